@@ -1,0 +1,27 @@
+"""Trialyard tunes hyperparameters on any training service."""
+
+# Every trial imports this package, so it loads nothing until asked: not even `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from trialyard.errors import InputError, TrialyardError
+    from trialyard.experiment import Experiment, Result
+    from trialyard.search.interactive import Search
+
+__version__ = "0.1.0"
+__all__ = ["Experiment", "InputError", "Result", "Search", "TrialyardError"]
+
+_HOMES = {
+    "Experiment": "trialyard.experiment",
+    "InputError": "trialyard.errors",
+    "Result": "trialyard.experiment",
+    "Search": "trialyard.search.interactive",
+    "TrialyardError": "trialyard.errors",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trialyard' has no attribute {name!r}")
+    import importlib
+
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,153 @@
+"""The numeric parameter types: what makes their `_value` valid, and which numbers they can give."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from trialyard.errors import InputError, Key
+
+# Type -> the meaning of each entry of `_value`. All but `stepped` are NNI's.
+ARGUMENTS = {
+    "randint": ("low", "high"),
+    "uniform": ("low", "high"),
+    "quniform": ("low", "high", "step"),
+    "loguniform": ("low", "high"),
+    "qloguniform": ("low", "high", "step"),
+    "normal": ("mean", "sigma"),
+    "qnormal": ("mean", "sigma", "step"),
+    "lognormal": ("mean", "sigma"),
+    "qlognormal": ("mean", "sigma", "step"),
+    "stepped": ("low", "high", "step"),
+}
+MAX_EXPONENT = 700  # exp() of more overflows a float
+
+
+@dataclass(frozen=True)
+class Range:
+    """A numeric parameter. `low` and `high` are values it can take, or infinite for the normal types.
+
+    `randint` and `stepped` are anchored: low, low + step, ... up to high, all equally likely. The q types
+    round a continuous draw to a multiple of `step` and clip it. `mean` and `sigma` describe the logarithm
+    where `log` is set.
+    """
+
+    type: str
+    low: float
+    high: float
+    step: float | None = None
+    mean: float | None = None
+    sigma: float | None = None
+
+    @property
+    def log(self) -> bool:
+        return "log" in self.type
+
+    @property
+    def anchored(self) -> bool:
+        return self.type in ("randint", "stepped")
+
+    @property
+    def integer(self) -> bool:
+        if self.step is None:
+            return False
+        return all(math.isinf(x) or x == int(x) for x in (self.low, self.high, self.step))
+
+    def snap(self, x: float) -> float:
+        """The value that a draw of `x` gives: on the step, within the bounds, and an int if whole."""
+        if self.step is None:
+            return float(min(max(x, self.low), self.high))
+        return self._at(round((x - self._origin) / self.step))
+
+    @property
+    def size(self) -> int | None:
+        """How many values there are, or None if there is no end to them."""
+        if self.low == self.high:
+            return 1
+        if self.step is None or math.isinf(self.high):
+            return None
+        first, last = self._indices()
+        return last - first + 1
+
+    def nth(self, n: int) -> float:
+        """The n-th smallest value, for 0 <= n < size."""
+        return self.snap(self.low) if self.step is None else self._at(self._indices()[0] + n)
+
+    def holds(self, value: Any) -> bool:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+            return False
+        if self.step is None:
+            return self.low <= value <= self.high
+        return math.isclose(self.snap(value), value, rel_tol=1e-12)
+
+    @property
+    def _origin(self) -> float:
+        return self.low if self.anchored else 0
+
+    def _indices(self) -> tuple[int, int]:
+        """The first and last multiple of the step that a draw can round to. A bare tie does not count."""
+        step = _exact(self.step or 1)
+        low, high = ((_exact(x) - _exact(self._origin)) / step for x in (self.low, self.high))
+        first = math.floor(low + Decimal("0.5"))
+        return first, max(first, math.ceil(high - Decimal("0.5")))
+
+    def _at(self, index: int) -> float:
+        if self.integer:
+            return int(min(max(int(self._origin) + index * int(self.step or 1), self.low), self.high))
+        # In decimal, so that 3 steps of 0.1 are 0.3.
+        value = float(_exact(self._origin) + index * _exact(self.step or 1))
+        return float(min(max(value, self.low), self.high))
+
+
+def parse_range(kind: str, raw: Any, key: Key) -> Range:
+    names = ARGUMENTS[kind]
+    if kind == "randint" and isinstance(raw, list | tuple) and len(raw) == 1:
+        raw = [0, raw[0]]  # early NNI's form
+    if not isinstance(raw, list | tuple) or len(raw) != len(names):
+        raise InputError(f"{kind} takes [{', '.join(names)}], not {raw!r:.60}.", key)
+    a, b, *rest = (_number(x, (*key, i)) for i, x in enumerate(raw))
+    step = rest[0] if rest else None
+    if step is not None and step <= 0:
+        raise InputError(f"the step must be above 0, not {step}.", key)
+    if "normal" in kind:
+        return _normal(kind, a, b, step, key)
+    if a > b:
+        raise InputError(f"the low bound {a} is above the high bound {b}. Swap them.", key)
+    if not math.isfinite((float(b) - float(a)) / (step or 1)):
+        raise InputError("the range is too wide to draw from. Narrow it.", key)
+    if "log" in kind and a <= 0:
+        raise InputError(f"{kind} needs bounds above 0. Give the values (1e-5), not exponents (-5).", key)
+    if kind == "randint":
+        if a != int(a) or b != int(b):
+            raise InputError("randint takes whole numbers. For fractions use uniform or quniform.", key)
+        if a == b:
+            raise InputError(f"randint excludes its high bound, so this is empty. Use [{a}, {b + 1}].", key)
+        return Range(kind, int(a), int(b) - 1, 1)
+    if kind == "stepped" and step is not None:
+        steps = math.floor((_exact(b) - _exact(a)) / _exact(step))
+        b = float(_exact(a) + steps * _exact(step))
+    return Range(kind, a, b, step)
+
+
+def _normal(kind: str, mean: float, sigma: float, step: float | None, key: Key) -> Range:
+    if sigma <= 0:
+        raise InputError(f"sigma must be above 0, not {sigma}.", key)
+    if "log" in kind and abs(mean) + 8 * sigma > MAX_EXPONENT:
+        raise InputError(f"{kind} takes the mean and sigma of the logarithm; these would overflow.", key)
+    return Range(kind, 0 if "log" in kind else -math.inf, math.inf, step, mean, sigma)
+
+
+def _number(raw: Any, key: Key) -> float:
+    try:
+        number = math.nan if isinstance(raw, bool) else float(raw)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"expected a finite number, such as 0.001 or 1e-3, not {raw!r:.60}.", key)
+    if isinstance(raw, int):
+        return raw
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _exact(x: float) -> Decimal:
+    return Decimal(repr(x))

@@ -1,0 +1,76 @@
+"""The plain, frozen data that every layer passes around."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+Params = dict[str, Any]
+Value = float | str  # a metric: a number, finite or not, or text that is only for display
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    EARLY_STOPPED = "early_stopped"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+    @property
+    def is_open(self) -> bool:
+        return self is State.WAITING or self is State.RUNNING
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One setting of the parameters, and what became of it."""
+
+    id: str
+    sequence: int
+    params: Params
+    state: State = State.WAITING
+    reason: str | None = None
+    # One finite number per objective, as reported. None if the trial cannot rank: open, failed, NaN.
+    values: tuple[float, ...] | None = None
+    metrics: Mapping[str, Value] = field(default_factory=dict)
+    # Rows of {"step": n, name: value} in step order. Loaded only where it is needed.
+    intermediate: tuple[Mapping[str, Value], ...] = ()
+    service: str | None = None
+    attempts: int = 0
+    started: float | None = None
+    ended: float | None = None
+    repeat: int = 0
+    # The source's own JSON note (a rung, a generation), from which it rebuilds itself.
+    tag: Mapping[str, Any] = field(default_factory=dict)
+    excluded: bool = False
+
+    @property
+    def value(self) -> float | None:
+        """The first objective."""
+        return self.values[0] if self.values else None
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A source's answer: start this."""
+
+    params: Params
+    repeat: int = 0
+    tag: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """A source's answer: ask again when a trial has ended."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """A source's answer: nothing more to start. Running trials finish."""
+
+    reason: str

@@ -1,0 +1,209 @@
+"""A search space: NNI's nested form, checked and laid out as a flat list of dimensions."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trialyard.errors import InputError, Key, did_you_mean
+from trialyard.spec.ranges import ARGUMENTS, Range, parse_range
+from trialyard.spec.records import Params
+
+TYPES = ("choice", *ARGUMENTS)
+
+# One entry per dimension: a Range's number, a Choice's option index, or None where it is inactive.
+Point = tuple[float | None, ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`options` are as written. One that holds parameters of its own is a branch."""
+
+    options: tuple[Any, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.options)
+
+
+@dataclass(frozen=True)
+class Dimension:
+    name: str  # dotted, as the trial sees it; two branches may each have a dimension of one name
+    domain: Range | Choice
+    parent: tuple[int, int] | None  # active only if that earlier dimension took that option
+    key: Key  # where it is written
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """Stands in the template where a dimension's value goes. A choice has a template per option."""
+
+    index: int
+    options: tuple[Any, ...] = ()
+
+
+class Space:
+    """Raises InputError for anything that is not a valid space."""
+
+    def __init__(self, raw: Mapping[str, Any]) -> None:
+        key: Key = ("searchSpace",)
+        if not isinstance(raw, Mapping) or not raw:
+            raise InputError("give at least one parameter, such as lr: {_type: uniform, _value: [0, 1]}.", key)
+        if _field(raw, "_type") is not None:
+            raise InputError("the parameter needs a name: write NAME: {_type: ..., _value: ...}.", key)
+        self.dimensions: list[Dimension] = []
+        for name, node in raw.items():
+            _refuse_lookalike(node, (*key, name))
+        self._template = self._parse(raw, key, "", None)
+
+    def active(self, point: Sequence[float | None]) -> Point:
+        """`point` with None for each dimension that its choices switch off."""
+        kept: list[float | None] = []
+        for dimension, value in zip(self.dimensions, point, strict=True):
+            parent = dimension.parent
+            kept.append(value if parent is None or kept[parent[0]] == parent[1] else None)
+        return tuple(kept)
+
+    def params(self, point: Sequence[float | None]) -> Params:
+        """What the trial receives. Inactive entries of `point` are ignored."""
+        built: Params = _build(self._template, point)
+        return built
+
+    def point(self, params: Mapping[str, Any]) -> Point | None:
+        """The reverse of `params`, or None if they lie outside this space. Extra top-level names are let by."""
+        found: dict[int, float] = {}
+        own = {name: params[name] for name in self._template if name in params}
+        if not self._match(self._template, own, found):
+            return None
+        return tuple(found.get(index) for index in range(len(self.dimensions)))
+
+    def names(self) -> set[str]:
+        """Every dotted name that some trial's parameters can hold."""
+        return set(_names(self._template, ""))
+
+    def _parse(self, node: Any, key: Key, name: str, parent: tuple[int, int] | None) -> Any:
+        if isinstance(node, Mapping):
+            if any(str(k).lower() in ("_type", "_value") for k in node):
+                return self._parse_parameter(node, key, name, parent)
+            return {str(k): self._parse(v, (*key, k), _join(name, k), parent) for k, v in node.items()}
+        if isinstance(node, list | tuple):
+            return [self._parse(v, (*key, i), _join(name, i), parent) for i, v in enumerate(node)]
+        if hasattr(node, "tolist"):  # numpy, through the Python API
+            return node.tolist()
+        if isinstance(node, float) and not math.isfinite(node):
+            raise InputError(f"{node} cannot be passed as JSON. Quote it, or use a large number.", key)
+        if node is not None and not isinstance(node, str | int | float):
+            raise InputError(f"a {type(node).__name__} cannot be passed as JSON. Use a name for it.", key)
+        return node
+
+    def _parse_parameter(
+        self, node: Mapping[str, Any], key: Key, name: str, parent: tuple[int, int] | None
+    ) -> _Slot:
+        for needed in ("_type", "_value"):
+            if _field(node, needed) is None:
+                others = [f"'{k}'" for k in node if str(k).lower() not in ("_type", "_value")]
+                hint = f" Did you mean '{needed}' for {others[0]}?" if others else ""
+                raise InputError(f"'{needed}' is missing.{hint}", key)
+        written, value = str(_field(node, "_type")), _field(node, "_value")
+        kind, index, value_key = written.strip().lower(), len(self.dimensions), (*key, "_value")
+        if kind not in TYPES:
+            search = kind in ("layer_choice", "input_choice", "mutable_layer")
+            hint = " Architecture search is out of scope." if search else did_you_mean(kind, TYPES)
+            raise InputError(f"unknown type '{written}'.{hint}", (*key, "_type"))
+        if kind != "choice":
+            self.dimensions.append(Dimension(name, parse_range(kind, value, value_key), parent, key))
+            return _Slot(index)
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if not isinstance(value, list | tuple | range) or not value:
+            raise InputError(f"choice takes a list of one or more options, not {value!r:.60}.", value_key)
+        # An option listed twice would be run twice. Its first place in the list is kept, for messages.
+        distinct: dict[str, int] = {}
+        for place, option in enumerate(value):
+            distinct.setdefault(json.dumps(option, sort_keys=False, default=repr), place)
+        places = list(distinct.values())
+        self.dimensions.append(Dimension(name, Choice(tuple(value[p] for p in places)), parent, key))
+        options = (self._parse(value[p], (*value_key, p), name, (index, i)) for i, p in enumerate(places))
+        return _Slot(index, tuple(options))
+
+    def _match(self, template: Any, value: Any, found: dict[int, float]) -> bool:
+        if isinstance(template, _Slot):
+            domain = self.dimensions[template.index].domain
+            if isinstance(domain, Range):
+                if not domain.holds(value):
+                    return False
+                found[template.index] = domain.snap(value)
+                return True
+            for index, option in enumerate(template.options):
+                inner: dict[int, float] = {template.index: index}
+                if self._match(option, value, inner):
+                    found.update(inner)
+                    return True
+            return False
+        if isinstance(template, dict):
+            if not isinstance(value, Mapping) or template.keys() != value.keys():
+                return False
+            return all(self._match(part, value[name], found) for name, part in template.items())
+        if isinstance(template, list):
+            if not isinstance(value, list | tuple) or len(template) != len(value):
+                return False
+            return all(self._match(part, item, found) for part, item in zip(template, value, strict=True))
+        return bool(template == value) and isinstance(template, bool) == isinstance(value, bool)
+
+
+def flatten(params: Mapping[str, Any], prefix: str = "") -> Params:
+    """Nested mappings as one, with dotted names."""
+    flat: Params = {}
+    for name, value in params.items():
+        if isinstance(value, Mapping) and value:
+            flat.update(flatten(value, _join(prefix, name)))
+        else:
+            flat[_join(prefix, name)] = value
+    return flat
+
+
+def _build(template: Any, point: Sequence[Any]) -> Any:
+    if isinstance(template, _Slot):
+        value = point[template.index]
+        return _build(template.options[int(value)], point) if template.options else value
+    if isinstance(template, dict):
+        return {name: _build(part, point) for name, part in template.items()}
+    if isinstance(template, list):
+        return [_build(part, point) for part in template]
+    return template
+
+
+def _names(template: Any, prefix: str) -> Iterator[str]:
+    if isinstance(template, _Slot):
+        for option in template.options:
+            yield from _names(option, prefix)
+    elif isinstance(template, dict):
+        for name, part in template.items():
+            yield _join(prefix, name)
+            yield from _names(part, _join(prefix, name))
+
+
+def _refuse_lookalike(node: Any, key: Key) -> None:
+    """A scalar at the top is a constant. A list or mapping with nothing to tune is far likelier a slip."""
+    if _has_parameter(node):
+        return
+    if isinstance(node, Mapping):
+        raise InputError("expected {_type: ..., _value: [...]}, with the leading underscores.", key)
+    if isinstance(node, list | tuple):
+        raise InputError("a bare list is ambiguous. Did you mean {_type: choice, _value: [...]}?", key)
+    if node is None:
+        raise InputError("has no value. Indent its _type and _value under it.", key)
+
+
+def _has_parameter(node: Any) -> bool:
+    if isinstance(node, Mapping):
+        return any(str(k).lower() in ("_type", "_value") or _has_parameter(v) for k, v in node.items())
+    return isinstance(node, list | tuple) and any(map(_has_parameter, node))
+
+
+def _field(node: Mapping[str, Any], name: str) -> Any:
+    return next((value for key, value in node.items() if str(key).lower() == name), None)
+
+
+def _join(prefix: str, name: object) -> str:
+    return f"{prefix}.{name}" if prefix else str(name)
