@@ -1,0 +1,212 @@
+"""Turns nodes into a model. Spelling is forgiven here, and every error gets its file, line and key."""
+
+import os
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from pydantic import ValidationError
+
+from trialyard.errors import InputError, Key, did_you_mean
+from trialyard.spec import plugins, secrets
+from trialyard.spec.base import Block
+from trialyard.spec.document import number
+from trialyard.spec.node import COMMAND_LINE, Node, fold
+from trialyard.spec.search import Algorithm, Objective
+from trialyard.spec.secrets import Secret
+from trialyard.spec.sections import REQUIRED, SECTIONS, PluginSection, Section
+from trialyard.spec.values import LocalPath, Verbatim
+
+B = TypeVar("B", bound=Block)
+
+# A block that may be written as one word, and the key that the word fills: `tuner: TPE`.
+SHORTHANDS: dict[type, str] = {Algorithm: "name", Objective: "metric", Section: "platform"}
+_CUSTOM = "NNI's custom algorithm classes are not supported. Register a plug-in instead: see docs/tuning.md."
+_REFUSED_KEYS = {
+    "classname": _CUSTOM,
+    "codedirectory": _CUSTOM,
+    "tensorboard": "TensorBoard files are not read yet. Use a regex or jsonl source.",
+}
+_REFUSED_PLATFORMS = {"dlc": "kubernetes", "dlts": "kubernetes"}
+_MAX_ERRORS = 10
+
+# Given the platform (if within a service) and the path of a missing key, a sentence on how to set it.
+Advice = Callable[[str | None, Key], str]
+
+
+def platform_of(node: Node) -> str:
+    """The platform that a node names, in its canonical spelling."""
+    name = fold(node.as_text())
+    if name in SECTIONS or name == "pai":
+        return "openpai" if name == "pai" else name
+    if name in _REFUSED_PLATFORMS:
+        raise node.error(f"NNI's '{name}' is not supported. The nearest is '{_REFUSED_PLATFORMS[name]}'.")
+    if name == "hybrid":
+        raise node.error("for hybrid mode, make trainingService a list of services.")
+    others = plugins.installed("service")
+    if node.as_text().lower() not in others:
+        raise node.error(f"unknown platform '{node.as_text()}'.{did_you_mean(name, [*SECTIONS, *others])}")
+    return node.as_text().lower()
+
+
+def spelled_out(node: Node, model: type) -> Node:
+    if model in SHORTHANDS and not isinstance(node.value, dict | list):
+        return node.holding({SHORTHANDS[model]: node})
+    return node
+
+
+class Builder:
+    """`folder` is what paths in files are relative to. Those from `--set` are relative to the cwd."""
+
+    def __init__(self, folder: Path, advice: Advice | None = None) -> None:
+        self._folder = folder
+        self._advice = advice
+        self._problems: list[str] = []
+        self._platform: str | None = None
+
+    def build(self, model: type[B], node: Node) -> B:
+        try:
+            block: B = self._block(model, node, ())
+        except _Reported:
+            shown = list(dict.fromkeys(self._problems))[:_MAX_ERRORS]
+            raise InputError("\n".join(shown)) from None
+        return block
+
+    def _value(self, kind: Any, node: Node, key: Key, marks: tuple[Any, ...] = ()) -> Any:
+        origin, arguments = get_origin(kind), get_args(kind)
+        if origin is Annotated:
+            return self._value(arguments[0], node, key, (*marks, *arguments[1:]))
+        if Verbatim in marks:
+            return node.plain()
+        if origin in (Union, types.UnionType):
+            options = [option for option in arguments if option is not types.NoneType]
+            if options == [Secret, str]:
+                text = "" if node.value is None else node.as_text()
+                return Secret.at(node) if secrets.is_secret_variable(str(key[-1]), text) else text
+            return self._value(options[0], node, key, marks) if len(options) == 1 else node.plain()
+        if origin is list:
+            return self._each({i: (arguments[0], item) for i, item in enumerate(node.items())}, key, list)
+        if origin is dict and isinstance(node.value, dict):
+            return self._each({name: (arguments[1], item) for name, item in node.value.items()}, key, dict)
+        if isinstance(kind, type) and issubclass(kind, Block):
+            return self._block(kind, node, key)
+        return self._scalar(kind, node, key, marks)
+
+    def _scalar(self, kind: Any, node: Node, key: Key, marks: tuple[Any, ...]) -> Any:
+        if kind is Secret:
+            return Secret.at(node)
+        if get_origin(kind) is Literal:
+            words = {fold(word): word for word in get_args(kind)}
+            text = node.as_text()
+            if fold(text) not in words:
+                hint = " Architecture search is out of scope." if fold(text) == "nas" else ""
+                raise node.error(f"unknown value '{text}'.{hint or did_you_mean(text, words.values())}")
+            return words[fold(text)]
+        if kind is str:
+            return self._text(node, key, LocalPath in marks)
+        if kind in (int, float):
+            value = number(_expanded(node).strip()) if isinstance(node.value, str) else node.plain()
+            if value is None or isinstance(value, bool):
+                raise node.error(f"expected a number, not '{node.as_text():.40}'.")
+            return value
+        return node.plain()
+
+    def _text(self, node: Node, key: Key, is_path: bool) -> str:
+        if str(key[-1]).lower().endswith("command") and (found := secrets.VARIABLE.search(node.as_text())):
+            raise node.error(
+                f"a secret in a command would be stored and shown. Pass it as env: {{{found[1]}: "
+                f"'{found[0]}'}} and write ${found[1]} here."
+            )
+        text = _expanded(node)
+        if "\0" in text:
+            raise node.error("holds a NUL character. Remove it.")
+        return str(resolve_path(node, self._folder)) if is_path else text
+
+    def _each(self, parts: dict[Any, tuple[Any, Node]], key: Key, shape: type) -> Any:
+        """Converts every part before giving up, so that one run lists all the problems."""
+        values, failed = {}, False
+        for name, (kind, node) in parts.items():
+            try:
+                values[name] = self._value(kind, node, (*key, name))
+            except InputError as error:
+                self._problems.append(str(error))
+                failed = True
+            except _Reported:
+                failed = True
+        if failed:
+            raise _Reported
+        return list(values.values()) if shape is list else values
+
+    def _block(self, model: type[Block], node: Node, key: Key) -> Any:
+        node = spelled_out(node, model)
+        if model is Section:
+            given = node.get("platform")
+            if given is None:
+                raise node.error(f"{REQUIRED} Use one of: {', '.join(SECTIONS)}.", ("platform",))
+            self._platform = platform_of(given)
+            node = node.with_("platform", given.holding(self._platform))
+            model = SECTIONS.get(self._platform, PluginSection)
+        fields = {fold(field.alias): field for field in model.model_fields.values()}
+        parts: dict[Any, tuple[Any, Node]] = {}
+        unknown = False
+        for folded, (name, child) in node.entries().items():
+            if field := fields.get(folded):
+                parts[field.alias] = field.rebuild_annotation(), child
+            elif model is PluginSection:
+                parts[name] = Any, child
+            else:
+                known = [str(field.alias) for field in fields.values()]
+                self._problems.append(child.describe(_unknown_key(model, name, known)))
+                unknown = True
+        data = self._each(parts, key, dict)
+        if unknown:
+            raise _Reported
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            self._problems += [self._explain(detail, node, key) for detail in error.errors()]
+            raise _Reported from None
+
+    def _explain(self, detail: Any, node: Node, key: Key) -> str:
+        location, cause = tuple(detail["loc"]), detail.get("ctx", {}).get("error")
+        if isinstance(cause, InputError):
+            location, message = (*location, *cause.key), cause.message
+        elif detail["type"] == "missing":
+            message = REQUIRED
+        elif detail["type"] == "string_pattern_mismatch":
+            message = "this name may hold only letters, digits and underscores."
+        else:
+            message = str(cause or detail["msg"]).removeprefix("Input ").removesuffix(".") + "."
+        if message.startswith(REQUIRED) and self._advice:
+            within = self._platform if key[:1] == ("trainingService",) else None
+            message += self._advice(within, (*key, *location))
+        place, missing = node.nearest(tuple(part for part in location if part != "[key]"))
+        return place.describe(message, missing)
+
+
+class _Reported(Exception):
+    """The problem is in the builder's list already."""
+
+
+def resolve_path(node: Node, folder: Path) -> Path:
+    base = Path.cwd() if node.file == COMMAND_LINE else folder
+    path = base / os.path.expanduser(_expanded(node))
+    # A file written on Windows.
+    return Path(os.path.realpath(path if os.path.exists(path) else str(path).replace("\\", "/")))
+
+
+def _expanded(node: Node) -> str:
+    text = node.as_text()
+    try:
+        return secrets.expand(text)
+    except InputError as error:
+        raise node.error(error.message) from None
+
+
+def _unknown_key(model: type, name: str, known: list[str]) -> str:
+    if fold(name) in _REFUSED_KEYS and model.__name__ in ("Algorithm", "MetricSource"):
+        return _REFUSED_KEYS[fold(name)]
+    if "searchSpace" in known:
+        known = [*known, "searchSpaceFile"]
+    return f"unknown key.{did_you_mean(name, known)}"

@@ -1,0 +1,106 @@
+"""`{{placeholders}}` in a trial's command. A value always reaches the program as one word of text."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from trialyard.errors import InputError, Key, did_you_mean
+from trialyard.spec.space import flatten
+
+_PLACEHOLDER = re.compile(r"\{\{\s*([^{}\n]+?)\s*\}\}")
+_HEREDOC = re.compile(r"<<-?\s*(?:'([^']+)'|\"([^\"]+)\"|\\?([A-Za-z_]\w*))")
+_LOOKS_LIKE_A_NAME = re.compile(r"\w[\w.-]*")
+
+
+class Command:
+    """`names` are the parameters that can occur. Other `{{...}}` inside quotes are left as they are."""
+
+    def __init__(self, template: str, names: set[str], key: Key = ("trialCommand",)) -> None:
+        self._pieces: list[tuple[str, str]] = []  # text, then the name that follows it
+        end = 0
+        for match, inside in _placeholders(template):
+            name = match[1]
+            if name in names or name == "args":
+                if inside:
+                    raise InputError(
+                        f"{match[0]} is {inside}, where quoting cannot protect its value. Write it bare "
+                        f"(--x={match[0]}), or read $TRIALYARD_PARAMS.",
+                        key,
+                    )
+                self._pieces.append((template[end : match.start()], name))
+                end = match.end()
+            elif not inside and _LOOKS_LIKE_A_NAME.fullmatch(name):
+                hint = did_you_mean(name, [*sorted(names), "args"])
+                raise InputError(f"{match[0]} is not in the search space.{hint}", key)
+        self._tail = template[end:]
+
+    def render(self, params: Mapping[str, Any]) -> str:
+        return "".join(text + _words(name, params) for text, name in self._pieces) + self._tail
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _words(name: str, params: Mapping[str, Any]) -> str:
+    if name == "args" and name not in params:
+        return " ".join(shlex.quote(f"--{key}={as_text(value)}") for key, value in flatten(params).items())
+    return shlex.quote(as_text(_find(name, params)))
+
+
+def _find(name: str, params: Any) -> Any:
+    """The value of a dotted name, or None in a branch that lacks it."""
+    if not isinstance(params, Mapping):
+        return None
+    if name in params:
+        return params[name]
+    found = (_find(name[len(key) + 1 :], part) for key, part in params.items() if name.startswith(f"{key}."))
+    return next((value for value in found if value is not None), None)
+
+
+def _placeholders(template: str) -> Iterator[tuple[re.Match[str], str]]:
+    """Each placeholder outside comments, with what encloses it in bash's eyes, if anything."""
+    names = {"'": "inside quotes", "$'": "inside quotes", '"': "inside quotes", "`": "inside backticks"}
+    open_: list[str] = []  # quotes and $( not yet closed
+    heredocs: list[str] = []
+    at = 0
+    while at < len(template):
+        top, char = open_[-1] if open_ else "", template[at]
+        bare = top in ("", "(")
+        if (match := _PLACEHOLDER.match(template, at)) is not None:
+            inside = next((names[mark] for mark in open_ if mark in names), "")
+            yield match, inside or ("after a $ or \\" if template[at - 1 : at] in ("$", "\\") else "")
+            at = match.end()
+        elif char == "\\" and top != "'":
+            at += 1 if _PLACEHOLDER.match(template, at + 1) else 2
+        elif top in names and char == top[-1]:
+            open_.pop()
+            at += 1
+        elif top in ("'", "$'"):
+            at += 1
+        elif template.startswith("$(", at) or (bare and template.startswith("$'", at)):
+            open_.append("(" if template[at + 1] == "(" else "$'")
+            at += 2
+        elif char == "`" or (bare and char in "'\"("):
+            open_.append(char)
+            at += 1
+        elif top == "(" and char == ")":
+            open_.pop()
+            at += 1
+        elif bare and char == "#" and template[at - 1 : at] in ("", " ", "\t", "\n", ";"):
+            at += len(template[at:].split("\n", 1)[0])
+        elif bare and template.startswith("<<<", at):
+            at += 3
+        elif bare and (heredoc := _HEREDOC.match(template, at)):
+            heredocs.append(heredoc[1] or heredoc[2] or heredoc[3])
+            at = heredoc.end()
+        elif bare and char == "\n" and heredocs:
+            closing = re.compile(rf"^\t*{re.escape(heredocs.pop(0))}$", re.MULTILINE).search(template, at)
+            end = closing.end() if closing else len(template)
+            for match in _PLACEHOLDER.finditer(template, at, end):
+                yield match, "inside a here-document"
+            at = end
+        else:
+            at += 1

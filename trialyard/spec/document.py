@@ -1,0 +1,209 @@
+"""Reads a YAML or JSON file, however it was saved, into nodes."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trialyard.errors import InputError, Key
+from trialyard.spec.node import Node
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 100
+MAX_VALUES = 1_000_000  # with aliases expanded
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# YAML 1.1's words, as in NNI. Numbers follow YAML 1.2 instead: 1e-5 is one, 010 is ten, 1:30 is text.
+_WORDS: dict[str, Any] = {
+    spelt: value
+    for words, value in (
+        ("~ null", None),
+        ("true yes on", True),
+        ("false no off", False),
+        (".inf +.inf", float("inf")),
+        ("-.inf", float("-inf")),
+        (".nan", float("nan")),
+    )
+    for word in words.split()
+    for spelt in (word, word.upper(), word.title())
+} | {"": None}
+_INT = re.compile(r"[-+]?[0-9]{1,400}(_[0-9]{1,9}){0,9}")
+_HEX = re.compile(r"[-+]?0x[0-9a-fA-F]{1,100}")
+_FLOAT = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_JSON_START = re.compile(r"\s*(#[^\n]*\n\s*)*(\{|\[|//|/\*)")
+_JSON_PIECE = re.compile(
+    r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'|(?<!\S)#.*|(?<!:)//.*|/\*[\s\S]*?(?:\*/|\Z)|[\t\xa0]"""
+)
+
+
+def read(path: Path) -> Node:
+    return parse(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB. Is this the right file?")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
+
+
+def parse(text: str, file: str, key: Key = ()) -> Node:
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    if _JSON_START.match(text):
+        text = _JSON_PIECE.sub(_json_piece_as_yaml, text)
+    try:
+        return _Builder(yaml.parse(text, _LOADER), file).document(key)
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_syntax_message(error, text, file)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, max(0, text.find(chr(error.character)))) + 1
+        raise InputError(f"{file}:{line}: holds a control character. Is this a text file?") from None
+    except UnicodeError:
+        raise InputError(f"{file}: holds text that is not valid Unicode.") from None
+
+
+def number(text: str) -> int | float | None:
+    if _INT.fullmatch(text):
+        return int(text)
+    if _HEX.fullmatch(text):
+        return int(text, 16)
+    return float(text) if _FLOAT.fullmatch(text) else None
+
+
+def _json_piece_as_yaml(match: re.Match[str]) -> str:
+    """JSON is YAML but for tabs, comments and surrogate pairs. Line numbers are kept."""
+    piece = match[0]
+    if piece[0] == '"' and "\\ud" in piece.lower():
+        try:
+            return json.dumps(json.loads(piece), ensure_ascii=False)
+        except ValueError:
+            return piece
+    return piece if piece[0] in "\"'" else " " + "\n " * piece.count("\n")
+
+
+def _syntax_message(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
+    # Never quote the line: it may hold a password.
+    mark = error.problem_mark or error.context_mark
+    line = mark.line + 1 if mark else 1
+    source = "".join(text.split("\n")[line - 1 : line])
+    problem = error.problem or "cannot be parsed"
+    if error.context_mark and error.context_mark.line + 1 != line:
+        problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    if "\t" in source[: len(source) - len(source.lstrip())]:
+        hint = "Indent with spaces, not tabs."
+    elif "escape" in problem:
+        hint = "Put text with backslashes in single quotes."
+    else:
+        hint = (
+            "Check the indentation, brackets and commas; quote text that holds ': ' or starts with a symbol."
+        )
+    return f"{file}:{line}: not valid YAML or JSON: {problem}. {hint}"
+
+
+class _Builder:
+    """Builds from parser events, so that each limit is checked before the memory is spent."""
+
+    def __init__(self, events: Iterator[Any], file: str) -> None:
+        self._events = events
+        self._file = file
+        self._anchors: dict[str, tuple[Node, int, int]] = {}  # the node, its size and its height
+        self._count = 0
+        self._deepest = 0
+
+    def document(self, key: Key) -> Node:
+        found = Node(None, self._file, 1, key)
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                node = self._node(event, key, 0)
+                if not found.is_empty and not node.is_empty:
+                    raise node.error("a second document starts here. Keep one per file.")
+                found = found if node.is_empty else node
+        return found
+
+    def _node(self, event: Any, key: Key, depth: int, line: int = 0) -> Node:
+        here = Node(None, self._file, line or event.start_mark.line + 1, key)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise here.error("this alias has no finished anchor before it. If it is text, quote it.")
+            node, size, height = self._anchors[event.anchor]
+            self._spend(here, size, depth + height)
+            return node
+        before, outer_deepest, self._deepest = self._count, self._deepest, 0
+        self._spend(here, 1, depth)
+        tag = (event.tag or "").removeprefix("tag:yaml.org,2002:")
+        if tag not in ("", "str", "int", "float", "bool", "null", "seq", "map", "python/tuple"):
+            raise here.error("YAML tags are not supported. If this is text that starts with '!', quote it.")
+        if isinstance(event, yaml.ScalarEvent):
+            node = replace(here, value=_scalar(event, tag), text=event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = here.holding(self._sequence(key, depth, bool(event.flow_style)))
+        else:
+            node = here.holding(self._mapping(key, depth))
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._count - before, self._deepest - depth
+        self._deepest = max(self._deepest, outer_deepest)
+        return node
+
+    def _spend(self, here: Node, size: int, depth: int) -> None:
+        self._count += size
+        self._deepest = max(self._deepest, depth)
+        place = replace(here, key=here.key[:3]) if self._count > MAX_VALUES or depth > MAX_DEPTH else None
+        if place and depth > MAX_DEPTH:
+            raise place.error(f"nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+        if place:
+            raise place.error(f"over the limit of {MAX_VALUES:,} values, with aliases expanded. Shorten it.")
+
+    def _sequence(self, key: Key, depth: int, in_brackets: bool) -> list[Node]:
+        items: list[Node] = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            item = self._node(event, (*key, len(items)), depth + 1)
+            if in_brackets and isinstance(event, yaml.ScalarEvent) and not event.style:
+                words = event.value.split()
+                if len(words) > 1 and all(number(word) is not None for word in words):
+                    raise item.error(f"a comma is missing. Did you mean {', '.join(words)}?")
+            items.append(item)
+        return items
+
+    def _mapping(self, key: Key, depth: int) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            label = self._node(event, key, depth + 1)
+            if label.text is None:
+                raise label.error("a key must be text. If this is a {{placeholder}}, quote the whole value.")
+            name = label.text
+            node = self._node(next(self._events), (*key, name), depth + 1, label.line)
+            if name == "<<":
+                for source in node.items():
+                    if not isinstance(source.value, dict):
+                        raise label.error("'<<' merges mappings only.")
+                    merged = source.value | merged
+            elif name in own:
+                raise replace(label, key=(*key, name)).given_twice(own[name], name)
+            else:
+                own[name] = node
+        return merged | own
+
+
+def _scalar(event: Any, tag: str) -> Any:
+    text = event.value
+    if tag == "str" or (event.style and not tag):
+        return text
+    if text in _WORDS:
+        return _WORDS[text]
+    value = number(text)
+    if value is None:
+        return text
+    return float(value) if tag == "float" else value

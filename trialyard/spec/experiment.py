@@ -1,0 +1,140 @@
+"""The experiment: NNI's v2 schema, extended."""
+
+import re
+from collections import Counter
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, field_validator, model_validator
+
+from trialyard.errors import InputError
+from trialyard.spec.base import Block
+from trialyard.spec.search import SearchSpec
+from trialyard.spec.sections import REQUIRED, Env, LocalSection, Section, SharedStorage
+from trialyard.spec.values import GpuList, Megabytes, PathText, Seconds
+
+
+class MetricSource(Block):
+    """Reads results from a program that cannot be made to report them."""
+
+    regex: str | None = Field(None, description="Searched in each output line. Named groups are metrics.")
+    name: str | None = Field(None, description="The metric of a regex's one unnamed group.")
+    jsonl: str | None = Field(
+        None, description="A JSON-lines file in the trial's output folder; - is the output."
+    )
+    step: str = Field("step", description="The group or key that holds the step.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.regex is None) == (self.jsonl is None):
+            raise InputError("give either regex or jsonl.")
+        if self.jsonl and (self.jsonl.startswith(("/", "~", "$")) or ".." in self.jsonl.split("/")):
+            raise InputError(
+                "must be a name inside the trial's own folder, $TRIALYARD_OUTPUT_DIR, so that trials do not mix.",
+                ("jsonl",),
+            )
+        if self.regex is not None:
+            try:
+                pattern = re.compile(self.regex)
+            except re.error as error:
+                raise InputError(f"not a valid regular expression: {error}.", ("regex",)) from None
+            named = pattern.groupindex.keys() - {self.step}
+            unnamed = pattern.groups - len(pattern.groupindex)
+            if (self.name or not named) and unnamed != 1:
+                raise InputError(
+                    r"needs one group around the number, or named ones: loss=(?P<loss>\S+).", ("regex",)
+                )
+        return self
+
+
+class Spec(SearchSpec):
+    experiment_name: str | None = None
+    experiment_type: Literal["hpo"] | None = None
+    trial_command: str | None = Field(None, description="Run by bash in the code directory.")
+    trial_code_directory: PathText = "."
+    trial_concurrency: PositiveInt = 1
+    trial_gpu_number: NonNegativeInt | None = Field(None, description="Unset: GPUs are not scheduled.")
+    max_experiment_duration: Seconds | None = Field(None, description="Then running trials finish.")
+    max_trial_duration: Seconds | None = None
+    retries: NonNegativeInt = Field(0, description="Further attempts for a failed trial.")
+    max_consecutive_failures: PositiveInt | None = Field(
+        None, description="Stops the run. Default: 10 until a trial has a result, then 30."
+    )
+    metrics: list[MetricSource] = Field(default_factory=list)
+    env: Env = Field(default_factory=dict, description="Environment variables for trials.")
+    preload: list[str] = Field(default_factory=list, description="Accepted; trials start cold.")
+    collect: Literal["best", "all", "none"] = Field("best", description="Output folders to bring back.")
+    max_log_size: Megabytes = Field(1024, description="Per attempt. Past it, only the end is kept.")
+    max_code_size: Megabytes = Field(500, description="For the code sent to other machines.")
+    experiment_working_directory: PathText | None = None
+    training_service: list[SerializeAsAny[Section]] = Field(
+        default_factory=lambda: list[Section]([LocalSection()]),
+        min_length=1,
+        description="One service, or a list.",
+    )
+    shared_storage: SharedStorage | None = None
+    tuner_gpu_indices: GpuList | None = Field(None, description="Accepted; no built-in tuner uses a GPU.")
+    nni_manager_ip: str | None = Field(None, description="Accepted, and not needed.")
+    use_annotation: bool | None = None
+    debug: bool | None = None
+    log_level: Literal["fatal", "error", "warning", "info", "debug", "trace"] | None = None
+
+    @field_validator("use_annotation")
+    @classmethod
+    def _no_annotations(cls, used: bool | None) -> bool | None:
+        if used:
+            raise ValueError("NNI annotations are not supported. Call nni.get_next_parameter() instead")
+        return used
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [section.name for section in self.services]
+        for index, section in enumerate(self.services):
+            if section.trial_command is None and None in section.role_commands():
+                raise InputError(f"{REQUIRED} For example: python train.py", ("trialCommand",))
+            if names.index(section.name) != index:
+                raise InputError(
+                    "two services have this name. Change one.", ("trainingService", index, "name")
+                )
+        return self
+
+    @property
+    def services(self) -> list[Section]:
+        """The sections, each with a name and with what it inherits from the top level."""
+        seen: Counter[str] = Counter()
+        sections = []
+        for section in self.training_service:
+            seen[section.platform] += 1
+            count = seen[section.platform]
+            inherited = {
+                "name": section.platform if count == 1 else f"{section.platform}-{count}",
+                "trial_command": self.trial_command,
+                "trial_code_directory": self.trial_code_directory,
+                "trial_gpu_number": self.trial_gpu_number,
+            }
+            update = {key: value for key, value in inherited.items() if getattr(section, key) is None}
+            full = section.model_copy(update={**update, "env": self.env | section.env})
+            sections.append(full.with_command(full.trial_command) if full.trial_command else full)
+        return sections
+
+    def to_store(self) -> dict[str, Any]:
+        """Like `to_json`, with each secret's origin in place of the mask."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True, context="store")
+
+    def to_file(self) -> dict[str, Any]:
+        """As one would write it: commands in their roles, no empty blocks, no lists of one."""
+        sections = [
+            section.with_command(command)
+            if (command := section.trial_command or self.trial_command)
+            else section
+            for section in self.training_service
+        ]
+        data = self.model_copy(update={"training_service": sections}).to_json()
+        data["trainingService"] = [_filled(section) for section in data["trainingService"]]
+        for key in ("objective", "trainingService"):
+            if len(data[key]) == 1:
+                data[key] = data[key][0]
+        return _filled(data)
+
+
+def _filled(block: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in block.items() if value not in ({}, [])}

@@ -1,0 +1,66 @@
+"""Settings that are valid, but probably do not do what their author meant."""
+
+from collections.abc import Iterator
+
+from trialyard.errors import Key
+from trialyard.spec.document import number
+from trialyard.spec.experiment import Spec
+from trialyard.spec.ranges import Range
+from trialyard.spec.sections import GpuSharing, RemoteSection
+from trialyard.spec.space import Choice, Dimension
+
+
+def doubts(spec: Spec) -> Iterator[tuple[Key, str]]:
+    """Also checks the search space, and raises InputError for it."""
+    for dimension in spec.space.dimensions:
+        if doubt := _about_dimension(dimension):
+            yield dimension.key, doubt
+    for index, section in enumerate(spec.services):
+        key: Key = ("trainingService", index)
+        blocks: dict[Key, object] = {key: section}
+        if isinstance(section, RemoteSection):
+            blocks = {(*key, "machineList", i): machine for i, machine in enumerate(section.machine_list)}
+        for where, block in blocks.items():
+            if isinstance(block, GpuSharing) and not section.trial_gpu_number:
+                if block.max_trial_number_per_gpu != 1:
+                    yield (
+                        (*where, "maxTrialNumberPerGpu"),
+                        "has no effect without trialGpuNumber. Set that to 1.",
+                    )
+                if block.gpu_indices and section.trial_gpu_number == 0:
+                    yield (*where, "gpuIndices"), "has no effect while trialGpuNumber is 0."
+                elif block.gpu_indices:
+                    yield (
+                        (*where, "gpuIndices"),
+                        "every trial sees all of these. Set trialGpuNumber to share them out.",
+                    )
+    if spec.preload:
+        yield ("preload",), "has no effect in this version: trials start cold."
+
+
+def preview(domain: Range | Choice) -> str:
+    """The values that a dimension really takes."""
+    if isinstance(domain, Choice):
+        return f"{domain.size} options"
+    if domain.mean is not None:
+        return f"{domain.type}, mean {domain.mean}, sigma {domain.sigma}"
+    if domain.size is None:
+        return f"{domain.low} to {domain.high}{', log scale' if domain.log else ''}"
+    if domain.size <= 8:
+        return ", ".join(str(domain.nth(n)) for n in range(domain.size))
+    return ", ".join([*(str(domain.nth(n)) for n in range(3)), "...", str(domain.nth(domain.size - 1))])
+
+
+def _about_dimension(dimension: Dimension) -> str | None:
+    domain = dimension.domain
+    if isinstance(domain, Choice):
+        if all(isinstance(option, str) and number(option) is not None for option in domain.options):
+            return "the options are in quotes, so the trial gets text. For numbers, remove the quotes."
+    elif domain.type == "quniform" and domain.step and domain.size != 1:
+        steps = domain.low / domain.step
+        if abs(steps - round(steps)) > 1e-9:
+            return (
+                f"quniform rounds to multiples of {domain.step}, so this gives {preview(domain)}. "
+                f"For steps from {domain.low}, use `_type: stepped`."
+            )
+    return None

@@ -1,0 +1,96 @@
+"""Experiment file + service section + `--set` -> spec."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trialyard.errors import InputError
+from trialyard.spec import document, overrides, v1
+from trialyard.spec.build import Advice, Builder, resolve_path
+from trialyard.spec.experiment import Spec
+from trialyard.spec.lint import doubts
+from trialyard.spec.node import Node, fold
+
+
+@dataclass(frozen=True)
+class Loaded:
+    spec: Spec
+    root: Node
+    notices: list[str]
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Gives a file and line to errors that later checks raise about a key."""
+        try:
+            yield
+        except InputError as error:
+            if not error.key:
+                raise
+            node, missing = self.root.nearest(error.key)
+            raise node.error(error.message, missing) from None
+
+
+def load_file(
+    path: Path, settings: Sequence[str] = (), service: str | None = None, services: Path | None = None
+) -> Loaded:
+    """`service` names a section, in the file `services` or in config/, to patch the experiment with."""
+    root = document.read(path)
+    if not isinstance(root.value, dict):
+        found = "is empty" if root.is_empty else "is not a mapping"
+        raise root.error(f"the file {found}. It needs at least trialCommand and searchSpace.")
+    notices: list[str] = []
+    if v1.is_v1(root):
+        root = v1.convert(root, notices)
+    return _finish(root, path.absolute().parent, settings, notices)
+
+
+def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
+    """From Python or from a store. Paths are relative to the cwd."""
+    root = Node.of(data)
+    notices: list[str] = []
+    return _finish(v1.convert(root, notices) if v1.is_v1(root) else root, Path.cwd(), settings, notices)
+
+
+def _finish(
+    root: Node, folder: Path, settings: Sequence[str], notices: list[str], advice: Advice | None = None
+) -> Loaded:
+    root = _one_tuner(root.without("$schema"))
+    changes = [overrides.parse(setting) for setting in settings]
+    # The space is read from its file as late as can be: `--set` may name another file, or edit its content.
+    for change in changes:
+        if fold(change.key[0]) == "searchspace":
+            root = _with_space(root, folder) if len(change.key) > 1 else root.without("searchSpaceFile")
+        root = _one_tuner(overrides.apply(root, change))
+    root = _with_space(root, folder)
+    if root.get("trialCodeDirectory") is None:
+        root = root.with_("trialCodeDirectory", Node(".", root.file, root.line, ("trialCodeDirectory",)))
+    loaded = Loaded(Builder(folder, advice).build(Spec, root), root, notices)
+    with loaded.locating():
+        for key, doubt in doubts(loaded.spec):
+            node, missing = root.nearest(key)
+            notices.append(node.describe(doubt, missing))
+    return loaded
+
+
+def _one_tuner(root: Node) -> Node:
+    advisor = root.get("advisor")
+    if advisor is None:
+        return root
+    if root.get("tuner"):
+        raise advisor.error("advisor is an old name for tuner. Did you mean to keep only one of them?")
+    return root.without("advisor").with_("tuner", advisor)
+
+
+def _with_space(root: Node, folder: Path) -> Node:
+    named = root.get("searchSpaceFile")
+    if named is None:
+        return root
+    path = resolve_path(named, folder)
+    if not path.exists():
+        raise named.error(f"there is no file {path}. Paths are relative to the experiment file.")
+    space = document.read(path)
+    if not isinstance(space.value, dict):
+        raise space.error("expected a mapping of parameter names to {_type, _value}.")
+    return root.without("searchSpaceFile").with_("searchSpace", space)

@@ -1,0 +1,113 @@
+"""Parsed input that remembers where each piece was written, through conversion, patching and `--set`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from trialyard.errors import InputError, Key, dotted
+
+COMMAND_LINE = "--set"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    value: Any  # a scalar, list[Node] or dict[str, Node]
+    file: str = ""  # a path, COMMAND_LINE, or empty for data from Python or the store
+    line: int = 0
+    key: Key = ()  # its path in that file, as spelt there
+    text: str | None = None  # a scalar as typed, for fields that want text: `password: 0123`
+
+    @classmethod
+    def of(cls, data: Any, key: Key = ()) -> "Node":
+        if isinstance(data, Mapping):
+            return cls({str(k): cls.of(v, (*key, str(k))) for k, v in data.items()}, key=key)
+        if isinstance(data, list | tuple):
+            return cls([cls.of(item, (*key, i)) for i, item in enumerate(data)], key=key)
+        return cls(os.fspath(data) if isinstance(data, os.PathLike) else data, key=key)
+
+    def holding(self, value: Any) -> Self:
+        """Another value at the same place."""
+        return replace(self, value=value, text=None)
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {name: node.plain() for name, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
+
+    def as_text(self) -> str:
+        if self.text is not None:
+            return self.text
+        if isinstance(self.value, dict | list):
+            kind = "a list" if isinstance(self.value, list) else "a mapping"
+            raise self.error(f"expected text, not {kind}. If it is text, put it in quotes.")
+        return str(self.value)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.value is None or (isinstance(self.value, str) and not self.value.strip())
+
+    def entries(self) -> dict[str, tuple[str, "Node"]]:
+        """Folded key to (key as written, node), for the keys that have a value."""
+        if self.is_empty:
+            return {}
+        if not isinstance(self.value, dict):
+            raise self.error("expected a mapping of `key: value` lines.")
+        found: dict[str, tuple[str, Node]] = {}
+        for name, node in self.value.items():
+            if node.is_empty:
+                continue
+            if first := found.get(fold(name)):
+                raise node.given_twice(first[1], first[0])
+            found[fold(name)] = name, node
+        return found
+
+    def get(self, name: str) -> "Node | None":
+        """The value of a key, in any spelling."""
+        entry = self.entries().get(fold(name))
+        return entry[1] if entry else None
+
+    def without(self, *names: str) -> Self:
+        gone = set(map(fold, names))
+        return self.holding(
+            {name: node for folded, (name, node) in self.entries().items() if folded not in gone}
+        )
+
+    def with_(self, name: str, node: "Node") -> Self:
+        return self.holding({**self.without(name).value, name: node})
+
+    def items(self) -> "list[Node]":
+        """A list's items. A single value counts as a list of one."""
+        return self.value if isinstance(self.value, list) else [self]
+
+    def nearest(self, key: Key) -> "tuple[Node, Key]":
+        """The deepest node along `key`, and the part of `key` that is not there."""
+        node = self
+        for depth, part in enumerate(key):
+            if isinstance(node.value, list) and isinstance(part, int) and part < len(node.value):
+                node = node.value[part]
+            elif isinstance(node.value, dict) and part in node.value:
+                node = node.value[part]
+            elif isinstance(node.value, dict) and (same := [k for k in node.value if fold(k) == fold(part)]):
+                node = node.value[same[-1]]
+            elif part != 0:  # index 0 of a single value is that value
+                return node, key[depth:]
+        return node, ()
+
+    def describe(self, message: str, below: Key = ()) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return ": ".join(part for part in (place, dotted((*self.key, *below)), message) if part)
+
+    def error(self, message: str, below: Key = ()) -> InputError:
+        return InputError(self.describe(message, below))
+
+    def given_twice(self, first: "Node", spelling: str) -> InputError:
+        where = f" on line {first.line}" if first.line else ""
+        return self.error(f"given twice, also as '{spelling}'{where}. Did you mean to keep only one?")
+
+
+def fold(name: object) -> str:
+    """Keys are the same if they differ only in letter case, `_` and `-`."""
+    return str(name).strip().lower().replace("_", "").replace("-", "")

@@ -1,0 +1,80 @@
+"""`--set a.b=v`."""
+
+import re
+from dataclasses import replace
+
+from trialyard.errors import InputError, Key
+from trialyard.spec import document
+from trialyard.spec.node import COMMAND_LINE, Node, fold
+
+_SHORTHANDS = {"tuner": "name", "advisor": "name", "assessor": "name", "objective": "metric"}
+_SHORTHANDS["trainingservice"] = "platform"
+# Below these, names are the user's own and their spelling matters.
+_EXACT = ("searchspace", "env", "podtemplate", "openpaiconfig")
+
+
+def parse(setting: str) -> Node:
+    """The value of `a.b[0].c=value`, with its path as its key. The value is YAML, or else text."""
+    path, equals, text = setting.partition("=")
+    parts = re.sub(r"\[(\d+)\]", r".\1", path.strip()).split(".")
+    if not equals or not all(parts):
+        raise InputError(f"--set {path}: expected KEY=VALUE, such as --set maxTrialNumber=50.")
+    key = tuple(int(part) if part.isascii() and part.isdigit() else part for part in parts)
+    try:
+        node = _on_command_line(document.parse(text, COMMAND_LINE, key))
+    except InputError:
+        return Node(text, COMMAND_LINE, 0, key, text)
+    if node.is_empty and text.strip() not in ("", "null", "~", "''", '""'):
+        return Node(text, COMMAND_LINE, 0, key, text)  # text that YAML takes for a comment
+    quoted = isinstance(node.value, str) and text[:1] in "\"'" and text[-1:] == text[:1]
+    return node if quoted else replace(node, text=text)
+
+
+def apply(root: Node, setting: Node) -> Node:
+    return _set(root, setting.key, setting, exact=False)
+
+
+def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
+    if not key:
+        return value
+    part, rest = key[0], key[1:]
+    here = replace(value, value=None, text=None, key=value.key[: len(value.key) - len(rest)])
+    if isinstance(part, int) and not (exact and isinstance(node.value, dict)):
+        items = [] if node.is_empty else list(node.items())
+        if part > len(items):
+            raise here.error(f"there is no such item: the list has {len(items)}, counted from 0.")
+        items[part : part + 1] = [_set(items[part] if part < len(items) else here, rest, value, exact)]
+        return node.holding(items)
+    if isinstance(node.value, list):
+        if len(node.value) != 1:
+            raise here.error(f"this is a list of {len(node.value)}. Say which item, as in ...[0].{part}.")
+        return node.holding([_set(node.value[0], key, value, exact)])
+    if not node.is_empty and not isinstance(node.value, dict):
+        raise here.error("what holds this key is a single value, not a mapping.")
+    children = dict(node.value or {})
+    name = str(part)
+    if exact and rest and name not in children:  # a parameter with dots in its name
+        for length in range(2, len(key) + 1):
+            if (joined := ".".join(map(str, key[:length]))) in children:
+                name, rest = joined, key[length:]
+    same = [old for old in children if (old == name if exact else fold(old) == fold(name))]
+    child = next((children[old] for old in same if not children[old].is_empty), here)
+    if rest and not exact and fold(name) in _SHORTHANDS and isinstance(child.value, str):
+        child = child.holding({_SHORTHANDS[fold(name)]: child})
+    for old in same[1:]:
+        del children[old]
+    name = same[0] if same else name
+    children[name] = _set(child, rest, value, exact or fold(name) in _EXACT)
+    if exact and children[name].value is None:
+        del children[name]
+    return node.holding(children)
+
+
+def _on_command_line(node: Node) -> Node:
+    """Line numbers mean nothing here."""
+    value = node.value
+    if isinstance(value, dict):
+        value = {name: _on_command_line(child) for name, child in value.items()}
+    elif isinstance(value, list):
+        value = [_on_command_line(child) for child in value]
+    return replace(node, value=value, line=0)

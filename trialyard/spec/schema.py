@@ -1,0 +1,55 @@
+"""The JSON Schema of a v2 experiment file in its usual spelling, for editors."""
+
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from trialyard.spec.base import Block
+from trialyard.spec.build import SHORTHANDS
+from trialyard.spec.experiment import Spec
+from trialyard.spec.sections import SECTIONS
+from trialyard.spec.space import TYPES
+
+_PARAMETER = {
+    "anyOf": [
+        {
+            "type": "object",
+            "required": ["_type", "_value"],
+            "properties": {"_type": {"enum": list(TYPES)}, "_value": {"type": "array", "minItems": 1}},
+        },
+        {
+            "type": "object",
+            "minProperties": 1,
+            "propertyNames": {"not": {"enum": ["_type", "_value"]}},
+            "additionalProperties": {"$ref": "#/$defs/Parameter"},
+        },
+        {"type": ["number", "string", "boolean"], "description": "A constant."},
+    ]
+}
+
+
+def json_schema() -> dict[str, Any]:
+    models: list[type[Block]] = [Spec, *SECTIONS.values()]
+    _, bundle = models_json_schema([(model, "validation") for model in models])
+    definitions = bundle["$defs"]
+    definitions["Parameter"] = _PARAMETER
+    definitions["Section"] = {"anyOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in SECTIONS.values()]}
+    for model in SHORTHANDS:
+        definitions[model.__name__] = {"anyOf": [definitions[model.__name__], {"type": "string"}]}
+    top = definitions.pop("Spec")
+    properties = top["properties"]
+    for name, entry in properties.items():
+        if entry.get("type") == "array":  # one item may stand for the list
+            properties[name] = {"anyOf": [entry, entry["items"]], "description": entry.get("description", "")}
+    properties["searchSpace"]["additionalProperties"] = {"$ref": "#/$defs/Parameter"}
+    properties["searchSpaceFile"] = {"type": "string", "description": "A JSON or YAML file with the space."}
+    properties["advisor"] = {"$ref": "#/$defs/Algorithm", "description": "An old name for tuner."}
+    properties["$schema"] = {"type": "string"}
+    del top["required"]
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **top,
+        "title": "Trialyard experiment",
+        "anyOf": [{"required": ["searchSpace"]}, {"required": ["searchSpaceFile"]}],
+        "$defs": definitions,
+    }

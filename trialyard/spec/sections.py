@@ -1,0 +1,297 @@
+"""The `trainingService` section of each platform, and `sharedStorage`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveInt,
+    SerializationInfo,
+    StringConstraints,
+    model_validator,
+)
+
+from trialyard.errors import InputError
+from trialyard.spec.base import Block
+from trialyard.spec.secrets import Secret
+from trialyard.spec.values import GpuList, Megabytes, PathText, Seconds
+
+NNI_IMAGE = "msranni/nni:latest"
+REQUIRED = "is required."
+
+
+def _write_variable(value: Secret | str, info: SerializationInfo) -> str:
+    return value.written(info) if isinstance(value, Secret) else value
+
+
+Env = dict[
+    Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
+    Annotated[Secret | str, PlainSerializer(_write_variable)],
+]
+
+
+class Section(Block):
+    """What every service takes. The `trial...` keys override the experiment's own."""
+
+    platform: str
+    name: str | None = Field(None, pattern=r"^[\w.-]+$", description="Its label in results.")
+    trial_command: str | None = None
+    trial_code_directory: PathText | None = None
+    trial_gpu_number: NonNegativeInt | None = None
+    trial_concurrency: PositiveInt | None = Field(None, description="A cap for this service.")
+    env: Env = Field(default_factory=dict)
+    reuse_mode: bool = True
+    lost_after: Seconds = Field(300, description="How long a worker may be unreachable.")
+    orphan_timeout: Seconds | None = Field(None, description="How long an idle runner waits for a manager.")
+    nni_manager_ip: str | None = Field(None, description="Accepted, and not needed.")
+    debug: bool | None = None
+
+    def role_commands(self) -> list[str | None]:
+        """The commands of its roles. None stands for `trialCommand`."""
+        return [None]
+
+    def with_command(self, command: str) -> Self:
+        """The section with `command` in each role that has none."""
+        return self
+
+
+class PluginSection(Section):
+    """A service from another package checks its own keys, which it finds in `model_extra`."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class GpuSharing(Block):
+    use_active_gpu: bool = Field(False, description="Also use GPUs that other programs keep busy.")
+    max_trial_number_per_gpu: PositiveInt = 1
+    gpu_indices: GpuList | None = None
+
+
+class LocalSection(GpuSharing, Section):
+    platform: Literal["local"] = "local"
+
+
+class Machine(GpuSharing):
+    host: str = Field(description="An address, or an alias from the SSH config.")
+    port: int | None = Field(None, ge=1, le=65535)
+    user: str | None = None
+    password: Secret | None = None
+    ssh_key_file: PathText | None = None
+    ssh_passphrase: Secret | None = None
+    python_path: str | None = Field(None, description="A folder for the front of PATH, or an interpreter.")
+    setup_command: str | None = Field(None, description="Runs once in bash; trials inherit its environment.")
+    working_directory: str = Field("~/.trialyard", description="Where code and trials go on the machine.")
+    trial_concurrency: PositiveInt | None = Field(None, description="A cap for this machine.")
+    env: Env = Field(default_factory=dict)
+
+
+class RemoteSection(Section):
+    platform: Literal["remote"]
+    machine_list: list[Machine] = Field(min_length=1)
+    ssh_config_file: PathText | None = Field(None, description="Default: ~/.ssh/config.")
+
+
+class Storage(Block):
+    storage_type: Literal["nfs", "azureStorage", "pvc"]
+    server: str | None = None
+    path: str | None = None
+    azure_account: str | None = None
+    azure_share: str | None = None
+    key_vault_name: str | None = None
+    key_vault_key: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        azure = ("azureAccount", "azureShare", "keyVaultName", "keyVaultKey")
+        needed = {"nfs": ("server", "path"), "azureStorage": azure, "pvc": ("path",)}[self.storage_type]
+        given = self.to_json().keys() - {"storageType"}
+        for key in sorted(given - set(needed)):
+            raise InputError(f"does not go with storageType {self.storage_type}. Remove one of them.", (key,))
+        _require(self, needed)
+        return self
+
+
+class Role(Block):
+    command: str | None = None
+    gpu_number: NonNegativeInt = 0
+    cpu_number: float | None = Field(None, gt=0)
+    memory_size: Megabytes | None = None
+    docker_image: str = NNI_IMAGE
+
+    def running(self, command: str) -> Self:
+        return self.model_copy(update={"command": self.command or command})
+
+
+class KubeflowRole(Role):
+    replicas: NonNegativeInt = 1
+    code_directory: str | None = None
+
+
+class CompletionPolicy(Block):
+    min_failed_task_count: int = 1
+    min_succeed_task_count: int = -1
+
+
+class TaskRole(Role):
+    name: str
+    task_number: PositiveInt = 1
+    framework_attempt_completion_policy: CompletionPolicy | None = None
+
+
+class ClusterSection(Section):
+    namespace: str | None = None
+    storage: Storage | None = None
+    pod_template: dict[str, Any] | None = None
+
+
+class KubernetesSection(ClusterSection):
+    platform: Literal["kubernetes"]
+    docker_image: str
+
+
+class KubeflowSection(ClusterSection):
+    platform: Literal["kubeflow"]
+    operator: Literal["tf-operator", "pytorch-operator"]
+    api_version: str = "v1"
+    master: KubeflowRole | None = None
+    worker: KubeflowRole | None = None
+    ps: KubeflowRole | None = None
+    max_trial_number_per_gpu: PositiveInt = 1
+
+    def _roles(self) -> dict[str, KubeflowRole]:
+        return {name: role for name in ("master", "worker", "ps") if (role := getattr(self, name))}
+
+    def role_commands(self) -> list[str | None]:
+        return [role.command for role in self._roles().values()] or [None]
+
+    def with_command(self, command: str) -> Self:
+        return self.model_copy(update={name: role.running(command) for name, role in self._roles().items()})
+
+
+class FrameworkControllerSection(ClusterSection):
+    platform: Literal["frameworkcontroller"]
+    service_account_name: str | None = None
+    task_roles: list[TaskRole] = Field(min_length=1)
+
+    def role_commands(self) -> list[str | None]:
+        return [role.command for role in self.task_roles]
+
+    def with_command(self, command: str) -> Self:
+        return self.model_copy(update={"task_roles": [role.running(command) for role in self.task_roles]})
+
+
+class PullSecret(Block):
+    name: str
+
+
+class AdlNfs(Block):
+    server: str
+    path: str
+    container_mount_path: str
+
+
+class AdlCheckpoint(Block):
+    storage_class: str
+    storage_size: str
+
+
+class AdlSection(ClusterSection):
+    platform: Literal["adl"]
+    docker_image: str
+    code_directory: str | None = Field(None, description="Inside the container.")
+    image_pull_secrets: list[PullSecret] | None = None
+    nfs: AdlNfs | None = None
+    adaptive: bool = False
+    checkpoint: AdlCheckpoint | None = None
+    cpu_number: float | None = Field(None, gt=0)
+    memory_size: Megabytes | None = None
+
+
+class AmlSection(Section):
+    platform: Literal["aml"]
+    subscription_id: str
+    resource_group: str
+    workspace_name: str
+    compute_target: str
+    docker_image: str = NNI_IMAGE
+    max_trial_number_per_gpu: PositiveInt = 1
+
+
+class OpenPaiSection(Section):
+    platform: Literal["openpai"]
+    host: str
+    username: str
+    token: Secret
+    trial_cpu_number: PositiveInt = 1
+    trial_memory_size: Megabytes | None = None
+    storage_config_name: str
+    docker_image: str = NNI_IMAGE
+    virtual_cluster: str | None = None
+    local_storage_mount_point: PathText
+    container_storage_mount_point: str
+    openpai_config: dict[str, Any] | None = None
+    openpai_config_file: PathText | None = None
+
+
+class TpuSection(Section):
+    platform: Literal["tpu"]
+    tpu_name: str | None = None
+    project: str | None = None
+    zone: str
+    accelerator_type: str
+    runtime_version: str
+    network: str | None = None
+    subnetwork: str | None = None
+
+
+class SlurmSection(Section):
+    platform: Literal["slurm"]
+    partition: str | None = None
+    account: str | None = None
+
+
+class RaySection(Section):
+    platform: Literal["ray"]
+    address: str | None = None
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "local": LocalSection,
+    "remote": RemoteSection,
+    "kubernetes": KubernetesSection,
+    "kubeflow": KubeflowSection,
+    "frameworkcontroller": FrameworkControllerSection,
+    "adl": AdlSection,
+    "aml": AmlSection,
+    "openpai": OpenPaiSection,
+    "tpu": TpuSection,
+    "slurm": SlurmSection,
+    "ray": RaySection,
+}
+
+
+class SharedStorage(Block):
+    storage_type: Literal["NFS", "AzureBlob"]
+    local_mount_point: PathText
+    remote_mount_point: str
+    local_mounted: Literal["usermount", "nnimount", "nomount"] = "usermount"
+    nfs_server: str | None = None
+    exported_directory: str | None = None
+    storage_account_name: str | None = None
+    storage_account_key: Secret | None = None
+    container_name: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        nfs = self.storage_type == "NFS"
+        _require(self, ("nfsServer", "exportedDirectory") if nfs else ("storageAccountName", "containerName"))
+        return self
+
+
+def _require(block: Block, keys: tuple[str, ...]) -> None:
+    given = block.to_json()
+    for key in keys:
+        if key not in given:
+            raise InputError(REQUIRED, (key,))
