@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+from statistics import NormalDist
 from typing import Any
 
 from trialyard.errors import InputError, Key
@@ -47,7 +49,7 @@ class Range:
     def anchored(self) -> bool:
         return self.type in ("randint", "stepped")
 
-    @property
+    @cached_property
     def integer(self) -> bool:
         if self.step is None:
             return False
@@ -57,33 +59,47 @@ class Range:
         """The value that a draw of `x` gives: on the step, within the bounds, and an int if whole."""
         if self.step is None:
             return float(min(max(x, self.low), self.high))
+        if isinstance(x, int) and self.step == 1 and self.integer:  # exact beyond 2**53 too
+            return int(min(max(x, self.low), self.high))
         return self._at(round((x - self._origin) / self.step))
 
-    @property
+    @cached_property
     def size(self) -> int | None:
         """How many values there are, or None if there is no end to them."""
         if self.low == self.high:
             return 1
         if self.step is None or math.isinf(self.high):
             return None
-        first, last = self._indices()
+        first, last = self._indices
         return last - first + 1
 
     def nth(self, n: int) -> float:
         """The n-th smallest value, for 0 <= n < size."""
-        return self.snap(self.low) if self.step is None else self._at(self._indices()[0] + n)
+        return self.snap(self.low) if self.step is None else self._at(self._indices[0] + n)
+
+    def quantile(self, share: float) -> float:
+        """The value with that share of random draws below it."""
+        if self.mean is not None and self.sigma is not None:
+            x = NormalDist(self.mean, self.sigma).inv_cdf(min(max(share, 1e-15), 1 - 1e-15))
+            return self.snap(math.exp(x) if self.log else x)
+        if self.anchored and self.size:
+            return self.nth(min(int(share * self.size), self.size - 1))
+        if self.log:
+            return self.snap(math.exp((1 - share) * math.log(self.low) + share * math.log(self.high)))
+        return self.snap(self.low + share * (self.high - self.low))
 
     def holds(self, value: Any) -> bool:
-        if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e308:
             return False
         if self.step is None:
             return self.low <= value <= self.high
-        return math.isclose(self.snap(value), value, rel_tol=1e-12)
+        return math.isfinite(value / self.step) and math.isclose(self.snap(value), value, rel_tol=1e-12)
 
     @property
     def _origin(self) -> float:
         return self.low if self.anchored else 0
 
+    @cached_property
     def _indices(self) -> tuple[int, int]:
         """The first and last multiple of the step that a draw can round to. A bare tie does not count."""
         step = _exact(self.step or 1)

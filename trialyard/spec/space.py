@@ -26,6 +26,12 @@ class Choice:
     def size(self) -> int:
         return len(self.options)
 
+    def nth(self, n: int) -> int:
+        return n
+
+    def quantile(self, share: float) -> int:
+        return min(int(share * self.size), self.size - 1)
+
 
 @dataclass(frozen=True)
 class Dimension:
@@ -44,18 +50,28 @@ class _Slot:
 
 
 class Space:
-    """Raises InputError for anything that is not a valid space."""
+    """Raises InputError for anything that is not a valid space.
 
-    def __init__(self, raw: Mapping[str, Any]) -> None:
+    With `bare`, a space that is one choice of mappings gives the chosen mapping itself, as NNI's Batch does.
+    """
+
+    def __init__(self, raw: Mapping[str, Any], bare: bool = False) -> None:
         key: Key = ("searchSpace",)
         if not isinstance(raw, Mapping) or not raw:
-            raise InputError("give at least one parameter, such as lr: {_type: uniform, _value: [0, 1]}.", key)
+            raise InputError(
+                "give at least one parameter, such as lr: {_type: uniform, _value: [0, 1]}.", key
+            )
         if _field(raw, "_type") is not None:
             raise InputError("the parameter needs a name: write NAME: {_type: ..., _value: ...}.", key)
         self.dimensions: list[Dimension] = []
+        self.overlaps = False  # whether two points might give equal parameters
         for name, node in raw.items():
             _refuse_lookalike(node, (*key, name))
         self._template = self._parse(raw, key, "", None)
+        only, *others = self._template.values()
+        options = only.options if isinstance(only, _Slot) else ()
+        if bare and not others and options and all(isinstance(option, dict) for option in options):
+            self._template = only
 
     def active(self, point: Sequence[float | None]) -> Point:
         """`point` with None for each dimension that its choices switch off."""
@@ -71,12 +87,20 @@ class Space:
         return built
 
     def point(self, params: Mapping[str, Any]) -> Point | None:
-        """The reverse of `params`, or None if they lie outside this space. Extra top-level names are let by."""
+        """The reverse of `params`, or None if they lie outside the space. Extra top-level names pass."""
         found: dict[int, float] = {}
-        own = {name: params[name] for name in self._template if name in params}
-        if not self._match(self._template, own, found):
+        if isinstance(self._template, dict):
+            params = {name: params[name] for name in self._template if name in params}
+        if not self._match(self._template, params, found):
             return None
-        return tuple(found.get(index) for index in range(len(self.dimensions)))
+        return tuple(map(found.get, range(len(self.dimensions))))
+
+    def complete(self, params: Mapping[str, Any], key: Key) -> Point:
+        """The point for parameters that a user wrote. One left out takes its median, or its first option."""
+        found: dict[int, float] = {}
+        self._complete(self._template, params, found, key)
+        defaults = (d.domain.quantile(0.5 if isinstance(d.domain, Range) else 0) for d in self.dimensions)
+        return self.active([found.get(index, default) for index, default in enumerate(defaults)])
 
     def names(self) -> set[str]:
         """Every dotted name that some trial's parameters can hold."""
@@ -123,8 +147,37 @@ class Space:
             distinct.setdefault(json.dumps(option, sort_keys=False, default=repr), place)
         places = list(distinct.values())
         self.dimensions.append(Dimension(name, Choice(tuple(value[p] for p in places)), parent, key))
-        options = (self._parse(value[p], (*value_key, p), name, (index, i)) for i, p in enumerate(places))
+        options = [self._parse(value[p], (*value_key, p), name, (index, i)) for i, p in enumerate(places)]
+        plain = all(option is None or isinstance(option, str | int | float) for option in options)
+        self.overlaps |= not plain or len(set(options)) < len(options)
         return _Slot(index, tuple(options))
+
+    def _complete(self, template: Any, value: Any, found: dict[int, float], key: Key) -> None:
+        if self._match(template, value, found):
+            return
+        if isinstance(value, str) and self._match(template, _unquoted(value), found):
+            return
+        if isinstance(template, dict) and isinstance(value, Mapping):
+            for name, item in value.items():
+                if name not in template:
+                    hint = did_you_mean(str(name), template)
+                    raise InputError(f"the search space has no such parameter.{hint}", (*key, name))
+                self._complete(template[name], item, found, (*key, name))
+            return
+        if not isinstance(template, _Slot):
+            raise InputError(f"{value!r:.60} does not fit the search space here.", key)
+        domain = self.dimensions[template.index].domain
+        if isinstance(domain, Range):
+            step = f" in steps of {domain.step}" if domain.step else ""
+            raise InputError(f"{value!r:.60} is not a number from {domain.low} to {domain.high}{step}.", key)
+        given = value if isinstance(value, Mapping) else {"_name": value}
+        for index, option in enumerate(template.options):
+            if isinstance(option, dict) and "_name" in option and option["_name"] == given.get("_name"):
+                found[template.index] = index
+                self._complete(option, given, found, key)
+                return
+        labels = [o.get("_name", o) if isinstance(o, Mapping) else o for o in domain.options]
+        raise InputError(f"{value!r:.60} is not one of the options {labels!r:.200}.", key)
 
     def _match(self, template: Any, value: Any, found: dict[int, float]) -> bool:
         if isinstance(template, _Slot):
@@ -199,6 +252,13 @@ def _has_parameter(node: Any) -> bool:
     if isinstance(node, Mapping):
         return any(str(k).lower() in ("_type", "_value") or _has_parameter(v) for k, v in node.items())
     return isinstance(node, list | tuple) and any(map(_has_parameter, node))
+
+
+def _unquoted(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _field(node: Mapping[str, Any], name: str) -> Any:

@@ -1,0 +1,98 @@
+"""The contract for tuners and stoppers, the built-in ones and those of other packages alike.
+
+Register a subclass in the entry point group `trialyard.tuners` or `trialyard.stoppers`. It is built afresh on
+every resume, so whatever it remembers must follow from the history. All calls come from one thread.
+"""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
+
+from trialyard.search.history import History
+from trialyard.search.sampler import Sampler
+from trialyard.spec.records import Done, Proposal, Trial, Wait
+from trialyard.spec.search import Mode, SearchSpec
+from trialyard.spec.space import Point
+
+
+class Arguments(BaseModel):
+    """A mapping under `classArgs`. Its keys may be written in any letter case, or in camelCase."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Tuner(ABC):
+    """Implement `choose`. Starting points, constraints, repeats and never trying a point twice are done here.
+
+    A tuner that schedules as well, with budgets or generations, overrides `suggest` too.
+    """
+
+    class Args(Arguments):
+        optimize_mode: Mode | None = None
+        seed: NonNegativeInt | None = None
+
+    default_mode: ClassVar[Mode | None] = None  # None: the stopper's, or else maximize
+    adds: ClassVar[tuple[str, ...]] = ()  # parameters that it gives to trials beyond the space's
+    schedules: ClassVar[bool] = False  # it compares trials itself: one objective, and no stopper
+
+    def __init__(self, history: History, checkpoints: str = "") -> None:
+        self.history = history
+        self.spec = history.spec
+        self.space = history.spec.space
+        self.args = self.Args.model_validate(history.spec.tuner.class_args)
+        self.sampler = Sampler(history)
+        self.checkpoints = checkpoints
+        self._starts = [self.space.complete(params, ()) for params in reversed(self.spec.starting_points)]
+
+    @classmethod
+    def check(cls, spec: SearchSpec) -> list[str]:
+        """Raises InputError for an experiment that it cannot run. Returns notices to print."""
+        return []
+
+    @abstractmethod
+    def choose(self, rng: random.Random) -> Point | None:
+        """The next point. For None, or one that `self.sampler.admits` refuses, a random point is used."""
+
+    def suggest(self) -> Proposal | Wait | Done:
+        point = self.next_point()
+        return Done(self.sampler.why_none) if point is None else Proposal(self.space.params(point))
+
+    def next_point(self) -> Point | None:
+        """A point that has not been tried, or None if none is left."""
+        while self._starts:
+            if not self.sampler.tried(self._starts[-1], here=True):
+                return self._starts[-1]
+            self._starts.pop()
+        rng = self.rng()
+        point = self.choose(rng)
+        return point if point is not None and self.sampler.admits(point) else self.sampler.draw(rng)
+
+    def rng(self) -> random.Random:
+        """Seeded by the place in the history, so that a resumed run goes on as it would have."""
+        return random.Random(((self.spec.seed or 0) << 40) + len(self.history.observations))
+
+
+class Stopper(ABC):
+    """Implement `judge`. Steps are counted in reports, whatever numbers the trial gave them."""
+
+    class Args(Arguments):
+        optimize_mode: Mode | None = None
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        assessor = history.spec.assessor
+        self.args = self.Args.model_validate(assessor.class_args if assessor else {})
+
+    def record(self, trial: Trial, curve: Sequence[float]) -> None:  # noqa: B027
+        """Gets a trial's losses so far: before each `judge`, and when it ends, reopens or is excluded."""
+
+    @abstractmethod
+    def judge(self, trial: Trial, curve: Sequence[float], judged: int) -> str | None:
+        """Why the trial should stop, if it should. The first `judged` losses were seen by an earlier call."""
+
+    def shown(self, loss: float) -> str:
+        """A loss as the value that the trial reported."""
+        return f"{self.history.spec.objective[0].sign * loss:.4g}"

@@ -1,0 +1,193 @@
+"""Ask and tell: a search in memory, for a loop of your own."""
+
+import copy
+import dataclasses
+import logging
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from trialyard.errors import InputError, TrialyardError, did_you_mean
+from trialyard.search.source import Source, resolve
+from trialyard.spec.records import Done, Proposal, State, Trial, Value
+from trialyard.spec.search import Mode, SearchSpec
+
+logger = logging.getLogger("trialyard")
+
+
+class NothingToAsk(TrialyardError):
+    """`ask` has no trial to give. If `finished` is false, it will have once open trials are told."""
+
+    def __init__(self, reason: str, finished: bool = True) -> None:
+        super().__init__(reason)
+        self.finished = finished
+
+
+class Search:
+    """`trial = search.ask()`, then `search.tell(trial, loss(trial.params))`. Several asks may be open.
+
+    The keywords mean what they do in an experiment file. `tuner` and `assessor` are a name or
+    `{"name": ..., "classArgs": ...}`; `objective` is a metric's name, a mapping, or a list of them; `mode`
+    and `target` apply to each objective that has none; `warm_start` takes another search's `trials`.
+    It is not thread-safe.
+    """
+
+    def __init__(
+        self,
+        space: Mapping[str, Any],
+        tuner: str | Mapping[str, Any] = "Auto",
+        mode: Mode | None = None,
+        seed: int | None = None,
+        *,
+        objective: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] = "default",
+        assessor: str | Mapping[str, Any] | None = None,
+        constraints: str | Sequence[str] = (),
+        metric_constraints: str | Sequence[str] = (),
+        repeats: int = 1,
+        starting_points: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
+        warm_start: Sequence[Trial] = (),
+        target: float | None = None,
+        patience: int | None = None,
+        checkpoints: str = "",
+    ) -> None:
+        shared = {"mode": mode.lower() if isinstance(mode, str) else mode, "target": target}
+        fields = {
+            "search_space": space,
+            "tuner": _named("name", tuner),
+            "assessor": assessor and _named("name", assessor),
+            "objective": [shared | _named("metric", entry) for entry in _listed(objective)],
+            "seed": seed,
+            "constraints": _listed(constraints),
+            "metric_constraints": _listed(metric_constraints),
+            "repeats": repeats,
+            "starting_points": _listed(starting_points),
+            "patience": patience,
+        }
+        try:
+            self.spec, notices = resolve(SearchSpec.model_validate(fields))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{first['msg']}, not {first['input']!r:.60}.", first["loc"]) from None
+        for notice in notices:
+            logger.warning(notice)
+        if any(trial.values and len(trial.values) != len(self.spec.objective) for trial in warm_start):
+            raise InputError(
+                "its trials have another number of objectives than this search.", ("warm_start",)
+            )
+        self._source = Source(self.spec, checkpoints=checkpoints, earlier=warm_start)
+        self._name = os.urandom(3).hex()  # in each id, so that another search's trial is noticed
+        self._trials: list[Trial] = []
+        self._stopped: dict[int, str] = {}
+
+    def ask(self) -> Trial:
+        """A trial to run. Raises NothingToAsk if the space is used up, or a target or patience is reached."""
+        answer = self._source.suggest()
+        if not isinstance(answer, Proposal):
+            raise NothingToAsk(answer.reason, finished=isinstance(answer, Done))
+        number = len(self._trials)
+        name = f"{self._name}-{number}"
+        trial = Trial(name, number, answer.params, State.RUNNING, repeat=answer.repeat, tag=answer.tag)
+        self._trials.append(trial)
+        self._source.observe(trial)
+        return dataclasses.replace(trial, params=copy.deepcopy(trial.params))  # the caller may change them
+
+    def __iter__(self) -> Iterator[Trial]:
+        """Asks until the search is finished."""
+        while True:
+            try:
+                yield self.ask()
+            except NothingToAsk as nothing:
+                if nothing.finished:
+                    return
+                raise
+
+    def report(self, trial: Trial, result: Any) -> bool:
+        """Records an intermediate result. True if the assessor says to stop; `tell` the trial either way."""
+        own = self._open(trial)
+        row = {"step": len(own.intermediate) + 1, **self._metrics(result)}
+        own = self._trials[own.sequence] = dataclasses.replace(own, intermediate=(*own.intermediate, row))
+        if reason := self._source.should_stop(own):
+            self._stopped[own.sequence] = reason
+        return own.sequence in self._stopped
+
+    def tell(self, trial: Trial, result: Any) -> None:
+        """`result` is a number, one per objective, or a mapping of metrics. None or NaN fails the trial."""
+        own = self._open(trial)
+        metrics = {} if result is None else self._metrics(result)
+        values = []
+        for objective in self.spec.objective if result is not None else ():
+            if objective.metric not in metrics:
+                hint = did_you_mean(objective.metric, metrics)
+                raise InputError(f"the result lacks the objective '{objective.metric}'.{hint}")
+            rows = (*own.intermediate, metrics) if objective.use == "best" else (metrics,)
+            reported = (row.get(objective.metric) for row in rows)
+            if finite := [x for x in reported if isinstance(x, float) and math.isfinite(x)]:
+                values.append(min(finite) if objective.mode == "minimize" else max(finite))
+        reason = self._stopped.pop(own.sequence, None)
+        if len(values) < len(self.spec.objective):
+            self._replace(own, state=State.FAILED, reason="no finite result was told", metrics=metrics)
+        else:
+            state = State.EARLY_STOPPED if reason else State.SUCCEEDED
+            self._replace(own, state=state, reason=reason, values=tuple(values), metrics=metrics)
+
+    def exclude(self, trial: Trial) -> None:
+        """Leaves a trial out of the ranking and the tuner's model. Its setting is not tried again."""
+        self._replace(self._own(trial), excluded=True)
+
+    @property
+    def trials(self) -> list[Trial]:
+        return list(self._trials)
+
+    @property
+    def best(self) -> Trial | None:
+        """By the first objective; None while no trial ranks."""
+        return next((observation.merged() for observation in self._source.history.ranked()), None)
+
+    @property
+    def front(self) -> list[Trial]:
+        """The Pareto front."""
+        return [observation.merged() for observation in self._source.history.front()]
+
+    def _own(self, trial: Trial) -> Trial:
+        known = isinstance(trial, Trial) and trial.sequence < len(self._trials)
+        if not known or self._trials[trial.sequence].id != trial.id:
+            raise InputError("pass the trial that this search's ask() returned.")
+        return self._trials[trial.sequence]
+
+    def _open(self, trial: Trial) -> Trial:
+        own = self._own(trial)
+        if not own.state.is_open:
+            raise InputError(f"trial {own.id} has been told already.")
+        return own
+
+    def _replace(self, trial: Trial, **changes: Any) -> None:
+        self._trials[trial.sequence] = dataclasses.replace(trial, **changes)
+        self._source.observe(self._trials[trial.sequence])
+
+    def _metrics(self, result: Any) -> dict[str, Value]:
+        if not isinstance(result, Mapping):
+            result = result.tolist() if hasattr(result, "tolist") else result
+            values = result if isinstance(result, list | tuple) else [result]
+            names = [objective.metric for objective in self.spec.objective]
+            if len(values) != len(names) or any(isinstance(_value(value), str) for value in values):
+                raise InputError(f"expected a number for each of {names}, or a mapping, not {result!r:.60}.")
+            result = dict(zip(names, values, strict=True))
+        return {str(name): _value(value) for name, value in result.items()}
+
+
+def _value(value: Any) -> Value:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return str(value)
+
+
+def _named(key: str, entry: Any) -> dict[str, Any]:
+    return dict(entry) if isinstance(entry, Mapping) else {key: entry}
+
+
+def _listed(entries: Any) -> list[Any]:
+    return list(entries) if isinstance(entries, list | tuple) else [entries]

@@ -1,0 +1,77 @@
+"""The history as arrays, kept up to date at a constant cost per trial."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from trialyard.search.history import History, Observation
+from trialyard.search.models.cube import Array, Cube, Indices
+
+
+class Kind(IntEnum):
+    IGNORED = 0  # outside the space, cancelled or excluded
+    PENDING = 1
+    FAILED = 2
+    SCORED = 3
+
+
+class Table:
+    """Row i is observation i. Call `catch_up` before reading; rows past the history's end are IGNORED."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.cube = Cube(history.spec.space)
+        self.rows = np.zeros((0, self.cube.width))
+        self.losses = np.zeros((0, len(history.spec.objective)))
+        self.margins = np.zeros((0, len(history.metric_constraints)))
+        self.feasible = np.zeros(0, dtype=bool)
+        self._kinds = np.zeros(0, dtype=np.int8)
+        self._read = 0
+
+    def catch_up(self) -> None:
+        observations, changes = self.history.observations, self.history.changes
+        if len(observations) > len(self._kinds):
+            more = len(observations) + 64
+            self.rows, self.losses, self.margins = (
+                np.pad(array, ((0, more), (0, 0))) for array in (self.rows, self.losses, self.margins)
+            )
+            self.feasible, self._kinds = np.pad(self.feasible, (0, more)), np.pad(self._kinds, (0, more))
+        for index in set(changes[self._read :]):
+            self._write(observations[index])
+        self._read = len(changes)
+
+    def where(self, kind: Kind) -> Indices:
+        return np.flatnonzero(self._kinds == kind)
+
+    def best_first(self, indices: Indices, rng: np.random.Generator) -> Indices:
+        """Scored rows in order, those that break a metric constraint last and the furthest off last of all.
+
+        Several objectives are weighed at random, so that calls in turn favour each part of the front.
+        """
+        losses = self.losses[indices]
+        score = losses[:, 0]
+        if losses.shape[1] > 1:
+            weighted = ranks(losses) * rng.dirichlet(np.ones(losses.shape[1]))
+            score = weighted.max(axis=1) + 0.05 * weighted.sum(axis=1)
+        excess = np.maximum(np.nan_to_num(self.margins[indices], nan=np.inf), 0)
+        return indices[np.lexsort((score, ranks(excess).sum(axis=1), ~self.feasible[indices]))]
+
+    def _write(self, o: Observation) -> None:
+        kind = Kind.IGNORED
+        if o.point is not None:
+            self.rows[o.index] = self.cube.row(o.point)
+            if o.pending or o.failed:
+                kind = Kind.PENDING if o.pending else Kind.FAILED
+            elif o.losses is not None:
+                kind = Kind.SCORED
+                self.losses[o.index], self.margins[o.index] = o.losses, o.margins
+                self.feasible[o.index] = o.feasible
+        self._kinds[o.index] = kind
+
+
+def ranks(columns: Array) -> Array:
+    """For each entry, the share of its column that is lower."""
+    shares = np.zeros(columns.shape)
+    for index, column in enumerate(columns.T):
+        shares[:, index] = np.searchsorted(np.sort(column), column) / max(len(column), 1)
+    return shares

@@ -1,0 +1,162 @@
+"""Checks the search's part of an experiment before any trial starts, and fills in what it leaves open."""
+
+import random
+from typing import Any, TypeVar
+
+from trialyard.errors import InputError, did_you_mean
+from trialyard.search.arguments import checked, folded
+from trialyard.search.base import Tuner
+from trialyard.search.history import History
+from trialyard.search.sampler import Sampler
+from trialyard.spec import plugins
+from trialyard.spec.constraints import Constraint
+from trialyard.spec.ranges import Range
+from trialyard.spec.search import Algorithm, Mode, Objective, SearchSpec
+
+S = TypeVar("S", bound=SearchSpec)
+
+# NNI's tuners that another stands in for: the stand-in, and NNI's default direction.
+STAND_INS: dict[str, tuple[str, Mode]] = {
+    "metis": ("Auto", "maximize"),
+    "smac": ("Auto", "maximize"),
+    "dngo": ("Auto", "maximize"),
+    "tpelegacy": ("TPE", "minimize"),
+}
+ARCHITECTURE_SEARCH = ("ppo", "regularizedevolution", "networkmorphism")
+
+
+def resolve(spec: S) -> tuple[S, list[str]]:
+    """The spec with canonical names, a direction and a seed; and notices to print. Idempotent."""
+    notices: list[str] = []
+    tuner, default_mode = _stand_in(spec.tuner, notices)
+    tuner, tuner_class = _algorithm("tuner", "tuner", tuner)
+    assessor = _algorithm("stopper", "assessor", spec.assessor)[0] if spec.assessor else None
+    objectives = _objectives(spec, tuner, assessor, default_mode or tuner_class.default_mode, notices)
+    if assessor and tuner_class.schedules:
+        notices.append(f"{tuner.name} sets each trial's length itself, so the assessor is not used.")
+        assessor = None
+    if assessor and len(objectives) > 1:
+        notices.append(f"{assessor.name} stops trials by the first objective only: {objectives[0].metric}.")
+    seed = _seed(spec.seed, tuner.class_args.get("seed"), notices)
+    spec = spec.model_copy(
+        update={"tuner": tuner, "assessor": assessor, "objective": objectives, "seed": seed}
+    )
+    _check_fit(spec, tuner_class)
+    notices += tuner_class.check(spec) + _off_step(spec)
+    _check_constraints(spec)
+    return spec, notices
+
+
+def _stand_in(tuner: Algorithm, notices: list[str]) -> tuple[Algorithm, Mode | None]:
+    name = folded(tuner.name).removesuffix("tuner")
+    if tuner.name.lower() in plugins.installed("tuner"):
+        return tuner, None
+    if name in ARCHITECTURE_SEARCH:
+        raise InputError(
+            f"{tuner.name} searches network architectures, which is out of scope. Describe the "
+            "architecture as choices in the search space, and use Auto.",
+            ("tuner", "name"),
+        )
+    if name not in STAND_INS:
+        return tuner, None
+    other, mode = STAND_INS[name]
+    shared = {folded(argument) for argument in Tuner.Args.model_fields}
+    kept = {key: value for key, value in tuner.class_args.items() if folded(key) in shared}
+    unused = ", ".join(key for key in tuner.class_args if key not in kept)
+    notices.append(f"{tuner.name} runs as {other}" + (f", which does not use {unused}." if unused else "."))
+    return Algorithm(name=other, class_args=kept), mode
+
+
+def _algorithm(kind: str, block: str, algorithm: Algorithm) -> tuple[Algorithm, Any]:
+    points = plugins.installed(kind)
+    spellings = {folded(name): name for name in points}
+    short = folded(algorithm.name).removesuffix(block)  # NNI also has GPTuner, BatchTuner, ...
+    name = spellings.get(folded(algorithm.name)) or spellings.get(short) or algorithm.name
+    loaded = plugins.load(kind, name, (block, "name"))
+    arguments = checked(loaded.Args, algorithm.class_args, (block, "classArgs"))
+    return Algorithm(name=points[name].name, class_args=arguments), loaded
+
+
+def _objectives(
+    spec: SearchSpec, tuner: Algorithm, assessor: Algorithm | None, default: Mode | None, notices: list[str]
+) -> list[Objective]:
+    asked = {a.name: a.class_args.get("optimize_mode") for a in (tuner, assessor) if a}
+    tuners, assessors = asked[tuner.name], assessor.class_args.get("optimize_mode") if assessor else None
+    stated = tuners or (None if default else assessors)
+    objectives: list[Objective] = []
+    for index, objective in enumerate(spec.objective or [Objective()]):
+        if any(objective.metric == other.metric for other in objectives):
+            raise InputError(f"'{objective.metric}' is listed twice. Remove one.", ("objective", index))
+        mode = objective.mode or stated or default or "maximize"
+        if not objective.mode and not stated and objective.metric != "default":
+            notices.append(
+                f"No direction is given for '{objective.metric}', so it is {mode}d. Set objective.mode."
+            )
+        objectives.append(objective.model_copy(update={"mode": mode}))
+    for name, mode in asked.items():
+        if mode and mode != objectives[0].mode:
+            notices.append(
+                f"{name} has optimize_mode {mode}, but follows the experiment's direction: "
+                f"{objectives[0].mode}. Set objective.mode to change it."
+            )
+    return objectives
+
+
+def _seed(seed: int | None, tuners: int | None, notices: list[str]) -> int:
+    if seed is None:
+        return random.SystemRandom().randrange(2**31) if tuners is None else tuners
+    if tuners not in (None, seed):
+        notices.append(f"The experiment's seed {seed} is used, not the tuner's {tuners}.")
+    return seed
+
+
+def _check_fit(spec: SearchSpec, tuner: type[Tuner]) -> None:
+    if tuner.schedules and len(spec.objective) > 1:
+        raise InputError(f"{spec.tuner.name} takes one objective. For several, use Auto.", ("objective",))
+    for name in set(tuner.adds) & spec.space.names():
+        raise InputError(f"{spec.tuner.name} sets this parameter itself. Remove it.", ("searchSpace", name))
+    if spec.max_trial_number and spec.repeats > spec.max_trial_number:
+        raise InputError("each repeat is a trial, so maxTrialNumber must be at least this.", ("repeats",))
+
+
+def _off_step(spec: SearchSpec) -> list[str]:
+    """NNI's grid starts at 0, not at the low bound, which surprises."""
+    notices = []
+    for dimension in spec.space.dimensions:
+        domain = dimension.domain
+        if isinstance(domain, Range) and domain.type == "quniform" and domain.step and domain.size:
+            steps = domain.low / domain.step
+            if abs(steps - round(steps)) > 1e-9 and domain.size > 1:
+                values = ", ".join(str(domain.nth(n)) for n in range(min(domain.size, 5)))
+                notices.append(
+                    f"{dimension.name}: quniform rounds to multiples of {domain.step}, so it gives {values}"
+                    f"{', ...' if domain.size > 5 else ''}. For steps from {domain.low}, use _type: stepped."
+                )
+    return notices
+
+
+def _check_constraints(spec: SearchSpec) -> None:
+    names = spec.space.names()
+    for index, text in enumerate(spec.metric_constraints):
+        Constraint(text, ("metricConstraints", index))
+    for index, text in enumerate(spec.constraints):
+        for name in Constraint(text, ("constraints", index)).names:
+            if f"{name}._name" in names:
+                message = f"'{name}' is a nested choice. Write {name}._name for the name of its branch."
+                raise InputError(message, ("constraints", index))
+            if name not in names:
+                hint = did_you_mean(name, sorted(names))
+                raise InputError(
+                    f"the search space has no '{name}'.{hint} Put text in quotes, a name with other signs "
+                    "in `backticks`, and a condition on a metric under metricConstraints.",
+                    ("constraints", index),
+                )
+    sampler = Sampler(History(spec))
+    for index, params in enumerate(spec.starting_points):
+        if broken := sampler.broken(spec.space.complete(params, ("startingPoints", index))):
+            raise InputError(f"it breaks the constraint '{broken.text}'.", ("startingPoints", index))
+    if spec.constraints and sampler.draw(random.Random(0)) is None:
+        raise InputError(
+            "no point was found that meets them all. Loosen them, or narrow the search space.",
+            ("constraints",),
+        )

@@ -1,0 +1,68 @@
+"""The search as the manager sees it: it is told of trials, and answers "start this", "wait" or "done"."""
+
+from collections.abc import Sequence
+
+from trialyard.search.base import Stopper, Tuner
+from trialyard.search.goals import Goals
+from trialyard.search.history import History
+from trialyard.search.resolution import resolve
+from trialyard.spec import plugins
+from trialyard.spec.records import Done, Proposal, Trial, Wait
+from trialyard.spec.search import SearchSpec
+
+__all__ = ["Source", "added_parameters", "resolve"]
+
+
+class Source:
+    """Call it from one thread. To resume, build a new one and `observe` every trial in sequence order.
+
+    `spec` has been through `resolve`. `checkpoints` is PBT's root folder, `earlier` the warm start's trials.
+    """
+
+    def __init__(self, spec: SearchSpec, *, checkpoints: str = "", earlier: Sequence[Trial] = ()) -> None:
+        self.history = History(spec, earlier=earlier)
+        self._goals = Goals(self.history)
+        self._tuner: Tuner = plugins.load("tuner", spec.tuner.name)(self.history, checkpoints)
+        self._stopper: Stopper | None = None
+        if spec.assessor:
+            self._stopper = plugins.load("stopper", spec.assessor.name)(self.history)
+        self._judged: dict[int, int] = {}  # per running trial, how many of its reports
+
+    @property
+    def needs_curves(self) -> bool:
+        """Whether trials must come with `intermediate`, and `should_stop` be asked."""
+        return self._stopper is not None
+
+    def observe(self, trial: Trial) -> None:
+        """Call when a trial is created (before the next `suggest`), ends, reopens or is excluded."""
+        self.history.observe(trial)
+        if self._stopper:
+            self._judged.pop(trial.sequence, None)
+            self._stopper.record(trial, [] if trial.excluded else self.history.curve(trial))
+
+    def suggest(self) -> Proposal | Wait | Done:
+        """After Wait or Done, the answer can change only when a trial ends or is excluded."""
+        if owed := self.history.next_repeat():
+            observation, repeat = owed
+            return Proposal(observation.params, repeat, observation.tag)
+        if reason := self._goals.reached():
+            return Done(reason)
+        return self._tuner.suggest()
+
+    def should_stop(self, trial: Trial) -> str | None:
+        """Why a running trial should stop, if it should. Several reports may be new."""
+        if not self._stopper:
+            return None
+        curve = self.history.curve(trial)
+        judged = self._judged.get(trial.sequence, 0)
+        if len(curve) == judged:
+            return None
+        self._judged[trial.sequence] = len(curve)
+        self._stopper.record(trial, curve)
+        # A shorter curve than before is a new attempt's.
+        return self._stopper.judge(trial, curve, judged if judged < len(curve) else 0) if curve else None
+
+
+def added_parameters(spec: SearchSpec) -> set[str]:
+    """The names that the tuner of a resolved spec gives to trials beyond the space's."""
+    return set(plugins.load("tuner", spec.tuner.name).adds)

@@ -1,0 +1,1 @@
+"""The built-in stoppers. Each is registered as an entry point in setup.cfg."""

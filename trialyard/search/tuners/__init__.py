@@ -1,0 +1,1 @@
+"""The built-in tuners. Each is registered as an entry point in setup.cfg."""

@@ -1,0 +1,7 @@
+"""The default tuner."""
+
+from trialyard.search.tuners.tpe import TPE
+
+
+class Auto(TPE):
+    default_mode = None
