@@ -22,6 +22,12 @@ B = TypeVar("B", bound=Block)
 
 # A block that may be written as one word, and the key that the word fills: `tuner: TPE`.
 SHORTHANDS: dict[type, str] = {Algorithm: "name", Objective: "metric", Section: "platform"}
+SHORTHAND_KEYS = dict.fromkeys(("tuner", "advisor", "assessor"), "name") | {
+    "objective": "metric",
+    "trainingservice": "platform",
+}
+# Below these keys the names are the user's own, and their spelling matters.
+FREE_FORM = ("searchspace", "startingpoints", "classargs", "env", "podtemplate", "openpaiconfig")
 _CUSTOM = "NNI's custom algorithm classes are not supported. Register a plug-in instead: see docs/tuning.md."
 _REFUSED_KEYS = {
     "classname": _CUSTOM,
@@ -35,11 +41,15 @@ _MAX_ERRORS = 10
 Advice = Callable[[str | None, Key], str]
 
 
+def platform_name(text: str) -> str:
+    return "openpai" if fold(text) == "pai" else fold(text)
+
+
 def platform_of(node: Node) -> str:
-    """The platform that a node names, in its canonical spelling."""
-    name = fold(node.as_text())
-    if name in SECTIONS or name == "pai":
-        return "openpai" if name == "pai" else name
+    """The known platform that a node names, in its canonical spelling."""
+    name = platform_name(node.as_text())
+    if name in SECTIONS:
+        return name
     if name in _REFUSED_PLATFORMS:
         raise node.error(f"NNI's '{name}' is not supported. The nearest is '{_REFUSED_PLATFORMS[name]}'.")
     if name == "hybrid":
@@ -64,6 +74,7 @@ class Builder:
         self._advice = advice
         self._problems: list[str] = []
         self._platform: str | None = None
+        self._host: Node | None = None  # of the block being built
 
     def build(self, model: type[B], node: Node) -> B:
         try:
@@ -78,12 +89,12 @@ class Builder:
         if origin is Annotated:
             return self._value(arguments[0], node, key, (*marks, *arguments[1:]))
         if Verbatim in marks:
-            return node.plain()
+            return _expanded(node) if isinstance(node.value, str) else node.plain()
         if origin in (Union, types.UnionType):
             options = [option for option in arguments if option is not types.NoneType]
             if options == [Secret, str]:
-                text = "" if node.value is None else node.as_text()
-                return Secret.at(node) if secrets.is_secret_variable(str(key[-1]), text) else text
+                _refuse_nul(node)
+                return Secret.or_text(str(key[-1]), node)
             return self._value(options[0], node, key, marks) if len(options) == 1 else node.plain()
         if origin is list:
             return self._each({i: (arguments[0], item) for i, item in enumerate(node.items())}, key, list)
@@ -95,7 +106,7 @@ class Builder:
 
     def _scalar(self, kind: Any, node: Node, key: Key, marks: tuple[Any, ...]) -> Any:
         if kind is Secret:
-            return Secret.at(node)
+            return Secret.at(node, self._host)
         if get_origin(kind) is Literal:
             words = {fold(word): word for word in get_args(kind)}
             text = node.as_text()
@@ -113,15 +124,12 @@ class Builder:
         return node.plain()
 
     def _text(self, node: Node, key: Key, is_path: bool) -> str:
-        if str(key[-1]).lower().endswith("command") and (found := secrets.VARIABLE.search(node.as_text())):
+        if fold(key[-1]).endswith("command") and (found := secrets.VARIABLE.search(node.as_text())):
             raise node.error(
                 f"a secret in a command would be stored and shown. Pass it as env: {{{found[1]}: "
                 f"'{found[0]}'}} and write ${found[1]} here."
             )
-        text = _expanded(node)
-        if "\0" in text:
-            raise node.error("holds a NUL character. Remove it.")
-        return str(resolve_path(node, self._folder)) if is_path else text
+        return str(resolve_path(node, self._folder)) if is_path else _expanded(node)
 
     def _each(self, parts: dict[Any, tuple[Any, Node]], key: Key, shape: type) -> Any:
         """Converts every part before giving up, so that one run lists all the problems."""
@@ -154,11 +162,13 @@ class Builder:
             if field := fields.get(folded):
                 parts[field.alias] = field.rebuild_annotation(), child
             elif model is PluginSection:
-                parts[name] = Any, child
+                is_text = isinstance(child.value, str) or secrets.is_literal_secret(name, child.text or "")
+                parts[name] = Secret | str if is_text else Any, child
             else:
                 known = [str(field.alias) for field in fields.values()]
                 self._problems.append(child.describe(_unknown_key(model, name, known)))
                 unknown = True
+        self._host = node.get("host")
         data = self._each(parts, key, dict)
         if unknown:
             raise _Reported
@@ -176,6 +186,12 @@ class Builder:
             message = REQUIRED
         elif detail["type"] == "string_pattern_mismatch":
             message = "this name may hold only letters, digits and underscores."
+        elif detail["type"] == "dict_type":
+            message = "expected a mapping of `key: value` lines."
+        elif detail["type"] in ("bool_parsing", "bool_type"):
+            message = "expected true or false."
+        elif detail["type"] == "int_from_float":
+            message = "expected a whole number."
         else:
             message = str(cause or detail["msg"]).removeprefix("Input ").removesuffix(".") + "."
         if message.startswith(REQUIRED) and self._advice:
@@ -196,7 +212,13 @@ def resolve_path(node: Node, folder: Path) -> Path:
     return Path(os.path.realpath(path if os.path.exists(path) else str(path).replace("\\", "/")))
 
 
+def _refuse_nul(node: Node) -> None:
+    if "\0" in node.as_text():
+        raise node.error("holds a NUL character. Remove it.")
+
+
 def _expanded(node: Node) -> str:
+    _refuse_nul(node)
     text = node.as_text()
     try:
         return secrets.expand(text)
@@ -207,6 +229,8 @@ def _expanded(node: Node) -> str:
 def _unknown_key(model: type, name: str, known: list[str]) -> str:
     if fold(name) in _REFUSED_KEYS and model.__name__ in ("Algorithm", "MetricSource"):
         return _REFUSED_KEYS[fold(name)]
+    if "searchSpace" in known and fold(name) in ("trial", "authorname"):
+        return "this is a key of NNI's v1 files, which also need trainingServicePlatform."
     if "searchSpace" in known:
         known = [*known, "searchSpaceFile"]
     return f"unknown key.{did_you_mean(name, known)}"

@@ -11,6 +11,9 @@ from trialyard.spec.space import flatten
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\n]+?)\s*\}\}")
 _HEREDOC = re.compile(r"<<-?\s*(?:'([^']+)'|\"([^\"]+)\"|\\?([A-Za-z_]\w*))")
+# Beside these, bash would read even plain text as more: $OUT{{name}}, ~{{name}}, {{n}}>file.
+_GLUED_BEFORE = re.compile(r"(\$\w+|[~{])\Z")
+_GLUED_AFTER = ("<", ">", "}")
 _LOOKS_LIKE_A_NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -18,7 +21,7 @@ class Command:
     """`names` are the parameters that can occur. Other `{{...}}` inside quotes are left as they are."""
 
     def __init__(self, template: str, names: set[str], key: Key = ("trialCommand",)) -> None:
-        self._pieces: list[tuple[str, str]] = []  # text, then the name that follows it
+        self._pieces: list[tuple[str, str, bool]] = []  # text, the name after it, and whether they touch
         end = 0
         for match, inside in _placeholders(template):
             name = match[1]
@@ -29,7 +32,9 @@ class Command:
                         f"(--x={match[0]}), or read $TRIALYARD_PARAMS.",
                         key,
                     )
-                self._pieces.append((template[end : match.start()], name))
+                text = template[end : match.start()]
+                glued = bool(_GLUED_BEFORE.search(text)) or template.startswith(_GLUED_AFTER, match.end())
+                self._pieces.append((text, name, glued))
                 end = match.end()
             elif not inside and _LOOKS_LIKE_A_NAME.fullmatch(name):
                 hint = did_you_mean(name, [*sorted(names), "args"])
@@ -37,17 +42,26 @@ class Command:
         self._tail = template[end:]
 
     def render(self, params: Mapping[str, Any]) -> str:
-        return "".join(text + _words(name, params) for text, name in self._pieces) + self._tail
+        parts = (
+            text + " ".join(_quoted(word, glued) for word in _words(name, params))
+            for text, name, glued in self._pieces
+        )
+        return "".join(parts) + self._tail
 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _words(name: str, params: Mapping[str, Any]) -> str:
+def _words(name: str, params: Mapping[str, Any]) -> list[str]:
     if name == "args" and name not in params:
-        return " ".join(shlex.quote(f"--{key}={as_text(value)}") for key, value in flatten(params).items())
-    return shlex.quote(as_text(_find(name, params)))
+        return [f"--{key}={as_text(value)}" for key, value in flatten(params).items()]
+    return [as_text(_find(name, params))]
+
+
+def _quoted(word: str, always: bool) -> str:
+    quoted = shlex.quote(word)
+    return f"'{word}'" if always and quoted == word else quoted
 
 
 def _find(name: str, params: Any) -> Any:
@@ -68,9 +82,10 @@ def _placeholders(template: str) -> Iterator[tuple[re.Match[str], str]]:
     at = 0
     while at < len(template):
         top, char = open_[-1] if open_ else "", template[at]
-        bare = top in ("", "(")
+        bare = top in ("", "(", "((")
         if (match := _PLACEHOLDER.match(template, at)) is not None:
             inside = next((names[mark] for mark in open_ if mark in names), "")
+            inside = inside or ("inside $((...))" if "((" in open_ else "")
             yield match, inside or ("after a $ or \\" if template[at - 1 : at] in ("$", "\\") else "")
             at = match.end()
         elif char == "\\" and top != "'":
@@ -80,20 +95,23 @@ def _placeholders(template: str) -> Iterator[tuple[re.Match[str], str]]:
             at += 1
         elif top in ("'", "$'"):
             at += 1
+        elif template.startswith("$((", at):
+            open_ += ["((", "("]
+            at += 3
         elif template.startswith("$(", at) or (bare and template.startswith("$'", at)):
             open_.append("(" if template[at + 1] == "(" else "$'")
             at += 2
         elif char == "`" or (bare and char in "'\"("):
             open_.append(char)
             at += 1
-        elif top == "(" and char == ")":
+        elif top in ("(", "((") and char == ")":
             open_.pop()
             at += 1
         elif bare and char == "#" and template[at - 1 : at] in ("", " ", "\t", "\n", ";"):
             at += len(template[at:].split("\n", 1)[0])
         elif bare and template.startswith("<<<", at):
             at += 3
-        elif bare and (heredoc := _HEREDOC.match(template, at)):
+        elif bare and "((" not in open_ and (heredoc := _HEREDOC.match(template, at)):
             heredocs.append(heredoc[1] or heredoc[2] or heredoc[3])
             at = heredoc.end()
         elif bare and char == "\n" and heredocs:

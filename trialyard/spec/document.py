@@ -10,11 +10,11 @@ from typing import Any
 import yaml
 
 from trialyard.errors import InputError, Key
-from trialyard.spec.node import Node
+from trialyard.spec.node import MAX_DEPTH, TOO_DEEP, Node
 
 MAX_BYTES = 16 * 2**20
-MAX_DEPTH = 100
-MAX_VALUES = 1_000_000  # with aliases expanded
+MAX_VALUES = 500_000  # with aliases expanded
+_TEXT_PER_VALUE = 100  # long text counts as several values, or aliases could multiply it
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # YAML 1.1's words, as in NNI. Numbers follow YAML 1.2 instead: 1e-5 is one, 010 is ten, 1:30 is text.
@@ -48,8 +48,9 @@ def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}. Check the path.") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"{path}: cannot read it: {cause}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB. Is this the right file?")
     try:
@@ -99,6 +100,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
     line = mark.line + 1 if mark else 1
     source = "".join(text.split("\n")[line - 1 : line])
     problem = error.problem or "cannot be parsed"
+    if "nesting depth" in problem:  # the parser reads ahead, and has a limit of its own
+        return f"{file}:{line}: {TOO_DEEP}"
     if error.context_mark and error.context_mark.line + 1 != line:
         problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
     if "\t" in source[: len(source) - len(source.lstrip())]:
@@ -141,12 +144,12 @@ class _Builder:
             self._spend(here, size, depth + height)
             return node
         before, outer_deepest, self._deepest = self._count, self._deepest, 0
-        self._spend(here, 1, depth)
+        self._spend(here, 1 + len(getattr(event, "value", "")) // _TEXT_PER_VALUE, depth)
         tag = (event.tag or "").removeprefix("tag:yaml.org,2002:")
         if tag not in ("", "str", "int", "float", "bool", "null", "seq", "map", "python/tuple"):
             raise here.error("YAML tags are not supported. If this is text that starts with '!', quote it.")
         if isinstance(event, yaml.ScalarEvent):
-            node = replace(here, value=_scalar(event, tag), text=event.value)
+            node = Node(_scalar(event, tag), self._file, here.line, key, event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = here.holding(self._sequence(key, depth, bool(event.flow_style)))
         else:
@@ -161,7 +164,7 @@ class _Builder:
         self._deepest = max(self._deepest, depth)
         place = replace(here, key=here.key[:3]) if self._count > MAX_VALUES or depth > MAX_DEPTH else None
         if place and depth > MAX_DEPTH:
-            raise place.error(f"nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+            raise place.error(TOO_DEEP)
         if place:
             raise place.error(f"over the limit of {MAX_VALUES:,} values, with aliases expanded. Shorten it.")
 
@@ -184,7 +187,11 @@ class _Builder:
             if label.text is None:
                 raise label.error("a key must be text. If this is a {{placeholder}}, quote the whole value.")
             name = label.text
-            node = self._node(next(self._events), (*key, name), depth + 1, label.line)
+            below = key if name == "<<" else (*key, name)
+            node = self._node(next(self._events), below, depth + 1, label.line)
+            if node.text == "" and ":" in name and not event.style:
+                # The rest is not shown: it may be a password.
+                raise label.error("a space is missing after the colon.", (name.partition(":")[0],))
             if name == "<<":
                 for source in node.items():
                     if not isinstance(source.value, dict):

@@ -35,7 +35,7 @@ class MetricSource(Block):
         if self.regex is not None:
             try:
                 pattern = re.compile(self.regex)
-            except re.error as error:
+            except (re.error, OverflowError, RecursionError) as error:
                 raise InputError(f"not a valid regular expression: {error}.", ("regex",)) from None
             named = pattern.groupindex.keys() - {self.step}
             unnamed = pattern.groups - len(pattern.groupindex)
@@ -113,7 +113,7 @@ class Spec(SearchSpec):
             }
             update = {key: value for key, value in inherited.items() if getattr(section, key) is None}
             full = section.model_copy(update={**update, "env": self.env | section.env})
-            sections.append(full.with_command(full.trial_command) if full.trial_command else full)
+            sections.append(full.with_command(full.trial_command))
         return sections
 
     def to_store(self) -> dict[str, Any]:
@@ -123,9 +123,7 @@ class Spec(SearchSpec):
     def to_file(self) -> dict[str, Any]:
         """As one would write it: commands in their roles, no empty blocks, no lists of one."""
         sections = [
-            section.with_command(command)
-            if (command := section.trial_command or self.trial_command)
-            else section
+            section.with_command(section.trial_command or self.trial_command)
             for section in self.training_service
         ]
         data = self.model_copy(update={"training_service": sections}).to_json()

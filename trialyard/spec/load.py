@@ -1,5 +1,6 @@
 """Experiment file + service section + `--set` -> spec."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.spec import document, overrides, v1
+from trialyard.spec import document, overrides, patch, v1
 from trialyard.spec.build import Advice, Builder, resolve_path
 from trialyard.spec.experiment import Spec
 from trialyard.spec.lint import doubts
@@ -41,9 +42,17 @@ def load_file(
         found = "is empty" if root.is_empty else "is not a mapping"
         raise root.error(f"the file {found}. It needs at least trialCommand and searchSpace.")
     notices: list[str] = []
-    if v1.is_v1(root):
+    advice = None
+    if service is not None:
+        root, advice = _patched(root, service, services, notices)
+    elif services is not None:
+        raise InputError(f"--services {services} needs --service NAME, the section to take from it.")
+    elif v1.is_v1(root):
         root = v1.convert(root, notices)
-    return _finish(root, path.absolute().parent, settings, notices)
+    loaded = _finish(root, path.absolute().parent, settings, notices, advice)
+    with loaded.locating():
+        _check_code_directories(loaded.spec)
+    return loaded
 
 
 def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
@@ -53,17 +62,46 @@ def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
     return _finish(v1.convert(root, notices) if v1.is_v1(root) else root, Path.cwd(), settings, notices)
 
 
+def _patched(root: Node, name: str, file: Path | None, notices: list[str]) -> tuple[Node, Advice]:
+    from trialyard.spec import service_files  # most runs need neither it nor the table of flags
+
+    section = service_files.find(name, file, "v1" if v1.is_v1(root) else "v2", notices)
+    fragments = section.fragments(notices)
+    if v1.is_v1(root):
+        root = v1.convert(root, notices, service_files.platforms_of(fragments[-1]))
+    for fragment in fragments:
+        root = patch.patch(_one_tuner(root), _one_tuner(fragment))
+    return root, section.advice
+
+
+def _check_code_directories(spec: Spec) -> None:
+    for index, section in enumerate(spec.services):
+        if not os.path.isdir(folder := section.trial_code_directory or "."):
+            own = spec.training_service[index].trial_code_directory is not None
+            raise InputError(
+                f"there is no folder {folder}. Paths are relative to the experiment file.",
+                ("trainingService", index, "trialCodeDirectory") if own else ("trialCodeDirectory",),
+            )
+
+
 def _finish(
     root: Node, folder: Path, settings: Sequence[str], notices: list[str], advice: Advice | None = None
 ) -> Loaded:
+    """There is `advice` exactly when the experiment was patched."""
     root = _one_tuner(root.without("$schema"))
+    if (inline := root.get("searchSpace")) and root.get("searchSpaceFile"):
+        notices.append(inline.describe("not used, as searchSpaceFile is given too. Keep only one."))
     changes = [overrides.parse(setting) for setting in settings]
     # The space is read from its file as late as can be: `--set` may name another file, or edit its content.
     for change in changes:
         if fold(change.key[0]) == "searchspace":
             root = _with_space(root, folder) if len(change.key) > 1 else root.without("searchSpaceFile")
+        if fold(change.key[0]) == "trainingservice" and root.get("trainingService") is None:
+            root = root.with_("trainingService", Node("local", change.file, key=change.key[:1]))
         root = _one_tuner(overrides.apply(root, change))
     root = _with_space(root, folder)
+    if advice:
+        root = patch.without_blanks(root, notices)
     if root.get("trialCodeDirectory") is None:
         root = root.with_("trialCodeDirectory", Node(".", root.file, root.line, ("trialCodeDirectory",)))
     loaded = Loaded(Builder(folder, advice).build(Spec, root), root, notices)
@@ -71,6 +109,7 @@ def _finish(
         for key, doubt in doubts(loaded.spec):
             node, missing = root.nearest(key)
             notices.append(node.describe(doubt, missing))
+    notices[:] = dict.fromkeys(notices)
     return loaded
 
 
@@ -88,7 +127,7 @@ def _with_space(root: Node, folder: Path) -> Node:
     if named is None:
         return root
     path = resolve_path(named, folder)
-    if not path.exists():
+    if not os.path.exists(path):
         raise named.error(f"there is no file {path}. Paths are relative to the experiment file.")
     space = document.read(path)
     if not isinstance(space.value, dict):

@@ -2,24 +2,28 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from trialyard.errors import InputError, Key, dotted
 
 COMMAND_LINE = "--set"
+MAX_DEPTH = 100
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    value: Any  # a scalar, list[Node] or dict[str, Node]
+    value: Any = field(repr=False)  # a scalar, list[Node] or dict[str, Node]. It may be a password
     file: str = ""  # a path, COMMAND_LINE, or empty for data from Python or the store
     line: int = 0
     key: Key = ()  # its path in that file, as spelt there
-    text: str | None = None  # a scalar as typed, for fields that want text: `password: 0123`
+    text: str | None = field(default=None, repr=False)  # a scalar as typed, for `password: 0123`
 
     @classmethod
     def of(cls, data: Any, key: Key = ()) -> "Node":
+        if len(key) > MAX_DEPTH:
+            raise InputError(TOO_DEEP, key[:3])
         if isinstance(data, Mapping):
             return cls({str(k): cls.of(v, (*key, str(k))) for k, v in data.items()}, key=key)
         if isinstance(data, list | tuple):
@@ -28,7 +32,7 @@ class Node:
 
     def holding(self, value: Any) -> Self:
         """Another value at the same place."""
-        return replace(self, value=value, text=None)
+        return type(self)(value, self.file, self.line, self.key)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -88,10 +92,9 @@ class Node:
         for depth, part in enumerate(key):
             if isinstance(node.value, list) and isinstance(part, int) and part < len(node.value):
                 node = node.value[part]
-            elif isinstance(node.value, dict) and part in node.value:
-                node = node.value[part]
             elif isinstance(node.value, dict) and (same := [k for k in node.value if fold(k) == fold(part)]):
-                node = node.value[same[-1]]
+                found = node.value
+                node = found[min(same, key=lambda name: (found[name].is_empty, name != part))]
             elif part != 0:  # index 0 of a single value is that value
                 return node, key[depth:]
         return node, ()

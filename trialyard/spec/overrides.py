@@ -5,32 +5,31 @@ from dataclasses import replace
 
 from trialyard.errors import InputError, Key
 from trialyard.spec import document
-from trialyard.spec.node import COMMAND_LINE, Node, fold
-
-_SHORTHANDS = {"tuner": "name", "advisor": "name", "assessor": "name", "objective": "metric"}
-_SHORTHANDS["trainingservice"] = "platform"
-# Below these, names are the user's own and their spelling matters.
-_EXACT = ("searchspace", "env", "podtemplate", "openpaiconfig")
+from trialyard.spec.build import FREE_FORM, SHORTHAND_KEYS
+from trialyard.spec.node import COMMAND_LINE, MAX_DEPTH, Node, fold
 
 
 def parse(setting: str) -> Node:
     """The value of `a.b[0].c=value`, with its path as its key. The value is YAML, or else text."""
     path, equals, text = setting.partition("=")
     parts = re.sub(r"\[(\d+)\]", r".\1", path.strip()).split(".")
-    if not equals or not all(parts):
-        raise InputError(f"--set {path}: expected KEY=VALUE, such as --set maxTrialNumber=50.")
-    key = tuple(int(part) if part.isascii() and part.isdigit() else part for part in parts)
+    if not equals or not all(parts) or len(parts) > MAX_DEPTH:
+        shown = re.split(r"[:\s]", path.strip())[0]  # what follows may be a password
+        raise InputError(f"--set {shown:.100}: expected KEY=VALUE, such as --set maxTrialNumber=50.")
+    key = tuple(int(part) if re.fullmatch(r"[0-9]{1,9}", part) else part for part in parts)
     try:
         node = _on_command_line(document.parse(text, COMMAND_LINE, key))
     except InputError:
         return Node(text, COMMAND_LINE, 0, key, text)
     if node.is_empty and text.strip() not in ("", "null", "~", "''", '""'):
         return Node(text, COMMAND_LINE, 0, key, text)  # text that YAML takes for a comment
-    quoted = isinstance(node.value, str) and text[:1] in "\"'" and text[-1:] == text[:1]
+    quoted = isinstance(node.value, str) and text[:1] in ("'", '"') and text[-1:] == text[:1]
     return node if quoted else replace(node, text=text)
 
 
 def apply(root: Node, setting: Node) -> Node:
+    if isinstance(setting.key[0], int):
+        raise setting.error("expected a key, such as maxTrialNumber.")
     return _set(root, setting.key, setting, exact=False)
 
 
@@ -51,7 +50,7 @@ def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
         return node.holding([_set(node.value[0], key, value, exact)])
     if not node.is_empty and not isinstance(node.value, dict):
         raise here.error("what holds this key is a single value, not a mapping.")
-    children = dict(node.value or {})
+    children = {} if node.is_empty else dict(node.value)
     name = str(part)
     if exact and rest and name not in children:  # a parameter with dots in its name
         for length in range(2, len(key) + 1):
@@ -59,13 +58,19 @@ def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
                 name, rest = joined, key[length:]
     same = [old for old in children if (old == name if exact else fold(old) == fold(name))]
     child = next((children[old] for old in same if not children[old].is_empty), here)
-    if rest and not exact and fold(name) in _SHORTHANDS and isinstance(child.value, str):
-        child = child.holding({_SHORTHANDS[fold(name)]: child})
+    if (
+        rest
+        and not exact
+        and fold(name) in SHORTHAND_KEYS
+        and isinstance(child.value, str)
+        and not child.is_empty
+    ):
+        child = child.holding({SHORTHAND_KEYS[fold(name)]: child})
     for old in same[1:]:
         del children[old]
     name = same[0] if same else name
-    children[name] = _set(child, rest, value, exact or fold(name) in _EXACT)
-    if exact and children[name].value is None:
+    children[name] = _set(child, rest, value, exact or fold(name) in FREE_FORM)
+    if exact and not rest and value.text == "":  # `searchSpace.x=` removes it, where `=null` is a value
         del children[name]
     return node.holding(children)
 

@@ -9,61 +9,87 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.alias_generators import to_snake
 from pydantic_core import core_schema
 
-from trialyard.errors import InputError, dotted
+from trialyard.errors import InputError, Key, dotted
 from trialyard.spec import document
-from trialyard.spec.node import COMMAND_LINE, Node
+from trialyard.spec.node import COMMAND_LINE, Node, fold
 
 MASK = "***"
 VARIABLE = re.compile(r"\$\{env:([A-Za-z_]\w*)\}")
 SECRET_NAME = re.compile(
-    r"(^|_)(API)?(TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|KEY|CREDENTIALS?)($|_)", re.IGNORECASE
+    r"(^|_)((API|AUTH|ACCESS)?(TOKEN|SECRET|KEY)|PASS|PWD|CREDENTIALS?|CONNECTION_STRING)($|_)"
+    r"|PASS_?(WORD|WD|PHRASE)",
+    re.IGNORECASE,
 )
+_NOT_SECRET = ("sshkeyfile", "sshkeypath", "keyvault", "keyvaultname", "keyvaultkey")  # these name a secret
+_URL_WITH_PASSWORD = re.compile(r"://[^/:@\s]*:(?!\$\{env:\w+\}@)[^/@\s]+@")
 _ORIGIN = re.compile(r"\$\{secret:(\[.*\])\}", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Secret:
-    """`origin` is text with `${env:NAME}` in it, or `${secret:[file, key...]}` for a literal."""
+    """`origin` is text with `${env:NAME}` in it, or `${secret:[file, key, owner]}` for a literal.
+
+    `owner` is the host written beside it. If the file later names another host, the secret there is that
+    host's, and is not handed out.
+    """
 
     origin: str
     value: str | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def at(cls, node: Node) -> "Secret":
+    def at(cls, node: Node, host: Node | None = None) -> "Secret":
         text = node.as_text()
-        if VARIABLE.search(text) or _ORIGIN.fullmatch(text):
+        if VARIABLE.fullmatch(text) or _place(text):
             return cls(text)
         file = node.file if node.file in ("", COMMAND_LINE) else os.path.abspath(node.file)
-        return cls(f"${{secret:{json.dumps([file, *node.key])}}}", text)
+        owner = {}
+        if host and host.key and (host.file, host.key[:-1]) == (node.file, node.key[:-1]):
+            owner = {host.key[-1]: host.as_text()}
+        return cls(f"${{secret:{json.dumps([file, node.key, owner])}}}", text)
+
+    @classmethod
+    def or_text(cls, name: str, node: Node) -> "Secret | str":
+        """For a value that is secret only if its name or its form says so."""
+        text = "" if node.value is None else node.as_text()
+        if is_literal_secret(name, text):
+            return cls.at(node)
+        return cls(text) if VARIABLE.search(text) or _place(text) else text
 
     @property
     def file(self) -> Path | None:
         """The file that holds it in clear text."""
-        match = _ORIGIN.fullmatch(self.origin)
-        file = json.loads(match[1])[0] if match else ""
-        return None if file in ("", COMMAND_LINE) else Path(file)
+        place = _place(self.origin)
+        return None if place is None or place[0] in ("", COMMAND_LINE) else Path(place[0])
 
     def reveal(self) -> str:
         if self.value is not None:
-            return self.value
-        match = _ORIGIN.fullmatch(self.origin)
-        if not match:
+            return expand(self.value)
+        place = _place(self.origin)
+        if place is None:
             return expand(self.origin)
-        key = tuple(json.loads(match[1])[1:])
+        _, key, owner = place
         if self.file is None:
             raise InputError(
                 f"The secret {dotted(key)} is not stored. Give it again: --set {dotted(key)}=..."
             )
         try:
-            node, missing = document.read(self.file).nearest(key)
+            root = document.read(self.file)
         except InputError as error:
             raise InputError(
                 f"The secret {dotted(key)} is not stored, and its file is needed. {error}"
             ) from None
+        node, missing = root.nearest(key)
         if missing or node.is_empty:
             raise InputError(f"The secret {dotted(key)} is no longer in {self.file}. Put it back there.")
+        for name, host in owner.items():
+            if root.nearest((*key[:-1], name))[0].text != host:
+                raise InputError(
+                    f"The secret {dotted(key)} in {self.file} is no longer the one for {host}. "
+                    "Put that back there, or give it with --set."
+                )
         return expand(node.as_text())
 
     def written(self, info: core_schema.SerializationInfo) -> str:
@@ -89,8 +115,19 @@ def expand(text: str) -> str:
     return VARIABLE.sub(value, text)
 
 
-def is_secret_variable(name: str, text: str) -> bool:
-    return bool(SECRET_NAME.search(name) or VARIABLE.search(text) or _ORIGIN.fullmatch(text))
+def is_literal_secret(name: str, text: str) -> bool:
+    if not text or VARIABLE.fullmatch(text) or fold(name) in _NOT_SECRET:
+        return False
+    return bool(SECRET_NAME.search(to_snake(name)) or _URL_WITH_PASSWORD.search(text))
+
+
+def _place(origin: str) -> tuple[str, Key, dict[str, str]] | None:
+    match = _ORIGIN.fullmatch(origin)
+    try:
+        file, key, owner = json.loads(match[1] if match else "")
+        return str(file), tuple(key), dict(owner)
+    except (ValueError, TypeError):
+        return None
 
 
 def reveal_all(env: Mapping[str, Secret | str]) -> dict[str, str]:

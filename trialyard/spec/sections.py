@@ -20,15 +20,27 @@ from trialyard.spec.values import GpuList, Megabytes, PathText, Seconds
 
 NNI_IMAGE = "msranni/nni:latest"
 REQUIRED = "is required."
+# The block's key -> its storageType -> the keys of that type.
+STORAGE_KEYS = {
+    "storage": {
+        "nfs": ("server", "path"),
+        "azureStorage": ("azureAccount", "azureShare", "keyVaultName", "keyVaultKey"),
+        "pvc": ("path",),
+    },
+    "sharedStorage": {
+        "NFS": ("nfsServer", "exportedDirectory"),
+        "AzureBlob": ("storageAccountName", "containerName", "storageAccountKey"),
+    },
+}
 
 
-def _write_variable(value: Secret | str, info: SerializationInfo) -> str:
+def _write_variable(value: Any, info: SerializationInfo) -> Any:
     return value.written(info) if isinstance(value, Secret) else value
 
 
 Env = dict[
     Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
-    Annotated[Secret | str, PlainSerializer(_write_variable)],
+    Annotated[Secret | str, PlainSerializer(_write_variable, return_type=str)],
 ]
 
 
@@ -52,8 +64,8 @@ class Section(Block):
         """The commands of its roles. None stands for `trialCommand`."""
         return [None]
 
-    def with_command(self, command: str) -> Self:
-        """The section with `command` in each role that has none."""
+    def with_command(self, command: str | None) -> Self:
+        """The section with its roles complete: `command` and its own image go to each that has none."""
         return self
 
 
@@ -61,6 +73,7 @@ class PluginSection(Section):
     """A service from another package checks its own keys, which it finds in `model_extra`."""
 
     model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Annotated[Any, PlainSerializer(_write_variable)]] = Field(init=False)
 
 
 class GpuSharing(Block):
@@ -104,8 +117,7 @@ class Storage(Block):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        azure = ("azureAccount", "azureShare", "keyVaultName", "keyVaultKey")
-        needed = {"nfs": ("server", "path"), "azureStorage": azure, "pvc": ("path",)}[self.storage_type]
+        needed = STORAGE_KEYS["storage"][self.storage_type]
         given = self.to_json().keys() - {"storageType"}
         for key in sorted(given - set(needed)):
             raise InputError(f"does not go with storageType {self.storage_type}. Remove one of them.", (key,))
@@ -118,10 +130,11 @@ class Role(Block):
     gpu_number: NonNegativeInt = 0
     cpu_number: float | None = Field(None, gt=0)
     memory_size: Megabytes | None = None
-    docker_image: str = NNI_IMAGE
+    docker_image: str | None = Field(None, description="Default: the service's.")
 
-    def running(self, command: str) -> Self:
-        return self.model_copy(update={"command": self.command or command})
+    def running(self, command: str | None, image: str) -> Self:
+        update = {"command": self.command or command, "docker_image": self.docker_image or image}
+        return self.model_copy(update=update)
 
 
 class KubeflowRole(Role):
@@ -135,7 +148,7 @@ class CompletionPolicy(Block):
 
 
 class TaskRole(Role):
-    name: str
+    name: str = "worker"
     task_number: PositiveInt = 1
     framework_attempt_completion_policy: CompletionPolicy | None = None
 
@@ -153,7 +166,8 @@ class KubernetesSection(ClusterSection):
 
 class KubeflowSection(ClusterSection):
     platform: Literal["kubeflow"]
-    operator: Literal["tf-operator", "pytorch-operator"]
+    operator: Literal["tf-operator", "pytorch-operator"] = "tf-operator"
+    docker_image: str = Field(NNI_IMAGE, description="For the roles that name none.")
     api_version: str = "v1"
     master: KubeflowRole | None = None
     worker: KubeflowRole | None = None
@@ -161,25 +175,37 @@ class KubeflowSection(ClusterSection):
     max_trial_number_per_gpu: PositiveInt = 1
 
     def _roles(self) -> dict[str, KubeflowRole]:
-        return {name: role for name in ("master", "worker", "ps") if (role := getattr(self, name))}
+        roles = {name: role for name in ("master", "worker", "ps") if (role := getattr(self, name))}
+        return roles or {"worker": KubeflowRole()}
 
     def role_commands(self) -> list[str | None]:
-        return [role.command for role in self._roles().values()] or [None]
+        return [role.command for role in self._roles().values()]
 
-    def with_command(self, command: str) -> Self:
-        return self.model_copy(update={name: role.running(command) for name, role in self._roles().items()})
+    def with_command(self, command: str | None) -> Self:
+        roles = {name: role.running(command, self.docker_image) for name, role in self._roles().items()}
+        return self.model_copy(update=roles)
 
 
 class FrameworkControllerSection(ClusterSection):
     platform: Literal["frameworkcontroller"]
     service_account_name: str | None = None
-    task_roles: list[TaskRole] = Field(min_length=1)
+    docker_image: str = Field(NNI_IMAGE, description="For the roles that name none.")
+    task_roles: list[TaskRole] = Field(default_factory=lambda: [TaskRole()], min_length=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [role.name for role in self.task_roles]
+        for index, name in enumerate(names):
+            if names.index(name) != index:
+                raise InputError("two roles have this name. Change one.", ("taskRoles", index, "name"))
+        return self
 
     def role_commands(self) -> list[str | None]:
         return [role.command for role in self.task_roles]
 
-    def with_command(self, command: str) -> Self:
-        return self.model_copy(update={"task_roles": [role.running(command) for role in self.task_roles]})
+    def with_command(self, command: str | None) -> Self:
+        roles = [role.running(command, self.docker_image) for role in self.task_roles]
+        return self.model_copy(update={"task_roles": roles})
 
 
 class PullSecret(Block):
@@ -234,6 +260,12 @@ class OpenPaiSection(Section):
     openpai_config: dict[str, Any] | None = None
     openpai_config_file: PathText | None = None
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.openpai_config and self.openpai_config_file:
+            raise InputError("openpaiConfig is given too. Keep only one.", ("openpaiConfigFile",))
+        return self
+
 
 class TpuSection(Section):
     platform: Literal["tpu"]
@@ -285,8 +317,8 @@ class SharedStorage(Block):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        nfs = self.storage_type == "NFS"
-        _require(self, ("nfsServer", "exportedDirectory") if nfs else ("storageAccountName", "containerName"))
+        keys = STORAGE_KEYS["sharedStorage"][self.storage_type]
+        _require(self, tuple(key for key in keys if key != "storageAccountKey"))
         return self
 
 

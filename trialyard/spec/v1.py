@@ -1,10 +1,16 @@
 """Converts NNI's v1 experiment files, whole or as a service's fragment, to v2."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 from trialyard.errors import did_you_mean
+from trialyard.spec.base import Block
 from trialyard.spec.build import platform_of
 from trialyard.spec.experiment import Spec
 from trialyard.spec.node import Node, fold
-from trialyard.spec.sections import SECTIONS
+from trialyard.spec.patch import role_command
+from trialyard.spec.search import Algorithm
+from trialyard.spec.sections import SECTIONS, KubeflowRole, Machine, SharedStorage, TaskRole
 
 # Each table maps a v1 key to its v2 key. None drops the key; keys not listed keep their name.
 Table = dict[str, str | None]
@@ -19,7 +25,7 @@ _TOP: Table = {
 _TRIAL: Table = {"command": "trialCommand", "codeDir": "trialCodeDirectory", "gpuNum": "trialGpuNumber"}
 _ALGORITHM: Table = {
     **dict.fromkeys(("builtinTunerName", "builtinAssessorName", "builtinAdvisorName"), "name"),
-    **dict.fromkeys(("includeIntermediateResults", "classFileName", "codeDir", "gpuIndices")),
+    **dict.fromkeys(("includeIntermediateResults", "classFileName", "codeDir")),
 }
 _COMMON: Table = {
     "maxTrialNumPerGpu": "maxTrialNumberPerGpu",
@@ -29,6 +35,7 @@ _COMMON: Table = {
     "memoryMB": "memorySize",
     "image": "dockerImage",
     "taskNum": "taskNumber",
+    "frameworkControllerCompletionPolicy": "frameworkAttemptCompletionPolicy",
     "minSucceededTaskCount": "minSucceedTaskCount",
     **dict.fromkeys(("nasMode", "privateRegistryAuthPath", "uploadRetryCount", "configPath")),
 }
@@ -51,6 +58,7 @@ _PLATFORM: dict[str, Table] = {
         "paiStorageConfigName": "storageConfigName",
         "paiConfigPath": "openpaiConfigFile",
         **dict.fromkeys(("maxTrialNumPerGpu", "useActiveGpu", "passWord", "shmMB", "authFile", "portList")),
+        **dict.fromkeys(("dataDir", "outputDir")),
     },
     "aml": {"useActiveGpu": None},
     "adl": {"codeDir": "codeDirectory"},
@@ -76,6 +84,7 @@ _STRUCTURE = (
     "machineList",
     "hybridConfig",
     "multiPhase",
+    "dltsConfig",
     *_BLOCKS.values(),
 )
 _ROLES = ("worker", "ps", "master", "taskroles")
@@ -93,35 +102,36 @@ def is_v1(root: Node) -> bool:
 
 def convert(root: Node, notices: list[str], platforms: list[str] | None = None) -> Node:
     """`platforms` replaces the file's own. Without either, only the top-level keys are converted."""
-    if (multi := root.get("multiPhase")) and str(multi.value).lower() == "true":
+    if (multi := root.get("multiPhase")) and multi.as_text().lower() in ("true", "yes", "on", "1"):
         raise multi.error("multi-phase trials are not supported. Run one set of parameters per trial.")
     if root.get("trainingService") and (old := root.get("trainingServicePlatform")):
         raise old.error("this v1 key stands beside v2's trainingService. Did you mean to keep only one?")
-    converter = _Converter(root)
+    converter = _Converter(root, notices)
     top = converter.renamed(root.without(*_STRUCTURE), _TOP)
     for name in ("tuner", "assessor", "advisor"):
         if (algorithm := top.get(name)) and isinstance(algorithm.value, dict):
-            top = top.with_(name, converter.renamed(algorithm, _ALGORITHM))
+            if gpus := algorithm.get("gpuIndices"):
+                top = top.with_("tunerGpuIndices", gpus)
+            algorithm = converter.renamed(algorithm.without("gpuIndices"), _ALGORITHM)
+            top = top.with_(name, converter.known(algorithm, [*_keys(Algorithm), "className"], _ALGORITHM))
+    if shared := top.get("sharedStorage"):
+        top = top.with_("sharedStorage", converter.known(shared, _keys(SharedStorage), {}))
+    named = root.get("trainingServicePlatform")
+    in_container = fold(named.as_text()) == "adl" if named else platforms == ["adl"]
     platforms = platforms or _platforms(root)
     trial = root.get("trial") or root.holding({})
     for old_name, new_name in _TRIAL.items():
         # AdaptDL's codeDir is a path in the container.
-        if (value := trial.get(old_name)) and not (old_name == "codeDir" and platforms == ["adl"]):
+        if (value := trial.get(old_name)) and not (old_name == "codeDir" and in_container):
             top, trial = top.with_(str(new_name), value), trial.without(old_name)
+    if not top.get("trialCommand") and named and (command := role_command(trial)):
+        top = top.with_("trialCommand", command)
     if platforms:
-        place = root.get("trainingServicePlatform") or root
+        place = replace(named, key=root.key) if named else root
         top = top.with_(
             "trainingService", place.holding([converter.service(p, place, trial) for p in platforms])
         )
-    # NNI only logs a v1 key that it does not know, so such files exist. A near miss is refused, though.
-    known = [*(str(field.alias) for field in Spec.model_fields.values()), "searchSpaceFile", "advisor"]
-    for folded, (name, node) in top.entries().items():
-        if folded not in map(fold, known):
-            hint = did_you_mean(name, [*_TOP, *_STRUCTURE, *known])
-            if "Did you mean" in hint:
-                raise node.error(f"unknown key.{hint}")
-            notices.append(node.describe("unknown key, ignored."))
-            top = top.without(name)
+    top = converter.known(top, [*_keys(Spec), "searchSpaceFile", "advisor", "$schema"], [*_TOP, *_STRUCTURE])
     if converter.dropped and root.file:
         notices.append(f"{root.file}: these v1 keys have no effect: {', '.join(converter.dropped)}.")
     return top
@@ -139,10 +149,27 @@ def _platforms(root: Node) -> list[str]:
     return [platform_of(member) for member in members.items()]
 
 
+def _keys(model: type[Block]) -> list[str]:
+    return [str(field.alias) for field in model.model_fields.values()]
+
+
 class _Converter:
-    def __init__(self, root: Node) -> None:
+    def __init__(self, root: Node, notices: list[str]) -> None:
         self._root = root
+        self._notices = notices
         self.dropped: dict[str, None] = {}
+
+    def known(self, node: Node, keys: list[str], v1_keys: Iterable[str]) -> Node:
+        """NNI only logs a v1 key that it does not know, so such files exist. A near miss is refused."""
+        allowed, kept = set(map(fold, keys)), {}
+        for folded, (name, child) in node.entries().items():
+            if folded in allowed:
+                kept[name] = child
+            elif "Did you mean" in (hint := did_you_mean(name, [*v1_keys, *keys])):
+                raise child.error(f"unknown key.{hint}")
+            else:
+                self._notices.append(child.describe("unknown key, ignored."))
+        return node.holding(kept)
 
     def renamed(self, node: Node, table: Table) -> Node:
         by_fold = {fold(old): new for old, new in table.items()}
@@ -163,20 +190,20 @@ class _Converter:
         section = self.renamed(block, table)
         if platform in ("kubeflow", "frameworkcontroller"):
             section = self._with_storage(section)
-        fields = (
-            {fold(f.alias) for f in SECTIONS[platform].model_fields.values()}
-            if platform in SECTIONS
-            else set()
-        )
+        keys = _keys(SECTIONS[platform]) if platform in SECTIONS else []
+        section, fields = self.known(section, keys, table), set(map(fold, keys))
         for folded, (name, child) in self.renamed(trial, table).entries().items():
             if folded in fields:
-                section = section.with_(name, self._deep(child) if folded in _ROLES else child)
+                section = section.with_(name, self._roles(child, folded) if folded in _ROLES else child)
             elif folded in _ANY_TRIAL_KEY:
                 self.dropped[f"trial.{child.key[-1] if child.key else name}"] = None
             else:
-                raise child.error(f"unknown key.{did_you_mean(name, [*_TRIAL, *table])}")
+                self.known(trial.holding({name: child}), keys, [*_TRIAL, *table])
         if platform == "remote" and (machines := self._root.get("machineList")):
-            converted = [self.renamed(machine, _MACHINE) for machine in machines.items()]
+            converted = [
+                self.known(self.renamed(machine, _MACHINE), _keys(Machine), _MACHINE)
+                for machine in machines.items()
+            ]
             section = section.with_("machineList", machines.holding(converted))
         return section.with_("platform", place.holding(platform))
 
@@ -192,8 +219,13 @@ class _Converter:
             return section
         # A template may still name another kind than the one that was filled in.
         kind = filled.get(fold(named.as_text() if named else "")) or next(iter(filled.values()))
-        place = named or section
+        place = replace(named or section, key=(*section.key, "storage"))
         return section.with_("storage", place.holding({"storageType": place.holding(kind), **blocks[kind]}))
+
+    def _roles(self, node: Node, folded: str) -> Node:
+        if folded != "taskroles":
+            return self.known(self._deep(node), _keys(KubeflowRole), _COMMON)
+        return node.holding([self.known(self._deep(role), _keys(TaskRole), _COMMON) for role in node.items()])
 
     def _deep(self, node: Node) -> Node:
         if isinstance(node.value, list):

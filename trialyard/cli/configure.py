@@ -1,0 +1,267 @@
+"""`trialyard configure`: writes addresses and credentials into a service's section."""
+
+import argparse
+import dataclasses
+import fcntl
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+from argparse_dataclass import ArgumentParser
+
+from trialyard.errors import InputError, Key, TrialyardError, did_you_mean, dotted
+from trialyard.spec import document, flags, overrides, secrets
+from trialyard.spec.build import Builder
+from trialyard.spec.editing import Editor
+from trialyard.spec.experiment import Spec
+from trialyard.spec.node import Node, fold
+from trialyard.spec.service_files import FOLDER, ServiceSection, platforms_of, section_in
+from trialyard.spec.templates import FILE_NAMES, template
+
+_CLUSTERS = ("kubeflow", "frameworkcontroller")
+_ADL_NFS = ("adl_nfs_server", "adl_nfs_path", "adl_nfs_container_mount_path")
+_LOGINS = {"remote_host": "remote_pwd", "pai_host": "pai_token"}
+
+
+def main(argv: list[str]) -> int:
+    options = _parse(argv)
+    given = _given(options)
+    settings = [overrides.parse(setting) for setting in options.set or ()]
+    versions = _versions(options)
+    with _locked(options.config_dir, options.dry_run):
+        editors = [Editor(options.config_dir / FILE_NAMES[v], template(v)) for v in versions]
+        for editor, version in zip(editors, versions, strict=True):
+            _apply_flags(editor, _section(editor, options.ts, version), options.ts, given)
+        if settings:
+            _apply_settings(editors[-1], options.ts, versions[-1], settings)
+        for editor in editors:
+            _finish(editor, options)
+    return 0
+
+
+def _one_of(*words: str) -> Callable[[str], str]:
+    def convert(text: str) -> str:
+        if (word := flags.section_name(fold(text))) not in words:
+            raise argparse.ArgumentTypeError(f"unknown value '{text}'.{did_you_mean(text, words)}")
+        return word
+
+    return convert
+
+
+def _switch(text: str) -> bool:
+    if fold(text) not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise argparse.ArgumentTypeError(f"expected True or False, not '{text}'.")
+    return fold(text) in ("true", "yes", "on", "1")
+
+
+def _port(text: str) -> int:
+    if not text.strip().isdecimal() or not 0 < int(text) < 65536:
+        raise argparse.ArgumentTypeError(f"expected a port from 1 to 65535, not '{text}'.")
+    return int(text)
+
+
+def _option(name: str, kind: Any, metavar: str, text: str, default: Any = None) -> tuple[str, Any, Any]:
+    metadata = {"args": [f"--{name}"], "type": kind, "metavar": metavar, "help": text}
+    return name, Any, dataclasses.field(default=default, metadata=metadata)
+
+
+def _flag(name: str) -> tuple[str, Any, Any]:
+    sections = [section for section, fields in flags.FIELDS.items() if name in fields]
+    scope = f" [{', '.join(sections)}]" if 0 < len(sections) < len(flags.FIELDS) else ""
+    if name in flags.SWITCHES:
+        return _option(name, _switch, "True|False", flags.HELP[name] + scope)
+    return _option(name, _port if name == "remote_port" else str, "VALUE", flags.HELP[name] + scope)
+
+
+Options = dataclasses.make_dataclass(
+    "Options",
+    [
+        _option("ts", _one_of(*flags.FIELDS), "NAME", f"{', '.join(flags.FIELDS)} (default: pai)", "pai"),
+        _option("config_version", _one_of("v1", "v2"), "v1|v2", "v2 also writes the v2 file", "v1"),
+        _option("config_dir", Path, "FOLDER", f"where the service files are (default: {FOLDER})", FOLDER),
+        ("dry_run", bool, dataclasses.field(default=False, metadata={"help": "only print a masked diff"})),
+        *map(_flag, flags.HELP),
+        _option("set", str, "", ""),
+    ],
+)
+
+
+class _Parser(ArgumentParser):  # type: ignore[misc]
+    def error(self, message: str) -> NoReturn:
+        hint = ". Write --flag=VALUE if the value starts with '-'." if "expected one" in message else ""
+        raise InputError(message.removeprefix("argument ") + hint)
+
+
+def _parse(argv: list[str]) -> Any:
+    parser = _Parser(
+        Options,
+        prog="trialyard configure",
+        usage="%(prog)s --ts NAME [--FLAG VALUE]...",
+        description="Updates one service's section in config/. Only the flags given change anything.",
+        allow_abbrev=False,
+        conflict_handler="resolve",
+    )
+    # argparse-dataclass has no option that may be repeated.
+    parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="any field below the section")
+    known = {fold(field.name): f"--{field.name}" for field in dataclasses.fields(Options)}
+    known["dryrun"] = "--dry-run"
+    words = []
+    for word in argv:
+        name, equals, value = word.partition("=")
+        words.append(known.get(fold(name), name) + equals + value if name.startswith("--") else word)
+    options, rest = parser.parse_known_args(words)
+    if rest and rest[0].startswith("--"):
+        name = rest[0].partition("=")[0]
+        raise InputError(f"unknown flag {name}.{did_you_mean(name, known.values())}")
+    if rest:  # not shown: it may be part of a password
+        raise InputError("a value has no flag before it. Put values that hold spaces in quotes.")
+    return options
+
+
+def _given(options: Any) -> dict[str, Any]:
+    """The flags that were given and apply to the section."""
+    passed = {name: value for name in flags.HELP if (value := getattr(options, name)) is not None}
+    for name, value in passed.items():
+        if isinstance(value, str) and value != value.encode(errors="replace").decode():
+            raise InputError(f"--{name}: not valid UTF-8 text.")
+        if name not in flags.FIELDS[options.ts]:
+            sections = [section for section, fields in flags.FIELDS.items() if name in fields]
+            where = f" It is for: {', '.join(sections)}." if sections else ""
+            _say(f"Warning: --{name} does not apply to --ts {options.ts}, and is ignored.{where}")
+        elif value == "":
+            _say(f"Warning: --{name} is empty, which clears its field.")
+    given = {name: passed[name] for name in flags.FIELDS[options.ts] if name in passed}
+    if 0 < len(missing := [f"--{name}" for name in _ADL_NFS if name not in given]) < len(_ADL_NFS):
+        raise InputError(f"AdaptDL's NFS volume needs all three flags. Add {' and '.join(missing)}.")
+    return given
+
+
+def _versions(options: Any) -> list[str]:
+    if options.ts in (*flags.V2_ONLY, "hybrid") or (options.ts in _CLUSTERS and options.reuse_mode):
+        return ["v2"]
+    return ["v1", "v2"] if options.config_version == "v2" else ["v1"]
+
+
+@contextmanager
+def _locked(folder: Path, dry_run: bool) -> Iterator[None]:
+    """Jobs of one pipeline may configure their services at the same time."""
+    if dry_run:
+        yield
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(handle)
+    except OSError as error:
+        raise TrialyardError(f"Cannot write in {folder}: {error.strerror}. See --config_dir.") from None
+
+
+def _section(editor: Editor, name: str, version: str) -> ServiceSection:
+    """The section, taken from the template if the file has none."""
+    section = section_in(editor.root(), name)
+    if section and section.node.entries():
+        return section
+    blank = editor.load(document.read_text(template(version)))
+    editor.set((section.name if section else name,), blank[name])
+    return _section(editor, name, version)
+
+
+def _apply_flags(editor: Editor, section: ServiceSection, name: str, given: dict[str, Any]) -> None:
+    # NNI's script could leave v2 sections in the v1 file, so the section's own form decides.
+    version = section.version
+    if version == "v1" and name in flags.V2_ONLY:
+        raise section.node.error(f"needs a block `trainingService: {{platform: {name}}}`.")
+    block: Key = () if section.node.get("platform") else ("trainingService",)
+    members = platforms_of(section.node)
+    for flag, value in given.items():
+        blocks = [block]
+        if name == "hybrid" and version == "v2":
+            member = flags.HYBRID_MEMBER.get(flag)
+            if member and member not in members:
+                editor.set((section.name, *block, len(members), "platform"), member)
+                members.append(member)
+            indices = [members.index(member)] if member else range(len(members))
+            blocks = [(*block, index) for index in indices]
+        elif isinstance((section.node.get("trainingService") or section.node).value, list):
+            blocks = [(*block, 0)]
+        for place in blocks:
+            field = flags.FIELDS[name][flag]
+            editor.set((section.name, *field.key(version, place)), None if value == "" else value)
+            if flag in _LOGINS and _LOGINS[flag] not in given:
+                _warn_of_old_login(section, name, flag, value, place)
+    if name in _CLUSTERS:
+        kinds = {"nfs" if flag.startswith("nfs") else "azureStorage" for flag in _storage_flags(name, given)}
+        if len(kinds) > 1:
+            _say("Warning: both NFS and Azure storage were given. NFS is used.")
+        if kinds:
+            key = flags.Field(f"{name}Config.storage", "storage.storageType").key(version, block)
+            editor.set((section.name, *key), "nfs" if "nfs" in kinds else "azureStorage")
+
+
+def _storage_flags(name: str, given: dict[str, Any]) -> list[str]:
+    return [flag for flag in given if given[flag] and flags.FIELDS[name][flag].v2.startswith("storage.")]
+
+
+def _warn_of_old_login(section: ServiceSection, name: str, flag: str, host: str, place: Key) -> None:
+    def held(which: str) -> str | None:
+        node, missing = section.node.nearest(flags.FIELDS[name][which].key(section.version, place))
+        return None if missing or node.is_empty else node.as_text()
+
+    if held(_LOGINS[flag]) and held(flag) not in (None, host):
+        _say(
+            f"Warning: {section.node.file} still holds the secret for {held(flag)}, which would now go to "
+            f"{host}. Replace it with --{_LOGINS[flag]}, or clear it with --{_LOGINS[flag]} ''."
+        )
+
+
+def _apply_settings(editor: Editor, name: str, version: str, settings: list[Node]) -> None:
+    section = _section(editor, name, version)
+    for setting in settings:
+        if section.version == "v1" and fold(setting.key[0]) == "trainingservice":
+            raise setting.error("this is a v2 key. Add --config_version v2.")
+        editor.set((section.name, *setting.key), _value(editor, setting))
+    # Fields may still be missing, so of all that loading finds, only a misspelt --set is refused here.
+    problems: list[str] = []
+    try:
+        Builder(Path.cwd()).build(Spec, _section(editor, name, version).fragments(problems)[-1])
+    except InputError as error:
+        problems += str(error).splitlines()
+    for setting in settings:
+        for depth in range(1, len(setting.key) + 1):
+            for problem in problems:
+                _, found, rest = problem.partition(f".{dotted(setting.key[:depth])}: unknown key")
+                if found:
+                    raise setting.error(f"unknown key{rest.replace(', ignored', '')}")
+
+
+def _value(editor: Editor, setting: Node) -> Any:
+    if setting.is_empty:
+        return None
+    text = setting.as_text()
+    is_text = isinstance(setting.value, str) or secrets.is_literal_secret(str(setting.key[-1]), text)
+    if is_text or (isinstance(setting.value, dict | list) and text.lstrip()[0] not in "[{"):
+        return text
+    return setting.value if isinstance(setting.value, bool) else editor.load(text)
+
+
+def _finish(editor: Editor, options: Any) -> None:
+    exposed = editor.holds_secret and not editor.is_new and editor.path.stat().st_mode & 0o077
+    if options.dry_run:
+        print(editor.diff(), end="")
+    elif editor.changed or exposed:
+        editor.save()
+        private = " It holds a secret: only you can read it; do not commit it." if editor.holds_secret else ""
+        _say(f"Updated '{options.ts}' in {editor.path}.{private}")
+    if not editor.changed:
+        _say(f"Nothing to change in {editor.path}.")
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
