@@ -18,8 +18,8 @@ from trialyard.spec.build import Builder
 from trialyard.spec.editing import Editor
 from trialyard.spec.experiment import Spec
 from trialyard.spec.node import Node, fold
-from trialyard.spec.service_files import FOLDER, ServiceSection, platforms_of, section_in
-from trialyard.spec.templates import FILE_NAMES, template
+from trialyard.spec.service_files import ServiceSection, platforms_of, section_in
+from trialyard.spec.templates import FILE_NAMES, FOLDER, template
 
 _CLUSTERS = ("kubeflow", "frameworkcontroller")
 _ADL_NFS = ("adl_nfs_server", "adl_nfs_path", "adl_nfs_container_mount_path")

@@ -34,9 +34,10 @@ _WORDS: dict[str, Any] = {
 _INT = re.compile(r"[-+]?[0-9]{1,400}(_[0-9]{1,9}){0,9}")
 _HEX = re.compile(r"[-+]?0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_LINE_START = re.compile(r"^[- \xa0]*([\w.-]+:[ \xa0]*)?", re.MULTILINE)  # indentation and key
 _JSON_START = re.compile(r"\s*(#[^\n]*\n\s*)*(\{|\[|//|/\*)")
 _JSON_PIECE = re.compile(
-    r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'|(?<!\S)#.*|(?<!:)//.*|/\*[\s\S]*?(?:\*/|\Z)|[\t\xa0]"""
+    r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*'|(?<!\S)#.*|(?<!:)//.*|/\*[\s\S]*?(?:\*/|\Z)|[\t\xa0]"""
 )
 
 
@@ -61,7 +62,7 @@ def read_text(path: Path) -> str:
 
 
 def parse(text: str, file: str, key: Key = ()) -> Node:
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = tidy(text)
     if _JSON_START.match(text):
         text = _JSON_PIECE.sub(_json_piece_as_yaml, text)
     try:
@@ -73,6 +74,12 @@ def parse(text: str, file: str, key: Key = ()) -> Node:
         raise InputError(f"{file}:{line}: holds a control character. Is this a text file?") from None
     except UnicodeError:
         raise InputError(f"{file}: holds text that is not valid Unicode.") from None
+
+
+def tidy(text: str) -> str:
+    """With plain line ends, and plain spaces where text copied from a web page has no-break ones."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text) if "\xa0" in text else text
 
 
 def number(text: str) -> int | float | None:
@@ -106,6 +113,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
         problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
     if "\t" in source[: len(source) - len(source.lstrip())]:
         hint = "Indent with spaces, not tabs."
+    elif source.startswith("```"):
+        hint = "Remove the lines of backticks."
     elif "escape" in problem:
         hint = "Put text with backslashes in single quotes."
     else:

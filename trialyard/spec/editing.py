@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from trialyard.errors import InputError, Key, dotted
@@ -32,7 +33,7 @@ class Editor:
         self.is_new = not os.path.exists(path)
         text = document.read_text(blank if self.is_new else path)
         self._newline = "\r\n" if "\r\n" in text else "\n"
-        self._original = text.replace("\r\n", "\n").rstrip("\x1a")
+        self._original = document.tidy(text)
         self._written = document.parse(text, str(path))
         self._written.entries()  # refuses all but a mapping
         self._yaml = YAML()

@@ -29,7 +29,7 @@ class MetricSource(Block):
             raise InputError("give either regex or jsonl.")
         if self.jsonl and (self.jsonl.startswith(("/", "~", "$")) or ".." in self.jsonl.split("/")):
             raise InputError(
-                "must be a name inside the trial's own folder, $TRIALYARD_OUTPUT_DIR, so that trials do not mix.",
+                "must be a name in the trial's own folder, $TRIALYARD_OUTPUT_DIR, so that trials do not mix.",
                 ("jsonl",),
             )
         if self.regex is not None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from trialyard.spec.base import Block
 from trialyard.spec.build import SHORTHANDS
@@ -28,19 +28,38 @@ _PARAMETER = {
 }
 
 
+class _WithoutTitles(GenerateJsonSchema):
+    """An editor would show "Maxtrialnumber" above each key."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
 def json_schema() -> dict[str, Any]:
     models: list[type[Block]] = [Spec, *SECTIONS.values()]
-    _, bundle = models_json_schema([(model, "validation") for model in models])
+    _, bundle = models_json_schema(
+        [(model, "validation") for model in models], schema_generator=_WithoutTitles
+    )
     definitions = bundle["$defs"]
+    for definition in definitions.values():
+        if env := definition["properties"].get("env"):  # `THREADS: 4` is read as text
+            (pattern,) = env.pop("patternProperties")
+            env["propertyNames"] = {"pattern": pattern}
+            env["additionalProperties"] = {"type": ["string", "number", "boolean", "null"]}
     definitions["Parameter"] = _PARAMETER
-    definitions["Section"] = {"anyOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in SECTIONS.values()]}
+    definitions["Section"] = {
+        "required": ["platform"],
+        "anyOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in SECTIONS.values()],
+    }
     for model in SHORTHANDS:
         definitions[model.__name__] = {"anyOf": [definitions[model.__name__], {"type": "string"}]}
     top = definitions.pop("Spec")
     properties = top["properties"]
     for name, entry in properties.items():
         if entry.get("type") == "array":  # one item may stand for the list
-            properties[name] = {"anyOf": [entry, entry["items"]], "description": entry.get("description", "")}
+            properties[name] = {"anyOf": [entry, entry["items"]]}
+            if "description" in entry:
+                properties[name]["description"] = entry.pop("description")
     properties["searchSpace"]["additionalProperties"] = {"$ref": "#/$defs/Parameter"}
     properties["searchSpaceFile"] = {"type": "string", "description": "A JSON or YAML file with the space."}
     properties["advisor"] = {"$ref": "#/$defs/Algorithm", "description": "An old name for tuner."}

@@ -121,6 +121,21 @@ def is_literal_secret(name: str, text: str) -> bool:
     return bool(SECRET_NAME.search(to_snake(name)) or _URL_WITH_PASSWORD.search(text))
 
 
+def file_holds_secret(path: Path) -> bool:
+    try:
+        return _holds_secret("", document.read(path))
+    except InputError:
+        return True  # there is no telling
+
+
+def _holds_secret(name: str, node: Node) -> bool:
+    if isinstance(node.value, dict):
+        return any(_holds_secret(key, child) for key, child in node.value.items())
+    if isinstance(node.value, list):
+        return any(_holds_secret("", child) for child in node.value)
+    return not node.is_empty and is_literal_secret(name, node.as_text())
+
+
 def _place(origin: str) -> tuple[str, Key, dict[str, str]] | None:
     match = _ORIGIN.fullmatch(origin)
     try:

@@ -10,9 +10,8 @@ from trialyard.spec import document, flags, v1
 from trialyard.spec.build import platform_name, spelled_out
 from trialyard.spec.node import Node, fold
 from trialyard.spec.sections import SECTIONS, Section
-from trialyard.spec.templates import FILE_NAMES, template
+from trialyard.spec.templates import FILE_NAMES, FOLDER, template
 
-FOLDER = Path("config")
 # Blank files from elsewhere give these a value, so they do not show that a section was filled in.
 _OFTEN_PRESET = (*flags.SWITCHES, "vc", "nni_manager_ip")
 
@@ -42,13 +41,13 @@ class ServiceSection:
             return ""
         section = flags.section_name(platform_name(self.name))
         found = flags.flags_for(section, key, self.version) if section in flags.FIELDS else []
-        file = Path(self.node.file)
+        file = Path(self.node.file or FOLDER / FILE_NAMES["v2"])
         if not found:
             return f" Fill it in under '{self.name}' in {file}."
         words = ["trialyard", "configure", "--ts", section]
         if self.version == "v2" and section not in (*flags.V2_ONLY, "hybrid"):
             words += ["--config_version", "v2"]
-        if file.name in FILE_NAMES.values() and file.parent not in (FOLDER, template("v2").parent):
+        if file.name in FILE_NAMES.values() and file.parent != FOLDER:
             words += ["--config_dir", str(file.parent)]
         others = f" (related: {', '.join(f'--{flag}' for flag in found[1:])})" if found[1:] else ""
         return f" Set it with: {shlex.join(words)} --{found[0]} VALUE{others}"
@@ -96,7 +95,7 @@ def find(name: str, file: Path | None, version: str, notices: list[str]) -> Serv
             notices.append(f"Using the section '{chosen.name}' of {chosen.node.file}.")
         return chosen
     if file is None or platform_name(name) == "local":
-        roots.append(document.read(template("v2")))
+        roots.append(Node.of(document.read(template("v2")).plain()))  # no file of the user's to name
         if blank := section_in(roots[-1], name):
             return blank
     known = [written for root in roots for written in root.value or {} if fold(written) != "all"]

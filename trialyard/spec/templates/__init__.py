@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+FOLDER = Path("config")
 FILE_NAMES = {"v1": "training_service.yml", "v2": "training_service_v2.yml"}
 
 
