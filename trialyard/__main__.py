@@ -1,0 +1,5 @@
+import sys
+
+from trialyard.cli.main import main
+
+sys.exit(main())

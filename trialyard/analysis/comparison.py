@@ -1,0 +1,94 @@
+"""Sets experiments, and the services within them, side by side."""
+
+import json
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from trialyard.analysis.ranking import ranked
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import State, Trial
+from trialyard.spec.space import flatten
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    spec: Spec
+    trials: list[Trial]
+    family: str  # the same for an experiment and its replays
+
+    @classmethod
+    def of(cls, store: Reader) -> Self:
+        return cls(store.id, spec_of(store), store.trials(), store.fact("replayOf") or store.fact("uid"))
+
+
+def compare(runs: Sequence[Run]) -> dict[str, Any]:
+    """`experiments` and `services` are summaries. `parameters` are those whose best values differ, by experiment.
+    `pairs` sets each trial of an experiment beside its replays."""
+    return {
+        "experiments": [_summary(run, run.trials) for run in runs],
+        "services": [
+            _summary(run, [trial for trial in run.trials if trial.service == service])
+            for run in runs
+            for service in _services(run.trials)
+        ],
+        "parameters": _differing(runs),
+        "pairs": _pairs(runs),
+    }
+
+
+def _summary(run: Run, trials: Sequence[Trial]) -> dict[str, Any]:
+    best = next(iter(ranked(run.spec, trials)), None)
+    began = min((trial.started for trial in run.trials if trial.started), default=None)
+    durations = [seconds for trial in trials if trial.state is State.SUCCEEDED and (seconds := duration(trial))]
+    objective = run.spec.objective[0]
+    return {
+        "experiment": run.id,
+        "service": "+".join(_services(trials)),
+        "metric": objective.metric,
+        "mode": objective.mode,
+        "trials": len(trials),
+        "failures": sum(trial.state in (State.FAILED, State.TIMED_OUT) for trial in trials),
+        "best": best.value if best else None,
+        "bestTrial": best.sequence if best else None,
+        "secondsToBest": round(best.ended - began, 3) if best and best.ended and began else None,
+        "medianTrialSeconds": round(statistics.median(durations), 3) if durations else None,
+        "params": best.params if best else None,
+    }
+
+
+def duration(trial: Trial) -> float | None:
+    return round(trial.ended - trial.started, 3) if trial.started and trial.ended else None
+
+
+def _services(trials: Sequence[Trial]) -> list[str]:
+    return sorted({trial.service for trial in trials if trial.service})
+
+
+def _differing(runs: Sequence[Run]) -> dict[str, dict[str, Any]]:
+    best = {run.id: flatten(trial.params) for run in runs for trial in ranked(run.spec, run.trials)[:1]}
+    names = dict.fromkeys(name for params in best.values() for name in params)
+    by_name = {name: {run: params.get(name) for run, params in best.items()} for name in names}
+    return {name: values for name, values in by_name.items() if len(set(map(json.dumps, values.values()))) > 1}
+
+
+def _pairs(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    pairs = []
+    for family in dict.fromkeys(run.family for run in runs):
+        members = [run for run in runs if run.family == family]
+        for trials in zip(*(run.trials for run in members), strict=False) if len(members) > 1 else ():
+            results = {
+                run.id: {
+                    "state": t.state.value,
+                    "value": t.value,
+                    "seconds": duration(t),
+                    "service": t.service,
+                }
+                for run, t in zip(members, trials, strict=True)
+            }
+            pairs.append({"sequence": trials[0].sequence, "params": trials[0].params, "results": results})
+    return pairs

@@ -1,0 +1,83 @@
+"""An attempt's measurements, reduced to its curves, its metrics and its objective."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from trialyard.spec.records import Trial, Value
+from trialyard.spec.search import Objective
+from trialyard.store.reader import Measurement, Reader
+
+
+class Readings:
+    """Only node 0 counts. For each name, the first final wins; at a step, the lowest rank's latest report."""
+
+    def __init__(self, measurements: Iterable[Measurement] = ()) -> None:
+        self.finals: dict[str, Value] = {}
+        self._final_ranks: set[tuple[str, int]] = set()
+        self._rows: dict[float, dict[str, Value]] = {}
+        self._other_ranks: dict[tuple[float, str], int] = {}
+        self._last_steps: dict[str, float] = {}
+        for node, rank, step, name, value in measurements:
+            self.add(node, rank, step, name, value)
+
+    def add(self, node: int, rank: int, step: float | None, name: str, value: Value) -> bool:
+        """False for a rank's second final of one name."""
+        if node:
+            return True
+        if step is None:
+            repeated = (name, rank) in self._final_ranks
+            self._final_ranks.add((name, rank))
+            self.finals.setdefault(name, value)
+            return not repeated
+        row = self._rows.get(step, {})
+        if name not in row or rank <= self._other_ranks.get((step, name), 0):
+            self._rows[step] = {"step": step, **row, name: value} if name != "step" else row | {name: step}
+            self._last_steps[name] = max(step, self._last_steps.get(name, step))
+            if rank:
+                self._other_ranks[step, name] = rank
+            else:
+                self._other_ranks.pop((step, name), None)
+        return True
+
+    def intermediate(self) -> tuple[Mapping[str, Value], ...]:
+        """Rows are replaced and never changed, so another thread may keep them."""
+        return tuple(self._rows[step] for step in sorted(self._rows))
+
+    def metrics(self) -> dict[str, Value]:
+        """Each name's final value, or else its last."""
+        return {name: self._rows[step][name] for name, step in self._last_steps.items()} | self.finals
+
+    def value(self, objective: Objective) -> Value | None:
+        name = objective.metric
+        final = self.finals.get(name)
+        last = self._rows[self._last_steps[name]][name] if name in self._last_steps else None
+        if objective.use == "best":
+            seen = [row.get(name) for row in self._rows.values()] + [final]
+            if numbers := [x for x in seen if isinstance(x, float) and math.isfinite(x)]:
+                return min(numbers, key=lambda x: x * objective.sign)
+        first, second = (last, final) if objective.use == "last" else (final, last)
+        return second if first is None else first
+
+    def values(self, objectives: Sequence[Objective]) -> tuple[float, ...] | None:
+        """None unless every objective has a finite number."""
+        found = [self.value(objective) for objective in objectives]
+        numbers = tuple(x for x in found if isinstance(x, float) and math.isfinite(x))
+        return numbers if len(numbers) == len(found) else None
+
+
+def readings_of(store: Reader, trial: Trial) -> Readings:
+    """Of its latest attempt."""
+    return Readings(store.measurements(trial.sequence, trial.attempts))
+
+
+def with_curves(store: Reader, trial: Trial) -> Trial:
+    readings = readings_of(store, trial)
+    return replace(trial, intermediate=readings.intermediate(), metrics=readings.metrics())
+
+
+def label(value: Value) -> Value:
+    """A value that strict JSON can hold: NaN and the infinities become their names."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value

@@ -1,0 +1,95 @@
+"""validate, run --dry-run, doctor and schema: the commands that start no trial."""
+
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trialyard.cli import options, text
+from trialyard.errors import InputError
+from trialyard.manager import checks
+from trialyard.services.base import Context, Finding, create
+from trialyard.spec import plugins
+from trialyard.spec.lint import preview
+from trialyard.spec.load import Loaded, load_file
+from trialyard.store import home
+
+
+def load(given: options.File) -> Loaded:
+    return _load(Path(given.file), given)
+
+
+def validate(given: options.Validate) -> None:
+    loaded = load(given)
+    data = _resolved(loaded)[1]
+    if given.json:
+        text.print_json(data)
+        return
+    _print_yaml(data)
+    for dimension in loaded.spec.space.dimensions:
+        print(f"# {text.short(dimension.name)}: {preview(dimension.domain)}")
+
+
+def dry_run(loaded: Loaded) -> int:
+    loaded, data = _resolved(loaded)
+    spec, requests = loaded.spec, []
+    context = Context(spec, home.home() / "ID", "ID", text.say, loaded.secret_files())
+    for section in spec.services:
+        if section.platform in plugins.installed("service"):
+            with loaded.locating():
+                places = create(section, context).plan(spec.trial_concurrency)
+            requests += [{"service": section.name, "command": section.trial_command, **p.request} for p in places]
+    _print_yaml({"experiment": data, "requests": requests})
+    return 0
+
+
+def doctor(given: options.Doctor) -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        stub = Path(scratch, "experiment.json")  # stands in for the experiment when only a service is named
+        stub.write_text(json.dumps({"trialCommand": "python3", "searchSpace": {"x": 0}}))
+        loaded = _load(Path(given.file) if given.file else stub, given)
+        spec = (checks.resolved(loaded) if given.file else loaded).spec
+        context = Context(spec, Path(spec.experiment_working_directory or home.home()), "doctor", text.say)
+        findings: list[Finding] = []
+        for section in spec.services:
+            try:
+                with contextlib.closing(create(section, context)) as service:
+                    findings += service.doctor()
+            except InputError as error:
+                findings.append(Finding(str(section.name), "settings", "problem", str(error)))
+    if given.json:
+        text.print_json([finding._asdict() for finding in findings])
+    else:
+        print(text.table(["place", "check", "result", "detail"], findings))
+    return int(any(finding.level == "problem" for finding in findings))
+
+
+def schema(given: options.Nothing) -> None:
+    from trialyard.spec.schema import json_schema
+
+    text.print_json(json_schema())
+
+
+def _load(path: Path, given: options.Patch) -> Loaded:
+    return load_file(path, given.set, given.service, Path(given.services) if given.services else None)
+
+
+def _resolved(loaded: Loaded) -> tuple[Loaded, dict[str, Any]]:
+    """Also prints the notices. A seed that was only drawn is left out, as the run will draw another."""
+    full = checks.resolved(loaded)
+    data = full.spec.to_file()
+    if loaded.spec.seed is None and "seed" not in full.spec.tuner.class_args:
+        del data["seed"]
+    for notice in full.notices:
+        text.say(notice)
+    for section in full.spec.services:
+        if section.platform not in plugins.installed("service"):
+            text.say(f"The section is valid, but this version cannot run trials on '{section.platform}'.")
+    return full, data
+
+
+def _print_yaml(data: Any) -> None:
+    print(yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110), end="")

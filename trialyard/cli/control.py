@@ -1,0 +1,47 @@
+"""stop, update, exclude, delete and cleanup."""
+
+from trialyard.cli import options, text
+from trialyard.errors import InputError, TrialyardError
+from trialyard.manager import control
+from trialyard.store import home, lock
+from trialyard.store.reader import Reader
+
+
+def stop(given: options.Change) -> None:
+    text.say(control.stop(home.find(given.id), text.Notices(), given.set))
+
+
+def update(given: options.Change) -> None:
+    if not given.set:
+        raise InputError("Say what to change, such as --set trialConcurrency=4.")
+    text.say(control.update(home.find(given.id), given.set))
+
+
+def exclude(given: options.Exclude) -> None:
+    text.say(control.exclude(home.find(given.id), given.trials, not given.undo))
+
+
+def delete(given: options.Delete) -> None:
+    folder = home.find(given.id)
+    control.delete(folder, text.Notices(), given.set, given.force)
+    text.say(f"Deleted {folder}.")
+
+
+def cleanup(given: options.Cleanup) -> int:
+    if given.id:
+        released = control.cleanup(home.find(given.id), text.Notices(), given.set)
+        text.say(f"Leases released: {released}.")
+        return 0
+    code = released = 0
+    for folder in home.experiments():
+        try:
+            with Reader(folder) as store:
+                left = bool(store.leases()) and not lock.is_held(folder)
+            if left:
+                released += control.cleanup(folder.resolve(), text.Notices(), given.set)
+                text.say(f"Cleaned up {folder.name}.")
+        except TrialyardError as error:  # one that fails must not leave the others running
+            text.say(f"error: {folder.name}: {error}")
+            code = max(code, error.exit_code)
+    text.say(f"Leases released: {released}.")
+    return code

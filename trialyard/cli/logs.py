@@ -1,0 +1,47 @@
+"""logs."""
+
+import contextlib
+import shutil
+import sys
+import time
+
+from trialyard.cli import options, text
+from trialyard.errors import InputError
+from trialyard.runner import layout
+from trialyard.store import home
+from trialyard.store.reader import Reader
+
+POLL_S = 0.2
+
+
+def logs(given: options.Logs) -> None:
+    """With `--follow`, goes on into the next attempt if there is one."""
+    with Reader(home.find(given.id)) as store:
+        trial = store.trial(given.trial)
+        if given.attempt is not None and not 1 <= given.attempt <= trial.attempts:
+            raise InputError(f"--attempt {given.attempt}: trial {trial.sequence} has had {trial.attempts}, from 1.")
+        number, offset = given.attempt or max(trial.attempts, 1), 0
+        while True:
+            # Asked before reading, so that nothing written in between is missed.
+            managed = store.state() == "running"
+            attempts = {attempt.number: attempt for attempt in store.attempts(trial.sequence)}
+            trial = store.trial(trial.id)
+            path = store.folder / layout.log(trial.id, number, given.node or 0)
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as log:
+                log.seek(offset)
+                shutil.copyfileobj(log, sys.stdout.buffer)
+                sys.stdout.buffer.flush()
+                offset = log.tell()
+            attempt = attempts.get(number)
+            ended = attempt.outcome is not None if attempt else not trial.state.is_open
+            on_its_way = attempt and not given.node and offset < (attempt.log_size or 0)
+            if not given.follow or not managed:
+                break
+            if ended and not on_its_way:
+                if given.attempt or not (trial.state.is_open or trial.attempts > number):
+                    break
+                number, offset = number + 1, 0
+                text.say(f"Attempt {number}:")
+            time.sleep(POLL_S)
+    if not offset:
+        text.say(f"No output. Trial {trial.sequence} is {trial.state}{f': {trial.reason}' if trial.reason else ''}")

@@ -1,0 +1,104 @@
+"""Live progress on stderr: a line for each trial, and in a terminal a panel below them."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from trialyard.cli import text
+from trialyard.manager.watcher import Progress, Watcher
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import State, Trial
+from trialyard.spec.values import format_duration
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_COLOURS = {
+    State.FAILED: "red",
+    State.TIMED_OUT: "yellow",
+    State.CANCELLED: "dim",
+    State.EARLY_STOPPED: "dim",
+}
+
+
+class Lines(Watcher):
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+
+    def notice(self, message: str) -> None:
+        self._write(message, "yellow")
+
+    def trial_ended(self, trial: Trial, is_best: bool) -> None:
+        parts = [
+            f"trial {trial.sequence} {trial.state}",
+            text.score(self._spec, trial),
+            text.assignments(trial.params),
+        ]
+        line = "  ".join(filter(None, parts)) + ("  (best so far)" if is_best else "")
+        reason = f"\n  {trial.reason}" if trial.reason else ""
+        self._write(line + reason, "green" if is_best else _COLOURS.get(trial.state, ""))
+
+    def _write(self, message: str, colour: str) -> None:
+        text.say(message)
+
+
+class Panel(Lines):
+    """Draws only when the manager reports progress, so that very short trials do not pay for it."""
+
+    def __init__(self, spec: Spec, live: "Live") -> None:
+        super().__init__(spec)
+        self._live = live
+        self._unwritten: list[tuple[str, str]] = []
+
+    def _write(self, message: str, colour: str) -> None:
+        self._unwritten.append((f"{text.inert(message)}\n", colour))
+
+    def flush(self) -> None:
+        from rich.text import Text
+
+        if self._unwritten:
+            self._live.console.print(Text.assemble(*self._unwritten), end="", soft_wrap=True)
+            self._unwritten.clear()
+
+    def progress(self, progress: Progress) -> None:
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        spec, ended = progress.spec, progress.ended.total()
+        head = Table.grid(padding=(0, 1))
+        count = f"{ended}/{spec.max_trial_number}" if spec.max_trial_number else str(ended)
+        summary = f"{count}  {text.tally(progress.ended)}  {format_duration(int(progress.active_s))}"
+        head.add_row(ProgressBar(spec.max_trial_number, ended, width=24), Text(summary))
+        lines = [_open_trial(trial) for trial in progress.open]
+        if progress.open_count > len(lines):
+            lines.append(f"  and {progress.open_count - len(lines)} more")
+        if best := progress.best:
+            lines.insert(0, f"best: trial {best.sequence}  {text.score(spec, best)}  {text.assignments(best.params)}")
+        with contextlib.suppress(OSError):
+            self._live.update(Group(head, *(Text(line, no_wrap=True, overflow="ellipsis") for line in lines)))
+            self.flush()
+            self._live.refresh()
+
+
+def _open_trial(trial: Trial) -> str:
+    doing = text.short(trial.reason) if trial.reason else text.assignments(trial.metrics or trial.params)
+    return f"  trial {trial.sequence} {trial.state}  {doing}"
+
+
+@contextlib.contextmanager
+def shown(spec: Spec) -> Iterator[Watcher]:
+    if not sys.stderr.isatty():
+        yield Lines(spec)
+        return
+    from rich.console import Console
+    from rich.live import Live
+
+    with Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        panel = Panel(spec, live)
+        try:
+            yield panel
+        finally:
+            panel.flush()

@@ -1,0 +1,95 @@
+"""run, resume and retry: the commands that become an experiment's manager."""
+
+import os
+import shlex
+import sys
+
+from trialyard.analysis.ranking import pareto_front, ranked
+from trialyard.cli import checking, options, progress, text
+from trialyard.manager import changes, control
+from trialyard.manager.session import Session
+from trialyard.spec.records import State
+from trialyard.store import home
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+
+
+def run(given: options.Run) -> int:
+    loaded = checking.load(given)
+    if given.dry_run:
+        return checking.dry_run(loaded)
+    return _manage(Session.new(loaded, text.Notices(), given.id, given.replay), given)
+
+
+def resume(given: options.Resume) -> int:
+    return _manage(Session.resume(home.find(given.id), text.Notices(), given.set), given)
+
+
+def retry(given: options.Retry) -> int:
+    folder = home.find(given.id)
+    with Reader(folder) as store:
+        if not changes.to_retry(store, given.trials):
+            text.say("No trial has failed, so there is nothing to retry.")
+            return 0
+        live = store.state() == "running"
+    if live and given.set:
+        text.say(control.update(folder, given.set))
+    if answer := control.retry_live(folder, given.trials):
+        text.say(answer)
+        return 0
+    return _manage(Session.resume(folder, text.Notices(), given.set, given.trials), given)
+
+
+def _manage(session: Session, given: options.Managing) -> int:
+    spec, folder = session.spec, session.lock.folder
+    name = session.id if (home.home() / session.id).resolve() == folder else shlex.quote(str(folder))
+    services = ", ".join(str(section.name) for section in spec.services)
+    text.say(f"Experiment {session.id} in {folder}")
+    text.say(f"{spec.tuner.name} will {text.goal(spec)} on {services}, {spec.trial_concurrency} at a time.")
+    if given.port is not None:
+        text.say("--port has no effect: this version has no dashboard.")
+    if given.detach and _detach(session):
+        print(session.id)
+        text.say(f"It runs in the background. Watch it with: trialyard status {name}")
+        return 0
+    with progress.shown(spec) as session.watcher:
+        ending = session.run()
+    with Reader(folder) as store:
+        spec, trials, counts = spec_of(store), store.trials(), store.counts()
+    if ending.state == "failed":
+        text.say(f"error: {ending.reason}")
+    else:
+        text.say(f"{ending.state.capitalize()}: {ending.reason}.")
+    text.say(f"Trials: {text.tally(counts)}.")
+    if ending.left_behind:
+        text.say(control.left_behind_message(name, ending.left_behind))
+    if len(spec.objective) > 1 and (front := pareto_front(spec, trials)):
+        print(text.front_table(spec, front))
+    else:
+        for best in ranked(spec, trials)[:1]:
+            print(text.best_trial(spec, best))
+    failures = counts[State.FAILED] + counts[State.TIMED_OUT]
+    if ending.state == "stopped":
+        text.say(f"To go on: trialyard resume {name}")
+        return 130
+    if ending.state == "failed":
+        text.say(f"When that is put right: trialyard {'retry' if failures else 'resume'} {name}")
+        return 1
+    if given.strict and failures:
+        text.say(f"error: --strict, and {failures} trials failed or timed out. See: trialyard trials {name}")
+        return 1
+    return 0
+
+
+def _detach(session: Session) -> bool:
+    """True in the parent. A fork and not a new command, so that the child has the lock and any `--set` secret."""
+    sys.stdout.flush()
+    if os.fork():
+        return True
+    os.setsid()
+    session.lock.sign()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    output = os.open(session.lock.folder / "manager.out", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    return False

@@ -1,0 +1,78 @@
+"""How things read in a terminal."""
+
+import contextlib
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from trialyard.manager.watcher import Watcher
+from trialyard.spec.command import as_text
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import State, Trial
+from trialyard.spec.space import flatten
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def say(text: str) -> None:
+    """Progress and notices go to stderr. A reader that has gone away must not end the run."""
+    with contextlib.suppress(OSError):
+        sys.stderr.write(f"{inert(text)}\n")
+
+
+class Notices(Watcher):
+    def notice(self, text: str) -> None:
+        say(text)
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2, allow_nan=False))
+
+
+def inert(text: str) -> str:
+    """Text from a trial must not steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def short(value: Any) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.6g}" if isinstance(value, float) else inert(as_text(value)).replace("\n", "\\n")
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{short(name)}={'null' if v is None else short(v)}" for name, v in flatten(values).items())
+
+
+def score(spec: Spec, trial: Trial) -> str:
+    return assignments(dict(zip((o.metric for o in spec.objective), trial.values or (), strict=False)))
+
+
+def goal(spec: Spec) -> str:
+    return ", ".join(f"{o.mode} '{o.metric}'" + ("" if o.use == "final" else f" ({o.use})") for o in spec.objective)
+
+
+def tally(counts: Counter[State]) -> str:
+    return ", ".join(f"{counts[state]} {state}" for state in State if counts[state]) or "no trials"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    cells = [[short(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def best_trial(spec: Spec, trial: Trial) -> str:
+    """With its parameters in full, to be copied."""
+    mean = ", the mean over repeats" if spec.repeats > 1 else ""
+    lines = [f"Best: trial {trial.sequence} ({trial.id}), {score(spec, trial)}{mean}"]
+    return inert("\n".join(lines + [f"  {name}: {as_text(value)}" for name, value in flatten(trial.params).items()]))
+
+
+def front_table(spec: Spec, front: Sequence[Trial]) -> str:
+    header = ["trial", "id", *(objective.metric for objective in spec.objective), "parameters"]
+    rows = ([t.sequence, t.id, *(t.values or ()), assignments(t.params)] for t in front)
+    return f"Pareto front:\n{table(header, rows)}"

@@ -1,0 +1,181 @@
+"""list, status, trials, best and export: they read the store, whether or not a manager runs."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from trialyard.analysis.comparison import duration
+from trialyard.analysis.export import record, timestamp, trials_csv
+from trialyard.analysis.ranking import pareto_front, ranked
+from trialyard.analysis.readings import with_curves
+from trialyard.cli import options, text
+from trialyard.errors import InputError, TrialyardError
+from trialyard.runner import layout
+from trialyard.spec.records import State
+from trialyard.spec.values import format_duration
+from trialyard.store import home, lock
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+
+
+def list_experiments(given: options.Json) -> None:
+    rows: list[dict[str, Any]] = []
+    for folder in home.experiments():
+        try:
+            with Reader(folder) as store:
+                rows.append(_overview(store) | {"id": folder.name})
+        except TrialyardError as error:
+            text.say(f"Left out {folder.name}: {error}")
+    rows.sort(key=lambda row: row["created"])
+    if given.json:
+        text.print_json(rows)
+    elif not rows:
+        text.say(f"No experiments in {home.home()}. Start one with: trialyard run FILE")
+    else:
+        cells = (
+            [
+                r["id"],
+                r["name"],
+                r["state"],
+                r["trials"],
+                r["best"] and r["best"]["value"],
+                _local(r["created"]),
+            ]
+            for r in rows
+        )
+        print(text.table(["id", "name", "state", "trials", "best", "created"], cells))
+
+
+def status(given: options.Show) -> None:
+    with Reader(home.find(given.id)) as store:
+        spec, overview = spec_of(store), _overview(store)
+        waits = Counter(str(trial.reason) for trial in store.trials(State.WAITING))
+        failed = store.trials(State.FAILED)
+        leases = store.leases()
+        counts = store.counts()
+    overview |= {
+        "waiting": [{"reason": reason, "trials": count} for reason, count in waits.items()],
+        "firstError": failed[0].reason if failed else None,
+        "leases": [{"id": x.id, "service": x.service, "place": x.place, "state": x.state} for x in leases],
+    }
+    if given.json:
+        text.print_json(overview)
+        return
+    state, best, reason = overview["state"], overview["best"], overview["reason"]
+    if state == "running":
+        reason = lock.holder(Path(overview["folder"]))
+    elif state == "interrupted":
+        reason = f"its manager died; trials may still run. Use `trialyard resume {given.id}`, or `stop`"
+    limit = f" of {format_duration(spec.max_experiment_duration)}" if spec.max_experiment_duration else ""
+    lines = [
+        ("experiment", " ".join(filter(None, [overview["id"], overview["name"]]))),
+        ("state", f"{state}: {reason}"),
+        ("goal", f"{text.goal(spec)} with {spec.tuner.name}, {spec.trial_concurrency} at a time"),
+        ("trials", f"{text.tally(counts)} (budget: {spec.max_trial_number or 'none'})"),
+        ("time", format_duration(overview["activeSeconds"]) + limit),
+        *([("best", f"trial {best['sequence']}, {text.short(best['value'])}")] if best else []),
+        *(("waiting", f"{count}: {why}") for why, count in waits.most_common(5)),
+        *([("first error", f"trial {failed[0].sequence}: {failed[0].reason}")] if failed else []),
+        *(("lease", f"{lease.label} ({lease.state})") for lease in leases),
+        ("folder", overview["folder"]),
+    ]
+    print(text.inert("\n".join(f"{name:<12}{value}" for name, value in lines)))
+
+
+def trials(given: options.Show) -> None:
+    with Reader(home.find(given.id)) as store:
+        if given.json:
+            sys.stdout.writelines(_json_pieces(store))
+            return
+        rows = (
+            [
+                t.sequence,
+                t.id,
+                t.state,
+                t.value,
+                duration(t),
+                t.service,
+                text.assignments(t.params),
+                record(t)["reason"] or "",
+            ]
+            for t in store.trials()
+        )
+        print(text.table(["trial", "id", "state", "value", "seconds", "service", "parameters", "reason"], rows))
+
+
+def best(given: options.Show) -> None:
+    from trialyard.analysis.importance import importance
+
+    with Reader(home.find(given.id)) as store:
+        spec, every = spec_of(store), store.trials()
+        top = next(iter(ranked(spec, every)), None)
+        if top is None:
+            raise TrialyardError(f"No trial of {store.id} has a result. See: trialyard status {given.id}")
+        curves = with_curves(store, top).intermediate
+        output = store.folder / layout.output(top.id)
+    front = pareto_front(spec, every) if len(spec.objective) > 1 else []
+    shares = importance(spec, every)
+    if given.json:
+        more = {"output": str(output) if output.is_dir() else None, "importance": shares}
+        text.print_json(record(replace(top, intermediate=curves)) | more | {"front": list(map(record, front))})
+        return
+    print(text.front_table(spec, front) if front else text.best_trial(spec, top))
+    if not front and output.is_dir() and any(output.iterdir()):
+        print(f"Its files: {output}")
+    if shares:
+        print(f"\nImportance for '{spec.objective[0].metric}':")
+        rows = [[name, f"{share:4.0%}", "#" * round(30 * share)] for name, share in shares.items()]
+        print(text.table(["parameter", "share", ""], rows))
+
+
+def export(given: options.Export) -> None:
+    kind = given.format or ("csv" if str(given.output).lower().endswith(".csv") else "json")
+    with Reader(home.find(given.id)) as store:
+        pieces = _json_pieces(store) if kind == "json" else iter([trials_csv(store.trials())])
+        if given.output is None:
+            sys.stdout.writelines(pieces)
+            return
+        try:
+            with open(given.output, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                file.writelines(pieces)
+        except OSError as error:
+            raise InputError(f"Cannot write {given.output}: {error.strerror}. Choose another -o.") from None
+
+
+def _json_pieces(store: Reader) -> Iterator[str]:
+    """A trial to a line, so that all the curves never have to be in memory at once."""
+    yield "["
+    for trial in store.trials():
+        yield (",\n" if trial.sequence else "\n") + json.dumps(record(with_curves(store, trial)), allow_nan=False)
+    yield "\n]\n"
+
+
+def _overview(store: Reader) -> dict[str, Any]:
+    spec, state, every = spec_of(store), store.state(), store.trials()
+    top = next(iter(ranked(spec, every)), None)
+    return {
+        "id": store.id,
+        "name": spec.experiment_name,
+        "state": state,
+        "reason": store.fact("reason"),
+        "objective": [objective.to_json() for objective in spec.objective],
+        "services": [section.name for section in spec.services],
+        "trialConcurrency": spec.trial_concurrency,
+        "maxTrialNumber": spec.max_trial_number,
+        "trials": len(every),
+        "counts": Counter(trial.state.value for trial in every),
+        "best": record(top) if top else None,
+        "activeSeconds": round(store.fact("activeSeconds", 0), 3),
+        "created": timestamp(store.fact("created")),
+        "ended": timestamp(store.fact("ended")),
+        "folder": str(store.folder.resolve()),
+    }
+
+
+def _local(stamp: str) -> str:
+    return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M")

@@ -1,0 +1,120 @@
+"""Experiments from Python."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from trialyard.analysis.ranking import pareto_front, ranked
+from trialyard.analysis.readings import with_curves
+from trialyard.errors import InputError, TrialyardError
+from trialyard.manager import checks, control
+from trialyard.manager.session import Session
+from trialyard.manager.watcher import Watcher
+from trialyard.spec.load import Loaded, load_data, load_file
+from trialyard.spec.records import Trial
+from trialyard.store import home
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    folder: Path
+    state: str  # running, done, stopped, failed or interrupted
+    reason: str | None
+    best: Trial | None
+    front: list[Trial] = field(repr=False)  # with several objectives, the trials that no other beats in all
+    trials: list[Trial] = field(repr=False)
+
+
+class Experiment:
+    """`config` has the keys of an experiment file, and `settings` are what `--set` takes.
+
+    Bad input raises InputError, here and not at `run`.
+    """
+
+    def __init__(self, config: Mapping[str, Any], settings: Sequence[str] = ()) -> None:
+        self._begin(load_data(config, settings))
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        settings: Sequence[str] = (),
+        *,
+        service: str | None = None,
+        services: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        self = cls.__new__(cls)
+        self._begin(load_file(Path(path), settings, service, Path(services) if services else None))
+        return self
+
+    @classmethod
+    def open(cls, name: str | os.PathLike[str]) -> Self:
+        """A stored experiment, by id, prefix or folder."""
+        self = cls.__new__(cls)
+        self._loaded, self.folder = None, home.find(os.fspath(name))
+        return self
+
+    def _begin(self, loaded: Loaded) -> None:
+        checks.resolved(loaded)
+        self._loaded: Loaded | None = loaded
+        self.folder: Path | None = None
+
+    def run(self, id: str | None = None) -> Result:
+        """Blocks until the experiment ends. Raises TrialyardError if it fails, and KeyboardInterrupt after a
+        clean stop on Ctrl-C; `result` and `resume` work after both."""
+        if self._loaded is None or self.folder:
+            raise InputError("This experiment has been run. Call resume() to go on with it.")
+        return self._run(Session.new(self._loaded, _Notices(), id))
+
+    def resume(self, settings: Sequence[str] = ()) -> Result:
+        return self._run(Session.resume(self._stored(), _Notices(), settings))
+
+    def update(self, settings: Sequence[str]) -> None:
+        control.update(self._stored(), settings)
+
+    def stop(self) -> None:
+        """From any thread or process."""
+        control.stop(self._stored(), _Notices())
+
+    def result(self) -> Result:
+        """As it stands now."""
+        with Reader(self._stored()) as store:
+            spec = spec_of(store)
+            trials = [with_curves(store, trial) for trial in store.trials()]
+            best = next(iter(ranked(spec, trials)), None)
+            return Result(
+                store.id,
+                store.folder,
+                store.state(),
+                store.fact("reason"),
+                best,
+                pareto_front(spec, trials),
+                trials,
+            )
+
+    def _stored(self) -> Path:
+        if self.folder is None:
+            raise InputError("This experiment has not been run. Call run() first.")
+        return self.folder
+
+    def _run(self, session: Session) -> Result:
+        self.folder = session.lock.folder
+        ending = session.run()
+        if ending.left_behind:
+            _Notices().notice(control.left_behind_message(session.id, ending.left_behind))
+        if ending.signalled:
+            raise KeyboardInterrupt
+        if ending.state == "failed":
+            raise TrialyardError(f"Experiment {session.id} failed. {ending.reason}")
+        return self.result()
+
+
+class _Notices(Watcher):
+    def notice(self, text: str) -> None:
+        print(text, file=sys.stderr)

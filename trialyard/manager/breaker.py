@@ -1,0 +1,49 @@
+"""Holds new trials back when they keep failing, before a bug uses up the budget."""
+
+from trialyard.manager.outcome import NO_VALUE, last_lines
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import State, Trial
+
+FAILURES_AT_FIRST = 10
+FAILURES_LATER = 30  # once the script is known to work, a run of failures may be just a bad region
+WRONG_NAMES = 3
+
+
+class Breaker:
+    """Running trials go on while it is tripped, and a result from one of them resets it."""
+
+    def __init__(self, has_result: bool) -> None:
+        self._has_result = has_result
+        self._in_a_row = 0
+        self._wrong_names = 0
+        self._names: set[str] = set()
+        self.first_error: str | None = None  # of the present run of failures
+
+    def record(self, trial: Trial, tail: str) -> None:
+        self._names.update(trial.metrics)
+        if trial.values:
+            self._has_result, self._in_a_row, self._wrong_names, self.first_error = True, 0, 0, None
+        elif trial.state in (State.FAILED, State.TIMED_OUT):
+            self._in_a_row += 1
+            self._wrong_names += bool(trial.metrics) and str(trial.reason).startswith(NO_VALUE)
+            if self.first_error is None:
+                lines = [f"Trial {trial.sequence} ({trial.id}): {trial.reason}"]
+                self.first_error = "\n".join(lines + [f"  | {line}" for line in last_lines(tail, 12)])
+
+    def tripped(self, spec: Spec) -> str | None:
+        if self._wrong_names >= WRONG_NAMES and (advice := self.about_names(spec)):
+            return advice
+        limit = spec.max_consecutive_failures or (FAILURES_LATER if self._has_result else FAILURES_AT_FIRST)
+        if self._in_a_row >= limit:
+            return f"{self._in_a_row} trials in a row failed (maxConsecutiveFailures). The first:\n{self.first_error}"
+        return None
+
+    def about_names(self, spec: Spec) -> str | None:
+        missing = [objective.metric for objective in spec.objective if objective.metric not in self._names]
+        if self._has_result or not self._wrong_names or not missing:
+            return None
+        names = sorted(self._names)
+        return (
+            f"Trials report {', '.join(names[:30])}, but never the objective '{missing[0]}'. To go on with their "
+            f"results, resume with --set objective.metric={names[0]} --set objective.mode=minimize (or maximize)."
+        )

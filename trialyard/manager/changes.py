@@ -1,0 +1,102 @@
+"""Changes to a stored experiment. Whoever holds its lock makes them: a manager, or else the one who asks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from trialyard.analysis.readings import readings_of
+from trialyard.errors import InputError
+from trialyard.manager import checks
+from trialyard.manager.outcome import NO_VALUE, judge_values
+from trialyard.spec.experiment import Spec
+from trialyard.spec.load import load_data
+from trialyard.spec.records import State, Trial
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of, stored
+from trialyard.store.writer import Writer
+
+# What a running manager can take over.
+LIVE = (
+    "trialConcurrency",
+    "maxTrialNumber",
+    "maxExperimentDuration",
+    "maxTrialDuration",
+    "searchSpace",
+    "constraints",
+    "patience",
+    "retries",
+    "maxConsecutiveFailures",
+    "collect",
+    "experimentName",
+)
+
+
+def live_values(store: Reader, settings: Sequence[str]) -> dict[str, Any]:
+    """The top-level keys that `settings` change, for `update_live`. They are read here, in the asker's cwd."""
+    before, after = spec_of(store).to_store(), checks.resolved(stored(store, settings)).spec.to_store()
+    values = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+    if fixed := [key for key in values if key not in LIVE]:
+        raise InputError(
+            f"{', '.join(fixed)} cannot change while the experiment runs. Stop it, then resume with --set. "
+            f"These can: {', '.join(LIVE)}."
+        )
+    return values
+
+
+def update_live(store: Writer, values: Mapping[str, Any]) -> Spec:
+    spec = checks.resolved(load_data({**store.fact("spec"), **values})).spec
+    save_spec(store, spec)
+    return spec
+
+
+def save_spec(store: Writer, spec: Spec) -> None:
+    before = spec_of(store)
+    names = {section.name for section in spec.services}
+    if held := [lease.label for lease in store.leases() if lease.service not in names]:
+        raise InputError(f"{', '.join(held)} still holds a lease. Run `trialyard stop {store.id}` first.")
+    if spec.warm_start != before.warm_start or (spec.warm_start and spec.objective != before.objective):
+        store.set_facts(earlier=checks.earlier_trials(spec)[0])
+    store.set_facts(spec=spec.to_store())
+    if spec.objective != before.objective:
+        for trial in store.trials():
+            store.update_trial(_judged_anew(store, spec, trial))
+
+
+def _judged_anew(store: Reader, spec: Spec, trial: Trial) -> Trial:
+    if trial.state in (State.EARLY_STOPPED, State.TIMED_OUT):
+        return replace(trial, values=readings_of(store, trial).values(spec.objective))
+    if trial.state is State.SUCCEEDED or (trial.state is State.FAILED and str(trial.reason).startswith(NO_VALUE)):
+        outcome = judge_values(spec, readings_of(store, trial), None)
+        reason = trial.reason if trial.state is State.SUCCEEDED and outcome.values else outcome.reason
+        return replace(trial, state=State(outcome.state), reason=reason, values=outcome.values)
+    return trial
+
+
+def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
+    """The named trials, or else all that failed or timed out with no result."""
+    if not names:
+        return [t for t in store.trials(State.FAILED, State.TIMED_OUT) if not t.excluded and not t.values]
+    trials = {trial.sequence: trial for trial in map(store.trial, names)}
+    for trial in trials.values():
+        if trial.state.is_open or trial.state is State.SUCCEEDED:
+            raise InputError(f"Trial {trial.sequence} is {trial.state}. Only one that did not succeed can be retried.")
+    return list(trials.values())
+
+
+def reopened(store: Writer, trial: Trial) -> Trial:
+    """Makes a trial that has ended wait for another attempt, with all its tries ahead of it."""
+    trial = replace(trial, state=State.WAITING, reason="is to run again", values=None, metrics={}, ended=None)
+    store.forgive(trial.sequence)
+    store.update_trial(trial)
+    return trial
+
+
+def exclude(store: Writer, names: Sequence[str], excluded: bool) -> str:
+    trials = [store.trial(name) for name in names]
+    for trial in trials:
+        if trial.state.is_open:
+            raise InputError(f"Trial {trial.sequence} is {trial.state}. Exclude it when it has ended.")
+    for trial in trials:
+        store.update_trial(replace(trial, excluded=excluded))
+    numbers = ", ".join(str(trial.sequence) for trial in trials)
+    return f"{'Excluded from' if excluded else 'Back in'} the ranking and the search: trial {numbers}."

@@ -1,0 +1,81 @@
+"""What is checked, beyond the file's own form, before any trial starts."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from trialyard.analysis.readings import readings_of
+from trialyard.errors import InputError
+from trialyard.manager.orders import commands
+from trialyard.search.source import added_parameters, resolve
+from trialyard.services.base import Context, Service, create
+from trialyard.spec.experiment import Spec
+from trialyard.spec.load import Loaded
+from trialyard.spec.secrets import secrets_in
+from trialyard.store import home
+from trialyard.store.reader import Reader
+
+
+def resolved(loaded: Loaded) -> Loaded:
+    """With the algorithms and placeholders checked, and the direction and seed filled in. Contacts nothing."""
+    with loaded.locating():
+        spec, notices = resolve(loaded.spec)
+        commands(spec)
+    return replace(loaded, spec=spec, notices=loaded.notices + notices)
+
+
+def ready_services(loaded: Loaded, context: Context) -> list[Service]:
+    """The services of a resolved experiment, after every check that needs no contact with them."""
+    spec = loaded.spec
+    for secret in secrets_in(spec):
+        secret.reveal()
+    services = []
+    with loaded.locating():
+        for section in spec.services:
+            if not os.path.isdir(code := section.trial_code_directory or "."):
+                raise InputError(f"there is no folder {code}. Give its place with --set.", ("trialCodeDirectory",))
+            services.append(create(section, context))
+            services[-1].preflight()
+        _check_checkpoints(spec, services)
+    return services
+
+
+def _check_checkpoints(spec: Spec, services: Sequence[Service]) -> None:
+    if "load_checkpoint_dir" in added_parameters(spec) and not spec.tuner.class_args.get("all_checkpoint_dir"):
+        folders = {service.checkpoints() for service in services}
+        if len(folders) > 1 or None in folders:
+            raise InputError(
+                "its trials pass checkpoints on, so all need one folder. Use one machine, add sharedStorage, "
+                "or set classArgs.all_checkpoint_dir to a folder that every machine sees.",
+                ("tuner", "name"),
+            )
+
+
+def earlier_trials(spec: Spec) -> tuple[list[dict[str, Any]], list[str]]:
+    """The warm start's results under this experiment's objectives, to be copied into its store; and notices."""
+    rows, notices = [], []
+    for index, name in enumerate(spec.warm_start):
+        try:
+            folder = home.find(name)
+        except InputError as error:
+            raise InputError(error.message, ("warmStart", index)) from None
+        with Reader(folder) as store:
+            usable = [
+                {
+                    "id": t.id,
+                    "sequence": t.sequence,
+                    "params": t.params,
+                    "metrics": t.metrics,
+                    "values": values,
+                }
+                for t in store.trials()
+                if t.values and not t.excluded and (values := readings_of(store, t).values(spec.objective))
+            ]
+        if not usable:
+            metrics = ", ".join(objective.metric for objective in spec.objective)
+            raise InputError(f"{name} has no result for {metrics}. Name another experiment.", ("warmStart", index))
+        fitting = sum(spec.space.point(row["params"]) is not None for row in usable)  # type: ignore[arg-type]
+        notices.append(f"Warm start from {name}: {fitting} of its {len(usable)} results lie in this search space.")
+        rows += usable
+    return rows, notices

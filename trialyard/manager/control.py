@@ -1,0 +1,123 @@
+"""Acts on an experiment from outside: through its manager if one lives, or else under its lock."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from trialyard.errors import InputError, TrialyardError
+from trialyard.manager import changes, checks
+from trialyard.manager.session import services_named, wind_up
+from trialyard.manager.tenancy import explain
+from trialyard.manager.watcher import Watcher
+from trialyard.spec.records import State
+from trialyard.store import home, lock, requests
+from trialyard.store.lock import Busy, Lock
+from trialyard.store.reader import Reader
+from trialyard.store.specs import stored
+from trialyard.store.writer import Writer
+
+STOPPED = "stopped by `trialyard stop`"
+
+
+def stop(folder: Path, watcher: Watcher, settings: Sequence[str] = ()) -> str:
+    """Returns when nothing of the experiment runs any more. `settings` may give a secret again."""
+    was_running = False
+    while True:
+        try:
+            with Lock(folder), Writer(folder) as store:
+                ended = _wind_up(store, watcher, settings, STOPPED)
+                return f"Stopped {store.id}." if ended or was_running else f"{store.id} is not running."
+        except Busy:
+            was_running = True
+            if requests.ask(folder, {"type": "stop", "reason": STOPPED}):
+                while lock.is_held(folder):
+                    time.sleep(0.02)
+
+
+def cleanup(folder: Path, watcher: Watcher, settings: Sequence[str] = ()) -> int:
+    """Releases what a dead manager left, and returns how many leases that was. Raises Busy if it lives."""
+    with Lock(folder), Writer(folder) as store:
+        count = len(store.leases())
+        _wind_up(store, watcher, settings, "stopped by `trialyard cleanup`")
+        return count
+
+
+def delete(folder: Path, watcher: Watcher, settings: Sequence[str] = (), force: bool = False) -> None:
+    """The store is the only record of the leases, so without `force` it stays until they are released."""
+    with Lock(folder):
+        try:
+            with Writer(folder) as store:
+                _wind_up(store, watcher, settings, "deleted")
+                _purge(store, watcher, settings)
+        except TrialyardError as error:
+            if not force:
+                raise type(error)(f"{error}\nNothing was deleted. To delete it all the same, add --force.") from None
+            watcher.notice(str(error))
+        home.remove(folder)
+
+
+def update(folder: Path, settings: Sequence[str]) -> str:
+    def request() -> dict[str, Any]:
+        with Reader(folder) as store:
+            return {"type": "update", "values": changes.live_values(store, settings)}
+
+    def act(store: Writer) -> str:
+        changes.save_spec(store, checks.resolved(stored(store, settings)).spec)
+        return f"Updated. The experiment is not running; to go on: trialyard resume {store.id}"
+
+    return _ask_or_act(folder, request, act)
+
+
+def exclude(folder: Path, trials: Sequence[str], excluded: bool = True) -> str:
+    request = {"type": "exclude", "trials": list(trials), "excluded": excluded}
+    return _ask_or_act(folder, lambda: request, lambda store: changes.exclude(store, trials, excluded))
+
+
+def retry_live(folder: Path, trials: Sequence[str]) -> str | None:
+    """None if no manager lives to do it."""
+    return _ask_or_act(folder, lambda: {"type": "retry", "trials": list(trials)}, lambda store: "") or None
+
+
+def _ask_or_act(folder: Path, request: Callable[[], dict[str, Any]], act: Callable[[Writer], str]) -> str:
+    while True:
+        try:
+            with Lock(folder), Writer(folder) as store:
+                text = act(store)
+                store.commit()
+                return text
+        except Busy:
+            reply = requests.ask(folder, request())
+        if reply and "error" in reply:
+            raise (InputError if reply["code"] == InputError.exit_code else TrialyardError)(reply["error"])
+        if reply:
+            return str(reply["text"])
+
+
+def _wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str) -> bool:
+    """False if there was nothing to do."""
+    if not (store.leases() or store.trials(State.WAITING, State.RUNNING) or store.fact("state") == "running"):
+        return False
+    if left := wind_up(store, watcher, settings, reason).left_behind:
+        raise TrialyardError(left_behind_message(store.id, left))
+    return True
+
+
+def left_behind_message(experiment_id: str, left: Sequence[str]) -> str:
+    lines = "".join(f"\n  {line}" for line in left)
+    return (
+        f"These leases could not be released, and may still run trials:{lines}\n"
+        f"When they can be reached: trialyard cleanup {experiment_id}"
+    )
+
+
+def _purge(store: Reader, watcher: Watcher, settings: Sequence[str]) -> None:
+    places = {(lease.service, lease.place): lease for lease in store.leases(released=True)}
+    for service in services_named({name for name, _ in places}, stored(store, settings).spec, store, watcher.notice):
+        with contextlib.closing(service):
+            for lease in [lease for lease in places.values() if lease.service == service.name]:
+                try:
+                    service.purge(lease)
+                except (OSError, TrialyardError) as error:
+                    raise TrialyardError(f"The experiment's files on {lease.label} remain: {explain(error)}") from None

@@ -1,0 +1,268 @@
+"""All the places where trials could run: which have a lease, which have room, and which have failed."""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from trialyard.manager.inbox import Inbox, backoff_s, in_background
+from trialyard.manager.tenancy import Message, Tenancy, explain
+from trialyard.services.base import Service, Status
+from trialyard.spec.leases import Lease, Place
+from trialyard.spec.values import format_duration
+from trialyard.store.home import new_id
+from trialyard.store.writer import Writer
+
+DOWN_AFTER = 3  # failures in a row. A place that is down is still tried, as long as another is up.
+HELD_BACK_S = 30.0  # how long trials are kept back for a place that is starting, so the first up does not take all
+IMPATIENT_S = 10.0  # replaces lostAfter when stopping, or when the platform says that the workers are gone
+
+
+class Tenant(Protocol):
+    """Whoever runs attempts on the leases."""
+
+    def connected(self, tenancy: Tenancy, node: int) -> None: ...
+    def event(self, tenancy: Tenancy, node: int, event: Message) -> None: ...
+    def vacate(self, tenancy: Tenancy, reason: str) -> None:
+        """The lease is about to be released. Attempts still on it are lost."""
+
+
+@dataclass
+class _Site:
+    service: Service
+    place: Place | None
+    tenancy: Tenancy | None = None
+    failures: int = 0
+    error: str | None = None
+    permanent: bool = False
+    retry_at: float = 0.0
+    release_due: bool = False  # its release has failed
+    last_turn: int = 0
+
+
+class Fleet:
+    def __init__(self, services: list[Service], inbox: Inbox, store: Writer) -> None:
+        self._services = {service.name: service for service in services}
+        self._inbox = inbox
+        self._store = store
+        self._sites: dict[tuple[str, str], _Site] = {}
+        self._concurrency = 1
+        self._turn = 0
+        self._closed = threading.Event()
+        self.tenancies: dict[str, Tenancy] = {}
+        self.tenant: Tenant
+
+    def plan(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        planned = {(name, p.name): p for name, service in self._services.items() for p in service.plan(concurrency)}
+        for key in planned:
+            self._sites.setdefault(key, _Site(self._services[key[0]], None))
+        for key, site in self._sites.items():
+            site.place = planned.get(key)
+            if site.tenancy:
+                site.tenancy.place = site.place
+
+    def adopt(self) -> None:
+        """Takes over the leases of an earlier manager."""
+        for lease in self._store.leases():
+            site = self._sites.setdefault((lease.service, lease.place), _Site(self._services[lease.service], None))
+            site.release_due = self._hold(site, lease, fresh=False).closing
+        for service in self._services.values():
+            if service.poll_s is not None:
+                in_background(f"status-{service.name}", lambda service=service: self._poll(service))  # type: ignore[misc]
+
+    def pick(self, preferred: str | None) -> Tenancy | None:
+        """A lease with room: the preferred place, or else the emptiest."""
+        loads = self._loads()
+        ready, starting = [], 0
+        for site in self._sites.values():
+            if site.tenancy and site.tenancy.ready:
+                ready.append((site, site.tenancy))
+            elif site.place and not site.failures and not self._capped(site.service, loads):
+                starting += site.tenancy is None or self._inbox.now - site.tenancy.began < HELD_BACK_S
+        share = math.ceil(self._concurrency / (len(ready) + starting)) if starting else self._concurrency
+        free = [
+            (tenancy.lease.place != preferred, len(tenancy.attempts), site.last_turn, index)
+            for index, (site, tenancy) in enumerate(ready)
+            if len(tenancy.attempts) < share and not tenancy.why_full() and not self._capped(site.service, loads)
+        ]
+        if not free:
+            return None
+        site, tenancy = ready[min(free)[-1]]
+        self._turn = site.last_turn = self._turn + 1
+        return tenancy
+
+    def grow(self, open_trials: int, unplaced: int) -> None:
+        """Asks for leases until there are as many as open trials, and one starting for each that has no room."""
+        if all(site.tenancy for site in self._sites.values()):
+            return
+        held = [tenancy for tenancy in self.tenancies.values() if not tenancy.closing and not tenancy.trouble]
+        wanted = max(open_trials - len(held), unplaced - sum(not tenancy.ready for tenancy in held))
+        counts = Counter(tenancy.lease.service for tenancy in held)
+        free = [
+            site
+            for site in self._sites.values()
+            if site.place and not site.tenancy and not site.permanent and site.retry_at <= self._inbox.now
+        ]
+        for _ in range(wanted):
+            free = [site for site in free if not site.tenancy and not self._capped(site.service, self._loads())]
+            if not free:
+                return
+            site = min(free, key=lambda site: (site.failures, counts[site.service.name]))
+            assert site.place
+            counts[site.service.name] += 1
+            lease = Lease(new_id(10), site.service.name, site.place.name, site.place.request, site.place.nodes)
+            self._store.save_lease(lease)
+            self._store.sync()  # before it is requested, so that any later process can release it
+            self._hold(site, lease, fresh=True)
+
+    def why_no_room(self) -> str:
+        loads = self._loads()
+        reasons: dict[str, str] = {}
+        for (name, _), site in self._sites.items():
+            tenancy = site.tenancy
+            if site.place is None:
+                continue
+            if self._capped(site.service, loads):
+                reasons[name] = f"runs {loads[name]} trials, its limit (trialConcurrency)"
+            elif tenancy and tenancy.ready:
+                reasons[tenancy.lease.label] = tenancy.why_full() or "has its share of the trials"
+            else:
+                pending = tenancy and tenancy.status and tenancy.status.reason
+                reason = pending or (tenancy and tenancy.trouble) or site.error
+                reasons[_label(site)] = reason or "its worker is starting"
+        return "; ".join(f"{label}: {reason}" for label, reason in list(reasons.items())[:5])
+
+    def all_down(self) -> str | None:
+        """Why no trial can run anywhere, if that is so."""
+        sites = [site for site in self._sites.values() if site.place]
+        if any(site.failures < DOWN_AFTER and not site.permanent for site in sites):
+            return None
+        if any(tenancy.attempts or tenancy.ready for tenancy in self.tenancies.values()):
+            return None
+        return "\n".join(f"{_label(site)}: {site.error}" for site in sites)
+
+    def tick(self, *, needed: bool, stopping: bool) -> None:
+        """`needed`: more trials may come. Otherwise an idle lease is released, as it may cost money."""
+        for site in self._sites.values():
+            tenancy = site.tenancy
+            if tenancy is None:
+                continue
+            if tenancy.closing:
+                if site.release_due and site.retry_at <= self._inbox.now:
+                    site.release_due = False
+                    tenancy.release()
+                continue
+            gone = tenancy.status.reason if tenancy.status and tenancy.status.state == "gone" else None
+            patience = site.service.section.lost_after
+            if stopping or gone is not None:
+                patience = min(patience, IMPATIENT_S)
+            if tenancy.silent_s > patience:
+                tenancy.trouble = gone or tenancy.trouble or "It does not answer."
+                self.broke(
+                    tenancy,
+                    f"out of reach for {format_duration(patience)} (lostAfter): {tenancy.trouble}",
+                    False,
+                )
+            elif not tenancy.attempts:
+                spent = site.place is None or (site.place.once and tenancy.started)
+                if spent or not needed:
+                    self.release(tenancy, "")
+
+    def release(self, tenancy: Tenancy, reason: str) -> None:
+        self.tenant.vacate(tenancy, reason)
+        tenancy.release()
+
+    def retry_releases(self) -> None:
+        for site in self._sites.values():
+            site.retry_at = 0.0
+
+    def settled(self) -> bool:
+        """Whether each lease is released, or has just failed to be."""
+        return all(site.tenancy is None or (site.release_due and site.retry_at) for site in self._sites.values())
+
+    def left_behind(self) -> list[str]:
+        return [f"{_label(site)}: {site.error or 'not released.'}" for site in self._sites.values() if site.tenancy]
+
+    def close(self) -> None:
+        self._closed.set()
+        for tenancy in self.tenancies.values():
+            tenancy.abandon()
+        for service in self._services.values():
+            service.close()
+
+    # What tenancies report
+
+    def connected(self, tenancy: Tenancy, node: int) -> None:
+        self.tenant.connected(tenancy, node)
+
+    def event(self, tenancy: Tenancy, node: int, event: Message) -> None:
+        if event["type"] in ("started", "ended"):
+            site = self._site(tenancy)
+            site.failures, site.error = 0, None
+        self.tenant.event(tenancy, node, event)
+
+    def broke(self, tenancy: Tenancy, reason: str, permanent: bool) -> None:
+        if tenancy.left not in ("idle", "done"):
+            self._fail(self._site(tenancy), reason, permanent)
+        self.release(tenancy, f"{tenancy.lease.label}: {reason}")
+
+    def released(self, tenancy: Tenancy, error: str | None) -> None:
+        site = self._site(tenancy)
+        if error:
+            site.release_due = True
+            self._fail(site, error, False)
+        else:
+            site.tenancy = None
+            del self.tenancies[tenancy.lease.id]
+
+    def _fail(self, site: _Site, error: str, permanent: bool) -> None:
+        if error != site.error:
+            site.service.context.notify(f"{_label(site)}: {error}")
+        site.error, site.permanent = error, site.permanent or permanent
+        site.retry_at = self._inbox.now + backoff_s(site.failures)
+        site.failures += 1
+
+    def _hold(self, site: _Site, lease: Lease, fresh: bool) -> Tenancy:
+        tenancy = Tenancy(lease, site.place, site.service, self, self._inbox, self._store)
+        site.tenancy = self.tenancies[lease.id] = tenancy
+        tenancy.open(fresh)
+        return tenancy
+
+    def _site(self, tenancy: Tenancy) -> _Site:
+        return self._sites[tenancy.lease.service, tenancy.lease.place]
+
+    def _loads(self) -> Counter[str]:
+        loads: Counter[str] = Counter()
+        for tenancy in self.tenancies.values():
+            loads[tenancy.lease.service] += len(tenancy.attempts)
+        return loads
+
+    @staticmethod
+    def _capped(service: Service, loads: Counter[str]) -> bool:
+        return loads[service.name] >= (service.section.trial_concurrency or math.inf)
+
+    def _poll(self, service: Service) -> None:
+        said = None
+        while not self._closed.wait(service.poll_s):
+            leases = [t.lease for t in list(self.tenancies.values()) if t.service is service and not t.closing]
+            try:
+                if leases:
+                    self._inbox.post(self._take_statuses, service.status(leases))
+            except Exception as error:  # not knowing is never read as finished
+                if explain(error) != said:
+                    service.context.notify(f"{service.name}: cannot read the status: {(said := explain(error))}")
+
+    def _take_statuses(self, statuses: Mapping[str, Status]) -> None:
+        for lease, status in statuses.items():
+            if lease in self.tenancies:
+                self.tenancies[lease].note_status(status)
+
+
+def _label(site: _Site) -> str:
+    if site.tenancy:
+        return site.tenancy.lease.label
+    name = site.place.name if site.place else site.service.name
+    return name if name == site.service.name else f"{site.service.name} {name}"

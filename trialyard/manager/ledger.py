@@ -1,0 +1,244 @@
+"""The life of each open trial: its attempts, what they report, and how they end."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from trialyard.analysis.readings import Readings, readings_of
+from trialyard.manager import files
+from trialyard.manager.orders import Orders, stop_order
+from trialyard.manager.outcome import LOST, Outcome, judge
+from trialyard.manager.tenancy import Message, Tenancy
+from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import Attempt
+from trialyard.spec.records import State, Trial
+from trialyard.store.writer import Writer
+
+LOST_TRIES = 5
+
+
+class Audience(Protocol):
+    def trial_reported(self, trial: Trial, readings: Readings) -> None: ...
+    def trial_ended(self, trial: Trial, readings: Readings, tail: str) -> None: ...
+    def notify(self, text: str) -> None: ...
+
+
+@dataclass
+class Entry:
+    trial: Trial
+    attempt: Attempt | None = None
+    tenancy: Tenancy | None = None
+    readings: Readings = field(default_factory=Readings)
+    last_place: str | None = None
+    why_again: str | None = None  # for a trial that waits for another attempt
+
+
+class Ledger:
+    def __init__(self, orders: Orders, store: Writer, audience: Audience) -> None:
+        self.orders = orders
+        self._store = store
+        self._audience = audience
+        self.unplaced: dict[int, Entry] = {}  # by sequence, in the order they are to start
+        self.placed: dict[str, Entry] = {}  # by attempt id
+        self._changed: dict[int, Trial] = {}
+        self._reported: dict[int, Entry] = {}
+
+    @property
+    def spec(self) -> Spec:
+        return self.orders.spec
+
+    def __len__(self) -> int:
+        return len(self.unplaced) + len(self.placed)
+
+    def load(self, tenancy_of: Callable[[str], Tenancy | None]) -> None:
+        """Adopts the trials that an earlier manager left open."""
+        for trial in self._store.trials(State.WAITING, State.RUNNING):
+            attempts = self._store.attempts(trial.sequence)
+            entry = Entry(trial, last_place=attempts[-1].place if attempts else None)
+            tenancy = tenancy_of(attempts[-1].lease) if attempts and attempts[-1].outcome is None else None
+            if tenancy:
+                entry.readings = readings_of(self._store, trial)
+                self._bind(entry, attempts[-1], tenancy)
+            else:
+                self.unplaced[trial.sequence] = entry
+
+    def add(self, trial: Trial) -> None:
+        self._store.add_trial(trial)
+        self.unplaced[trial.sequence] = Entry(trial)
+
+    def take_back(self, trial: Trial) -> None:
+        """For a trial that had ended, and waits again in the store."""
+        attempts = self._store.attempts(trial.sequence)
+        self.unplaced[trial.sequence] = Entry(trial, last_place=attempts[-1].place if attempts else None)
+
+    def start(self, entry: Entry, tenancy: Tenancy) -> None:
+        trial, lease = entry.trial, tenancy.lease
+        del self.unplaced[trial.sequence]
+        attempt = Attempt(trial.sequence, trial.id, trial.attempts + 1, lease.id, lease.place)
+        entry.readings = Readings()
+        self._bind(entry, attempt, tenancy)
+        self._store.save_attempt(attempt)
+        self._update(entry, attempts=attempt.number, service=lease.service, reason=f"starting on {lease.label}")
+        for node in range(lease.nodes):
+            tenancy.send(self.orders.start(entry.trial, tenancy, node), node)
+
+    def explain_wait(self, entry: Entry, reason: str) -> None:
+        reason = f"{entry.why_again}; {reason}" if entry.why_again else reason
+        if reason != entry.trial.reason:
+            self._update(entry, reason=reason)
+
+    def stop(self, entry: Entry, state: State, reason: str) -> None:
+        if not entry.attempt or not entry.tenancy:
+            del self.unplaced[entry.trial.sequence]
+            self._end(entry, Outcome(state, reason), "", time.time())
+        elif "stop" not in entry.attempt.progress:
+            entry.attempt.progress["stop"] = [state, reason]
+            self._store.save_attempt(entry.attempt)
+            entry.tenancy.send(stop_order(entry.attempt.id))
+
+    def follow_logs(self) -> None:
+        for entry in self.placed.values():
+            if entry.tenancy and entry.attempt and entry.attempt.started:
+                files.follow_logs(entry.tenancy, entry.attempt)
+
+    def flush(self) -> None:
+        """Hands what has changed to the store and to the audience."""
+        while self._changed:
+            self._store.update_trial(self._changed.popitem()[1])
+        while self._reported:
+            entry = self._reported.popitem()[1]
+            if entry.attempt and "stop" not in entry.attempt.progress:
+                self._audience.trial_reported(entry.trial, entry.readings)
+
+    # What the fleet reports
+
+    def connected(self, tenancy: Tenancy, node: int) -> None:
+        """Says everything again. A runner acts on each attempt id once."""
+        if tenancy.place:
+            tenancy.send(self.orders.configure(tenancy, node), node)
+        for name in sorted(tenancy.attempts):
+            entry = self.placed[name]
+            assert entry.attempt
+            if entry.attempt.progress.keys() & {"stop", "end"}:
+                tenancy.send(stop_order(name), node)
+            elif tenancy.place:
+                tenancy.send(self.orders.start(entry.trial, tenancy, node), node)
+        tenancy.send(self.orders.limit(), node)
+
+    def event(self, tenancy: Tenancy, node: int, event: Message) -> None:
+        kind, entry = event["type"], self.placed.get(event["attempt"])
+        if entry is None or entry.attempt is None or entry.tenancy is not tenancy:
+            if kind != "ended":  # superseded
+                tenancy.send(stop_order(event["attempt"]), node)
+        elif kind == "report":
+            self._report(entry, entry.attempt, node, event)
+        elif kind == "started" and entry.attempt.started is None:
+            entry.attempt.started = event["time"]
+            self._store.save_attempt(entry.attempt)
+            self._update(entry, state=State.RUNNING, reason=None, started=event["time"])
+        elif kind == "waiting":
+            self._update(entry, reason=f"{tenancy.lease.label}: {event['reason']}")
+        elif kind == "note":
+            self._note(entry.attempt, event["text"])
+        elif kind == "ended":
+            self._node_ended(entry, entry.attempt, tenancy, node, event)
+
+    def vacate(self, tenancy: Tenancy, reason: str) -> None:
+        for name in sorted(tenancy.attempts):
+            entry = self.placed[name]
+            attempt = entry.attempt
+            assert attempt
+            if end := attempt.progress.get("end"):
+                self._conclude(entry, judge(self.spec, end, attempt.progress.get("stop"), entry.readings), end)
+            elif stop := attempt.progress.get("stop"):
+                self._conclude(entry, judge(self.spec, {"cause": "stopped", "code": None}, stop, entry.readings), {})
+            else:
+                self._conclude(entry, Outcome(LOST, reason.rstrip(".")), {})
+        self.flush()
+        files.gather(self.spec, self._store, tenancy)
+
+    def _report(self, entry: Entry, attempt: Attempt, node: int, event: Message) -> None:
+        step, rank = event["step"], event["rank"]
+        self._store.add_measurements(entry.trial, node, rank, step, event["values"], event["time"])
+        for name, value in event["values"].items():
+            if not entry.readings.add(node, rank, step, name, value):
+                self._note(attempt, f"reported a final '{name}' more than once; the first counts")
+        if step is not None and node == 0:
+            self._reported[attempt.trial] = entry
+
+    def _note(self, attempt: Attempt, text: str) -> None:
+        notes = attempt.progress.setdefault("notes", [])
+        if text not in notes and len(notes) < 5:
+            notes.append(text)
+            self._store.save_attempt(attempt)
+
+    def _node_ended(self, entry: Entry, attempt: Attempt, tenancy: Tenancy, node: int, event: Message) -> None:
+        files.keep_log(self._store.folder, tenancy, attempt, node, event)
+        if node == 0:
+            attempt.log_size = event.get("size", 0)
+        progress = attempt.progress
+        progress["ended"] = [*progress.get("ended", []), node]
+        # Node 0 decides, unless another node fails first. Then the rest are ended too.
+        if "end" not in progress and (node == 0 or event["code"] != 0):
+            progress["end"] = {**event, "node": node}
+        if len(set(progress["ended"])) == tenancy.lease.nodes:
+            end = progress["end"]
+            self._conclude(entry, judge(self.spec, end, progress.get("stop"), entry.readings), end)
+        else:
+            self._store.save_attempt(attempt)
+            if "end" in progress:
+                tenancy.send(stop_order(attempt.id))
+
+    def _conclude(self, entry: Entry, outcome: Outcome, end: Message) -> None:
+        attempt, tenancy = entry.attempt, entry.tenancy
+        assert attempt and tenancy
+        del self.placed[attempt.id]
+        tenancy.attempts.remove(attempt.id)
+        entry.attempt = entry.tenancy = None
+        if end.get("node") and outcome.state == State.FAILED:
+            outcome = outcome._replace(reason=f"node {end['node']}: {outcome.reason}")
+        reason = "; ".join(filter(None, [outcome.reason, *attempt.progress.get("notes", [])])) or None
+        if outcome.state == LOST and attempt.started is None and (tenancy.left == "idle" or end.get("cause") == "idle"):
+            self._store.drop_attempt(attempt)  # the runner had left before it could see the order
+            self._requeue(entry, None, attempts=attempt.number - 1)
+            return
+        attempt.outcome, attempt.reason, attempt.progress = outcome.state, reason, {}
+        attempt.ended, attempt.exit_code = end.get("time") or time.time(), end.get("code")
+        self._store.save_attempt(attempt)
+        entry.last_place = attempt.place
+        allowed = {LOST: LOST_TRIES, State.FAILED: self.spec.retries}.get(outcome.state)
+        if allowed and self._store.tries(attempt.trial, outcome.state) <= allowed:
+            why = f"attempt {attempt.number} {'was lost' if outcome.state == LOST else 'failed'} ({reason})"
+            self._audience.notify(f"Trial {attempt.trial} runs again: {why}.")
+            self._requeue(entry, why)
+            return
+        if outcome.state == LOST:
+            outcome, reason = Outcome(State.FAILED), f"lost {LOST_TRIES + 1} times; the last time, {reason}"
+        files.keep_output(self.spec, self._store.folder, tenancy, attempt)
+        self._end(entry, outcome._replace(reason=reason), end.get("tail", ""), attempt.ended)
+
+    def _requeue(self, entry: Entry, why: str | None, **changes: Any) -> None:
+        entry.why_again, entry.readings = why, Readings()
+        self.unplaced[entry.trial.sequence] = entry
+        self._update(entry, state=State.WAITING, reason=why or "is to start", **changes)
+
+    def _end(self, entry: Entry, outcome: Outcome, tail: str, ended: float) -> None:
+        self._update(
+            entry,
+            state=State(outcome.state),
+            reason=outcome.reason,
+            values=outcome.values,
+            metrics=entry.readings.metrics(),
+            ended=ended,
+        )
+        self._audience.trial_ended(entry.trial, entry.readings, tail)
+
+    def _bind(self, entry: Entry, attempt: Attempt, tenancy: Tenancy) -> None:
+        entry.attempt, entry.tenancy = attempt, tenancy
+        self.placed[attempt.id] = entry
+        tenancy.attempts.add(attempt.id)
+        tenancy.started += 1
+
+    def _update(self, entry: Entry, **changes: Any) -> None:
+        entry.trial = self._changed[entry.trial.sequence] = replace(entry.trial, **changes)

@@ -1,0 +1,70 @@
+"""The commands that runners are sent."""
+
+from trialyard.manager.tenancy import Message, Tenancy
+from trialyard.search.source import added_parameters
+from trialyard.spec.command import Command
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import Trial
+
+SOON_S = 30  # for an idle runner to wait for a manager, where its spool outlives it
+ORPHAN_S = 3600  # and where it does not
+
+
+def commands(spec: Spec) -> dict[str, list[Command]]:
+    """Per service, a command for each role. Raises InputError for a bad placeholder."""
+    names = spec.space.names() | added_parameters(spec)
+    found = {}
+    for index, section in enumerate(spec.services):
+        own = section.trial_command != spec.trial_command or section.trial_command is None
+        key = ("trainingService", index, "trialCommand") if own else ("trialCommand",)
+        texts = (text or section.trial_command or "" for text in section.role_commands())
+        found[str(section.name)] = [Command(text, names, key) for text in texts]
+    return found
+
+
+class Orders:
+    def __init__(self, spec: Spec, experiment_id: str) -> None:
+        self.spec = spec
+        self._id = experiment_id
+        self._commands: dict[str, list[Command]] = {}
+
+    def configure(self, tenancy: Tenancy, node: int) -> Message:
+        place, section = tenancy.place, tenancy.service.section
+        assert place
+        return {
+            "type": "configure",
+            "experiment": self._id,
+            "node": node,
+            "nodes": tenancy.lease.nodes,
+            "once": place.once,
+            "orphanTimeout": section.orphan_timeout or (SOON_S if place.spool_survives else ORPHAN_S),
+            "metrics": [source.to_json() for source in self.spec.metrics],
+            "maxLogBytes": self.spec.max_log_size << 20,
+            "cwd": ".",
+            "env": {},
+            "gpus": {"count": section.trial_gpu_number},
+            **place.settings,
+        }
+
+    def start(self, trial: Trial, tenancy: Tenancy, node: int) -> Message:
+        """For the trial's latest attempt."""
+        self._commands = self._commands or commands(self.spec)
+        roles = self._commands[tenancy.lease.service]
+        return {
+            "type": "start",
+            "attempt": f"{trial.id}.{trial.attempts}",
+            "trial": trial.id,
+            "number": trial.attempts,
+            "sequence": trial.sequence,
+            "repeat": trial.repeat,
+            "params": trial.params,
+            "command": roles[min(node, len(roles) - 1)].render(trial.params),
+            "limit": self.spec.max_trial_duration,
+        }
+
+    def limit(self) -> Message:
+        return {"type": "limit", "limit": self.spec.max_trial_duration}
+
+
+def stop_order(attempt_id: str) -> Message:
+    return {"type": "stop", "attempt": attempt_id}

@@ -1,0 +1,79 @@
+"""What the end of an attempt means for its trial."""
+
+import signal
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from trialyard.analysis.readings import Readings, label
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import State
+from trialyard.spec.values import format_duration
+
+LOST = "lost"
+NO_VALUE = "exited with 0, but"  # starts the reason of a trial that another objective might yet rank
+
+_SIGNAL_HINTS = {"SIGKILL": " (out of memory?)", "SIGSEGV": " (a crash in native code)"}
+
+
+class Outcome(NamedTuple):
+    state: str  # a trial's state, or LOST
+    reason: str | None = None
+    values: tuple[float, ...] | None = None
+
+
+def judge(spec: Spec, end: Mapping[str, Any], stop: list[str] | None, readings: Readings) -> Outcome:
+    """`end` is the runner's event, and `stop` the [state, reason] with which the manager asked for the end."""
+    cause, code = end["cause"], end["code"]
+    values = readings.values(spec.objective)
+    if cause == "stopped" and stop:
+        return Outcome(stop[0], stop[1], values if stop[0] == State.EARLY_STOPPED else None)
+    if cause == "timeout":
+        limit = f" of {format_duration(spec.max_trial_duration)}" if spec.max_trial_duration else ""
+        return Outcome(State.TIMED_OUT, f"ran past maxTrialDuration{limit}", values)
+    if cause == "error":
+        return Outcome(State.FAILED, f"could not be started: {end['error']}")
+    # A script that saves its state on SIGTERM exits with 0 too. Only a final report shows that it had finished.
+    if cause != "exit" and not (code == 0 and values and all(o.metric in readings.finals for o in spec.objective)):
+        return Outcome(LOST, "its worker was pre-empted or shut down")
+    if code:
+        return Outcome(State.FAILED, _failure(code, end["error"] or end["tail"]))
+    return judge_values(spec, readings, end["tail"])
+
+
+def judge_values(spec: Spec, readings: Readings, tail: str | None) -> Outcome:
+    """For a command that exited with 0. `tail` is the end of its output, if that is at hand."""
+    if values := readings.values(spec.objective):
+        return Outcome(State.SUCCEEDED, None, values)
+    objective = next(o for o in spec.objective if not readings.values([o]))
+    value, name = readings.value(objective), objective.metric
+    if value is not None:
+        shown = repr(value[:60]) if isinstance(value, str) else label(value)
+        return Outcome(State.FAILED, f"{NO_VALUE} reported {name} = {shown}, which is not a finite number")
+    if others := sorted(readings.metrics()):
+        return Outcome(State.FAILED, f"{NO_VALUE} reported only {', '.join(others[:20])}, and not '{name}'")
+    if spec.metrics:
+        expected = "Nothing matched the `metrics:` sources"
+    else:
+        call = "nni.report_final_result(0.4)" if name == "default" else f"trial.report({name}=0.4)"
+        expected = f'Call {call}, or print a line like trialyard: {{"{name}": 0.4}}'
+    if tail is not None:
+        lines = last_lines(tail, 3)
+        expected += f". Its output ends: {' | '.join(lines)}" if lines else ". It printed nothing"
+    return Outcome(State.FAILED, f"{NO_VALUE} reported no metric. {expected}")
+
+
+def last_lines(text: str, count: int) -> list[str]:
+    lines = [line.rstrip() for line in text.encode(errors="replace").decode().splitlines() if line.strip()]
+    return [line[:300] for line in lines[-count:]]
+
+
+def _failure(code: int, output: str) -> str:
+    if code < 0:
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        reason = f"killed by {name}{_SIGNAL_HINTS.get(name, '')}"
+    else:
+        reason = f"exit code {code}"
+    last = "".join(last_lines(output, 1)).strip()
+    if last.endswith(("No module named 'nni'", "No module named 'trialyard'")):
+        last += " (it is supplied through PYTHONPATH: add to that variable, and do not replace it)"
+    return f"{reason}: {last}" if last else reason

@@ -1,0 +1,154 @@
+"""Runs the source of trials in a thread of its own, so that a slow tuner never holds up the loop."""
+
+import queue
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from trialyard.analysis.readings import Readings, with_curves
+from trialyard.errors import TrialyardError
+from trialyard.manager.inbox import Inbox, in_background
+from trialyard.search.source import Source
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import Done, Proposal, Trial, Wait
+from trialyard.store.home import new_id
+from trialyard.store.reader import Reader
+
+
+class TrialSource(Protocol):
+    @property
+    def needs_curves(self) -> bool: ...
+    def observe(self, trial: Trial) -> None: ...
+    def suggest(self) -> Proposal | Wait | Done: ...
+    def should_stop(self, trial: Trial) -> str | None: ...
+
+
+class Client(Protocol):
+    def proposed(self, trial: Trial) -> None: ...
+    def doomed(self, trial: Trial, reason: str) -> None: ...
+
+
+class Replay:
+    """Another experiment's parameters, in their order. None is stopped early, so that all can be compared."""
+
+    needs_curves = False
+
+    def __init__(self, proposals: Sequence[Proposal]) -> None:
+        self._proposals = proposals
+        self._count = 0
+
+    def observe(self, trial: Trial) -> None:
+        self._count = max(self._count, trial.sequence + 1)
+
+    def suggest(self) -> Proposal | Wait | Done:
+        if self._count < len(self._proposals):
+            return self._proposals[self._count]
+        return Done("every trial has been replayed")
+
+    def should_stop(self, trial: Trial) -> str | None:
+        return None
+
+
+class Searcher:
+    """Rebuilt from the store whenever the spec changes. What a closed one still answers is dropped."""
+
+    def __init__(self, spec: Spec, store: Reader, inbox: Inbox, client: Client, checkpoints: str) -> None:
+        self.asking = False
+        self.answer: Wait | Done | None = None  # stands until a trial ends
+        self.error: str | None = None
+        self._store = store
+        self._inbox = inbox
+        self._client = client
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._news = 0  # how many changes it has been told of
+        self._to_judge: dict[int, Callable[[], Trial]] = {}
+        self._judging = False
+        self._closed = False
+        self._source: TrialSource
+        replay = store.fact("replay")
+        self._curves = spec.assessor is not None and replay is None
+        earlier = [Trial(**{**row, "values": tuple(row["values"])}) for row in store.fact("earlier", [])]
+        trials = [with_curves(store, trial) if self._curves else trial for trial in store.trials()]
+
+        def build() -> None:
+            if replay is None:
+                self._source = Source(spec, checkpoints=checkpoints, earlier=earlier)
+            else:
+                self._source = Replay([Proposal(**row) for row in replay])
+            for trial in trials:
+                self._source.observe(trial)
+
+        self._jobs.put(build)
+        in_background("search", self._work)
+
+    def ask(self, sequence: int) -> None:
+        while self._store.has_trial(trial_id := new_id(5)):
+            pass
+        news, self.asking = self._news, True
+
+        def suggest() -> None:
+            answer: Trial | Proposal | Wait | Done = self._source.suggest()
+            if isinstance(answer, Proposal):
+                answer = Trial(
+                    trial_id,
+                    sequence,
+                    answer.params,
+                    reason="is to start",
+                    repeat=answer.repeat,
+                    tag=answer.tag,
+                )
+                self._source.observe(answer)
+            self._inbox.post(self._answered, answer, news)
+
+        self._jobs.put(suggest)
+
+    def observe(self, trial: Trial, readings: Readings | None = None) -> None:
+        if self._curves and readings:
+            trial = replace(trial, intermediate=readings.intermediate())
+        self._news += 1
+        self.answer = None
+        self._to_judge.pop(trial.sequence, None)
+        self._jobs.put(lambda: self._source.observe(trial))
+
+    def consider(self, trial: Trial, readings: Readings) -> None:
+        """Asks whether a running trial should stop. Reports that come faster than the answers are judged together."""
+        if self._curves:
+            self._to_judge[trial.sequence] = lambda: replace(trial, intermediate=readings.intermediate())
+            self._judge_next()
+
+    def close(self) -> None:
+        self._closed = True
+        self._jobs.put(None)
+
+    def _judge_next(self) -> None:
+        if self._to_judge and not self._judging:
+            self._judging = True
+            trial = self._to_judge.pop(next(iter(self._to_judge)))()
+            self._jobs.put(lambda: self._inbox.post(self._judged, trial, self._source.should_stop(trial)))
+
+    def _judged(self, trial: Trial, reason: str | None) -> None:
+        self._judging = False
+        if reason and not self._closed:
+            self._client.doomed(trial, reason)
+        self._judge_next()
+
+    def _answered(self, answer: Trial | Wait | Done, news: int) -> None:
+        self.asking = False
+        if isinstance(answer, Trial):
+            if not self._closed:
+                self._client.proposed(answer)
+        elif news == self._news:
+            self.answer = answer
+
+    def _crashed(self, text: str) -> None:
+        self.asking, self.error = False, text
+
+    def _work(self) -> None:
+        try:
+            while (job := self._jobs.get()) and not self._closed:
+                job()
+        except TrialyardError as error:
+            self._inbox.post(self._crashed, str(error))
+        except BaseException:
+            self._inbox.post(self._crashed, traceback.format_exc().rstrip())

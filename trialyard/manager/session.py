@@ -1,0 +1,133 @@
+"""Starts a manager: on a new experiment, or on one that is stored."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from trialyard.errors import InputError
+from trialyard.manager import changes, checks
+from trialyard.manager.inbox import Inbox
+from trialyard.manager.loop import Ending, Manager
+from trialyard.manager.watcher import Watcher
+from trialyard.services.base import Context, Service, create
+from trialyard.spec.experiment import Spec
+from trialyard.spec.load import Loaded
+from trialyard.store import home, writer
+from trialyard.store.lock import Lock
+from trialyard.store.reader import Reader
+from trialyard.store.specs import stored
+from trialyard.store.writer import Writer
+
+
+class Session:
+    """An experiment that has passed its checks, with its lock held. It has no thread and no open store yet,
+    so the process may still fork."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.id: str
+        self.spec: Spec
+        self.lock: Lock
+        self.watcher = watcher
+        self._services: list[Service] = []
+        self._manager: Manager | None = None
+        self._inbox = Inbox()
+
+    @classmethod
+    def new(cls, loaded: Loaded, watcher: Watcher, experiment_id: str | None = None, replay: str | None = None) -> Self:
+        self = cls(watcher)
+        self.id = experiment_id or home.new_id(8)
+        home.check_id(self.id)
+        loaded = checks.resolved(loaded)
+        facts: dict[str, Any] = {"id": self.id, "uid": f"{self.id}-{home.new_id(8)}", "created": time.time()}
+        if replay:
+            facts |= _replay_facts(replay)
+            loaded = replace(loaded, spec=loaded.spec.model_copy(update={"max_trial_number": len(facts["replay"])}))
+        self.spec = loaded.spec
+        with loaded.locating():
+            facts["earlier"], notices = checks.earlier_trials(self.spec)
+        for notice in loaded.notices + notices:
+            watcher.notice(notice)
+        parent = Path(named) if (named := self.spec.experiment_working_directory) else None
+        folder = ((parent or home.home()) / self.id).resolve()
+        facts["secretFiles"] = sorted(map(str, loaded.secret_files()))
+        self._prepare(loaded, folder, facts["uid"], facts["secretFiles"])
+        with ExitStack() as undo:
+            self.lock = undo.enter_context(home.make_folder(self.id, parent))
+            writer.create(folder, {**facts, "spec": self.spec.to_store(), "state": "running"})
+            undo.pop_all()
+        return self
+
+    @classmethod
+    def resume(
+        cls, folder: Path, watcher: Watcher, settings: Sequence[str] = (), retry: Sequence[str] | None = None
+    ) -> Self:
+        """`retry` names trials to run again; an empty one means all that failed. Raises Busy."""
+        self = cls(watcher)
+        with ExitStack() as undo:
+            self.lock = undo.enter_context(Lock(folder))
+            with Writer(folder) as store:
+                loaded = checks.resolved(stored(store, settings))
+                self.id, self.spec = store.id, loaded.spec
+                for notice in loaded.notices if settings else []:
+                    watcher.notice(notice)
+                with naming_leases(store):
+                    self._prepare(loaded, folder, store.fact("uid"), store.fact("secretFiles"))
+                changes.save_spec(store, self.spec)
+                for trial in [] if retry is None else changes.to_retry(store, retry):
+                    changes.reopened(store, trial)
+                store.set_facts(state="running", reason=None, ended=None)
+                store.commit()
+            undo.pop_all()
+        return self
+
+    def run(self) -> Ending:
+        with self.lock, Writer(self.lock.folder) as store:
+            self._manager = Manager(self.spec, store, self._services, self._inbox, self.watcher)
+            return self._manager.run()
+
+    def _prepare(self, loaded: Loaded, folder: Path, uid: str, secret_files: list[str]) -> None:
+        context = Context(self.spec, folder, uid, self._notify, {*map(Path, secret_files), *loaded.secret_files()})
+        self._services = checks.ready_services(loaded, context)
+
+    def _notify(self, text: str) -> None:
+        if self._manager:
+            self._inbox.post(self._manager.notify, text)
+        else:
+            self.watcher.notice(text)
+
+
+def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str) -> Ending:
+    """Takes in what an earlier manager's trials have reported, ends those that still run, and releases its leases."""
+    inbox, spec = Inbox(), stored(store, settings).spec
+    leased = {lease.service for lease in store.leases()}
+    with naming_leases(store):
+        services = services_named(leased, spec, store, lambda text: inbox.post(watcher.notice, text))
+    return Manager(spec, store, services, inbox, watcher).run(stop_reason=reason)
+
+
+def services_named(names: set[str], spec: Spec, store: Reader, notify: Callable[[str], None]) -> list[Service]:
+    context = Context(spec, store.folder, store.fact("uid"), notify)
+    return [create(section, context) for section in spec.services if section.name in names]
+
+
+@contextmanager
+def naming_leases(store: Reader) -> Iterator[None]:
+    """A secret that cannot be read again leaves machines at work, and the user has to know which."""
+    try:
+        yield
+    except InputError as error:
+        if leases := store.leases():
+            held = ", ".join(f"{lease.label} ({lease.id})" for lease in leases)
+            raise InputError(f"{error}\nThese leases are still held, and may be running trials: {held}") from None
+        raise
+
+
+def _replay_facts(name: str) -> dict[str, Any]:
+    with Reader(home.find(name)) as store:
+        rows = [{"params": trial.params, "repeat": trial.repeat} for trial in store.trials()]
+        if not rows:
+            raise InputError(f"--replay {name}: that experiment has no trials.")
+        return {"replay": rows, "replayOf": store.fact("replayOf") or store.fact("uid")}

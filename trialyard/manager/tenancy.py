@@ -1,0 +1,251 @@
+"""One lease while the manager holds it: acquired, linked to, and in the end released."""
+
+import functools
+import queue
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from trialyard.errors import InputError, TrialyardError
+from trialyard.manager.fetcher import Fetcher
+from trialyard.manager.inbox import Inbox, in_background
+from trialyard.manager.link import Link
+from trialyard.services.base import Service, ServiceError, Status
+from trialyard.spec.leases import Lease, LeaseState, Place
+from trialyard.store.writer import Writer
+
+Message = dict[str, Any]
+
+
+class Owner(Protocol):
+    def connected(self, tenancy: "Tenancy", node: int) -> None: ...
+    def event(self, tenancy: "Tenancy", node: int, event: Message) -> None: ...
+    def broke(self, tenancy: "Tenancy", reason: str, permanent: bool) -> None: ...
+    def released(self, tenancy: "Tenancy", error: str | None) -> None: ...
+
+
+@dataclass
+class _Worker:
+    number: int  # of the last event taken in
+    heard_at: float
+    link: Link | None = None
+    up: bool = False  # the channel works
+    configured: bool = False  # the runner has said how much room it has
+    slots: int | None = None
+    why_full: str | None = None
+    left: str | None = None
+    gone: bool = False
+
+
+class Tenancy:
+    """`place` is None for a lease that takes no more trials, as its service would not plan it now."""
+
+    def __init__(
+        self, lease: Lease, place: Place | None, service: Service, owner: Owner, inbox: Inbox, store: Writer
+    ) -> None:
+        self.lease = lease
+        self.place = place
+        self.service = service
+        self.attempts: set[str] = set()
+        self.started = 0  # attempts ever put here
+        self.began = inbox.now
+        self.status: Status | None = None  # the platform's own word
+        self.trouble: str | None = None  # why it cannot be reached
+        self.left: str | None = None  # why its runner exited, if it did so in good order
+        self._owner = owner
+        self._inbox = inbox
+        self._store = store
+        self._workers: list[_Worker] = []
+        self._outbox: dict[int, list[Message]] = {}
+        self._fetcher = Fetcher(store.folder, functools.partial(service.connect, lease))
+        # One thread does all that may block, in order. So a release never overtakes its own acquire.
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._fetching: set[tuple[Any, ...]] = set()
+        self._untouched = False
+        in_background(f"lease-{lease.id}", self._work)
+
+    def open(self, fresh: bool) -> None:
+        if self.lease.state is LeaseState.ACTIVE:
+            self._link()
+        elif self.lease.state is LeaseState.REQUESTED:
+            self._jobs.put(lambda: self._acquire(fresh))
+
+    @property
+    def closing(self) -> bool:
+        return self.lease.state in (LeaseState.RELEASING, LeaseState.RELEASED)
+
+    @property
+    def reachable(self) -> bool:
+        return bool(self._workers) and all(worker.up for worker in self._workers)
+
+    @property
+    def ready(self) -> bool:
+        return not self.closing and self.reachable and all(worker.configured for worker in self._workers)
+
+    @property
+    def silent_s(self) -> float:
+        """Of the manager's waking time, for the worker that has been silent longest."""
+        return max((self._inbox.now - w.heard_at for w in self._workers if not w.gone), default=0.0)
+
+    def why_full(self) -> str | None:
+        """For a lease that is ready: None if it has room for one more trial."""
+        place, count = self.place, len(self.attempts)
+        if place is None or self.left or (place.once and self.started):
+            return "takes no more trials"
+        if place.slots is not None and count >= place.slots:
+            return f"runs {count} trials, its limit (trialConcurrency)"
+        return next((w.why_full for w in self._workers if w.slots is not None and count >= w.slots), None)
+
+    def send(self, command: Message, node: int | None = None) -> None:
+        """To one node or all. It leaves with `flush`, after the store has committed what it stands on."""
+        for target in range(self.lease.nodes) if node is None else [node]:
+            self._outbox.setdefault(target, []).append(command)
+
+    def flush(self) -> None:
+        while self._outbox:
+            node, commands = self._outbox.popitem()
+            if self._workers and (link := self._workers[node].link):
+                link.send(commands)
+
+    def fetch(self, job: Callable[..., None], *arguments: Any) -> None:
+        """Queues one of Fetcher's methods, unless it is queued already. What fails is asked for again at release."""
+        key = (job, *arguments)
+
+        def run() -> None:
+            self._fetching.discard(key)
+            try:
+                if self.trouble is None:
+                    job(self._fetcher, *arguments)
+            except Exception as error:
+                if self.closing:
+                    self.service.context.notify(f"{self.lease.label}: could not bring back {key[-1]}: {explain(error)}")
+
+        if key not in self._fetching:
+            self._fetching.add(key)
+            self._jobs.put(run)
+
+    def note_status(self, status: Status) -> None:
+        self.status = status
+        if status.state == "pending":  # a queue is not a lost worker
+            for worker in self._workers:
+                worker.heard_at = self._inbox.now
+
+    def release(self) -> None:
+        """May be called again after a failure."""
+        self._unlink()
+        self._enter(LeaseState.RELEASING)
+        self._store.sync()  # the spool is about to go
+        self._jobs.put(self._release)
+
+    def abandon(self) -> None:
+        """Lets go of the threads. The lease itself stays as it is."""
+        self._unlink()
+        self._jobs.put(self._fetcher.close)
+        self._jobs.put(None)
+
+    # In the lease's own thread
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+
+    def _acquire(self, fresh: bool) -> None:
+        try:
+            self.service.acquire(self.lease)
+        except Exception as error:
+            self._untouched = fresh and isinstance(error, ServiceError) and error.untouched
+            self._inbox.post(self._failed, error)
+        else:
+            self._inbox.post(self._acquired)
+
+    def _release(self) -> None:
+        self._fetcher.close()
+        try:
+            if not self._untouched:
+                self.service.release(self.lease)
+        except Exception as error:
+            self._inbox.post(self._owner.released, self, explain(error))
+        else:
+            self._inbox.post(self._released)
+
+    # In the loop
+
+    def _enter(self, state: LeaseState) -> None:
+        self.lease = replace(self.lease, state=state)
+        self._store.save_lease(self.lease)
+
+    def _acquired(self) -> None:
+        if not self.closing:
+            self._enter(LeaseState.ACTIVE)
+            self._link()
+
+    def _failed(self, error: Exception) -> None:
+        self.trouble = explain(error)
+        if not self.closing:
+            permanent = isinstance(error, InputError) or (isinstance(error, ServiceError) and error.permanent)
+            self._owner.broke(self, self.trouble, permanent)
+
+    def _released(self) -> None:
+        self._enter(LeaseState.RELEASED)
+        if self._untouched:
+            self._store.drop_lease(self.lease)
+        self.abandon()
+        self._owner.released(self, None)
+
+    def _link(self) -> None:
+        for node in range(self.lease.nodes):
+            offset, number = self._store.spool(self.lease.id, node)
+            connect = functools.partial(self.service.connect, self.lease, node)
+            self._workers.append(_Worker(number, self._inbox.now, Link(self._inbox, self, node, offset, connect)))
+
+    def _unlink(self) -> None:
+        for worker in self._workers:
+            if worker.link:
+                worker.link.close()
+            worker.link = None
+
+    def connected(self, node: int) -> None:
+        if not self.closing:
+            self._owner.connected(self, node)
+
+    def disconnected(self, node: int, error: Exception) -> None:
+        if self.closing:
+            return
+        if self.trouble is None and not (self.status and self.status.state != "running"):
+            self.service.context.notify(f"{self.lease.label}: {explain(error)} Its trials go on; reconnecting.")
+        self._workers[node].up = False
+        self.trouble = explain(error)
+
+    def delivered(self, node: int, events: list[Message], offset: int, ended: str | None) -> None:
+        worker = self._workers[node]
+        worker.heard_at, worker.up = self._inbox.now, True
+        if self.trouble and self.reachable:
+            self.trouble = None
+            self.service.context.notify(f"{self.lease.label}: connected.")
+        refusal = None
+        for event in events:
+            if event.get("n", 0) <= worker.number:
+                continue
+            worker.number = event["n"]
+            if event["type"] == "capacity":
+                worker.configured, worker.slots, worker.why_full = True, event["slots"], event["reason"]
+            elif event["type"] == "refused":
+                refusal = event["reason"]
+            elif event["type"] == "exit":
+                self.left = worker.left = event["reason"]
+            elif "attempt" in event:
+                self._owner.event(self, node, event)
+        if events:  # in the transaction that holds what they caused, so each counts once
+            self._store.save_spool(self.lease.id, node, offset, worker.number)
+        if refusal:
+            self._owner.broke(self, refusal, True)
+        elif ended is not None:
+            worker.gone = True
+            # After its one trial, each runner of a lease exits by itself. The others may have more to tell.
+            if worker.left != "done" or all(other.gone for other in self._workers):
+                self._owner.broke(self, f"its runner ended: {worker.left or ended}.", False)
+
+
+def explain(error: BaseException) -> str:
+    text = str(error) if isinstance(error, TrialyardError | OSError) else f"{type(error).__name__}: {error}"
+    return text if text.endswith((".", "?")) else f"{text}."

@@ -1,0 +1,31 @@
+"""What the manager ships: the runner, `trialyard.trial` and the stand-ins, as a folder for PYTHONPATH."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from pathlib import Path
+
+from trialyard.runner.control import ENTRY
+
+_ENTRY_SOURCE = """import os, sys
+bundle = os.path.dirname(os.path.abspath(__file__))
+sys.path.insert(0, bundle)
+from trialyard.runner.main import main
+sys.exit(main(bundle))
+"""
+
+
+@functools.lru_cache(maxsize=None)
+def contents() -> tuple[str, dict[str, str]]:
+    """A name that follows from the content, and the files."""
+    runner = Path(__file__).parent
+    paths = {f"trialyard/runner/{path.name}": path for path in runner.glob("*.py")}
+    paths.update({f"nni/{path.name}": path for path in (runner / "standins" / "nni").glob("*.py")})
+    paths["trialyard/__init__.py"] = runner / "standins" / "package.py"
+    paths["trialyard/trial.py"] = runner.parent / "trial.py"
+    files = {name: path.read_text(encoding="utf-8") for name, path in sorted(paths.items())}
+    files[ENTRY] = _ENTRY_SOURCE
+    files["bin/python"] = '#!/bin/sh\nexec python3 "$@"\n'  # last on PATH, for machines that have only python3
+    return "bundle-" + hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12], files

@@ -1,0 +1,46 @@
+"""Keeps track of which process belongs to which attempt."""
+
+from __future__ import annotations
+
+import os
+
+from trialyard.runner import processes
+from trialyard.runner.processes import Process
+
+
+class Families:
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
+        self._adopts = processes.adopt_orphans()
+        # The attempts that a process may belong to: exactly one, unless it hid before it was first seen.
+        self._owners: dict[tuple[int, str], frozenset[str]] = {}
+
+    def scan(self, leaders: dict[str, int], spare: int | None) -> dict[Process, frozenset[str]]:
+        """Every process that trials started, with its owners. `leaders` are the running attempts' pids."""
+        table = processes.table()
+        if self._adopts:
+            ours = processes.with_descendants(table, [os.getpid()]) - {os.getpid()}
+            ours -= processes.with_descendants(table, [spare] if spare else [])
+        else:
+            marked = [pid for pid, mark in processes.variable(table, "TRIALYARD_RUNNER").items() if mark == self._mark]
+            known = [p.pid for p in table.values() if p.session in leaders.values() or (p.pid, p.born) in self._owners]
+            ours = processes.with_descendants(table, marked + known)
+        by_session = {pid: attempt for attempt, pid in leaders.items()}
+        new = [pid for pid in ours if (pid, table[pid].born) not in self._owners]
+        labels = processes.variable([p for p in new if table[p].session not in by_session], "TRIALYARD_ATTEMPT")
+
+        def owners(process: Process) -> frozenset[str]:
+            label = None
+            while True:  # up to the eldest, whose label counts: a trial may itself run Trialyard
+                if (process.pid, process.born) in self._owners:
+                    return self._owners[process.pid, process.born]
+                if process.session in by_session:
+                    return frozenset([by_session[process.session]])
+                label = labels.get(process.pid, label)
+                if process.parent not in ours:
+                    return frozenset([label] if label else leaders)
+                process = table[process.parent]
+
+        found = {table[pid]: owners(table[pid]) for pid in ours}
+        self._owners = {(process.pid, process.born): names for process, names in found.items()}
+        return found

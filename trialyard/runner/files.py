@@ -1,0 +1,22 @@
+"""A worker's files, as a channel offers them."""
+
+from __future__ import annotations
+
+import os
+
+from trialyard.runner.mailbox import CHUNK
+
+
+def read(path: str, offset: int) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(CHUNK)
+    except FileNotFoundError:
+        return b""
+
+
+def below(folder: str) -> list[str]:
+    """Regular files, and links to them."""
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sorted(os.path.relpath(path, folder) for path in paths if os.path.isfile(path))

@@ -1,0 +1,28 @@
+"""Writes the runner's bundle on a worker. It is sent ahead of the rest, so it imports nothing of ours."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+
+
+def install(folder: str, files: dict[str, str]) -> None:
+    """`folder` is named after the content, so one that exists is right."""
+    if os.path.isdir(folder):
+        return
+    os.makedirs(os.path.dirname(folder), mode=0o700, exist_ok=True)
+    scratch = tempfile.mkdtemp(dir=os.path.dirname(folder), prefix=".partial-")
+    try:
+        for name, text in files.items():
+            path = os.path.join(scratch, name)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "w", encoding="utf-8") as file:
+                file.write(text)
+            if text.startswith("#!"):
+                os.chmod(path, 0o755)
+        os.rename(scratch, folder)
+    except OSError:
+        shutil.rmtree(scratch, ignore_errors=True)
+        if not os.path.isdir(folder):
+            raise

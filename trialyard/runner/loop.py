@@ -1,0 +1,292 @@
+"""The runner itself: starts the attempts it is told to, watches them, and ends whole process trees."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import resource
+import selectors
+import signal
+import subprocess
+import time
+from typing import Any
+
+from trialyard.runner import gpus, processes
+from trialyard.runner.attempt import Attempt, base_environment
+from trialyard.runner.family import Families
+from trialyard.runner.mailbox import Bell, Mailbox, decode, read_lines
+from trialyard.runner.processes import GRACE_S
+from trialyard.runner.spool import Spool
+
+LINGER_S = 0.5  # for what outlives the command, such as a `tee`, to finish by itself
+GIVE_UP_S = 30.0  # on a process that SIGKILL does not end
+TICK_S = 0.05
+SCAN_S = 1.0
+PROBE_S = 3.0
+FIRST_CONTACT_S = 3600.0  # until a manager says how long to wait for it
+
+
+class Runner:
+    def __init__(self, box: Mailbox, root: str, bundle: str) -> None:
+        self._box = box
+        self._root = root
+        self._bundle = bundle
+        self._spool = Spool(box)
+        self._commands = os.open(box.commands, os.O_RDONLY | os.O_CREAT, 0o600)
+        self._offset = 0
+        self._bell = Bell(box.command_bell)
+        self._selector = selectors.DefaultSelector()
+        self._families = Families(box.mark())
+        self._pool = gpus.Pool()
+        self._probe: tuple[subprocess.Popen[bytes], float] | None = None
+        self._settings: dict[str, Any] = {}
+        self._env: dict[str, str] = {}
+        self._seen: set[str] = set()
+        self._queue: dict[str, dict[str, Any]] = {}
+        self._running: dict[str, Attempt] = {}
+        self._strays: dict[int, float] = {}  # left by attempts that have ended, with when they were told to go
+        self._unscanned = False
+        self._capacity: object = None
+        self._leaving: str | None = None
+        self._exit_code = 0
+        self._ticked = self._scanned = self._probed = self._attended = time.monotonic()
+        self._ping = 0
+
+    def run(self) -> int:
+        self._listen()
+        self._spool.emit("ready", pid=os.getpid(), born=processes.born(os.getpid()), mark=self._box.mark())
+        while True:
+            self._obey()
+            self._reap()
+            self._start_queued()
+            now = time.monotonic()
+            tick = now - self._ticked >= TICK_S
+            if tick:
+                self._tick(now)
+            self._spool.flush(ring=tick)
+            if self._leaving and not (self._running or self._unscanned or self._strays):
+                break
+            busy = self._running or self._queue or self._leaving or self._strays or self._bell.fd is None
+            for key, _ in self._selector.select(TICK_S if busy else 0.5):
+                key.data()
+        self._spool.emit("exit", reason=self._leaving)
+        self._spool.flush()
+        return self._exit_code
+
+    def _listen(self) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):  # three files for each running trial
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 8192 if hard < 0 else min(hard, 8192)), hard))
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: setattr(self, "_leaving", self._leaving or "preempted"))
+        self._selector.register(woken, selectors.EVENT_READ, lambda: os.read(woken, 4096))
+        if self._bell.fd is not None:
+            self._selector.register(self._bell.fd, selectors.EVENT_READ, self._bell.clear)
+
+    # Commands
+
+    def _obey(self) -> None:
+        lines = read_lines(self._commands, self._offset)
+        self._offset += len(lines)
+        for command in decode(lines):
+            self._attended = time.monotonic()
+            kind, name = command["type"], command.get("attempt", "")
+            if kind == "configure":
+                self._configure(command)
+            elif kind == "start" and name not in self._seen:
+                self._seen.add(name)
+                self._queue[name] = command
+            elif kind == "stop":
+                self._stop(name, "stopped")
+            elif kind == "limit":
+                for attempt in self._running.values():
+                    attempt.limit_s = command["limit"]
+                for order in self._queue.values():
+                    order["limit"] = command["limit"]
+            elif kind == "shutdown":
+                self._leaving = self._leaving or "stopped"
+        if self._leaving:
+            for name in [*self._queue, *self._running]:
+                self._stop(name, self._leaving)
+
+    def _configure(self, settings: dict[str, Any]) -> None:
+        self._settings, self._capacity = settings, None
+        self._env = base_environment(settings, self._bundle, self._box.mark())
+        try:
+            self._pool.configure(settings["gpus"], self._env.get("CUDA_VISIBLE_DEVICES"))
+        except gpus.GpuError as error:
+            self._spool.emit("refused", reason=str(error))
+        else:
+            self._announce()
+
+    def _announce(self) -> None:
+        capacity = self._pool.capacity()
+        if capacity != self._capacity:
+            self._capacity = capacity
+            self._spool.emit("capacity", slots=capacity[0], reason=capacity[1])
+
+    def _stop(self, name: str, cause: str) -> None:
+        if name in self._running:
+            self._running[name].end(cause)
+        elif self._queue.pop(name, None) or name not in self._seen:
+            self._seen.add(name)
+            self._ended(name, cause=cause, code=None)
+
+    def _start_queued(self) -> None:
+        for name, order in list(self._queue.items()):
+            cards = self._pool.take()
+            if cards is None:
+                if not order.get("waits"):
+                    order["waits"] = True
+                    self._spool.emit("waiting", attempt=name, reason=self._pool.capacity()[1])
+                continue
+            del self._queue[name]
+            env = {**self._env, **self._pool.environment(cards)}
+            emit = functools.partial(self._spool.emit, attempt=name)
+            try:
+                attempt = Attempt(order, self._root, self._settings, env, emit)
+            except (OSError, ValueError) as error:
+                self._pool.give_back(cards)
+                self._ended(name, cause="error", code=None, error=str(error))
+                continue
+            attempt.gpus = cards
+            self._running[name] = attempt
+            for fd in attempt.pipes:
+                self._selector.register(fd, selectors.EVENT_READ, functools.partial(self._pump, attempt, fd))
+            emit("started", pid=attempt.process.pid, born=processes.born(attempt.process.pid), gpus=cards)
+
+    # Processes
+
+    def _pump(self, attempt: Attempt, fd: int) -> bool:
+        moved = attempt.pump(fd)
+        if moved is None:
+            self._close_pipe(attempt, fd)
+        return bool(moved)
+
+    def _close_pipe(self, attempt: Attempt, fd: int) -> None:
+        self._selector.unregister(fd)
+        os.close(fd)
+        del attempt.pipes[fd]
+
+    def _drain(self, attempt: Attempt) -> None:
+        for fd in list(attempt.pipes):
+            for _ in range(32):  # more than a pipe holds; a survivor may never stop writing
+                if not self._pump(attempt, fd):
+                    break
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            if self._probe and self._probe[0].pid == pid:
+                self._probe[0].returncode = code
+            for attempt in [a for a in self._running.values() if a.code is None and a.process.pid == pid]:
+                attempt.code = attempt.process.returncode = code
+                self._exited(attempt)
+
+    def _exited(self, attempt: Attempt) -> None:
+        self._drain(attempt)
+        now = time.monotonic()
+        # Reading the process table costs more than a very short trial does. If one of those left something
+        # that holds neither its output nor its group, the next regular scan finds it.
+        brief = now - attempt.began < SCAN_S and not attempt.gpus and attempt.end_from is None
+        if brief and not attempt.pipes and not attempt.killed_from_outside and attempt.group_is_gone():
+            self._unscanned = True
+            self._finish(attempt)
+        elif attempt.end_from is None:
+            attempt.end_from = now + LINGER_S
+            self._ticked = 0
+
+    def _finish(self, attempt: Attempt) -> None:
+        self._drain(attempt)
+        for fd in list(attempt.pipes):
+            self._close_pipe(attempt, fd)
+        attempt.reports.read_files(to_end=True)
+        output = attempt.output
+        output.close()
+        del self._running[attempt.id]
+        self._pool.give_back(attempt.gpus)
+        self._ended(
+            attempt.id,
+            cause=attempt.cause,
+            code=attempt.code,
+            size=output.size,
+            tail=output.tail.decode(errors="surrogateescape"),
+            error=output.error_tail.decode(errors="replace") if attempt.code else "",
+        )
+
+    def _ended(self, name: str, **fields: Any) -> None:
+        self._spool.emit("ended", attempt=name, **fields)
+        if self._settings.get("once"):  # the platform is to see the trial's own exit code
+            code = 1 if fields["code"] is None else fields["code"]
+            self._exit_code = code if code >= 0 else 128 - code
+            self._leaving = self._leaving or "done"
+
+    def _tick(self, now: float) -> None:
+        self._ticked = now
+        for attempt in self._running.values():
+            attempt.reports.read_files()
+            if attempt.limit_s is not None and now - attempt.began > attempt.limit_s:
+                attempt.end("timeout")
+        ending = [attempt for attempt in self._running.values() if attempt.end_from is not None]
+        if ending or self._strays or (self._unscanned and (self._leaving or now - self._scanned > SCAN_S)):
+            self._end_processes(ending, now)
+        if self._pool.watches:
+            self._watch_gpus(now)
+        if self._running or self._queue:
+            self._attended = now
+        elif self._unattended_s(now) > self._settings.get("orphanTimeout", FIRST_CONTACT_S):
+            self._leaving = self._leaving or "idle"
+
+    def _end_processes(self, ending: list[Attempt], now: float) -> None:
+        self._scanned, self._unscanned = now, False
+        leaders = {name: attempt.process.pid for name, attempt in self._running.items()}
+        found = self._families.scan(leaders, self._probe[0].pid if self._probe else None)
+        for attempt in ending:
+            pids = {process.pid for process, owners in found.items() if owners & leaders.keys() == {attempt.id}}
+            waited = now - (attempt.end_from or now)
+            over = not pids and attempt.code is not None and not (attempt.killed_from_outside and waited < 0)
+            if over or waited > GIVE_UP_S:
+                self._unscanned = True
+                self._finish(attempt)
+            elif waited > GRACE_S:
+                processes.send_signal(pids, signal.SIGKILL)
+            elif waited >= 0 and not attempt.told:  # once: what it starts to save its state is left in peace
+                attempt.told = True
+                processes.send_signal(pids, signal.SIGTERM)
+        strays = [process.pid for process, owners in found.items() if not owners & leaders.keys()]
+        processes.send_signal(set(strays) - self._strays.keys(), signal.SIGTERM)
+        self._strays = {pid: self._strays.get(pid, now) for pid in strays}
+        processes.send_signal([pid for pid, told in self._strays.items() if now - told > GRACE_S], signal.SIGKILL)
+        if all(now - told > GIVE_UP_S for told in self._strays.values()):
+            self._strays = {}
+
+    def _watch_gpus(self, now: float) -> None:
+        """In the background, as nvidia-smi can take seconds."""
+        path = os.path.join(self._box.folder, "gpus")
+        if self._probe and self._probe[0].returncode is not None:
+            with contextlib.suppress(OSError, gpus.GpuError), open(path, errors="replace") as listing:
+                self._pool.refresh(listing.read(), self._probe[1])
+                self._announce()
+            self._probe, self._probed = None, now
+        elif not self._probe and now - self._probed > PROBE_S:
+            self._probed = now
+            with contextlib.suppress(OSError), open(path, "wb") as file:
+                self._probe = subprocess.Popen(gpus.QUERY, stdout=file, stderr=subprocess.DEVNULL), now
+
+    def _unattended_s(self, now: float) -> float:
+        with contextlib.suppress(OSError):
+            ping = os.stat(self._box.ping).st_mtime_ns
+            if ping != self._ping:
+                self._ping, self._attended = ping, now
+        return now - self._attended

@@ -1,0 +1,23 @@
+"""`python trialyard_runner.py ROOT MAILBOX`: how a platform starts a runner as its job."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+
+def main(bundle: str) -> int:
+    root, folder = map(os.path.abspath, sys.argv[1:3])
+    daemon = sys.argv[3:4] == ["--daemon"]  # then the launcher has passed on the lock
+    if daemon and os.fork():
+        os._exit(0)
+    # Imported after the fork, which the launcher waits for.
+    from trialyard.runner.control import claim
+    from trialyard.runner.loop import Runner
+    from trialyard.runner.mailbox import Mailbox
+
+    box = Mailbox(folder)
+    if not daemon and claim(box) is None:
+        sys.exit(f"{folder} has had a runner already")
+    os.chdir("/")
+    return Runner(box, root, bundle).run()

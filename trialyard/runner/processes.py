@@ -1,0 +1,106 @@
+"""Finds all the processes of a trial, also those that left its session or lost their parent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+from typing import Iterable, NamedTuple
+
+HAS_PROC = os.path.exists("/proc/self/stat")
+GRACE_S = 5.0  # from SIGTERM to SIGKILL
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    session: int  # the process group, where `ps` is all there is
+    born: str  # with the pid, this tells a process from a later one with the same number
+
+
+def adopt_orphans() -> bool:
+    """Makes this process the parent of descendants that lose theirs, so that none can slip away."""
+    if sys.platform != "linux":
+        return False
+    try:
+        import ctypes
+
+        return bool(ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) == 0)  # PR_SET_CHILD_SUBREAPER
+    except (ImportError, OSError, AttributeError):
+        return False
+
+
+def table() -> dict[int, Process]:
+    """Every live process. Zombies are left out."""
+    if HAS_PROC:
+        found = (_look_up(int(name)) for name in os.listdir("/proc") if name.isdigit())
+        return {process.pid: process for process in found if process}
+    rows = (line.split(None, 4) for line in _ps("ax", "-o", "pid=,ppid=,pgid=,stat=,lstart=").splitlines())
+    return {
+        int(row[0]): Process(int(row[0]), int(row[1]), int(row[2]), row[4].strip())
+        for row in rows
+        if len(row) == 5 and not row[3].startswith("Z")
+    }
+
+
+def born(pid: int) -> str | None:
+    """None without /proc: asking `ps` for each trial would cost too much."""
+    process = _look_up(pid)
+    return process.born if process else None
+
+
+def _look_up(pid: int) -> Process | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(1024).rpartition(b")")[2].split()
+    except OSError:
+        return None
+    # A main thread that has exited reads as a zombie while the other threads run on.
+    if len(fields) < 20 or (fields[0] in b"ZX" and fields[17] in (b"0", b"1")):
+        return None
+    return Process(pid, int(fields[1]), int(fields[3]), fields[19].decode())
+
+
+def variable(pids: Iterable[int], name: str) -> dict[int, str]:
+    """The value that each process was started with for an environment variable, where it had one."""
+    values = {}
+    if not HAS_PROC:
+        wanted = set(pids)
+        for line in _ps("axeww", "-o", "pid=,command=").splitlines():
+            match = re.match(rf"\s*(\d+) .* {name}=(\S+)", line)
+            if match and int(match[1]) in wanted:
+                values[int(match[1])] = match[2]
+        return values
+    prefix = f"\0{name}=".encode()
+    for pid in pids:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+            _, found, rest = (b"\0" + file.read()).partition(prefix)
+            if found:
+                values[pid] = rest.partition(b"\0")[0].decode(errors="replace")
+    return values
+
+
+def with_descendants(processes: dict[int, Process], roots: Iterable[int]) -> set[int]:
+    children: dict[int, list[int]] = {}
+    for process in processes.values():
+        children.setdefault(process.parent, []).append(process.pid)
+    found: set[int] = set()
+    pending = [pid for pid in roots if pid in processes]
+    while pending:
+        pid = pending.pop()
+        if pid not in found:
+            found.add(pid)
+            pending += children.get(pid, [])
+    return found
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def _ps(*arguments: str) -> str:
+    return subprocess.run(["ps", *arguments], capture_output=True, text=True, errors="replace").stdout

@@ -1,0 +1,77 @@
+"""A light stand-in for NNI's trial API. Any other name loads the genuine package, if that is installed."""
+
+from __future__ import annotations
+
+import sys
+
+from .trial import *  # noqa: F403
+
+_OWN_FOLDER = __path__[0]
+_LIGHT = ("nni.trial", "nni.utils")
+
+
+def _load_genuine(wanted: str, failure: type[Exception]) -> None:
+    """From here on this module is the genuine one. Its `nni.trial` stays ours, so reports keep their way."""
+    import trialyard
+
+    if _Genuine not in sys.meta_path:  # type: ignore[comparison-overlap]
+        return
+    folder = trialyard._installed("nni", _OWN_FOLDER)  # type: ignore[operator]
+    if not isinstance(folder, str):
+        raise failure(
+            f"{wanted} is not part of NNI's trial API, which is all that Trialyard supplies. "
+            "Install the genuine package for it: pip install nni"
+        )
+    sys.meta_path.remove(_Genuine)  # type: ignore[arg-type]
+    sys.modules.pop("nni.utils", None)
+    globals().pop("utils", None)
+    __path__[:] = [folder]
+    trialyard._become(globals(), folder)  # type: ignore[operator]
+
+
+class _Genuine:
+    """Loads the genuine package before any of its submodules, which count on that order."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> object:
+        if not name.startswith("nni.") or name in _LIGHT:
+            return None
+        _load_genuine(name, ModuleNotFoundError)
+        if name not in sys.modules:
+            return None
+        from importlib.machinery import ModuleSpec
+
+        # The package imported it on the way. Hand that one over, or it would be run a second time.
+        return ModuleSpec(name, _Loaded(sys.modules.pop(name)))  # type: ignore[arg-type]
+
+
+class _Loaded:
+    def __init__(self, module: object) -> None:
+        self._module = module
+
+    def create_module(self, spec: object) -> None:
+        return None
+
+    def exec_module(self, placeholder: object) -> None:
+        sys.modules[placeholder.__name__] = self._module  # type: ignore[attr-defined,assignment]
+
+
+def enable_global_logging(enable: bool = True) -> None:
+    """Nothing to do: all of a trial's output goes to its log."""
+
+
+def silence_stdout() -> None:
+    """Nothing to do: the stand-in prints nothing."""
+
+
+def __getattr__(name: str) -> object:
+    if name == "utils":
+        __import__("nni.utils")
+    elif name == "__version__" or not name.startswith("_"):
+        _load_genuine(f"nni.{name}", AttributeError)
+    if name in globals():
+        return globals()[name]
+    raise AttributeError(f"module 'nni' has no attribute {name!r}")
+
+
+sys.meta_path.insert(0, _Genuine)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""Services lease workers and give a channel to each."""

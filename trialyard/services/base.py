@@ -1,0 +1,155 @@
+"""What a service must do. Register one under the entry point group `trialyard.services`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from trialyard.errors import InputError, TrialyardError
+from trialyard.spec import plugins
+from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import Lease, Place
+from trialyard.spec.secrets import Secret
+from trialyard.spec.sections import SECTIONS, GpuSharing, Section
+
+
+class ServiceError(TrialyardError):
+    """`permanent`: trying again cannot help. `untouched`: it is certain that nothing was created."""
+
+    def __init__(self, message: str, *, permanent: bool = False, untouched: bool = False) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+        self.untouched = untouched
+
+
+@dataclass(frozen=True)
+class Context:
+    spec: Spec
+    folder: Path  # the experiment's, which does not exist yet in a dry run or a check
+    uid: str  # tells this experiment from any other with its id; safe in a path
+    notify: Callable[[str], None]  # shows a line to the user, from any thread
+    secret_files: Collection[Path] = ()  # settings with a secret in them, which never go to a worker
+
+
+class Status(NamedTuple):
+    state: Literal["pending", "running", "gone"]
+    reason: str = ""
+
+
+class Finding(NamedTuple):
+    """One line of `doctor`. The text of a problem includes its fix."""
+
+    place: str
+    check: str
+    level: Literal["ok", "warning", "problem"]
+    text: str
+
+
+class Channel(ABC):
+    """A way to one runner's mailbox and files. Any call may raise OSError or ServiceError; it is then opened anew.
+
+    One channel is used either to follow, by a thread that receives and one that sends, or for files.
+    """
+
+    @abstractmethod
+    def follow(self, offset: int) -> None:
+        """Comes before `send` and `receive`."""
+
+    @abstractmethod
+    def send(self, lines: bytes) -> None:
+        """Appends commands. No lines at all is a ping."""
+
+    @abstractmethod
+    def receive(self) -> tuple[bytes, str | None]:
+        """The next whole lines of the spool, or none after about a second, which shows that the worker is there.
+
+        Once the runner is dead and all is read, the second item says why it ended.
+        """
+
+    @abstractmethod
+    def read(self, path: str, offset: int) -> bytes:
+        """A chunk of a file below the worker's root. Empty at its end, or if it does not exist."""
+
+    @abstractmethod
+    def files(self, path: str) -> list[str]:
+        """The files below a folder, relative to it."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Service(ABC):
+    """Calls other than the constructor, `preflight` and `plan` may block, and come from several threads."""
+
+    in_place: ClassVar[bool] = False  # workers write straight into the experiment's folder
+    poll_s: ClassVar[float | None] = None  # how often to call `status`
+    shared_root: Path | None = None  # where the manager sees the workers' `outputRoot`, if it does
+
+    def __init__(self, section: Section, context: Context) -> None:
+        """Reads the secrets needed to log in, and contacts nothing."""
+        self.section = section
+        self.context = context
+        self.name = section.name or section.platform
+
+    @abstractmethod
+    def plan(self, concurrency: int) -> list[Place]:
+        """The leases that could be had, with their exact requests. Changes nothing and contacts nothing."""
+
+    @abstractmethod
+    def acquire(self, lease: Lease) -> None:
+        """Requests the workers, each with a runner. A second call for one lease must create nothing more."""
+
+    @abstractmethod
+    def connect(self, lease: Lease, node: int) -> Channel:
+        """Called again and again until it works."""
+
+    @abstractmethod
+    def release(self, lease: Lease) -> None:
+        """Returns only when nothing of the lease runs or bills. It may be released already, or never acquired."""
+
+    def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
+        """By lease id, in one call to the platform. Leave out a lease whose state is unknown."""
+        return {}
+
+    def preflight(self) -> None:  # noqa: B027
+        """Raises InputError for what can be refused before a run without contacting anything."""
+
+    def doctor(self) -> Iterator[Finding]:
+        return iter(())
+
+    def checkpoints(self) -> str | None:
+        """A folder that all this service's trials see under that one path, if there is one."""
+        return str(self.context.folder / "checkpoint") if self.in_place else None
+
+    def purge(self, lease: Lease) -> None:  # noqa: B027
+        """Removes the files that the experiment has kept in a released lease's place, when it is deleted."""
+
+    def close(self) -> None:  # noqa: B027
+        """Closes connections. Leases stay as they are."""
+
+
+def create(section: Section, context: Context) -> Service:
+    if section.platform in SECTIONS and section.platform not in plugins.installed("service"):
+        available = ", ".join(sorted(plugins.installed("service")))
+        raise InputError(f"This version cannot run trials on '{section.platform}'. It can on: {available}.")
+    service: Service = plugins.load("service", section.platform)(section, context)
+    return service
+
+
+def gpu_settings(section: Section, sharing: GpuSharing) -> dict[str, Any]:
+    return {
+        "count": section.trial_gpu_number,
+        "indices": sharing.gpu_indices,
+        "perGpu": sharing.max_trial_number_per_gpu,
+        "useActive": sharing.use_active_gpu,
+    }
+
+
+def plain_env(env: Mapping[str, Secret | str]) -> dict[str, str]:
+    """The variables that may be written to a worker's disk."""
+    return {name: value for name, value in env.items() if isinstance(value, str)}
+
+
+def secret_env(env: Mapping[str, Secret | str]) -> dict[str, str]:
+    return {name: value.reveal() for name, value in env.items() if isinstance(value, Secret)}

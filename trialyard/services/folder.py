@@ -1,0 +1,39 @@
+"""The mailbox channel: the runner's folder is one that the manager sees too."""
+
+import threading
+from pathlib import Path
+
+from trialyard.runner import files
+from trialyard.runner.mailbox import Visitor
+from trialyard.services.base import Channel
+
+
+class FolderChannel(Channel):
+    def __init__(self, root: Path, mailbox: str) -> None:
+        self._root = root
+        self._mailbox = root / mailbox
+        self._visitor: Visitor | None = None
+        self._sending = threading.Lock()  # a descriptor closed in mid-send could be another file's by then
+
+    def follow(self, offset: int) -> None:
+        self._visitor = Visitor(str(self._mailbox), offset)
+
+    def send(self, lines: bytes) -> None:
+        assert self._visitor
+        with self._sending:
+            self._visitor.send(lines)
+
+    def receive(self) -> tuple[bytes, str | None]:
+        assert self._visitor
+        return self._visitor.receive(0.5)
+
+    def read(self, path: str, offset: int) -> bytes:
+        return files.read(str(self._root / path), offset)
+
+    def files(self, path: str) -> list[str]:
+        return files.below(str(self._root / path))
+
+    def close(self) -> None:
+        if self._visitor:
+            with self._sending:
+                self._visitor.close()

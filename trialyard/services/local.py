@@ -1,0 +1,60 @@
+"""Trials on the manager's own machine, in the code directory itself."""
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from trialyard.errors import InputError
+from trialyard.runner import bundle, control, gpus, health, layout
+from trialyard.runner.install import install
+from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env
+from trialyard.services.folder import FolderChannel
+from trialyard.spec.leases import Lease, Place
+from trialyard.spec.sections import GpuSharing
+
+
+class Local(Service):
+    in_place = True
+
+    def plan(self, concurrency: int) -> list[Place]:
+        request = {"codeDirectory": self.section.trial_code_directory}
+        return [Place(self.name, request, settings=self._settings())]
+
+    def preflight(self) -> None:
+        settings = self._settings()
+        if settings["gpus"]["count"]:
+            inherited = {**os.environ, **settings["env"]}.get("CUDA_VISIBLE_DEVICES")
+            try:
+                gpus.allowed(gpus.probe(), settings["gpus"], inherited)
+            except gpus.GpuError as error:
+                raise InputError(str(error), ("trialGpuNumber",)) from None
+
+    def acquire(self, lease: Lease) -> None:
+        name, files = bundle.contents()
+        root = self.context.folder
+        folder = str(root / "runners" / name)
+        install(folder, files)
+        for node in range(lease.nodes):
+            mailbox = str(root / layout.mailbox(lease.id, node))
+            control.launch(folder, str(root), mailbox, secret_env(self.section.env))
+
+    def connect(self, lease: Lease, node: int) -> Channel:
+        return FolderChannel(self.context.folder, layout.mailbox(lease.id, node))
+
+    def release(self, lease: Lease) -> None:
+        for node in range(lease.nodes):
+            control.release(str(self.context.folder / layout.mailbox(lease.id, node)))
+
+    def doctor(self) -> Iterator[Finding]:
+        for row in health.examine(str(self.context.folder), self.section.trial_command or "", self._settings()):
+            yield Finding._make((self.name, *row))
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "cwd": self.section.trial_code_directory,
+            "env": plain_env(self.section.env),
+            # So that `python` means something even where no environment is active.
+            "fallbackPath": os.path.dirname(sys.executable),
+            "gpus": gpu_settings(self.section, self.section if isinstance(self.section, GpuSharing) else GpuSharing()),
+        }

@@ -1,0 +1,149 @@
+"""The code as it goes to other machines: one archive, named after its content."""
+
+import hashlib
+import io
+import os
+import tarfile
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from trialyard.errors import InputError
+
+IGNORE_FILES = (".gitignore", ".nniignore")  # the later one wins, so `!data/` there brings a folder back
+_VERSION_CONTROL = (".git", ".hg", ".svn")
+_MARKERS = {"pyvenv.cfg": "a virtual environment", "experiment.sqlite": "an experiment"}
+_SETTINGS_FILES = (".yml", ".yaml", ".json", ".toml", ".ini", ".cfg", ".env", ".bak", ".tmp")
+_SEARCHED_BYTES = 8 << 20
+_CHUNK = 1 << 20
+
+Rules = list[tuple[str, GitIgnoreSpec]]  # each with the folder that it is in, as a prefix
+
+
+class Snapshot:
+    """No file in `secret_files` goes in, nor any that holds one of the `secrets`."""
+
+    def __init__(
+        self, folder: Path, limit_mb: int, secret_files: Collection[Path] = (), secrets: Collection[str] = ()
+    ) -> None:
+        self.left_out: dict[str, str] = {}  # path to reason
+        self._secret_files = {os.path.realpath(path) for path in secret_files}
+        self._secrets = [secret.encode() for secret in secrets if secret]
+        self._archive = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            entries = dict(self._walk(folder, "", [], ()))
+            sizes = {name: path.stat().st_size for name, path in entries.items() if path.is_file()}
+            _check_size(folder, sizes, limit_mb)
+            self.name = f"code-{self._pack(entries)[:16]}"
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}. List it in .nniignore.") from None
+        self.files = len(sizes.keys() - self.left_out.keys())
+        self.bytes = sum(size for name, size in sizes.items() if name not in self.left_out)
+
+    def chunks(self) -> Iterator[bytes]:
+        offset = 0
+        while chunk := os.pread(self._archive.fileno(), _CHUNK, offset):
+            offset += len(chunk)
+            yield chunk
+
+    def describe(self) -> str:
+        shown = sorted(self.left_out.items(), key=lambda item: "secret" not in item[1])[:12]
+        names = ", ".join(f"{name} ({why})" for name, why in shown)
+        more = f" and {len(self.left_out) - len(shown)} more" if len(self.left_out) > len(shown) else ""
+        return f"Code: {self.files} files, {_megabytes(self.bytes)}." + (f" Left out: {names}{more}." if names else "")
+
+    def _walk(self, folder: Path, prefix: str, rules: Rules, above: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
+        above = (*above, os.path.realpath(folder))
+        for ignore in (folder / name for name in IGNORE_FILES):
+            if ignore.is_file():
+                lines = ignore.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+                rules = [*rules, (prefix, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
+        for path in sorted(folder.iterdir()):
+            name = prefix + path.name + ("/" if path.is_dir() else "")
+            if path.name == "__pycache__":
+                continue
+            if why := self._why_not(path, name, rules):
+                self.left_out[name] = why
+            elif path.is_file():
+                yield name, path
+            elif path.is_dir() and not _kept_as_link(path) and os.path.realpath(path) not in above:
+                yield name, path
+                yield from self._walk(path, name, rules, above)
+            elif path.is_symlink():
+                yield name.rstrip("/"), path
+
+    def _why_not(self, path: Path, name: str, rules: Rules) -> str | None:
+        if path.name in _VERSION_CONTROL:
+            return "version control"
+        if os.path.realpath(path) in self._secret_files:
+            return "holds a secret"
+        for prefix, spec in reversed(rules):
+            if (ignored := spec.check_file(name[len(prefix) :]).include) is not None:
+                return "ignored" if ignored else None
+        return next((what for marker, what in _MARKERS.items() if os.path.isfile(path / marker)), None)
+
+    def _pack(self, entries: dict[str, Path]) -> str:
+        digest = hashlib.sha256()
+        with tarfile.open(fileobj=self._archive, mode="w:gz", compresslevel=1) as tar:
+            for name, path in entries.items():
+                info = tarfile.TarInfo(name)
+                if not path.is_file():
+                    info.type, info.mode = tarfile.DIRTYPE if name.endswith("/") else tarfile.SYMTYPE, 0o755
+                    info.linkname = "" if name.endswith("/") else os.readlink(path)
+                    digest.update(repr((name, info.linkname)).encode())
+                    tar.addfile(info)
+                    continue
+                with path.open("rb") as file:
+                    status = os.fstat(file.fileno())
+                    info.size, info.mtime = status.st_size, int(status.st_mtime)
+                    info.mode = 0o755 if status.st_mode & 0o100 else 0o644
+                    source: io.BufferedIOBase = file
+                    if info.size <= _SEARCHED_BYTES:
+                        if self._holds_secret(name, content := file.read()):
+                            self.left_out[name] = "holds a secret"
+                            continue
+                        source, info.size = io.BytesIO(content), len(content)
+                    digest.update(repr((name, info.mode, hashlib.file_digest(source, "sha256").digest())).encode())
+                    source.seek(0)
+                    tar.addfile(info, source)
+        self._archive.flush()
+        return digest.hexdigest()
+
+    def _holds_secret(self, name: str, content: bytes) -> bool:
+        """A short secret turns up in code by chance, so it is looked for only where settings are kept."""
+        return any(secret in content for secret in self._secrets if len(secret) >= 8 or name.endswith(_SETTINGS_FILES))
+
+
+def _is_pattern(line: str) -> bool:
+    """git passes over a malformed line, too."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except ValueError:
+        return False
+    return True
+
+
+def _kept_as_link(path: Path) -> bool:
+    """An absolute link to a folder is usually to data that the workers have at the same place."""
+    return path.is_symlink() and os.path.isabs(os.readlink(path))
+
+
+def _check_size(folder: Path, sizes: dict[str, int], limit_mb: int) -> None:
+    if sum(sizes.values()) > limit_mb << 20:
+        folders: Counter[str] = Counter()
+        for name, size in sizes.items():
+            if "/" in name:
+                folders[name[: name.index("/") + 1]] += size
+        largest = Counter(sizes).most_common(5) + folders.most_common(2)
+        raise InputError(
+            f"The code in {folder} is {_megabytes(sum(sizes.values()))}, over maxCodeSize of {limit_mb} MB. "
+            f"The largest: {', '.join(f'{name} ({_megabytes(size)})' for name, size in largest)}. "
+            "List what trials do not need in .nniignore, or raise maxCodeSize."
+        )
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 2**20:.1f} MB"

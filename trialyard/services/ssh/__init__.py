@@ -1,0 +1,1 @@
+"""SSH connections as `ssh` itself would make them, on paramiko."""

@@ -1,0 +1,95 @@
+"""Logs in: with the password if there is one, or else with keys from files and from the agent."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import paramiko
+
+from trialyard.services.base import ServiceError
+from trialyard.services.ssh.login import Login
+
+_DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+
+
+def authenticate(transport: paramiko.Transport, login: Login) -> None:
+    tried: list[str] = []
+    try:
+        if login.password is not None:
+            tried.append("the password")
+            transport.auth_password(login.user, login.password)
+        else:
+            with contextlib.closing(_agent()) as agent:
+                _try_keys(transport, login, agent, tried)
+    except paramiko.BadAuthenticationType as error:
+        tried.append(f"which it does not take: it takes {', '.join(error.allowed_types)}")
+    except paramiko.AuthenticationException as error:
+        if "timeout" in str(error).lower() or "shut down" in str(error):  # not a refusal
+            raise
+    if not transport.is_authenticated():
+        raise ServiceError(
+            f"{login} refused the login. Tried: {', '.join(tried) or 'nothing, as no key was found'}. Check user, "
+            "and password or sshKeyFile, or add the key to ssh-agent.",
+            permanent=True,
+        )
+
+
+def _try_keys(
+    transport: paramiko.Transport, login: Login, agent: "paramiko.Agent | _NoAgent", tried: list[str]
+) -> None:
+    for name, key in _keys(login, agent, tried):
+        if not transport.is_active() and tried:  # it has had enough of wrong keys
+            return
+        tried.append(name)
+        try:
+            transport.auth_publickey(login.user, key)
+            return
+        except paramiko.AuthenticationException as error:
+            if isinstance(error, paramiko.BadAuthenticationType) or "timeout" in str(error).lower():
+                raise
+
+
+def _keys(login: Login, agent: "paramiko.Agent | _NoAgent", tried: list[str]) -> Iterator[tuple[str, paramiko.PKey]]:
+    """Named files first, as a server allows only a few tries."""
+    locked = False
+    for path in login.key_files:
+        if key := _load(path, login.passphrase, tried):
+            yield path, key
+        else:
+            locked = True
+    if locked or not (login.only_these_keys and login.key_files):
+        yield from (("a key of the agent", key) for key in agent.get_keys())
+    defaults = () if login.key_files else map(os.path.expanduser, _DEFAULT_KEYS)
+    for path in dict.fromkeys([*defaults, *login.spare_key_files]):
+        if os.path.exists(path) and (key := _load(path, login.passphrase, tried)):
+            yield path, key
+
+
+def _load(path: str, passphrase: str | None, tried: list[str]) -> paramiko.PKey | None:
+    problem = ""
+    for secret in (None, passphrase) if passphrase else (None,):
+        try:
+            return paramiko.PKey.from_path(path, secret.encode() if secret else None)  # type: ignore[arg-type,unused-ignore]
+        except OSError as error:
+            problem = str(error.strerror)
+        except Exception as error:  # cryptography raises several kinds
+            locked = "password" in str(error).lower() or "encrypted" in str(error).lower()
+            problem = "needs sshPassphrase" if locked else "not a private key of a supported kind"
+            problem = "wrong sshPassphrase" if secret else problem
+    tried.append(f"{path} ({problem})")
+    return None
+
+
+class _NoAgent:
+    def get_keys(self) -> tuple[paramiko.PKey, ...]:
+        return ()
+
+    def close(self) -> None:
+        pass
+
+
+def _agent() -> "paramiko.Agent | _NoAgent":
+    try:
+        return paramiko.Agent()
+    except (OSError, paramiko.SSHException):
+        return _NoAgent()

@@ -1,0 +1,141 @@
+"""The stream channel: any way to run a shell on a worker and talk to it, such as an SSH session."""
+
+import json
+import shlex
+from collections import deque
+from pathlib import Path
+from typing import Any, Protocol
+
+from trialyard.runner import bundle, install
+from trialyard.runner.frames import Frames, frame
+from trialyard.services.base import Channel, ServiceError
+
+# What the stream must run. Any login shell reads this line alike; the real script follows on stdin.
+SHELL = "sh -c 'command -v bash >/dev/null && exec bash -s || exec sh -s'"
+ANSWER_S = 15.0  # the relay shows a sign of life twice a second
+SETUP_S = 900.0
+
+_GO = "trialyard-relay-starts"
+_LOADER = (
+    "import json,sys;"
+    "sys.version_info>=(3,8) or sys.exit(sys.executable+' is too old: Python 3.8 or later is needed');"
+    f"print(chr(10)+'{_GO}',flush=True);"
+    "given=json.loads(sys.stdin.buffer.readline());exec(given['boot'])"
+)
+_BOOT = """
+folder = os.path.join(os.path.abspath(os.path.expanduser(given["base"])), given["name"])
+try:
+    install(folder, given["files"])
+except OSError as error:
+    import json
+    sys.exit(json.dumps({"size": 0, "error": f"cannot write to {given['base']}: {error.strerror}. Change workingDirectory."}))
+sys.path.insert(0, folder)
+from trialyard.runner.relay import serve
+serve(folder, given["experiment"])
+"""
+
+
+class Pipe(Protocol):
+    """The stdin and stdout of SHELL. Each call raises OSError if the other side is gone or takes too long."""
+
+    def read(self, timeout_s: float) -> bytes: ...
+    def write(self, data: bytes) -> None: ...
+    def close(self) -> None: ...
+
+
+class StreamChannel(Channel):
+    """Installs the bundle in the worker's folder `base`, if it is not there, and starts the relay from it.
+
+    `python_path` is a folder for the front of PATH, or an interpreter. `setup` is run by the shell first.
+    """
+
+    def __init__(
+        self, pipe: Pipe, base: str, experiment: str, python_path: str | None = None, setup: str | None = None
+    ) -> None:
+        self.mailbox = ""
+        self._pipe = pipe
+        self._timeout_s = SETUP_S if setup else 4 * ANSWER_S
+        self._frames = Frames(lambda: pipe.read(self._timeout_s))
+        try:
+            pipe.write(_script(python_path, setup).encode())
+            self._await_python()
+            name, files = bundle.contents()
+            boot = Path(install.__file__).read_text(encoding="utf-8") + _BOOT
+            given = {"boot": boot, "base": base, "name": name, "files": files, "experiment": experiment}
+            pipe.write(json.dumps(given).encode() + b"\n")
+            self._reply(permanent=True)
+        except BaseException:
+            pipe.close()
+            raise
+        self._timeout_s = ANSWER_S
+
+    def call(self, name: str, *arguments: Any, body: bytes = b"") -> Any:
+        """One of the methods of the relay's Worker."""
+        self._pipe.write(frame({"call": name, "arguments": arguments}, body))
+        return self._reply()
+
+    def follow(self, offset: int) -> None:
+        self._pipe.write(frame({"call": "follow", "mailbox": self.mailbox, "offset": offset}))
+
+    def send(self, lines: bytes) -> None:
+        self._pipe.write(frame({}, lines))
+
+    def receive(self) -> tuple[bytes, str | None]:
+        header, lines = self._next()
+        return lines, header["ended"]
+
+    def read(self, path: str, offset: int) -> bytes:
+        return bytes(self.call("read", path, offset))
+
+    def files(self, path: str) -> list[str]:
+        return list(self.call("files", path))
+
+    def close(self) -> None:
+        self._pipe.close()
+
+    def _await_python(self) -> None:
+        """Start-up files and the set-up command may print anything first."""
+        said: deque[str] = deque(maxlen=4)
+        try:
+            while (line := self._frames.line().decode(errors="replace").strip()) != _GO:
+                said.extend([line[:300]] if line else [])
+        except EOFError as rest:
+            if words := " | ".join(filter(None, [*said, str(rest).strip()])):
+                raise ServiceError(f"cannot start Python there: {words}", permanent=True) from None
+            raise ServiceError("the connection was closed.") from None
+
+    def _next(self) -> tuple[dict[str, Any], bytes]:
+        try:
+            return self._frames.next()
+        except EOFError:
+            raise ServiceError("the connection was closed.") from None
+
+    def _reply(self, permanent: bool = False) -> Any:
+        header, body = self._next()
+        while "busy" in header:
+            header, body = self._next()
+        if "error" in header:
+            raise ServiceError(header["error"], permanent=permanent)
+        return body if "bytes" in header else header["result"]
+
+
+def _script(python_path: str | None, setup: str | None) -> str:
+    """One compound command, so that the shell has read all of it before any of it runs."""
+    lines = ["{", "exec 2>&1", "_python="]
+    if python_path:
+        home, rest = ('"$HOME"', python_path[1:]) if python_path.startswith("~/") else ("", python_path)
+        lines += [
+            f"_path={home}{shlex.quote(rest)}",
+            '[ -e "${_path%%:*}" ] || { echo "pythonPath $_path does not exist."; exit 1; }',
+            'if [ -f "$_path" ]; then _python=$_path; _path=${_path%/*}; fi',
+            'export PATH="$_path:$PATH"',
+        ]
+    if setup:
+        lines += [f'eval {shlex.quote(setup)} </dev/null || {{ echo "setupCommand failed with code $?."; exit 1; }}']
+    lines += [
+        "_python=${_python:-$(command -v python3 || command -v python)}",
+        '[ -n "$_python" ] || { echo "python3 is not on PATH. Install it, or set pythonPath."; exit 1; }',
+        f'exec "$_python" -I -S -c {shlex.quote(_LOADER)}',
+        "}\n",
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,65 @@
+"""The plain data of where trials run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Place:
+    """A lease that a service could grant: a machine, or one job on a cluster. It holds one lease at a time."""
+
+    name: str  # the same on every `plan`
+    request: Mapping[str, Any]  # what the platform is asked for, as JSON with no secret in it
+    nodes: int = 1
+    slots: int | None = None  # trials at once; None leaves it to the GPUs and the concurrency
+    once: bool = False  # the lease runs one trial
+    spool_survives: bool = True  # the runner's exit
+    # For the runner: cwd, outputRoot, fallbackPath, env (no secrets), and gpus (indices, perGpu, useActive).
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+class LeaseState(StrEnum):
+    REQUESTED = "requested"
+    ACTIVE = "active"
+    RELEASING = "releasing"
+    RELEASED = "released"
+
+
+@dataclass(frozen=True)
+class Lease:
+    """With its service's section, all that any later process needs to find the workers and release them."""
+
+    id: str
+    service: str
+    place: str
+    request: Mapping[str, Any]
+    nodes: int = 1
+    state: LeaseState = LeaseState.REQUESTED
+
+    @property
+    def label(self) -> str:
+        return self.service if self.place == self.service else f"{self.service} {self.place}"
+
+
+@dataclass
+class Attempt:
+    trial: int  # its sequence number
+    trial_id: str
+    number: int  # from 1
+    lease: str
+    place: str
+    started: float | None = None
+    ended: float | None = None
+    outcome: str | None = None  # a trial state, or "lost"; None while it is open
+    reason: str | None = None
+    exit_code: int | None = None
+    log_size: int | None = None  # of node 0, on the worker
+    # While open, what a resumed manager must know: the nodes that have `ended`, the deciding
+    # `end` event, `notes`, and `stop` as [state, reason].
+    progress: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return f"{self.trial_id}.{self.number}"

@@ -1,0 +1,116 @@
+"""Opens the store's SQLite file: its format, its journal, and what to say when that fails."""
+
+import contextlib
+import os
+import re
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from trialyard.errors import InputError, TrialyardError
+
+FILE = "experiment.sqlite"
+FORMAT = 1
+APPLICATION_ID = 0x54594431  # "TYD1"
+BUSY_S = 60
+
+SCHEMA = f"""
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE trials (
+    sequence INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, params TEXT NOT NULL, state TEXT NOT NULL,
+    reason TEXT, objectives TEXT, metrics TEXT NOT NULL, service TEXT, attempts INTEGER NOT NULL,
+    started REAL, ended REAL, repeat INTEGER NOT NULL, tag TEXT NOT NULL, excluded INTEGER NOT NULL
+);
+-- `counts` is 0 once a `retry` has forgiven the attempt.
+CREATE TABLE attempts (
+    trial INTEGER NOT NULL, number INTEGER NOT NULL, lease TEXT NOT NULL, place TEXT NOT NULL,
+    started REAL, ended REAL, outcome TEXT, reason TEXT, exit_code INTEGER, log_size INTEGER,
+    progress TEXT NOT NULL, counts INTEGER NOT NULL DEFAULT 1,
+    PRIMARY KEY (trial, number)
+) WITHOUT ROWID;
+-- In order of arrival. A final has no step. A value is a number, text, or NULL for NaN.
+CREATE TABLE measurements (
+    trial INTEGER NOT NULL, attempt INTEGER NOT NULL, node INTEGER NOT NULL, rank INTEGER NOT NULL,
+    repeat INTEGER NOT NULL, step NUMERIC, name TEXT NOT NULL, value, time REAL NOT NULL
+);
+CREATE INDEX measurements_by_attempt ON measurements (trial, attempt);
+CREATE TABLE leases (
+    id TEXT PRIMARY KEY, service TEXT NOT NULL, place TEXT NOT NULL, request TEXT NOT NULL,
+    nodes INTEGER NOT NULL, state TEXT NOT NULL
+);
+-- How far each runner's events have been taken in: bytes, and the last event's number.
+CREATE TABLE spools (
+    lease TEXT NOT NULL, node INTEGER NOT NULL, position INTEGER NOT NULL, number INTEGER NOT NULL,
+    PRIMARY KEY (lease, node)
+) WITHOUT ROWID;
+"""
+
+# A write-ahead log needs memory shared between all who open the file, which only a local disk gives.
+_LOCAL = re.compile(r"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|tmpfs|ramfs|overlay|apfs|hfs")
+
+
+def connect(folder: Path, *, write: bool) -> sqlite3.Connection:
+    """Refuses, untouched, a file that is not a store of a known format."""
+    path = folder / FILE
+    with explained(folder):
+        # Readers open it for writing too, as only then can SQLite recover from a killed writer's journal.
+        # `query_only` is what keeps them from changing anything.
+        sealed = not write and not os.access(folder, os.W_OK) and not Path(f"{path}-wal").exists()
+        mode = "mode=ro&immutable=1" if sealed and _uses_wal(path) else "mode=rw"
+        db = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True, timeout=BUSY_S, isolation_level=None)
+        try:
+            _check_format(db, path)
+            if not write:
+                db.execute("PRAGMA query_only = 1")
+            elif is_local(folder):
+                db.execute("PRAGMA journal_mode = WAL")
+                db.execute("PRAGMA synchronous = NORMAL")  # commits outlive a kill; `sync` is for power cuts
+            else:
+                db.execute("PRAGMA journal_mode = TRUNCATE")
+        except BaseException:
+            db.close()
+            raise
+    return db
+
+
+def _check_format(db: sqlite3.Connection, path: Path) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise InputError(f"{path} is not a Trialyard store. Restore it from a copy, or delete the experiment.")
+    version = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this Trialyard reads up to {FORMAT}. Upgrade Trialyard.")
+
+
+def _uses_wal(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(19)[18:] == b"\x02"
+
+
+def is_local(folder: Path) -> bool:
+    try:
+        mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text(errors="replace").splitlines()]
+    except OSError:
+        return not str(folder.resolve()).startswith("/Volumes/")  # macOS mounts shares there
+    real, best, kind = folder.resolve(), -1, ""
+    for escaped, filesystem in mounts:
+        point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), escaped)
+        if real.is_relative_to(point) and len(point) >= best:
+            best, kind = len(point), filesystem
+    return bool(_LOCAL.fullmatch(kind))
+
+
+@contextlib.contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise TrialyardError(
+            f"The store in {folder} cannot be used: {error}. Check that the disk has room and the folder is "
+            "writable, then resume: what was stored is safe, and running trials go on."
+        ) from None
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:  # a mistake of ours, not damage
+            raise
+        raise InputError(f"{folder / FILE} is damaged ({error}). Restore it from a copy.") from None

@@ -1,0 +1,80 @@
+"""The lock that makes a process an experiment's one writer. The system drops it when that process dies."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import socket
+import time
+from pathlib import Path
+from typing import Self
+
+from trialyard.errors import InputError
+
+FILE = "manager.lock"
+REQUESTS = "requests"
+PATIENCE_S = 0.3  # a reader that checks for a manager holds the lock for an instant
+
+
+class Busy(InputError):
+    pass
+
+
+class Lock:
+    """Raises Busy if another process has it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self._fd = os.open(folder / FILE, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be changed: {error.strerror}. Work on a writable copy.") from None
+        try:
+            self._take(time.monotonic() + PATIENCE_S)
+        except BaseException:
+            os.close(self._fd)
+            raise
+        # What was asked of an earlier manager is not meant for this one. Whoever still waits asks again.
+        shutil.rmtree(folder / REQUESTS, ignore_errors=True)
+        self.sign()
+
+    def _take(self, deadline: float) -> None:
+        while True:
+            try:
+                return fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    raise Busy(
+                        f"Experiment {self.folder.name} is already running ({holder(self.folder)}). "
+                        f"Watch it with `trialyard status`, or end it with `trialyard stop`."
+                    ) from None
+                time.sleep(0.01)
+            except OSError as error:
+                raise InputError(
+                    f"The file system of {self.folder} has no file locks ({error.strerror}). Mount it with "
+                    "locking (Lustre: -o flock), or point TRIALYARD_HOME at another disk."
+                ) from None
+
+    def sign(self) -> None:
+        with contextlib.suppress(OSError):
+            os.ftruncate(self._fd, 0)
+            os.pwrite(self._fd, f"process {os.getpid()} on {socket.gethostname()}".encode(), 0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
+
+
+def is_held(folder: Path) -> bool:
+    try:
+        with (folder / FILE).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def holder(folder: Path) -> str:
+    return (folder / FILE).read_text(errors="replace") or "another process"

@@ -1,0 +1,132 @@
+"""Reads an experiment, running or not. Any number of readers may; none can disturb the writer."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from trialyard.errors import InputError
+from trialyard.spec.leases import Attempt, Lease, LeaseState
+from trialyard.spec.records import State, Trial, Value
+from trialyard.store import database, lock
+
+
+class Measurement(NamedTuple):
+    node: int
+    rank: int
+    step: float | None
+    name: str
+    value: Value
+
+
+class Reader:
+    _writes = False
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._db = database.connect(folder, write=self._writes)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close()
+        if error:
+            with database.explained(self.folder):
+                raise error
+
+    def close(self) -> None:
+        self._db.close()
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        """One of: id, uid, spec, created, ended, state, reason, activeSeconds, replay, replayOf, earlier,
+        secretFiles."""
+        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return json.loads(row[0]) if row else default
+
+    @property
+    def id(self) -> str:
+        return str(self.fact("id"))
+
+    def state(self) -> str:
+        """running, done, stopped or failed; or interrupted, if its manager died."""
+        managed = lock.is_held(self.folder)
+        state = str(self.fact("state"))
+        return "interrupted" if state == "running" and not managed else state
+
+    def counts(self) -> Counter[State]:
+        rows = self._db.execute("SELECT state, count(*) FROM trials GROUP BY state")
+        return Counter({State(state): count for state, count in rows})
+
+    def trials(self, *states: State) -> list[Trial]:
+        """In sequence order; all of them, or those in the given states."""
+        where = f"WHERE state IN ({','.join('?' * len(states))})" if states else ""
+        return list(map(_trial, self._db.execute(f"SELECT * FROM trials {where} ORDER BY sequence", states)))
+
+    def has_trial(self, trial_id: str) -> bool:
+        return self._db.execute("SELECT 1 FROM trials WHERE id = ?", (trial_id,)).fetchone() is not None
+
+    def trial(self, name: str) -> Trial:
+        """By id, by a prefix that only one id has, or by sequence number."""
+        if name.isascii() and name.isdigit() and len(name) < 18:
+            rows = self._db.execute("SELECT * FROM trials WHERE sequence = ?", (int(name),)).fetchall()
+        else:
+            query = "SELECT * FROM trials WHERE substr(id, 1, length(?1)) = ?1 LIMIT 2"
+            rows = self._db.execute(query, (name,)).fetchall()
+        if len(rows) != 1:
+            problem = "several trials' ids start with" if rows else "it has no trial"
+            raise InputError(f"Experiment {self.id}: {problem} '{name}'. See: trialyard trials {self.id}")
+        return _trial(rows[0])
+
+    def attempts(self, trial: int | None = None, place: str | None = None) -> list[Attempt]:
+        """Of one trial or in one place, oldest first."""
+        column, value = ("trial", trial) if place is None else ("place", place)
+        rows = self._db.execute(
+            "SELECT trial, id, number, lease, place, a.started, a.ended, outcome, a.reason, exit_code, log_size, "
+            f"progress FROM attempts a JOIN trials ON sequence = trial WHERE {column} = ? ORDER BY trial, number",
+            (value,),
+        )
+        return [Attempt(*row[:-1], progress=json.loads(row[-1])) for row in rows]  # type: ignore[misc]
+
+    def tries(self, trial: int, outcome: str) -> int:
+        """How many of a trial's attempts ended this way since it was last retried by hand."""
+        query = "SELECT count(*) FROM attempts WHERE trial = ? AND outcome = ? AND counts"
+        return int(self._db.execute(query, (trial, outcome)).fetchone()[0])
+
+    def measurements(self, trial: int, attempt: int) -> Iterator[Measurement]:
+        query = "SELECT node, rank, step, name, value FROM measurements WHERE trial = ? AND attempt = ? ORDER BY rowid"
+        for node, rank, step, name, value in self._db.execute(query, (trial, attempt)):
+            yield Measurement(node, rank, step, name, math.nan if value is None else value)
+
+    def leases(self, released: bool = False) -> list[Lease]:
+        """Those still held, or else those released."""
+        query = "SELECT * FROM leases WHERE (state = ?) = ? ORDER BY rowid"
+        rows = self._db.execute(query, (LeaseState.RELEASED, released))
+        return [Lease(r[0], r[1], r[2], json.loads(r[3]), r[4], LeaseState(r[5])) for r in rows]
+
+    def spool(self, lease: str, node: int) -> tuple[int, int]:
+        """The offset and the event number up to which a runner's events are in the store."""
+        query = "SELECT position, number FROM spools WHERE lease = ? AND node = ?"
+        return self._db.execute(query, (lease, node)).fetchone() or (0, 0)
+
+
+def _trial(row: tuple[Any, ...]) -> Trial:
+    sequence, id_, params, state, reason, values, metrics, service, attempts, started, ended, *rest = row
+    return Trial(
+        id=id_,
+        sequence=sequence,
+        params=json.loads(params),
+        state=State(state),
+        reason=reason,
+        values=tuple(json.loads(values)) if values else None,
+        metrics=json.loads(metrics),
+        service=service,
+        attempts=attempts,
+        started=started,
+        ended=ended,
+        repeat=rest[0],
+        tag={} if rest[1] == "{}" else json.loads(rest[1]),
+        excluded=bool(rest[2]),
+    )

@@ -1,0 +1,15 @@
+"""The spec of a stored experiment."""
+
+from collections.abc import Sequence
+
+from trialyard.spec.experiment import Spec
+from trialyard.spec.load import Loaded, load_data
+from trialyard.store.reader import Reader
+
+
+def stored(store: Reader, settings: Sequence[str] = ()) -> Loaded:
+    return load_data(store.fact("spec"), settings)
+
+
+def spec_of(store: Reader) -> Spec:
+    return stored(store).spec

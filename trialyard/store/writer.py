@@ -1,0 +1,112 @@
+"""Changes an experiment. Only the holder of its lock may. Nothing is kept until `commit`."""
+
+import contextlib
+import json
+import sqlite3
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trialyard.spec.leases import Attempt, Lease
+from trialyard.spec.records import Trial, Value
+from trialyard.store import database
+from trialyard.store.reader import Reader
+
+
+def create(folder: Path, facts: Mapping[str, Any]) -> None:
+    """The file appears whole or not at all."""
+    scratch = folder / f"{database.FILE}.new"
+    scratch.unlink(missing_ok=True)
+    with database.explained(folder), contextlib.closing(sqlite3.connect(scratch, isolation_level=None)) as db:
+        db.executescript(f"PRAGMA journal_mode = OFF; BEGIN; {database.SCHEMA}")
+        db.executemany("INSERT INTO facts VALUES (?, ?)", [(k, json.dumps(v)) for k, v in facts.items()])
+        db.execute("COMMIT")
+    scratch.rename(folder / database.FILE)
+
+
+class Writer(Reader):
+    _writes = True
+
+    def commit(self) -> None:
+        if self._db.in_transaction:
+            self._db.execute("COMMIT")
+
+    def sync(self) -> None:
+        """Commits so that even a power cut loses nothing."""
+        self.commit()
+        self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def close(self) -> None:
+        # Back to one plain file, which opens on any file system. A reader that is still there prevents it.
+        with contextlib.suppress(sqlite3.Error):
+            self._db.rollback()
+            self._db.execute("PRAGMA busy_timeout = 100")
+            self._db.execute("PRAGMA journal_mode = DELETE")
+        super().close()
+
+    def set_facts(self, **facts: Any) -> None:
+        for name, value in facts.items():
+            self._write("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
+
+    def add_trial(self, trial: Trial) -> None:
+        self._write(
+            "INSERT INTO trials VALUES (?, ?, ?, ?, ?, NULL, '{}', NULL, 0, NULL, NULL, ?, ?, 0)",
+            *(trial.sequence, trial.id, json.dumps(trial.params), trial.state, trial.reason, trial.repeat),
+            json.dumps(trial.tag),
+        )
+
+    def update_trial(self, trial: Trial) -> None:
+        """All but its id and parameters, which never change."""
+        self._write(
+            "UPDATE trials SET state = ?, reason = ?, objectives = ?, metrics = ?, service = ?, attempts = ?, "
+            "started = ?, ended = ?, excluded = ? WHERE sequence = ?",
+            *(trial.state, _storable(trial.reason), trial.values and json.dumps(trial.values)),
+            json.dumps(trial.metrics) if trial.metrics else "{}",
+            *(trial.service, trial.attempts, trial.started, trial.ended, trial.excluded, trial.sequence),
+        )
+
+    def save_attempt(self, attempt: Attempt) -> None:
+        self._write(
+            "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
+            *(attempt.trial, attempt.number, attempt.lease, attempt.place, attempt.started, attempt.ended),
+            *(attempt.outcome, _storable(attempt.reason), attempt.exit_code, attempt.log_size),
+            json.dumps(attempt.progress) if attempt.progress else "{}",
+        )
+
+    def drop_attempt(self, attempt: Attempt) -> None:
+        """For one that never reached a runner."""
+        self._write("DELETE FROM attempts WHERE trial = ? AND number = ?", attempt.trial, attempt.number)
+
+    def forgive(self, trial: int) -> None:
+        self._write("UPDATE attempts SET counts = 0 WHERE trial = ?", trial)
+
+    def add_measurements(
+        self, trial: Trial, node: int, rank: int, step: float | None, values: Mapping[str, Value], time: float
+    ) -> None:
+        for name, value in values.items():
+            self._write(
+                "INSERT INTO measurements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                *(trial.sequence, trial.attempts, node, rank, trial.repeat, step, name, value, time),
+            )
+
+    def save_lease(self, lease: Lease) -> None:
+        self._write(
+            "INSERT INTO leases VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET state = excluded.state",
+            *(lease.id, lease.service, lease.place, json.dumps(lease.request), lease.nodes, lease.state),
+        )
+
+    def drop_lease(self, lease: Lease) -> None:
+        """For one whose request never reached the platform."""
+        self._write("DELETE FROM leases WHERE id = ?", lease.id)
+
+    def save_spool(self, lease: str, node: int, offset: int, number: int) -> None:
+        self._write("INSERT OR REPLACE INTO spools VALUES (?, ?, ?, ?)", lease, node, offset, number)
+
+    def _write(self, statement: str, *values: object) -> None:
+        if not self._db.in_transaction:
+            self._db.execute("BEGIN IMMEDIATE")
+        self._db.execute(statement, values)
+
+
+def _storable(text: str | None) -> str | None:
+    return text and text.encode(errors="replace").decode()

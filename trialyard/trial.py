@@ -1,0 +1,102 @@
+"""The trial's side: get the parameters, report results.
+
+    from trialyard import trial
+
+    lr = trial.params().get("lr", 0.01)
+    trial.report(step=epoch, loss=loss)  # on the way
+    trial.report(loss=loss)              # the final result
+
+Any process of the trial may call these. Run by hand, the parameters are empty and reports are printed.
+This file is shipped to workers: standard library only, Python 3.8+, and no side effects on import.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+__all__ = ["output_dir", "params", "report"]
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
+
+
+def params() -> dict[str, Any]:
+    """This trial's parameters."""
+    loaded: dict[str, Any] = json.loads(os.environ.get("TRIALYARD_PARAMS") or "{}")
+    return loaded
+
+
+def output_dir() -> str:
+    """A folder of this trial's own, which a retry on the same machine finds again. By hand: the cwd."""
+    return os.environ.get("TRIALYARD_OUTPUT_DIR") or os.getcwd()
+
+
+def report(value: Any = None, /, *, step: Any = None, **metrics: Any) -> None:
+    """Reports named numbers. Without `step` they are final.
+
+    `value` is a mapping of more of them, or a single number, which gets the name `default`.
+    Numpy scalars and one-element arrays and tensors count as numbers; anything else raises TypeError.
+    """
+    if hasattr(value, "items"):
+        metrics = {**value, **metrics}
+        step = metrics.pop("step", step)
+    elif value is not None:
+        metrics["default"] = value
+    if not metrics:
+        raise TypeError("report() needs at least one number, as in report(loss=0.4)")
+    _send(_numbers(metrics, "", keep_text=False), step)
+
+
+def _numbers(metrics: Any, prefix: str, keep_text: bool) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in metrics.items():
+        name = f"{prefix}{key}"
+        if hasattr(value, "items") and name != "default":
+            values.update(_numbers(value, f"{name}.", keep_text))
+            continue
+        try:
+            values[name] = _number(name, value)
+        except TypeError:
+            if not keep_text or name == "default":
+                raise
+            values[name] = str(value)
+    return values
+
+
+def _number(name: str, value: Any) -> float:
+    if not isinstance(value, (str, bytes)):
+        try:
+            scalar = value.item() if hasattr(value, "item") else value
+            if not isinstance(scalar, (str, bytes)):
+                return float(scalar)
+        except (TypeError, ValueError, RuntimeError, OverflowError):
+            pass
+    shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+    raise TypeError(
+        f"cannot report {name!r}: expected one number, got {type(value).__name__}{shape}. "
+        "Reduce it first, for example with float() or .mean()."
+    )
+
+
+def _send(values: dict[str, Any], step: Any) -> None:
+    if step is not None:
+        step = _number("step", step)
+        step = int(step) if step.is_integer() else step
+    path = os.environ.get("TRIALYARD_REPORTS")
+    if not path:
+        print("trialyard:", json.dumps(values if step is None else {"step": step, **values}), flush=True)
+        return
+    ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
+    record = {
+        "step": step,
+        "rank": next((int(rank) for rank in ranks if rank.isdigit()), 0),
+        "values": values,
+    }
+    # One unbuffered append, so that records of many processes stay whole. The first newline ends the
+    # remains of a writer that was killed.
+    with open(path, "ab", buffering=0) as file:
+        file.write(f"\n{json.dumps(record)}\n".encode())
