@@ -4,8 +4,10 @@ from typing import Any
 
 import pytest
 
-from tests.spec.loading import SPACE, in_empty_folder, refusal  # noqa: F401
+from tests.spec.loading import SPACE, in_empty_folder, load  # noqa: F401
 from trialyard.errors import InputError
+from trialyard.manager.checks import resolved
+from trialyard.manager.orders import commands
 from trialyard.spec.command import Command
 
 SHOW = r"printf '%s\0' "
@@ -65,6 +67,12 @@ def test_refused_where_quoting_cannot_protect_it(template: str) -> None:
         Command(template, {"x"})
 
 
-def test_the_loader_checks_placeholders() -> None:
-    message = refusal("trialCommand: run {{xx}}", base=SPACE)
-    assert message == "exp.yml:1: trialCommand: {{xx}} is not in the search space. Did you mean 'x'?"
+def test_placeholders_are_checked_before_a_run() -> None:
+    with pytest.raises(InputError) as caught:
+        resolved(load("trialCommand: run {{xx}}", base=SPACE))
+    assert str(caught.value) == "exp.yml:1: trialCommand: {{xx}} is not in the search space. Did you mean 'x'?"
+
+
+def test_a_name_that_the_tuner_adds_is_a_placeholder_too() -> None:
+    loaded = resolved(load("trialCommand: run {{TRIAL_BUDGET}}\ntuner: Hyperband", base=SPACE))
+    assert commands(loaded.spec)["local"][0].render({"x": 0.5, "TRIAL_BUDGET": 9}) == "run 9"

@@ -1,5 +1,6 @@
 """The commands that runners are sent."""
 
+from trialyard.errors import Key
 from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.search.source import added_parameters
 from trialyard.spec.command import Command
@@ -13,12 +14,13 @@ ORPHAN_S = 3600  # and where it does not
 def commands(spec: Spec) -> dict[str, list[Command]]:
     """Per service, a command for each role. Raises InputError for a bad placeholder."""
     names = spec.space.names() | added_parameters(spec)
-    found = {}
+    found: dict[str, list[Command]] = {}
     for index, section in enumerate(spec.services):
-        own = section.trial_command != spec.trial_command or section.trial_command is None
-        key = ("trainingService", index, "trialCommand") if own else ("trialCommand",)
-        texts = (text or section.trial_command or "" for text in section.role_commands())
-        found[str(section.name)] = [Command(text, names, key) for text in texts]
+        for own in section.role_commands():
+            text = own or section.trial_command or ""
+            key: Key = ("trainingService", index) if own else ("trainingService", index, "trialCommand")
+            command = Command(text, names, ("trialCommand",) if text == spec.trial_command else key)
+            found.setdefault(str(section.name), []).append(command)
     return found
 
 

@@ -27,8 +27,8 @@ folder = os.path.join(os.path.abspath(os.path.expanduser(given["base"])), given[
 try:
     install(folder, given["files"])
 except OSError as error:
-    import json
-    sys.exit(json.dumps({"size": 0, "error": f"cannot write to {given['base']}: {error.strerror}. Change workingDirectory."}))
+    problem = f"cannot write to {given['base']}: {error.strerror}. Change workingDirectory."
+    sys.exit(json.dumps({"size": 0, "error": problem}))
 sys.path.insert(0, folder)
 from trialyard.runner.relay import serve
 serve(folder, given["experiment"])

@@ -69,7 +69,8 @@ def spelled_out(node: Node, model: type) -> Node:
 class Builder:
     """`folder` is what paths in files are relative to. Those from `--set` are relative to the cwd."""
 
-    def __init__(self, folder: Path, advice: Advice | None = None) -> None:
+    def __init__(self, folder: Path, advice: Advice | None = None, *, stored: bool = False) -> None:
+        self._stored = stored  # checked when it was stored; it has to open without its plug-ins too
         self._folder = folder
         self._advice = advice
         self._problems: list[str] = []
@@ -152,7 +153,7 @@ class Builder:
             given = node.get("platform")
             if given is None:
                 raise node.error(f"{REQUIRED} Use one of: {', '.join(SECTIONS)}.", ("platform",))
-            self._platform = platform_of(given)
+            self._platform = given.as_text() if self._stored else platform_of(given)
             node = node.with_("platform", given.holding(self._platform))
             model = SECTIONS.get(self._platform, PluginSection)
         fields = {fold(field.alias): field for field in model.model_fields.values()}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from trialyard.errors import Key
-from trialyard.spec.command import Command
 from trialyard.spec.document import number
 from trialyard.spec.experiment import Spec
 from trialyard.spec.ranges import Range
@@ -12,16 +11,12 @@ from trialyard.spec.space import Choice, Dimension
 
 
 def doubts(spec: Spec) -> Iterator[tuple[Key, str]]:
-    """Also checks the search space and the placeholders, and raises InputError for them."""
+    """Also checks the search space, and raises InputError for it."""
     for dimension in spec.space.dimensions:
         if doubt := _about_dimension(dimension):
             yield dimension.key, doubt
     for index, section in enumerate(spec.services):
         key: Key = ("trainingService", index)
-        for command in section.role_commands():
-            shared = (command or section.trial_command) == spec.trial_command
-            place = ("trialCommand",) if shared else key if command else (*key, "trialCommand")
-            Command(command or section.trial_command or "", spec.space.names(), place)
         blocks: dict[Key, object] = {key: section}
         if isinstance(section, RemoteSection):
             blocks = {(*key, "machineList", i): machine for i, machine in enumerate(section.machine_list)}

@@ -71,6 +71,11 @@ def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
     return _finish(v1.convert(root, notices) if v1.is_v1(root) else root, Path.cwd(), settings, notices)
 
 
+def load_stored(data: Mapping[str, Any]) -> Spec:
+    """What `Spec.to_store` gave, with none of the checks that depend on this machine."""
+    return Builder(Path.cwd(), stored=True).build(Spec, Node.of(data))
+
+
 def _patched(root: Node, name: str, file: Path | None, notices: list[str]) -> tuple[Node, Advice]:
     from trialyard.spec import service_files  # most runs need neither it nor the table of flags
 

@@ -6,7 +6,7 @@ import sys
 
 from .trial import *  # noqa: F403
 
-_OWN_FOLDER = __path__[0]
+_PATH: list[str] = globals()["__path__"]
 _LIGHT = ("nni.trial", "nni.utils")
 
 
@@ -16,7 +16,7 @@ def _load_genuine(wanted: str, failure: type[Exception]) -> None:
 
     if _Genuine not in sys.meta_path:  # type: ignore[comparison-overlap]
         return
-    folder = trialyard._installed("nni", _OWN_FOLDER)  # type: ignore[operator]
+    folder = trialyard._installed("nni", _PATH[0])  # type: ignore[operator]
     if not isinstance(folder, str):
         raise failure(
             f"{wanted} is not part of NNI's trial API, which is all that Trialyard supplies. "
@@ -25,7 +25,7 @@ def _load_genuine(wanted: str, failure: type[Exception]) -> None:
     sys.meta_path.remove(_Genuine)  # type: ignore[arg-type]
     sys.modules.pop("nni.utils", None)
     globals().pop("utils", None)
-    __path__[:] = [folder]
+    _PATH[:] = [folder]
     trialyard._become(globals(), folder)  # type: ignore[operator]
 
 

@@ -1,0 +1,24 @@
+# Sourced by the scripts beside it: use_venv FOLDER EXTRAS makes that virtual environment, once, and activates it.
+
+find_python() {
+  local name
+  for name in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11; do
+    if "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then echo "$name"; return; fi
+  done
+  echo "Trialyard needs Python 3.11 or later. Install it, or name it in \$PYTHON." >&2
+  return 1
+}
+
+use_venv() {
+  local venv=$PWD/$1 extras=$2 wanted python
+  wanted="$PWD $extras $(cksum <setup.cfg)"
+  if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ]; then
+    echo "Setting up $1 (once; about a minute)..." >&2
+    python=$(find_python)
+    "$python" -m venv "$venv"
+    "$venv/bin/python" -m pip install --editable ".[$extras]" >"$venv/install.log" 2>&1 ||
+      { tail -n 30 "$venv/install.log" >&2; return 1; }
+    echo "$wanted" >"$venv/installed"
+  fi
+  export PATH="$venv/bin:$PATH"
+}

@@ -1,0 +1,41 @@
+import os
+
+import pytest
+
+from tests.rigs.sshd import Sshd
+from tests.yard import Yard
+
+
+@pytest.fixture
+def yard(tmp_path, monkeypatch):
+    yard = Yard(tmp_path)
+    monkeypatch.setenv("TRIALYARD_HOME", str(yard.home))
+    (tmp_path / "user" / ".ssh").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))  # no test reads or writes the real ~/.ssh
+    for name in ("SSH_AUTH_SOCK", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
+        monkeypatch.delenv(name, raising=False)
+    yield yard
+    yard.close()
+
+
+@pytest.fixture
+def sshd(yard):
+    """Starts an OpenSSH server on loopback at each call."""
+    servers = []
+
+    def start(**options):
+        servers.append(Sshd(yard.root / f"sshd{len(servers)}", **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has every rig, so a test that skips there has found a broken one."""
+    report = yield
+    if report.skipped and os.environ.get("TRIALYARD_TEST_NO_SKIP"):
+        report.outcome, report.longrepr = "failed", f"skipped where no test may skip: {report.longrepr}"
+    return report

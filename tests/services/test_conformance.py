@@ -1,0 +1,139 @@
+"""What every service must do. To test another, add its rig to `service`."""
+
+import os
+import signal
+
+import pytest
+
+from tests.yard import ID, alive, choice, wait_for
+from trialyard.manager.ledger import LOST_TRIES
+
+pytestmark = pytest.mark.usefixtures("service")
+
+
+@pytest.fixture(params=["local", "remote", "hybrid"])
+def service(request, yard, sshd):
+    rigs = {
+        "local": lambda: {"platform": "local"},
+        "remote": lambda: sshd().service({"workingDirectory": "~/odd 'dir' $x"}),
+        "hybrid": lambda: [rigs["local"](), rigs["remote"]()],
+    }
+    yard.service = rigs[request.param]()
+
+
+def test_trials_succeed_fail_and_time_out(yard):
+    yard.write(["steps:3 print:hello", "print:partial fail", "steps:2 print:stuck hang"], trialConcurrency=3)
+    run = yard.start()
+    wait_for(lambda: yard.states()[:2] == ["succeeded", "failed"] and len(yard.trials()[-1]["intermediate"]) == 2)
+    wait_for(lambda: "stuck" in yard.cli("logs", ID, 2).out, "the log of a running trial")
+    yard.cli("update", ID, "--set", "maxTrialDuration=0.1s")
+    run.finish()
+    good, bad, slow = yard.trials()
+    assert (good["state"], good["value"], good["reason"]) == ("succeeded", 1, None)
+    assert good["intermediate"] == [{"step": step, "default": 1} for step in range(3)]
+    assert (bad["value"], bad["reason"]) == (None, "exit code 3: the reason it failed")
+    assert (slow["state"], slow["value"]) == ("timed_out", 3)
+    assert "maxTrialDuration" in slow["reason"]
+    assert yard.cli("logs", ID, 0).out == "hello\n"
+    assert sorted(yard.cli("logs", ID, 1).out.splitlines()) == ["partial", "the reason it failed"]
+    yard.assert_nothing_left()
+
+
+def test_stop_leaves_no_descendant(yard):
+    yard.write(["hide mark:a hang", "hide deaf mark:b hang"], trialConcurrency=2)
+    run = yard.start()
+    wait_for(lambda: (yard.stage / "a").exists() and (yard.stage / "b").exists())
+    assert len(yard.survivors()) >= 6
+    yard.cli("stop", ID)
+    yard.assert_nothing_left()
+    assert [(t["state"], t["reason"]) for t in yard.trials()] == [("cancelled", "stopped by `trialyard stop`")] * 2
+    run.finish(130)
+
+
+def test_what_a_finished_trial_leaves_is_ended_while_others_run_on(yard):
+    yard.write(["hide", "wait"], trialConcurrency=2)
+    run = yard.start()
+    yard.wait_states("succeeded", "running")
+    waiter = next(start["pid"] for start in yard.wait_starts(2) if start["params"]["x"] == 2)
+    wait_for(lambda: len(yard.survivors()) <= 2, "the strays to end")  # one with no trace may be the other's
+    assert alive(waiter)
+    yard.open()
+    run.finish()
+    yard.assert_nothing_left()
+
+
+def test_a_poor_trial_is_stopped_early_and_keeps_its_value(yard):
+    yard.write([{"x": 9, "do": "steps:4"}, {"x": 1, "do": "steps:2 hang"}], assessor="Medianstop")
+    yard.run()
+    assert [(t["state"], t["value"]) for t in yard.trials()] == [("succeeded", 9), ("early_stopped", 1)]
+    assert yard.trials()[1]["reason"]
+    yard.assert_nothing_left()
+
+
+def test_a_killed_runners_trials_run_again(yard):
+    yard.write(["1/hang", "1/hang"], trialConcurrency=2)
+    run = yard.start()
+    first = yard.wait_starts(2)
+    for pid in yard.runners():
+        os.kill(pid, signal.SIGKILL)
+    assert "runs again" in run.finish()
+    assert [(t["state"], t["value"]) for t in yard.trials()] == [("succeeded", 1), ("succeeded", 2)]
+    assert all(2 <= trial["attempts"] <= LOST_TRIES for trial in yard.trials())
+    assert not any(alive(start["pid"]) for start in first)
+    yard.assert_nothing_left()
+
+
+def test_resume_adopts_running_trials_and_collects_finished_ones(yard):
+    yard.write(["steps:2 wait:a steps:4:2", "steps:2 wait:b steps:4:2", ""], trialConcurrency=2)
+    run = yard.start()
+    pids = {start["params"]["x"]: start["pid"] for start in yard.wait_starts(2)}
+    run.kill()
+    assert yard.json("status", ID, "--json")["state"] == "interrupted"
+    yard.open("a")
+    wait_for(lambda: not alive(pids[1]))
+    run = yard.start("resume", ID)
+    yard.wait_states("succeeded", "running", "succeeded")
+    yard.open("b")
+    run.finish()
+    assert [(t["value"], t["attempts"], len(t["intermediate"])) for t in yard.trials()] == [
+        (1, 1, 4),
+        (2, 1, 4),
+        (3, 1, 0),
+    ]
+    assert len(yard.starts()) == 3
+    yard.assert_nothing_left()
+
+
+@pytest.mark.parametrize("command", [("stop", ID), ("cleanup",)])
+def test_after_a_crash_nothing_is_left_running_and_no_result_is_lost(yard, command):
+    yard.write(["wait", "hide mark:hidden hang"], trialConcurrency=2)
+    run = yard.start()
+    pid = next(start["pid"] for start in yard.wait_starts(2) if start["params"]["x"] == 1)
+    wait_for((yard.stage / "hidden").exists)
+    run.kill()
+    yard.open()
+    wait_for(lambda: not alive(pid))
+    yard.cli(*command)
+    assert [(t["state"], t["value"]) for t in yard.trials()] == [("succeeded", 1), ("cancelled", None)]
+    yard.assert_nothing_left()
+
+
+def test_awkward_text_stays_text(yard):
+    texts = ["a b", 'it\'s "q"', "$(touch pwned); `id` & $HOME *", "line\nbreak\\", "", "-rf", "é漢😀", "{{x}}"]
+    space = {"x": 1, "text": choice(*texts), "opt": choice({"_name": "sgd", "m": choice(0.5)})}
+    command = "python actor.py {{text}} --m={{opt.m}}"
+    yard.write(searchSpace=space, tuner="GridSearch", trialCommand=command, trialConcurrency=3)
+    yard.run()
+    assert sorted(start["argv"] for start in yard.starts()) == sorted([text, "--m=0.5"] for text in texts)
+    assert all(start["argv"][0] == start["params"]["text"] for start in yard.starts())
+    assert sorted(trial["params"]["text"] for trial in yard.trials()) == sorted(texts)
+    assert not list(yard.root.rglob("pwned"))
+
+
+def test_delete_leaves_no_file_of_the_experiment(yard):
+    yard.write(["save", "save"], trialConcurrency=2)
+    yard.run()
+    assert list(yard.root.rglob("model.txt"))
+    yard.cli("delete", ID)
+    assert not list(yard.root.rglob("model.txt"))
+    assert not yard.folder.exists()

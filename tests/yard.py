@@ -1,0 +1,179 @@
+"""A project folder and an experiments' home in which tests use the command line as a user does."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from trialyard.cli.main import main
+from trialyard.runner import processes
+from trialyard.store.reader import Reader
+
+ID = "exp"
+WAIT_S = 90
+
+
+class Output(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def wait_for(condition, what=None):
+    deadline = time.monotonic() + WAIT_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting for {what or condition}"
+        time.sleep(0.02)
+    return result
+
+
+def choice(*options):
+    return {"_type": "choice", "_value": list(options)}
+
+
+def alive(pid):
+    return pid in processes.table()
+
+
+class Background:
+    def __init__(self, argv, log, **options):
+        self._log = log
+        with log.open("wb") as file:
+            self.process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=file, stderr=file, **options)
+
+    @property
+    def text(self):
+        return self._log.read_text()
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def finish(self, code=0):
+        assert self.process.wait(WAIT_S) == code, self.text
+        assert "Traceback" not in self.text, self.text
+        return self.text
+
+
+class Yard:
+    """Trials run tests/actor.py, which shares the folder `stage` with the test."""
+
+    def __init__(self, root):
+        self.root = root
+        self.project = root / "my prøject 'a'"
+        self.home = root / 'home "b" $c'
+        self.stage = root / "stage"
+        self.folder = self.home / ID
+        self.service = {"platform": "local"}
+        self._started = []
+        for folder in (self.project, self.stage):
+            folder.mkdir()
+        shutil.copy(Path(__file__).with_name("actor.py"), self.project)
+
+    def write(self, acts=None, **keys):
+        """An experiment with one trial for each of `acts`, or else with the actor over `x` from 0 to 1."""
+        config = {
+            "trialCommand": "python actor.py",
+            "searchSpace": {"x": {"_type": "uniform", "_value": [0, 1]}},
+            "tuner": "Random",
+            "trainingService": self.service,
+        }
+        if acts:
+            settings = [act if isinstance(act, dict) else {"do": act} for act in acts]
+            config["searchSpace"] = {"all": choice(*({"x": n + 1, **one} for n, one in enumerate(settings)))}
+            config["tuner"] = "Batch"
+        config |= keys
+        config["env"] = {"STAGE": str(self.stage), **config.get("env", {})}
+        (self.project / "exp.yml").write_text(yaml.safe_dump(config, allow_unicode=True, sort_keys=False))
+
+    def file(self, name, text):
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def start(self, *argv):
+        """A command in a process of its own. By default, `run`."""
+        argv = argv or ("run", "exp.yml", "--id", ID)
+        log = self.root / f"command-{len(self._started)}.log"
+        self._started.append(Background([sys.executable, "-m", "trialyard", *argv], log, cwd=self.project))
+        return self._started[-1]
+
+    def cli(self, *argv, code=0):
+        """A command in this process, which is quicker."""
+        out, err = (io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True) for _ in "oe")
+        with contextlib.chdir(self.project), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            result = main([str(word) for word in argv])
+        output = Output(result, *(stream.buffer.getvalue().decode(errors="replace") for stream in (out, err)))
+        assert output.code == code, output.out + output.err
+        return output
+
+    def run(self, *flags, code=0):
+        return self.cli("run", "exp.yml", "--id", ID, *flags, code=code)
+
+    def json(self, *argv):
+        def refuse(constant):
+            raise AssertionError(f"{constant} is not JSON")
+
+        return json.loads(self.cli(*argv).out, parse_constant=refuse)
+
+    def trials(self, name=ID):
+        return self.json("export", name) if (self.home / name / "experiment.sqlite").exists() else []
+
+    def states(self, name=ID):
+        return [trial["state"] for trial in self.trials(name)]
+
+    def wait_states(self, *states):
+        wait_for(lambda: sorted(self.states()) == sorted(states), f"the states {states}")
+
+    def leases(self):
+        with Reader(self.folder) as store:
+            return store.leases()
+
+    def starts(self):
+        """What each start of the actor has noted of itself."""
+        path = self.stage / "starts"
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+    def wait_starts(self, count):
+        wait_for(lambda: len(self.starts()) >= count, f"{count} trials to start")
+        return self.starts()
+
+    def open(self, gate="gate"):
+        (self.stage / gate).touch()
+
+    def survivors(self):
+        """This test's trials and their descendants."""
+        return [
+            pid for pid, value in processes.variable(processes.table(), "STAGE").items() if value == str(self.stage)
+        ]
+
+    def runners(self):
+        """This test's runners, whose command lines name a folder of the test's."""
+        listing = subprocess.run(["ps", "axww", "-o", "pid=,command="], capture_output=True, errors="replace").stdout
+        lines = [line for line in listing.splitlines() if "trialyard_runner.py" in line and f"{self.root}/" in line]
+        return [int(line.split()[0]) for line in lines]
+
+    def assert_nothing_left(self):
+        assert self.leases() == []
+        assert self.survivors() == []
+        assert self.runners() == []
+
+    def close(self):
+        for command in self._started:
+            command.kill()
+        for pid in self.runners() + self.survivors():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
