@@ -13,9 +13,7 @@ class Goals:
     def __init__(self, history: History) -> None:
         self._history = history
         self._spec = history.spec
-        self._targets = {
-            i: o.sign * o.target for i, o in enumerate(self._spec.objective) if o.target is not None
-        }
+        self._targets = {i: o.sign * o.target for i, o in enumerate(self._spec.objective) if o.target is not None}
         self._read = 0
         self._front: list[Observation] = []
         self._unreported = {name for c in history.metric_constraints for name in c.names}

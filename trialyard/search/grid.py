@@ -39,9 +39,7 @@ class Grid:
             number, own = divmod(number, self._sizes[index])
             domain, width = self._dimensions[index].domain, self._widths[index]
             if index not in self._branches:
-                point[index] = (
-                    domain.nth(own) if width == domain.size else domain.quantile((own + 1) / (width + 1))
-                )
+                point[index] = domain.nth(own) if width == domain.size else domain.quantile((own + 1) / (width + 1))
                 continue
             for option, size in enumerate(self._branches[index]):
                 if own < size:

@@ -74,9 +74,7 @@ class Search:
         for notice in notices:
             logger.warning(notice)
         if any(trial.values and len(trial.values) != len(self.spec.objective) for trial in warm_start):
-            raise InputError(
-                "its trials have another number of objectives than this search.", ("warm_start",)
-            )
+            raise InputError("its trials have another number of objectives than this search.", ("warm_start",))
         self._source = Source(self.spec, checkpoints=checkpoints, earlier=warm_start)
         self._name = os.urandom(3).hex()  # in each id, so that another search's trial is noticed
         self._trials: list[Trial] = []

@@ -10,7 +10,6 @@ from trialyard.search.history import History
 from trialyard.search.sampler import Sampler
 from trialyard.spec import plugins
 from trialyard.spec.constraints import Constraint
-from trialyard.spec.ranges import Range
 from trialyard.spec.search import Algorithm, Mode, Objective, SearchSpec
 
 S = TypeVar("S", bound=SearchSpec)
@@ -38,11 +37,9 @@ def resolve(spec: S) -> tuple[S, list[str]]:
     if assessor and len(objectives) > 1:
         notices.append(f"{assessor.name} stops trials by the first objective only: {objectives[0].metric}.")
     seed = _seed(spec.seed, tuner.class_args.get("seed"), notices)
-    spec = spec.model_copy(
-        update={"tuner": tuner, "assessor": assessor, "objective": objectives, "seed": seed}
-    )
+    spec = spec.model_copy(update={"tuner": tuner, "assessor": assessor, "objective": objectives, "seed": seed})
     _check_fit(spec, tuner_class)
-    notices += tuner_class.check(spec) + _off_step(spec)
+    notices += tuner_class.check(spec)
     _check_constraints(spec)
     return spec, notices
 
@@ -89,9 +86,7 @@ def _objectives(
             raise InputError(f"'{objective.metric}' is listed twice. Remove one.", ("objective", index))
         mode = objective.mode or stated or default or "maximize"
         if not objective.mode and not stated and objective.metric != "default":
-            notices.append(
-                f"No direction is given for '{objective.metric}', so it is {mode}d. Set objective.mode."
-            )
+            notices.append(f"No direction is given for '{objective.metric}', so it is {mode}d. Set objective.mode.")
         objectives.append(objective.model_copy(update={"mode": mode}))
     for name, mode in asked.items():
         if mode and mode != objectives[0].mode:
@@ -117,22 +112,6 @@ def _check_fit(spec: SearchSpec, tuner: type[Tuner]) -> None:
         raise InputError(f"{spec.tuner.name} sets this parameter itself. Remove it.", ("searchSpace", name))
     if spec.max_trial_number and spec.repeats > spec.max_trial_number:
         raise InputError("each repeat is a trial, so maxTrialNumber must be at least this.", ("repeats",))
-
-
-def _off_step(spec: SearchSpec) -> list[str]:
-    """NNI's grid starts at 0, not at the low bound, which surprises."""
-    notices = []
-    for dimension in spec.space.dimensions:
-        domain = dimension.domain
-        if isinstance(domain, Range) and domain.type == "quniform" and domain.step and domain.size:
-            steps = domain.low / domain.step
-            if abs(steps - round(steps)) > 1e-9 and domain.size > 1:
-                values = ", ".join(str(domain.nth(n)) for n in range(min(domain.size, 5)))
-                notices.append(
-                    f"{dimension.name}: quniform rounds to multiples of {domain.step}, so it gives {values}"
-                    f"{', ...' if domain.size > 5 else ''}. For steps from {domain.low}, use _type: stepped."
-                )
-    return notices
 
 
 def _check_constraints(spec: SearchSpec) -> None:

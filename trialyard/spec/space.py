@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trialyard.errors import InputError, Key, did_you_mean
@@ -47,6 +47,8 @@ class _Slot:
 
     index: int
     options: tuple[Any, ...] = ()
+    # The first index of each option that is a plain value, by (is it a bool, the value), since True == 1.
+    plain: Mapping[tuple[bool, Any], int] = field(default_factory=dict)
 
 
 class Space:
@@ -58,9 +60,7 @@ class Space:
     def __init__(self, raw: Mapping[str, Any], bare: bool = False) -> None:
         key: Key = ("searchSpace",)
         if not isinstance(raw, Mapping) or not raw:
-            raise InputError(
-                "give at least one parameter, such as lr: {_type: uniform, _value: [0, 1]}.", key
-            )
+            raise InputError("give at least one parameter, such as lr: {_type: uniform, _value: [0, 1]}.", key)
         if _field(raw, "_type") is not None:
             raise InputError("the parameter needs a name: write NAME: {_type: ..., _value: ...}.", key)
         self.dimensions: list[Dimension] = []
@@ -121,9 +121,7 @@ class Space:
             raise InputError(f"a {type(node).__name__} cannot be passed as JSON. Use a name for it.", key)
         return node
 
-    def _parse_parameter(
-        self, node: Mapping[str, Any], key: Key, name: str, parent: tuple[int, int] | None
-    ) -> _Slot:
+    def _parse_parameter(self, node: Mapping[str, Any], key: Key, name: str, parent: tuple[int, int] | None) -> _Slot:
         for needed in ("_type", "_value"):
             if _field(node, needed) is None:
                 others = [f"'{k}'" for k in node if str(k).lower() not in ("_type", "_value")]
@@ -148,9 +146,9 @@ class Space:
         places = list(distinct.values())
         self.dimensions.append(Dimension(name, Choice(tuple(value[p] for p in places)), parent, key))
         options = [self._parse(value[p], (*value_key, p), name, (index, i)) for i, p in enumerate(places)]
-        plain = all(option is None or isinstance(option, str | int | float) for option in options)
-        self.overlaps |= not plain or len(set(options)) < len(options)
-        return _Slot(index, tuple(options))
+        plain = {(isinstance(o, bool), o): i for i, o in reversed(list(enumerate(options))) if _is_plain(o)}
+        self.overlaps |= len(plain) < len(options)
+        return _Slot(index, tuple(options), plain)
 
     def _complete(self, template: Any, value: Any, found: dict[int, float], key: Key) -> None:
         if self._match(template, value, found):
@@ -186,6 +184,9 @@ class Space:
                 if not domain.holds(value):
                     return False
                 found[template.index] = domain.snap(value)
+                return True
+            if _is_plain(value) and (isinstance(value, bool), value) in template.plain:
+                found[template.index] = template.plain[isinstance(value, bool), value]
                 return True
             for index, option in enumerate(template.options):
                 inner: dict[int, float] = {template.index: index}
@@ -252,6 +253,10 @@ def _has_parameter(node: Any) -> bool:
     if isinstance(node, Mapping):
         return any(str(k).lower() in ("_type", "_value") or _has_parameter(v) for k, v in node.items())
     return isinstance(node, list | tuple) and any(map(_has_parameter, node))
+
+
+def _is_plain(value: Any) -> bool:
+    return value is None or isinstance(value, str | int | float)
 
 
 def _unquoted(text: str) -> float | str:

@@ -81,7 +81,12 @@ class Cube:
         self.width = len(self.axes)
         self.unordered = np.array([not axis.ordered for axis in self.axes], dtype=bool)
         self.counts = np.array([len(axis.levels) for axis in self.axes], dtype=np.intp)  # 0: continuous
-        self._normal = np.array([axis.normal for axis in self.axes], dtype=bool)
+        self.normal = np.array([axis.normal for axis in self.axes], dtype=bool)
+        # A parameter that several branches declare alike is one parameter to the trial. Its twin is the first.
+        alike = [(dimension.name, repr(dimension.domain)) for dimension in space.dimensions]
+        first = {entry: index for index, entry in reversed(list(enumerate(alike)))}
+        self.twins = np.array([first[entry] for entry in alike], dtype=np.intp)
+        self._copies = np.flatnonzero(self.twins != np.arange(self.width))
 
     def row(self, point: Point) -> list[float]:
         return [math.nan if x is None else axis.position(x) for axis, x in zip(self.axes, point, strict=True)]
@@ -93,13 +98,22 @@ class Cube:
     def random(self, count: int, rng: np.random.Generator) -> Array:
         """Raw rows, which `snap` makes real."""
         rows = rng.random((count, self.width))
-        if self._normal.any():
-            rows[:, self._normal] = rng.normal(0.5, 1 / SIGMAS, (count, int(self._normal.sum())))
+        if self.normal.any():
+            rows[:, self.normal] = rng.normal(0.5, 1 / SIGMAS, (count, int(self.normal.sum())))
         return rows
 
     def filled(self, rows: Array, rng: np.random.Generator) -> Array:
         """Random values in place of NaN, for a change of branch to bring to life."""
         return np.where(np.isnan(rows), self.random(len(rows), rng), rows)
+
+    def shared(self, rows: Array) -> Array:
+        """With an active parameter's value given to its twins in the other branches."""
+        if not len(self._copies):
+            return rows
+        rows = rows.copy()
+        for index in self._copies:
+            rows[:, self.twins[index]] = np.fmax(rows[:, self.twins[index]], rows[:, index])
+        return rows[:, self.twins]
 
     def snap(self, rows: Array) -> Array:
         """Raw rows as real points: inside the cube, on the levels, and NaN where inactive."""

@@ -10,9 +10,7 @@ MAX_KERNELS = 500  # bounds the cost of a long history
 class Parzen:
     """One kernel per row, and one for the prior. A kernel is the prior where its row is inactive."""
 
-    def __init__(
-        self, cube: Cube, rows: Array, weights: Array, prior_weight: float = 1, min_width: float = 0
-    ) -> None:
+    def __init__(self, cube: Cube, rows: Array, weights: Array, prior_weight: float = 1, min_width: float = 0) -> None:
         self._cube = cube
         self._centres = np.vstack([rows, np.full(cube.width, np.nan)])
         self._weights = np.append(weights, prior_weight) / (weights.sum() + prior_weight)
