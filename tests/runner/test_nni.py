@@ -1,0 +1,72 @@
+"""Unchanged NNI scripts, with and without the genuine package."""
+
+import os
+import sys
+
+import pytest
+
+from tests.yard import ID, choice
+
+SCRIPT = """
+import argparse, sys
+import nni
+from nni.utils import merge_parameter
+
+args = merge_parameter(argparse.Namespace(x=0.0, name="net"), nni.get_next_parameter())
+assert isinstance(args.x, float) and nni.get_current_parameter("x") == 7
+print("ids", nni.get_experiment_id(), nni.get_trial_id(), nni.get_sequence_id(), "nni.experiment" in sys.modules)
+nni.report_intermediate_result(1)
+{middle}
+nni.report_intermediate_result({{"default": 2, "acc": 0.5}})
+nni.report_final_result({{"default": args.x, "model": args.name}})
+"""
+
+
+@pytest.fixture
+def genuine():
+    return os.environ.get("TRIALYARD_TEST_NNI_PYTHON") or pytest.skip(
+        "needs TRIALYARD_TEST_NNI_PYTHON, a Python that has the genuine nni"
+    )
+
+
+def check(yard, command, middle="", loads_genuine=False):
+    yard.file("train.py", SCRIPT.format(middle=middle))
+    yard.write(trialCommand=f"{command} train.py", searchSpace={"x": choice(7)})
+    yard.run()
+    (trial,) = yard.trials()
+    assert (trial["value"], trial["metrics"]["model"]) == (7, "net")
+    assert trial["intermediate"] == [{"step": 0, "default": 1}, {"step": 1, "default": 2, "acc": 0.5}]
+    assert f"ids {ID} {trial['id']} 0 {loads_genuine}\n" in yard.cli("logs", ID, 0).out
+
+
+def test_without_the_package(yard):
+    check(yard, f"{sys.executable} -S")
+
+
+@pytest.mark.parametrize("use", ["import nni.nas", "nni.trace", "from nni.utils import split_index"])
+def test_without_the_package_other_names_say_what_to_install(yard, use):
+    yard.write(trialCommand=f"{sys.executable} -S -c 'import nni; {use}'", maxTrialNumber=1)
+    assert "pip install nni" in yard.run(code=1).err
+
+
+def test_with_the_package_the_stand_in_is_all_that_loads(yard, genuine):
+    check(yard, genuine)
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "assert nni.load(nni.dump({'a': 1})) == {'a': 1} and nni.__version__ == '3.0'",
+        "from nni.experiment import Experiment; assert Experiment is nni.Experiment",
+        "import nni.algorithms.hpo.tpe_tuner as t; from nni.tuner import Tuner; assert issubclass(t.TpeTuner, Tuner)",
+        "from nni.utils import split_index; assert split_index({'a': 1}) == {'a': 1}",
+        "import nni.common.serializer; assert nni.common.serializer.trace is nni.trace",
+    ],
+)
+def test_other_names_reach_the_genuine_package(yard, genuine, middle):
+    check(yard, genuine, middle)
+
+
+def test_the_genuine_package_alone_reports_through_its_metrics_file(yard, genuine):
+    middle = "import numpy; nni.trial.overwrite_intermediate_seq(0); nni.report_intermediate_result(numpy.array([1.0]))"
+    check(yard, f"PYTHONPATH= {genuine}", middle, loads_genuine=True)

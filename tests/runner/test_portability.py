@@ -1,0 +1,52 @@
+"""The runner on the oldest Python that it supports, and without /proc as on macOS."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.yard import ID, wait_for
+from trialyard.runner import processes
+from trialyard.runner.family import Families
+from trialyard.runner.spawn import _plain_words
+
+
+def test_a_worker_with_only_python_3_8(yard, sshd):
+    old = os.environ.get("TRIALYARD_TEST_OLD_PYTHON") or pytest.skip("needs TRIALYARD_TEST_OLD_PYTHON, a Python 3.8")
+    yard.service = sshd().service({"pythonPath": old})
+    yard.file("train.py", "import nni, nni.utils, sys\nprint('acc=3')\nnni.report_final_result(sys.version_info[1])")
+    yard.write(trialCommand="python train.py", maxTrialNumber=1, metrics=[{"name": "acc", "regex": r"acc=(\d)"}])
+    yard.cli("doctor", "exp.yml")
+    yard.run()
+    assert yard.trials()[0]["metrics"] == {"default": 8, "acc": 3}
+    yard.cli("delete", ID)
+
+
+def test_without_proc_ps_finds_a_process_that_left_its_session(monkeypatch, tmp_path):
+    monkeypatch.setattr(processes, "HAS_PROC", False)
+    monkeypatch.setattr(processes, "adopt_orphans", lambda: False)
+    env = {**os.environ, "TRIALYARD_RUNNER": tmp_path.name, "TRIALYARD_ATTEMPT": "a.1"}
+    with subprocess.Popen(
+        [sys.executable, "-c", "input()"], env=env, stdin=subprocess.PIPE, start_new_session=True
+    ) as child:
+        found = wait_for(lambda: Families(tmp_path.name).scan({"a.1": -1, "b.1": -2}, None))
+        child.communicate(b"\n")
+    assert {process.pid: set(owners) for process, owners in found.items()} == {child.pid: {"a.1"}}
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["prog a 'b c' \"d e\" --x=1e-5", "prog 'it'\"'\"'s' é", "prog  a", "prog ''", "prog '' 'a'", "prog a,b @c %d +e"],
+)
+def test_a_command_that_skips_the_shell_gets_the_words_that_bash_would_give(command):
+    words = _plain_words(command, {})
+    by_bash = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {command}"], text=True).split("\0")[:-1]
+    assert words in ([], by_bash)
+
+
+@pytest.mark.parametrize(
+    "command", ["A=1 prog", "cd x", "prog *", "prog ~", 'prog "$A"', "a; b", "a\nb", "a #b", "a>b"]
+)
+def test_anything_that_bash_would_interpret_goes_to_bash(command):
+    assert _plain_words(command, {}) == []

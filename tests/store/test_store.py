@@ -1,0 +1,92 @@
+import contextlib
+import shutil
+import sqlite3
+
+import pytest
+
+from tests.yard import ID
+from trialyard.store import database
+
+
+def test_a_finished_experiment_is_one_file_that_opens_anywhere(yard, monkeypatch):
+    yard.write(["print:hello save", ""], maxTrialNumber=1)
+    yard.run()
+    before = yard.trials()
+    assert [path.name for path in yard.folder.glob("experiment.*")] == [database.FILE]
+    moved = shutil.move(yard.folder, yard.root / "elsewhere")
+    code = shutil.move(yard.project, yard.root / "code")
+    yard.project.mkdir()
+    yard.project.rmdir()
+    yard.project = yard.root
+    monkeypatch.setenv("TRIALYARD_HOME", str(yard.root / "another home"))
+    assert yard.json("export", moved) == before
+    assert yard.cli("logs", moved, 0).out == "hello\n"
+    assert "trialCodeDirectory" in yard.cli("resume", moved, code=2).err
+    yard.cli("resume", moved, "--set", f"trialCodeDirectory={code}", "--set", "maxTrialNumber=2")
+    assert [trial["value"] for trial in yard.json("export", moved)] == [1, 2]
+
+
+def test_a_reader_that_holds_its_transaction_does_not_disturb_the_run(yard):
+    yard.write(["wait", "", ""])
+    run = yard.start()
+    yard.wait_starts(1)
+    with contextlib.closing(sqlite3.connect(yard.folder / database.FILE, isolation_level=None)) as viewer:
+        viewer.execute("BEGIN")
+        assert viewer.execute("SELECT count(*) FROM trials").fetchone() == (1,)
+        yard.open()
+        run.finish()
+    assert yard.states() == ["succeeded"] * 3
+
+
+def test_a_network_file_system_gets_a_journal_that_needs_no_shared_memory(yard, monkeypatch):
+    monkeypatch.setattr(database, "is_local", lambda folder: False)
+    yard.write(trialCommand='ls "$TRIALYARD_OUTPUT_DIR/../../.."; python actor.py', maxTrialNumber=3)
+    yard.run()
+    assert yard.states() == ["succeeded"] * 3
+    files = yard.cli("logs", ID, 0).out.split()
+    assert database.FILE in files
+    assert f"{database.FILE}-shm" not in files
+
+
+def newer(path):
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.execute(f"PRAGMA user_version = {database.FORMAT + 1}")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (newer, "Upgrade Trialyard"),
+        (lambda path: path.write_bytes(b"not a database" * 100), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
+        (lambda path: path.write_bytes(b""), "not a Trialyard store"),
+    ],
+)
+def test_a_store_that_cannot_be_read_is_refused_untouched(yard, spoil, message):
+    yard.write([""])
+    yard.run()
+    path = yard.folder / database.FILE
+    spoil(path)
+    spoilt = path.read_bytes()
+    for command in ("status", "resume", "delete"):
+        assert message in yard.cli(command, ID, code=2).err
+    assert message in yard.cli("list").err
+    assert path.read_bytes() == spoilt
+    yard.cli("delete", ID, "--force")
+    assert not yard.folder.exists()
+
+
+def test_a_working_directory_holds_the_experiment_and_its_id_still_finds_it(yard):
+    yard.write([""], experimentWorkingDirectory="out put")
+    yard.run()
+    assert yard.json("status", ID[:2], "--json")["folder"] == str(yard.project / "out put" / ID)
+    yard.cli("delete", ID)
+    assert list(yard.home.iterdir()) == list((yard.project / "out put").iterdir()) == []
+
+
+def test_an_id_never_takes_over_a_folder_of_the_users(yard):
+    yard.file(f"{ID}/data.txt", "precious")
+    yard.write([""], experimentWorkingDirectory=".")
+    assert "is not an experiment" in yard.run(code=2).err
+    assert "cannot be an id" in yard.cli("run", "exp.yml", "--id", "../up", code=2).err
+    assert "no experiment" in yard.cli("delete", yard.project / ID, code=2).err
