@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -12,6 +13,7 @@ def yard(tmp_path, monkeypatch):
     monkeypatch.setenv("TRIALYARD_HOME", str(yard.home))
     (tmp_path / "user" / ".ssh").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(tmp_path / "user"))  # no test reads or writes the real ~/.ssh
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     for name in ("SSH_AUTH_SOCK", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
         monkeypatch.delenv(name, raising=False)
     yield yard

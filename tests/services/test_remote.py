@@ -134,6 +134,30 @@ def test_a_failing_setup_command_is_shown(yard, sshd):
     assert "conda: command not found | setupCommand failed with code 127" in yard.run(code=1).err
 
 
+def test_a_machine_that_is_still_setting_up_does_not_hold_up_the_end(yard, sshd):
+    setup = f"cd {yard.stage}; touch setting-up; until [ -e gate ]; do sleep 0.05; done"
+    yard.service = [{"platform": "local"}, sshd().service({"setupCommand": setup})]
+    yard.write(["wait:setting-up"] * 2, trialConcurrency=2)
+    try:
+        yard.run()
+    finally:
+        yard.open()
+    assert [(trial["state"], trial["service"]) for trial in yard.trials()] == [("succeeded", "local")] * 2
+    yard.assert_nothing_left()
+
+
+def test_local_trials_do_not_inherit_another_services_login(yard, sshd, monkeypatch):
+    monkeypatch.setenv("SEEN_PASSPHRASE", "not needed by this key")
+    monkeypatch.setenv("SEEN_OTHER", "kept")
+    yard.service = [{"platform": "local"}, sshd().service({"sshPassphrase": "${env:SEEN_PASSPHRASE}"})]
+    yard.write(["wait", "wait"], trialConcurrency=2)
+    run = yard.start()
+    seen = [name for start in yard.wait_starts(2) for name in start["env"] if name.startswith("SEEN_")]
+    yard.open()
+    run.finish()
+    assert seen == ["SEEN_OTHER"]
+
+
 def test_code_goes_once_and_an_edit_goes_on_resume(yard, sshd):
     server = sshd()
     yard.service = server.service()

@@ -131,7 +131,7 @@ class Fleet:
                 reasons[tenancy.lease.label] = tenancy.why_full() or "has its share of the trials"
             else:
                 pending = tenancy and tenancy.status and tenancy.status.reason
-                reason = pending or (tenancy and tenancy.trouble) or site.error
+                reason = pending or (tenancy and (tenancy.refusal or tenancy.trouble)) or site.error
                 reasons[_label(site)] = reason or "its worker is starting"
         return "; ".join(f"{label}: {reason}" for label, reason in list(reasons.items())[:5])
 
@@ -180,8 +180,11 @@ class Fleet:
             site.retry_at = 0.0
 
     def settled(self) -> bool:
-        """Whether each lease is released, or has just failed to be."""
-        return all(site.tenancy is None or (site.release_due and site.retry_at) for site in self._sites.values())
+        """Whether each lease is released, or has just failed to be, and not for the first time."""
+        return all(
+            site.tenancy is None or (site.release_due and site.retry_at and site.failures > 1)
+            for site in self._sites.values()
+        )
 
     def left_behind(self) -> list[str]:
         return [f"{_label(site)}: {site.error or 'not released.'}" for site in self._sites.values() if site.tenancy]

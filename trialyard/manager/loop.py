@@ -85,6 +85,7 @@ class Manager:
             return
         self._stopping, self._stopping_since = reason, self._inbox.now
         self._ending = self._ending or ("stopped", reason)
+        self._fleet.retry_releases()
         if self._ledger.placed:
             self.notify(f"Stopping {len(self._ledger.placed)} running trials.")
         for entry in list(self._ledger.placed.values()):

@@ -76,4 +76,6 @@ def _failure(code: int, output: str) -> str:
     last = "".join(last_lines(output, 1)).strip()
     if last.endswith(("No module named 'nni'", "No module named 'trialyard'")):
         last += " (it is supplied through PYTHONPATH: add to that variable, and do not replace it)"
+    elif last.startswith("ModuleNotFoundError") and "pip install" not in last:
+        last += " (is it the right Python? `trialyard doctor FILE` shows which one trials get)"
     return f"{reason}: {last}" if last else reason

@@ -15,6 +15,8 @@ from trialyard.manager.watcher import Watcher
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded
+from trialyard.spec.node import COMMAND_LINE
+from trialyard.spec.records import Params
 from trialyard.store import home, writer
 from trialyard.store.lock import Lock
 from trialyard.store.reader import Reader
@@ -44,7 +46,7 @@ class Session:
         facts: dict[str, Any] = {"id": self.id, "uid": f"{self.id}-{home.new_id(8)}", "created": time.time()}
         if replay:
             facts |= _replay_facts(replay)
-            loaded = replace(loaded, spec=loaded.spec.model_copy(update={"max_trial_number": len(facts["replay"])}))
+            loaded = _for_replay(loaded, [row["params"] for row in facts["replay"]], replay)
         self.spec = loaded.spec
         with loaded.locating():
             facts["earlier"], notices = checks.earlier_trials(self.spec)
@@ -123,6 +125,17 @@ def naming_leases(store: Reader) -> Iterator[None]:
             held = ", ".join(f"{lease.label} ({lease.id})" for lease in leases)
             raise InputError(f"{error}\nThese leases are still held, and may be running trials: {held}") from None
         raise
+
+
+def _for_replay(loaded: Loaded, settings: list[Params], name: str) -> Loaded:
+    """All of them are run, whatever budget the file has. One from `--set` is meant, though."""
+    spec, budget = loaded.spec, loaded.root.get("maxTrialNumber")
+    if not (budget and budget.file == COMMAND_LINE):
+        spec = spec.model_copy(update={"max_trial_number": len(settings)})
+    notice = f"The parameters are those of {name}'s {len(settings)} trials, not the tuner's."
+    if outside := sum(spec.space.point(params) is None for params in settings):
+        notice += f" {outside} of them lie outside this file's search space."
+    return replace(loaded, spec=spec, notices=[*loaded.notices, notice])
 
 
 def _replay_facts(name: str) -> dict[str, Any]:

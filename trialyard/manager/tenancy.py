@@ -52,6 +52,7 @@ class Tenancy:
         self.status: Status | None = None  # the platform's own word
         self.trouble: str | None = None  # why it cannot be reached
         self.left: str | None = None  # why its runner exited, if it did so in good order
+        self.refusal: str | None = None  # why its runner cannot do what is asked
         self._owner = owner
         self._inbox = inbox
         self._store = store
@@ -90,7 +91,7 @@ class Tenancy:
     def why_full(self) -> str | None:
         """For a lease that is ready: None if it has room for one more trial."""
         place, count = self.place, len(self.attempts)
-        if place is None or self.left or (place.once and self.started):
+        if place is None or self.left or self.refusal or (place.once and self.started):
             return "takes no more trials"
         if place.slots is not None and count >= place.slots:
             return f"runs {count} trials, its limit (trialConcurrency)"
@@ -133,6 +134,8 @@ class Tenancy:
     def release(self) -> None:
         """May be called again after a failure."""
         self._unlink()
+        if self.lease.state is LeaseState.REQUESTED:
+            in_background("interrupt", functools.partial(self.service.interrupt, self.lease))
         self._enter(LeaseState.RELEASING)
         self._store.sync()  # the spool is about to go
         self._jobs.put(self._release)
@@ -222,7 +225,6 @@ class Tenancy:
         if self.trouble and self.reachable:
             self.trouble = None
             self.service.context.notify(f"{self.lease.label}: connected.")
-        refusal = None
         for event in events:
             if event.get("n", 0) <= worker.number:
                 continue
@@ -230,15 +232,15 @@ class Tenancy:
             if event["type"] == "capacity":
                 worker.configured, worker.slots, worker.why_full = True, event["slots"], event["reason"]
             elif event["type"] == "refused":
-                refusal = event["reason"]
+                self.refusal = event["reason"]
             elif event["type"] == "exit":
                 self.left = worker.left = event["reason"]
             elif "attempt" in event:
                 self._owner.event(self, node, event)
         if events:  # in the transaction that holds what they caused, so each counts once
             self._store.save_spool(self.lease.id, node, offset, worker.number)
-        if refusal:
-            self._owner.broke(self, refusal, True)
+        if self.refusal and not self.attempts:  # trials from before a resume may finish first
+            self._owner.broke(self, self.refusal, True)
         elif ended is not None:
             worker.gone = True
             # After its one trial, each runner of a lease exits by itself. The others may have more to tell.

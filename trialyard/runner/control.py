@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from typing import Any, Iterator
+from typing import Any, Iterator, Mapping
 
 from trialyard.runner import processes
 from trialyard.runner.mailbox import Mailbox, Visitor, decode, encode, read_lines
@@ -35,8 +35,8 @@ def claim(box: Mailbox) -> int | None:
     return None
 
 
-def launch(bundle: str, root: str, folder: str, env: dict[str, str]) -> None:
-    """Starts a runner that outlives this process. `env` is for secrets: it is written nowhere."""
+def launch(bundle: str, root: str, folder: str, env: Mapping[str, str | None]) -> None:
+    """Starts a runner that outlives this process. `env` is for secrets: it is written nowhere. None unsets."""
     box = Mailbox(folder)
     lock = claim(box)
     if lock is None:
@@ -46,7 +46,7 @@ def launch(bundle: str, root: str, folder: str, env: dict[str, str]) -> None:
         with open(box.log, "ab") as log:
             subprocess.run(
                 argv,
-                env={**os.environ, **env},
+                env={name: value for name, value in {**os.environ, **env}.items() if value is not None},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

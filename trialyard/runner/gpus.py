@@ -101,10 +101,14 @@ class Pool:
         self._freed_at: dict[str, float] = {}
 
     def configure(self, settings: dict[str, Any], inherited: str | None) -> None:
+        """After a GpuError, the earlier settings stand."""
+        began = time.monotonic()
+        listing = probe() if settings["count"] else ""
+        if listing:
+            allowed(listing, settings, inherited)
         self._settings, self._inherited = settings, inherited
-        if settings["count"]:
-            began = time.monotonic()
-            self.refresh(probe(), began)
+        if listing:
+            self.refresh(listing, began)
 
     @property
     def watches(self) -> bool:

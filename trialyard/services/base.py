@@ -112,6 +112,9 @@ class Service(ABC):
         """By lease id, in one call to the platform. Leave out a lease whose state is unknown."""
         return {}
 
+    def interrupt(self, lease: Lease) -> None:  # noqa: B027
+        """Makes an `acquire` that is under way give up soon, as `release` has to wait for it."""
+
     def preflight(self) -> None:  # noqa: B027
         """Raises InputError for what can be refused before a run without contacting anything."""
 

@@ -10,7 +10,9 @@ from trialyard.runner import bundle, control, gpus, health, layout
 from trialyard.runner.install import install
 from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env
 from trialyard.services.folder import FolderChannel
+from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Lease, Place
+from trialyard.spec.secrets import VARIABLE, secrets_in
 from trialyard.spec.sections import GpuSharing
 
 
@@ -35,9 +37,11 @@ class Local(Service):
         root = self.context.folder
         folder = str(root / "runners" / name)
         install(folder, files)
+        # Trials inherit our environment, and may print it. Other services' logins are none of their business.
+        env = {**dict.fromkeys(_login_variables(self.context.spec)), **secret_env(self.section.env)}
         for node in range(lease.nodes):
             mailbox = str(root / layout.mailbox(lease.id, node))
-            control.launch(folder, str(root), mailbox, secret_env(self.section.env))
+            control.launch(folder, str(root), mailbox, env)
 
     def connect(self, lease: Lease, node: int) -> Channel:
         return FolderChannel(self.context.folder, layout.mailbox(lease.id, node))
@@ -58,3 +62,8 @@ class Local(Service):
             "fallbackPath": os.path.dirname(sys.executable),
             "gpus": gpu_settings(self.section, self.section if isinstance(self.section, GpuSharing) else GpuSharing()),
         }
+
+
+def _login_variables(spec: Spec) -> set[str]:
+    secrets = secrets_in(spec, skip="env")
+    return {name for secret in secrets for name in VARIABLE.findall(secret.origin)}

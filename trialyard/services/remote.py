@@ -24,7 +24,7 @@ from trialyard.services.base import (
 )
 from trialyard.services.shared_storage import Share
 from trialyard.services.snapshot import Snapshot
-from trialyard.services.ssh.connection import Connection
+from trialyard.services.ssh.connection import Connection, Session
 from trialyard.services.ssh.login import Config, Login
 from trialyard.services.stream import SHELL, StreamChannel
 from trialyard.spec.leases import Lease, Place
@@ -53,6 +53,8 @@ class Remote(Service):
             name = machine.host + (f":{machine.port}" if machine.port not in (None, 22) else "")
             seen[name] += 1
             self._hosts[name if seen[name] == 1 else f"{name}#{seen[name]}"] = self._host(machine)
+        self._acquiring: dict[str, Session] = {}
+        self._interrupted: set[str] = set()
         self._snapshot: Snapshot | None = None
         storage = context.spec.shared_storage
         self._share = Share(storage, context.uid) if storage else None
@@ -75,15 +77,25 @@ class Remote(Service):
 
     def acquire(self, lease: Lease) -> None:
         host = self._host_of(lease)
+        machine = host.machine
         try:
-            channel = self._open(host, with_setup=True)
+            session = self._acquiring[lease.id] = host.connection.run(SHELL)
+            if lease.id in self._interrupted:
+                session.close()
+            channel = self._start(machine, session, machine.setup_command)
         except ServiceError as error:
             raise ServiceError(str(error), permanent=error.permanent, untouched=True) from None
         with contextlib.closing(channel):
             if self._share:
                 channel.call("mount", *self._share.prepare())
             self._send_code(host, channel)
-            channel.call("launch", layout.mailbox(lease.id, 0), secret_env(self.section.env | host.machine.env))
+            if self._acquiring.pop(lease.id, None):  # from here it is not interrupted, or it could outrun its release
+                channel.call("launch", layout.mailbox(lease.id, 0), secret_env(self.section.env | machine.env))
+
+    def interrupt(self, lease: Lease) -> None:
+        self._interrupted.add(lease.id)
+        if session := self._acquiring.pop(lease.id, None):
+            session.close()
 
     def connect(self, lease: Lease, node: int) -> Channel:
         host = self._host_of(lease)
@@ -144,15 +156,16 @@ class Remote(Service):
         keys = ("host", "port", "user", "workingDirectory", "pythonPath", "sshKeyFile")
         return replace(self._host(Machine.model_validate({key: asked.get(key) for key in keys})), has_code=True)
 
-    def _open(self, host: _Host, with_setup: bool = False) -> StreamChannel:
+    def _open(self, host: _Host) -> StreamChannel:
         """Only trials need the set-up command, unless it is also what provides Python."""
-        machine = host.machine
-        place = (machine.working_directory, self.context.uid, machine.python_path)
-        if machine.setup_command and not with_setup:
+        if host.machine.setup_command:
             session = host.connection.run(SHELL)
             with contextlib.suppress(ServiceError):
-                return StreamChannel(session, *place)
-        return StreamChannel(host.connection.run(SHELL), *place, machine.setup_command)
+                return self._start(host.machine, session, None)
+        return self._start(host.machine, host.connection.run(SHELL), host.machine.setup_command)
+
+    def _start(self, machine: Machine, session: Session, setup: str | None) -> StreamChannel:
+        return StreamChannel(session, machine.working_directory, self.context.uid, machine.python_path, setup)
 
     def _code(self) -> Snapshot:
         if self._snapshot is None:
@@ -214,7 +227,9 @@ class Remote(Service):
         rows += [("reach", "ok", f"{host.login.host}:{host.login.port}"), ("login", "ok", host.login.user)]
         check = "python"
         try:
-            with contextlib.closing(self._open(host, with_setup=True)) as channel:
+            with contextlib.closing(
+                self._start(host.machine, host.connection.run(SHELL), host.machine.setup_command)
+            ) as channel:
                 rows += map(tuple, channel.call("examine", self.section.trial_command or "", self._settings(host)))
                 if self._share:
                     check = "storage"

@@ -149,11 +149,12 @@ def reveal_all(env: Mapping[str, Secret | str]) -> dict[str, str]:
     return {name: value.reveal() if isinstance(value, Secret) else value for name, value in env.items()}
 
 
-def secrets_in(data: object) -> Iterator[Secret]:
+def secrets_in(data: object, skip: str = "") -> Iterator[Secret]:
+    """`skip` names a field that is not looked into."""
     if isinstance(data, Secret):
         yield data
     elif isinstance(data, BaseModel):
-        yield from secrets_in(dict(data))
+        yield from secrets_in({name: value for name, value in data if name != skip}, skip)
     elif isinstance(data, dict | list):
         for item in data.values() if isinstance(data, dict) else data:
-            yield from secrets_in(item)
+            yield from secrets_in(item, skip)

@@ -1,0 +1,45 @@
+"""The manual's links lead somewhere, and its first example and the shipped experiments work."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from trialyard.cli.main import COMMANDS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("training_services/*/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_every_command_is_in_the_manual():
+    assert set(COMMANDS) <= set(re.findall(r"`(\w+)", (ROOT / "docs/running.md").read_text()))
+
+
+def test_the_readmes_example(yard):
+    readme = ROOT / "README.md"
+    yard.file("exp.yml", blocks(readme, "yaml")[0])
+    yard.file("train.py", f"import sys\nloss = float(sys.argv[2]) * int(sys.argv[4])\n{blocks(readme, 'python')[0]}")
+    for line in blocks(readme, "sh")[1].splitlines():
+        yard.cli(*shlex.split(line, comments=True)[1:])
+    assert len((yard.project / "trials.csv").read_text().splitlines()) == 21
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/*/*.yml")), ids=lambda file: file.parent.name)
+def test_shipped_experiments(yard, file):
+    yard.cli("run", file, "--id", "shipped", "--set", "maxTrialNumber=1")
+    assert yard.states("shipped") == ["succeeded"]
