@@ -78,6 +78,7 @@ with open(os.environ["TRIALYARD_OUTPUT_DIR"] + "/log.jsonl", "w") as file:
     result = run_script(yard, script, metrics=sources, objective={"metric": "loss", "mode": "minimize"})
     assert (result["value"], result["metrics"]) == (0.5, {"loss": 0.5, "acc": 20, "lr": 0.1, "f1": 0.75})
     assert [row["step"] for row in result["intermediate"]] == [0, 1, 2, 7, 8]
+    assert result["reason"] == "ignored a line of log.jsonl that is not a JSON object: not json"
 
 
 def test_many_ranks_give_one_report_per_step_and_one_final(yard):

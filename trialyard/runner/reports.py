@@ -49,7 +49,7 @@ class Reports:
             path = os.path.join(output, source["jsonl"])
             with contextlib.suppress(OSError):  # an earlier attempt's lines are not this one's
                 os.replace(path, path + ".previous")
-            self._files.append(_Followed(path, lambda line: self._json_line(step, line)))
+            self._files.append(_Followed(path, lambda line: self._json_line(step, line, source["jsonl"])))
 
     def read_output(self, lines: bytes) -> None:
         if not self._line_readers and b"trialyard:" not in lines and b"NNISDK_ME" not in lines:
@@ -99,8 +99,10 @@ class Reports:
                 step = None if record["type"] == "FINAL" else record["sequence"]
                 self._report(value if isinstance(value, dict) else {"default": value}, step)
 
-    def _json_line(self, step_key: str, line: str) -> None:
+    def _json_line(self, step_key: str, line: str, file: str | None = None) -> None:
         record = _json_object(_as_json(line))
+        if file and not record and line.strip() != "{}":
+            self.note("jsonl", f"ignored a line of {file} that is not a JSON object: {line[:100]}")
         self._numbered(record, record.pop(step_key, None))
 
     def _match(self, pattern: re.Pattern[str], name: str | None, step_key: str, line: str) -> None:
@@ -155,9 +157,9 @@ class _Followed:
             while self._offset < size:
                 lines = read_lines(fd, self._offset) or (os.pread(fd, size, self._offset) if to_end else b"")
                 self._offset += len(lines)
-                for line in lines.decode("utf-8-sig", errors="replace").split("\n"):
-                    if line:
-                        self._take(line)
+                for line in lines.splitlines():
+                    if line.strip():
+                        self._take(line.decode("utf-8-sig", errors="replace"))
                 if not lines or not to_end:
                     break
         os.close(fd)
