@@ -96,7 +96,7 @@ class History:
         objective = self.spec.objective[0]
         values = (row.get(objective.metric) for row in trial.intermediate)
         numbers = (value for value in values if isinstance(value, int | float))
-        losses = [objective.sign * x if math.isfinite(x) else math.inf for x in numbers]
+        losses = [objective.sign * bounded(x) if math.isfinite(x) else math.inf for x in numbers]
         return list(itertools.accumulate(losses, min)) if objective.use == "best" else losses
 
     def ranked(self) -> list[Observation]:
@@ -163,6 +163,11 @@ class History:
                 results = [c.check(known) or (False, math.nan) for c in self.metric_constraints]
                 o.feasible, o.margins = all(r[0] for r in results), tuple(r[1] for r in results)
         self.changes.append(o.index)
+
+
+def bounded(loss: float) -> float:
+    """Scripts report the largest float to mean "hopeless". A model needs room to add and square."""
+    return min(max(loss, -1e100), 1e100)
 
 
 def covers(a: Observation, b: Observation) -> bool:

@@ -1,22 +1,35 @@
 """Where a learning curve will end, learnt from how the curves before it went on.
 
-At each of a few checkpoints, a small regression predicts what is still to come from the recent fall and the
-level. The checkpoints are fitted last to first, so a trial that was stopped late teaches the earlier ones
-through its own forecast.
+Losses are measured as the (signed) logarithm of their gap to the best, where a power law is a straight line.
+At each of a few checkpoints, a small regression predicts what is still to come from the slope and the level.
+The checkpoints are fitted last to first, so a trial that was stopped late teaches the earlier ones through
+its own forecast.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from trialyard.search.history import History
+from trialyard.search.history import History, bounded
 from trialyard.search.models.cube import Array
+from trialyard.search.models.warp import KNEE
 from trialyard.spec.records import State
 
 MAX_TEACHERS = 200  # the latest curves that a checkpoint learns from
-P = dict(beta=0.5, bsd=0.5, gsd=0.05, lam=0.5, s0=0.5, w0=3, gap=0.1, gain=0.1, q=0.35, back=0.7)
+# Without evidence a curve goes on at most of its present slope. The terms: slope, level, the usual slope.
+PRIOR, PRIOR_SPREAD = np.array([0.7, 0, 0]), np.array([0.3, 0.03, 0.15])
+PRIOR_ERROR, PRIOR_CURVES = 0.4, 3
+
+
+class Outlook(NamedTuple):
+    """A curve's end, on the logarithmic scale where 0 is the best so far and 1 a typical gap to it."""
+
+    mean: float
+    deviation: float
 
 
 @dataclass(frozen=True)
@@ -26,32 +39,34 @@ class _Curve:
     length: int
     last: float
     reported: float  # the trial's own loss, which may be measured otherwise than its curve
-    shapes: Array  # (level, fall) at each checkpoint that it reached
+    levels: Array  # at each checkpoint that it reached: the loss then, and a little before
 
 
-@dataclass(frozen=True)
 class _Rule:
-    """What is to come after one checkpoint."""
+    """What is to come after one checkpoint: a Bayesian linear regression."""
 
-    doublings: float  # of the step, until the end
-    best: float
-    usual_fall: float
-    weights: Array
-    covariance: Array
-    error: float  # in units of `terms`' scale
+    def __init__(self, step: int, horizon: int, levels: Array, ends: Array, doubts: Array) -> None:
+        self._behind, self._ahead = max(math.log2(step / _before(step)), 0.1), math.log2(horizon / step)
+        self._usual = float(np.median(np.abs(levels[:, 1] - levels[:, 0]))) / self._behind + 1e-3
+        terms, scale = self._terms(levels)
+        to_come, precision, self._error = levels[:, 0] - ends, np.diag(PRIOR_SPREAD**-2), PRIOR_ERROR
+        for _ in range(2):  # the weights and the error each depend on the other
+            weighted = terms.T / ((self._error * scale) ** 2 + doubts**2)
+            self._covariance = np.linalg.inv(precision + weighted @ terms)
+            self._weights = self._covariance @ (precision @ PRIOR + weighted @ to_come)
+            misses = np.minimum(((to_come - terms @ self._weights) ** 2 + doubts**2) / scale**2, 9).sum()
+            self._error = math.sqrt((misses + PRIOR_CURVES * PRIOR_ERROR**2) / (len(ends) + PRIOR_CURVES))
 
-    def terms(self, shapes: Array) -> tuple[Array, Array]:
-        level, fall = shapes.T
-        gap = np.maximum(level - self.best, 0)
-        terms = np.column_stack([fall, gap, np.full(len(level), self.usual_fall)])
-        # A curve that still moves fast is harder to foresee than one that has settled.
-        scale = np.abs(fall) + P["lam"] * self.usual_fall + P["gap"] * gap
-        return self.doublings * terms, self.doublings * scale
+    def predict(self, levels: Array) -> tuple[Array, Array]:
+        terms, scale = self._terms(levels)
+        variance = (self._error * scale) ** 2 + (terms @ self._covariance * terms).sum(axis=1)
+        return levels[:, 0] - terms @ self._weights, np.sqrt(variance)
 
-    def predict(self, shapes: Array) -> tuple[Array, Array]:
-        terms, scale = self.terms(shapes)
-        variance = (self.error * scale) ** 2 + np.einsum("ij,jk,ik->i", terms, self.covariance, terms)
-        return shapes[:, 0] - terms @ self.weights, np.sqrt(variance)
+    def _terms(self, levels: Array) -> tuple[Array, Array]:
+        slope, gap = (levels[:, 1] - levels[:, 0]) / self._behind, np.maximum(levels[:, 0], 0)
+        terms = np.column_stack([slope, gap, np.full(len(gap), self._usual)])
+        # A curve that still moves fast, or has far to go, is harder to foresee than one that has settled.
+        return self._ahead * terms, self._ahead * (np.abs(slope) + 0.6 * self._usual + 0.05 * gap)
 
 
 class Forecaster:
@@ -62,35 +77,40 @@ class Forecaster:
         self._curves: dict[tuple[int, int], _Curve] = {}  # by observation and repeat
         self._rules: dict[int, _Rule] = {}  # by the checkpoint's number
         self._read = 0
+        self._unit = 1.0
         self.horizon = 0  # reports in a full trial
         self.best = math.inf  # the lowest end of a full trial's curve
-        self.stopped: dict[int, tuple[float, float]] = {}  # observation -> its final loss and deviation
+        self.stopped: dict[int, tuple[float, float]] = {}  # observation -> its final loss, and the error
 
     def catch_up(self) -> None:
         changes, touched = self._history.changes, False
         for index in sorted(set(changes[self._read :])):
-            observation = self._history.observations[index]
-            for repeat, trial in observation.trials.items():
+            for repeat, trial in self._history.observations[index].trials.items():
                 touched |= self._curves.pop((index, repeat), None) is not None
                 curve = self._history.curve(trial)
                 if curve and trial.values and not trial.excluded and math.isfinite(curve[-1]):
-                    loss = self._history.spec.objective[0].sign * trial.values[0]
+                    loss = self._history.spec.objective[0].sign * bounded(trial.values[0])
                     finished = trial.state is not State.EARLY_STOPPED
-                    shapes = _shapes(curve)
-                    self._curves[index, repeat] = _Curve(index, finished, len(curve), curve[-1], loss, shapes)
+                    self._curves[index, repeat] = _Curve(index, finished, len(curve), curve[-1], loss, _levels(curve))
                     touched = True
         self._read = len(changes)
         if touched:
             self._fit(list(self._curves.values()))
 
-    def predict(self, curve: Sequence[float]) -> tuple[float, float] | None:
-        """The curve's end and its standard deviation, as seen from the last checkpoint that it has passed."""
-        shapes = _shapes(curve)
-        rule = self._rules.get(len(shapes) - 1)
-        if rule is None:
+    def outlook(self, curve: Sequence[float]) -> Outlook | None:
+        """As seen from the last checkpoint that the curve has passed."""
+        levels = _levels(curve)
+        if len(levels) - 1 not in self._rules:
             return None
-        mean, deviation = rule.predict(shapes[-1:])
-        return float(mean[0]), float(deviation[0])
+        mean, deviation = self._rules[len(levels) - 1].predict(self._scaled(levels[-1:]))
+        return Outlook(float(mean[0]), float(deviation[0]))
+
+    def loss(self, scaled: float) -> float:
+        """The reverse of the logarithmic scale."""
+        return self.best + self._unit * math.sinh(min(max(scaled, -50), 50))
+
+    def _scaled(self, losses: Array) -> Array:
+        return np.arcsinh((losses - self.best) / self._unit)
 
     def _fit(self, curves: list[_Curve]) -> None:
         self._rules, self.stopped = {}, {}
@@ -99,26 +119,37 @@ class Forecaster:
         self.best = min((curve.last for curve in finished), default=math.inf)
         if not finished:
             return
-        ends, doubts = np.array([curve.last for curve in curves]), np.zeros(len(curves))
-        reached = np.array([len(curve.shapes) for curve in curves])
+        lasts = np.array([curve.last for curve in curves])
+        gaps = lasts[lasts > self.best] - self.best
+        self._unit = float(np.quantile(gaps, KNEE) if len(gaps) else 0.3 * np.ptp(finished[0].levels)) or 1e-9
+        ends, doubts = self._scaled(lasts), np.zeros(len(curves))
+        reached = np.array([len(curve.levels) for curve in curves])
         whole = np.array([curve.finished for curve in curves])
         for number, step in reversed(list(enumerate(checkpoints(self.horizon - 1)))):
             teachers = np.flatnonzero(reached > number + np.where(whole, 0, 1))[-MAX_TEACHERS:]
-            shapes = np.array([curves[i].shapes[number] for i in teachers])
-            doublings = math.log2(self.horizon / step)
-            rule = self._rules[number] = _fit_rule(shapes, ends[teachers], doubts[teachers], doublings)
             pupils = np.flatnonzero(~whole & (reached == number + 1))
-            if len(pupils):
-                ends[pupils], doubts[pupils] = rule.predict(np.array([curves[i].shapes[number] for i in pupils]))
-        gaps = ends[ends > self.best] - self.best
-        self.gap = float(np.quantile(gaps, P["q"])) if len(gaps) else 0
-        offset = float(np.median([curve.reported - curve.last for curve in finished]))
-        repeats: dict[int, list[tuple[float, float]]] = {c.observation: [] for c in curves if not c.finished}
-        for curve, end, doubt in zip(curves, ends.tolist(), doubts.tolist(), strict=True):
-            if curve.observation in repeats:
-                repeats[curve.observation].append((curve.reported if curve.finished else end + offset, doubt))
+            taught, asked = (
+                self._scaled(np.array([curves[i].levels[number] for i in part]).reshape(-1, 2))
+                for part in (teachers, pupils)
+            )
+            rule = self._rules[number] = _Rule(step, self.horizon, taught, ends[teachers], doubts[teachers])
+            ends[pupils], doubts[pupils] = rule.predict(asked)
+        self._publish(curves, ends.tolist(), doubts.tolist())
+
+    def _publish(self, curves: list[_Curve], ends: list[float], doubts: list[float]) -> None:
+        offset = float(np.median([curve.reported - curve.last for curve in curves if curve.finished]))
+        cut = {curve.observation for curve in curves if not curve.finished}
+        repeats: dict[int, list[tuple[float, float]]] = defaultdict(list)
+        for curve, end, doubt in zip(curves, ends, doubts, strict=True):
+            if curve.observation in cut:
+                # The error on the side of the best, which is the side that matters.
+                error = self.loss(end) - self.loss(end - doubt)
+                repeats[curve.observation].append(
+                    (curve.reported if curve.finished else self.loss(end) + offset, error)
+                )
         for index, parts in repeats.items():
-            self.stopped[index] = (sum(p[0] for p in parts) / len(parts), sum(p[1] for p in parts) / len(parts))
+            losses, errors = zip(*parts, strict=True)
+            self.stopped[index] = sum(losses) / len(parts), sum(errors) / len(parts)
 
 
 def checkpoints(reports: int) -> list[int]:
@@ -127,36 +158,14 @@ def checkpoints(reports: int) -> list[int]:
     return sorted(step for step in steps if step <= reports)
 
 
-def _shapes(curve: Sequence[float]) -> Array:
-    """At each checkpoint, the level and how far it fell since half the step. Windows even out noise."""
+def _before(step: int) -> int:
+    return max(1, int(0.8 * step))
+
+
+def _levels(curve: Sequence[float]) -> Array:
+    """Later levels are means over a few reports, to even out noise."""
     losses = np.array(curve)
     finite = np.isfinite(losses)
-    losses[~finite] = losses[finite].max(initial=0) if finite.any() else 0
-
-    def level(step: int) -> float:
-        return float(losses[step - 1 - step // 8 : step].mean())
-
-    def back(step: int) -> int:
-        return max(1, int(step * P["back"]))
-
-    steps = checkpoints(len(curve))
-    return np.array(
-        [(level(step), (level(back(step)) - level(step)) / max(math.log2(step / back(step)), 0.1)) for step in steps]
-    ).reshape(-1, 2)
-
-
-def _fit_rule(shapes: Array, ends: Array, doubts: Array, doublings: float) -> _Rule:
-    """Bayesian linear regression. Without evidence, a curve goes on falling at half its recent rate."""
-    to_come = shapes[:, 0] - ends
-    usual = float(np.median(np.abs(shapes[:, 1]))) or float(np.abs(to_come).mean()) / doublings or 1e-12
-    prior, precision = np.array([P["beta"], 0, 0]), np.diag(np.array([P["bsd"], P["gsd"], P["bsd"] / 2]) ** -2)
-    rule = _Rule(doublings, float(ends.min()), usual, prior, precision, P["s0"])
-    terms, scale = rule.terms(shapes)
-    error = P["s0"]
-    for _ in range(2):
-        weighted = terms.T / ((error * scale) ** 2 + doubts**2)
-        covariance = np.linalg.inv(precision + weighted @ terms)
-        weights = covariance @ (precision @ prior + weighted @ to_come)
-        misses = ((to_come - terms @ weights) ** 2 + doubts**2) / scale**2
-        error = math.sqrt((np.minimum(misses, 9).sum() + P["w0"] * P["s0"] ** 2) / (len(ends) + P["w0"]))
-    return _Rule(doublings, rule.best, usual, weights, covariance, error)
+    losses[~finite] = losses[finite].max() if finite.any() else 0
+    pairs = [(step, _before(step)) for step in checkpoints(len(curve))]
+    return np.array([[losses[step - 1 - step // 10 : step].mean() for step in pair] for pair in pairs])

@@ -44,18 +44,18 @@ class GaussianProcess:
         """The variance of a value's error."""
         return math.exp(self._settings[-1])
 
-    def fit(self, rows: Array, values: Array, doubts: Array | float = 0, seen: int | None = None) -> None:
+    def fit(self, rows: Array, values: Array, doubts: Array | float = 0, total: int | None = None) -> None:
         """`doubts` is each value's own standard error, beyond the noise that is learnt.
 
-        `seen` counts the results that the rows were picked from. The kernel is refitted only as that grows.
+        `total` counts the results that the rows were picked from. The kernel is refitted only as that grows.
         """
-        seen = len(rows) if seen is None else seen
-        if not self._fitted_at <= seen < min(self._fitted_at * REFIT_GROWTH, self._fitted_at + REFIT_EVERY):
+        total = len(rows) if total is None else total
+        if not self._fitted_at <= total < min(self._fitted_at * REFIT_GROWTH, self._fitted_at + REFIT_EVERY):
             bounds = list(zip(self._prior - 4 * self._spread, self._prior + 4 * self._spread, strict=True))
             data = (*self._features(rows), values, np.square(doubts))
             options = {"maxiter": STEPS, "maxfun": 2 * STEPS, "ftol": 1e-4}
             self._settings = minimize(self._cost, self._settings, data, jac=True, bounds=bounds, options=options).x
-            self._fitted_at = seen
+            self._fitted_at = total
         self._condition(rows, values, self.noise + np.square(doubts) + np.zeros(len(rows)), None)
 
     def assume(self, rows: Array, values: Array) -> None:

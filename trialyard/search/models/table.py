@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from trialyard.search.history import History, Observation
+from trialyard.search.history import History, Observation, bounded
 from trialyard.search.models.cube import Array, Cube, Indices
 
 
@@ -64,7 +64,8 @@ class Table:
                 kind = Kind.PENDING if o.pending else Kind.FAILED
             elif o.losses is not None:
                 kind = Kind.SCORED
-                self.losses[o.index], self.margins[o.index] = o.losses, o.margins
+                self.losses[o.index] = list(map(bounded, o.losses))
+                self.margins[o.index] = list(map(bounded, o.margins))
                 self.feasible[o.index] = o.feasible
         self._kinds[o.index] = kind
 

@@ -1,23 +1,25 @@
-"""Stops a trial once its forecast leaves little chance of a new best."""
+"""Stops a trial once even a hopeful forecast of its end is no real gain on the best."""
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
 from trialyard.search.base import Stopper
 from trialyard.search.history import History
 from trialyard.search.models.forecast import Forecaster, checkpoints
 from trialyard.spec.records import Trial
 
+GRACE = 0.11  # of a full trial: before that, a slow starter looks like a failure
+
 
 class Forecast(Stopper):
     """Auto learns from the same forecasts, so a stopped trial still tells it where the trial was heading."""
 
     class Args(Stopper.Args):
-        start_step: int = Field(2, ge=2)
-        min_gain: float = Field(0.1, gt=0)
+        start_step: int | None = Field(None, ge=2)
+        caution: NonNegativeFloat = 2.0
+        min_gain: NonNegativeFloat = 0.2
 
     args: Args
 
@@ -26,20 +28,17 @@ class Forecast(Stopper):
         self._forecaster = Forecaster(history)
 
     def judge(self, trial: Trial, curve: Sequence[float], judged: int) -> str | None:
-        step = checkpoints(len(curve))[-1]
-        if step <= judged or step < self.args.start_step:
+        step, forecaster = checkpoints(len(curve))[-1], self._forecaster
+        if step <= judged:
             return None
-        self._forecaster.catch_up()
-        forecast, best = self._forecaster.predict(curve), self._forecaster.best
-        if forecast is None or len(curve) >= self._forecaster.horizon or curve[-1] <= best:
+        forecaster.catch_up()
+        start = self.args.start_step or max(2, GRACE * forecaster.horizon)
+        if not start <= step <= len(curve) < forecaster.horizon or curve[-1] < forecaster.best:
             return None
         if math.isinf(curve[-1]):
             return f"its value after {len(curve)} reports is not a finite number"
-        end, deviation = forecast
-        z = (best - end) / deviation
-        if deviation * (z * NormalDist().cdf(z) + NormalDist().pdf(z)) >= self.args.min_gain * self._forecaster.gap:
+        outlook = forecaster.outlook(curve)
+        if outlook is None or outlook.mean - self.args.caution * outlook.deviation < -self.args.min_gain:
             return None
-        return (
-            f"after {step} reports it was heading for {self.shown(end)} (give or take {deviation:.2g}), "
-            f"and the best is {self.shown(best)}"
-        )
+        end, best = self.shown(forecaster.loss(outlook.mean)), self.shown(forecaster.best)
+        return f"after {step} reports it was heading for {end}, and the best is {best}"

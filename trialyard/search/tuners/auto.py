@@ -1,9 +1,9 @@
 """The default tuner: Bayesian optimisation with Gaussian processes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_ndtr, ndtri
 from scipy.stats import qmc
 
@@ -18,19 +18,32 @@ from trialyard.search.models.tuner import CubeTuner
 from trialyard.search.models.warp import Warp, signed
 
 Score = Callable[[Array], Array]
-Region = Callable[[Array], NDArray[np.bool_]]
+Region = Callable[[Array], Indices]  # for each row, how many of its parameters keep it outside
 
 # The model sees the best trials, the latest, and a random few of the rest. This bounds a suggestion's cost.
 BEST, LATEST, OTHERS = 90, 50, 60
 MAX_UNSCORED = 100  # the same for running trials, and for failed ones
 STARTS = 5  # the best trials, around which the next is sought
-STALL = 8  # results without a real improvement
+STALL = 8  # results without progress
+PROGRESS = 0.1  # in standard deviations of the warped losses
+MAX_DETOUR = 3  # parameters that must differ from the best
 FAR = 0.25  # of a range
-# A model is least sure at the ends of a range, and would spend too many trials there without this handicap.
+# A model is least sure at the ends of a range, and would leap there too often without this handicap.
 EDGE_COST = 1.2
 # A model fitted to its own choices is too sure of itself, so every other trial assumes this much more doubt.
 BOLDNESS = 1.6
 FORBIDDEN = 1e9
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """What one suggestion rests on."""
+
+    indices: Indices  # of the scored trials that are modelled
+    rows: Array
+    doubts: Array  # the standard error of a loss that is only a forecast
+    running: Array
+    failed: Array
 
 
 class Auto(CubeTuner):
@@ -57,27 +70,25 @@ class Auto(CubeTuner):
         if len(self.history.observations) < self.opening or len(scored) < 3:
             return self._opening()
         doubts = self._use_forecasts()
-        modelled = self._subset(scored, rng)
+        region = self._detour(scored, rng)
+        modelled = self._subset(scored, region, rng)
+        running, failed = (
+            self.table.rows[self.table.where(kind)[-MAX_UNSCORED:]] for kind in (Kind.PENDING, Kind.FAILED)
+        )
+        seen = _Evidence(modelled, self.table.rows[modelled], doubts[modelled], running, failed)
         with one_thread():
-            rows = self.table.rows[modelled]
-            running = self.table.rows[self.table.where(Kind.PENDING)[-MAX_UNSCORED:]]
-            failed = self.table.rows[self.table.where(Kind.FAILED)[-MAX_UNSCORED:]]
-            chances = self._chances(modelled, running, failed, len(scored))
-            if not self.table.feasible[modelled].any():  # first find a trial that counts at all
-                starts, terms = rows[np.argsort(-sum(chance(rows) for chance in chances))[:STARTS]], chances
-            else:
-                aim = self._aim_at_best if len(self.spec.objective) == 1 else self._aim_at_front
-                starts, gain = aim(modelled, doubts[modelled], running, failed, rng)
-                terms = [gain, *chances]
-            terms.append(lambda rows: self._handicap(rows, starts[0]))
-            return climb(
-                self.cube,
-                lambda rows: np.sum([t(rows) for t in terms], axis=0),
-                starts,
-                rng,
-                self.anywhere,
-                self.leaders,
-            )
+            terms = self._chances(seen)
+            if self.table.feasible[modelled].any():
+                single = len(self.spec.objective) == 1
+                starts, gain = self._aim_at_best(seen, region) if single else self._aim_at_front(seen, rng)
+                terms.append(gain)
+            else:  # first find a trial that counts at all
+                starts = seen.rows[np.argsort(-sum(chance(seen.rows) for chance in terms))[:STARTS]]
+
+            def score(rows: Array) -> Array:
+                return sum((term(rows) for term in terms), -self._handicap(rows, starts[0]))
+
+            return climb(self.cube, score, starts, rng, self.anywhere, self.leaders)
 
     def _opening(self) -> Array:
         if self._design is None:
@@ -95,10 +106,32 @@ class Auto(CubeTuner):
                 self.table.losses[index, 0], doubts[index] = end, doubt
         return doubts
 
-    def _subset(self, scored: Indices, rng: np.random.Generator) -> Indices:
+    def _detour(self, scored: Indices, rng: np.random.Generator) -> Region | None:
+        """The model may have settled in the wrong valley. So while the search stalls, every other trial goes
+        to a region that leaves the best out. The longer the stall, the more parameters may have to differ."""
+        scored = scored[self.table.feasible[scored]]
+        if len(self.history.observations) % 2 or len(scored) <= 3 * STALL or len(self.spec.objective) > 1:
+            return None
+        losses = self.table.losses[scored, 0]
+        values = Warp(losses)(losses)
+        stalls = (len(values) - 1 - int(np.argmax(values < values.min() + PROGRESS))) // STALL
+        best = self.table.rows[scored[losses.argmin()]]
+        odds = np.where(self.cube.unordered, 2, 1) * (~np.isnan(best) & (self.cube.counts != 1))
+        if not stalls or not odds.any():
+            return None
+        count = rng.integers(min(stalls, MAX_DETOUR, int(np.count_nonzero(odds)))) + 1
+        axes = rng.choice(self.cube.width, count, replace=False, p=odds / odds.sum())
+        gaps = np.where(self.cube.unordered[axes], 1e-9, FAR)
+        return lambda rows: np.sum(np.abs(rows[:, axes] - best[axes]) < gaps, axis=1)
+
+    def _subset(self, scored: Indices, region: Region | None, rng: np.random.Generator) -> Indices:
         if len(scored) <= BEST + LATEST + OTHERS:
             return scored
-        kept = np.union1d(self.table.best_first(scored, rng)[:BEST], scored[-LATEST:])
+        order = self.table.best_first(scored, rng)
+        if region:
+            rest = order[STARTS:]
+            order = np.append(order[:STARTS], rest[np.argsort(region(self.table.rows[rest]), kind="stable")])
+        kept = np.union1d(order[:BEST], scored[-LATEST:])
         rest = np.setdiff1d(scored, kept, assume_unique=True)
         return np.union1d(kept, rng.choice(rest, BEST + LATEST + OTHERS - len(kept), replace=False))
 
@@ -107,69 +140,43 @@ class Auto(CubeTuner):
             self._models[role, index] = self.new_model()
         return self._models[role, index]
 
-    def _fit_objective(
-        self, index: int, modelled: Indices, doubts: Array, running: Array, failed: Array
-    ) -> tuple[GaussianProcess, Array, Array]:
-        """The model, the warped losses, and the model's means for the modelled rows and then the running."""
-        model, losses, rows = (
-            self._model("objective", index),
-            self.table.losses[modelled, index],
-            self.table.rows[modelled],
-        )
+    def _fit_objective(self, index: int, seen: _Evidence) -> tuple[GaussianProcess, Array, Array]:
+        """The model; and the rows that count or are running, with its mean for each."""
+        model, losses = self._model("objective", index), self.table.losses[seen.indices, index]
         # A front has trials far from each objective's best, so there most gaps must stay in proportion.
         warp = Warp(losses) if len(self.spec.objective) == 1 else Warp(losses, knee=0.9)
-        errors = (warp(losses + doubts) - warp(losses - doubts)) / 2 if index == 0 else 0
-        model.fit(rows, warp(losses), errors, seen=len(self.table.where(Kind.SCORED)))
-        means = model.mean(np.vstack([rows, running]))
-        if len(running) or len(failed):
+        errors = (warp(losses + seen.doubts) - warp(losses - seen.doubts)) / 2 if index == 0 else 0
+        model.fit(seen.rows, warp(losses), errors, total=len(self.table.where(Kind.SCORED)))
+        counted = seen.rows[self.table.feasible[seen.indices]]
+        # The model's mean, not the reported loss: with noise, the lowest report is partly luck.
+        rows = np.vstack([counted, seen.running])
+        means = model.mean(rows)
+        if len(seen.running) or len(seen.failed):
             # Running trials are taken to end as expected, and failed ones to have been poor. Either way the
             # model stops wondering about them, and the next trial goes elsewhere.
-            poor = np.maximum(np.add(*model.predict(failed)), means.min())
-            model.assume(np.vstack([running, failed]), np.append(means[len(rows) :], poor))
-        return model, warp(losses), means
+            poor = np.maximum(np.add(*model.predict(seen.failed)), means.min())
+            model.assume(np.vstack([seen.running, seen.failed]), np.append(means[len(counted) :], poor))
+        return model, rows, means
 
-    def _aim_at_best(
-        self, modelled: Indices, doubts: Array, running: Array, failed: Array, rng: np.random.Generator
-    ) -> tuple[Array, Score]:
-        model, values, means = self._fit_objective(0, modelled, doubts, running, failed)
-        counts = np.append(self.table.feasible[modelled], np.ones(len(running), dtype=bool))
-        # By the model's mean, not the reported loss: with noise, the lowest report is partly luck.
-        order = np.flatnonzero(counts)[np.argsort(means[counts])]
-        rows, means = np.vstack([self.table.rows[modelled], running])[order], means[order]
-        ended = order < len(modelled)
-        starts, best = rows[ended][:STARTS], means[0]
-        values = np.where(self.table.feasible[modelled], values, np.inf)
-        stalled = len(values) > 3 * STALL and values[:-STALL].min() < values.min() + 0.1
-        bold = len(self.history.observations) % 2
+    def _aim_at_best(self, seen: _Evidence, region: Region | None) -> tuple[Array, Score]:
+        model, rows, means = self._fit_objective(0, seen)
+        order = np.argsort(means)
+        starts, best = rows[order[order < len(rows) - len(seen.running)][:STARTS]], means[order[0]]
+        inside = order[region(rows[order]) == 0] if region else order[:0]
+        if len(inside):  # a detour need only beat what its region holds
+            starts, best = np.vstack([starts[:2], rows[inside[:STARTS]]]), means[inside[0]]
+        boldness = BOLDNESS if len(self.history.observations) % 2 else 1
 
-        def gain(rows: Array) -> Array:
+        def score(rows: Array) -> Array:
             mean, deviation = model.predict(rows)
-            return self.gain(mean, deviation * (BOLDNESS if bold else 1), best)
+            return self.gain(mean, boldness * deviation, best) - (1e3 * region(rows) if region else 0)
 
-        if bold or not stalled:
-            return starts, gain
-        # The model may have settled on the wrong valley. So every other trial goes to a region that leaves
-        # the best out, and need only beat what that region holds.
-        region = self._away_from(starts[0], rng)
-        inside = region(rows)
-        if inside.any():
-            starts, best = np.vstack([starts[:2], rows[inside][:STARTS]]), means[inside][0]
-        return starts, lambda rows: gain(rows) - 1e3 * ~region(rows)
+        return starts, score
 
-    def _away_from(self, row: Array, rng: np.random.Generator) -> Region:
-        """Where one parameter, picked at random, is far from its value in `row`."""
-        odds = np.where(self.cube.unordered, 2, 1) * (~np.isnan(row) & (self.cube.counts != 1)) + 1e-9
-        axis = rng.choice(self.cube.width, p=odds / odds.sum())
-        gap = 1e-9 if self.cube.unordered[axis] else FAR
-        return lambda rows: ~(np.abs(rows[:, axis] - row[axis]) < gap)
-
-    def _aim_at_front(
-        self, modelled: Indices, doubts: Array, running: Array, failed: Array, rng: np.random.Generator
-    ) -> tuple[Array, Score]:
-        fits = [self._fit_objective(n, modelled, doubts, running, failed) for n in range(len(self.spec.objective))]
-        counts = np.append(self.table.feasible[modelled], np.ones(len(running), dtype=bool))
-        gain = FrontGain(np.column_stack([means for _, _, means in fits])[counts], rng)
-        starts = [self.table.best_first(modelled, rng)[0] for _ in range(2 * STARTS)]
+    def _aim_at_front(self, seen: _Evidence, rng: np.random.Generator) -> tuple[Array, Score]:
+        fits = [self._fit_objective(index, seen) for index in range(len(self.spec.objective))]
+        gain = FrontGain(np.column_stack([means for _, _, means in fits]), rng)
+        starts = [self.table.best_first(seen.indices, rng)[0] for _ in range(2 * STARTS)]
 
         def score(rows: Array) -> Array:
             means, deviations = zip(*(model.predict(rows) for model, _, _ in fits), strict=True)
@@ -177,27 +184,27 @@ class Auto(CubeTuner):
 
         return self.table.rows[starts], score
 
-    def _chances(self, modelled: Indices, running: Array, failed: Array, seen: int) -> list[Score]:
+    def _chances(self, seen: _Evidence) -> list[Score]:
         """The log of the chance that a trial meets each metric constraint, and that it does not fail."""
-        rows, chances = self.table.rows[modelled], []
-        for index, margins in enumerate(self.table.margins[modelled].T):
+        chances, total = [], len(self.table.where(Kind.SCORED))
+        for index, margins in enumerate(self.table.margins[seen.indices].T):
             model = self._model("constraint", index)
-            model.fit(rows, signed(margins), seen=seen)
-            model.assume(running, model.mean(running))
+            model.fit(seen.rows, signed(margins), total=total)
+            model.assume(seen.running, model.mean(seen.running))
             chances.append(_below_zero(model, power=1))
-        if len(failed):
-            model = self._model("failure")
-            labels = np.repeat([-1.0, 1.0], [len(rows), len(failed)])
-            model.fit(np.vstack([rows, failed]), labels, seen=seen + len(self.table.where(Kind.FAILED)))
+        if len(seen.failed):
+            model, total = self._model("failure"), total + len(self.table.where(Kind.FAILED))
+            labels = np.repeat([-1.0, 1.0], [len(seen.rows), len(seen.failed)])
+            model.fit(np.vstack([seen.rows, seen.failed]), labels, total=total)
             # Squared, because the model never learns what a failing region holds, and so stays curious.
             chances.append(_below_zero(model, power=2))
         return chances
 
     def _handicap(self, rows: Array, best: Array) -> Array:
-        cost: Array = EDGE_COST * (((rows == 0) | (rows == 1)) & (rows != best)).sum(axis=1)
+        cost: Array = EDGE_COST * (((rows == 0) | (rows == 1)) & (np.abs(rows - best) > FAR)).sum(axis=1)
         if self.spec.constraints:
             cost += [FORBIDDEN if self.sampler.broken(self.cube.point(row)) else 0 for row in rows]
-        return -cost
+        return cost
 
 
 def _below_zero(model: GaussianProcess, power: float) -> Score:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from trialyard.errors import InputError, did_you_mean
 from trialyard.search.base import Tuner
-from trialyard.search.history import History, Observation
+from trialyard.search.history import History, Observation, bounded
 from trialyard.search.models.cube import Axis, Cube
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.space import Point
@@ -83,9 +83,10 @@ class Optuna(Tuner):
     def _tell(self, observation: Observation, point: Point) -> None:
         values, state = None, optuna.trial.TrialState.FAIL
         if observation.losses is not None:
-            self._worst = np.maximum(self._worst, observation.losses)
+            losses = list(map(bounded, observation.losses))
+            self._worst = np.maximum(self._worst, losses)
             # Not every sampler knows constraints, but each avoids what is worst.
-            values = list(observation.losses) if observation.feasible else self._worst.tolist()
+            values = losses if observation.feasible else self._worst.tolist()
             state = optuna.trial.TrialState.COMPLETE
         if point in self._asked:
             self._study.tell(self._asked.pop(point), values, state)
