@@ -23,12 +23,17 @@ from trialyard.services.base import (
     secret_env,
 )
 from trialyard.services.shared_storage import Share
+<<<<<<< ours
 from trialyard.services.snapshot import Snapshot
 from trialyard.services.ssh.connection import Connection, Session
+=======
+from trialyard.services.snapshot import Snapshot, take_snapshot
+from trialyard.services.ssh.connection import Connection
+>>>>>>> theirs
 from trialyard.services.ssh.login import Config, Login
 from trialyard.services.stream import SHELL, StreamChannel
 from trialyard.spec.leases import Lease, Place
-from trialyard.spec.secrets import MASK, secrets_in
+from trialyard.spec.secrets import MASK
 from trialyard.spec.sections import Machine, RemoteSection, Section
 
 
@@ -169,26 +174,15 @@ class Remote(Service):
 
     def _code(self) -> Snapshot:
         if self._snapshot is None:
-            spec, secrets = self.context.spec, []
-            for secret in secrets_in(spec):
-                with contextlib.suppress(InputError):  # a dry run does without them
-                    secrets.append(secret.reveal())
-            folder = Path(self.section.trial_code_directory or ".")
             keys = [Path(file) for host in self._hosts.values() for file in host.login.key_files]
-            self._snapshot = Snapshot(folder, spec.max_code_size, [*self.context.secret_files, *keys], secrets)
-            self.context.notify(self._snapshot.describe())
+            self._snapshot = take_snapshot(self.section, self.context, keys)
         return self._snapshot
 
     def _send_code(self, host: _Host, channel: StreamChannel) -> None:
         with host.sending_code:
             if self._snapshot is None or host.has_code:
                 return
-            if not channel.call("unpack", self._snapshot.name):
-                token = os.urandom(8).hex()
-                for chunk in self._snapshot.chunks():
-                    channel.call("upload", token, body=chunk)
-                channel.call("uploaded", token, self._snapshot.name)
-                channel.call("unpack", self._snapshot.name)
+            channel.send_code(self._snapshot)
             host.has_code = True
 
     def _request(self, host: _Host) -> dict[str, Any]:

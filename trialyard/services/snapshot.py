@@ -1,5 +1,6 @@
 """The code as it goes to other machines: one archive, named after its content."""
 
+import contextlib
 import hashlib
 import io
 import os
@@ -12,6 +13,9 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from trialyard.errors import InputError
+from trialyard.services.base import Context
+from trialyard.spec.secrets import secrets_in
+from trialyard.spec.sections import Section
 
 IGNORE_FILES = (".gitignore", ".nniignore")  # the later one wins, so `!data/` there brings a folder back
 _VERSION_CONTROL = (".git", ".hg", ".svn")
@@ -115,6 +119,18 @@ class Snapshot:
     def _holds_secret(self, name: str, content: bytes) -> bool:
         """A short secret turns up in code by chance, so it is looked for only where settings are kept."""
         return any(secret in content for secret in self._secrets if len(secret) >= 8 or name.endswith(_SETTINGS_FILES))
+
+
+def take_snapshot(section: Section, context: Context, credentials: Collection[Path]) -> Snapshot:
+    """A service's code, without the experiment's secrets and the files that the service logs in with."""
+    secrets = []
+    for secret in secrets_in(context.spec):
+        with contextlib.suppress(InputError):  # a dry run does without them
+            secrets.append(secret.reveal())
+    folder = Path(section.trial_code_directory or ".")
+    snapshot = Snapshot(folder, context.spec.max_code_size, [*context.secret_files, *credentials], secrets)
+    context.notify(snapshot.describe())
+    return snapshot
 
 
 def _is_pattern(line: str) -> bool:

@@ -1,6 +1,7 @@
 """The stream channel: any way to run a shell on a worker and talk to it, such as an SSH session."""
 
 import json
+import os
 import shlex
 from collections import deque
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 from trialyard.runner import bundle, install
 from trialyard.runner.frames import Frames, frame
 from trialyard.services.base import Channel, ServiceError
+from trialyard.services.snapshot import Snapshot
 
 # What the stream must run. Any login shell reads this line alike; the real script follows on stdin.
 SHELL = "sh -c 'command -v bash >/dev/null && exec bash -s || exec sh -s'"
@@ -73,6 +75,15 @@ class StreamChannel(Channel):
         """One of the methods of the relay's Worker."""
         self._pipe.write(frame({"call": name, "arguments": arguments}, body))
         return self._reply()
+
+    def send_code(self, snapshot: Snapshot) -> None:
+        """Unless the worker has it already."""
+        if not self.call("unpack", snapshot.name):
+            token = os.urandom(8).hex()
+            for chunk in snapshot.chunks():
+                self.call("upload", token, body=chunk)
+            self.call("uploaded", token, snapshot.name)
+            self.call("unpack", snapshot.name)
 
     def follow(self, offset: int) -> None:
         self._pipe.write(frame({"call": "follow", "mailbox": self.mailbox, "offset": offset}))
