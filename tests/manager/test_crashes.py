@@ -146,19 +146,29 @@ def test_an_unattended_runner_exits_when_idle_and_its_results_are_still_collecte
     assert [(t["value"], t["attempts"]) for t in yard.trials()] == [(1, 1), (2, 1)]
 
 
-def test_cleaning_up_a_copy_leaves_the_originals_trials_alone(yard):
-    yard.write(["wait"])
+def test_a_stop_after_the_final_report_keeps_the_result(yard):
+    yard.write(["final:5 mark:saving hang", ""])
     run = yard.start()
-    pid = yard.wait_starts(1)[0]["pid"]
-    yard.wait_states("running")
-    run.signal(signal.SIGSTOP)
-    shutil.copytree(yard.folder, yard.root / "copy", ignore=shutil.ignore_patterns("*.bell"))
-    run.signal(signal.SIGCONT)
-    yard.cli("delete", yard.root / "copy")
-    assert alive(pid)
-    yard.open()
-    run.finish()
-    assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 1)]
+    wait_for((yard.stage / "saving").exists)
+    yard.cli("stop", ID)
+    assert "Best: trial 0" in run.finish(130)
+    yard.cli("resume", ID)
+    assert [(t["state"], t["value"], t["attempts"]) for t in yard.trials()] == [
+        ("cancelled", 5, 1),
+        ("succeeded", 2, 1),
+    ]
+
+
+def test_a_trial_that_the_new_command_cannot_take_is_skipped_and_not_replayed(yard):
+    yard.write(searchSpace={"x": 1, "do": "1/hang"})
+    run = yard.start()
+    yard.wait_starts(1)
+    yard.cli("stop", ID)
+    run.finish(130)
+    new = ["--set", "searchSpace={x: 2, y: 3}", "--set", "trialCommand=python actor.py {{y}}"]
+    assert "needs {{y}}" in yard.cli("run", "exp.yml", "--replay", ID, *new, code=2).err
+    yard.cli("resume", ID, *new)
+    assert yard.states() == ["skipped", "succeeded"]
 
 
 def test_each_grid_point_runs_once_across_resumes(yard):

@@ -103,18 +103,22 @@ def test_a_broken_probe_is_named_at_the_start(yard, gpus):
     assert "version mismatch" in yard.run(code=2).err
 
 
-def test_a_probe_that_breaks_before_a_resume_lets_running_trials_finish(yard, gpus, sshd):
+def test_a_probe_that_breaks_later_ends_no_trial(yard, gpus, sshd):
     yard.service = sshd().service({"pythonPath": str(gpus.folder)})
-    yard.write(["wait", ""], trialGpuNumber=1)
+    yard.write(["wait:a", "wait:b", ""], trialGpuNumber=1)
     run = yard.start()
     yard.wait_starts(1)
     run.kill()
     gpus.script("echo 'Unknown Error'; exit 15")
-    run = yard.start("resume", ID, "--set", "trialConcurrency=2")
+    run = yard.start("resume", ID)
+    yard.open("a")
+    yard.wait_starts(2)
+    run.kill()
+    run = yard.start("resume", ID, "--set", "trialConcurrency=2", "--set", "trialGpuNumber=2")  # needs a new probe
     wait_for(lambda: "Unknown Error" in run.text)
-    yard.open()
+    yard.open("b")
     run.finish(1)
-    assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 1), ("cancelled", 0)]
+    assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 1)] * 2 + [("cancelled", 0)]
 
 
 def test_a_remote_machine_that_lacks_the_gpus_says_so(yard, gpus, sshd):

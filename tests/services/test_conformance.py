@@ -1,6 +1,7 @@
 """What every service must do. To test another, add its rig to `service`."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -81,6 +82,42 @@ def test_a_killed_runners_trials_run_again(yard):
     assert all(2 <= trial["attempts"] <= LOST_TRIES for trial in yard.trials())
     assert not any(alive(start["pid"]) for start in first)
     yard.assert_nothing_left()
+
+
+def test_a_preempted_runner_costs_only_its_running_trials_an_attempt(yard):
+    yard.write(["1/deaf 1/mark:deaf 1/hang", "1/hang", *[""] * 6], trialConcurrency=2)
+    run = yard.start()
+    yard.wait_starts(2)
+    wait_for((yard.stage / "deaf").exists)
+    for pid in yard.runners():
+        os.kill(pid, signal.SIGTERM)
+    assert "pre-empted" in run.finish()
+    assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 2)] * 2 + [("succeeded", 1)] * 6
+
+
+def test_after_a_resume_new_trials_get_the_new_secrets(yard, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "the old token")
+    yard.write(["wait", "wait"], env={"SEEN_TOKEN": "${env:MY_TOKEN}"})
+    run = yard.start()
+    yard.wait_starts(1)
+    run.kill()
+    monkeypatch.setenv("MY_TOKEN", "the new token")
+    yard.open()
+    yard.cli("resume", ID)
+    assert [start["env"]["SEEN_TOKEN"] for start in yard.starts()] == ["the old token", "the new token"]
+
+
+def test_deleting_a_copy_leaves_the_original_alone(yard):
+    yard.write(["wait", ""])
+    run = yard.start()
+    pid = yard.wait_starts(1)[0]["pid"]
+    run.kill()
+    shutil.copytree(yard.folder, yard.root / "copy", ignore=shutil.ignore_patterns("*.bell"))
+    yard.cli("delete", yard.root / "copy")
+    assert alive(pid)
+    yard.open()
+    yard.cli("resume", ID)
+    assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 1)] * 2
 
 
 def test_resume_adopts_running_trials_and_collects_finished_ones(yard):

@@ -69,6 +69,68 @@ def test_a_dead_hosts_trials_move_and_cleanup_ends_what_it_kept(yard, sshd):
     yard.assert_nothing_left()
 
 
+def test_a_stop_that_cannot_reach_the_host_loses_no_result(yard, sshd):
+    server = sshd()
+    yard.service = server.service(lostAfter="2s")
+    yard.write(["wait", "1/hang"], trialConcurrency=2)
+    run = yard.start()
+    pid = next(start["pid"] for start in yard.wait_starts(2) if start["params"]["x"] == 1)
+    run.kill()
+    server.down()
+    yard.open()
+    wait_for(lambda: not alive(pid))
+    assert "may still run trials" in yard.cli("stop", ID, code=1).err
+    server.up()
+    yard.cli("stop", ID, "--set", "trainingService.lostAfter=5m")
+    assert [(t["state"], t["value"]) for t in yard.trials()] == [("succeeded", 1), ("cancelled", None)]
+    yard.assert_nothing_left()
+
+
+def test_an_output_folder_that_could_not_come_back_is_fetched_later(yard, sshd):
+    yard.service = sshd().service()
+    yard.write(["save wait"])
+    run = yard.start()
+    folder = yard.folder / "trials" / yard.wait_starts(1)[0]["env"]["TRIALYARD_TRIAL"]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "output.partial").touch()  # in the way, as a full disk would be
+    yard.open()
+    assert "output has not come back" in run.finish()
+    assert yard.runners() == []
+    (folder / "output.partial").unlink()
+    yard.cli("cleanup", ID)
+    assert (folder / "output/model.txt").exists()
+    yard.assert_nothing_left()
+
+
+def test_a_machine_on_which_everything_fails_is_benched_and_its_trials_run_elsewhere(yard, sshd):
+    yard.service = [
+        {"platform": "local", "trialConcurrency": 1},
+        sshd().service(trialCommand="python -c 'import absent'"),
+    ]
+    yard.write(["wait"] * 8, trialConcurrency=2)
+    run = yard.start()
+    wait_for(lambda: yard.states().count("failed") >= 3)
+    yard.open()
+    assert "takes no more trials" in run.finish()
+    assert [(t["state"], t["service"]) for t in yard.trials()] == [("succeeded", "local")] * 8
+
+
+def test_only_real_secrets_keep_files_from_the_worker(yard, sshd, monkeypatch):
+    server = sshd()
+    yard.service = server.service()
+    monkeypatch.setenv("DATA", "/data/imagenet")
+    monkeypatch.setenv("HF_TOKEN", "hf_0123456789")
+    yard.file("paths.py", "DEFAULT = '/data/imagenet'")
+    yard.file("login.sh", "hf login hf_0123456789")
+    yard.file("other.yml", "trainingService: {platform: remote, machineList: [{host: a, password: hunter2}]}")
+    yard.cli("configure", "--ts", "pai", "--pai_token", "hunter2")
+    yard.write([""], env={"DATA": "${env:DATA}", "HF_TOKEN": "${env:HF_TOKEN}"})
+    yard.run()
+    sent = {path.name for path in server.home.glob(".trialyard/exp-*/code-*/**/*")}
+    assert "paths.py" in sent
+    assert not sent & {"login.sh", "other.yml", "training_service.yml"}
+
+
 def test_after_sleep_what_finished_is_collected_from_a_runner_that_has_exited(yard, sshd):
     server = sshd()
     yard.service = server.service(lostAfter="8s", orphanTimeout="9s")

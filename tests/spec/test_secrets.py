@@ -7,7 +7,7 @@ from tests.spec.loading import in_empty_folder, load, refusal, write  # noqa: F4
 from trialyard.errors import InputError
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_data
-from trialyard.spec.secrets import reveal_all, secrets_in
+from trialyard.spec.secrets import file_holds_secret, reveal_all, secrets_in
 from trialyard.spec.sections import PluginSection
 
 
@@ -98,9 +98,7 @@ def test_the_file_has_changed_since(later: str | None, expected: str) -> None:
 @pytest.mark.parametrize(
     "text",
     [
-        *map(
-            remote, ["*hunter2", "!hunter2", "'hunter2", "[hunter2]", "@hunter2", "hunter2: x", '"\\hunter2"']
-        ),
+        *map(remote, ["*hunter2", "!hunter2", "'hunter2", "[hunter2]", "@hunter2", "hunter2: x", '"\\hunter2"']),
         remote("hunter2", host=""),
         remote("hunter2") + "\n    password: hunter2",
         remote("hunter2").replace("password", "pasword"),
@@ -112,14 +110,11 @@ def test_errors_do_not_quote_it(text: str) -> None:
     assert "hunter2" not in refusal(text)
 
 
-def test_files_to_keep_out_of_the_code_include_those_of_unused_sections() -> None:
-    literal = write("config/training_service.yml", "pai: {paiConfig: {token: hunter2}}")
-    write("config/training_service_v2.yml", "pai: {trainingService: {token: '${env:T}', password: null}}")
-    assert load().secret_files() == {literal.resolve()}
-    assert load(remote("hunter2"), service="local").secret_files() == {
-        literal.resolve(),
-        Path("exp.yml").resolve(),
-    }
+def test_only_experiment_and_service_files_are_taken_to_hold_secrets() -> None:
+    assert file_holds_secret(write("a.yml", "pai: {paiConfig: {token: hunter2}}"))
+    assert file_holds_secret(write("broken.yml", "machineList: [{passwd: hunter2"))
+    assert not file_holds_secret(write("b.yml", "pai: {trainingService: {token: '${env:T}', password: null}}"))
+    assert not file_holds_secret(write("tokenizer.json", '{"pad_token": "<pad>"}'))
 
 
 def test_a_variable_in_the_command_is_refused() -> None:

@@ -43,7 +43,6 @@ def compare(runs: Sequence[Run]) -> dict[str, Any]:
 
 def _summary(run: Run, trials: Sequence[Trial]) -> dict[str, Any]:
     best = next(iter(ranked(run.spec, trials)), None)
-    began = min((trial.started for trial in run.trials if trial.started), default=None)
     durations = [seconds for trial in trials if trial.state is State.SUCCEEDED and (seconds := duration(trial))]
     objective = run.spec.objective[0]
     return {
@@ -55,10 +54,19 @@ def _summary(run: Run, trials: Sequence[Trial]) -> dict[str, Any]:
         "failures": sum(trial.state in (State.FAILED, State.TIMED_OUT) for trial in trials),
         "best": best.value if best else None,
         "bestTrial": best.sequence if best else None,
-        "secondsToBest": round(best.ended - began, 3) if best and best.ended and began else None,
+        "secondsToBest": _busy_s(run.trials, best.ended) if best and best.ended else None,
         "medianTrialSeconds": round(statistics.median(durations), 3) if durations else None,
         "params": best.params if best else None,
     }
+
+
+def _busy_s(trials: Sequence[Trial], until: float) -> float:
+    """The time in which some trial ran. The hours in which an experiment lay stopped say nothing about it."""
+    total = covered = 0.0
+    for started, ended in sorted((trial.started, trial.ended or until) for trial in trials if trial.started):
+        total += max(0.0, min(ended, until) - max(started, covered))
+        covered = max(covered, ended)
+    return round(total, 3)
 
 
 def duration(trial: Trial) -> float | None:

@@ -36,7 +36,7 @@ def validate(given: options.Validate) -> None:
 def dry_run(loaded: Loaded) -> int:
     loaded, data = _resolved(loaded)
     spec, requests = loaded.spec, []
-    context = Context(spec, home.home() / "ID", "ID", text.say, loaded.secret_files())
+    context = Context(spec, home.home() / "ID", "ID", text.say)
     for section in spec.services:
         if section.platform in plugins.installed("service"):
             with loaded.locating():

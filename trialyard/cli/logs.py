@@ -20,6 +20,13 @@ def logs(given: options.Logs) -> None:
         trial = store.trial(given.trial)
         if given.attempt is not None and not 1 <= given.attempt <= trial.attempts:
             raise InputError(f"--attempt {given.attempt}: trial {trial.sequence} has had {trial.attempts}, from 1.")
+        if (
+            given.node
+            and not (store.folder / layout.log(trial.id, given.attempt or trial.attempts, given.node)).exists()
+        ):
+            raise InputError(
+                f"--node {given.node}: trial {trial.sequence} has no log of that node. Nodes count from 0."
+            )
         number, offset = given.attempt or max(trial.attempts, 1), 0
         while True:
             # Asked before reading, so that nothing written in between is missed.

@@ -1,12 +1,14 @@
 """run, resume and retry: the commands that become an experiment's manager."""
 
+import contextlib
 import os
 import shlex
 import sys
 
 from trialyard.analysis.ranking import pareto_front, ranked
 from trialyard.cli import checking, options, progress, text
-from trialyard.manager import changes, control
+from trialyard.manager import changes, checks, control
+from trialyard.manager.replay import for_replay, replay_facts
 from trialyard.manager.session import Session
 from trialyard.spec.records import State
 from trialyard.store import home
@@ -17,6 +19,8 @@ from trialyard.store.specs import spec_of
 def run(given: options.Run) -> int:
     loaded = checking.load(given)
     if given.dry_run:
+        if given.replay:
+            loaded = for_replay(checks.resolved(loaded), replay_facts(given.replay)["replay"], given.replay)
         return checking.dry_run(loaded)
     return _manage(Session.new(loaded, text.Notices(), given.id, given.replay), given)
 
@@ -59,21 +63,22 @@ def _manage(session: Session, given: options.Managing) -> int:
     if ending.state == "failed":
         text.say(f"error: {ending.reason}")
     else:
-        text.say(f"{ending.state.capitalize()}: {ending.reason}.")
+        text.say(f"Done: {ending.reason}." if ending.state == "done" else f"{ending.reason.capitalize()}.")
     text.say(f"Trials: {text.tally(counts)}.")
     if ending.left_behind:
         text.say(control.left_behind_message(name, ending.left_behind))
-    if len(spec.objective) > 1 and (front := pareto_front(spec, trials)):
-        print(text.front_table(spec, front))
-    else:
-        for best in ranked(spec, trials)[:1]:
-            print(text.best_trial(spec, best))
+    with contextlib.suppress(BrokenPipeError):  # the exit status still has to tell
+        if len(spec.objective) > 1 and (front := pareto_front(spec, trials)):
+            print(text.front_table(spec, front))
+        elif best := ranked(spec, trials):
+            print(text.best_trial(spec, best[0]))
     failures = counts[State.FAILED] + counts[State.TIMED_OUT]
     if ending.state == "stopped":
         text.say(f"To go on: trialyard resume {name}")
         return 130
     if ending.state == "failed":
-        text.say(f"When that is put right: trialyard {'retry' if failures else 'resume'} {name}")
+        if "resume with" not in ending.reason:
+            text.say(f"When that is put right: trialyard {'retry' if failures else 'resume'} {name}")
         return 1
     if given.strict and failures:
         text.say(f"error: --strict, and {failures} trials failed or timed out. See: trialyard trials {name}")

@@ -63,7 +63,7 @@ def save_spec(store: Writer, spec: Spec) -> None:
 
 
 def _judged_anew(store: Reader, spec: Spec, trial: Trial) -> Trial:
-    if trial.state in (State.EARLY_STOPPED, State.TIMED_OUT):
+    if trial.state in (State.EARLY_STOPPED, State.TIMED_OUT) or (trial.state is State.CANCELLED and trial.values):
         return replace(trial, values=readings_of(store, trial).values(spec.objective))
     if trial.state is State.SUCCEEDED or (trial.state is State.FAILED and str(trial.reason).startswith(NO_VALUE)):
         outcome = judge_values(spec, readings_of(store, trial), None)

@@ -12,7 +12,7 @@ from trialyard.manager.session import services_named, wind_up
 from trialyard.manager.tenancy import explain
 from trialyard.manager.watcher import Watcher
 from trialyard.spec.records import State
-from trialyard.store import home, lock, requests
+from trialyard.store import copies, home, lock, requests
 from trialyard.store.lock import Busy, Lock
 from trialyard.store.reader import Reader
 from trialyard.store.specs import stored
@@ -49,7 +49,7 @@ def delete(folder: Path, watcher: Watcher, settings: Sequence[str] = (), force: 
     with Lock(folder):
         try:
             with Writer(folder) as store:
-                _wind_up(store, watcher, settings, "deleted")
+                _wind_up(store, watcher, settings, "deleted", collect=False)
                 _purge(store, watcher, settings)
         except TrialyardError as error:
             if not force:
@@ -95,21 +95,19 @@ def _ask_or_act(folder: Path, request: Callable[[], dict[str, Any]], act: Callab
             return str(reply["text"])
 
 
-def _wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str) -> bool:
+def _wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str, collect: bool = True) -> bool:
     """False if there was nothing to do."""
+    copies.claim(store)
     if not (store.leases() or store.trials(State.WAITING, State.RUNNING) or store.fact("state") == "running"):
         return False
-    if left := wind_up(store, watcher, settings, reason).left_behind:
+    if left := wind_up(store, watcher, settings, reason, collect).left_behind:
         raise TrialyardError(left_behind_message(store.id, left))
     return True
 
 
 def left_behind_message(experiment_id: str, left: Sequence[str]) -> str:
     lines = "".join(f"\n  {line}" for line in left)
-    return (
-        f"These leases could not be released, and may still run trials:{lines}\n"
-        f"When they can be reached: trialyard cleanup {experiment_id}"
-    )
+    return f"These leases could not be released:{lines}\nTo try again: trialyard cleanup {experiment_id}"
 
 
 def _purge(store: Reader, watcher: Watcher, settings: Sequence[str]) -> None:

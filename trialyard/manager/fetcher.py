@@ -1,9 +1,11 @@
 """Brings logs and output folders from a lease's workers into the experiment's folder."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 from trialyard.services.base import Channel
 
@@ -19,8 +21,10 @@ class Fetcher:
     def log(self, node: int, path: str) -> None:
         self._use(node, lambda channel: _copy(channel, path, self._folder / path))
 
-    def output(self, path: str) -> None:
-        self._use(0, lambda channel: _copy_folder(channel, path, self._folder / path))
+    def output(self, stamp: str, path: str) -> None:
+        if not (self._folder / stamp).exists():
+            self._use(0, lambda channel: _copy_folder(channel, path, self._folder / path))
+            open_to_fill(self._folder / stamp).close()
 
     def close(self) -> None:
         while self._channels:
@@ -36,6 +40,12 @@ class Fetcher:
         return job(self._channels[node])
 
 
+def open_to_fill(path: Path) -> BinaryIO:
+    """Neither emptied nor appended to: two who write the same bytes to the same places do no harm."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb")
+
+
 def _copy_folder(channel: Channel, path: str, target: Path) -> None:
     partial = target.with_name(f"{target.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
@@ -48,8 +58,8 @@ def _copy_folder(channel: Channel, path: str, target: Path) -> None:
 
 
 def _copy(channel: Channel, path: str, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with target.open("ab") as file:
+    with open_to_fill(target) as file:
+        file.seek(0, os.SEEK_END)
         while chunk := channel.read(path, file.tell()):
             file.write(chunk)
             file.flush()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trialyard.analysis.ranking import pareto_front
-from trialyard.manager.fetcher import Fetcher
+from trialyard.manager.fetcher import Fetcher, open_to_fill
 from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.runner import layout
 from trialyard.spec.experiment import Spec
@@ -27,10 +27,8 @@ def keep_log(folder: Path, tenancy: Tenancy, attempt: Attempt, node: int, end: M
     path = layout.log(attempt.trial_id, attempt.number, node)
     tail = end["tail"].encode(errors="surrogateescape")
     if len(tail) == end["size"]:
-        with contextlib.suppress(OSError):
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / path).open("xb") as file:  # once it exists, it is the fetcher's to append to
-                file.write(tail)
+        with contextlib.suppress(OSError), open_to_fill(folder / path) as file:
+            file.write(tail)
             return
     tenancy.fetch(Fetcher.log, node, path)
 
@@ -44,12 +42,12 @@ def keep_output(spec: Spec, folder: Path, tenancy: Tenancy, attempt: Attempt) ->
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(shared / layout.output(attempt.trial_id))
     elif spec.collect == "all":
-        tenancy.fetch(Fetcher.output, layout.output(attempt.trial_id))
+        tenancy.fetch(Fetcher.output, _stamp(attempt), layout.output(attempt.trial_id))
 
 
 def gather(spec: Spec, store: Reader, tenancy: Tenancy) -> None:
     """Before a release: whatever is still missing from this place, also from its earlier leases."""
-    if tenancy.service.in_place or not tenancy.reachable:
+    if tenancy.service.in_place or not (tenancy.reachable or tenancy.service.keeps_files):
         return
     attempts = store.attempts(place=tenancy.lease.place)
     trials = store.trials() if attempts else []
@@ -61,13 +59,15 @@ def gather(spec: Spec, store: Reader, tenancy: Tenancy) -> None:
         log = store.folder / layout.log(attempt.trial_id, attempt.number, 0)
         if attempt.log_size is None or attempt.log_size > (log.stat().st_size if log.exists() else 0):
             follow_logs(tenancy, attempt)
-        output = layout.output(attempt.trial_id)
         latest = attempt.number == trial.attempts and not trial.state.is_open
-        if latest and wanted(trial.params) and not tenancy.service.shared_root:
-            path = store.folder / output
-            # A folder that is there already may be an earlier attempt's.
-            if not path.exists() or (attempt.number > 1 and attempt.lease == tenancy.lease.id):
-                tenancy.fetch(Fetcher.output, output)
+        missing = not tenancy.service.shared_root and not (store.folder / _stamp(attempt)).exists()
+        if latest and missing and wanted(trial.params):
+            tenancy.fetch(Fetcher.output, _stamp(attempt), layout.output(attempt.trial_id))
+
+
+def _stamp(attempt: Attempt) -> str:
+    """Tells that the output folder is this attempt's, and whole."""
+    return f"{layout.attempt_folder(attempt.trial_id, attempt.number, 0)}/collected"
 
 
 def _wanted(spec: Spec, trials: list[Trial]) -> Callable[[object], bool]:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from trialyard.manager.inbox import Inbox, backoff_s, in_background
+from trialyard.manager.suspects import Suspects
 from trialyard.manager.tenancy import Message, Tenancy, explain
 from trialyard.services.base import Service, Status
-from trialyard.spec.leases import Lease, Place
+from trialyard.spec.leases import Lease, Place, label
 from trialyard.spec.values import format_duration
 from trialyard.store.home import new_id
 from trialyard.store.writer import Writer
@@ -28,8 +29,10 @@ class Tenant(Protocol):
     def vacate(self, tenancy: Tenancy, reason: str) -> None:
         """The lease is about to be released. Attempts still on it are lost."""
 
+    def gather(self, tenancy: Tenancy) -> None: ...
 
-@dataclass
+
+@dataclass(eq=False)
 class _Site:
     service: Service
     place: Place | None
@@ -39,6 +42,7 @@ class _Site:
     permanent: bool = False
     retry_at: float = 0.0
     release_due: bool = False  # its release has failed
+    given_up: bool = False  # by a stop that cannot reach it
     last_turn: int = 0
 
 
@@ -53,6 +57,7 @@ class Fleet:
         self._closed = threading.Event()
         self.tenancies: dict[str, Tenancy] = {}
         self.tenant: Tenant
+        self.suspects = Suspects()
 
     def plan(self, concurrency: int) -> None:
         self._concurrency = concurrency
@@ -77,10 +82,10 @@ class Fleet:
         """A lease with room: the preferred place, or else the emptiest."""
         loads = self._loads()
         ready, starting = [], 0
-        for site in self._sites.values():
+        for site in self._usable():
             if site.tenancy and site.tenancy.ready:
                 ready.append((site, site.tenancy))
-            elif site.place and not site.failures and not self._capped(site.service, loads):
+            elif not site.failures and not self._capped(site.service, loads):
                 starting += site.tenancy is None or self._inbox.now - site.tenancy.began < HELD_BACK_S
         share = math.ceil(self._concurrency / (len(ready) + starting)) if starting else self._concurrency
         free = [
@@ -98,13 +103,13 @@ class Fleet:
         """Asks for leases until there are as many as open trials, and one starting for each that has no room."""
         if all(site.tenancy for site in self._sites.values()):
             return
-        held = [tenancy for tenancy in self.tenancies.values() if not tenancy.closing and not tenancy.trouble]
+        held = [t for site in self._usable() if (t := site.tenancy) and not (t.closing or t.trouble or t.left)]
         wanted = max(open_trials - len(held), unplaced - sum(not tenancy.ready for tenancy in held))
         counts = Counter(tenancy.lease.service for tenancy in held)
         free = [
             site
-            for site in self._sites.values()
-            if site.place and not site.tenancy and not site.permanent and site.retry_at <= self._inbox.now
+            for site in self._usable()
+            if not site.tenancy and not site.permanent and site.retry_at <= self._inbox.now
         ]
         for _ in range(wanted):
             free = [site for site in free if not site.tenancy and not self._capped(site.service, self._loads())]
@@ -125,7 +130,9 @@ class Fleet:
             tenancy = site.tenancy
             if site.place is None:
                 continue
-            if self._capped(site.service, loads):
+            if benched := self.suspects.benched.get((name, site.place.name)):
+                reasons[_label(site)] = benched
+            elif self._capped(site.service, loads):
                 reasons[name] = f"runs {loads[name]} trials, its limit (trialConcurrency)"
             elif tenancy and tenancy.ready:
                 reasons[tenancy.lease.label] = tenancy.why_full() or "has its share of the trials"
@@ -137,52 +144,62 @@ class Fleet:
 
     def all_down(self) -> str | None:
         """Why no trial can run anywhere, if that is so."""
-        sites = [site for site in self._sites.values() if site.place]
+        sites = self._usable()
         if any(site.failures < DOWN_AFTER and not site.permanent for site in sites):
             return None
-        if any(tenancy.attempts or tenancy.ready for tenancy in self.tenancies.values()):
+        if any(site.tenancy and (site.tenancy.attempts or site.tenancy.ready) for site in sites):
             return None
         return "\n".join(f"{_label(site)}: {site.error}" for site in sites)
 
     def tick(self, *, needed: bool, stopping: bool) -> None:
         """`needed`: more trials may come. Otherwise an idle lease is released, as it may cost money."""
+        usable = set(self._usable())
         for site in self._sites.values():
             tenancy = site.tenancy
-            if tenancy is None:
+            if tenancy is None or site.given_up:
                 continue
             if tenancy.closing:
                 if site.release_due and site.retry_at <= self._inbox.now:
                     site.release_due = False
-                    tenancy.release()
+                    tenancy.release(self.tenant.gather)
                 continue
             gone = tenancy.status.reason if tenancy.status and tenancy.status.state == "gone" else None
             patience = site.service.section.lost_after
             if stopping or gone is not None:
                 patience = min(patience, IMPATIENT_S)
-            if tenancy.silent_s > patience:
+            if tenancy.silent_s > patience and stopping and tenancy.attempts and gone is None:
+                # Its spool may hold results, so it is not released: a later stop or resume reads it first.
+                site.given_up, site.error = True, f"it may still run trials. {tenancy.trouble or 'It does not answer.'}"
+            elif tenancy.silent_s > patience:
                 tenancy.trouble = gone or tenancy.trouble or "It does not answer."
                 self.broke(
                     tenancy,
-                    f"out of reach for {format_duration(patience)} (lostAfter): {tenancy.trouble}",
+                    f"out of reach for {format_duration(patience)}: {tenancy.trouble}",
                     False,
                 )
             elif not tenancy.attempts:
-                spent = site.place is None or (site.place.once and tenancy.started)
+                spent = site not in usable or (site.place and site.place.once and tenancy.started)
                 if spent or not needed:
                     self.release(tenancy, "")
 
     def release(self, tenancy: Tenancy, reason: str) -> None:
         self.tenant.vacate(tenancy, reason)
-        tenancy.release()
+        tenancy.release(self.tenant.gather)
+
+    def force_release(self, reason: str) -> None:
+        """For runners that can be reached, and have told all they know, but do not obey."""
+        for site in self._sites.values():
+            if (held := site.tenancy) and not (held.closing or site.given_up) and held.caught_up and not held.trouble:
+                self.release(held, reason)
 
     def retry_releases(self) -> None:
         for site in self._sites.values():
             site.retry_at = 0.0
 
     def settled(self) -> bool:
-        """Whether each lease is released, or has just failed to be, and not for the first time."""
+        """Whether each lease is released, given up, or has failed to be released more than once."""
         return all(
-            site.tenancy is None or (site.release_due and site.retry_at and site.failures > 1)
+            site.tenancy is None or site.given_up or (site.release_due and site.retry_at and site.failures > 1)
             for site in self._sites.values()
         )
 
@@ -202,7 +219,7 @@ class Fleet:
         self.tenant.connected(tenancy, node)
 
     def event(self, tenancy: Tenancy, node: int, event: Message) -> None:
-        if event["type"] in ("started", "ended"):
+        if event["type"] == "started" or (event["type"] == "ended" and not tenancy.left):
             site = self._site(tenancy)
             site.failures, site.error = 0, None
         self.tenant.event(tenancy, node, event)
@@ -233,6 +250,9 @@ class Fleet:
         site.tenancy = self.tenancies[lease.id] = tenancy
         tenancy.open(fresh)
         return tenancy
+
+    def _usable(self) -> list[_Site]:
+        return [site for key, site in self._sites.items() if site.place and key not in self.suspects.benched]
 
     def _site(self, tenancy: Tenancy) -> _Site:
         return self._sites[tenancy.lease.service, tenancy.lease.place]
@@ -267,5 +287,4 @@ class Fleet:
 def _label(site: _Site) -> str:
     if site.tenancy:
         return site.tenancy.lease.label
-    name = site.place.name if site.place else site.service.name
-    return name if name == site.service.name else f"{site.service.name} {name}"
+    return label(site.service.name, site.place.name if site.place else site.service.name)

@@ -20,7 +20,7 @@ LOST_TRIES = 5
 
 class Audience(Protocol):
     def trial_reported(self, trial: Trial, readings: Readings) -> None: ...
-    def trial_ended(self, trial: Trial, readings: Readings, tail: str) -> None: ...
+    def trial_ended(self, entry: "Entry", tail: str) -> None: ...
     def notify(self, text: str) -> None: ...
 
 
@@ -59,6 +59,8 @@ class Ledger:
             tenancy = tenancy_of(attempts[-1].lease) if attempts and attempts[-1].outcome is None else None
             if tenancy:
                 entry.readings = readings_of(self._store, trial)
+                if attempts[-1].progress.get("stop", [None])[0] == State.CANCELLED:  # that stop was not seen through
+                    del attempts[-1].progress["stop"]
                 self._bind(entry, attempts[-1], tenancy)
             else:
                 self.unplaced[trial.sequence] = entry
@@ -156,6 +158,9 @@ class Ledger:
             else:
                 self._conclude(entry, Outcome(LOST, reason.rstrip(".")), {})
         self.flush()
+
+    def gather(self, tenancy: Tenancy) -> None:
+        self.flush()
         files.gather(self.spec, self._store, tenancy)
 
     def _report(self, entry: Entry, attempt: Attempt, node: int, event: Message) -> None:
@@ -199,8 +204,8 @@ class Ledger:
         if end.get("node") and outcome.state == State.FAILED:
             outcome = outcome._replace(reason=f"node {end['node']}: {outcome.reason}")
         reason = "; ".join(filter(None, [outcome.reason, *attempt.progress.get("notes", [])])) or None
-        if outcome.state == LOST and attempt.started is None and (tenancy.left == "idle" or end.get("cause") == "idle"):
-            self._store.drop_attempt(attempt)  # the runner had left before it could see the order
+        if outcome.state == LOST and attempt.started is None and tenancy.left:
+            self._store.drop_attempt(attempt)  # the runner was leaving, and never began it
             self._requeue(entry, None, attempts=attempt.number - 1)
             return
         attempt.outcome, attempt.reason, attempt.progress = outcome.state, reason, {}
@@ -232,7 +237,7 @@ class Ledger:
             metrics=entry.readings.metrics(),
             ended=ended,
         )
-        self._audience.trial_ended(entry.trial, entry.readings, tail)
+        self._audience.trial_ended(entry, tail)
 
     def _bind(self, entry: Entry, attempt: Attempt, tenancy: Tenancy) -> None:
         entry.attempt, entry.tenancy = attempt, tenancy

@@ -16,12 +16,13 @@ from trialyard.manager import changes
 from trialyard.manager.breaker import Breaker
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
-from trialyard.manager.ledger import Ledger
+from trialyard.manager.ledger import Entry, Ledger
 from trialyard.manager.orders import Orders
 from trialyard.manager.searcher import Searcher
 from trialyard.manager.watcher import Progress, Watcher
 from trialyard.services.base import Service
 from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import label
 from trialyard.spec.records import Done, State, Trial
 from trialyard.spec.values import format_duration
 from trialyard.store import requests
@@ -71,7 +72,7 @@ class Manager:
         try:
             with self._signals_caught():
                 self._begin(stop_reason)
-                while not (self._ending and not self._ledger and self._fleet.settled()) and self._signals < 2:
+                while not (self._ending and self._fleet.settled()) and self._signals < 2:
                     self._inbox.serve(TICK_S)
                     self._step()
             return self._finish()
@@ -106,15 +107,26 @@ class Manager:
         """Cancelled trials were only interrupted, so they run again: else their points would never be tried."""
         self._ledger.flush()
         for trial in self._store.trials(State.CANCELLED):
-            if trial.sequence < self._budget and not trial.excluded:
+            if trial.sequence < self._budget and not trial.excluded and not trial.values:
                 self._reopen(trial)
         if self._searcher:
             self._searcher.close()
         self._searcher = Searcher(self.spec, self._store, self._inbox, self, self._checkpoints)
 
-    def _reopen(self, trial: Trial) -> None:
+    def _reopen(self, trial: Trial) -> Trial:
         self._ended[trial.state] -= 1
-        self._ledger.take_back(changes.reopened(self._store, trial))
+        self._ledger.take_back(trial := changes.reopened(self._store, trial))
+        return trial
+
+    def _take_second_opinions(self, searcher: Searcher) -> None:
+        suspects = self._fleet.suspects
+        known = set(suspects.benched)
+        for failed in suspects.to_run_again():
+            self._ledger.flush()
+            if (trial := self._store.trial(failed.id)).state is State.FAILED and not trial.excluded:
+                searcher.observe(self._reopen(trial))
+        for service, place in suspects.benched.keys() - known:
+            self.notify(f"{label(service, place)} {suspects.benched[service, place]}")
 
     # One turn of the loop
 
@@ -128,10 +140,9 @@ class Manager:
             self._advance(tick)
         if self._ending:
             for entry in list(self._ledger.unplaced.values()):
-                self._ledger.stop(entry, State.CANCELLED, self._ending[1].split("\n")[0])
+                self._ledger.stop(entry, State.CANCELLED, self._ending[1].split("\n")[0].removesuffix(" The first:"))
         if self._stopping and now - self._stopping_since > STOP_S:
-            for tenancy in [tenancy for tenancy in self._fleet.tenancies.values() if not tenancy.closing]:
-                self._fleet.release(tenancy, self._stopping)
+            self._fleet.force_release(self._stopping)
         if tick or self._ending:
             self._fleet.tick(needed=not self._ending and self._more_may_start(), stopping=bool(self._stopping))
         self._ledger.flush()
@@ -149,13 +160,14 @@ class Manager:
     def _advance(self, tick: bool) -> None:
         ledger, searcher = self._ledger, self._searcher
         assert searcher
+        self._take_second_opinions(searcher)
         hold = self._hold()
         if hold is None:
             self._place(tick)
             if self._may_create() and not searcher.asking and len(ledger) < self.spec.trial_concurrency:
                 searcher.ask(self._count)
         elif tick:
-            self._explain_waits(hold[1].split("\n")[0], say=bool(ledger.placed))
+            self._explain_waits(hold[1].split("\n")[0].removesuffix(" The first:"), say=bool(ledger.placed))
         if not ledger.placed and (hold or not (ledger.unplaced or self._may_create())):
             self._ending = hold or self._natural_end(searcher)
             self._fleet.retry_releases()
@@ -192,6 +204,9 @@ class Manager:
         ledger, limit = self._ledger, self.spec.trial_concurrency
         while ledger.unplaced and len(ledger.placed) < limit:
             entry = next(iter(ledger.unplaced.values()))
+            if name := ledger.orders.lacking(entry.trial.params):
+                ledger.stop(entry, State.SKIPPED, f"it is from an earlier search space, and has no '{name}'")
+                continue
             if not (tenancy := self._fleet.pick(entry.last_place)):
                 break
             ledger.start(entry, tenancy)
@@ -246,7 +261,9 @@ class Manager:
         if self._searcher:
             self._searcher.consider(trial, readings)
 
-    def trial_ended(self, trial: Trial, readings: Readings, tail: str) -> None:
+    def trial_ended(self, entry: Entry, tail: str) -> None:
+        trial, readings = entry.trial, entry.readings
+        self._fleet.suspects.record(trial, entry.last_place or "")
         self._ended[trial.state] += 1
         self._breaker.record(trial, tail)
         if self._searcher:

@@ -1,11 +1,13 @@
 """The commands that runners are sent."""
 
+from functools import cached_property
+
 from trialyard.errors import Key
 from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.search.source import added_parameters
 from trialyard.spec.command import Command
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import Trial
+from trialyard.spec.records import Params, Trial
 
 SOON_S = 30  # for an idle runner to wait for a manager, where its spool outlives it
 ORPHAN_S = 3600  # and where it does not
@@ -28,7 +30,21 @@ class Orders:
     def __init__(self, spec: Spec, experiment_id: str) -> None:
         self.spec = spec
         self._id = experiment_id
-        self._commands: dict[str, list[Command]] = {}
+
+    @cached_property
+    def _commands(self) -> dict[str, list[Command]]:
+        return commands(self.spec)
+
+    @cached_property
+    def _needed(self) -> list[str]:
+        """The top-level parameters that placeholders read, and that every point of the space has."""
+        used = {name for roles in self._commands.values() for command in roles for name in command.names}
+        always = self.spec.search_space.keys() & self.spec.space.names() | added_parameters(self.spec)
+        return sorted(top for top in always if any(name == top or name.startswith(f"{top}.") for name in used))
+
+    def lacking(self, params: Params) -> str | None:
+        """A parameter that the command needs, in those of a trial from another search space."""
+        return next((name for name in self._needed if name not in params), None)
 
     def configure(self, tenancy: Tenancy, node: int) -> Message:
         place, section = tenancy.place, tenancy.service.section
@@ -50,7 +66,6 @@ class Orders:
 
     def start(self, trial: Trial, tenancy: Tenancy, node: int) -> Message:
         """For the trial's latest attempt."""
-        self._commands = self._commands or commands(self.spec)
         roles = self._commands[tenancy.lease.service]
         return {
             "type": "start",

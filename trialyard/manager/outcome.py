@@ -25,6 +25,9 @@ def judge(spec: Spec, end: Mapping[str, Any], stop: list[str] | None, readings: 
     """`end` is the runner's event, and `stop` the [state, reason] with which the manager asked for the end."""
     cause, code = end["cause"], end["code"]
     values = readings.values(spec.objective)
+    finished = values is not None and all(objective.metric in readings.finals for objective in spec.objective)
+    if cause == "stopped" and stop and stop[0] == State.CANCELLED and finished:
+        return Outcome(State.CANCELLED, f"{stop[1]} after its final report, which counts", values)
     if cause == "stopped" and stop:
         return Outcome(stop[0], stop[1], values if stop[0] == State.EARLY_STOPPED else None)
     if cause == "timeout":
@@ -33,7 +36,7 @@ def judge(spec: Spec, end: Mapping[str, Any], stop: list[str] | None, readings: 
     if cause == "error":
         return Outcome(State.FAILED, f"could not be started: {end['error']}")
     # A script that saves its state on SIGTERM exits with 0 too. Only a final report shows that it had finished.
-    if cause != "exit" and not (code == 0 and values and all(o.metric in readings.finals for o in spec.objective)):
+    if cause != "exit" and not (code == 0 and finished):
         return Outcome(LOST, "its worker was pre-empted or shut down")
     if code:
         return Outcome(State.FAILED, _failure(code, end["error"] or end["tail"]))

@@ -2,13 +2,14 @@
 
 import queue
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
 from trialyard.analysis.readings import Readings, with_curves
 from trialyard.errors import TrialyardError
 from trialyard.manager.inbox import Inbox, in_background
+from trialyard.manager.replay import Replay
 from trialyard.search.source import Source
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Done, Proposal, Trial, Wait
@@ -27,27 +28,6 @@ class TrialSource(Protocol):
 class Client(Protocol):
     def proposed(self, trial: Trial) -> None: ...
     def doomed(self, trial: Trial, reason: str) -> None: ...
-
-
-class Replay:
-    """Another experiment's parameters, in their order. None is stopped early, so that all can be compared."""
-
-    needs_curves = False
-
-    def __init__(self, proposals: Sequence[Proposal]) -> None:
-        self._proposals = proposals
-        self._count = 0
-
-    def observe(self, trial: Trial) -> None:
-        self._count = max(self._count, trial.sequence + 1)
-
-    def suggest(self) -> Proposal | Wait | Done:
-        if self._count < len(self._proposals):
-            return self._proposals[self._count]
-        return Done("every trial has been replayed")
-
-    def should_stop(self, trial: Trial) -> str | None:
-        return None
 
 
 class Searcher:

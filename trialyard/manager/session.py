@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,13 +10,12 @@ from trialyard.errors import InputError
 from trialyard.manager import changes, checks
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.loop import Ending, Manager
+from trialyard.manager.replay import for_replay, replay_facts
 from trialyard.manager.watcher import Watcher
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded
-from trialyard.spec.node import COMMAND_LINE
-from trialyard.spec.records import Params
-from trialyard.store import home, writer
+from trialyard.store import copies, home, writer
 from trialyard.store.lock import Lock
 from trialyard.store.reader import Reader
 from trialyard.store.specs import stored
@@ -45,8 +43,8 @@ class Session:
         loaded = checks.resolved(loaded)
         facts: dict[str, Any] = {"id": self.id, "uid": f"{self.id}-{home.new_id(8)}", "created": time.time()}
         if replay:
-            facts |= _replay_facts(replay)
-            loaded = _for_replay(loaded, [row["params"] for row in facts["replay"]], replay)
+            facts |= replay_facts(replay)
+            loaded = for_replay(loaded, facts["replay"], replay)
         self.spec = loaded.spec
         with loaded.locating():
             facts["earlier"], notices = checks.earlier_trials(self.spec)
@@ -54,11 +52,10 @@ class Session:
             watcher.notice(notice)
         parent = Path(named) if (named := self.spec.experiment_working_directory) else None
         folder = ((parent or home.home()) / self.id).resolve()
-        facts["secretFiles"] = sorted(map(str, loaded.secret_files()))
-        self._prepare(loaded, folder, facts["uid"], facts["secretFiles"])
+        self._services = checks.ready_services(loaded, Context(self.spec, folder, facts["uid"], self._notify))
         with ExitStack() as undo:
             self.lock = undo.enter_context(home.make_folder(self.id, parent))
-            writer.create(folder, {**facts, "spec": self.spec.to_store(), "state": "running"})
+            writer.create(folder, {**facts, "folder": str(folder), "spec": self.spec.to_store(), "state": "running"})
             undo.pop_all()
         return self
 
@@ -71,12 +68,14 @@ class Session:
         with ExitStack() as undo:
             self.lock = undo.enter_context(Lock(folder))
             with Writer(folder) as store:
+                copies.claim(store)
                 loaded = checks.resolved(stored(store, settings))
                 self.id, self.spec = store.id, loaded.spec
                 for notice in loaded.notices if settings else []:
                     watcher.notice(notice)
                 with naming_leases(store):
-                    self._prepare(loaded, folder, store.fact("uid"), store.fact("secretFiles"))
+                    context = Context(self.spec, folder, store.fact("uid"), self._notify)
+                    self._services = checks.ready_services(loaded, context)
                 changes.save_spec(store, self.spec)
                 for trial in [] if retry is None else changes.to_retry(store, retry):
                     changes.reopened(store, trial)
@@ -90,10 +89,6 @@ class Session:
             self._manager = Manager(self.spec, store, self._services, self._inbox, self.watcher)
             return self._manager.run()
 
-    def _prepare(self, loaded: Loaded, folder: Path, uid: str, secret_files: list[str]) -> None:
-        context = Context(self.spec, folder, uid, self._notify, {*map(Path, secret_files), *loaded.secret_files()})
-        self._services = checks.ready_services(loaded, context)
-
     def _notify(self, text: str) -> None:
         if self._manager:
             self._inbox.post(self._manager.notify, text)
@@ -101,9 +96,10 @@ class Session:
             self.watcher.notice(text)
 
 
-def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str) -> Ending:
+def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str, collect: bool) -> Ending:
     """Takes in what an earlier manager's trials have reported, ends those that still run, and releases its leases."""
     inbox, spec = Inbox(), stored(store, settings).spec
+    spec = spec if collect else spec.model_copy(update={"collect": "none"})
     leased = {lease.service for lease in store.leases()}
     with naming_leases(store):
         services = services_named(leased, spec, store, lambda text: inbox.post(watcher.notice, text))
@@ -125,22 +121,3 @@ def naming_leases(store: Reader) -> Iterator[None]:
             held = ", ".join(f"{lease.label} ({lease.id})" for lease in leases)
             raise InputError(f"{error}\nThese leases are still held, and may be running trials: {held}") from None
         raise
-
-
-def _for_replay(loaded: Loaded, settings: list[Params], name: str) -> Loaded:
-    """All of them are run, whatever budget the file has. One from `--set` is meant, though."""
-    spec, budget = loaded.spec, loaded.root.get("maxTrialNumber")
-    if not (budget and budget.file == COMMAND_LINE):
-        spec = spec.model_copy(update={"max_trial_number": len(settings)})
-    notice = f"The parameters are those of {name}'s {len(settings)} trials, not the tuner's."
-    if outside := sum(spec.space.point(params) is None for params in settings):
-        notice += f" {outside} of them lie outside this file's search space."
-    return replace(loaded, spec=spec, notices=[*loaded.notices, notice])
-
-
-def _replay_facts(name: str) -> dict[str, Any]:
-    with Reader(home.find(name)) as store:
-        rows = [{"params": trial.params, "repeat": trial.repeat} for trial in store.trials()]
-        if not rows:
-            raise InputError(f"--replay {name}: that experiment has no trials.")
-        return {"replay": rows, "replayOf": store.fact("replayOf") or store.fact("uid")}

@@ -53,6 +53,7 @@ class Tenancy:
         self.trouble: str | None = None  # why it cannot be reached
         self.left: str | None = None  # why its runner exited, if it did so in good order
         self.refusal: str | None = None  # why its runner cannot do what is asked
+        self.caught_up = True  # nothing was waiting in the spool when it was last read
         self._owner = owner
         self._inbox = inbox
         self._store = store
@@ -63,6 +64,7 @@ class Tenancy:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._fetching: set[tuple[Any, ...]] = set()
         self._untouched = False
+        self._unfetched: str | None = None  # what failed to come back during this try at a release
         in_background(f"lease-{lease.id}", self._work)
 
     def open(self, fresh: bool) -> None:
@@ -110,18 +112,20 @@ class Tenancy:
 
     def fetch(self, job: Callable[..., None], *arguments: Any) -> None:
         """Queues one of Fetcher's methods, unless it is queued already. What fails is asked for again at release."""
-        key = (job, *arguments)
+        key, last_chance = (job, *arguments), self.closing
 
         def run() -> None:
             self._fetching.discard(key)
             try:
-                if self.trouble is None:
+                if not (self._unfetched or self._untouched if last_chance else self.trouble):
                     job(self._fetcher, *arguments)
             except Exception as error:
-                if self.closing:
-                    self.service.context.notify(f"{self.lease.label}: could not bring back {key[-1]}: {explain(error)}")
+                if last_chance:
+                    self._unfetched = f"{arguments[-1]} has not come back: {explain(error)}"
 
-        if key not in self._fetching:
+        if last_chance:
+            self._jobs.put(run)
+        elif key not in self._fetching:
             self._fetching.add(key)
             self._jobs.put(run)
 
@@ -131,13 +135,14 @@ class Tenancy:
             for worker in self._workers:
                 worker.heard_at = self._inbox.now
 
-    def release(self) -> None:
-        """May be called again after a failure."""
+    def release(self, gather: Callable[["Tenancy"], None]) -> None:
+        """`gather` asks for the files that are to come back first. May be called again after a failure."""
         self._unlink()
         if self.lease.state is LeaseState.REQUESTED:
             in_background("interrupt", functools.partial(self.service.interrupt, self.lease))
         self._enter(LeaseState.RELEASING)
         self._store.sync()  # the spool is about to go
+        gather(self)
         self._jobs.put(self._release)
 
     def abandon(self) -> None:
@@ -163,13 +168,19 @@ class Tenancy:
 
     def _release(self) -> None:
         self._fetcher.close()
+        unfetched, self._unfetched = self._unfetched, None
         try:
             if not self._untouched:
                 self.service.release(self.lease)
         except Exception as error:
             self._inbox.post(self._owner.released, self, explain(error))
-        else:
-            self._inbox.post(self._released)
+            return
+        if unfetched and self.service.keeps_files:  # the lease stays on the books, so that it is tried again
+            self._inbox.post(self._owner.released, self, f"its trials have ended, but {unfetched}")
+            return
+        if unfetched:
+            self.service.context.notify(f"{self.lease.label}: {unfetched}")
+        self._inbox.post(self._released)
 
     # In the loop
 
@@ -222,6 +233,7 @@ class Tenancy:
     def delivered(self, node: int, events: list[Message], offset: int, ended: str | None) -> None:
         worker = self._workers[node]
         worker.heard_at, worker.up = self._inbox.now, True
+        self.caught_up = not events
         if self.trouble and self.reachable:
             self.trouble = None
             self.service.context.notify(f"{self.lease.label}: connected.")
@@ -231,9 +243,10 @@ class Tenancy:
             worker.number = event["n"]
             if event["type"] == "capacity":
                 worker.configured, worker.slots, worker.why_full = True, event["slots"], event["reason"]
+                self.refusal = None
             elif event["type"] == "refused":
                 self.refusal = event["reason"]
-            elif event["type"] == "exit":
+            elif event["type"] in ("leaving", "exit"):
                 self.left = worker.left = event["reason"]
             elif "attempt" in event:
                 self._owner.event(self, node, event)

@@ -110,9 +110,9 @@ class Attempt:
         return False
 
 
-def base_environment(settings: dict[str, Any], bundle: str, mark: str) -> dict[str, str]:
+def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle: str, mark: str) -> dict[str, str]:
     """What all trials of this runner share."""
-    env = {"PYTHONUNBUFFERED": "1", **os.environ, **settings["env"]}
+    env = {"PYTHONUNBUFFERED": "1", **inherited, **settings["env"]}
     for name in ("NNI_TRIAL_COMMAND_CHANNEL", "SDK_PROCESS", "MULTI_PHASE"):  # each would mislead `nni`
         env.pop(name, None)
     return {

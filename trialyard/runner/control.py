@@ -13,7 +13,7 @@ import time
 from typing import Any, Iterator, Mapping
 
 from trialyard.runner import processes
-from trialyard.runner.mailbox import Mailbox, Visitor, decode, encode, read_lines
+from trialyard.runner.mailbox import Handover, Mailbox, Visitor, decode, encode, read_lines
 from trialyard.runner.processes import GRACE_S
 
 ENTRY = "trialyard_runner.py"
@@ -46,7 +46,7 @@ def launch(bundle: str, root: str, folder: str, env: Mapping[str, str | None]) -
         with open(box.log, "ab") as log:
             subprocess.run(
                 argv,
-                env={name: value for name, value in {**os.environ, **env}.items() if value is not None},
+                env=_environment(env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -55,6 +55,17 @@ def launch(bundle: str, root: str, folder: str, env: Mapping[str, str | None]) -
             )
     finally:
         os.close(lock)
+
+
+def refresh(folder: str, env: Mapping[str, str | None]) -> None:
+    """From its next `configure`, a runner's trials get the environment that `launch` would give them now."""
+    if Mailbox(folder).alive():
+        with contextlib.closing(Handover(Mailbox(folder).handover)) as handover:
+            handover.give(_environment(env))
+
+
+def _environment(changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
 
 
 def release(folder: str) -> None:

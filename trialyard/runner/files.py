@@ -17,6 +17,6 @@ def read(path: str, offset: int) -> bytes:
 
 
 def below(folder: str) -> list[str]:
-    """Regular files, and links to them."""
+    """Readable regular files, and links to them."""
     paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return sorted(os.path.relpath(path, folder) for path in paths if os.path.isfile(path))
+    return sorted(os.path.relpath(path, folder) for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))

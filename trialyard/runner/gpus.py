@@ -102,6 +102,8 @@ class Pool:
 
     def configure(self, settings: dict[str, Any], inherited: str | None) -> None:
         """After a GpuError, the earlier settings stand."""
+        if (settings, inherited) == (self._settings, self._inherited):
+            return
         began = time.monotonic()
         listing = probe() if settings["count"] else ""
         if listing:

@@ -15,7 +15,7 @@ from typing import Any
 from trialyard.runner import gpus, processes
 from trialyard.runner.attempt import Attempt, base_environment
 from trialyard.runner.family import Families
-from trialyard.runner.mailbox import Bell, Mailbox, decode, read_lines
+from trialyard.runner.mailbox import Bell, Handover, Mailbox, decode, read_lines
 from trialyard.runner.processes import GRACE_S
 from trialyard.runner.spool import Spool
 
@@ -37,7 +37,10 @@ class Runner:
         self._offset = 0
         self._bell = Bell(box.command_bell)
         self._selector = selectors.DefaultSelector()
-        self._families = Families(box.mark())
+        self._mark = box.mark()
+        self._handover = Handover(box.handover)
+        self._inherited = dict(os.environ)
+        self._families = Families(self._mark)
         self._pool = gpus.Pool()
         self._probe: tuple[subprocess.Popen[bytes], float] | None = None
         self._settings: dict[str, Any] = {}
@@ -49,13 +52,14 @@ class Runner:
         self._unscanned = False
         self._capacity: object = None
         self._leaving: str | None = None
+        self._said_leaving = False
         self._exit_code = 0
         self._ticked = self._scanned = self._probed = self._attended = time.monotonic()
         self._ping = 0
 
     def run(self) -> int:
         self._listen()
-        self._spool.emit("ready", pid=os.getpid(), born=processes.born(os.getpid()), mark=self._box.mark())
+        self._spool.emit("ready", pid=os.getpid(), born=processes.born(os.getpid()), mark=self._mark)
         while True:
             self._obey()
             self._reap()
@@ -111,12 +115,16 @@ class Runner:
             elif kind == "shutdown":
                 self._leaving = self._leaving or "stopped"
         if self._leaving:
+            if not self._said_leaving:  # its trials may take seconds to end, and no new one is to come meanwhile
+                self._said_leaving = True
+                self._spool.emit("leaving", reason=self._leaving)
             for name in [*self._queue, *self._running]:
                 self._stop(name, self._leaving)
 
     def _configure(self, settings: dict[str, Any]) -> None:
         self._settings, self._capacity = settings, None
-        self._env = base_environment(settings, self._bundle, self._box.mark())
+        self._inherited = self._handover.take() or self._inherited
+        self._env = base_environment(self._inherited, settings, self._bundle, self._mark)
         try:
             self._pool.configure(settings["gpus"], self._env.get("CUDA_VISIBLE_DEVICES"))
         except gpus.GpuError as error:

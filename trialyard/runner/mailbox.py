@@ -72,6 +72,22 @@ class Bell:
             self.fd = None
 
 
+class Handover(Bell):
+    """Gives a running runner a new environment. It holds secrets, and what is in a FIFO is never on disk."""
+
+    def give(self, env: dict[str, str]) -> None:
+        self.clear()
+        if self.fd is not None:
+            with contextlib.suppress(BlockingIOError):
+                os.write(self.fd, b"\n" + encode([env]))
+
+    def take(self) -> dict[str, str] | None:
+        if self.fd is not None:
+            with contextlib.suppress(BlockingIOError):
+                return next(decode(os.read(self.fd, CHUNK)), None)
+        return None
+
+
 class Mailbox:
     """One runner's life. Its lock is held from before the runner starts until it has ended."""
 
@@ -82,6 +98,7 @@ class Mailbox:
         self.spool = os.path.join(self.folder, "spool")
         self.ping = os.path.join(self.folder, "ping")
         self.log = os.path.join(self.folder, "runner.log")
+        self.handover = os.path.join(self.folder, "environment.bell")
         self.command_bell = os.path.join(self.folder, "commands.bell")
         self.spool_bell = os.path.join(self.folder, "spool.bell")
 

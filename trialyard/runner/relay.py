@@ -32,6 +32,9 @@ class Worker:
     def launch(self, mailbox: str, env: dict[str, str]) -> None:
         control.launch(self._bundle, self.root, self._path(mailbox), env)
 
+    def refresh(self, mailbox: str, env: dict[str, str]) -> None:
+        control.refresh(self._path(mailbox), env)
+
     def release(self, mailbox: str) -> None:
         control.release(self._path(mailbox))
 

@@ -1,7 +1,7 @@
 """What a service must do. Register one under the entry point group `trialyard.services`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -29,7 +29,6 @@ class Context:
     folder: Path  # the experiment's, which does not exist yet in a dry run or a check
     uid: str  # tells this experiment from any other with its id; safe in a path
     notify: Callable[[str], None]  # shows a line to the user, from any thread
-    secret_files: Collection[Path] = ()  # settings with a secret in them, which never go to a worker
 
 
 class Status(NamedTuple):
@@ -83,6 +82,7 @@ class Service(ABC):
     """Calls other than the constructor, `preflight` and `plan` may block, and come from several threads."""
 
     in_place: ClassVar[bool] = False  # workers write straight into the experiment's folder
+    keeps_files: ClassVar[bool] = False  # a lease's files can still be fetched after its release
     poll_s: ClassVar[float | None] = None  # how often to call `status`
     shared_root: Path | None = None  # where the manager sees the workers' `outputRoot`, if it does
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trialyard.errors import InputError
@@ -18,12 +18,15 @@ from trialyard.spec.sections import GpuSharing
 
 class Local(Service):
     in_place = True
+    _env: Mapping[str, str | None] | None = None  # set when trials are to run
 
     def plan(self, concurrency: int) -> list[Place]:
         request = {"codeDirectory": self.section.trial_code_directory}
         return [Place(self.name, request, settings=self._settings())]
 
     def preflight(self) -> None:
+        # Trials inherit our environment, and may print it. Other services' logins are none of their business.
+        self._env = {**dict.fromkeys(_login_variables(self.context.spec)), **secret_env(self.section.env)}
         settings = self._settings()
         if settings["gpus"]["count"]:
             inherited = {**os.environ, **settings["env"]}.get("CUDA_VISIBLE_DEVICES")
@@ -37,13 +40,13 @@ class Local(Service):
         root = self.context.folder
         folder = str(root / "runners" / name)
         install(folder, files)
-        # Trials inherit our environment, and may print it. Other services' logins are none of their business.
-        env = {**dict.fromkeys(_login_variables(self.context.spec)), **secret_env(self.section.env)}
         for node in range(lease.nodes):
             mailbox = str(root / layout.mailbox(lease.id, node))
-            control.launch(folder, str(root), mailbox, env)
+            control.launch(folder, str(root), mailbox, self._env or {})
 
     def connect(self, lease: Lease, node: int) -> Channel:
+        if self._env is not None:  # the runner may be an earlier manager's
+            control.refresh(str(self.context.folder / layout.mailbox(lease.id, node)), self._env)
         return FolderChannel(self.context.folder, layout.mailbox(lease.id, node))
 
     def release(self, lease: Lease) -> None:

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +23,11 @@ from trialyard.services.base import (
     secret_env,
 )
 from trialyard.services.shared_storage import Share
-<<<<<<< ours
-from trialyard.services.snapshot import Snapshot
-from trialyard.services.ssh.connection import Connection, Session
-=======
 from trialyard.services.snapshot import Snapshot, take_snapshot
-from trialyard.services.ssh.connection import Connection
->>>>>>> theirs
+from trialyard.services.ssh.connection import Connection, Session
 from trialyard.services.ssh.login import Config, Login
 from trialyard.services.stream import SHELL, StreamChannel
-from trialyard.spec.leases import Lease, Place
+from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.secrets import MASK
 from trialyard.spec.sections import Machine, RemoteSection, Section
 
@@ -42,11 +37,11 @@ class _Host:
     machine: Machine
     login: Login
     connection: Connection
-    has_code: bool = False
-    sending_code: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Remote(Service):
+    keeps_files = True
+
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
         assert isinstance(section, RemoteSection)
@@ -59,6 +54,8 @@ class Remote(Service):
             seen[name] += 1
             self._hosts[name if seen[name] == 1 else f"{name}#{seen[name]}"] = self._host(machine)
         self._acquiring: dict[str, Session] = {}
+        self._uploading: dict[Login, threading.Lock] = defaultdict(threading.Lock)
+        self._prepared: set[str] = set()
         self._interrupted: set[str] = set()
         self._snapshot: Snapshot | None = None
         storage = context.spec.shared_storage
@@ -93,7 +90,9 @@ class Remote(Service):
         with contextlib.closing(channel):
             if self._share:
                 channel.call("mount", *self._share.prepare())
-            self._send_code(host, channel)
+            with self._uploading[host.login]:  # a host may be listed twice
+                channel.send_code(self._code())
+            self._prepared.add(lease.id)
             if self._acquiring.pop(lease.id, None):  # from here it is not interrupted, or it could outrun its release
                 channel.call("launch", layout.mailbox(lease.id, 0), secret_env(self.section.env | machine.env))
 
@@ -103,12 +102,16 @@ class Remote(Service):
             session.close()
 
     def connect(self, lease: Lease, node: int) -> Channel:
-        host = self._host_of(lease)
-        with contextlib.ExitStack() as undo:
-            channel = undo.enter_context(contextlib.closing(self._open(host)))
-            channel.mailbox = layout.mailbox(lease.id, node)
-            self._send_code(host, channel)  # it may have been edited before a resume
-            undo.pop_all()
+        host, mailbox = self._host_of(lease), layout.mailbox(lease.id, node)
+        if self._snapshot and lease.state is LeaseState.ACTIVE and lease.id not in self._prepared:
+            # An earlier manager's. The code and the environment may have changed since.
+            with contextlib.suppress(ServiceError), contextlib.closing(self._open_set_up(host)) as channel:
+                channel.call("refresh", mailbox, secret_env(self.section.env | host.machine.env))
+            with contextlib.closing(self._open(host)) as channel:
+                channel.send_code(self._snapshot)
+            self._prepared.add(lease.id)
+        channel = self._open(host)
+        channel.mailbox = mailbox
         return channel
 
     def release(self, lease: Lease) -> None:
@@ -159,7 +162,7 @@ class Remote(Service):
             if same_port and here == (asked["host"], asked["user"], asked["workingDirectory"]):
                 return host
         keys = ("host", "port", "user", "workingDirectory", "pythonPath", "sshKeyFile")
-        return replace(self._host(Machine.model_validate({key: asked.get(key) for key in keys})), has_code=True)
+        return self._host(Machine.model_validate({key: asked.get(key) for key in keys}))
 
     def _open(self, host: _Host) -> StreamChannel:
         """Only trials need the set-up command, unless it is also what provides Python."""
@@ -167,6 +170,9 @@ class Remote(Service):
             session = host.connection.run(SHELL)
             with contextlib.suppress(ServiceError):
                 return self._start(host.machine, session, None)
+        return self._open_set_up(host)
+
+    def _open_set_up(self, host: _Host) -> StreamChannel:
         return self._start(host.machine, host.connection.run(SHELL), host.machine.setup_command)
 
     def _start(self, machine: Machine, session: Session, setup: str | None) -> StreamChannel:
@@ -177,13 +183,6 @@ class Remote(Service):
             keys = [Path(file) for host in self._hosts.values() for file in host.login.key_files]
             self._snapshot = take_snapshot(self.section, self.context, keys)
         return self._snapshot
-
-    def _send_code(self, host: _Host, channel: StreamChannel) -> None:
-        with host.sending_code:
-            if self._snapshot is None or host.has_code:
-                return
-            channel.send_code(self._snapshot)
-            host.has_code = True
 
     def _request(self, host: _Host) -> dict[str, Any]:
         machine, login = host.machine, host.login
@@ -221,9 +220,7 @@ class Remote(Service):
         rows += [("reach", "ok", f"{host.login.host}:{host.login.port}"), ("login", "ok", host.login.user)]
         check = "python"
         try:
-            with contextlib.closing(
-                self._start(host.machine, host.connection.run(SHELL), host.machine.setup_command)
-            ) as channel:
+            with contextlib.closing(self._open_set_up(host)) as channel:
                 rows += map(tuple, channel.call("examine", self.section.trial_command or "", self._settings(host)))
                 if self._share:
                     check = "storage"

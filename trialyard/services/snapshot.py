@@ -14,7 +14,7 @@ from pathspec import GitIgnoreSpec
 
 from trialyard.errors import InputError
 from trialyard.services.base import Context
-from trialyard.spec.secrets import secrets_in
+from trialyard.spec.secrets import file_holds_secret, secrets_in
 from trialyard.spec.sections import Section
 
 IGNORE_FILES = (".gitignore", ".nniignore")  # the later one wins, so `!data/` there brings a folder back
@@ -106,7 +106,7 @@ class Snapshot:
                     info.mode = 0o755 if status.st_mode & 0o100 else 0o644
                     source: io.BufferedIOBase = file
                     if info.size <= _SEARCHED_BYTES:
-                        if self._holds_secret(name, content := file.read()):
+                        if self._holds_secret(path, content := file.read()):
                             self.left_out[name] = "holds a secret"
                             continue
                         source, info.size = io.BytesIO(content), len(content)
@@ -116,19 +116,24 @@ class Snapshot:
         self._archive.flush()
         return digest.hexdigest()
 
-    def _holds_secret(self, name: str, content: bytes) -> bool:
+    def _holds_secret(self, path: Path, content: bytes) -> bool:
         """A short secret turns up in code by chance, so it is looked for only where settings are kept."""
-        return any(secret in content for secret in self._secrets if len(secret) >= 8 or name.endswith(_SETTINGS_FILES))
+        settings = path.name.endswith(_SETTINGS_FILES)
+        if any(secret in content for secret in self._secrets if settings or len(secret) >= 8):
+            return True
+        return settings and file_holds_secret(path)  # another experiment's, or an unused section's
 
 
 def take_snapshot(section: Section, context: Context, credentials: Collection[Path]) -> Snapshot:
     """A service's code, without the experiment's secrets and the files that the service logs in with."""
-    secrets = []
-    for secret in secrets_in(context.spec):
+    spec, values = context.spec, []
+    logins = list(secrets_in(spec, skip="env"))
+    # Any `${env:NAME}` is kept out of the store, but a script that has the same data path in it is no leak.
+    for secret in [secret for secret in secrets_in(spec) if secret in logins or secret.sounds_secret]:
         with contextlib.suppress(InputError):  # a dry run does without them
-            secrets.append(secret.reveal())
-    folder = Path(section.trial_code_directory or ".")
-    snapshot = Snapshot(folder, context.spec.max_code_size, [*context.secret_files, *credentials], secrets)
+            values.append(secret.reveal())
+    files = [secret.file for secret in secrets_in(spec) if secret.file]
+    snapshot = Snapshot(Path(section.trial_code_directory or "."), spec.max_code_size, [*files, *credentials], values)
     context.notify(snapshot.describe())
     return snapshot
 

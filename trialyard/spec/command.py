@@ -41,10 +41,13 @@ class Command:
                 raise InputError(f"{match[0]} is not in the search space.{hint}", key)
         self._tail = template[end:]
 
+    @property
+    def names(self) -> set[str]:
+        return {name for _, name, _ in self._pieces}
+
     def render(self, params: Mapping[str, Any]) -> str:
         parts = (
-            text + " ".join(_quoted(word, glued) for word in _words(name, params))
-            for text, name, glued in self._pieces
+            text + " ".join(_quoted(word, glued) for word in _words(name, params)) for text, name, glued in self._pieces
         )
         return "".join(parts) + self._tail
 

@@ -40,7 +40,11 @@ class Lease:
 
     @property
     def label(self) -> str:
-        return self.service if self.place == self.service else f"{self.service} {self.place}"
+        return label(self.service, self.place)
+
+
+def label(service: str, place: str) -> str:
+    return service if place == service else f"{service} {place}"
 
 
 @dataclass

@@ -3,17 +3,16 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.spec import document, overrides, patch, secrets, v1
+from trialyard.spec import document, overrides, patch, v1
 from trialyard.spec.build import Advice, Builder, resolve_path
 from trialyard.spec.experiment import Spec
 from trialyard.spec.lint import doubts
 from trialyard.spec.node import Node, fold
-from trialyard.spec.templates import FILE_NAMES, FOLDER
 
 
 @dataclass(frozen=True)
@@ -21,13 +20,6 @@ class Loaded:
     spec: Spec
     root: Node
     notices: list[str]
-    files: tuple[Path, ...] = ()  # the experiment file, and the service files whether used or not
-
-    def secret_files(self) -> set[Path]:
-        """Those that must not be sent along with the code. An unused section may hold a secret too."""
-        found = {path for path in self.files if os.path.exists(path) and secrets.file_holds_secret(path)}
-        found |= {secret.file for secret in secrets.secrets_in(self.spec) if secret.file}
-        return {path.resolve() for path in found}
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -60,8 +52,7 @@ def load_file(
     loaded = _finish(root, path.absolute().parent, settings, notices, advice)
     with loaded.locating():
         _check_code_directories(loaded.spec)
-    files = [path, services, *(FOLDER / name for name in FILE_NAMES.values())]
-    return replace(loaded, files=tuple(file.absolute() for file in files if file))
+    return loaded
 
 
 def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:

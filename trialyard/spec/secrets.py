@@ -25,6 +25,7 @@ SECRET_NAME = re.compile(
 )
 _NOT_SECRET = ("sshkeyfile", "sshkeypath", "keyvault", "keyvaultname", "keyvaultkey")  # these name a secret
 _URL_WITH_PASSWORD = re.compile(r"://[^/:@\s]*:(?!\$\{env:\w+\}@)[^/@\s]+@")
+_OUR_KEYS = re.compile(r"training_?service|trial_?command|machine_?list|paiConfig|shared_?storage", re.IGNORECASE)
 _ORIGIN = re.compile(r"\$\{secret:(\[.*\])\}", re.DOTALL)
 
 
@@ -64,6 +65,11 @@ class Secret:
         place = _place(self.origin)
         return None if place is None or place[0] in ("", COMMAND_LINE) else Path(place[0])
 
+    @property
+    def sounds_secret(self) -> bool:
+        """False only for variables whose names do not say so."""
+        return all(SECRET_NAME.search(name) for name in VARIABLE.findall(self.origin)[-1:])
+
     def reveal(self) -> str:
         if self.value is not None:
             return expand(self.value)
@@ -72,15 +78,11 @@ class Secret:
             return expand(self.origin)
         _, key, owner = place
         if self.file is None:
-            raise InputError(
-                f"The secret {dotted(key)} is not stored. Give it again: --set {dotted(key)}=..."
-            )
+            raise InputError(f"The secret {dotted(key)} is not stored. Give it again: --set {dotted(key)}=...")
         try:
             root = document.read(self.file)
         except InputError as error:
-            raise InputError(
-                f"The secret {dotted(key)} is not stored, and its file is needed. {error}"
-            ) from None
+            raise InputError(f"The secret {dotted(key)} is not stored, and its file is needed. {error}") from None
         node, missing = root.nearest(key)
         if missing or node.is_empty:
             raise InputError(f"The secret {dotted(key)} is no longer in {self.file}. Put it back there.")
@@ -122,10 +124,12 @@ def is_literal_secret(name: str, text: str) -> bool:
 
 
 def file_holds_secret(path: Path) -> bool:
+    """For experiment and service files only: in other files, a key such as `pad_token` is no secret."""
     try:
-        return _holds_secret("", document.read(path))
+        text = document.read_text(path)
+        return bool(_OUR_KEYS.search(text)) and _holds_secret("", document.parse(text, str(path)))
     except InputError:
-        return True  # there is no telling
+        return bool(_OUR_KEYS.search(path.read_text(errors="replace")))  # there is no telling
 
 
 def _holds_secret(name: str, node: Node) -> bool:
