@@ -40,10 +40,12 @@ def test_options_that_overlap_run_once(tuner):
 
 
 @pytest.mark.parametrize("tuner", ["Random", "GridSearch"])
-def test_a_rebuild_goes_on_as_the_run_would_have(tuner):
-    spec = spec_of({"x": of("uniform", 0, 1), "n": of("randint", 0, 4)}, tuner)
+@pytest.mark.parametrize("x", [of("uniform", 0, 1), of("randint", 0, 8)])
+def test_a_rebuild_goes_on_as_the_run_would_have(tuner, x):
+    spec = spec_of({"x": x, "n": of("randint", 0, 4)}, tuner)
     whole = Run(spec).go(30)
-    assert Run(spec, whole.trials[:13]).go(30).trials == whole.trials
+    for cut in range(1, 30):
+        assert Run(spec, whole.trials[:cut]).go(30).trials == whole.trials
 
 
 def test_random_follows_the_distributions():

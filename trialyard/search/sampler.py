@@ -31,12 +31,7 @@ class Sampler:
 
     def tried(self, point: Point, here: bool = False) -> bool:
         """Whether it has run or is running. With `here`, the warm start does not count."""
-        observations = self._history.observations
-        while self._read < len(observations):
-            observation = observations[self._read]
-            if observation.point is not None:
-                self._tried[observation.point] = not observation.earlier
-            self._read += 1
+        self._catch_up()
         return self._tried.get(point, False) if here else point in self._tried
 
     def broken(self, point: Point) -> Constraint | None:
@@ -55,6 +50,7 @@ class Sampler:
 
     def draw(self, rng: random.Random) -> Point | None:
         """A random point that `admits` accepts, or None if none is left."""
+        self._catch_up()
         crowded = self._grid is not None and self._grid.size < 2 * len(self._tried)
         walkable = self._grid is not None and self._grid.size <= MAX_WALK
         for _ in range(2 if crowded else 50 if walkable else MAX_DRAWS):
@@ -70,6 +66,14 @@ class Sampler:
         if self._grid and self._walked == self._grid.size:
             return f"every point of the search space{meeting} has been tried"
         return f"{MAX_DRAWS:,} random draws found no new point{meeting}"
+
+    def _catch_up(self) -> None:
+        observations = self._history.observations
+        while self._read < len(observations):
+            observation = observations[self._read]
+            if observation.point is not None:
+                self._tried[observation.point] = not observation.earlier
+            self._read += 1
 
     def _walk(self, grid: Grid) -> Point | None:
         """What has been passed stays tried or forbidden, so each walk goes on from where the last stopped."""

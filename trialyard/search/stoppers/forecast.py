@@ -10,7 +10,12 @@ from trialyard.search.history import History
 from trialyard.search.models.forecast import Forecaster, checkpoints
 from trialyard.spec.records import Trial
 
-GRACE = 0.11  # of a full trial: before that, a slow starter looks like a failure
+# Shares of a full trial. Before the first a slow starter looks like a failure; after the second, the little
+# that stopping saves is not worth the final report.
+EARLIEST, LATEST = 0.11, 0.85
+# Short trials find the right region, but then favour its fast learners. So the earliest stop moves later as
+# the search goes on: it doubles with each so many settings, up to a limit.
+DOUBLING, MAX_DOUBLINGS = 25, 2
 
 
 class Forecast(Stopper):
@@ -32,8 +37,9 @@ class Forecast(Stopper):
         if step <= judged:
             return None
         forecaster.catch_up()
-        start = self.args.start_step or max(2, GRACE * forecaster.horizon)
-        if not start <= step <= len(curve) < forecaster.horizon or curve[-1] < forecaster.best:
+        share = EARLIEST * 2 ** min(len(self.history.observations) // DOUBLING, MAX_DOUBLINGS)
+        start = self.args.start_step or max(2, share * forecaster.horizon)
+        if not start <= step <= len(curve) <= LATEST * forecaster.horizon or curve[-1] < forecaster.best:
             return None
         if math.isinf(curve[-1]):
             return f"its value after {len(curve)} reports is not a finite number"

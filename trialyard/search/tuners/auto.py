@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri
-from scipy.stats import qmc
 
 from trialyard.search.history import History
 from trialyard.search.models.climb import climb
@@ -92,6 +91,8 @@ class Auto(CubeTuner):
 
     def _opening(self) -> Array:
         if self._design is None:
+            from scipy.stats import qmc  # slow to import, and `validate` never gets here
+
             rows = qmc.Sobol(self.cube.width, seed=self.spec.seed).random(64)
             rows[0] = 0.5
             self._design = self.cube.snap(np.where(self.cube.normal, 0.5 + ndtri(rows) / SIGMAS, rows))
@@ -188,8 +189,10 @@ class Auto(CubeTuner):
         """The log of the chance that a trial meets each metric constraint, and that it does not fail."""
         chances, total = [], len(self.table.where(Kind.SCORED))
         for index, margins in enumerate(self.table.margins[seen.indices].T):
+            # A stopped trial may never have got to measure it, which says nothing against its setting.
+            known = ~np.isnan(margins) | np.isnan(margins).all()
             model = self._model("constraint", index)
-            model.fit(seen.rows, signed(margins), total=total)
+            model.fit(seen.rows[known], signed(margins[known]), total=total)
             model.assume(seen.running, model.mean(seen.running))
             chances.append(_below_zero(model, power=1))
         if len(seen.failed):
