@@ -43,9 +43,7 @@ _ORDER: dict[type, tuple[Callable[[float, float], bool], int]] = {
     ast.GtE: (operator.ge, -1),
 }
 _LITERALS = {"true": "True", "false": "False", "null": "None", "none": "None"}
-_TOKEN = re.compile(
-    r"""'[^']*'|"[^"]*"|\d[\w.]*|`(?P<quoted>[^`]+)`|(?P<name>[^\W\d][\w.]*)(?P<call>\s*\()?"""
-)
+_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|\d[\w.]*|`(?P<quoted>[^`]+)`|(?P<name>[^\W\d][\w.]*)(?P<call>\s*\()?""")
 _GRAMMAR = "Use names, numbers, 'text', + - * / // % **, < <= > >= == !=, in [...], and, or, not."
 
 
