@@ -58,6 +58,7 @@ class Manager:
         self._count = self._ended.total()
         del self._ended[State.WAITING], self._ended[State.RUNNING]
         self._best = self._find_best()
+        self._means_changed = False
         self._breaker = Breaker(self._best is not None)
         self._active_before: float = store.fact("activeSeconds", 0.0)
         self._stopping: str | None = None
@@ -154,6 +155,8 @@ class Manager:
             if now - self._synced >= SYNC_S:
                 self._synced = now
                 self._ledger.follow_logs()
+                if self._means_changed:  # one repeat cannot tell, and ranking all is too dear for every trial
+                    self._best, self._means_changed = self._find_best(), False
                 self._store.set_facts(activeSeconds=self._active_s)
                 self._store.sync()
 
@@ -270,9 +273,10 @@ class Manager:
             self._searcher.observe(trial, readings)
         sign, best = self.spec.objective[0].sign, self._best
         better = trial.value is not None and (not best or sign * trial.value < sign * (best.value or 0))
-        is_best = better and bool(ranked(self.spec, [trial]))
+        is_best = better and self.spec.repeats == 1 and bool(ranked(self.spec, [trial]))
         if is_best:
             self._best = trial
+        self._means_changed = self.spec.repeats > 1
         self._watcher.trial_ended(trial, is_best)
 
     def notify(self, text: str) -> None:
