@@ -26,6 +26,10 @@ class Tenant(Protocol):
 
     def connected(self, tenancy: Tenancy, node: int) -> None: ...
     def event(self, tenancy: Tenancy, node: int, event: Message) -> None: ...
+    def rescaled(self, tenancy: Tenancy) -> None: ...
+    def never_started(self, reason: str) -> None:
+        """A lease has passed its start deadline, and no other could take the trial that waits for it."""
+
     def vacate(self, tenancy: Tenancy, reason: str) -> None:
         """The lease is about to be released. Attempts still on it are lost."""
 
@@ -103,7 +107,8 @@ class Fleet:
         """Asks for leases until there are as many as open trials, and one starting for each that has no room."""
         if all(site.tenancy for site in self._sites.values()):
             return
-        held = [t for site in self._usable() if (t := site.tenancy) and not (t.closing or t.trouble or t.left)]
+        held = [t for site in self._usable() if (t := site.tenancy) and not t.closing]
+        held = [t for t in held if t.lease.generation is not None or not (t.trouble or t.left)]
         wanted = max(open_trials - len(held), unplaced - sum(not tenancy.ready for tenancy in held))
         counts = Counter(tenancy.lease.service for tenancy in held)
         free = [
@@ -167,7 +172,16 @@ class Fleet:
             patience = site.service.section.lost_after
             if stopping or gone is not None:
                 patience = min(patience, IMPATIENT_S)
-            if tenancy.silent_s > patience and stopping and tenancy.attempts and gone is None:
+            if gone is not None and site.place and not site.place.spool_survives and not tenancy.reachable:
+                self.broke(tenancy, gone, False)  # there is nothing left to read
+            elif overdue := tenancy.overdue():
+                alone = not any(other.ready or other.attempts for other in self.tenancies.values())
+                if alone:
+                    self.tenant.never_started(f"{tenancy.lease.label}: {overdue}")
+                self.broke(tenancy, overdue, permanent=alone)
+            elif stopping and tenancy.between_generations:
+                self.release(tenancy, "")
+            elif tenancy.silent_s > patience and stopping and tenancy.attempts and gone is None:
                 # Its spool may hold results, so it is not released: a later stop or resume reads it first.
                 site.given_up, site.error = True, f"it may still run trials. {tenancy.trouble or 'It does not answer.'}"
             elif tenancy.silent_s > patience:
@@ -223,6 +237,9 @@ class Fleet:
             site = self._site(tenancy)
             site.failures, site.error = 0, None
         self.tenant.event(tenancy, node, event)
+
+    def rescaled(self, tenancy: Tenancy) -> None:
+        self.tenant.rescaled(tenancy)
 
     def broke(self, tenancy: Tenancy, reason: str, permanent: bool) -> None:
         if tenancy.left not in ("idle", "done"):

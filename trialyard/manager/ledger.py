@@ -10,6 +10,7 @@ from trialyard.manager import files
 from trialyard.manager.orders import Orders, stop_order
 from trialyard.manager.outcome import LOST, Outcome, judge
 from trialyard.manager.tenancy import Message, Tenancy
+from trialyard.runner import layout
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt
 from trialyard.spec.records import State, Trial
@@ -125,7 +126,11 @@ class Ledger:
             if entry.attempt.progress.keys() & {"stop", "end"}:
                 tenancy.send(stop_order(name), node)
             elif tenancy.place:
-                tenancy.send(self.orders.start(entry.trial, tenancy, node), node)
+                order = self.orders.start(entry.trial, tenancy, node)
+                log = self._store.folder / layout.log(entry.trial.id, entry.attempt.number, node)
+                if tenancy.lease.generation is not None and log.exists():
+                    order["logFrom"] = log.stat().st_size  # what earlier generations wrote
+                tenancy.send(order, node)
         tenancy.send(self.orders.limit(), node)
 
     def event(self, tenancy: Tenancy, node: int, event: Message) -> None:
@@ -146,6 +151,18 @@ class Ledger:
         elif kind == "ended":
             self._node_ended(entry, entry.attempt, tenancy, node, event)
 
+    def rescaled(self, tenancy: Tenancy) -> None:
+        for name in tenancy.attempts:
+            attempt = self.placed[name].attempt
+            assert attempt
+            attempt.progress.pop("ended", None)
+            self._store.save_attempt(attempt)
+            self._audience.notify(f"Trial {attempt.trial} was rescaled. Its replicas: {tenancy.lease.nodes}.")
+
+    def never_started(self, reason: str) -> None:
+        if self.unplaced:
+            self.stop(next(iter(self.unplaced.values())), State.FAILED, reason)
+
     def vacate(self, tenancy: Tenancy, reason: str) -> None:
         for name in sorted(tenancy.attempts):
             entry = self.placed[name]
@@ -156,7 +173,8 @@ class Ledger:
             elif stop := attempt.progress.get("stop"):
                 self._conclude(entry, judge(self.spec, {"cause": "stopped", "code": None}, stop, entry.readings), {})
             else:
-                self._conclude(entry, Outcome(LOST, reason.rstrip(".")), {})
+                state = State.FAILED if tenancy.status and tenancy.status.trials_fault else LOST
+                self._conclude(entry, Outcome(state, reason.rstrip(".")), {})
         self.flush()
 
     def gather(self, tenancy: Tenancy) -> None:
@@ -185,9 +203,12 @@ class Ledger:
         progress = attempt.progress
         progress["ended"] = [*progress.get("ended", []), node]
         # Node 0 decides, unless another node fails first. Then the rest are ended too.
-        if "end" not in progress and (node == 0 or event["code"] != 0):
+        rescaling = event["cause"] == "preempted" and tenancy.lease.generation is not None and "stop" not in progress
+        if event["code"] != 0 and not rescaling:
+            progress["failed"] = [*progress.get("failed", []), node]
+        if "end" not in progress and not rescaling and (node == 0 or _too_many(progress.get("failed", []), tenancy)):
             progress["end"] = {**event, "node": node}
-        if len(set(progress["ended"])) == tenancy.lease.nodes:
+        if "end" in progress and len(set(progress["ended"])) == tenancy.lease.nodes:
             end = progress["end"]
             self._conclude(entry, judge(self.spec, end, progress.get("stop"), entry.readings), end)
         else:
@@ -247,3 +268,9 @@ class Ledger:
 
     def _update(self, entry: Entry, **changes: Any) -> None:
         entry.trial = self._changed[entry.trial.sequence] = replace(entry.trial, **changes)
+
+
+def _too_many(failed: list[int], tenancy: Tenancy) -> bool:
+    groups = tenancy.place.may_fail if tenancy.place else {}
+    spared = [nodes for nodes, allowed in groups.items() if sum(node in nodes for node in failed) <= allowed]
+    return not all(any(node in nodes for nodes in spared) for node in failed)

@@ -54,7 +54,7 @@ class Link:
                     self._follow(channel)
                 return
             except Exception as error:
-                self._inbox.post(self._listener.disconnected, self._node, error)
+                self._inbox.post(self._tell, self._listener.disconnected, error)
             self._closed.wait(backoff_s(self._failures, longest=8))
             self._failures += 1
 
@@ -64,7 +64,7 @@ class Link:
         errors: list[Exception] = []
         in_background("link-send", lambda: _send_all(channel, outbox, errors))
         self._outbox = outbox
-        self._inbox.post(self._listener.connected, self._node)
+        self._inbox.post(self._tell, self._listener.connected)
         try:
             ended = None
             while ended is None and not self._closed.is_set():
@@ -81,8 +81,11 @@ class Link:
 
     def _deliver(self, events: list[dict[str, Any]], offset: int, ended: str | None) -> None:
         self._room.release()
-        if not self._closed.is_set():
-            self._listener.delivered(self._node, events, offset, ended)
+        self._tell(self._listener.delivered, events, offset, ended)
+
+    def _tell(self, method: Callable[..., None], *arguments: Any) -> None:
+        if not self._closed.is_set():  # else its node may have another link by now
+            method(self._node, *arguments)
 
 
 def _send_all(channel: Channel, outbox: "queue.SimpleQueue[bytes | None]", errors: list[Exception]) -> None:

@@ -38,6 +38,8 @@ def judge(spec: Spec, end: Mapping[str, Any], stop: list[str] | None, readings: 
     # A script that saves its state on SIGTERM exits with 0 too. Only a final report shows that it had finished.
     if cause != "exit" and not (code == 0 and finished):
         return Outcome(LOST, "its worker was pre-empted or shut down")
+    if end.get("outOfMemory"):
+        return Outcome(State.FAILED, "ran out of memory (OOMKilled). Raise memorySize")
     if code:
         return Outcome(State.FAILED, _failure(code, end["error"] or end["tail"]))
     return judge_values(spec, readings, end["tail"])

@@ -12,6 +12,7 @@ from trialyard.manager.inbox import Inbox, in_background
 from trialyard.manager.link import Link
 from trialyard.services.base import Service, ServiceError, Status
 from trialyard.spec.leases import Lease, LeaseState, Place
+from trialyard.spec.values import format_duration
 from trialyard.store.writer import Writer
 
 Message = dict[str, Any]
@@ -20,6 +21,7 @@ Message = dict[str, Any]
 class Owner(Protocol):
     def connected(self, tenancy: "Tenancy", node: int) -> None: ...
     def event(self, tenancy: "Tenancy", node: int, event: Message) -> None: ...
+    def rescaled(self, tenancy: "Tenancy") -> None: ...
     def broke(self, tenancy: "Tenancy", reason: str, permanent: bool) -> None: ...
     def released(self, tenancy: "Tenancy", error: str | None) -> None: ...
 
@@ -59,7 +61,7 @@ class Tenancy:
         self._store = store
         self._workers: list[_Worker] = []
         self._outbox: dict[int, list[Message]] = {}
-        self._fetcher = Fetcher(store.folder, functools.partial(service.connect, lease))
+        self._fetcher = Fetcher(store.folder, lambda node: service.connect(self.lease, node))
         # One thread does all that may block, in order. So a release never overtakes its own acquire.
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._fetching: set[tuple[Any, ...]] = set()
@@ -86,9 +88,21 @@ class Tenancy:
         return not self.closing and self.reachable and all(worker.configured for worker in self._workers)
 
     @property
+    def between_generations(self) -> bool:
+        pending = self.status is not None and self.status.state == "pending"
+        return pending and self.lease.generation is not None and not self.reachable
+
+    @property
     def silent_s(self) -> float:
         """Of the manager's waking time, for the worker that has been silent longest."""
         return max((self._inbox.now - w.heard_at for w in self._workers if not w.gone), default=0.0)
+
+    def overdue(self) -> str | None:
+        """Why it has not started, if it has been pending for too long."""
+        limit, status = self.place and self.place.start_timeout_s, self.status
+        if limit and status and status.state == "pending" and not self.started and self._inbox.now - self.began > limit:
+            return f"did not start within {format_duration(limit)} (startTimeout): {status.reason}"
+        return None
 
     def why_full(self) -> str | None:
         """For a lease that is ready: None if it has room for one more trial."""
@@ -134,6 +148,8 @@ class Tenancy:
         if status.state == "pending":  # a queue is not a lost worker
             for worker in self._workers:
                 worker.heard_at = self._inbox.now
+        elif status.generation not in (None, self.lease.generation) and self.lease.state is LeaseState.ACTIVE:
+            self._rescale(status)
 
     def release(self, gather: Callable[["Tenancy"], None]) -> None:
         """`gather` asks for the files that are to come back first. May be called again after a failure."""
@@ -212,6 +228,18 @@ class Tenancy:
             connect = functools.partial(self.service.connect, self.lease, node)
             self._workers.append(_Worker(number, self._inbox.now, Link(self._inbox, self, node, offset, connect)))
 
+    def _rescale(self, status: Status) -> None:
+        """New workers have taken the place of the old ones, each with an empty spool."""
+        self._unlink()
+        self._jobs.put(self._fetcher.close)
+        self._workers, self._outbox, self.left, self.trouble = [], {}, None, None
+        self.lease = replace(self.lease, generation=status.generation, nodes=status.nodes)
+        self._store.save_lease(self.lease)
+        for node in range(status.nodes):
+            self._store.save_spool(self.lease.id, node, 0, 0)
+        self._owner.rescaled(self)
+        self._link()
+
     def _unlink(self) -> None:
         for worker in self._workers:
             if worker.link:
@@ -256,8 +284,10 @@ class Tenancy:
             self._owner.broke(self, self.refusal, True)
         elif ended is not None:
             worker.gone = True
+            if worker.left == "preempted" and self.lease.generation is not None:
+                worker.up = False  # the status will tell whether others follow
             # After its one trial, each runner of a lease exits by itself. The others may have more to tell.
-            if worker.left != "done" or all(other.gone for other in self._workers):
+            elif worker.left != "done" or all(other.gone for other in self._workers):
                 self._owner.broke(self, f"its runner ended: {worker.left or ended}.", False)
 
 

@@ -57,7 +57,7 @@ class Attempt:
             "NNI_CODE_DIR": cwd,
         }
         log = os.path.join(root, layout.log(trial, order["number"], node))
-        self.output = Output(log, settings["maxLogBytes"], self.reports)
+        self.output = Output(log, settings["maxLogBytes"], self.reports, order.get("logFrom", 0))
         self._start(order["command"], cwd, env)
 
     def _start(self, command: str, cwd: str, env: dict[str, str]) -> None:

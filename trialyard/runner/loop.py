@@ -54,6 +54,7 @@ class Runner:
         self._leaving: str | None = None
         self._said_leaving = False
         self._exit_code = 0
+        self._oom_kills = 0
         self._ticked = self._scanned = self._probed = self._attended = time.monotonic()
         self._ping = 0
 
@@ -74,7 +75,7 @@ class Runner:
             busy = self._running or self._queue or self._leaving or self._strays or self._bell.fd is None
             for key, _ in self._selector.select(TICK_S if busy else 0.5):
                 key.data()
-        self._spool.emit("exit", reason=self._leaving)
+        self._spool.emit("exit", reason=self._leaving, code=self._exit_code)
         self._spool.flush()
         return self._exit_code
 
@@ -231,7 +232,15 @@ class Runner:
             size=output.size,
             tail=output.tail.decode(errors="surrogateescape"),
             error=output.error_tail.decode(errors="replace") if attempt.code else "",
+            **self._memory_verdict(attempt),
         )
+
+    def _memory_verdict(self, attempt: Attempt) -> dict[str, bool]:
+        """Only a container's count is the runner's own. The victim may have been any process of the trial."""
+        if not self._settings.get("inContainer"):
+            return {}
+        before, self._oom_kills = self._oom_kills, processes.oom_kills()
+        return {"outOfMemory": True} if attempt.code and self._oom_kills > before else {}
 
     def _ended(self, name: str, **fields: Any) -> None:
         self._spool.emit("ended", attempt=name, **fields)
@@ -264,10 +273,11 @@ class Runner:
             pids = {process.pid for process, owners in found.items() if owners & leaders.keys() == {attempt.id}}
             waited = now - (attempt.end_from or now)
             over = not pids and attempt.code is not None and not (attempt.killed_from_outside and waited < 0)
-            if over or waited > GIVE_UP_S:
+            grace = self._settings.get("preemptionGrace", GRACE_S) if attempt.cause == "preempted" else GRACE_S
+            if over or waited > GIVE_UP_S - GRACE_S + grace:
                 self._unscanned = True
                 self._finish(attempt)
-            elif waited > GRACE_S:
+            elif waited > grace:
                 processes.send_signal(pids, signal.SIGKILL)
             elif waited >= 0 and not attempt.told:  # once: what it starts to save its state is left in peace
                 attempt.told = True

@@ -12,14 +12,18 @@ MAX_LINE = 1 << 20
 
 
 class Output:
-    def __init__(self, path: str, limit: int, reports: Reports) -> None:
+    """`start` is where the log goes on, for an attempt whose beginning the manager has from another worker."""
+
+    def __init__(self, path: str, limit: int, reports: Reports, start: int = 0) -> None:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        if start:
+            os.ftruncate(self._fd, start)
         self._limit = limit
         self._reports = reports
         self._partial: dict[int, bytes] = {}
         self._overflow = bytearray()
         self._dropped = 0
-        self.size = 0
+        self.size = start
         self.tail = b""
         self.error_tail = b""
 

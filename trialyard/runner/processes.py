@@ -102,5 +102,14 @@ def send_signal(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def oom_kills() -> int:
+    """In a container: how many of its processes the kernel has killed for lack of memory."""
+    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+        with contextlib.suppress(OSError), open(path) as file:
+            match = re.search(r"^oom_kill (\d+)", file.read(), re.MULTILINE)
+            return int(match[1]) if match else 0
+    return 0
+
+
 def _ps(*arguments: str) -> str:
     return subprocess.run(["ps", *arguments], capture_output=True, text=True, errors="replace").stdout

@@ -34,6 +34,10 @@ class Context:
 class Status(NamedTuple):
     state: Literal["pending", "running", "gone"]
     reason: str = ""
+    trials_fault: bool = False  # it is gone for what its trial did, so the attempt has failed and is not lost
+    # Where the platform rescales a lease by replacing all its workers: which set of them runs, and their number.
+    generation: int | None = None
+    nodes: int = 1
 
 
 class Finding(NamedTuple):

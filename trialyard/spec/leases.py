@@ -16,7 +16,11 @@ class Place:
     slots: int | None = None  # trials at once; None leaves it to the GPUs and the concurrency
     once: bool = False  # the lease runs one trial
     spool_survives: bool = True  # the runner's exit
-    # For the runner: cwd, outputRoot, fallbackPath, env (no secrets), and gpus (indices, perGpu, useActive).
+    start_timeout_s: float | None = None  # how long the lease may stay pending
+    # How many of these nodes may fail while the attempt goes on. Node 0 never may.
+    may_fail: Mapping[range, int] = field(default_factory=dict)
+    # For the runner: cwd, outputRoot, fallbackPath, env (no secrets), gpus (indices, perGpu, useActive),
+    # inContainer, and preemptionGrace (seconds).
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -37,6 +41,7 @@ class Lease:
     request: Mapping[str, Any]
     nodes: int = 1
     state: LeaseState = LeaseState.REQUESTED
+    generation: int | None = None  # of its workers, if the platform rescales it. Attempts go on across generations.
 
     @property
     def label(self) -> str:

@@ -38,7 +38,7 @@ CREATE TABLE measurements (
 CREATE INDEX measurements_by_attempt ON measurements (trial, attempt);
 CREATE TABLE leases (
     id TEXT PRIMARY KEY, service TEXT NOT NULL, place TEXT NOT NULL, request TEXT NOT NULL,
-    nodes INTEGER NOT NULL, state TEXT NOT NULL
+    nodes INTEGER NOT NULL, state TEXT NOT NULL, generation INTEGER
 );
 -- How far each runner's events have been taken in: bytes, and the last event's number.
 CREATE TABLE spools (

@@ -104,7 +104,7 @@ class Reader:
         """Those still held, or else those released."""
         query = "SELECT * FROM leases WHERE (state = ?) = ? ORDER BY rowid"
         rows = self._db.execute(query, (LeaseState.RELEASED, released))
-        return [Lease(r[0], r[1], r[2], json.loads(r[3]), r[4], LeaseState(r[5])) for r in rows]
+        return [Lease(r[0], r[1], r[2], json.loads(r[3]), r[4], LeaseState(r[5]), r[6]) for r in rows]
 
     def spool(self, lease: str, node: int) -> tuple[int, int]:
         """The offset and the event number up to which a runner's events are in the store."""

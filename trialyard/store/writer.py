@@ -91,8 +91,10 @@ class Writer(Reader):
 
     def save_lease(self, lease: Lease) -> None:
         self._write(
-            "INSERT INTO leases VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET state = excluded.state",
+            "INSERT INTO leases VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+            "SET nodes = excluded.nodes, state = excluded.state, generation = excluded.generation",
             *(lease.id, lease.service, lease.place, json.dumps(lease.request), lease.nodes, lease.state),
+            lease.generation,
         )
 
     def drop_lease(self, lease: Lease) -> None:
