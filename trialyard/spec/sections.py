@@ -15,7 +15,7 @@ from pydantic import (
 
 from trialyard.errors import InputError
 from trialyard.spec.base import Block
-from trialyard.spec.secrets import Secret
+from trialyard.spec.secrets import Secret, is_literal_secret
 from trialyard.spec.values import GpuList, Megabytes, PathText, Seconds
 
 NNI_IMAGE = "msranni/nni:latest"
@@ -24,8 +24,8 @@ REQUIRED = "is required."
 STORAGE_KEYS = {
     "storage": {
         "nfs": ("server", "path"),
-        "azureStorage": ("azureAccount", "azureShare", "keyVaultName", "keyVaultKey"),
-        "pvc": ("path",),
+        "azureStorage": ("azureAccount", "azureShare", "keyVaultName", "keyVaultKey", "secretName"),
+        "pvc": ("claimName", "path"),
     },
     "sharedStorage": {
         "NFS": ("nfsServer", "exportedDirectory"),
@@ -61,7 +61,7 @@ class Section(Block):
     debug: bool | None = None
 
     def role_commands(self) -> list[str | None]:
-        """The commands of its roles. None stands for `trialCommand`."""
+        """A command for each node of a lease, or one for all. None stands for `trialCommand`."""
         return [None]
 
     def with_command(self, command: str | None) -> Self:
@@ -114,6 +114,8 @@ class Storage(Block):
     azure_share: str | None = None
     key_vault_name: str | None = None
     key_vault_key: str | None = None
+    secret_name: str | None = Field(None, description="A Secret with the account's key, in place of Key Vault.")
+    claim_name: str | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -121,7 +123,9 @@ class Storage(Block):
         given = self.to_json().keys() - {"storageType"}
         for key in sorted(given - set(needed)):
             raise InputError(f"does not go with storageType {self.storage_type}. Remove one of them.", (key,))
-        _require(self, needed)
+        if self.storage_type != "pvc":  # NNI's form of it names no claim, which is pointed out before a run
+            spared = ("keyVaultName", "keyVaultKey") if self.secret_name else ("secretName",)
+            _require(self, tuple(key for key in needed if key not in spared))
         return self
 
 
@@ -153,20 +157,61 @@ class TaskRole(Role):
     framework_attempt_completion_policy: CompletionPolicy | None = None
 
 
+class PullSecret(Block):
+    name: str
+
+
 class ClusterSection(Section):
-    namespace: str | None = None
+    kubeconfig: PathText | None = Field(None, description="Default: $KUBECONFIG, ~/.kube/config, or the pod's own.")
+    context: str | None = None
+    namespace: str | None = Field(None, pattern=r"^[a-z0-9-]{1,63}$", description="Default: the context's.")
+    start_timeout: Seconds = Field(1800, description="How long pods may take to start.")
     storage: Storage | None = None
-    pod_template: dict[str, Any] | None = None
+    service_account_name: str | None = None
+    image_pull_secrets: list[PullSecret] | None = None
+    node_selector: dict[str, str] | None = None
+    tolerations: list[dict[str, Any]] | None = None
+    resources: dict[str, str] | None = Field(None, description="More limits for each pod, such as google.com/tpu.")
+    pod_template: dict[str, Any] | None = Field(None, description="An overlay. Its first container merges into ours.")
+
+    def overlay(self) -> dict[str, Any]:
+        """`podTemplate` as `metadata` and `spec`. Keys beside those two belong to the spec."""
+        rest = dict(self.pod_template or {})
+        metadata, spec = rest.pop("metadata", None), rest.pop("spec", None)
+        return {"metadata": metadata or {}, "spec": rest | (spec or {})}
+
+    @model_validator(mode="after")
+    def _check_template(self) -> Self:
+        template = self.pod_template or {}
+        for name in ("metadata", "spec"):
+            if not isinstance(template.get(name) or {}, dict):
+                raise InputError("expected a mapping.", ("podTemplate", name))
+        key = ("podTemplate", "containers") if "containers" in template else ("podTemplate", "spec", "containers")
+        containers = self.overlay()["spec"].get("containers") or []
+        if not isinstance(containers, list) or not all(isinstance(one, dict) for one in containers):
+            raise InputError("expected a list of containers.", key)
+        for name in ("command", "args"):
+            if containers and name in containers[0]:
+                raise InputError("this container runs Trialyard's runner. Use trialCommand.", (*key, 0, name))
+        for index, container in enumerate(containers):
+            for entry in container["env"] if isinstance(container.get("env"), list) else []:
+                if isinstance(entry, dict) and is_literal_secret(str(entry.get("name")), str(entry.get("value", ""))):
+                    advice = "Move it to the service's env, or use valueFrom."
+                    raise InputError(f"{entry.get('name')} would be stored and shown. {advice}", (*key, index, "env"))
+        return self
 
 
 class KubernetesSection(ClusterSection):
     platform: Literal["kubernetes"]
     docker_image: str
+    cpu_number: float | None = Field(None, gt=0)
+    memory_size: Megabytes | None = None
 
 
 class KubeflowSection(ClusterSection):
     platform: Literal["kubeflow"]
-    operator: Literal["tf-operator", "pytorch-operator"] = "tf-operator"
+    operator: Literal["tf-operator", "pytorch-operator", "trainer"] = "tf-operator"
+    runtime: str | None = Field(None, description="For trainer: a ClusterTrainingRuntime. Default: torch-distributed.")
     docker_image: str = Field(NNI_IMAGE, description="For the roles that name none.")
     api_version: str = "v1"
     master: KubeflowRole | None = None
@@ -174,21 +219,33 @@ class KubeflowSection(ClusterSection):
     ps: KubeflowRole | None = None
     max_trial_number_per_gpu: PositiveInt = 1
 
-    def _roles(self) -> dict[str, KubeflowRole]:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        lacking = {"pytorch-operator": ["ps"], "trainer": ["master", "ps"]}.get(self.operator, [])
+        for name, role in self.roles().items():
+            if role.replicas and name in lacking:
+                raise InputError(f"{self.operator} has no such role. Remove it, or change operator.", (name,))
+        if self.master and self.master.replicas > 1:
+            raise InputError("there can be only one master. Make the others workers.", ("master", "replicas"))
+        if not any(role.replicas for name, role in self.roles().items() if name != "ps"):
+            raise InputError("a trial needs a master or a worker with at least one replica.", ("worker",))
+        return self
+
+    def roles(self) -> dict[str, KubeflowRole]:
+        """In the order of their nodes."""
         roles = {name: role for name in ("master", "worker", "ps") if (role := getattr(self, name))}
         return roles or {"worker": KubeflowRole()}
 
     def role_commands(self) -> list[str | None]:
-        return [role.command for role in self._roles().values()]
+        return [role.command for role in self.roles().values() for _ in range(role.replicas)]
 
     def with_command(self, command: str | None) -> Self:
-        roles = {name: role.running(command, self.docker_image) for name, role in self._roles().items()}
+        roles = {name: role.running(command, self.docker_image) for name, role in self.roles().items()}
         return self.model_copy(update=roles)
 
 
 class FrameworkControllerSection(ClusterSection):
     platform: Literal["frameworkcontroller"]
-    service_account_name: str | None = None
     docker_image: str = Field(NNI_IMAGE, description="For the roles that name none.")
     task_roles: list[TaskRole] = Field(default_factory=lambda: [TaskRole()], min_length=1)
 
@@ -200,16 +257,21 @@ class FrameworkControllerSection(ClusterSection):
                 raise InputError("two roles have this name. Change one.", ("taskRoles", index, "name"))
         return self
 
+    def roles(self) -> list[TaskRole]:
+        """In the order of their nodes: first a role whose success completes the attempt, and `ps` last."""
+
+        def rank(role: TaskRole) -> tuple[bool, bool]:
+            policy = role.framework_attempt_completion_policy or CompletionPolicy()
+            return policy.min_succeed_task_count < 1, role.name == "ps"
+
+        return sorted(self.task_roles, key=rank)
+
     def role_commands(self) -> list[str | None]:
-        return [role.command for role in self.task_roles]
+        return [role.command for role in self.roles() for _ in range(role.task_number)]
 
     def with_command(self, command: str | None) -> Self:
         roles = [role.running(command, self.docker_image) for role in self.task_roles]
         return self.model_copy(update={"task_roles": roles})
-
-
-class PullSecret(Block):
-    name: str
 
 
 class AdlNfs(Block):
@@ -227,9 +289,9 @@ class AdlSection(ClusterSection):
     platform: Literal["adl"]
     docker_image: str
     code_directory: str | None = Field(None, description="Inside the container.")
-    image_pull_secrets: list[PullSecret] | None = None
     nfs: AdlNfs | None = None
     adaptive: bool = False
+    max_replicas: PositiveInt | None = Field(None, description="The most that AdaptDL may give an adaptive trial.")
     checkpoint: AdlCheckpoint | None = None
     cpu_number: float | None = Field(None, gt=0)
     memory_size: Megabytes | None = None

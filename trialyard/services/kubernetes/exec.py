@@ -1,0 +1,82 @@
+"""A shell in a pod, through the API server, as a pipe for the stream channel."""
+
+import contextlib
+import select
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+
+import certifi
+import websocket
+from kubernetes.stream.ws_client import V4_CHANNEL_PROTOCOL, get_websocket_url, websocket_proxycare
+
+from trialyard.services.kubernetes.api import ANSWER_S, POD, Api, refusal
+from trialyard.services.stream import SHELL
+
+_STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
+
+
+class Exec:
+    """The client's own `stream` has no time-out for connecting, and cannot be shared by two threads."""
+
+    def __init__(self, api: Api, pod: str, container: str) -> None:
+        # containerd ends stdin as soon as stderr is closed, so a spare descriptor keeps that open.
+        query = [("command", word) for word in ("sh", "-c", f"exec {SHELL} 9>&2")]
+        query += [("container", container), ("stdin", "true"), ("stdout", "true"), ("stderr", "true")]
+        url, headers = api.address(api.path(POD, pod) + "/exec", query)
+        settings = api.configuration
+        tls = {
+            "cert_reqs": ssl.CERT_REQUIRED if settings.verify_ssl else ssl.CERT_NONE,
+            "ca_certs": settings.ssl_ca_cert or certifi.where(),
+            "certfile": settings.cert_file,
+            "keyfile": settings.key_file,
+            "server_hostname": settings.tls_server_name,
+        }
+        options = {
+            "header": {name: value for name, value in headers.items() if name.lower() == "authorization"},
+            "subprotocols": [V4_CHANNEL_PROTOCOL],
+            "timeout": ANSWER_S,
+        }
+        if settings.proxy:
+            options = websocket_proxycare(options, settings, url, headers)
+        self._socket = websocket.WebSocket(sslopt={name: value for name, value in tls.items() if value is not None})
+        self._using = threading.Lock()  # OpenSSL cannot read and write one connection at once
+        with _as_os_error():
+            self._socket.connect(get_websocket_url(url), **options)
+
+    def read(self, timeout_s: float) -> bytes:
+        while raw := self._socket.sock:
+            if not (isinstance(raw, ssl.SSLSocket) and raw.pending()):
+                waiter = select.poll()
+                waiter.register(raw, select.POLLIN)
+                if not waiter.poll(1000 * timeout_s):
+                    raise TimeoutError("the pod does not answer")
+            with self._using, _as_os_error():
+                kind, data = self._socket.recv_data(control_frame=True)
+            if kind == websocket.ABNF.OPCODE_CLOSE:
+                break
+            if kind == websocket.ABNF.OPCODE_BINARY and data[:1] in (_STDOUT, _STDERR) and data[1:]:
+                return bytes(data[1:])
+        return b""
+
+    def write(self, data: bytes) -> None:
+        with self._using, _as_os_error():
+            self._socket.send_binary(_STDIN + data)
+
+    def close(self) -> None:
+        if raw := self._socket.sock:
+            with contextlib.suppress(OSError):  # wakes a thread that is blocked on it
+                socket.socket.shutdown(raw, socket.SHUT_RDWR)
+        with self._using:
+            self._socket.shutdown()
+
+
+@contextlib.contextmanager
+def _as_os_error() -> Iterator[None]:
+    try:
+        yield
+    except websocket.WebSocketBadStatusException as error:
+        raise refusal(error.status_code, error.resp_body or b"", POD) from None
+    except websocket.WebSocketException as error:
+        raise ConnectionError(f"the connection to the pod broke: {error}") from None
