@@ -20,6 +20,8 @@ SLEEPER = [sys.executable, "-c", "import time; time.sleep(600)"]
 
 def note_start():
     start = {"pid": os.getpid(), "params": params, "attempt": attempt, "argv": sys.argv[1:], "cwd": os.getcwd()}
+    if "POD_OF" in os.environ:
+        start["namespace"] = os.readlink("/proc/self/ns/pid")
     start["env"] = {k: v for k, v in os.environ.items() if k.startswith(("TRIALYARD_", "NNI_", "CUDA_", "SEEN_"))}
     with open(os.path.join(stage, "starts"), "ab", buffering=0) as file:
         file.write(json.dumps(start).encode() + b"\n")

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from tests.rigs.kubernetes.namespace import Namespace
 from tests.rigs.sshd import Sshd
 from tests.yard import Yard
 
@@ -32,6 +33,19 @@ def sshd(yard):
     yield start
     for server in servers:
         server.close()
+
+
+@pytest.fixture
+def namespace(yard, monkeypatch):
+    """A Kubernetes namespace of the test's own. The test needs the mark `cluster` or `pods`."""
+    if "TRIALYARD_TEST_CLUSTER" not in os.environ:
+        pytest.skip("needs a Kubernetes cluster: run .ci/kubernetes, as root")
+    namespace = Namespace(yard.root, yard.stage)
+    monkeypatch.setenv("KUBECONFIG", str(namespace.kubeconfig))
+    yard.leftovers = namespace.leftovers
+    yield namespace
+    yard.close()
+    namespace.close()
 
 
 @pytest.hookimpl(wrapper=True)

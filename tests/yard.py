@@ -30,9 +30,11 @@ class Output(NamedTuple):
 
 def wait_for(condition, what=None):
     deadline = time.monotonic() + WAIT_S
+    pause = 0.02
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still waiting for {what or condition}"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(1.1 * pause, 0.3)  # a long wait leaves the processor to what it waits for
     return result
 
 
@@ -42,6 +44,17 @@ def choice(*options):
 
 def alive(pid):
     return pid in processes.table()
+
+
+def seen_from_here(namespace, pid):
+    """The pid of a process in a container, or -1 if it has ended."""
+    for ours in processes.table():
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{ours}/ns/pid") == namespace:
+                status = Path(f"/proc/{ours}/status").read_text()
+                if status.partition("NSpid:")[2].partition("\n")[0].split()[-1:] == [str(pid)]:
+                    return ours
+    return -1
 
 
 class Background:
@@ -77,7 +90,9 @@ class Yard:
         self.stage = root / "stage"
         self.folder = self.home / ID
         self.service = {"platform": "local"}
+        self.leftovers = list  # gives what is left on the platform
         self._started = []
+        self._pids = {}
         for folder in (self.project, self.stage):
             folder.mkdir()
         shutil.copy(Path(__file__).with_name("actor.py"), self.project)
@@ -145,7 +160,12 @@ class Yard:
     def starts(self):
         """What each start of the actor has noted of itself."""
         path = self.stage / "starts"
-        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+        starts = [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+        for index, start in enumerate(starts):
+            if "namespace" in start:
+                self._pids[index] = self._pids.get(index) or seen_from_here(start["namespace"], start["pid"])
+                start["pid"] = self._pids[index]
+        return starts
 
     def wait_starts(self, count):
         wait_for(lambda: len(self.starts()) >= count, f"{count} trials to start")
@@ -161,15 +181,17 @@ class Yard:
         ]
 
     def runners(self):
-        """This test's runners, whose command lines name a folder of the test's."""
+        """This test's runners, whose command lines name a folder of the test's. In a pod, $POD_OF does."""
         listing = subprocess.run(["ps", "axww", "-o", "pid=,command="], capture_output=True, errors="replace").stdout
-        lines = [line for line in listing.splitlines() if "trialyard_runner.py" in line and f"{self.root}/" in line]
-        return [int(line.split()[0]) for line in lines]
+        lines = {int(line.split()[0]): line for line in listing.splitlines() if "trialyard_runner.py" in line}
+        owners = processes.variable(lines, "POD_OF")
+        return [pid for pid, line in lines.items() if f"{self.root}/" in line or owners.get(pid) == str(self.root)]
 
     def assert_nothing_left(self):
         assert self.leases() == []
         assert self.survivors() == []
         assert self.runners() == []
+        assert self.leftovers() == []
 
     def close(self):
         for command in self._started:

@@ -12,14 +12,22 @@ from trialyard.manager.ledger import LOST_TRIES
 pytestmark = pytest.mark.usefixtures("service")
 
 
-@pytest.fixture(params=["local", "remote", "hybrid"])
+ON_KUBERNETES = ["kubernetes", "kubeflow", "frameworkcontroller", "adl"]
+
+
+@pytest.fixture(
+    params=["local", "remote", "hybrid", *(pytest.param(name, marks=pytest.mark.pods) for name in ON_KUBERNETES)]
+)
 def service(request, yard, sshd):
     rigs = {
         "local": lambda: {"platform": "local"},
         "remote": lambda: sshd().service({"workingDirectory": "~/odd 'dir' $x"}),
         "hybrid": lambda: [rigs["local"](), rigs["remote"]()],
     }
-    yard.service = rigs[request.param]()
+    if request.param in ON_KUBERNETES:
+        yard.service = request.getfixturevalue("namespace").service(request.param)
+    else:
+        yard.service = rigs[request.param]()
 
 
 def test_trials_succeed_fail_and_time_out(yard):
