@@ -25,8 +25,7 @@ MACHINE = "--remote_user u --remote_host h --remote_port 2222 --remote_pwd p"
 AML = "--subscription_id s --resource_group r --workspace_name w --compute_target c"
 WORKSPACE = "subscriptionId: s, resourceGroup: r, workspaceName: w, computeTarget: c"
 V1_AZURE = (
-    "storage: azureStorage, azureStorage: {accountName: a, azureShare: s},"
-    " keyVault: {vaultName: vault, name: name}"
+    "storage: azureStorage, azureStorage: {accountName: a, azureShare: s}, keyVault: {vaultName: vault, name: name}"
 )
 V2_AZURE = (
     "reuseMode: true, storage: {storageType: azureStorage, azureAccount: a, azureShare: s,"
@@ -85,8 +84,7 @@ CASES = [
         "hybrid",
         f"{MACHINE} {AML}",
         NEW,
-        "trainingService: [{machineList: [{host: h, port: 2222, user: u, password: p}]},"
-        f" {{{WORKSPACE}}}]",
+        f"trainingService: [{{machineList: [{{host: h, port: 2222, user: u, password: p}}]}}, {{{WORKSPACE}}}]",
     ),
     (
         "tpu",
@@ -120,9 +118,7 @@ def filled(data: Any) -> Any:
 
 
 @pytest.mark.parametrize(("section", "line", "path", "expected"), CASES, ids=[case[0] for case in CASES])
-def test_flags_reach_their_fields_and_the_section_loads(
-    section: str, line: str, path: Path, expected: str
-) -> None:
+def test_flags_reach_their_fields_and_the_section_loads(section: str, line: str, path: Path, expected: str) -> None:
     configure(f"--ts {section} {line}")
     assert os.listdir("config") == [path.name]
     data, blank = read(path), read(template("v1" if path == OLD else "v2"))
@@ -157,9 +153,7 @@ def test_only_given_flags_change_anything() -> None:
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_comments_order_and_layout_survive(newline: str) -> None:
-    text = (
-        "# top\nremote:\n  machineList:\n  - port: 022  # why\n    ip: 'a'\n\n# next\nlocal:\n  debug: yes\n"
-    )
+    text = "# top\nremote:\n  machineList:\n  - port: 022  # why\n    ip: 'a'\n\n# next\nlocal:\n  debug: yes\n"
     write(str(OLD), "").write_bytes(text.replace("\n", newline).encode("utf-8-sig"))
     configure("--ts remote --remote_host b --remote_user u")
     expected = text.replace("ip: 'a'", "username: u\n    ip: 'b'")

@@ -31,9 +31,7 @@ def test_a_value_is_one_word_of_text(value: str) -> None:
 
 def test_other_values_are_json() -> None:
     params = {"a": 1e-5, "b": True, "c": None, "d": [1, "x"], "e": {"f": 2}}
-    assert words(SHOW + "{{a}} {{b}} {{c}} {{d}} {{e}}", params) == [
-        *("1e-05", "true", "null", '[1, "x"]', '{"f": 2}')
-    ]
+    assert words(SHOW + "{{a}} {{b}} {{c}} {{d}} {{e}}", params) == [*("1e-05", "true", "null", '[1, "x"]', '{"f": 2}')]
 
 
 def test_nested_names_use_dots_and_are_null_in_another_branch() -> None:

@@ -238,8 +238,7 @@ def test_one_run_lists_several_problems() -> None:
         (b"a: " + b"[" * 5000, "nested deeper than the limit of 100"),
         (b"a: &a [*a]", "no finished anchor"),
         (
-            b"a0: &a0 [1, 1]\n"
-            + b"".join(b"a%d: &a%d [*a%d, *a%d]\n" % (n + 1, n + 1, n, n) for n in range(40)),
+            b"a0: &a0 [1, 1]\n" + b"".join(b"a%d: &a%d [*a%d, *a%d]\n" % (n + 1, n + 1, n, n) for n in range(40)),
             "over the limit of 500,000 values",
         ),
         (b"a: &a " + b"x" * 10**6 + b"\nb: [" + b"*a, " * 100 + b"]", "over the limit of 500,000 values"),

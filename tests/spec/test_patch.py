@@ -14,8 +14,7 @@ OLD, NEW = (f"config/{name}" for name in FILE_NAMES.values())
 EXPERIMENTS = {"v1": "trainingServicePlatform: local\n" + V1, "v2": V2}
 REMOTE = {
     "v1": "remote: {trainingServicePlatform: remote, maxTrialNum: 2, machineList: [{ip: b, passwd: pw}]}",
-    "v2": "remote: {maxTrialNumber: 2, trainingService: {platform: remote,"
-    " machineList: [{host: b, password: pw}]}}",
+    "v2": "remote: {maxTrialNumber: 2, trainingService: {platform: remote, machineList: [{host: b, password: pw}]}}",
 }
 NFS = "localMountPoint: /a, remoteMountPoint: /b, nfsServer: s, exportedDirectory: /c"
 
@@ -72,9 +71,7 @@ def test_a_blank_section_changes_nothing(version: str, block: str) -> None:
 
 
 def test_an_empty_spelling_yields_to_a_filled_one() -> None:
-    assert (
-        patched("", "{nniManagerIp: null, nni_manager_ip: a, trainingService: local}")["nniManagerIp"] == "a"
-    )
+    assert patched("", "{nniManagerIp: null, nni_manager_ip: a, trainingService: local}")["nniManagerIp"] == "a"
 
 
 def test_same_platform_is_merged_and_another_is_replaced() -> None:
@@ -87,10 +84,7 @@ def test_same_platform_is_merged_and_another_is_replaced() -> None:
 
 
 def test_a_platform_that_cannot_run_here_can_be_replaced() -> None:
-    assert (
-        load("trainingService: {platform: dlc, podCount: 1}", service="local").spec.services[0].name
-        == "local"
-    )
+    assert load("trainingService: {platform: dlc, podCount: 1}", service="local").spec.services[0].name == "local"
 
 
 def test_a_v1_experiment_may_carry_blocks_for_other_platforms() -> None:
@@ -265,9 +259,7 @@ def test_which_file_is_picked(filled: str, experiment: str, picked: str) -> None
 
 
 def test_an_address_counts_for_more_than_presets_and_presets_for_more_than_nothing() -> None:
-    write(
-        OLD, "remote: {maxTrialNum: 1, remoteConfig: {reuse: false}}\nlocal: {trainingServicePlatform: local}"
-    )
+    write(OLD, "remote: {maxTrialNum: 1, remoteConfig: {reuse: false}}\nlocal: {trainingServicePlatform: local}")
     write(NEW, REMOTE["v2"] + "\nlocal: {trainingService: {useActiveGpu: true}}")
     for service in ("remote", "local"):
         assert NEW in load(base=EXPERIMENTS["v1"], service=service).notices[0]

@@ -177,9 +177,7 @@ def test_converts_to_its_v2_equivalent(old: str, new: str) -> None:
 
 def test_paths_are_relative_to_the_file() -> None:
     write("code/space.json", '{"y": {"_type": "choice", "_value": [1]}}')
-    text = (
-        "trainingServicePlatform: local\nsearchSpacePath: code/space.json\ntrial: {command: a, codeDir: code}"
-    )
+    text = "trainingServicePlatform: local\nsearchSpacePath: code/space.json\ntrial: {command: a, codeDir: code}"
     spec = load(text, base="").spec
     assert (list(spec.search_space), spec.trial_code_directory) == (["y"], str(Path("code").resolve()))
 

@@ -36,9 +36,7 @@ _HEX = re.compile(r"[-+]?0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _LINE_START = re.compile(r"^[- \xa0]*([\w.-]+:[ \xa0]*)?", re.MULTILINE)  # indentation and key
 _JSON_START = re.compile(r"\s*(#[^\n]*\n\s*)*(\{|\[|//|/\*)")
-_JSON_PIECE = re.compile(
-    r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*'|(?<!\S)#.*|(?<!:)//.*|/\*[\s\S]*?(?:\*/|\Z)|[\t\xa0]"""
-)
+_JSON_PIECE = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*'|(?<!\S)#.*|(?<!:)//.*|/\*[\s\S]*?(?:\*/|\Z)|[\t\xa0]""")
 
 
 def read(path: Path) -> Node:
@@ -118,9 +116,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
     elif "escape" in problem:
         hint = "Put text with backslashes in single quotes."
     else:
-        hint = (
-            "Check the indentation, brackets and commas; quote text that holds ': ' or starts with a symbol."
-        )
+        hint = "Check the indentation, brackets and commas; quote text that holds ': ' or starts with a symbol."
     return f"{file}:{line}: not valid YAML or JSON: {problem}. {hint}"
 
 

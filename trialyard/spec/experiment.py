@@ -18,9 +18,7 @@ class MetricSource(Block):
 
     regex: str | None = Field(None, description="Searched in each output line. Named groups are metrics.")
     name: str | None = Field(None, description="The metric of a regex's one unnamed group.")
-    jsonl: str | None = Field(
-        None, description="A JSON-lines file in the trial's output folder; - is the output."
-    )
+    jsonl: str | None = Field(None, description="A JSON-lines file in the trial's output folder; - is the output.")
     step: str = Field("step", description="The group or key that holds the step.")
 
     @model_validator(mode="after")
@@ -40,9 +38,7 @@ class MetricSource(Block):
             named = pattern.groupindex.keys() - {self.step}
             unnamed = pattern.groups - len(pattern.groupindex)
             if (self.name or not named) and unnamed != 1:
-                raise InputError(
-                    r"needs one group around the number, or named ones: loss=(?P<loss>\S+).", ("regex",)
-                )
+                raise InputError(r"needs one group around the number, or named ones: loss=(?P<loss>\S+).", ("regex",))
         return self
 
 
@@ -92,9 +88,7 @@ class Spec(SearchSpec):
             if section.trial_command is None and None in section.role_commands():
                 raise InputError(f"{REQUIRED} For example: python train.py", ("trialCommand",))
             if names.index(section.name) != index:
-                raise InputError(
-                    "two services have this name. Change one.", ("trainingService", index, "name")
-                )
+                raise InputError("two services have this name. Change one.", ("trainingService", index, "name"))
         return self
 
     @property
@@ -123,8 +117,7 @@ class Spec(SearchSpec):
     def to_file(self) -> dict[str, Any]:
         """As one would write it: commands in their roles, no empty blocks, no lists of one."""
         sections = [
-            section.with_command(section.trial_command or self.trial_command)
-            for section in self.training_service
+            section.with_command(section.trial_command or self.trial_command) for section in self.training_service
         ]
         data = self.model_copy(update={"training_service": sections}).to_json()
         data["trainingService"] = [_filled(section) for section in data["trainingService"]]

@@ -75,9 +75,7 @@ class Node:
 
     def without(self, *names: str) -> Self:
         gone = set(map(fold, names))
-        return self.holding(
-            {name: node for folded, (name, node) in self.entries().items() if folded not in gone}
-        )
+        return self.holding({name: node for folded, (name, node) in self.entries().items() if folded not in gone})
 
     def with_(self, name: str, node: "Node") -> Self:
         return self.holding({**self.without(name).value, name: node})

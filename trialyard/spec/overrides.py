@@ -58,13 +58,7 @@ def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
                 name, rest = joined, key[length:]
     same = [old for old in children if (old == name if exact else fold(old) == fold(name))]
     child = next((children[old] for old in same if not children[old].is_empty), here)
-    if (
-        rest
-        and not exact
-        and fold(name) in SHORTHAND_KEYS
-        and isinstance(child.value, str)
-        and not child.is_empty
-    ):
+    if rest and not exact and fold(name) in SHORTHAND_KEYS and isinstance(child.value, str) and not child.is_empty:
         child = child.holding({SHORTHAND_KEYS[fold(name)]: child})
     for old in same[1:]:
         del children[old]

@@ -31,9 +31,7 @@ def without_blanks(root: Node, notices: list[str]) -> Node:
     """Drops what a service file offered and nobody filled in."""
     if shared := root.get("sharedStorage"):
         if shared.get("storageType") is None and shared.entries():
-            notices.append(
-                shared.describe("not used, as it has no storageType. Set that to NFS or AzureBlob.")
-            )
+            notices.append(shared.describe("not used, as it has no storageType. Set that to NFS or AzureBlob."))
         root = _with_storage(root, "sharedStorage")
     if (given := root.get("trainingService")) is None:
         return root
@@ -153,11 +151,7 @@ def _pruned(node: Node, name: str = "") -> Node | None:
     if isinstance(node.value, list):
         items = [kept for item in node.value if (kept := _pruned(item))]
         return node.holding(items) if items else None
-    fields = {
-        written: kept
-        for folded, (written, child) in node.entries().items()
-        if (kept := _pruned(child, folded))
-    }
+    fields = {written: kept for folded, (written, child) in node.entries().items() if (kept := _pruned(child, folded))}
     return node.holding(fields) if fields else None
 
 

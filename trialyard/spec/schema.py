@@ -37,9 +37,7 @@ class _WithoutTitles(GenerateJsonSchema):
 
 def json_schema() -> dict[str, Any]:
     models: list[type[Block]] = [Spec, *SECTIONS.values()]
-    _, bundle = models_json_schema(
-        [(model, "validation") for model in models], schema_generator=_WithoutTitles
-    )
+    _, bundle = models_json_schema([(model, "validation") for model in models], schema_generator=_WithoutTitles)
     definitions = bundle["$defs"]
     for definition in definitions.values():
         if env := definition["properties"].get("env"):  # `THREADS: 4` is read as text

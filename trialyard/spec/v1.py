@@ -128,9 +128,7 @@ def convert(root: Node, notices: list[str], platforms: list[str] | None = None) 
         top = top.with_("trialCommand", command)
     if platforms:
         place = replace(named, key=root.key) if named else root
-        top = top.with_(
-            "trainingService", place.holding([converter.service(p, place, trial) for p in platforms])
-        )
+        top = top.with_("trainingService", place.holding([converter.service(p, place, trial) for p in platforms]))
     top = converter.known(top, [*_keys(Spec), "searchSpaceFile", "advisor", "$schema"], [*_TOP, *_STRUCTURE])
     if converter.dropped and root.file:
         notices.append(f"{root.file}: these v1 keys have no effect: {', '.join(converter.dropped)}.")
@@ -201,16 +199,13 @@ class _Converter:
                 self.known(trial.holding({name: child}), keys, [*_TRIAL, *table])
         if platform == "remote" and (machines := self._root.get("machineList")):
             converted = [
-                self.known(self.renamed(machine, _MACHINE), _keys(Machine), _MACHINE)
-                for machine in machines.items()
+                self.known(self.renamed(machine, _MACHINE), _keys(Machine), _MACHINE) for machine in machines.items()
             ]
             section = section.with_("machineList", machines.holding(converted))
         return section.with_("platform", place.holding(platform))
 
     def _with_storage(self, section: Node) -> Node:
-        blocks = {
-            name: self.renamed(section.get(name) or Node(None), t).value for name, t in _STORAGE.items()
-        }
+        blocks = {name: self.renamed(section.get(name) or Node(None), t).value for name, t in _STORAGE.items()}
         blocks["azureStorage"] |= blocks.pop("keyVault")
         filled = {fold(kind): kind for kind, fields in blocks.items() if fields}
         named = section.get("storage")

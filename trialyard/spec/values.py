@@ -21,9 +21,7 @@ _SECONDS = {
     for word in words.split()
 }
 _MEGABYTES = {
-    prefix + suffix: 1024.0**power
-    for power, prefix in enumerate("kmgt", start=-1)
-    for suffix in ("", "b", "i", "ib")
+    prefix + suffix: 1024.0**power for power, prefix in enumerate("kmgt", start=-1) for suffix in ("", "b", "i", "ib")
 } | {"b": 1024.0**-2}
 _AMOUNT = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*")
 
