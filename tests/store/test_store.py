@@ -1,6 +1,7 @@
 import contextlib
 import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
 
@@ -90,3 +91,14 @@ def test_an_id_never_takes_over_a_folder_of_the_users(yard):
     assert "is not an experiment" in yard.run(code=2).err
     assert "cannot be an id" in yard.cli("run", "exp.yml", "--id", "../up", code=2).err
     assert "no experiment" in yard.cli("delete", yard.project / ID, code=2).err
+
+
+def test_an_experiment_of_format_1_opens_and_goes_on(yard):
+    yard.folder.mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(yard.folder / database.FILE)) as db:
+        db.executescript(Path(__file__).with_name("format-1.sql").read_text())
+    first, second, third = yard.trials()
+    assert (first["value"], first["metrics"]) == (3, {"loss": 3, "odd": "NaN", "note": "text"})
+    assert (second["reason"], third["intermediate"]) == ("exit code 3", [{"step": 0, "loss": 9}])
+    yard.cli("resume", ID, "--set", "trialCodeDirectory=.", "--set", "maxTrialNumber=4")
+    assert [trial["value"] for trial in yard.trials()] == [3, None, 1, 0]

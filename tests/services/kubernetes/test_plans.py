@@ -125,7 +125,7 @@ def test_a_missing_extra_gives_the_install_command(yard):
     script = f"{without}; from trialyard.cli.main import main; sys.exit(main(['run', 'exp.yml']))"
     done = subprocess.run([sys.executable, "-c", script], cwd=yard.project, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "pip install 'trialyard[kubernetes]'" in done.stderr
+    assert "pip install 'kubernetes>=37'" in done.stderr
 
 
 def test_an_unreachable_server_ends_the_run_and_leaves_no_lease(yard):

@@ -17,7 +17,7 @@ def client_library() -> ModuleType:
     try:
         import kubernetes
     except ImportError:
-        raise InputError("Kubernetes needs its client. Install it: pip install 'trialyard[kubernetes]'") from None
+        raise InputError("Kubernetes needs its client. Install it: pip install 'kubernetes>=37'") from None
     library: ModuleType = kubernetes
     return library
 
