@@ -2,12 +2,16 @@
 
 import json
 import signal
+import threading
 import time
 
 import pytest
 
+import trialyard
 from tests.yard import ID, alive, choice, wait_for
+from trialyard.manager import pace
 from trialyard.manager.inbox import ASLEEP_S
+from trialyard.spec.records import State
 
 
 def test_failed_trials_count_towards_the_budget_and_strict_minds_them(yard):
@@ -139,6 +143,25 @@ def test_concurrency_budget_and_space_change_live(yard, tuner):
     run.finish()
     assert [5 <= trial["value"] <= 6 for trial in yard.trials()] == [False] + [True] * 11
     assert yard.json("status", ID, "--json")["trialConcurrency"] == 3
+
+
+def test_very_short_trials_are_queued_ahead_but_never_run_beyond_the_concurrency(yard, monkeypatch):
+    monkeypatch.setattr(pace, "SHORT_S", 600)
+    yard.write([""] * 12 + ["wait"] * 6, trialConcurrency=2)
+    experiment = trialyard.Experiment.from_file(yard.project / "exp.yml")
+    thread = threading.Thread(target=experiment.run, args=[ID])
+    thread.start()
+    try:
+        ahead = [State.RUNNING] * 2 + [State.WAITING] * 4
+        yard.wait_starts(14)
+        wait_for(lambda: [trial.state for trial in experiment.result().trials[12:]] == ahead)
+        experiment.update(["maxTrialNumber=15"])
+        wait_for(lambda: experiment.result().trials[-1].state is State.CANCELLED)
+        assert len(yard.starts()) == 14
+    finally:
+        yard.open()
+        thread.join()
+    assert yard.states() == ["succeeded"] * 15 + ["cancelled"] * 3
 
 
 def test_an_update_without_a_manager_is_stored_for_resume(yard):

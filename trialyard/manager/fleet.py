@@ -103,6 +103,14 @@ class Fleet:
         self._turn = site.last_turn = self._turn + 1
         return tenancy
 
+    def sole(self) -> Tenancy | None:
+        """The lease that will get every trial, if there is one. Its runner can keep to the concurrency itself."""
+        site, *others = self._usable() or [None]
+        if others or not site or not site.place or not site.tenancy or not site.tenancy.ready:
+            return None
+        limited = site.place.once or site.place.nodes > 1 or site.place.slots or site.service.section.trial_concurrency
+        return None if limited or site.tenancy.why_full() else site.tenancy
+
     def grow(self, open_trials: int, unplaced: int) -> None:
         """Asks for leases until there are as many as open trials, and one starting for each that has no room."""
         if all(site.tenancy for site in self._sites.values()):

@@ -82,7 +82,7 @@ class Ledger:
         entry.readings = Readings()
         self._bind(entry, attempt, tenancy)
         self._store.save_attempt(attempt)
-        self._update(entry, attempts=attempt.number, service=lease.service, reason=f"starting on {lease.label}")
+        self._update(entry, attempts=attempt.number, service=lease.service, reason=f"is next on {lease.label}")
         for node in range(lease.nodes):
             tenancy.send(self.orders.start(entry.trial, tenancy, node), node)
 

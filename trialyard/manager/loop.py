@@ -18,7 +18,9 @@ from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry, Ledger
 from trialyard.manager.orders import Orders
+from trialyard.manager.pace import Pace
 from trialyard.manager.searcher import Searcher
+from trialyard.manager.tenancy import Tenancy
 from trialyard.manager.watcher import Progress, Watcher
 from trialyard.services.base import Service
 from trialyard.spec.experiment import Spec
@@ -30,6 +32,7 @@ from trialyard.store.writer import Writer
 
 TICK_S = 0.25
 SYNC_S = 1.0
+AHEAD = 2  # very short trials queued at the runner, for each one that runs
 STOP_S = 20.0  # after which leases are released whatever their runners say
 LOG = "manager.log"
 
@@ -59,6 +62,7 @@ class Manager:
         del self._ended[State.WAITING], self._ended[State.RUNNING]
         self._best = self._find_best()
         self._means_changed = False
+        self._pace = Pace()
         self._breaker = Breaker(self._best is not None)
         self._active_before: float = store.fact("activeSeconds", 0.0)
         self._stopping: str | None = None
@@ -166,10 +170,14 @@ class Manager:
         self._take_second_opinions(searcher)
         hold = self._hold()
         if hold is None:
-            self._place(tick)
-            if self._may_create() and not searcher.asking and len(ledger) < self.spec.trial_concurrency:
+            queue = self._fleet.sole() if self._pace.is_quick and not searcher.heeds_results else None
+            depth = self.spec.trial_concurrency * (1 + AHEAD if queue else 1)
+            self._place(tick, depth, queue)
+            if self._may_create() and not searcher.asking and len(ledger) < depth:
                 searcher.ask(self._count)
         elif tick:
+            if hold[0] == "done":
+                self._withdraw(0, hold[1])
             self._explain_waits(hold[1].split("\n")[0].removesuffix(" The first:"), say=bool(ledger.placed))
         if not ledger.placed and (hold or not (ledger.unplaced or self._may_create())):
             self._ending = hold or self._natural_end(searcher)
@@ -203,14 +211,20 @@ class Manager:
             return "done", searcher.answer.reason
         return "failed", f"The tuner waits, but no trial is running: {searcher.answer.reason}"
 
-    def _place(self, tick: bool) -> None:
+    def _withdraw(self, first: float, reason: str) -> None:
+        """Cancels the trials from a sequence number on that have not started, also those queued at a runner."""
+        for entry in [*self._ledger.unplaced.values(), *self._ledger.placed.values()]:
+            if entry.trial.state is State.WAITING and entry.trial.sequence >= first:
+                self._ledger.stop(entry, State.CANCELLED, reason)
+
+    def _place(self, tick: bool, depth: int, queue: Tenancy | None) -> None:
         ledger, limit = self._ledger, self.spec.trial_concurrency
-        while ledger.unplaced and len(ledger.placed) < limit:
+        while ledger.unplaced and len(ledger.placed) < depth:
             entry = next(iter(ledger.unplaced.values()))
             if name := ledger.orders.lacking(entry.trial.params):
                 ledger.stop(entry, State.SKIPPED, f"it is from an earlier search space, and has no '{name}'")
                 continue
-            if not (tenancy := self._fleet.pick(entry.last_place)):
+            if not (tenancy := queue or self._fleet.pick(entry.last_place)):
                 break
             ledger.start(entry, tenancy)
         unplaced = min(len(ledger.unplaced), max(0, limit - len(ledger.placed)))
@@ -269,6 +283,7 @@ class Manager:
         self._fleet.suspects.record(trial, entry.last_place or "")
         self._ended[trial.state] += 1
         self._breaker.record(trial, tail)
+        self._pace.record(trial)
         if self._searcher:
             self._searcher.observe(trial, readings)
         sign, best = self.spec.objective[0].sign, self._best
@@ -325,9 +340,7 @@ class Manager:
         self._fleet.plan(self.spec.trial_concurrency)
         for tenancy in self._fleet.tenancies.values():
             tenancy.send(self._ledger.orders.limit())
-        for entry in list(self._ledger.unplaced.values()):
-            if entry.trial.sequence >= self._budget:
-                self._ledger.stop(entry, State.CANCELLED, "maxTrialNumber was lowered")
+        self._withdraw(self._budget, "maxTrialNumber was lowered")
         return f"Updated {', '.join(values)}." if values else "Nothing has changed."
 
     # Small things

@@ -80,7 +80,7 @@ class Orders:
         }
 
     def limit(self) -> Message:
-        return {"type": "limit", "limit": self.spec.max_trial_duration}
+        return {"type": "limit", "limit": self.spec.max_trial_duration, "slots": self.spec.trial_concurrency}
 
 
 def stop_order(attempt_id: str) -> Message:

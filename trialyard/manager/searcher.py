@@ -10,7 +10,7 @@ from trialyard.analysis.readings import Readings, with_curves
 from trialyard.errors import TrialyardError
 from trialyard.manager.inbox import Inbox, in_background
 from trialyard.manager.replay import Replay
-from trialyard.search.source import Source
+from trialyard.search.source import Source, heeds_results
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.store.home import new_id
@@ -47,6 +47,7 @@ class Searcher:
         self._closed = False
         self._source: TrialSource
         replay = store.fact("replay")
+        self.heeds_results = replay is None and heeds_results(spec)
         self._curves = spec.assessor is not None and replay is None
         earlier = [Trial(**{**row, "values": tuple(row["values"])}) for row in store.fact("earlier", [])]
         trials = [with_curves(store, trial) if self._curves else trial for trial in store.trials()]

@@ -27,6 +27,7 @@ class Attempt:
         self.cause = "exit"
         self.end_from: float | None = None  # when its processes are to be told to end
         self.told = False
+        self.recorded = False  # its pid is in the spool, for whoever has to clean up after the runner
         self.pipes: dict[int, int] = {}  # fd to stream number
 
         trial, node = order["trial"], settings["node"]

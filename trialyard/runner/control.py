@@ -107,8 +107,8 @@ def _sweep(box: Mailbox) -> None:
     for event in _events(box):
         if event.get("mark") == mark and event["type"] == "ready":
             leaders[""] = event["pid"], event["born"]
-        elif "" in leaders and event["type"] == "started":
-            leaders[event["attempt"]] = event["pid"], event["born"]
+        elif "" in leaders and event["type"] == "process":
+            leaders[event["of"]] = event["pid"], event["born"]
         elif event["type"] == "ended":
             leaders.pop(event["attempt"], None)
     known = set(leaders.values())

@@ -53,6 +53,7 @@ class Runner:
         self._capacity: object = None
         self._leaving: str | None = None
         self._said_leaving = False
+        self._slots = 0
         self._exit_code = 0
         self._oom_kills = 0
         self._ticked = self._scanned = self._probed = self._attended = time.monotonic()
@@ -109,6 +110,7 @@ class Runner:
             elif kind == "stop":
                 self._stop(name, "stopped")
             elif kind == "limit":
+                self._slots = command["slots"]
                 for attempt in self._running.values():
                     attempt.limit_s = command["limit"]
                 for order in self._queue.values():
@@ -148,6 +150,8 @@ class Runner:
 
     def _start_queued(self) -> None:
         for name, order in list(self._queue.items()):
+            if len(self._running) >= self._slots:  # it was sent in advance, or `limit` is yet to come
+                break
             cards = self._pool.take()
             if cards is None:
                 if not order.get("waits"):
@@ -167,7 +171,7 @@ class Runner:
             self._running[name] = attempt
             for fd in attempt.pipes:
                 self._selector.register(fd, selectors.EVENT_READ, functools.partial(self._pump, attempt, fd))
-            emit("started", pid=attempt.process.pid, born=processes.born(attempt.process.pid), gpus=cards)
+            emit("started", gpus=cards)
 
     # Processes
 
@@ -252,6 +256,9 @@ class Runner:
     def _tick(self, now: float) -> None:
         self._ticked = now
         for attempt in self._running.values():
+            if not attempt.recorded and now - attempt.began > TICK_S:  # at once, this would wait for its exec
+                attempt.recorded, pid = True, attempt.process.pid
+                self._spool.emit("process", of=attempt.id, pid=pid, born=processes.born(pid))
             attempt.reports.read_files()
             if attempt.limit_s is not None and now - attempt.began > attempt.limit_s:
                 attempt.end("timeout")

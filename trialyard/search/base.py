@@ -36,6 +36,7 @@ class Tuner(ABC):
 
     default_mode: ClassVar[Mode | None] = None  # None: the stopper's, or else maximize
     adds: ClassVar[tuple[str, ...]] = ()  # parameters that it gives to trials beyond the space's
+    learns: ClassVar[bool] = True  # False: results make no difference to it, so it may be asked early
     schedules: ClassVar[bool] = False  # it compares trials itself: one objective, and no stopper
 
     def __init__(self, history: History, checkpoints: str = "") -> None:

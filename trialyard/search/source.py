@@ -10,7 +10,7 @@ from trialyard.spec import plugins
 from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.spec.search import SearchSpec
 
-__all__ = ["Source", "added_parameters", "resolve"]
+__all__ = ["Source", "added_parameters", "heeds_results", "resolve"]
 
 
 class Source:
@@ -61,6 +61,12 @@ class Source:
         self._stopper.record(trial, curve)
         # A shorter curve than before is a new attempt's.
         return self._stopper.judge(trial, curve, judged if judged < len(curve) else 0) if curve else None
+
+
+def heeds_results(spec: SearchSpec) -> bool:
+    """Whether the next trial of a resolved spec, or there being one, depends on how the running ones end."""
+    goals = spec.patience or any(objective.target is not None for objective in spec.objective)
+    return bool(goals or plugins.load("tuner", spec.tuner.name).learns)
 
 
 def added_parameters(spec: SearchSpec) -> set[str]:

@@ -12,12 +12,16 @@ from trialyard.spec.space import Choice, Point
 
 
 class Random(Tuner):
+    learns = False
+
     def choose(self, rng: random.Random) -> None:
         return None
 
 
 class GridSearch(Tuner):
     """Every combination once, in order. Continuous axes start at the median, and each round halves them."""
+
+    learns = False
 
     def __init__(self, history: History, checkpoints: str = "") -> None:
         super().__init__(history, checkpoints)
