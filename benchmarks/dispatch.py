@@ -1,12 +1,13 @@
 """What dispatching costs: one-line trials under Trialyard, against `xargs` on the same script.
 
-    python benchmarks/dispatch.py [--ssh] [--trials 1000] [--rounds 3]
+    python benchmarks/dispatch.py [--ssh] [--trials 1000] [--rounds 5]
 
 Each round times the whole commands one after another, and the median of the rounds' ratios is reported.
 `--ssh` adds a run through an OpenSSH server on loopback, and needs sshd and the `test` extra.
 """
 
 import argparse
+import compileall
 import contextlib
 import json
 import os
@@ -17,6 +18,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import trialyard
 
 CONCURRENCY = 2
 SCRIPT = """import sys; print('trialyard: {"default": %s}' % (float(sys.argv[1]) ** 2))\n"""
@@ -67,9 +70,10 @@ def ssh_service(folder: Path, stack: contextlib.ExitStack) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--trials", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--ssh", action="store_true")
     given = parser.parse_args()
+    compileall.compile_dir(Path(trialyard.__file__).parent, quiet=1)  # as pip does, but not for an editable install
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folder = Path(scratch)
         os.environ["TRIALYARD_HOME"] = str(folder / "home")

@@ -20,6 +20,7 @@ use_venv() {
       { tail -n 30 "$venv/install.log" >&2; return 1; }
     echo "$wanted" >"$venv/installed"
   fi
+  "$venv/bin/python" -m compileall -q trialyard  # or every command would, under PYTHONDONTWRITEBYTECODE
   export PATH="$venv/bin:$PATH"
 }
 

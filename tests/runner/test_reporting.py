@@ -167,6 +167,11 @@ trial.report(trialyard.Search({"x": {"_type": "choice", "_value": [3]}}, tuner="
     assert run_script(yard, script, trialCommand=f"{sys.executable} train.py")["value"] == 3
 
 
+def test_output_is_unbuffered_even_where_a_platform_sets_0(yard, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "0")
+    assert run_script(yard, """import os; print('trialyard: {"default": 1}'); os._exit(0)""")["value"] == 1
+
+
 def test_proxy_variables_reach_the_trial(yard, monkeypatch):
     for name in ("http_proxy", "https_proxy", "all_proxy"):
         monkeypatch.setenv(name, "http://proxy.invalid:1")

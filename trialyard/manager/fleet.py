@@ -105,8 +105,8 @@ class Fleet:
 
     def sole(self) -> Tenancy | None:
         """The lease that will get every trial, if there is one. Its runner can keep to the concurrency itself."""
-        site, *others = self._usable() or [None]
-        if others or not site or not site.place or not site.tenancy or not site.tenancy.ready:
+        sites = self._usable()
+        if len(sites) != 1 or not (site := sites[0]).place or not site.tenancy or not site.tenancy.ready:
             return None
         limited = site.place.once or site.place.nodes > 1 or site.place.slots or site.service.section.trial_concurrency
         return None if limited or site.tenancy.why_full() else site.tenancy
@@ -180,7 +180,8 @@ class Fleet:
             patience = site.service.section.lost_after
             if stopping or gone is not None:
                 patience = min(patience, IMPATIENT_S)
-            if gone is not None and site.place and not site.place.spool_survives and not tenancy.reachable:
+            only_spool_dies = site.place and not site.place.spool_survives and tenancy.lease.nodes == 1
+            if gone is not None and only_spool_dies and not tenancy.reachable:
                 self.broke(tenancy, gone, False)  # there is nothing left to read
             elif overdue := tenancy.overdue():
                 alone = not any(other.ready or other.attempts for other in self.tenancies.values())

@@ -32,7 +32,7 @@ from trialyard.store.writer import Writer
 
 TICK_S = 0.25
 SYNC_S = 1.0
-AHEAD = 2  # very short trials queued at the runner, for each one that runs
+AHEAD = 4  # very short trials queued at the runner, for each one that runs
 STOP_S = 20.0  # after which leases are released whatever their runners say
 LOG = "manager.log"
 
@@ -174,7 +174,7 @@ class Manager:
             depth = self.spec.trial_concurrency * (1 + AHEAD if queue else 1)
             self._place(tick, depth, queue)
             if self._may_create() and not searcher.asking and len(ledger) < depth:
-                searcher.ask(self._count)
+                searcher.ask(self._count, int(min(depth - len(ledger), self._budget - self._count)) if queue else 1)
         elif tick:
             if hold[0] == "done":
                 self._withdraw(0, hold[1])

@@ -54,7 +54,7 @@ class Orders:
             "experiment": self._id,
             "node": node,
             "nodes": tenancy.lease.nodes,
-            "once": place.once,
+            "once": place.once and node == 0,  # the platform would take a helper's exit for the trial's end
             "orphanTimeout": section.orphan_timeout or (SOON_S if place.spool_survives else ORPHAN_S),
             "metrics": [source.to_json() for source in self.spec.metrics],
             "maxLogBytes": self.spec.max_log_size << 20,

@@ -63,24 +63,25 @@ class Searcher:
         self._jobs.put(build)
         in_background("search", self._work)
 
-    def ask(self, sequence: int) -> None:
-        while self._store.has_trial(trial_id := new_id(5)):
-            pass
+    def ask(self, first: int, count: int) -> None:
+        """For up to `count` trials, numbered from `first`."""
+        ids: set[str] = set()
+        while len(ids) < count:
+            if not self._store.has_trial(trial_id := new_id(5)):
+                ids.add(trial_id)
         news, self.asking = self._news, True
 
         def suggest() -> None:
-            answer: Trial | Proposal | Wait | Done = self._source.suggest()
-            if isinstance(answer, Proposal):
-                answer = Trial(
-                    trial_id,
-                    sequence,
-                    answer.params,
-                    reason="is to start",
-                    repeat=answer.repeat,
-                    tag=answer.tag,
-                )
-                self._source.observe(answer)
-            self._inbox.post(self._answered, answer, news)
+            trials, last_word = [], None
+            for sequence, name in enumerate(ids, first):
+                answer = self._source.suggest()
+                if not isinstance(answer, Proposal):
+                    last_word = answer
+                    break
+                trial = Trial(name, sequence, answer.params, reason="is to start", repeat=answer.repeat, tag=answer.tag)
+                self._source.observe(trial)
+                trials.append(trial)
+            self._inbox.post(self._answered, trials, last_word, news)
 
         self._jobs.put(suggest)
 
@@ -114,13 +115,12 @@ class Searcher:
             self._client.doomed(trial, reason)
         self._judge_next()
 
-    def _answered(self, answer: Trial | Wait | Done, news: int) -> None:
+    def _answered(self, trials: list[Trial], last_word: Wait | Done | None, news: int) -> None:
         self.asking = False
-        if isinstance(answer, Trial):
-            if not self._closed:
-                self._client.proposed(answer)
-        elif news == self._news:
-            self.answer = answer
+        for trial in [] if self._closed else trials:
+            self._client.proposed(trial)
+        if news == self._news:
+            self.answer = last_word
 
     def _crashed(self, text: str) -> None:
         self.asking, self.error = False, text

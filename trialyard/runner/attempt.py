@@ -114,6 +114,8 @@ class Attempt:
 def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle: str, mark: str) -> dict[str, str]:
     """What all trials of this runner share."""
     env = {"PYTHONUNBUFFERED": "1", **inherited, **settings["env"]}
+    if env["PYTHONUNBUFFERED"] == "0" and "PYTHONUNBUFFERED" not in settings["env"]:
+        env["PYTHONUNBUFFERED"] = "1"  # Kubeflow's PyTorch operator sets 0, which would hold reports back
     for name in ("NNI_TRIAL_COMMAND_CHANNEL", "SDK_PROCESS", "MULTI_PHASE"):  # each would mislead `nni`
         env.pop(name, None)
     return {

@@ -70,7 +70,7 @@ class Runner:
             tick = now - self._ticked >= TICK_S
             if tick:
                 self._tick(now)
-            self._spool.flush(ring=tick)
+            self._spool.flush(ring=tick, can_wait=len(self._queue) > self._slots)  # then it hears of several at once
             if self._leaving and not (self._running or self._unscanned or self._strays):
                 break
             busy = self._running or self._queue or self._leaving or self._strays or self._bell.fd is None

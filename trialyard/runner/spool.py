@@ -25,8 +25,8 @@ class Spool:
         # The manager need not be woken for these: `ring` follows soon, and for a short trial its end comes first.
         self._urgent = self._urgent or kind not in ("started", "report", "note")
 
-    def flush(self, ring: bool = False) -> None:
-        """On a full disk, events wait in memory."""
+    def flush(self, ring: bool = False, can_wait: bool = False) -> None:
+        """With `can_wait`, only `ring` wakes the manager. On a full disk, events wait in memory."""
         if self._events:
             self._unwritten += encode(self._events)
             self._events.clear()
@@ -36,6 +36,6 @@ class Spool:
                 self._unwritten = self._unwritten[os.write(self._fd, self._unwritten) :]
         except OSError:
             return
-        if self._unheard and (ring or self._urgent):
+        if self._unheard and (ring or (self._urgent and not can_wait)):
             self._bell.ring()
             self._unheard = self._urgent = False

@@ -187,17 +187,25 @@ class ClusterSection(Section):
             if not isinstance(template.get(name) or {}, dict):
                 raise InputError("expected a mapping.", ("podTemplate", name))
         key = ("podTemplate", "containers") if "containers" in template else ("podTemplate", "spec", "containers")
-        containers = self.overlay()["spec"].get("containers") or []
+        containers = self.overlay()["spec"].get("containers")
+        containers = [] if containers is None else containers
         if not isinstance(containers, list) or not all(isinstance(one, dict) for one in containers):
             raise InputError("expected a list of containers.", key)
         for name in ("command", "args"):
             if containers and name in containers[0]:
                 raise InputError("this container runs Trialyard's runner. Use trialCommand.", (*key, 0, name))
-        for index, container in enumerate(containers):
-            for entry in container["env"] if isinstance(container.get("env"), list) else []:
+        early = self.overlay()["spec"].get("initContainers")
+        placed = [((*key, index), container) for index, container in enumerate(containers)]
+        placed += [
+            ((*key[:-1], "initContainers", n), one) for n, one in enumerate(early if isinstance(early, list) else [])
+        ]
+        for place, container in placed:
+            for entry in (
+                container["env"] if isinstance(container, dict) and isinstance(container.get("env"), list) else []
+            ):
                 if isinstance(entry, dict) and is_literal_secret(str(entry.get("name")), str(entry.get("value", ""))):
                     advice = "Move it to the service's env, or use valueFrom."
-                    raise InputError(f"{entry.get('name')} would be stored and shown. {advice}", (*key, index, "env"))
+                    raise InputError(f"{entry.get('name')} would be stored and shown. {advice}", (*place, "env"))
         return self
 
 

@@ -65,7 +65,7 @@ class Operators:
             self.conclude(kind, job, "Failed" if "Failed" in phases else "Succeeded", "a replica has ended")
             return
         for rank, (role, index) in enumerate(replicas):
-            env = {"RANK": rank, "WORLD_SIZE": len(replicas)}
+            env = {"RANK": rank, "WORLD_SIZE": len(replicas), "PYTHONUNBUFFERED": 0}
             if kind is TENSORFLOW:
                 env = {"TF_CONFIG": json.dumps({"task": {"type": role.lower(), "index": index}})}
             if (name := f"{job['metadata']['name']}-{role.lower()}-{index}") not in pods:

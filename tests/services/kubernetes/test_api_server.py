@@ -131,6 +131,20 @@ def test_cleanup_finds_a_job_after_the_current_context_has_changed(yard, namespa
     yard.assert_nothing_left()
 
 
+def test_cleanup_takes_the_present_kubeconfig_when_the_recorded_one_is_gone(yard, namespace, monkeypatch):
+    temporary = yard.root / "temporary.yml"
+    temporary.write_text(namespace.kubeconfig.read_text())
+    monkeypatch.setenv("KUBECONFIG", str(temporary))
+    yard.write([""], trainingService=namespace.service("kubernetes", **NOWHERE))
+    run = yard.start()
+    wait_for(lambda: len(namespace.objects()) == 2, "a job and its pod")
+    run.kill()
+    temporary.unlink()
+    monkeypatch.setenv("KUBECONFIG", str(namespace.kubeconfig))
+    yard.cli("cleanup")
+    yard.assert_nothing_left()
+
+
 def test_the_key_from_key_vault_is_only_in_a_secret_that_goes_with_the_job(yard, namespace, monkeypatch):
     az = yard.root / "bin" / "az"
     az.parent.mkdir()

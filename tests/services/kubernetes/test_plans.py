@@ -95,6 +95,8 @@ def container(**keys):
         (JOB | {"kubeconfig": "absent"}, "There is no kubeconfig at"),
         (JOB | {"kubeconfig": "actor.py"}, "is not a valid kubeconfig"),
         (JOB | {"podTemplate": {"containers": {"a": 1}}}, "a list of containers"),
+        (JOB | {"podTemplate": {"containers": {}}}, "a list of containers"),
+        (JOB | {"podTemplate": {"initContainers": [{"env": [{"name": "API_TOKEN", "value": "x"}]}]}}, "be stored"),
         (JOB | container(command=["x"]), "Use trialCommand"),
         (JOB | container(env=[{"name": "HF_TOKEN", "value": "x"}]), "HF_TOKEN would be stored"),
         (JOB | {"storage": {"storageType": "pvc", "path": "/mnt"}}, "needs claimName"),

@@ -219,6 +219,20 @@ trial.report(7)
 """
 
 
+def test_an_adaptive_trial_that_loses_one_of_its_replicas_runs_again(yard, namespace):
+    yard.write(["1/hang"], trainingService=namespace.service("adl", adaptive=True))
+    run = yard.start()
+    yard.wait_starts(1)
+    path = namespace.admin.path(AdaptDl.kind, f"{namespace.all(AdaptDl.kind)[0]['metadata']['name']}/status")
+    namespace.admin.call("PATCH", path, AdaptDl.kind, body={"status": {"allocation": ["rig-node"] * 2}})
+    yard.wait_starts(3)
+    pods = [pod["metadata"] for pod in namespace.all(POD)]
+    namespace.admin.delete(POD, next(pod["name"] for pod in pods if pod["annotations"]["adaptdl/rank"] == "1"))
+    assert "runs again" in run.finish()
+    assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 2)]
+    yard.assert_nothing_left()
+
+
 def test_a_rescale_continues_the_attempt_and_a_repeated_step_overwrites(yard, namespace):
     namespace.volume(yard.root / "disk", storageClassName=namespace.name)
     checkpoint = {"storageClass": namespace.name, "storageSize": "1Gi"}
@@ -248,9 +262,10 @@ def test_a_rescale_continues_the_attempt_and_a_repeated_step_overwrites(yard, na
     yard.assert_nothing_left()
 
 
-def test_code_that_is_in_the_image_is_not_sent(yard, namespace):
+@pytest.mark.parametrize("relative", [False, True])
+def test_code_that_is_in_the_image_is_not_sent(yard, namespace, relative):
     (yard.project / "actor.py").rename(yard.stage / "actor.py")
-    yard.write([""], trainingService=namespace.service("adl", codeDirectory=str(yard.stage)))
+    yard.write([""], trainingService=namespace.service("adl", codeDirectory=str(yard.stage).lstrip("/" * relative)))
     assert "Code:" not in yard.run().err
     assert [start["cwd"] for start in yard.starts()] == [str(yard.stage)]
 

@@ -1,5 +1,7 @@
 """`adl`: an AdaptDLJob. Its scheduler rescales an adaptive one by replacing all its pods."""
 
+import posixpath
+
 from trialyard.services.base import Status
 from trialyard.services.kubernetes.api import CLAIM, Json, Kind
 from trialyard.services.kubernetes.job import single_role
@@ -33,7 +35,9 @@ class AdaptDl(ClusterService):
         return super().once() or self.section.adaptive or self.section.checkpoint is not None
 
     def code_in_image(self) -> str | None:
-        return self.section.code_directory
+        """A relative one starts from the image's working directory, which is that of the container's process 1."""
+        folder = self.section.code_directory
+        return folder and posixpath.join("/proc/1/cwd", folder)
 
     def add_to_pod(self, pod: Json) -> None:
         if nfs := self.section.nfs:
@@ -84,6 +88,8 @@ class AdaptDl(ClusterService):
         statuses = [pod_status(pod, self.container, warning) for pod in staying]
         if trouble := min((one for one in statuses if one.state != "running"), default=None):
             return trouble
+        if staying and any(pod.get("deleted") for pod in pods):  # a rescale ends them all; AdaptDL ignores one
+            return Status("gone", "one of its pods was deleted")
         if len(staying) < _noted(pods[0], "replicas"):
             return Status("pending", "AdaptDL is rescaling it")
         return Status("running", generation=generation, nodes=len(staying))

@@ -101,9 +101,13 @@ class Api:
     def address(self, path: str, query: Any) -> tuple[str, dict[str, str]]:
         """The URL, and headers with credentials that are fresh."""
         headers = {"Accept": "application/json", "Content-Type": "application/json"}
-        request = self._client.param_serialize(
-            "GET", path, query_params=list(query), header_params=headers, auth_settings=["BearerToken"]
-        )
+        client = self._client
+        try:
+            request = client.param_serialize(
+                "GET", path, query_params=list(query), header_params=headers, auth_settings=["BearerToken"]
+            )
+        except Exception as error:  # whatever the kubeconfig's provider raises; its text may quote a credential
+            raise ApiError(f"cannot renew the login ({type(error).__name__}). Log in again.") from None
         return request[1], request[2]
 
     def close(self) -> None:

@@ -73,4 +73,7 @@ class Login:
                 library.config.load_kube_config(self.kubeconfig, self.context, configuration, persist_config=False)
         except library.config.ConfigException as error:
             raise ServiceError(f"cannot log in to the cluster: {error}", permanent=True, untouched=True) from None
+        except Exception as error:  # its text may quote a credential
+            problem = f"cannot log in with {self.kubeconfig} ({type(error).__name__}). Check that kubectl can."
+            raise ServiceError(problem, permanent=True, untouched=True) from None
         return configuration

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import json
+import os
 import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import ClassVar
 
 from trialyard.errors import TrialyardError
@@ -25,6 +27,7 @@ from trialyard.spec.leases import Lease, LeaseState
 from trialyard.spec.sections import Section
 
 DELETE_S = 90
+FORCE_S = 45  # a pod whose node is down stays for ever, unless it is taken off the books
 RESTART_S = 60  # how long an API server that has worked may be away before a request counts as failed
 _COMPANIONS = {kind.name: kind for kind in (SECRET, CLAIM)}
 
@@ -93,7 +96,7 @@ class ClusterService(Planner):
         if api.delete(cluster.kind, name, propagationPolicy=self.cascade) and len(pods) < lease.nodes:
             time.sleep(0.5)  # its controller may be in the middle of making one
         kinds = [_COMPANIONS[companion["kind"]] for companion in companions]
-        deadline, pause = time.monotonic() + DELETE_S, 0.1
+        began, pause = time.monotonic(), 0.1
         while True:
             # Deleting again tells whether a Secret is gone, without the right to read Secrets.
             left = [kind for kind in kinds if api.delete(kind, name)]
@@ -103,7 +106,10 @@ class ClusterService(Planner):
                 return
             if any(pod["metadata"].get("deletionGracePeriodSeconds", 2) > 1 for pod in pods):
                 api.delete(POD, labelSelector=selector, gracePeriodSeconds="1")
-            if time.monotonic() > deadline:
+            if pods and time.monotonic() > began + FORCE_S:
+                self.context.notify(f"{lease.label}: its node does not confirm the end of its pods. Forcing it.")
+                api.delete(POD, labelSelector=selector, gracePeriodSeconds="0")
+            if time.monotonic() > began + DELETE_S:
                 names = [f"pods/{pod['metadata']['name']}" for pod in pods] or [f"{kind}/{name}" for kind in left]
                 raise ServiceError(f"still being deleted in {api.namespace}: {', '.join(names)}. Is a node down?")
             time.sleep(pause)
@@ -139,6 +145,8 @@ class ClusterService(Planner):
         """Where the lease really is, whatever the section and the kubeconfig's current context say by now."""
         asked, job = lease.request, lease.request["objects"][0]
         login = Login(self.section.kubeconfig or asked["kubeconfig"], asked["context"], asked["namespace"])
+        if login.files and not any(map(os.path.isfile, login.files)):  # such as a CI job's temporary file
+            login = replace(login, kubeconfig=self._login.kubeconfig or login.kubeconfig)
         kind = Kind(job["apiVersion"], job["kind"], asked["plural"], self.kind.install)
         with self._lock:
             if (login, kind) not in self._clusters:
