@@ -180,8 +180,9 @@ class Fleet:
             patience = site.service.section.lost_after
             if stopping or gone is not None:
                 patience = min(patience, IMPATIENT_S)
-            only_spool_dies = site.place and not site.place.spool_survives and tenancy.lease.nodes == 1
-            if gone is not None and only_spool_dies and not tenancy.reachable:
+            # The other nodes' spools may still hold a result, so they get time to be read.
+            drained = tenancy.lease.nodes == 1 or self._inbox.now - tenancy.status_since > IMPATIENT_S
+            if gone is not None and drained and site.place and not site.place.spool_survives and not tenancy.reachable:
                 self.broke(tenancy, gone, False)  # there is nothing left to read
             elif overdue := tenancy.overdue():
                 alone = not any(other.ready or other.attempts for other in self.tenancies.values())

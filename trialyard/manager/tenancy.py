@@ -52,6 +52,7 @@ class Tenancy:
         self.started = 0  # attempts ever put here
         self.began = inbox.now
         self.status: Status | None = None  # the platform's own word
+        self.status_since = inbox.now
         self.trouble: str | None = None  # why it cannot be reached
         self.left: str | None = None  # why its runner exited, if it did so in good order
         self.refusal: str | None = None  # why its runner cannot do what is asked
@@ -144,6 +145,8 @@ class Tenancy:
             self._jobs.put(run)
 
     def note_status(self, status: Status) -> None:
+        if not self.status or self.status.state != status.state:
+            self.status_since = self._inbox.now
         self.status = status
         if status.state == "pending":  # a queue is not a lost worker
             for worker in self._workers:
