@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from trialyard.analysis.ranking import pareto_front, ranked
+from trialyard.analysis.ranking import best_of, pareto_front
 from trialyard.analysis.readings import with_curves
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import checks, control
@@ -87,7 +87,7 @@ class Experiment:
         with Reader(self._stored()) as store:
             spec = spec_of(store)
             trials = [with_curves(store, trial) for trial in store.trials()]
-            best = next(iter(ranked(spec, trials)), None)
+            best = best_of(spec, trials)
             return Result(
                 store.id,
                 store.folder,

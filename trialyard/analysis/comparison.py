@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from trialyard.analysis.ranking import ranked
+from trialyard.analysis.ranking import best_of, ranked
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 from trialyard.spec.space import flatten
@@ -42,7 +42,7 @@ def compare(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def _summary(run: Run, trials: Sequence[Trial]) -> dict[str, Any]:
-    best = next(iter(ranked(run.spec, trials)), None)
+    best = best_of(run.spec, trials)
     durations = [seconds for trial in trials if trial.state is State.SUCCEEDED and (seconds := duration(trial))]
     objective = run.spec.objective[0]
     return {

@@ -16,6 +16,10 @@ def ranked(spec: SearchSpec, trials: Iterable[Trial]) -> list[Trial]:
     return [observation.merged() for observation in History(spec, trials).ranked()]
 
 
+def best_of(spec: SearchSpec, trials: Iterable[Trial]) -> Trial | None:
+    return next(iter(ranked(spec, trials)), None)
+
+
 def pareto_front(spec: SearchSpec, trials: Iterable[Trial]) -> list[Trial]:
     """Those of `ranked` that no other beats in one objective while matching it in the rest."""
     return [observation.merged() for observation in History(spec, trials).front()]

@@ -11,7 +11,7 @@ from typing import Any
 
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.export import record, timestamp, trials_csv
-from trialyard.analysis.ranking import pareto_front, ranked
+from trialyard.analysis.ranking import best_of, pareto_front
 from trialyard.analysis.readings import with_curves
 from trialyard.cli import options, text
 from trialyard.errors import InputError, TrialyardError
@@ -113,7 +113,7 @@ def best(given: options.Show) -> None:
 
     with Reader(home.find(given.id)) as store:
         spec, every = spec_of(store), store.trials()
-        top = next(iter(ranked(spec, every)), None)
+        top = best_of(spec, every)
         if top is None:
             raise TrialyardError(f"No trial of {store.id} has a result. See: trialyard status {given.id}")
         curves = with_curves(store, top).intermediate
@@ -157,7 +157,7 @@ def _json_pieces(store: Reader) -> Iterator[str]:
 
 def _overview(store: Reader) -> dict[str, Any]:
     spec, state, every = spec_of(store), store.state(), store.trials()
-    top = next(iter(ranked(spec, every)), None)
+    top = best_of(spec, every)
     return {
         "id": store.id,
         "name": spec.experiment_name,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trialyard.analysis.ranking import ranked
+from trialyard.analysis.ranking import best_of, ranked
 from trialyard.analysis.readings import Readings
 from trialyard.errors import TrialyardError
 from trialyard.manager import changes
@@ -145,7 +145,7 @@ class Manager:
             self._advance(tick)
         if self._ending:
             for entry in list(self._ledger.unplaced.values()):
-                self._ledger.stop(entry, State.CANCELLED, self._ending[1].split("\n")[0].removesuffix(" The first:"))
+                self._ledger.stop(entry, State.CANCELLED, _headline(self._ending[1]))
         if self._stopping and now - self._stopping_since > STOP_S:
             self._fleet.force_release(self._stopping)
         if tick or self._ending:
@@ -178,7 +178,7 @@ class Manager:
         elif tick:
             if hold[0] == "done":
                 self._withdraw(0, hold[1])
-            self._explain_waits(hold[1].split("\n")[0].removesuffix(" The first:"), say=bool(ledger.placed))
+            self._explain_waits(_headline(hold[1]), say=bool(ledger.placed))
         if not ledger.placed and (hold or not (ledger.unplaced or self._may_create())):
             self._ending = hold or self._natural_end(searcher)
             self._fleet.retry_releases()
@@ -354,7 +354,7 @@ class Manager:
         return self._active_before + (self._inbox.now if self._searcher else 0)
 
     def _find_best(self) -> Trial | None:
-        return next(iter(ranked(self.spec, self._store.trials())), None)
+        return best_of(self.spec, self._store.trials())
 
     def _progress(self) -> Progress:
         entries = itertools.chain(self._ledger.placed.values(), self._ledger.unplaced.values())
@@ -380,3 +380,8 @@ class Manager:
         finally:
             for number, handler in zip(numbers, before, strict=True):
                 signal.signal(number, handler)
+
+
+def _headline(reason: str) -> str:
+    """Without the error that is quoted below it."""
+    return reason.split("\n")[0].removesuffix(" The first:")
