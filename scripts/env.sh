@@ -11,6 +11,10 @@ find_python() {
 
 use_venv() {
   local venv=$PWD/$1 extras=$2 wanted python
+  if [ -n "${TRIALYARD_VENV:-}" ]; then  # one of your own, which has the package and the extras
+    export PATH="$TRIALYARD_VENV/bin:$PATH"
+    return
+  fi
   wanted="$PWD $extras $(cksum <setup.cfg)"
   if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ]; then
     echo "Setting up $1 (once; about a minute)..." >&2
@@ -35,3 +39,5 @@ apt_install() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
   fi
 }
+
+FULL=test,lint,aml,models,ray,tpu,xla  # the extras of CI's .venv-full

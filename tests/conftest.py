@@ -1,3 +1,4 @@
+import importlib
 import os
 import sys
 
@@ -46,6 +47,24 @@ def namespace(yard, monkeypatch):
     yield namespace
     yard.close()
     namespace.close()
+
+
+@pytest.fixture
+def rig(yard, monkeypatch):
+    """`rig("slurm")` gives that platform, as tests/rigs/platforms.py describes. The test needs the mark `platform`."""
+    rigs = []
+
+    def start(name):
+        if name not in os.environ.get("TRIALYARD_TEST_PLATFORMS", "").split():
+            pytest.skip(f"needs the {name} rig: run .ci/platforms, as root")
+        rigs.append(importlib.import_module(f"tests.rigs.{name}.rig").Rig(yard, monkeypatch))
+        yard.leftovers = lambda: [thing for rig in rigs for thing in rig.leftovers()]
+        return rigs[-1]
+
+    yield start
+    yard.close()
+    for one in rigs:
+        one.close()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests.rigs.platforms import PLATFORMS
 from tests.yard import ID, alive, choice, wait_for
 from trialyard.manager.ledger import LOST_TRIES
 
@@ -16,7 +17,11 @@ ON_KUBERNETES = ["kubernetes", "kubeflow", "frameworkcontroller", "adl"]
 
 
 @pytest.fixture(
-    params=["local", "remote", "hybrid", *(pytest.param(name, marks=pytest.mark.pods) for name in ON_KUBERNETES)]
+    params=[
+        *("local", "remote", "hybrid"),
+        *(pytest.param(name, marks=pytest.mark.pods) for name in ON_KUBERNETES),
+        *(pytest.param(name, marks=pytest.mark.platform) for name in PLATFORMS),
+    ]
 )
 def service(request, yard, sshd):
     rigs = {
@@ -26,6 +31,8 @@ def service(request, yard, sshd):
     }
     if request.param in ON_KUBERNETES:
         yard.service = request.getfixturevalue("namespace").service(request.param)
+    elif request.param in PLATFORMS:
+        yard.service = request.getfixturevalue("rig")(request.param).service()
     else:
         yard.service = rigs[request.param]()
 

@@ -12,7 +12,6 @@ from trialyard.cli import options, text
 from trialyard.errors import InputError
 from trialyard.manager import checks
 from trialyard.services.base import Context, Finding, create
-from trialyard.spec import plugins
 from trialyard.spec.lint import preview
 from trialyard.spec.load import Loaded, load_file
 from trialyard.store import home
@@ -38,10 +37,9 @@ def dry_run(loaded: Loaded) -> int:
     spec, requests = loaded.spec, []
     context = Context(spec, home.home() / "ID", "ID", text.say)
     for section in spec.services:
-        if section.platform in plugins.installed("service"):
-            with loaded.locating():
-                places = create(section, context).plan(spec.trial_concurrency)
-            requests += [{"service": section.name, "command": section.trial_command, **p.request} for p in places]
+        with loaded.locating():
+            places = create(section, context).plan(spec.trial_concurrency)
+        requests += [{"service": section.name, "command": section.trial_command, **p.request} for p in places]
     _print_yaml({"experiment": data, "requests": requests})
     return 0
 
@@ -85,9 +83,6 @@ def _resolved(loaded: Loaded) -> tuple[Loaded, dict[str, Any]]:
         del data["seed"]
     for notice in full.notices:
         text.say(notice)
-    for section in full.spec.services:
-        if section.platform not in plugins.installed("service"):
-            text.say(f"The section is valid, but this version cannot run trials on '{section.platform}'.")
     return full, data
 
 

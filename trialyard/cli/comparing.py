@@ -7,7 +7,8 @@ from typing import Any
 
 from trialyard.analysis import comparison
 from trialyard.analysis.export import to_csv
-from trialyard.cli import options, text
+from trialyard.cli import text
+from trialyard.cli.options import results as options
 from trialyard.spec.space import flatten
 from trialyard.spec.values import format_duration
 from trialyard.store import home

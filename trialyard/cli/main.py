@@ -5,11 +5,12 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import trialyard
 from trialyard.errors import InputError, TrialyardError, did_you_mean
 
-# Command -> its function, its options' class, and its line in the help.
+# Command -> its function, its options' class below cli/options, and its line in the help.
 COMMANDS = {
     "run": ("running.run", "Run", "Run an experiment file, with live progress"),
     "validate": ("checking.validate", "Validate", "Check a file and print the resolved experiment"),
@@ -29,7 +30,16 @@ COMMANDS = {
     "logs": ("logs.logs", "Logs", "Print a trial's output"),
     "best": ("viewing.best", "Show", "Show the best trial, and which parameters matter"),
     "export": ("viewing.export", "Export", "Write all trials as JSON or CSV"),
-    "compare": ("comparing.compare", "Compare", "Set experiments and services side by side"),
+    "compare": ("comparing.compare", "results.Compare", "Set runs side by side, and catch regressions"),
+    "suite run": ("suites.run", "suites.Run", "Run a benchmark suite"),
+    "suite plan": ("suites.plan", "suites.Plan", "List a suite's runs in order, with their commands"),
+    "suite backfill": ("suites.backfill", "suites.Backfill", "Run a suite for a past date, in waves"),
+    "suite schedule": ("schedule.schedule", "schedule.Schedule", "List the next runs; export a DAG or a crontab"),
+    "suite summary": ("results.summary", "results.Summary", "Summarise a run's results"),
+    "suite baseline": ("results.baseline", "results.Baseline", "Make a baseline from a run's results"),
+    "suite diagnose": ("results.diagnose", "results.Diagnose", "Find the nodes whose results break a rule"),
+    "tpu up": ("tpu.up", "tpu.Up", "Create one TPU for a CI job"),
+    "tpu delete": ("tpu.delete", "tpu.Delete", "Delete the TPU that `tpu up` recorded in a folder"),
 }
 
 
@@ -64,6 +74,11 @@ def _dispatch(argv: list[str]) -> int:
     if name in ("-V", "--version"):
         print(f"trialyard {trialyard.__version__}")
         return 0
+    if any(command.startswith(f"{name} ") for command in COMMANDS):
+        if not arguments or arguments[0] in ("-h", "--help"):
+            print(_help(f"{name} "), file=sys.stdout if arguments else sys.stderr)
+            return 0 if arguments else InputError.exit_code
+        name = f"{name} {arguments.pop(0)}"
     if name not in COMMANDS:
         raise InputError(f"unknown command '{name}'.{did_you_mean(name, COMMANDS)}")
     function, options_class, summary = COMMANDS[name]
@@ -71,19 +86,23 @@ def _dispatch(argv: list[str]) -> int:
     if options_class:
         from trialyard.cli import options
 
-        parser = options.Parser(getattr(options, options_class), prog=f"trialyard {name}", description=f"{summary}.")
+        parser = options.Parser(_find(f"options.{options_class}"), prog=f"trialyard {name}", description=f"{summary}.")
         parsed = parser.parse_args(arguments)
-    module, _, attribute = function.partition(".")
-    return int(getattr(importlib.import_module(f"trialyard.cli.{module}"), attribute)(parsed) or 0)
+    return int(_find(function)(parsed) or 0)
 
 
-def _help() -> str:
-    lines = [f"  {name:<10} {summary}" for name, (_, _, summary) in COMMANDS.items()]
+def _find(path: str) -> Any:
+    module, _, attribute = path.rpartition(".")
+    return getattr(importlib.import_module(f"trialyard.cli.{module}"), attribute)
+
+
+def _help(group: str = "") -> str:
+    lines = [f"  {name:<15} {summary}" for name, (_, _, summary) in COMMANDS.items() if name.startswith(group)]
     return "\n".join(
         [
             "usage: trialyard COMMAND [OPTIONS]",
             "",
-            "Tunes hyperparameters on any training service.",
+            "Tunes hyperparameters and runs benchmarks on any training service.",
             "",
             *lines,
             "",

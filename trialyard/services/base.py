@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from trialyard.errors import InputError, TrialyardError
+from trialyard.services.ownership import Stamp
 from trialyard.spec import plugins
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Lease, Place
 from trialyard.spec.secrets import Secret
-from trialyard.spec.sections import SECTIONS, GpuSharing, Section
+from trialyard.spec.sections import GpuSharing, Section
 
 
 class ServiceError(TrialyardError):
@@ -116,6 +117,16 @@ class Service(ABC):
         """By lease id, in one call to the platform. Leave out a lease whose state is unknown."""
         return {}
 
+    def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
+        """What runs, waits or bills on the platform and bears a whole stamp, whichever experiment it is from.
+
+        Each lease holds enough for `release`. Needs neither `plan` nor any code.
+        """
+        raise InputError(f"'{self.section.platform}' has no leases that expire. Use `trialyard cleanup ID`.")
+
+    def renew(self, lease: Lease) -> None:  # noqa: B027
+        """Gives an active lease a new stamp, several times within its ttl, so that it expires only when abandoned."""
+
     def interrupt(self, lease: Lease) -> None:  # noqa: B027
         """Makes an `acquire` that is under way give up soon, as `release` has to wait for it."""
 
@@ -137,9 +148,6 @@ class Service(ABC):
 
 
 def create(section: Section, context: Context) -> Service:
-    if section.platform in SECTIONS and section.platform not in plugins.installed("service"):
-        available = ", ".join(sorted(plugins.installed("service")))
-        raise InputError(f"This version cannot run trials on '{section.platform}'. It can on: {available}.")
     service: Service = plugins.load("service", section.platform)(section, context)
     return service
 

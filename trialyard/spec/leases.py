@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+LEASE = "<lease>"  # in a place's request, it stands for the id that its lease will get
+
 
 @dataclass(frozen=True)
 class Place:
@@ -46,6 +48,11 @@ class Lease:
     @property
     def label(self) -> str:
         return label(self.service, self.place)
+
+    @property
+    def link(self) -> str | None:
+        """The platform's own page for it, if the request has a `link`."""
+        return str(self.request["link"]).replace(LEASE, self.id) if "link" in self.request else None
 
 
 def label(service: str, place: str) -> str:

@@ -12,9 +12,9 @@ from trialyard.services.base import Context, Service, plain_env
 from trialyard.services.kubernetes import storage, template
 from trialyard.services.kubernetes.api import SECRET, Json, Kind
 from trialyard.services.kubernetes.login import Login
-from trialyard.services.kubernetes.template import LEASE, LEASE_LABEL, NAME, NODE_LABEL
+from trialyard.services.kubernetes.template import LEASE_LABEL, NAME, NODE_LABEL
 from trialyard.services.snapshot import Snapshot, take_snapshot
-from trialyard.spec.leases import Place
+from trialyard.spec.leases import LEASE, Place
 from trialyard.spec.sections import ClusterSection, Role, Section
 
 GRACE_S = 20  # for a trial to save its state when its pod is told to go; Kubernetes allows 30 by default

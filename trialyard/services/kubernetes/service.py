@@ -21,9 +21,9 @@ from trialyard.services.kubernetes.cluster import Cluster
 from trialyard.services.kubernetes.login import Login
 from trialyard.services.kubernetes.planner import Planner
 from trialyard.services.kubernetes.states import STARTING, pod_status
-from trialyard.services.kubernetes.template import LEASE, LEASE_LABEL, MAILBOX, NAME, NODE_LABEL
+from trialyard.services.kubernetes.template import LEASE_LABEL, MAILBOX, NAME, NODE_LABEL
 from trialyard.services.stream import StreamChannel
-from trialyard.spec.leases import Lease, LeaseState
+from trialyard.spec.leases import LEASE, Lease, LeaseState
 from trialyard.spec.sections import Section
 
 DELETE_S = 90

@@ -3,9 +3,9 @@
 from typing import Any
 
 from trialyard.services.kubernetes.api import Json
+from trialyard.spec.leases import LEASE
 from trialyard.spec.sections import ClusterSection, Role
 
-LEASE = "<lease>"  # stands for the lease's id in a plan
 NAME = f"trialyard{LEASE}"  # FrameworkController allows no hyphen
 EXPERIMENT_LABEL = "trialyard/experiment"
 LEASE_LABEL = "trialyard/lease"

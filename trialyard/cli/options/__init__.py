@@ -14,7 +14,7 @@ class Parser(argparse_dataclass.ArgumentParser):  # type: ignore[misc]
         return super().add_argument(*flags, **details)
 
 
-def _word(name: str, help: str, nargs: str | None = None) -> Any:
+def word(name: str, help: str, nargs: str | None = None) -> Any:
     metadata = {
         "args": [name],
         "metavar": name.upper().removesuffix("S"),
@@ -27,16 +27,16 @@ def _word(name: str, help: str, nargs: str | None = None) -> Any:
     return field(default=None, metadata=metadata)
 
 
-def _value(metavar: str, help: str, kind: type = str, flags: tuple[str, ...] = ()) -> Any:
+def value(metavar: str, help: str, kind: type = str, flags: tuple[str, ...] = ()) -> Any:
     metadata = {"metavar": metavar, "type": kind, "help": help} | ({"args": list(flags)} if flags else {})
     return field(default=None, metadata=metadata)
 
 
-def _switch(help: str, flags: tuple[str, ...] = ()) -> Any:
+def switch(help: str, flags: tuple[str, ...] = ()) -> Any:
     return field(default=False, metadata={"help": help} | ({"args": list(flags)} if flags else {}))
 
 
-_ID = "an experiment's id, a prefix of it, or its folder"
+ID_HELP = "an experiment's id, a prefix of it, or its folder"
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Nothing:
 
 @dataclass
 class Json:
-    json: bool = _switch("print JSON")
+    json: bool = switch("print JSON")
 
 
 @dataclass
@@ -63,33 +63,33 @@ class Settings:
 
 @dataclass
 class Patch(Settings):
-    service: str | None = _value("NAME", "patch the experiment with this service's section")
-    services: str | None = _value("FILE", "where the section is (default: the files in config/)")
+    service: str | None = value("NAME", "patch the experiment with this service's section")
+    services: str | None = value("FILE", "where the section is (default: the files in config/)")
 
 
 @dataclass
 class File(Patch):
-    file: str = _word("file", "an experiment file, v1 or v2")
+    file: str = word("file", "an experiment file, v1 or v2")
 
 
 @dataclass
 class Stored:
-    id: str = _word("id", _ID)
+    id: str = word("id", ID_HELP)
 
 
 @dataclass
 class Managing:
-    port: int | None = _value("N", "accepted; this version has no dashboard", int)
-    no_ui: bool = _switch("accepted; this version has no dashboard")
-    detach: bool = _switch("print the id, and run in the background")
-    strict: bool = _switch("exit with 1 if any trial fails")
+    port: int | None = value("N", "accepted; this version has no dashboard", int)
+    no_ui: bool = switch("accepted; this version has no dashboard")
+    detach: bool = switch("print the id, and run in the background")
+    strict: bool = switch("exit with 1 if any trial fails")
 
 
 @dataclass
 class Run(Managing, File):
-    id: str | None = _value("ID", "the new experiment's id (default: random)")
-    dry_run: bool = _switch("print what would be sent, with secrets masked, and start nothing")
-    replay: str | None = _value("ID", "run that experiment's parameters again")
+    id: str | None = value("ID", "the new experiment's id (default: random)")
+    dry_run: bool = switch("print what would be sent, with secrets masked, and start nothing")
+    replay: str | None = value("ID", "run that experiment's parameters again")
 
 
 @dataclass
@@ -99,7 +99,7 @@ class Validate(Json, File):
 
 @dataclass
 class Doctor(Json, Patch):
-    file: str | None = _word("file", "an experiment file (default: check the service alone)", "?")
+    file: str | None = word("file", "an experiment file (default: check the service alone)", "?")
 
 
 @dataclass
@@ -114,23 +114,25 @@ class Resume(Managing, Change):
 
 @dataclass
 class Retry(Resume):
-    trials: list[str] = _word("trials", "ids or numbers (default: all that failed)", "*")
+    trials: list[str] = word("trials", "ids or numbers (default: all that failed)", "*")
 
 
 @dataclass
 class Exclude(Stored):
-    trials: list[str] = _word("trials", "ids or numbers", "+")
-    undo: bool = _switch("let them count again")
+    trials: list[str] = word("trials", "ids or numbers", "+")
+    undo: bool = switch("let them count again")
 
 
 @dataclass
 class Delete(Change):
-    force: bool = _switch("delete it even if its machines cannot be reached")
+    force: bool = switch("delete it even if its machines cannot be reached")
 
 
 @dataclass
-class Cleanup(Settings):
-    id: str | None = _word("id", f"{_ID} (default: all that have no manager)", "?")
+class Cleanup(Patch):
+    id: str | None = word("id", f"{ID_HELP} (default: all that have no manager)", "?")
+    expired: bool = switch("release the leases on --service that are past their ttl; needs no experiment's folder")
+    dry_run: bool = switch("with --expired: list the leases, and release none")
 
 
 @dataclass
@@ -140,10 +142,10 @@ class Show(Json, Stored):
 
 @dataclass
 class Logs(Stored):
-    trial: str = _word("trial", "a trial's id or number")
-    follow: bool = _switch("go on printing until the trial ends", ("-f", "--follow"))
-    attempt: int | None = _value("N", "from 1 (default: the latest)", int)
-    node: int | None = _value("N", "of a trial on several nodes (default: 0)", int)
+    trial: str = word("trial", "a trial's id or number")
+    follow: bool = switch("go on printing until the trial ends", ("-f", "--follow"))
+    attempt: int | None = value("N", "from 1 (default: the latest)", int)
+    node: int | None = value("N", "of a trial on several nodes (default: 0)", int)
 
 
 @dataclass
@@ -152,10 +154,4 @@ class Export(Stored):
         default=None,
         metadata={"type": str, "choices": ["json", "csv"], "help": "default: by FILE's name, or json"},
     )
-    output: str | None = _value("FILE", "write here, not to stdout", flags=("-o", "--output"))
-
-
-@dataclass
-class Compare(Json):
-    ids: list[str] = _word("ids", "experiments", "+")
-    format: Literal["table", "csv", "json"] = "table"
+    output: str | None = value("FILE", "write here, not to stdout", flags=("-o", "--output"))

@@ -1,109 +1,19 @@
-"""The `trainingService` section of each platform, and `sharedStorage`."""
+"""The sections of the platforms on Kubernetes."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
-    ConfigDict,
     Field,
     NonNegativeInt,
-    PlainSerializer,
     PositiveInt,
-    SerializationInfo,
-    StringConstraints,
     model_validator,
 )
 
 from trialyard.errors import InputError
 from trialyard.spec.base import Block
-from trialyard.spec.secrets import Secret, is_literal_secret
-from trialyard.spec.values import GpuList, Megabytes, PathText, Seconds
-
-NNI_IMAGE = "msranni/nni:latest"
-REQUIRED = "is required."
-# The block's key -> its storageType -> the keys of that type.
-STORAGE_KEYS = {
-    "storage": {
-        "nfs": ("server", "path"),
-        "azureStorage": ("azureAccount", "azureShare", "keyVaultName", "keyVaultKey", "secretName"),
-        "pvc": ("claimName", "path"),
-    },
-    "sharedStorage": {
-        "NFS": ("nfsServer", "exportedDirectory"),
-        "AzureBlob": ("storageAccountName", "containerName", "storageAccountKey"),
-    },
-}
-
-
-def _write_variable(value: Any, info: SerializationInfo) -> Any:
-    return value.written(info) if isinstance(value, Secret) else value
-
-
-Env = dict[
-    Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
-    Annotated[Secret | str, PlainSerializer(_write_variable, return_type=str)],
-]
-
-
-class Section(Block):
-    """What every service takes. The `trial...` keys override the experiment's own."""
-
-    platform: str
-    name: str | None = Field(None, pattern=r"^[\w.-]+$", description="Its label in results.")
-    trial_command: str | None = None
-    trial_code_directory: PathText | None = None
-    trial_gpu_number: NonNegativeInt | None = None
-    trial_concurrency: PositiveInt | None = Field(None, description="A cap for this service.")
-    env: Env = Field(default_factory=dict)
-    reuse_mode: bool = True
-    lost_after: Seconds = Field(300, description="How long a worker may be unreachable.")
-    orphan_timeout: Seconds | None = Field(None, description="How long an idle runner waits for a manager.")
-    nni_manager_ip: str | None = Field(None, description="Accepted, and not needed.")
-    debug: bool | None = None
-
-    def role_commands(self) -> list[str | None]:
-        """A command for each node of a lease, or one for all. None stands for `trialCommand`."""
-        return [None]
-
-    def with_command(self, command: str | None) -> Self:
-        """The section with its roles complete: `command` and its own image go to each that has none."""
-        return self
-
-
-class PluginSection(Section):
-    """A service from another package checks its own keys, which it finds in `model_extra`."""
-
-    model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Annotated[Any, PlainSerializer(_write_variable)]] = Field(init=False)
-
-
-class GpuSharing(Block):
-    use_active_gpu: bool = Field(False, description="Also use GPUs that other programs keep busy.")
-    max_trial_number_per_gpu: PositiveInt = 1
-    gpu_indices: GpuList | None = None
-
-
-class LocalSection(GpuSharing, Section):
-    platform: Literal["local"] = "local"
-
-
-class Machine(GpuSharing):
-    host: str = Field(description="An address, or an alias from the SSH config.")
-    port: int | None = Field(None, ge=1, le=65535)
-    user: str | None = None
-    password: Secret | None = None
-    ssh_key_file: PathText | None = None
-    ssh_passphrase: Secret | None = None
-    python_path: str | None = Field(None, description="A folder for the front of PATH, or an interpreter.")
-    setup_command: str | None = Field(None, description="Runs once in bash; trials inherit its environment.")
-    working_directory: str = Field("~/.trialyard", description="Where code and trials go on the machine.")
-    trial_concurrency: PositiveInt | None = Field(None, description="A cap for this machine.")
-    env: Env = Field(default_factory=dict)
-
-
-class RemoteSection(Section):
-    platform: Literal["remote"]
-    machine_list: list[Machine] = Field(min_length=1)
-    ssh_config_file: PathText | None = Field(None, description="Default: ~/.ssh/config.")
+from trialyard.spec.secrets import is_literal_secret
+from trialyard.spec.sections.base import NNI_IMAGE, STORAGE_KEYS, Section, require
+from trialyard.spec.values import Megabytes, PathText, Seconds
 
 
 class Storage(Block):
@@ -125,7 +35,7 @@ class Storage(Block):
             raise InputError(f"does not go with storageType {self.storage_type}. Remove one of them.", (key,))
         if self.storage_type != "pvc":  # NNI's form of it names no claim, which is pointed out before a run
             spared = ("keyVaultName", "keyVaultKey") if self.secret_name else ("secretName",)
-            _require(self, tuple(key for key in needed if key not in spared))
+            require(self, tuple(key for key in needed if key not in spared))
         return self
 
 
@@ -303,97 +213,3 @@ class AdlSection(ClusterSection):
     checkpoint: AdlCheckpoint | None = None
     cpu_number: float | None = Field(None, gt=0)
     memory_size: Megabytes | None = None
-
-
-class AmlSection(Section):
-    platform: Literal["aml"]
-    subscription_id: str
-    resource_group: str
-    workspace_name: str
-    compute_target: str
-    docker_image: str = NNI_IMAGE
-    max_trial_number_per_gpu: PositiveInt = 1
-
-
-class OpenPaiSection(Section):
-    platform: Literal["openpai"]
-    host: str
-    username: str
-    token: Secret
-    trial_cpu_number: PositiveInt = 1
-    trial_memory_size: Megabytes | None = None
-    storage_config_name: str
-    docker_image: str = NNI_IMAGE
-    virtual_cluster: str | None = None
-    local_storage_mount_point: PathText
-    container_storage_mount_point: str
-    openpai_config: dict[str, Any] | None = None
-    openpai_config_file: PathText | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.openpai_config and self.openpai_config_file:
-            raise InputError("openpaiConfig is given too. Keep only one.", ("openpaiConfigFile",))
-        return self
-
-
-class TpuSection(Section):
-    platform: Literal["tpu"]
-    tpu_name: str | None = None
-    project: str | None = None
-    zone: str
-    accelerator_type: str
-    runtime_version: str
-    network: str | None = None
-    subnetwork: str | None = None
-
-
-class SlurmSection(Section):
-    platform: Literal["slurm"]
-    partition: str | None = None
-    account: str | None = None
-
-
-class RaySection(Section):
-    platform: Literal["ray"]
-    address: str | None = None
-
-
-SECTIONS: dict[str, type[Section]] = {
-    "local": LocalSection,
-    "remote": RemoteSection,
-    "kubernetes": KubernetesSection,
-    "kubeflow": KubeflowSection,
-    "frameworkcontroller": FrameworkControllerSection,
-    "adl": AdlSection,
-    "aml": AmlSection,
-    "openpai": OpenPaiSection,
-    "tpu": TpuSection,
-    "slurm": SlurmSection,
-    "ray": RaySection,
-}
-
-
-class SharedStorage(Block):
-    storage_type: Literal["NFS", "AzureBlob"]
-    local_mount_point: PathText
-    remote_mount_point: str
-    local_mounted: Literal["usermount", "nnimount", "nomount"] = "usermount"
-    nfs_server: str | None = None
-    exported_directory: str | None = None
-    storage_account_name: str | None = None
-    storage_account_key: Secret | None = None
-    container_name: str | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        keys = STORAGE_KEYS["sharedStorage"][self.storage_type]
-        _require(self, tuple(key for key in keys if key != "storageAccountKey"))
-        return self
-
-
-def _require(block: Block, keys: tuple[str, ...]) -> None:
-    given = block.to_json()
-    for key in keys:
-        if key not in given:
-            raise InputError(REQUIRED, (key,))

@@ -1,0 +1,47 @@
+"""The stamp that each lease bears on its platform, by which any machine can tell that it is ours and abandoned."""
+
+import getpass
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+_OWNER, _LEASE, _SINCE, _TTL = (f"trialyard-{name}" for name in ("owner", "lease", "since", "ttl"))
+
+
+@dataclass(frozen=True)
+class Stamp:
+    owner: str  # the user who ran the experiment
+    lease: str
+    since: int  # when it was made or last renewed, in seconds of Unix time
+    ttl_s: int
+
+    @classmethod
+    def now(cls, lease: str, ttl_s: float) -> Self:
+        return cls(owner(), lease, int(time.time()), max(1, round(ttl_s)))
+
+    @classmethod
+    def read(cls, labels: Mapping[str, str]) -> Self | None:
+        """None unless it is whole: what we cannot be sure that we made is not ours."""
+        try:
+            return cls(labels[_OWNER], labels[_LEASE], int(labels[_SINCE]), int(labels[_TTL]))
+        except (KeyError, TypeError, ValueError):
+            return None
+
+    def labels(self) -> dict[str, str]:
+        """Of lower-case letters, digits and hyphens, which every platform takes."""
+        return {_OWNER: self.owner, _LEASE: self.lease, _SINCE: str(self.since), _TTL: str(self.ttl_s)}
+
+    @property
+    def left_s(self) -> float:
+        """Below 0 once it has expired."""
+        return self.since + self.ttl_s - time.time()
+
+
+def owner() -> str:
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        name = ""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "unknown"
