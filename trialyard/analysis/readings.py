@@ -8,6 +8,9 @@ from trialyard.spec.records import Trial, Value
 from trialyard.spec.search import Objective
 from trialyard.store.reader import Measurement, Reader
 
+# What the runner says of the machine, which is no result of the trial's.
+MONITOR, NODE = "monitor/", "node/"
+
 
 class Readings:
     """Only node 0 counts. For each name, the first final wins; at a step, the lowest rank's latest report."""
@@ -23,7 +26,7 @@ class Readings:
 
     def add(self, node: int, rank: int, step: float | None, name: str, value: Value) -> bool:
         """False for a rank's second final of one name."""
-        if node:
+        if node or name.startswith((MONITOR, NODE)):
             return True
         if step is None:
             repeated = (name, rank) in self._final_ranks
