@@ -1,0 +1,48 @@
+"""Keeps trials out of a job that would reach its time limit before they end."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from typing import Any
+
+ENDS_AT = "TRIALYARD_ENDS_AT"  # in Unix time, by this machine's clock
+FRESH_S = 120.0  # a first trial that starts by then has had the whole job
+SLACK_S = 60.0  # Slurm's signals may come that much early
+
+
+class Lifetime:
+    """For a runner that has one trial at a time, and whose root all the experiment's jobs share."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._began = time.time()
+        self._ends_at = float(os.environ.get(ENDS_AT) or math.inf)
+        self._admitted: float | None = None  # when the latest trial was
+        self._fresh = True
+        self._longest_s = 0.0
+
+    def admits(self, order: dict[str, Any]) -> bool:
+        """A trial that has outlasted one job gets a fresh one. Others are judged by the longest so far."""
+        now = time.time()
+        self._fresh = self._admitted is None and now - self._began < FRESH_S
+        self._admitted = now
+        left_s = self._ends_at - now
+        if self._fresh or left_s >= (order.get("limit") or math.inf):
+            return True
+        return left_s > 2 * self._longest_s and not os.path.exists(self._mark(order["attempt"]))
+
+    def ended(self, attempt: str, cause: str) -> dict[str, str]:
+        """More fields for the attempt's last event."""
+        now = time.time()
+        self._longest_s = max(self._longest_s, now - (self._admitted or now))
+        if cause != "preempted" or now < self._ends_at - min(SLACK_S, (self._ends_at - self._began) / 20):
+            return {}
+        with contextlib.suppress(OSError), open(self._mark(attempt), "w"):
+            pass
+        return {"jobEnded": "too short" if self._fresh else "used up"}
+
+    def _mark(self, attempt: str) -> str:
+        return os.path.join(self._root, "trials", attempt.rpartition(".")[0], "outlasted-a-job")
