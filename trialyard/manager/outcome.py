@@ -37,6 +37,11 @@ def judge(spec: Spec, end: Mapping[str, Any], stop: list[str] | None, readings: 
         return Outcome(State.FAILED, f"could not be started: {end['error']}")
     # A script that saves its state on SIGTERM exits with 0 too. Only a final report shows that it had finished.
     if cause != "exit" and not (code == 0 and finished):
+        if end.get("jobEnded") == "too short":
+            reason = "ran past its job's time limit, with the whole job to itself. Raise timeLimit"
+            return Outcome(State.TIMED_OUT, reason, values)
+        if end.get("jobEnded"):
+            return Outcome(LOST, "its job reached its time limit")
         return Outcome(LOST, "its worker was pre-empted or shut down")
     if end.get("outOfMemory"):
         return Outcome(State.FAILED, "ran out of memory (OOMKilled). Raise memorySize")

@@ -21,6 +21,8 @@ class Place:
     start_timeout_s: float | None = None  # how long the lease may stay pending
     # How many of these nodes may fail while the attempt goes on. Node 0 never may.
     may_fail: Mapping[range, int] = field(default_factory=dict)
+    # The lasting hosts that it occupies. Places of two services may name the same one. Empty on a platform.
+    machines: frozenset[str] = frozenset()
     # For the runner: cwd, outputRoot, fallbackPath, env (no secrets), gpus (indices, perGpu, useActive),
     # inContainer, and preemptionGrace (seconds).
     settings: Mapping[str, Any] = field(default_factory=dict)
