@@ -9,10 +9,11 @@ from pathlib import Path
 
 from trialyard.runner.control import ENTRY
 
+COURIER = "trialyard_courier.py"
 _ENTRY_SOURCE = """import os, sys
 bundle = os.path.dirname(os.path.abspath(__file__))
 sys.path.insert(0, bundle)
-from trialyard.runner.main import main
+from trialyard.runner.{module} import main
 sys.exit(main(bundle))
 """
 
@@ -26,6 +27,7 @@ def contents() -> tuple[str, dict[str, str]]:
     paths["trialyard/__init__.py"] = runner / "standins" / "package.py"
     paths["trialyard/trial.py"] = runner.parent / "trial.py"
     files = {name: path.read_text(encoding="utf-8") for name, path in sorted(paths.items())}
-    files[ENTRY] = _ENTRY_SOURCE
+    files[ENTRY] = _ENTRY_SOURCE.format(module="main")
+    files[COURIER] = _ENTRY_SOURCE.format(module="courier")
     files["bin/python"] = '#!/bin/sh\nexec python3 "$@"\n'  # last on PATH, for machines that have only python3
     return "bundle-" + hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12], files

@@ -1,0 +1,99 @@
+"""Storage that a manager and a worker both reach, though not each other: a shared folder, or blobs.
+
+Locks, FIFOs and appends cannot be trusted there, so a mailbox on a shelf is made of whole objects:
+
+    in/<time>    commands for the runner. The courier removes what it has delivered.
+    out/<offset> the piece of the spool that starts there
+    state        the courier's `key` and its `beat`; in the end, why it has `ended`
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from abc import ABC, abstractmethod
+
+from trialyard.runner import files
+
+BEAT_S = 2.0
+
+
+class Shelf(ABC):
+    """Names have slashes, and are those of `layout`. Each call may raise OSError, and may come from any thread."""
+
+    poll_s = 0.25  # the longest pause between two looks
+
+    @abstractmethod
+    def put(self, name: str, data: bytes) -> None:
+        """Readers see all of it or nothing."""
+
+    @abstractmethod
+    def get(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def read(self, name: str, offset: int) -> bytes:
+        """A chunk. Empty at the end, or if there is no such object."""
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """Of all that is below a folder: relative to it, and sorted."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """That object, or all that is below that folder. It need not exist."""
+
+
+class FolderShelf(Shelf):
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def put(self, name: str, data: bytes) -> None:
+        path = os.path.join(self.root, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        scratch = os.path.join(self.root, f".partial-{os.urandom(8).hex()}")
+        try:
+            with open(scratch, "wb") as file:
+                file.write(data)
+            os.replace(scratch, path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(scratch)
+            raise
+
+    def get(self, name: str) -> bytes | None:
+        try:
+            with open(self._fresh(name), "rb") as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+
+    def read(self, name: str, offset: int) -> bytes:
+        return files.read(self._fresh(name), offset)
+
+    def names(self, folder: str) -> list[str]:
+        return files.below(self._fresh(folder))
+
+    def remove(self, name: str) -> None:
+        path = os.path.join(self.root, name)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
+
+    def _fresh(self, name: str) -> str:
+        """NFS remembers for up to a minute that a name was missing, unless its folder is opened."""
+        path = os.path.join(self.root, name)
+        with contextlib.suppress(OSError):
+            os.close(os.open(os.path.dirname(path), os.O_RDONLY))
+        return path
+
+
+def incoming(mailbox: str) -> str:
+    return f"{mailbox}/in"
+
+
+def piece(mailbox: str, offset: int) -> str:
+    return f"{mailbox}/out/{offset}"
+
+
+def state(mailbox: str) -> str:
+    return f"{mailbox}/state"
