@@ -1,0 +1,79 @@
+"""What is measured besides a trial's own reports: its `metrics:` sources, and the monitor."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
+
+from trialyard.errors import InputError, Key
+from trialyard.spec.base import Block
+from trialyard.spec.values import Seconds
+
+_TENSORBOARD_KEYS = ("aggregate", "include", "exclude", "skipFirst", "skipLast")
+
+
+class MetricSource(Block):
+    """Reads results from a program that cannot be made to report them."""
+
+    regex: str | None = Field(None, description="Searched in each output line. Named groups are metrics.")
+    name: str | None = Field(None, description="The metric of a regex's one unnamed group.")
+    jsonl: str | None = Field(None, description="A JSON-lines file in the trial's output folder; - is the output.")
+    step: str = Field("step", description="The group or key that holds the step.")
+    tensorboard: str | None = Field(None, description="A folder or glob in the trial's output folder; . is all of it.")
+    aggregate: Literal["last", "mean", "average", "median"] | None = Field(
+        None, description="Of a tag's points. Default: last, the one with the highest step."
+    )
+    include: list[str] | None = Field(None, description="Regexes for the start of the tags to keep. Default: all.")
+    exclude: list[str] | None = Field(None, description="Regexes for the start of the tags to leave out.")
+    skip_first: NonNegativeInt | None = Field(None, description="Points of each tag to leave out, as a warm-up.")
+    skip_last: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = self.to_json()
+        if sum(key in given for key in ("regex", "jsonl", "tensorboard")) != 1:
+            raise InputError("give either regex or jsonl or tensorboard.")
+        for key in ("jsonl", "tensorboard"):
+            path = given.get(key, ".")
+            if not path or path.startswith(("/", "~", "$")) or "://" in path or ".." in path.split("/"):
+                raise InputError(
+                    "must be a name in the trial's own folder, $TRIALYARD_OUTPUT_DIR, so that trials do not mix.",
+                    (key,),
+                )
+        for key in _TENSORBOARD_KEYS:
+            if key in given and self.tensorboard is None:
+                raise InputError("only a tensorboard source takes this. Remove it.", (key,))
+        if self.name and self.tensorboard:
+            raise InputError("a tensorboard source names each metric after its tag. Remove it.", ("name",))
+        for key in ("include", "exclude"):
+            for index, text in enumerate(given.get(key, [])):
+                _compiled(text, (key, index))
+        if self.regex is not None:
+            pattern = _compiled(self.regex, ("regex",))
+            named = pattern.groupindex.keys() - {self.step}
+            unnamed = pattern.groups - len(pattern.groupindex)
+            if (self.name or not named) and unnamed != 1:
+                raise InputError(r"needs one group around the number, or named ones: loss=(?P<loss>\S+).", ("regex",))
+        return self
+
+
+class Monitor(Block):
+    """Samples each node's CPU, memory, network and GPUs while a trial runs."""
+
+    enable: bool = True
+    sample_interval: Seconds = Field(1, description="From one sample to the next.")
+    sample_duration: Seconds = Field(10, description="The window over which CPU and network use are averaged.")
+
+    @field_validator("sample_interval")
+    @classmethod
+    def _not_too_often(cls, seconds: float) -> float:
+        if seconds < 0.1:
+            raise ValueError("must be at least 0.1s, or the monitor would slow what it watches")
+        return seconds
+
+
+def _compiled(text: str, key: Key) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(f"not a valid regular expression: {error}.", key) from None
