@@ -7,6 +7,7 @@ from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.search.source import added_parameters
 from trialyard.spec.command import Command
 from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Params, Trial
 
 SOON_S = 30  # for an idle runner to wait for a manager, where its spool outlives it
@@ -85,3 +86,8 @@ class Orders:
 
 def stop_order(attempt_id: str) -> Message:
     return {"type": "stop", "attempt": attempt_id}
+
+
+def meet_order(attempt: Attempt) -> Message:
+    """Where node 0 waits for the other nodes of an attempt with a launch mode."""
+    return {"type": "meet", "attempt": attempt.id, "at": attempt.progress["meeting"]}
