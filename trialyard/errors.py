@@ -34,3 +34,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower(), by_lower, n=1):
         return f" Did you mean '{by_lower[close[0]]}'?"
     return f" Use one of: {', '.join(by_lower.values())}." if by_lower else ""
+
+
+def explain(error: BaseException) -> str:
+    text = str(error) if isinstance(error, TrialyardError | OSError) else f"{type(error).__name__}: {error}"
+    return text if text.endswith((".", "?")) else f"{text}."

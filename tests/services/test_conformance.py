@@ -1,4 +1,4 @@
-"""What every service must do. To test another, add its rig to `service`."""
+"""What every service must do. To test another, add its rig to `service` in conftest.py."""
 
 import os
 import shutil
@@ -6,35 +6,10 @@ import signal
 
 import pytest
 
-from tests.rigs.platforms import PLATFORMS
 from tests.yard import ID, alive, choice, wait_for
 from trialyard.manager.ledger import LOST_TRIES
 
 pytestmark = pytest.mark.usefixtures("service")
-
-
-ON_KUBERNETES = ["kubernetes", "kubeflow", "frameworkcontroller", "adl"]
-
-
-@pytest.fixture(
-    params=[
-        *("local", "remote", "hybrid"),
-        *(pytest.param(name, marks=pytest.mark.pods) for name in ON_KUBERNETES),
-        *(pytest.param(name, marks=pytest.mark.platform) for name in PLATFORMS),
-    ]
-)
-def service(request, yard, sshd):
-    rigs = {
-        "local": lambda: {"platform": "local"},
-        "remote": lambda: sshd().service({"workingDirectory": "~/odd 'dir' $x"}),
-        "hybrid": lambda: [rigs["local"](), rigs["remote"]()],
-    }
-    if request.param in ON_KUBERNETES:
-        yard.service = request.getfixturevalue("namespace").service(request.param)
-    elif request.param in PLATFORMS:
-        yard.service = request.getfixturevalue("rig")(request.param).service()
-    else:
-        yard.service = rigs[request.param]()
 
 
 def test_trials_succeed_fail_and_time_out(yard):

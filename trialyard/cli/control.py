@@ -1,6 +1,7 @@
 """stop, update, exclude, delete and cleanup."""
 
 from trialyard.cli import options, text
+from trialyard.cli.sweeping import release_expired
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import control
 from trialyard.store import home, lock
@@ -28,6 +29,8 @@ def delete(given: options.Delete) -> None:
 
 
 def cleanup(given: options.Cleanup) -> int:
+    if given.expired or given.service or given.services or given.dry_run:
+        return release_expired(given)
     if given.id:
         released = control.cleanup(home.find(given.id), text.Notices(), given.set)
         text.say(f"Leases released: {released}.")

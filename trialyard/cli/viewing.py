@@ -61,7 +61,9 @@ def status(given: options.Show) -> None:
     overview |= {
         "waiting": [{"reason": reason, "trials": count} for reason, count in waits.items()],
         "firstError": failed[0].reason if failed else None,
-        "leases": [{"id": x.id, "service": x.service, "place": x.place, "state": x.state} for x in leases],
+        "leases": [
+            {"id": x.id, "service": x.service, "place": x.place, "state": x.state, "link": x.link} for x in leases
+        ],
     }
     if given.json:
         text.print_json(overview)
@@ -81,7 +83,7 @@ def status(given: options.Show) -> None:
         *([("best", f"trial {best['sequence']}, {text.short(best['value'])}")] if best else []),
         *(("waiting", f"{count}: {why}") for why, count in waits.most_common(5)),
         *([("first error", f"trial {failed[0].sequence}: {failed[0].reason}")] if failed else []),
-        *(("lease", f"{lease.label} ({lease.state})") for lease in leases),
+        *(("lease", f"{lease.label} ({lease.state}) {lease.link or ''}".rstrip()) for lease in leases),
         ("folder", overview["folder"]),
     ]
     print(text.inert("\n".join(f"{name:<12}{value}" for name, value in lines)))
@@ -92,6 +94,7 @@ def trials(given: options.Show) -> None:
         if given.json:
             sys.stdout.writelines(_json_pieces(store))
             return
+        links = _links(store)
         rows = (
             [
                 t.sequence,
@@ -102,10 +105,12 @@ def trials(given: options.Show) -> None:
                 t.service,
                 text.assignments(t.params),
                 record(t)["reason"] or "",
+                *([links.get(t.sequence)] if links else []),
             ]
             for t in store.trials()
         )
-        print(text.table(["trial", "id", "state", "value", "seconds", "service", "parameters", "reason"], rows))
+        header = ["trial", "id", "state", "value", "seconds", "service", "parameters", "reason"]
+        print(text.table(header + ["link"] * bool(links), rows))
 
 
 def best(given: options.Show) -> None:
@@ -150,9 +155,21 @@ def export(given: options.Export) -> None:
 def _json_pieces(store: Reader) -> Iterator[str]:
     """A trial to a line, so that all the curves never have to be in memory at once."""
     yield "["
+    links = _links(store)
     for trial in store.trials():
-        yield (",\n" if trial.sequence else "\n") + json.dumps(record(with_curves(store, trial)), allow_nan=False)
+        row = record(with_curves(store, trial)) | ({"link": links.get(trial.sequence)} if links else {})
+        yield (",\n" if trial.sequence else "\n") + json.dumps(row, allow_nan=False)
     yield "\n]\n"
+
+
+def _links(store: Reader) -> dict[int, str]:
+    """By sequence number, the platform's page for the job of each trial's latest attempt."""
+    leases = {lease.id: lease for lease in store.leases(released=True) + store.leases()}
+    if not any(lease.link for lease in leases.values()):
+        return {}
+    attempts = [one for place in {lease.place for lease in leases.values()} for one in store.attempts(place=place)]
+    latest = {one.trial: leases.get(one.lease) for one in sorted(attempts, key=lambda one: one.number)}
+    return {trial: lease.link for trial, lease in latest.items() if lease and lease.link}
 
 
 def _overview(store: Reader) -> dict[str, Any]:

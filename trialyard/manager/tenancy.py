@@ -2,11 +2,13 @@
 
 import functools
 import queue
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from trialyard.errors import InputError, TrialyardError
+from trialyard.errors import InputError, explain
+from trialyard.manager.expiry import keep_renewed
 from trialyard.manager.fetcher import Fetcher
 from trialyard.manager.inbox import Inbox, in_background
 from trialyard.manager.link import Link
@@ -14,6 +16,8 @@ from trialyard.services.base import Service, ServiceError, Status
 from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.values import format_duration
 from trialyard.store.writer import Writer
+
+__all__ = ["Message", "Tenancy", "explain"]
 
 Message = dict[str, Any]
 
@@ -67,6 +71,7 @@ class Tenancy:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._fetching: set[tuple[Any, ...]] = set()
         self._untouched = False
+        self._let_go = threading.Event()
         self._unfetched: str | None = None  # what failed to come back during this try at a release
         in_background(f"lease-{lease.id}", self._work)
 
@@ -75,6 +80,8 @@ class Tenancy:
             self._link()
         elif self.lease.state is LeaseState.REQUESTED:
             self._jobs.put(lambda: self._acquire(fresh))
+        if self.place and not self.closing and self.service.has_stamps():
+            in_background("renew", lambda: keep_renewed(self.service, lambda: self.lease, self._let_go, fresh))
 
     @property
     def closing(self) -> bool:
@@ -156,6 +163,7 @@ class Tenancy:
 
     def release(self, gather: Callable[["Tenancy"], None]) -> None:
         """`gather` asks for the files that are to come back first. May be called again after a failure."""
+        self._let_go.set()
         self._unlink()
         if self.lease.state is LeaseState.REQUESTED:
             in_background("interrupt", functools.partial(self.service.interrupt, self.lease))
@@ -166,6 +174,7 @@ class Tenancy:
 
     def abandon(self) -> None:
         """Lets go of the threads. The lease itself stays as it is."""
+        self._let_go.set()
         self._unlink()
         self._jobs.put(self._fetcher.close)
         self._jobs.put(None)
@@ -292,8 +301,3 @@ class Tenancy:
             # After its one trial, each runner of a lease exits by itself. The others may have more to tell.
             elif worker.left != "done" or all(other.gone for other in self._workers):
                 self._owner.broke(self, f"its runner ended: {worker.left or ended}.", False)
-
-
-def explain(error: BaseException) -> str:
-    text = str(error) if isinstance(error, TrialyardError | OSError) else f"{type(error).__name__}: {error}"
-    return text if text.endswith((".", "?")) else f"{text}."

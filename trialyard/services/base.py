@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from trialyard.errors import InputError, TrialyardError
+from trialyard.errors import TrialyardError
 from trialyard.services.ownership import Stamp
 from trialyard.spec import plugins
 from trialyard.spec.experiment import Spec
@@ -122,7 +122,10 @@ class Service(ABC):
 
         Each lease holds enough for `release`. Needs neither `plan` nor any code.
         """
-        raise InputError(f"'{self.section.platform}' has no leases that expire. Use `trialyard cleanup ID`.")
+        return iter(())
+
+    def has_stamps(self) -> bool:
+        return type(self).stamped is not Service.stamped
 
     def renew(self, lease: Lease) -> None:  # noqa: B027
         """Gives an active lease a new stamp, several times within its ttl, so that it expires only when abandoned."""

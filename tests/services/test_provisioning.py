@@ -1,0 +1,82 @@
+"""No lease is leaked, wherever the manager dies. And what expires is found without the experiment's folder."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.rigs.platforms import PLATFORMS
+from tests.yard import ID, alive, wait_for
+from trialyard.services import ownership
+from trialyard.store.reader import Reader
+
+DYING = Path(__file__).parents[1] / "rigs" / "dying.py"
+# Before and after `acquire` and `release`. A platform's rig names the steps within them.
+STEPS = {"resume": ["acquired", "releasing"], "cleanup": ["requested", "acquired", "released"]}
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("recovery", STEPS)
+def test_a_manager_killed_at_any_step_leaves_nothing(yard, service, recovery):
+    yard.write([""])
+    for step in [*service.STEPS, STEPS[recovery][0]] if service else STEPS[recovery]:
+        name = f"at-{len(list(yard.home.glob('at-*')))}"
+        argv = [sys.executable, DYING, step, "run", "exp.yml", "--id", name]
+        died = subprocess.run(argv, cwd=yard.project, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        assert died.returncode == -signal.SIGKILL, f"it never came to '{step}': {died.stderr}"
+        yard.cli(recovery, name)
+        if recovery == "resume":
+            assert [(t["state"], t["value"], t["attempts"]) for t in yard.trials(name)] == [("succeeded", 1, 1)], step
+        with Reader(yard.home / name) as store:
+            assert (store.leases(), yard.leftovers(), yard.survivors(), yard.runners()) == ([], [], [], []), step
+
+
+@pytest.mark.platform
+@pytest.mark.parametrize("name", PLATFORMS)
+def test_what_is_abandoned_expires_and_nothing_else_is_touched(yard, rig, name, monkeypatch):
+    platform = rig(name)
+    yard.service = platform.service(ttl=8)
+    yard.write(["hang"])
+    yard.file("services.yml", yaml.safe_dump({name: {"trainingService": platform.service()}}))
+    sweep = ("cleanup", "--service", name, "--services", "services.yml", "--expired")
+    run = yard.start()
+    pid = yard.wait_starts(1)[0]["pid"]
+    (lease,) = yard.leases()
+    stranger = platform.add_stranger()
+
+    seen = set()
+    read = ownership.Stamp.read
+
+    def noting(labels):
+        stamp = read(labels)
+        if stamp and stamp.lease == lease.id:
+            seen.add(stamp.since)
+        return stamp
+
+    monkeypatch.setattr(ownership.Stamp, "read", noting)
+    wait_for(lambda: lease.id in yard.cli(*sweep, "--dry-run").out and len(seen) > 1, "the stamp to be renewed")
+    run.kill()
+    shutil.rmtree(yard.home / ID)
+
+    def fate():
+        return next(line for line in yard.cli(*sweep, "--dry-run").out.splitlines() if lease.id in line)
+
+    wait_for(lambda: fate().rstrip().endswith("expired"), "the lease to expire")
+    assert ownership.owner() in fate()
+    assert alive(pid)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ownership.Stamp, "left_s", 60)
+        assert "kept: expires in" in yard.cli(*sweep).out
+        assert alive(pid)
+    assert "Leases released: 1." in yard.cli(*sweep).err
+    assert (yard.leftovers(), yard.survivors(), yard.runners()) == ([stranger], [], [])
+
+
+def test_a_sweep_needs_both_flags(yard):
+    for flags in (["--expired"], ["--service", "local"], ["--dry-run"], [ID, "--service", "local", "--expired"]):
+        assert "--service NAME together with --expired" in yard.cli("cleanup", *flags, code=2).err
+    assert "do not expire" in yard.cli("cleanup", "--service", "local", "--expired").err

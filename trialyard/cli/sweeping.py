@@ -1,0 +1,45 @@
+"""cleanup --service NAME --expired."""
+
+import contextlib
+from pathlib import Path
+
+from trialyard.cli import options, text
+from trialyard.errors import InputError, TrialyardError
+from trialyard.manager.expiry import Swept, sweep
+from trialyard.services.base import Context, create
+from trialyard.spec.service_alone import load_service
+from trialyard.spec.values import format_duration
+from trialyard.store import home
+
+
+def release_expired(given: options.Cleanup) -> int:
+    if given.id or not (given.service and given.expired):
+        raise InputError("Give either an experiment's ID, or --service NAME together with --expired.")
+    loaded = load_service(given.service, Path(given.services) if given.services else None, given.set)
+    for notice in loaded.notices:
+        text.say(notice)
+    context = Context(loaded.spec, home.home(), "cleanup", text.say)
+    found: list[Swept] = []
+    code = 0
+    for section in loaded.spec.services:
+        try:
+            with contextlib.closing(create(section, context)) as service:
+                if not service.has_stamps():
+                    text.say(f"{service.name}: its leases do not expire, as their runners end by themselves.")
+                    continue
+                found += sweep(service, release=not given.dry_run)
+        except TrialyardError as error:  # one that fails must not leave the others billing
+            text.say(f"error: {section.name}: {error}")
+            code = max(code, error.exit_code)
+    if found:
+        rows = ([one.lease.label, one.stamp.lease, one.stamp.owner, _fate(one, given.dry_run)] for one in found)
+        print(text.table(["place", "lease", "owner", "result"], rows))
+    released = sum(one.expired and not one.error and not given.dry_run for one in found)
+    text.say(f"Leases released: {released}.")
+    return code or int(any(one.error for one in found))
+
+
+def _fate(swept: Swept, dry_run: bool) -> str:
+    if not swept.expired:
+        return f"kept: expires in {format_duration(max(1, round(swept.stamp.left_s)))}"
+    return f"NOT released: {swept.error}" if swept.error else "expired" if dry_run else "released"
