@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from trialyard.analysis.readings import Readings, readings_of
 from trialyard.manager import files
-from trialyard.manager.orders import Orders, stop_order
+from trialyard.manager.orders import Orders, meet_order, stop_order
 from trialyard.manager.outcome import LOST, Outcome, judge
 from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.runner import layout
@@ -131,6 +131,8 @@ class Ledger:
                 if tenancy.lease.generation is not None and log.exists():
                     order["logFrom"] = log.stat().st_size  # what earlier generations wrote
                 tenancy.send(order, node)
+                if "meeting" in entry.attempt.progress:
+                    tenancy.send(meet_order(entry.attempt), node)
         tenancy.send(self.orders.limit(), node)
 
     def event(self, tenancy: Tenancy, node: int, event: Message) -> None:
@@ -146,6 +148,10 @@ class Ledger:
             self._update(entry, state=State.RUNNING, reason=None, started=event["time"])
         elif kind == "waiting":
             self._update(entry, reason=f"{tenancy.lease.label}: {event['reason']}")
+        elif kind == "meeting":  # node 0 says where the ranks find it
+            entry.attempt.progress["meeting"] = event["at"]
+            self._store.save_attempt(entry.attempt)
+            tenancy.send(meet_order(entry.attempt))
         elif kind == "note":
             self._note(entry.attempt, event["text"])
         elif kind == "ended":

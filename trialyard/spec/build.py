@@ -12,6 +12,8 @@ from trialyard.errors import InputError, Key, did_you_mean
 from trialyard.spec import plugins, secrets
 from trialyard.spec.base import Block
 from trialyard.spec.document import number
+from trialyard.spec.launch import Launch, Pattern
+from trialyard.spec.metrics import Monitor
 from trialyard.spec.node import COMMAND_LINE, Node, fold
 from trialyard.spec.search import Algorithm, Objective
 from trialyard.spec.secrets import Secret
@@ -21,19 +23,23 @@ from trialyard.spec.values import LocalPath, Verbatim
 B = TypeVar("B", bound=Block)
 
 # A block that may be written as one word, and the key that the word fills: `tuner: TPE`.
-SHORTHANDS: dict[type, str] = {Algorithm: "name", Objective: "metric", Section: "platform"}
+SHORTHANDS: dict[type, str] = {
+    Algorithm: "name",
+    Objective: "metric",
+    Section: "platform",
+    Launch: "mode",
+    Monitor: "enable",
+    Pattern: "type",
+}
 SHORTHAND_KEYS = dict.fromkeys(("tuner", "advisor", "assessor"), "name") | {
     "objective": "metric",
     "trainingservice": "platform",
+    "launch": "mode",
+    "monitor": "enable",
 }
 # Below these keys the names are the user's own, and their spelling matters.
-FREE_FORM = ("searchspace", "startingpoints", "classargs", "env", "podtemplate", "openpaiconfig")
+FREE_FORM = ("searchspace", "startingpoints", "classargs", "env", "podtemplate", "openpaiconfig", "mca")
 _CUSTOM = "NNI's custom algorithm classes are not supported. Register a plug-in instead: see docs/tuning.md."
-_REFUSED_KEYS = {
-    "classname": _CUSTOM,
-    "codedirectory": _CUSTOM,
-    "tensorboard": "TensorBoard files are not read yet. Use a regex or jsonl source.",
-}
 _REFUSED_PLATFORMS = {"dlc": "kubernetes", "dlts": "kubernetes"}
 _MAX_ERRORS = 10
 
@@ -228,9 +234,11 @@ def _expanded(node: Node) -> str:
 
 
 def _unknown_key(model: type, name: str, known: list[str]) -> str:
-    if fold(name) in _REFUSED_KEYS and model.__name__ in ("Algorithm", "MetricSource"):
-        return _REFUSED_KEYS[fold(name)]
-    if "searchSpace" in known and fold(name) in ("trial", "authorname"):
+    if fold(name) in ("classname", "codedirectory") and model is Algorithm:
+        return _CUSTOM
+    if "trialCommand" in known and "searchSpace" in known and fold(name) in ("entries", "superbench"):
+        return "this is a key of suite files. Use `trialyard suite run` or `trialyard suite plan`."
+    if "trialCommand" in known and "searchSpace" in known and fold(name) in ("trial", "authorname"):
         return "this is a key of NNI's v1 files, which also need trainingServicePlatform."
     if "searchSpace" in known:
         known = [*known, "searchSpaceFile"]

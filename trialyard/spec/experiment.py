@@ -1,48 +1,23 @@
 """The experiment: NNI's v2 schema, extended."""
 
-import re
 from collections import Counter
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, field_validator, model_validator
 
 from trialyard.errors import InputError
-from trialyard.spec.base import Block
-from trialyard.spec.search import SearchSpec
+from trialyard.spec.launch import Launch
+from trialyard.spec.metrics import MetricSource, Monitor
+from trialyard.spec.records import Trial
+from trialyard.spec.search import Objective, SearchSpec
 from trialyard.spec.sections import REQUIRED, Env, LocalSection, Section, SharedStorage
+from trialyard.spec.task import Task
 from trialyard.spec.values import GpuList, Megabytes, PathText, Seconds
 
 
-class MetricSource(Block):
-    """Reads results from a program that cannot be made to report them."""
-
-    regex: str | None = Field(None, description="Searched in each output line. Named groups are metrics.")
-    name: str | None = Field(None, description="The metric of a regex's one unnamed group.")
-    jsonl: str | None = Field(None, description="A JSON-lines file in the trial's output folder; - is the output.")
-    step: str = Field("step", description="The group or key that holds the step.")
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (self.regex is None) == (self.jsonl is None):
-            raise InputError("give either regex or jsonl.")
-        if self.jsonl and (self.jsonl.startswith(("/", "~", "$")) or ".." in self.jsonl.split("/")):
-            raise InputError(
-                "must be a name in the trial's own folder, $TRIALYARD_OUTPUT_DIR, so that trials do not mix.",
-                ("jsonl",),
-            )
-        if self.regex is not None:
-            try:
-                pattern = re.compile(self.regex)
-            except (re.error, OverflowError, RecursionError) as error:
-                raise InputError(f"not a valid regular expression: {error}.", ("regex",)) from None
-            named = pattern.groupindex.keys() - {self.step}
-            unnamed = pattern.groups - len(pattern.groupindex)
-            if (self.name or not named) and unnamed != 1:
-                raise InputError(r"needs one group around the number, or named ones: loss=(?P<loss>\S+).", ("regex",))
-        return self
-
-
 class Spec(SearchSpec):
+    is_suite: ClassVar[bool] = False
+
     experiment_name: str | None = None
     experiment_type: Literal["hpo"] | None = None
     trial_command: str | None = Field(None, description="Run by bash in the code directory.")
@@ -56,6 +31,8 @@ class Spec(SearchSpec):
         None, description="Stops the run. Default: 10 until a trial has a result, then 30."
     )
     metrics: list[MetricSource] = Field(default_factory=list)
+    launch: Launch | None = Field(None, description="Runs the command as several ranks.")
+    monitor: Monitor | None = Field(None, description="Samples CPU, memory and GPUs while a trial runs.")
     env: Env = Field(default_factory=dict, description="Environment variables for trials.")
     preload: list[str] = Field(default_factory=list, description="Accepted; trials start cold.")
     collect: Literal["best", "all", "none"] = Field("best", description="Output folders to bring back.")
@@ -85,7 +62,7 @@ class Spec(SearchSpec):
     def _check(self) -> Self:
         names = [section.name for section in self.services]
         for index, section in enumerate(self.services):
-            if section.trial_command is None and None in section.role_commands():
+            if section.trial_command is None and None in section.role_commands() and not self.is_suite:
                 raise InputError(f"{REQUIRED} For example: python train.py", ("trialCommand",))
             if names.index(section.name) != index:
                 raise InputError("two services have this name. Change one.", ("trainingService", index, "name"))
@@ -109,6 +86,25 @@ class Spec(SearchSpec):
             full = section.model_copy(update={**update, "env": self.env | section.env})
             sections.append(full.with_command(full.trial_command))
         return sections
+
+    def task_of(self, trial: Trial) -> Task:
+        return Task.model_construct(  # it is asked for with every start, and all has been checked
+            values={},
+            env={},
+            time_limit=self.max_trial_duration,
+            retries=self.retries,
+            launch=self.launch,
+            metrics=self.metrics,
+            monitor=self.monitor,
+        )
+
+    def objectives_of(self, trial: Trial) -> list[Objective]:
+        """Empty for a trial that need not report anything."""
+        return self.objective
+
+    def placeholders(self, trial: Trial) -> set[str]:
+        """The names that the command of the trial's task can use."""
+        return {*trial.params, *self.space.names()}
 
     def to_store(self) -> dict[str, Any]:
         """Like `to_json`, with each secret's origin in place of the mask."""

@@ -1,0 +1,109 @@
+"""A suite as the manager runs it: a list of runs, with every matrix multiplied out."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, PositiveInt
+
+from trialyard.spec.base import Block
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import Trial
+from trialyard.spec.search import Objective, SearchSpec
+from trialyard.spec.task import Task
+from trialyard.spec.values import Seconds
+
+Better = Literal["lower", "higher"]
+Reduction = Literal["avg", "max", "min", "sum", "last"]
+
+
+class Run(Block):
+    """One row of an entry's matrix, on one channel. It has a trial for each repeat, or as many as its tuner asks."""
+
+    name: str
+    entry: str
+    channel: str | None = None
+    matrix: dict[str, Any] = Field(default_factory=dict)
+    params: dict[str, Any] = Field(default_factory=dict)  # the matrix's values and the entry's parameters
+    task: Task = Field(default_factory=Task)
+    repeats: PositiveInt = 1
+    search: SearchSpec | None = None  # resolved
+    concurrency: PositiveInt = 1  # of its own trials
+    exclusive: bool = True  # no other run is on its machines meanwhile
+    retry_delay: Seconds | None = None
+    after: list[str] = Field(default_factory=list)  # the ids of runs that have to end first
+    needs: list[str] = Field(default_factory=list)  # and of those that have to succeed
+    wave: PositiveInt = 1  # it counts only in a backfill
+    quarantined: bool = False
+    skip: str | None = None  # why it cannot run at all
+    better: dict[str, Better] = Field(default_factory=dict)
+    reduce: dict[str, Reduction] = Field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return run_id(self.name, self.channel)
+
+    @property
+    def trial_count(self) -> int:
+        """At most."""
+        if self.skip:
+            return 1
+        return (self.search.max_trial_number or 1) if self.search else self.repeats
+
+    def tag(self) -> dict[str, Any]:
+        """What each of its trials carries, so that results can be read without the spec."""
+        tag: dict[str, Any] = {
+            "run": self.name,
+            "entry": self.entry,
+            "matrix": self.matrix,
+            "channel": self.channel,
+            "quarantined": self.quarantined,
+            "tuned": self.search is not None,
+            "better": self.better,
+            "reduce": self.reduce,
+        }
+        if self.search:
+            goals = {goal.metric: "lower" if goal.sign > 0 else "higher" for goal in self.search.objective}
+            tag |= {"better": goals | self.better, "objective": self.search.objective[0].metric}
+        return tag
+
+
+def run_id(name: str, channel: str | None) -> str:
+    return f"{name}@{channel}" if channel else name
+
+
+class SuiteSpec(Spec):
+    """Each distinct section is one service. `maxTrialDuration`, if set later, replaces every run's own limit, and
+    `retries` raises theirs."""
+
+    is_suite: ClassVar[bool] = True
+
+    search_space: dict[str, Any] = Field(default_factory=dict)
+    collect: Literal["best", "all", "none"] = "all"
+    runs: list[Run]  # each after those that it waits for
+    in_waves: bool = False
+
+    @cached_property
+    def runs_by_id(self) -> dict[str, Run]:
+        return {run.id: run for run in self.runs}
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        copy.__dict__.pop("runs_by_id", None)
+        return copy
+
+    def run_of(self, trial: Trial) -> Run:
+        return self.runs_by_id[run_id(trial.tag["run"], trial.tag["channel"])]
+
+    def task_of(self, trial: Trial) -> Task:
+        task = self.run_of(trial).task
+        limit, retries = self.max_trial_duration or task.time_limit, max(self.retries, task.retries)
+        return task.model_copy(update={"time_limit": limit, "retries": retries})
+
+    def objectives_of(self, trial: Trial) -> list[Objective]:
+        search = self.run_of(trial).search
+        return search.objective if search else []
+
+    def placeholders(self, trial: Trial) -> set[str]:
+        run = self.run_of(trial)
+        return {*run.task.values, *trial.params, *(run.search.space.names() if run.search else ())}

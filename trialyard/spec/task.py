@@ -1,0 +1,24 @@
+"""What one trial is to do, beyond its parameters."""
+
+from typing import Any
+
+from pydantic import Field, NonNegativeInt
+
+from trialyard.spec.base import Block
+from trialyard.spec.launch import Launch
+from trialyard.spec.metrics import MetricSource, Monitor
+from trialyard.spec.values import Seconds
+
+
+class Task(Block):
+    """All trials of an experiment share one. In a suite, each run has its own."""
+
+    service: str | None = None  # None: any
+    command: str | None = None  # for every node, with its placeholders. None: those of the service's roles
+    values: dict[str, Any] = Field(default_factory=dict)  # for the placeholders that are not parameters
+    env: dict[str, str] = Field(default_factory=dict)  # it is written to the worker's disk, so it holds no secret
+    time_limit: Seconds | None = None
+    retries: NonNegativeInt = 0
+    launch: Launch | None = None
+    metrics: list[MetricSource] = Field(default_factory=list)
+    monitor: Monitor | None = None
