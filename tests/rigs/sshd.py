@@ -25,6 +25,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def find_sshd():
+    return shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
 def keygen(path, passphrase="", kind="ed25519"):
     for old in (path, Path(f"{path}.pub")):
         old.unlink(missing_ok=True)
@@ -36,7 +40,7 @@ class Sshd:
     """With `guest`, it has an account with a password. That exists only in the server's own mount namespace."""
 
     def __init__(self, folder, config="", guest=False):
-        self._program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+        self._program = find_sshd()
         if not self._program:
             pytest.skip("needs OpenSSH's sshd: install openssh-server")
         if guest and os.geteuid():

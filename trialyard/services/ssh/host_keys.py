@@ -17,13 +17,17 @@ _RECORDING = threading.Lock()
 
 def known_types(login: Login) -> set[str]:
     """The key algorithms to ask the server for first, so that it shows a key that can be checked."""
-    types = {kind for marker, kind, _, _ in _entries(login) if not marker}
+    types = {kind for kind, _ in login.host_keys} or {kind for marker, kind, _, _ in _entries(login) if not marker}
     return types | ({"rsa-sha2-256", "rsa-sha2-512"} if "ssh-rsa" in types else set())
 
 
 def check(login: Login, key: paramiko.PKey) -> str | None:
     """Returns a notice if the key was recorded."""
     name, text = _name(login), key.get_base64()
+    if login.host_keys:
+        if all(known != text for _, known in login.host_keys):
+            raise ServiceError(f"the host key of {name} is not one that its platform publishes.", permanent=True)
+        return None
     with _RECORDING:
         entries = list(_entries(login))
         if any(marker == "@revoked" and known == text for marker, _, known, _ in entries):

@@ -25,6 +25,7 @@ class Login:
     spare_key_files: tuple[str, ...] = ()  # tried last
     only_these_keys: bool = False
     known_hosts: tuple[str, ...] = ()  # a new key goes into the first
+    host_keys: tuple[tuple[str, str], ...] = ()  # (type, key) from the platform; known_hosts is then not used
     key_alias: str | None = None
     accept_new_key: bool = True
     timeout_s: float = 15.0

@@ -1,0 +1,118 @@
+"""Google's client, with a time-out and back-off on each call, and its errors in plain words."""
+
+import functools
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from trialyard.errors import InputError
+from trialyard.services import calls
+from trialyard.services.base import ServiceError
+
+Json = dict[str, Any]
+
+_LOG_IN = "Run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS at a key file."
+_RATE = re.compile(r"per (minute|second|100 seconds)|rate.?limit", re.IGNORECASE)
+_CAPACITY = re.compile(r"capacity|stockout|not have enough resources", re.IGNORECASE)
+# The gRPC codes in a failed operation, as the HTTP statuses that a call would have given.
+_STATUSES = {3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 16: 401}
+
+
+def library() -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the Python versions that Google will support
+            from google.cloud import tpu_v2
+    except ImportError:
+        raise InputError("Cloud TPU needs its client. Install it: pip install 'google-cloud-tpu>=1.20'") from None
+    return tpu_v2
+
+
+class ApiError(ServiceError):
+    """`status` is HTTP's, or 0 if there was no answer. `words` are Google's own."""
+
+    def __init__(self, status: int, words: str) -> None:
+        self.status, words = status, " ".join(words.split()).rstrip(".")[:600]
+        quota = status in (403, 429) and "quota" in words.lower() and "exceed" in words.lower()
+        quota = quota and not _RATE.search(words)
+        self.no_capacity = not quota and status not in (400, 401, 403, 404) and bool(_CAPACITY.search(words))
+        busy = status in (0, 408, 429) or status >= 500 or (status == 403 and bool(_RATE.search(words)))
+        self.passing = busy and not (quota or self.no_capacity)
+        if quota:
+            text = f"the project is out of quota: {words}. Ask for more, or lower trialConcurrency or the TPU's size."
+        elif self.no_capacity:
+            text = f"the zone has no capacity: {words}. Another zone may have, or set `queued: true`."
+        elif self.passing:
+            text = f"Cloud TPU is busy or out of reach: {words}."
+        elif status == 401:
+            text = f"cannot log in to Google Cloud: {words}. {_LOG_IN}"
+        elif status == 403:
+            text = f"Google Cloud denies it: {words}. The project needs the TPU API on, and you need roles/tpu.admin."
+        else:
+            text = f"Cloud TPU refuses it: {words}."
+        super().__init__(text, permanent=status in (400, 401, 403, 404) and not (quota or self.passing))
+
+    @classmethod
+    def of_operation(cls, error: Any) -> "ApiError":
+        return cls(_STATUSES.get(error.code, 500), error.message or f"error {error.code}")
+
+
+class Api:
+    def __init__(self, endpoint: str) -> None:
+        self._endpoint = endpoint
+        self._lock = threading.Lock()
+        self._made: Any = None
+
+    def call(self, step: str, method: str, request: Json, given_up: Callable[[], bool] = lambda: False) -> Any:
+        """One of the client's methods. The client itself does not retry."""
+        return calls.call(step, functools.partial(self.once, method, request), is_passing, given_up=given_up)
+
+    def find(self, method: str, request: Json, given_up: Callable[[], bool] = lambda: False) -> Any:
+        """None if there is no such thing."""
+        try:
+            return self.call("get", method, request, given_up)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def each(self, kind: str, parent: str) -> Iterator[Any]:
+        """All the `nodes` or `queued_resources`. The client's own pager would not retry a later page."""
+        token = ""
+        while True:
+            page = self.call("list", f"list_{kind}", {"parent": parent, "page_token": token})
+            if page.unreachable:
+                raise ApiError(503, f"it cannot list {', '.join(page.unreachable)} now")
+            yield from getattr(page, kind)
+            if not (token := page.next_page_token):
+                return
+
+    def once(self, method: str, request: Json) -> Any:
+        library()
+        from google.api_core.exceptions import GoogleAPICallError
+        from google.auth import exceptions as auth
+
+        try:
+            return getattr(self._client(), method)(request=request, retry=None, timeout=calls.TIMEOUT_S)
+        except GoogleAPICallError as error:
+            raise ApiError(int(error.code or 0), re.sub(r"^[A-Z]+ http\S+: ", "", str(error.message))) from None
+        except auth.TransportError as error:
+            raise ApiError(0, f"the login server does not answer ({type(error).__name__})") from None
+        except auth.GoogleAuthError as error:
+            words = str(error.args[0] if error.args else error).partition(" To set up")[0]
+            raise ApiError(503 if error.retryable else 401, words) from None
+        except OSError as error:  # all that `requests` raises
+            raise ApiError(0, f"no answer from {self._endpoint} ({type(error).__name__})") from None
+
+    def _client(self) -> Any:
+        with self._lock:
+            if self._made is None:
+                # REST goes through proxies and survives a fork, which gRPC does not.
+                self._made = library().TpuClient(transport="rest", client_options={"api_endpoint": self._endpoint})
+            return self._made
+
+
+def is_passing(error: Exception) -> bool:
+    return isinstance(error, ApiError) and error.passing

@@ -1,0 +1,82 @@
+"""A TPU that belongs to no experiment: one CI job creates it, and another deletes it. A folder passes between them."""
+
+import os
+import re
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from trialyard.errors import InputError
+from trialyard.services.base import ServiceError
+from trialyard.services.tpu import account
+from trialyard.services.tpu.api import Api, Json, library
+from trialyard.services.tpu.request import place_of
+from trialyard.services.tpu.slice import NameTaken, Slice
+from trialyard.spec.sections import TpuSection
+from trialyard.spec.sections.tpu import NAME, PROJECT, ZONE
+from trialyard.spec.values import format_duration
+
+# Each is a file `tpu_KEY` of one line. `name` is written last, so the others are there if it is.
+_RECORD = {"lease": r"[a-z0-9]+", "project": PROJECT, "zone": ZONE, "name": NAME}
+_AGAIN = "trialyard tpu delete"
+
+
+def up(folder: Path, section: TpuSection, request: Json, lease: str, say: Callable[[str], None]) -> None:
+    """Returns when the TPU is ready. If that fails, nothing is left."""
+    library()
+    tpu = Slice(Api(request["apiEndpoint"]), request, lease, section.visible_within)
+    if (folder / "tpu_name").exists() and (earlier := recorded(folder, 0)).exists():
+        raise InputError(f"{folder} is the record of {earlier}, which is still there. First run: {_AGAIN} {folder}")
+    _record(folder, {**tpu.request, "lease": lease})
+    say(f"Creating {tpu}.")
+    timer = threading.Timer(section.start_timeout, tpu.interrupted.set)
+    timer.daemon = True
+    timer.start()
+    try:
+        tpu.settled = True
+        tpu.check_deletable()
+        tpu.bring_up({}, say)
+    except NameTaken:
+        for key in reversed(_RECORD):
+            (folder / f"tpu_{key}").unlink()
+        raise InputError(f"There is {tpu} already. Choose another name with -n, or leave that out.") from None
+    except (ServiceError, KeyboardInterrupt) as error:
+        late = tpu.interrupted.is_set()
+        try:
+            tpu.delete(say)
+        except ServiceError as second:
+            say(f"Nothing could be deleted: {second} To try again: {_AGAIN} {folder}")
+        if late:
+            limit = format_duration(section.start_timeout)
+            raise ServiceError(f"it was not ready within {limit} (startTimeout): {tpu.doing}") from error
+        raise
+    finally:
+        timer.cancel()
+
+
+def recorded(folder: Path, visible_within_s: float) -> Slice:
+    """Nothing is guessed: to delete in the default project would miss a TPU that was created in another."""
+    found: dict[str, str] = {}
+    for key, pattern in reversed(_RECORD.items()):
+        file = folder / f"tpu_{key}"
+        if not file.is_file():
+            if key == "lease":  # a job may pass on only the other three
+                continue
+            raise InputError(f"There is no {file}. Name the folder that `trialyard tpu up` wrote, with all its files.")
+        found[key] = file.read_text(encoding="utf-8-sig", errors="replace").strip()
+        if not re.fullmatch(pattern, found[key]):
+            raise InputError(f"{file} should hold a TPU's {key} on one line, not {found[key]!r:.70}.")
+    # The address is never read from the folder, as the user's token is sent there.
+    request = place_of(found["project"], found["zone"], found["name"], True, account.endpoint())
+    return Slice(Api(request["apiEndpoint"]), request, found.get("lease"), visible_within_s)
+
+
+def _record(folder: Path, values: Json) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "tpu_name").unlink(missing_ok=True)
+    for key in _RECORD:
+        partial = folder / f".tpu_{key}.partial"
+        with partial.open("w", encoding="utf-8") as file:
+            print(values[key], file=file, flush=True)
+            os.fsync(file.fileno())
+        partial.replace(folder / f"tpu_{key}")

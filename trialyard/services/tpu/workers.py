@@ -1,0 +1,115 @@
+"""The VMs of one slice, reached by SSH."""
+
+import contextlib
+import shlex
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trialyard.runner import watchdog
+from trialyard.services.base import Context, ServiceError
+from trialyard.services.ssh.connection import Connection, Session
+from trialyard.services.ssh.login import Config
+from trialyard.services.stream import SHELL, StreamChannel
+from trialyard.services.tpu import keys
+from trialyard.services.tpu.slice import Slice, pauses
+from trialyard.spec.sections import TpuSection
+
+BASE = ".trialyard"  # in the user's home
+BOOT_S = 300  # for a ready TPU's workers to publish their host keys and to take ours
+VERDICT_S = 180  # for the start-up script to say whether it may delete the TPU
+
+
+def key_file(section: TpuSection) -> Path:
+    return Path(section.ssh_key_file or keys.DEFAULT).expanduser()
+
+
+def key_line(section: TpuSection, user: str) -> str:
+    return f"{user}:{keys.public_key(key_file(section))} {user}"
+
+
+class Workers:
+    def __init__(self, tpu: Slice, section: TpuSection, context: Context) -> None:
+        self.addresses: list[str] = []  # internal, by which they reach each other
+        self._tpu = tpu
+        self._section = section
+        self._context = context
+        self._connections: list[Connection] = []
+        self._lock = threading.Lock()
+
+    def await_login(self, worker: int) -> None:
+        deadline = time.monotonic() + BOOT_S
+        for pause in pauses():
+            try:
+                self._run(worker, "true").close()
+                return
+            except ServiceError as error:
+                self.check_there()
+                self._tpu.doing = f"waiting for SSH on worker {worker}: {error}"
+                if time.monotonic() > deadline:
+                    fix = "Does a firewall rule let this machine reach port 22? Does the organisation enforce OS Login?"
+                    raise ServiceError(f"{error} {fix}", permanent=True) from None
+            self._tpu.pause(pause)
+
+    def check_there(self) -> Any:
+        """The node. Raises if it has gone, which is then the true cause of any trouble with SSH."""
+        node = self._tpu.node(self._tpu.interrupted.is_set)
+        if (status := self._tpu.status(node)) and status.state == "gone":
+            raise ServiceError(f"{status.reason}.")
+        return node
+
+    def open(self, worker: int, setup: str | None = None) -> StreamChannel:
+        return StreamChannel(self._run(worker, SHELL), f"~/{BASE}", self._context.uid, None, setup)
+
+    def set_up(self, worker: int, code: str, script: str, env: Mapping[str, str]) -> StreamChannel:
+        """A channel with what `script` exports. That has a shell of its own, so that it stops at its first error."""
+        exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in env.items())
+        folder = shlex.quote(f"{BASE}/{self._context.uid}/{code}")
+        inner = shlex.quote('{ eval "$0"; } >&2; export -p')
+        run = f"_set=$(cd ~/{folder} || exit; {exports}bash -ec {inner} {shlex.quote(script)})"
+        return self.open(worker, f'{run} && eval "$_set"')
+
+    def why_no_self_deletion(self) -> str | None:
+        """Waits for the watchdog's word."""
+        file = watchdog.VERDICT
+        wait = f"for _ in $(seq {VERDICT_S}); do [ -e {file} ] && exec cat {file}; sleep 1; done"
+        command = f"{wait}; echo its start-up script has not run"
+        with contextlib.closing(self._run(0, f"sh -c {shlex.quote(command)}")) as session:
+            said = session.read(2 * VERDICT_S).decode(errors="replace").strip()
+        return None if said in (watchdog.ALLOWED, "") else said  # nothing is said if the TPU has gone meanwhile
+
+    def close(self) -> None:
+        for connection in self._connections:
+            connection.close()
+
+    def _run(self, worker: int, command: str) -> Session:
+        with self._lock:
+            self._connections = connections = self._connections or self._locate(self._context.notify)
+        if self._tpu.interrupted.is_set():
+            raise ServiceError("it is being deleted.")
+        try:
+            return connections[worker].run(command)
+        except ServiceError as error:
+            if error.permanent:  # a repair gives a worker a new host key
+                self._connections = []
+            raise
+
+    def _locate(self, notify: Callable[[str], None]) -> list[Connection]:
+        node, section, user = self.check_there(), self._section, self._tpu.request["sshUser"]
+        line, known = key_line(section, user), node.metadata.get("ssh-keys", "")
+        if line not in known:  # it was created from another machine
+            self._tpu.update("add key", "metadata", {"ssh-keys": f"{known}\n{line}".strip()})
+        host_keys, endpoints = self._tpu.host_keys(), list(node.network_endpoints)
+        if not endpoints or len(host_keys) < len(endpoints) or not all(host_keys):
+            raise ServiceError("its workers have not published their host keys in their guest attributes.")
+        self.addresses = [endpoint.ip_address for endpoint in endpoints]
+        config, connections = Config(section.ssh_config_file), []
+        for endpoint, pinned in zip(endpoints, host_keys, strict=False):
+            external = "" if section.use_internal_ips else endpoint.access_config.external_ip
+            login = config.login(external or endpoint.ip_address, user)
+            login = replace(login, key_files=(str(key_file(section)),), only_these_keys=True, host_keys=pinned)
+            connections.append(Connection(login, notify))
+        return connections
