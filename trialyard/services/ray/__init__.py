@@ -1,0 +1,1 @@
+"""Trials in actors of an existing Ray cluster."""

@@ -1,0 +1,58 @@
+"""The way to the runner beside one actor."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from trialyard.runner import bundle
+from trialyard.services.base import ServiceError
+from trialyard.services.calls import TIMEOUT_S
+from trialyard.services.ray.cluster import Cluster
+from trialyard.services.stream import SHELL, StreamChannel
+
+READ_S = 5.0  # the longest that one call waits in the actor
+
+
+class ActorPipe:
+    """A shell in the actor. No call is repeated: after a failure, the channel is opened anew."""
+
+    def __init__(self, cluster: Cluster, name: str) -> None:
+        self._cluster = cluster
+        self._name = name
+        self._broken = False
+        self._number = self._tell("open", SHELL, bundle.contents()[0])
+
+    def read(self, timeout_s: float) -> bytes:
+        deadline = time.monotonic() + timeout_s
+        while (data := self._tell("read", self._number, READ_S)) is None:
+            if time.monotonic() > deadline:
+                raise TimeoutError("its actor does not answer.")
+        return bytes(data)
+
+    def write(self, data: bytes) -> None:
+        self._tell("write", self._number, data)
+
+    def close(self) -> None:
+        if not self._broken:  # else the actor closes it, in time
+            with contextlib.suppress(ServiceError):
+                self._tell("close", self._number)
+
+    def _tell(self, method: str, *arguments: Any) -> Any:
+        try:
+            return self._cluster.once("tell", self._name, method, arguments, TIMEOUT_S, wait_s=READ_S)
+        except ServiceError:
+            self._broken = True
+            raise
+
+
+class ActorChannel(StreamChannel):
+    """`prepare` readies the actor to be followed."""
+
+    def __init__(self, cluster: Cluster, name: str, base: str, prepare: Callable[[StreamChannel], None]) -> None:
+        super().__init__(ActorPipe(cluster, name), base, name)
+        self._prepare = prepare
+
+    def follow(self, offset: int) -> None:
+        self._prepare(self)
+        super().follow(offset)

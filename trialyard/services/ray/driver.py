@@ -1,0 +1,192 @@
+"""All that calls Ray. It runs in a process of its own, as Ray's driver prints, takes over signals and may abort."""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from typing import Any
+
+import ray
+from ray.experimental import internal_kv as store
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from trialyard.runner import layout
+from trialyard.services.ray import actor
+from trialyard.services.ray.names import actor_name, actor_names, group_name
+
+Json = dict[str, Any]
+THREADS = 16  # of an actor: each open channel may keep two busy
+
+
+class Driver:
+    """Each call is safe to repeat, but for `tell`.
+
+    A waiting actor cannot be asked anything, so a lease's stamp is a record in the cluster's key-value store.
+    Beside it is a mark for each actor that has been seen to run, and so may have a runner.
+    """
+
+    def __init__(self) -> None:
+        self._prefix = ""
+        self._handles: dict[str, Any] = {}
+        self._pings: dict[str, Any] = {}
+        self._writing = threading.Lock()  # so that no record is written after its lease's deletion
+
+    def connect(self, address: str, namespace: str) -> str:
+        ray.cloudpickle.register_pickle_by_value(actor)
+        ray.init(address, namespace=namespace, log_to_driver=False, logging_level="warning")
+        self._prefix = f"trialyard/{namespace}/"
+        self._class = ray.remote(actor.TrialyardWorker)
+        return str(ray.__version__)
+
+    def stamp(self, lease: str, record: Json) -> None:
+        store._internal_kv_put(self._key(lease, "stamp"), json.dumps(record))
+
+    def renew(self, lease: str, record: Json) -> None:
+        self._add(lease, "stamp", json.dumps(record))
+
+    def stamps(self) -> list[str]:
+        values = [store._internal_kv_get(key) for key in self._keys() if key.endswith("/stamp")]
+        return [value.decode(errors="replace") for value in values if value]
+
+    def create(self, lease: str, nodes: int, request: Json) -> None:
+        names, custom = actor_names(lease, nodes), dict(request["resources"])
+        options = {
+            "num_cpus": custom.pop("CPU", 0),
+            "num_gpus": custom.pop("GPU", 0),
+            "memory": custom.pop("memory", None),
+            "resources": custom,
+            "runtime_env": request.get("runtimeEnv"),
+            "lifetime": "detached",
+            "get_if_exists": True,
+            "max_restarts": 0,
+            "max_concurrency": THREADS,
+        }
+        group = self._group(lease) if nodes > 1 else None
+        if nodes > 1 and group is None:
+            bundles = [request["resources"]] * nodes
+            group = ray.util.placement_group(bundles, request["placement"], group_name(lease), "detached")
+        for node, name in enumerate(names):
+            if group:
+                options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(group, node)
+            job = actor.Job(
+                base=request["workingDirectory"],
+                root=name,
+                mailbox=layout.mailbox(lease, node),
+                patience_s=request["orphanTimeout"],
+                group=group_name(lease) if group else None,
+                peers=[peer for peer in names if peer != name],
+                records=self._key(lease, ""),
+            )
+            self._handles[name] = self._class.options(name=name, **options).remote(job)
+
+    def survey(self, leases: dict[str, int]) -> Json:
+        """For the actors of these leases: which have `started`, and why any is `gone`. And the cluster's room."""
+        living, keys = set(ray.util.list_named_actors()), set(self._keys())
+        names = {actor_name(lease, n): self._key(lease, str(n)) for lease in leases for n in range(leases[lease])}
+        started = {name for name, key in names.items() if key in keys}
+        gone = {name: self._cause_of_death(name) for name in names.keys() - living}
+        return {"started": started, "gone": gone, **(self.room() if names.keys() - started else {})}
+
+    def room(self) -> Json:
+        return {"nodes": [n["Resources"] for n in ray.nodes() if n["Alive"]], "free": ray.available_resources()}
+
+    def await_start(self, lease: str, node: int, timeout_s: float) -> bool:
+        name = actor_name(lease, node)
+        ping = self._pings[name] = self._pings.get(name) or self._handle(name).ping.remote()
+        if not ray.wait([ping], timeout=timeout_s)[0]:
+            return False
+        self._pings.pop(name, None)
+        ray.get(ping)
+        self._add(lease, str(node), "started")
+        return True
+
+    def tell(self, name: str, method: str, arguments: list[Any], timeout_s: float) -> Any:
+        return ray.get(getattr(self._handle(name), method).remote(*arguments), timeout=timeout_s)
+
+    def end(self, lease: str, nodes: int, timeout_s: float) -> None:
+        """Ends the trials in good order. Where that fails, the guard does it once the actor is killed."""
+        keys, calls = self._keys(lease), []
+        for node, name in enumerate(actor_names(lease, nodes)):
+            if self._key(lease, str(node)) in keys:
+                with contextlib.suppress(LookupError):
+                    calls.append(self._handle(name).end.remote())
+        if calls:
+            ray.wait(calls, num_returns=len(calls), timeout=timeout_s)
+
+    def delete(self, lease: str, nodes: int) -> None:
+        names = set(actor_names(lease, nodes))
+        while living := names.intersection(ray.util.list_named_actors()):
+            for name in living:
+                with contextlib.suppress(ValueError):
+                    ray.kill(ray.get_actor(name))
+            time.sleep(0.05)
+        if nodes > 1 and (group := self._group(lease)):
+            ray.util.remove_placement_group(group)
+        with self._writing:
+            for key in sorted(self._keys(lease)):  # the stamp last
+                store._internal_kv_del(key)
+        for name in names:
+            self._handles.pop(name, None)
+            self._pings.pop(name, None)
+
+    def _handle(self, name: str) -> Any:
+        try:
+            handle = self._handles[name] = self._handles.get(name) or ray.get_actor(name)
+        except ValueError:
+            raise LookupError(name) from None
+        return handle
+
+    def _group(self, lease: str) -> Any:
+        try:
+            return ray.util.get_placement_group(group_name(lease))
+        except ValueError:
+            return None
+
+    def _cause_of_death(self, name: str) -> str:
+        """Known only if this process has seen it alive."""
+        try:
+            if name in self._handles:
+                self.tell(name, "ping", [], 2)
+        except ray.exceptions.GetTimeoutError:
+            pass
+        except Exception as error:
+            return str(error)
+        return ""
+
+    def _key(self, lease: str, part: str) -> str:
+        return f"{self._prefix}{lease}/{part}"
+
+    def _keys(self, lease: str | None = None) -> list[str]:
+        return [key.decode() for key in store._internal_kv_list(self._key(lease, "") if lease else self._prefix)]
+
+    def _add(self, lease: str, part: str, value: str) -> None:
+        with self._writing:
+            if store._internal_kv_exists(self._key(lease, "stamp")):
+                store._internal_kv_put(self._key(lease, part), value)
+
+
+def serve() -> None:
+    """Answers the manager, each call in a thread, and ends with it."""
+    driver, manager, sending = Driver(), Connection(int(sys.argv[1])), threading.Lock()
+
+    def answer(number: int, method: str, arguments: list[Any]) -> None:
+        try:
+            reply = number, getattr(driver, method)(*arguments), None
+        except BaseException as error:
+            # As plain text, for the manager does not import Ray.
+            cause = getattr(error, "cause", None) or error
+            reply = number, None, ([kind.__name__ for kind in type(cause).__mro__], str(cause))
+        with sending:
+            manager.send(reply)
+
+    # The pool's threads stay: Ray ties some of its state to the thread that connected.
+    pool = ThreadPoolExecutor(10_000)
+    try:
+        while True:
+            pool.submit(answer, *manager.recv())
+    finally:
+        os._exit(0)  # at once, so that nothing is created after the manager's death
