@@ -65,7 +65,8 @@ class TrialyardWorker:
         import ray
 
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-        env = {"TRIALYARD_ADDRESS": ray.util.get_node_ip_address(), **os.environ, "PATH": path}
+        address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        env = {"TRIALYARD_ADDRESS": address, **os.environ, "PATH": path}
         with self._lock:
             if self._ended:
                 raise OSError("its actor is ending")

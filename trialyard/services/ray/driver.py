@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import sys
 import threading
@@ -36,8 +37,8 @@ class Driver:
         self._writing = threading.Lock()  # so that no record is written after its lease's deletion
 
     def connect(self, address: str, namespace: str) -> str:
-        ray.cloudpickle.register_pickle_by_value(actor)
-        ray.init(address, namespace=namespace, log_to_driver=False, logging_level="warning")
+        ray.cloudpickle.register_pickle_by_value(actor)  # type: ignore[no-untyped-call]
+        ray.init(address, namespace=namespace, log_to_driver=False, logging_level=logging.WARNING)
         self._prefix = f"trialyard/{namespace}/"
         self._class = ray.remote(actor.TrialyardWorker)
         return str(ray.__version__)
@@ -92,7 +93,8 @@ class Driver:
         return {"started": started, "gone": gone, **(self.room() if names.keys() - started else {})}
 
     def room(self) -> Json:
-        return {"nodes": [n["Resources"] for n in ray.nodes() if n["Alive"]], "free": ray.available_resources()}
+        nodes = ray.nodes()  # type: ignore[no-untyped-call]
+        return {"nodes": [node["Resources"] for node in nodes if node["Alive"]], "free": ray.available_resources()}
 
     def await_start(self, lease: str, node: int, timeout_s: float) -> bool:
         name = actor_name(lease, node)
@@ -174,6 +176,7 @@ def serve() -> None:
     driver, manager, sending = Driver(), Connection(int(sys.argv[1])), threading.Lock()
 
     def answer(number: int, method: str, arguments: list[Any]) -> None:
+        reply: tuple[int, Any, Any]
         try:
             reply = number, getattr(driver, method)(*arguments), None
         except BaseException as error:
