@@ -44,12 +44,12 @@ def compare(runs: Sequence[Run]) -> dict[str, Any]:
 def _summary(run: Run, trials: Sequence[Trial]) -> dict[str, Any]:
     best = best_of(run.spec, trials)
     durations = [seconds for trial in trials if trial.state is State.SUCCEEDED and (seconds := duration(trial))]
-    objective = run.spec.objective[0]
+    objective = next(iter(run.spec.objective), None)
     return {
         "experiment": run.id,
         "service": "+".join(_services(trials)),
-        "metric": objective.metric,
-        "mode": objective.mode,
+        "metric": objective and objective.metric,
+        "mode": objective and objective.mode,
         "trials": len(trials),
         "failures": sum(trial.state in (State.FAILED, State.TIMED_OUT) for trial in trials),
         "best": best.value if best else None,

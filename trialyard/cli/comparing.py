@@ -1,14 +1,19 @@
 """compare."""
 
 import statistics
-import sys
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import comparison
-from trialyard.analysis.export import to_csv
-from trialyard.cli import text
+from trialyard.analysis import comparison, noise, regression
+from trialyard.analysis.cases import BEST
+from trialyard.analysis.regression import Verdict
+from trialyard.cli import changes, formats, text
+from trialyard.cli.formats import Report, Table
 from trialyard.cli.options import results as options
+from trialyard.errors import InputError
+from trialyard.spec import document
 from trialyard.spec.space import flatten
 from trialyard.spec.values import format_duration
 from trialyard.store import home
@@ -17,24 +22,62 @@ from trialyard.store.reader import Reader
 MAX_PAIRS_SHOWN = 50
 
 
-def compare(given: options.Compare) -> None:
+def compare(given: options.Compare) -> int:
+    folders = list(dict.fromkeys(map(home.find, given.ids)))
     runs: list[comparison.Run] = []
-    for folder in dict.fromkeys(map(home.find, given.ids)):
+    for folder in folders:
         with Reader(folder) as store:
             run = comparison.Run.of(store)
         runs.append(replace(run, id=str(folder)) if any(other.id == run.id for other in runs) else run)
-    if len({(run.spec.objective[0].metric, run.spec.objective[0].mode) for run in runs}) > 1:
+    tuning = [run for run in runs if not run.spec.is_suite]
+    if len({(run.spec.objective[0].metric, run.spec.objective[0].mode) for run in tuning}) > 1:
         text.say("These experiments have different objectives, so their best values do not compare.")
+    judged = given.against is not None
+    verdict = _verdict(folders, given)
     result = comparison.compare(runs)
-    if given.json or given.format == "json":
-        text.print_json(result)
-    elif given.format == "csv":
-        sys.stdout.write(_csv(result))
+    records = [change.to_json() for change in verdict.changes]
+    result |= {"changes": records, "notes": verdict.notes}
+    parts: list[Table | str]
+    if judged:
+        result["verdict"] = "failed" if verdict.failed else "passed"
+        parts = [*changes.tables(verdict.changes, True), changes.conclusion(verdict)]
+    elif tuning:
+        # Replays are set side by side already, trial by trial.
+        shown = [change for change in verdict.changes if change.run == BEST or not result["pairs"]]
+        parts = [*_tables(result, [run.id for run in runs]), *changes.tables(shown, False)]
     else:
-        print("\n\n".join(_tables(result, [run.id for run in runs])))
+        parts = changes.tables(verdict.changes, False)
+    rows = [*(_rows(result) if tuning and not judged else ()), *({"scope": "change", **row} for row in records)]
+    report = Report("compare", result, rows, parts, lambda: changes.checks(verdict.changes, judged), ["scope"])
+    for note in verdict.notes if judged or not tuning else ():
+        text.say(note)
+    formats.show(report, given)
+    return int(judged and verdict.failed)
 
 
-def _csv(result: dict[str, Any]) -> str:
+def show_verdict(verdict: Verdict) -> int:
+    """Returns the exit status."""
+    for note in verdict.notes:
+        text.say(note)
+    print("\n\n".join(map(formats.plain, [*changes.tables(verdict.changes, True), changes.conclusion(verdict)])))
+    return int(verdict.failed)
+
+
+def _verdict(folders: Sequence[Path], given: options.Compare) -> Verdict:
+    effect = noise.MIN_EFFECT
+    if given.min_effect is not None:
+        percent = document.number(given.min_effect.strip().removesuffix("%").strip())
+        if percent is None or not 0 <= percent < 1e6:
+            raise InputError(f"--min-effect {given.min_effect}: expected a percentage, as in 10%.")
+        effect = percent / 100
+    if given.against is None:
+        return regression.side_by_side(folders, effect)
+    each = [regression.against(folder, given.against, effect) for folder in folders]
+    notes = dict.fromkeys(note for one in each for note in one.notes)
+    return Verdict([change for one in each for change in one.changes], list(notes))
+
+
+def _rows(result: dict[str, Any]) -> list[dict[str, Any]]:
     rows = [
         {
             "scope": scope,
@@ -44,7 +87,7 @@ def _csv(result: dict[str, Any]) -> str:
         for scope in ("experiment", "service")
         for row in result[f"{scope}s"]
     ]
-    rows += [
+    return rows + [
         {
             "scope": "trial",
             "experiment": run,
@@ -55,22 +98,21 @@ def _csv(result: dict[str, Any]) -> str:
         for pair in result["pairs"]
         for run, side in pair["results"].items()
     ]
-    return to_csv(list(dict.fromkeys(name for row in rows for name in row)), rows)
 
 
-def _tables(result: dict[str, Any], ids: list[str]) -> list[str]:
-    tables = [_summaries(result["experiments"])]
+def _tables(result: dict[str, Any], ids: list[str]) -> list[Table | str]:
+    tables: list[Table | str] = [_summaries(None, result["experiments"])]
     if len(result["services"]) > len({row["experiment"] for row in result["services"]}):
-        tables.append(f"By service:\n{_summaries(result['services'])}")
+        tables.append(_summaries("By service", result["services"]))
     if result["parameters"]:
         rows = ([name, *map(values.get, ids)] for name, values in result["parameters"].items())
-        tables.append(f"Where the best parameters differ:\n{text.table(['parameter', *ids], rows)}")
+        tables.append(Table("Where the best parameters differ", ["parameter", *ids], list(rows)))
     for paired in dict.fromkeys(tuple(pair["results"]) for pair in result["pairs"]):
-        tables.append(_pairs([pair for pair in result["pairs"] if tuple(pair["results"]) == paired], paired))
+        tables += _pairs([pair for pair in result["pairs"] if tuple(pair["results"]) == paired], paired)
     return tables
 
 
-def _summaries(summaries: list[dict[str, Any]]) -> str:
+def _summaries(title: str | None, summaries: list[dict[str, Any]]) -> Table:
     header = [
         "experiment",
         "service",
@@ -86,7 +128,7 @@ def _summaries(summaries: list[dict[str, Any]]) -> str:
             *(
                 s["experiment"],
                 s["service"],
-                f"{s['mode']} {s['metric']}",
+                s["metric"] and f"{s['mode']} {s['metric']}",
                 s["best"],
                 _time(s["secondsToBest"]),
             ),
@@ -94,10 +136,10 @@ def _summaries(summaries: list[dict[str, Any]]) -> str:
         ]
         for s in summaries
     )
-    return text.table(header, rows)
+    return Table(title, header, list(rows))
 
 
-def _pairs(pairs: list[dict[str, Any]], ids: tuple[str, ...]) -> str:
+def _pairs(pairs: list[dict[str, Any]], ids: tuple[str, ...]) -> list[Table | str]:
     def cells(side: dict[str, Any]) -> list[Any]:
         return [side["state"] if side["value"] is None else side["value"], _time(side["seconds"])]
 
@@ -110,7 +152,7 @@ def _pairs(pairs: list[dict[str, Any]], ids: tuple[str, ...]) -> str:
         ]
         for pair in pairs[:MAX_PAIRS_SHOWN]
     )
-    lines = ["The same parameters, trial by trial:", text.table(header, rows)]
+    lines: list[Table | str] = [Table("The same parameters, trial by trial", header, list(rows))]
     if len(pairs) > MAX_PAIRS_SHOWN:
         lines.append(f"and {len(pairs) - MAX_PAIRS_SHOWN} more in --format csv or json")
     for run in ids[1:]:
@@ -121,7 +163,7 @@ def _pairs(pairs: list[dict[str, Any]], ids: tuple[str, ...]) -> str:
             lines.append(
                 f"{run} against {ids[0]}: values differ by at most {gap:.3g}; trials take {ratio:.2f} times as long."
             )
-    return "\n".join(lines)
+    return lines
 
 
 def _time(seconds: float | None) -> str | None:

@@ -17,7 +17,7 @@ _Term = Callable[[Values], Any]
 # Whether a condition holds, and by how much it fails (negative: the room it has left).
 _Test = Callable[[Values], tuple[bool, float]]
 
-_FUNCTIONS: dict[str, Callable[..., float]] = {
+FUNCTIONS: dict[str, Callable[..., float]] = {
     "abs": abs,
     "exp": math.exp,
     "log": math.log,
@@ -27,7 +27,7 @@ _FUNCTIONS: dict[str, Callable[..., float]] = {
     "min": min,
     "sqrt": math.sqrt,
 }
-_ARITHMETIC: dict[type, Callable[[float, float], float]] = {
+ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -60,7 +60,7 @@ class Constraint:
             tree = ast.parse(" ".join(_TOKEN.sub(self._rename, text).splitlines()).strip(), mode="eval")
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._refuse(f"it is not an expression. {_GRAMMAR}") from None
-        if _deeper_than(tree, MAX_DEPTH):
+        if deeper_than(tree, MAX_DEPTH):
             raise self._refuse("it is nested too deeply. Split it in several.")
         self._test = self._condition(tree.body)
 
@@ -115,7 +115,7 @@ class Constraint:
         compare, sign = _ORDER[type(op)]
 
         def ordered(values: Values) -> tuple[bool, float]:
-            a, b = _number(left(values)), _number(right(values))
+            a, b = as_number(left(values)), as_number(right(values))
             return (compare(0, 0), 0.0) if _equal(a, b) else (compare(a, b), sign * (a - b))
 
         return ordered
@@ -131,21 +131,21 @@ class Constraint:
                 return lambda values: [term(values) for term in terms]
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
                 term, sign = self._term(operand), -1 if isinstance(op, ast.USub) else 1
-                return lambda values: sign * _number(term(values))
-            case ast.BinOp(left=a, op=binary, right=b) if type(binary) in _ARITHMETIC:
-                return self._call(_ARITHMETIC[type(binary)], [a, b])
+                return lambda values: sign * as_number(term(values))
+            case ast.BinOp(left=a, op=binary, right=b) if type(binary) in ARITHMETIC:
+                return self._call(ARITHMETIC[type(binary)], [a, b])
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
-                if name not in _FUNCTIONS:
-                    raise self._refuse(f"there is no function '{name}'.{did_you_mean(name, _FUNCTIONS)}")
+                if name not in FUNCTIONS:
+                    raise self._refuse(f"there is no function '{name}'.{did_you_mean(name, FUNCTIONS)}")
                 several = name in ("min", "max")
                 if not arguments or several != (len(arguments) > 1):
                     raise self._refuse(f"{name} takes {'two or more numbers' if several else 'one number'}.")
-                return self._call(_FUNCTIONS[name], arguments)
+                return self._call(FUNCTIONS[name], arguments)
         raise self._refuse(f"it is outside the grammar. {_GRAMMAR}")
 
     def _call(self, function: Callable[..., float], arguments: list[ast.expr]) -> _Term:
         terms = [self._term(argument) for argument in arguments]
-        return lambda values: function(*(_number(term(values)) for term in terms))
+        return lambda values: function(*(as_number(term(values)) for term in terms))
 
     def _refuse(self, why: str) -> InputError:
         return InputError(f"cannot use {self.text!r:.80}: {why}", self._key)
@@ -171,7 +171,7 @@ def _combined(tests: list[_Test], every: bool) -> _Test:
     return test
 
 
-def _number(value: Any) -> float:
+def as_number(value: Any) -> float:
     """Floats only: integers could grow without bound, and text could be multiplied."""
     if not isinstance(value, int | float) or math.isnan(value):
         raise TypeError
@@ -193,5 +193,5 @@ def _negated(holds: bool, margin: float) -> tuple[bool, float]:
     return not holds, -margin
 
 
-def _deeper_than(node: ast.AST, depth: int) -> bool:
-    return depth < 0 or any(_deeper_than(child, depth - 1) for child in ast.iter_child_nodes(node))
+def deeper_than(node: ast.AST, depth: int) -> bool:
+    return depth < 0 or any(deeper_than(child, depth - 1) for child in ast.iter_child_nodes(node))

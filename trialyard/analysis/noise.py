@@ -1,0 +1,225 @@
+"""How far a metric has moved, and whether that is beyond noise.
+
+A run's result is taken to be the true level, plus that run's drift, plus the noise of each repeat. All is on a log
+scale, so a variance is a relative one, and a time and its throughput get the same answer.
+"""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+from scipy import special
+
+FALSE_ALARMS = 0.02  # the share of unchanged suites that may fail, however many metrics they have
+MIN_EFFECT = 0.05
+# What is assumed of the drift, and of a repeat's noise, until there is something to measure it by.
+ASSUMED = 0.02
+_ASSUMED_DF = 20
+_ASSUMED_RUNS = 4  # it weighs as much as this many runs of history
+_BATCHES = 5
+_OUTLIER_SDS, _OUTLIER_MIN_SD = 4.5, 0.03
+_MAX_PEERS = 200
+
+
+class Variance(NamedTuple):
+    value: float
+    df: float  # degrees of freedom: how well it is known
+
+
+UNKNOWN = Variance(0.0, 0)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One metric in one run."""
+
+    values: Sequence[float]  # one for each repeat
+    hint: Variance = UNKNOWN  # the noise of a lone value, as `of_steps` or `of_values` gives it
+
+
+@dataclass(frozen=True)
+class Series:
+    run: str
+    metric: str
+    now: Observed
+    before: Sequence[Observed]
+    sign: int = 1  # 1 if a rise is bad, -1 if a fall is, 0 if it is not to be tested
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Changes are fractions of `before`."""
+
+    before: float
+    after: float
+    change: float
+    low: float  # of the 95% interval
+    high: float
+    limit: float  # a change for the worse counts beyond this
+    verdict: int  # 1 worse, -1 better, 0 within noise
+    basis: str  # what the noise was measured by
+    outliers: int
+
+
+def of_steps(times: Sequence[float]) -> Variance:
+    """Of a run's step time. Neighbouring steps are alike, so whole stretches of the run are compared."""
+    if len(times) < _BATCHES or min(times) <= 0:
+        return UNKNOWN
+    logs = _screened([math.log(time) for time in times])
+    batches = min(_BATCHES, len(logs))
+    edges = [len(logs) * n // batches for n in range(batches + 1)]
+    means = [statistics.fmean(logs[edges[n] : edges[n + 1]]) for n in range(batches)]
+    return Variance(_spread([means]).value / batches, batches - 1)
+
+
+def of_values(values: Sequence[float]) -> Variance:
+    """Of one value among others like it."""
+    size = max(map(abs, values), default=0)
+    return _spread([[math.log(x) if min(values) > 0 else x / size for x in values]]) if size else UNKNOWN
+
+
+def estimate(series: Sequence[Series], min_effect: float = MIN_EFFECT) -> list[Estimate]:
+    """Give all of a suite at once: its series lend each other their noise, and share the false alarms."""
+    scaled = [_Scaled(one) for one in series]
+    within = _shared(scaled, [one.within for one in scaled])
+    between = _shared(scaled, [one.between for one in scaled])
+    scatter = _scatter(scaled)
+    level = FALSE_ALARMS / max(1, sum(one.sign != 0 for one in series))
+    return [
+        one.estimate(repeats, history, peers, level, min_effect)
+        for one, repeats, history, peers in zip(scaled, within, between, scatter, strict=True)
+    ]
+
+
+class _Scaled:
+    """A series on the scale where it is tested. With a value of 0 or less, that is a plain multiple of its size."""
+
+    def __init__(self, series: Series) -> None:
+        self.series = series
+        old = [value for run in series.before for value in run.values]
+        self._log = min(*old, *series.now.values) > 0
+        self._size = max(map(abs, old)) or max(map(abs, series.now.values)) or 1.0
+        self.now, *runs = (_screened([self._to(x) for x in run.values]) for run in (series.now, *series.before))
+        usual = _screened([statistics.fmean(run) for run in runs])
+        self.runs = [run for run in runs if statistics.fmean(run) in usual]
+        self.level = statistics.fmean(usual)
+        self.shift = statistics.fmean(self.now) - self.level
+        self.within = _spread([self.now, *self.runs])
+        self.between = _spread([usual])
+        self._outliers = len(old) + len(series.now.values) - sum(map(len, (self.now, *self.runs)))
+
+    def estimate(self, within: Variance, between: Variance, peers: float, level: float, effect: float) -> Estimate:
+        series, count = self.series, len(self.runs)
+        assumed = ASSUMED**2 * _ASSUMED_RUNS / (_ASSUMED_RUNS + count - 1)
+        repeat = within if within.df else Variance(assumed, _ASSUMED_DF)
+        now = _of_mean(repeat, series.now)
+        old = [_of_mean(repeat, run) for run in series.before]
+        then = Variance(statistics.fmean(v.value for v in old), min(v.df for v in old))
+        # Drift is whatever the runs differ by beyond their repeats. It counts on both sides.
+        sides = 1 + 1 / count
+        measured = Variance(between.value, between.df + 2) if between.df else UNKNOWN
+        if count < 3 and peers / sides > measured.value:
+            measured = Variance(peers / sides, _ASSUMED_DF)
+        parts = [Variance(assumed * sides, _ASSUMED_DF)]
+        parts += [Variance(max(0.0, measured.value - then.value - assumed) * sides, measured.df)]
+        if now.df == then.df:  # one estimate, used twice
+            parts += [Variance(now.value + then.value / count, now.df)]
+        else:
+            parts += [now, Variance(then.value / count, then.df)]
+        variance = sum(part.value for part in parts)
+        df = variance**2 / sum(part.value**2 / part.df for part in parts if part.value)  # Welch-Satterthwaite
+        margin, beyond = (float(special.stdtrit(df, 1 - p)) * math.sqrt(variance) for p in (0.025, level))
+        limit = max(beyond, math.log1p(effect) if self._log else effect)
+        sources = {"history": count > 1, "repeats": self.within.df, "steps": not self.within.df and series.now.hint.df}
+        return Estimate(
+            before=self._from(self.level),
+            after=self._from(self.level + self.shift),
+            change=self._change(self.shift),
+            low=self._change(self.shift - margin),
+            high=self._change(self.shift + margin),
+            limit=self._change(limit * (series.sign or 1)),
+            verdict=0 if abs(self.shift) <= limit else series.sign * (1 if self.shift > 0 else -1),
+            basis="+".join(name for name, used in sources.items() if used) or "assumed",
+            outliers=self._outliers,
+        )
+
+    def _to(self, value: float) -> float:
+        return math.log(value) if self._log else max(-1e50, min(value / self._size, 1e50))
+
+    def _from(self, scaled: float) -> float:
+        return float(f"{math.exp(scaled) if self._log else scaled * self._size:.12g}")
+
+    def _change(self, shift: float) -> float:
+        """From 0, any change counts as the whole."""
+        return math.expm1(min(shift, 100)) if self._log else shift / (abs(self.level) or 1)
+
+
+def _of_mean(repeat: Variance, run: Observed) -> Variance:
+    if len(run.values) == 1 and run.hint.value > repeat.value:
+        return run.hint
+    return Variance(repeat.value / len(run.values), repeat.df)
+
+
+def _spread(groups: Sequence[Sequence[float]]) -> Variance:
+    """Within the groups, pooled."""
+    df = sum(len(group) - 1 for group in groups)
+    squares = sum((x - mean) ** 2 for group in groups for mean in [statistics.fmean(group)] for x in group)
+    return Variance(squares / df, df) if df else UNKNOWN
+
+
+def _screened(values: list[float]) -> list[float]:
+    """Without a stray repeat, or a bad night, which would hide every change after it. A quarter at most go."""
+    if len(values) < 4:
+        return values
+    middle = statistics.median(values)
+    reach = _OUTLIER_SDS * max(_OUTLIER_MIN_SD, 1.4826 * statistics.median(abs(x - middle) for x in values))
+    kept = [x for x in values if abs(x - middle) <= reach]
+    return kept if 4 * len(kept) >= 3 * len(values) else values
+
+
+def _shared(scaled: Sequence[_Scaled], variances: list[Variance]) -> list[Variance]:
+    """Three repeats say little of their own noise, but a suite of them says much. Each variance is drawn towards
+    the suite's, as far as the suite's are alike (the empirical Bayes of Smyth, 2004)."""
+    known = [(one, v) for one, v in zip(scaled, variances, strict=True) if v.df and v.value > 1e-12 and one.series.sign]
+    runs = len({one.series.run for one, _ in known})
+    if runs < 2:
+        return variances
+    logs = [math.log(v.value) - _log_bias(v.df) for _, v in known]
+    unexplained = statistics.variance(logs) - statistics.fmean(float(special.zeta(2, v.df / 2)) for _, v in known)
+    # The metrics of one run move together, so it is the runs that count as evidence.
+    weight = min(2 / max(unexplained, 1e-9) + 1, 2 * (runs - 1), _ASSUMED_DF)
+    typical = math.exp(statistics.fmean(logs) + (_log_bias(2 / unexplained + 1) if unexplained > 1e-3 else 0))
+    return [
+        Variance((weight * typical + v.df * v.value) / (weight + v.df), weight + v.df)
+        if v.df and v.value > 1e-12
+        else v
+        for v in variances
+    ]
+
+
+def _log_bias(df: float) -> float:
+    """How far the logarithm of a sample variance lies from that of the true one, on average."""
+    return float(special.digamma(df / 2)) - math.log(df / 2)
+
+
+def _scatter(scaled: Sequence[_Scaled]) -> list[float]:
+    """With little history, drift shows in how the changes of different runs scatter. The closest quarter of their
+    distances is taken (the Qn estimator), which holds even if half of the runs truly became slower."""
+
+    def variance(group: Sequence[_Scaled]) -> float | None:
+        if len({one.series.run for one in group}) < 4:
+            return None
+        shifts = [(one.series.run, one.shift * (one.series.sign or 1)) for one in group[:_MAX_PEERS]]
+        gaps = sorted(abs(x - y) for (a, x), (b, y) in combinations(shifts, 2) if a != b)
+        return (2.2219 * gaps[(len(gaps) - 1) // 4]) ** 2 if gaps else None
+
+    by_metric = defaultdict(list)
+    for one in scaled:
+        by_metric[one.series.metric].append(one)
+    overall = variance([one for one in scaled if one.series.sign]) or 0.0
+    found = {metric: variance(group) for metric, group in by_metric.items()}
+    return [overall if (own := found[one.series.metric]) is None else own for one in scaled]

@@ -1,0 +1,132 @@
+"""Which earlier results a case is set against."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from trialyard.analysis.cases import Case, cases_of
+from trialyard.analysis.noise import Observed
+from trialyard.analysis.observing import observe
+from trialyard.errors import InputError, TrialyardError
+from trialyard.store import database, home
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+
+
+@dataclass(frozen=True)
+class Side:
+    """A case of one experiment, with its numbers."""
+
+    experiment: str
+    date: str | None
+    case: Case
+    metrics: dict[str, Observed]
+
+
+@dataclass(frozen=True)
+class Heading:
+    """What tells whether an experiment is an earlier run of the same thing."""
+
+    folder: Path
+    id: str
+    uid: str
+    suite: bool
+    kind: tuple[Any, ...]
+    date: str | None
+    created: float
+    running: bool
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        with Reader(folder) as store:
+            suite, spec = store.fact("suite") or {}, store.fact("spec")
+            if suite:
+                kind: tuple[Any, ...] = (suite["name"], bool(suite.get("production")))
+            else:
+                kind = (spec.get("experimentName") or spec.get("trialCommand"), spec.get("objective"))
+            facts = (suite.get("date"), store.fact("created"), store.state() == "running")
+            return cls(folder, store.id, store.fact("uid"), bool(suite), kind, *facts)
+
+    @property
+    def when(self) -> tuple[str, float]:
+        """A backfill belongs to the date that it is for."""
+        return self.date or "", self.created
+
+    def sides(self, wanted: Callable[[Case], bool] = lambda case: True) -> list[Side]:
+        with Reader(self.folder) as store:
+            cases = filter(wanted, cases_of(store, spec_of(store)))
+            return [Side(self.id, self.date, case, observe(store, case)) for case in cases]
+
+
+def count_of(reference: str) -> int | None:
+    """The N of last:N; None for an experiment's id."""
+    text = reference.strip().lower()
+    if not text.startswith("last:") and (text != "last" or (home.home() / reference).exists()):
+        return None
+    if not re.fullmatch(r"last:\s*0*[1-9][0-9]{0,5}", text):
+        raise InputError(f"--against {reference}: expected an experiment's id, or last:N with N from 1, as in last:5.")
+    return int(text.removeprefix("last:"))
+
+
+def counterpart(side: Side, others: Sequence[Side]) -> Side | None:
+    """The same run among `others`: on the same channel and service if it is there, or else the nearest."""
+    case = side.case
+    named = [other for other in others if other.case.name == case.name]
+    return min(
+        named,
+        key=lambda o: (
+            o.case.channel != case.channel,
+            o.case.hardware != case.hardware,
+            o.case.service != case.service,
+        ),
+        default=None,
+    )
+
+
+class History:
+    """For each case, its last results: entries have schedules of their own, so not every night has them all."""
+
+    def __init__(self, heading: Heading, sides: Sequence[Side], count: int) -> None:
+        self.notes: list[str] = []
+        self.latest: list[Side] = []  # all of the last run that had anything in common with this one
+        self._found: dict[tuple[Any, ...], list[Side]] = {_identity(side.case): [] for side in sides}
+        for earlier in self._earlier(heading):
+            short = {identity for identity, found in self._found.items() if len(found) < count}
+            if not short:
+                break
+            try:
+                self._take(earlier, short)
+            except TrialyardError as error:
+                self.notes.append(f"{earlier.id} is left out of the history: {error}")
+
+    def of(self, side: Side) -> list[Side]:
+        """Newest first."""
+        return self._found[_identity(side.case)]
+
+    def _take(self, earlier: Heading, short: set[tuple[Any, ...]]) -> None:
+        whole = earlier.suite and not self.latest
+        sides = earlier.sides(lambda case: whole or _identity(case) in short)
+        for identity, side in {_identity(side.case): side for side in sides}.items():
+            if identity in short and side.case.succeeded():
+                self._found[identity].append(side)
+                self.latest = self.latest or sides
+
+    def _earlier(self, heading: Heading) -> Iterator[Heading]:
+        beside = (path.parent for path in heading.folder.parent.glob(f"*/{database.FILE}"))
+        found = {}
+        for folder in dict.fromkeys(path.resolve() for path in (*home.experiments(), *sorted(beside))):
+            try:
+                other = Heading.read(folder)
+            except TrialyardError as error:
+                self.notes.append(f"{folder.name} is left out of the history: {error}")
+                continue
+            alike = (other.suite, other.kind) == (heading.suite, heading.kind)
+            if alike and other.when < heading.when and not other.running:
+                found[other.uid] = other  # a copy counts once
+        yield from sorted(found.values(), key=lambda other: other.when, reverse=True)
+
+
+def _identity(case: Case) -> tuple[Any, ...]:
+    return case.name, case.channel, case.hardware

@@ -1,0 +1,226 @@
+"""The change in each metric from one run to another, and the verdict on it."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from trialyard.analysis import direction, noise
+from trialyard.analysis.observing import SECONDS, way
+from trialyard.analysis.references import Heading, History, Side, count_of, counterpart
+from trialyard.errors import InputError
+from trialyard.spec.records import State
+from trialyard.store import home
+
+_NAMED = 5
+
+
+class Status(StrEnum):
+    REGRESSED = "regressed"
+    FAILED = "failed"  # the run did not succeed
+    VANISHED = "vanished"  # the reference has this result, and the run does not
+    IMPROVED = "improved"
+    STEADY = "steady"
+    UNJUDGED = "unjudged"
+    NEW = "new"
+    SKIPPED = "skipped"
+    ABSENT = "absent"  # the run was not part of this experiment
+
+
+@dataclass(frozen=True)
+class Change:
+    """Fractions are of the reference's value."""
+
+    experiment: str
+    date: str | None
+    service: str
+    channel: str | None
+    run: str
+    metric: str | None
+    status: Status
+    quarantined: bool
+    reference: str | None = None  # the experiments, newest first
+    reference_service: str | None = None
+    reference_channel: str | None = None
+    better: str | None = None
+    before: float | None = None
+    after: float | None = None
+    change: float | None = None
+    low: float | None = None
+    high: float | None = None
+    limit: float | None = None
+    noise: str | None = None
+    outliers: int = 0
+    reason: str | None = None
+
+    @property
+    def is_bad(self) -> bool:
+        return self.status in (Status.REGRESSED, Status.FAILED, Status.VANISHED)
+
+    @property
+    def gates(self) -> bool:
+        return self.is_bad and not self.quarantined
+
+    def to_json(self) -> dict[str, Any]:
+        return {name.replace("_s", "S").replace("_c", "C"): value for name, value in asdict(self).items()}
+
+
+@dataclass
+class Verdict:
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return any(change.gates for change in self.changes)
+
+
+_Pair = tuple[Side, list[Side]]  # a case, and its references with the newest first
+
+
+def check_reference(reference: str) -> None:
+    """Raises InputError now for what `against` would refuse after the run."""
+    if count_of(reference) is None:
+        home.find(reference)
+
+
+def against(folder: Path, reference: str, min_effect: float = noise.MIN_EFFECT) -> Verdict:
+    """Judges an experiment by another, or by "last:N": the last N results of each run on its channel and hardware."""
+    heading = Heading.read(folder)
+    sides, notes = heading.sides(), []
+    if count := count_of(reference):
+        history = History(heading, sides, count)
+        pairs, others, notes = [(side, history.of(side)) for side in sides], history.latest, history.notes
+        if 0 < (most := max((len(found) for _, found in pairs), default=0)) < count:
+            notes.append(f"{heading.id} has {most} earlier run{'s' * (most > 1)} to go by, not {count}.")
+    else:
+        other = Heading.read(home.find(reference))
+        others = other.sides()
+        pairs = [(side, [found] if (found := counterpart(side, others)) else []) for side in sides]
+        if sides and others and not any(found for _, found in pairs):
+            raise InputError(f"{heading.id} and {other.id} have no run in common. Name a run of the same suite.")
+        if any(side.case.hardware != old.case.hardware for side, found in pairs for old in found):
+            notes.append(f"{heading.id} and {other.id} ran on different services, so a change may be the hardware's.")
+    verdict = judge(pairs, heading.suite, min_effect)
+    verdict.notes[:0] = notes
+    if not any(old.metrics for _, found in pairs for old in found):
+        same = "suite, channel and hardware, in or out of production alike" if heading.suite else "name and hardware"
+        why = f"no earlier run of the same {same}, has results" if count else f"{reference} has no results"
+        verdict.notes.append(f"There is no reference for {heading.id} yet: {why}. Nothing was compared.")
+    if heading.suite:
+        names, channels = {side.case.name for side in sides}, {side.case.channel for side in sides}
+        verdict.changes += [
+            replace(_change(old, [old], None, Status.ABSENT), experiment=heading.id, date=heading.date)
+            for old in others
+            if old.case.name not in names and old.case.channel in channels
+        ]
+    return verdict
+
+
+def side_by_side(folders: Sequence[Path], min_effect: float = noise.MIN_EFFECT) -> Verdict:
+    """Each experiment against the first. Within the first, each run's services and channels against its first."""
+    headings = [Heading.read(folder) for folder in folders]
+    first = headings[0].sides()
+    leaders = {side.case.name: side for side in reversed(first)}
+    pairs = [(side, [leaders[side.case.name]]) for side in first if side is not leaders[side.case.name]]
+    suite = headings[0].suite
+    verdict = judge(pairs, suite, min_effect)
+    if suite and len(folders) == 1 and not pairs:
+        verdict = judge([(side, []) for side in first], suite, min_effect)
+    for heading in headings[1:]:
+        sides = heading.sides()
+        more = judge([(s, [found] if (found := counterpart(s, first)) else []) for s in sides], suite, min_effect)
+        names = {side.case.name for side in sides}
+        verdict.changes += more.changes + [
+            replace(_change(old, [old], None, Status.ABSENT), experiment=heading.id, date=heading.date)
+            for name, old in leaders.items()
+            if suite and name not in names
+        ]
+        verdict.notes += [note for note in more.notes if note not in verdict.notes]
+    return verdict
+
+
+def judge(pairs: Sequence[_Pair], suite: bool = True, min_effect: float = noise.MIN_EFFECT) -> Verdict:
+    if not suite:  # a search tries other settings each time, and some of them fail
+        pairs = [(side, found) for side, found in pairs if side.case.searched or any(old.metrics for old in found)]
+        settings = [(side, found) for side, found in pairs if not side.case.searched]
+        if len(settings) == 1 and all(side.case.trials == settings[0][0].case.trials for side, _ in pairs):
+            pairs = settings  # the only setting is the best one too
+    series = {}
+    for index, (side, found) in enumerate(pairs):
+        for metric, now in side.metrics.items():
+            if before := [old.metrics[metric] for old in found if metric in old.metrics]:
+                series[index, metric] = noise.Series(side.case.name, metric, now, before, _sign(side, metric, before))
+    estimates = dict(zip(series, noise.estimate(list(series.values()), min_effect), strict=True))
+    changes: list[Change] = []
+    for index, (side, found) in enumerate(pairs):
+        changes += _losses(side, found)
+        for metric, now in side.metrics.items():
+            if estimate := estimates.get((index, metric)):
+                changes.append(_measured(side, found, series[index, metric], estimate))
+            else:
+                changes.append(replace(_change(side, [], metric, Status.NEW), after=statistics.mean(now.values)))
+    return Verdict(changes, list(_notes(changes)))
+
+
+def _sign(side: Side, metric: str, before: Sequence[noise.Observed]) -> int:
+    lone = len(before) == 1 and len(before[0].values) == len(side.metrics[metric].values) == 1
+    if lone and direction.is_tail(metric) and not direction.by_glob(side.case.better, metric):
+        return 0
+    return {"lower": 1, "higher": -1, None: 0}[way(side.case, metric)]
+
+
+def _measured(side: Side, found: list[Side], series: noise.Series, estimate: noise.Estimate) -> Change:
+    status = {1: Status.REGRESSED, 0: Status.STEADY, -1: Status.IMPROVED}[estimate.verdict]
+    used = [old for old in found if series.metric in old.metrics]
+    change = _change(side, used, series.metric, status if series.sign else Status.UNJUDGED)
+    return replace(
+        change,
+        **{name: getattr(estimate, name) for name in ("before", "after", "change", "low", "high", "outliers")},
+        limit=estimate.limit if series.sign else None,
+        noise=estimate.basis,
+        reason="one sample says too little of a tail" if change.better and not series.sign else None,
+    )
+
+
+def _losses(side: Side, found: list[Side]) -> Iterator[Change]:
+    had = found[0].metrics if found else {}
+    trial = side.case.setback()
+    if trial and trial.state is not State.EARLY_STOPPED:
+        status = Status.FAILED
+        if trial.state is State.SKIPPED and not (trial.reason or "").startswith("missed:"):
+            status = Status.VANISHED if had else Status.SKIPPED
+        reason = ": ".join(filter(None, [trial.state.value, trial.reason]))
+        yield replace(_change(side, found, None, status), reason=reason)
+    for metric, old in had.items() if side.case.succeeded() else ():
+        if metric not in side.metrics and metric != SECONDS:
+            status = Status.VANISHED if way(side.case, metric) else Status.UNJUDGED
+            change = _change(side, found[:1], metric, status)
+            yield replace(change, before=statistics.mean(old.values), reason="not reported, or no finite number")
+
+
+def _change(side: Side, found: Sequence[Side], metric: str | None, status: Status) -> Change:
+    case = side.case
+    change = Change(side.experiment, side.date, case.service, case.channel, case.name, metric, status, case.quarantined)
+    return replace(
+        change,
+        reference=",".join(old.experiment for old in found) or None,
+        reference_service=found[0].case.service if found else None,
+        reference_channel=found[0].case.channel if found else None,
+        better=way(case, metric) if metric else None,
+    )
+
+
+def _notes(changes: Sequence[Change]) -> Iterator[str]:
+    def some(names: list[str]) -> str:
+        names = list(dict.fromkeys(names))
+        return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
+
+    if unknown := [c.metric for c in changes if c.metric and c.status is Status.UNJUDGED and not c.better]:
+        yield f"It is not known which way is better for {some(unknown)}. In a suite, `better:` says so."
+    if assumed := [c.run for c in changes if c.noise == "assumed" and c.limit is not None]:
+        yield f"The noise of {some(assumed)} is assumed. To measure it, use repeats or --against last:N."
+    if screened := [f"{c.run}/{c.metric}" for c in changes if c.outliers]:
+        yield f"Stray values were left out of {some(screened)}."

@@ -1,0 +1,84 @@
+"""How changes and their verdict read."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from trialyard.analysis.regression import Change, Status, Verdict
+from trialyard.analysis.reports import Check
+from trialyard.cli import text
+from trialyard.cli.formats import Table
+
+MAX_ROWS = 200  # past this, only what has changed is shown
+_ORDER = list(Status)
+
+
+def tables(changes: Sequence[Change], judged: bool) -> list[Table | str]:
+    """One for each experiment, service and channel."""
+    shown = list(changes)
+    if len(shown) > MAX_ROWS:
+        shown.sort(key=lambda change: _ORDER.index(change.status))
+        shown = shown[: max(MAX_ROWS, sum(change.is_bad for change in shown))]
+    groups: dict[tuple[str, str | None], list[Change]] = {}
+    for change in shown:
+        groups.setdefault((change.experiment, change.channel), []).append(change)
+    parts: list[Table | str] = [_table(group, judged) for group in groups.values()]
+    if len(shown) < len(changes):
+        parts.append(f"and {len(changes) - len(shown)} more in --format csv or json")
+    return parts
+
+
+def conclusion(verdict: Verdict) -> str:
+    counts = Counter("quarantined" if c.quarantined and c.is_bad else c.status for c in verdict.changes)
+    tally = ", ".join(f"{counts[name]} {name}" for name in (*Status, "quarantined") if counts[name])
+    return f"{'Failed' if verdict.failed else 'Passed'}: {tally or 'there are no results'}."
+
+
+def checks(changes: Sequence[Change], judged: bool) -> list[Check]:
+    found = []
+    for change in changes:
+        outcome = None if change.status in (Status.STEADY, Status.IMPROVED) or not judged else "skipped"
+        values = f"{text.short(change.before)} to {text.short(change.after)}" if change.change is not None else None
+        limit = f"limit {change.limit:+.1%}" if change.limit is not None else None
+        message = ", ".join(filter(None, [_status(change, judged), values, _change(change), limit]))
+        group = ".".join(filter(None, [change.experiment * (not judged), change.channel, change.service, change.run]))
+        outcome = "failure" if judged and change.gates else outcome
+        found.append(Check(group, change.metric or "run", outcome, message, message))
+    return found
+
+
+def _table(changes: Sequence[Change], judged: bool) -> Table:
+    first = changes[0]
+    references = dict.fromkeys(name for change in changes for name in (change.reference or "").split(",") if name)
+    channels = dict.fromkeys(c.reference_channel for c in changes if c.reference_channel not in (None, c.channel))
+    about = ", ".join(filter(None, [first.channel, first.date]))
+    title = first.experiment + (f" ({about})" if about else "")
+    if references:
+        title += f" against {', '.join(references)}" + "".join(f" ({channel})" for channel in channels)
+    rows = [
+        [
+            c.run,
+            c.metric,
+            c.service if c.reference_service in (None, c.service) else f"{c.reference_service} to {c.service}",
+            c.before,
+            c.after,
+            _change(c),
+            *[None if c.limit is None else f"{c.limit:+.1%}"] * judged,
+            _status(c, judged),
+        ]
+        for c in changes
+    ]
+    header = ["run", "metric", "service", "before", "after", "change (95% interval)"]
+    return Table(title, [*header, *(["limit", "verdict"] if judged else ["note"])], rows)
+
+
+def _change(change: Change) -> str | None:
+    return None if change.change is None else f"{change.change:+.1%} ({change.low:+.1%} to {change.high:+.1%})"
+
+
+def _status(change: Change, judged: bool) -> str:
+    word = change.status.value
+    if not judged and change.change is not None:
+        return {Status.REGRESSED: "worse", Status.IMPROVED: "better"}.get(change.status, "")
+    if change.reason:
+        word = change.reason if change.reason.startswith(word) else f"{word}: {change.reason}"
+    return f"quarantined, {word}" if change.quarantined and change.is_bad else word
