@@ -1,0 +1,1 @@
+"""Trials as jobs on an OpenPAI cluster."""

@@ -1,0 +1,176 @@
+"""OpenPAI's REST API, version 2, within its default rate limits."""
+
+import collections
+import http.client
+import json
+import socket
+import ssl
+import threading
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import yaml
+
+from trialyard.services import calls
+from trialyard.services.base import ServiceError
+
+Json = dict[str, Any]
+
+PAGE = 1000
+LIVE = "WAITING,RUNNING,STOPPING,UNKNOWN"
+_ADVICE = {
+    "UnauthorizedUserError": "The token is wrong or has expired. Make a new one on the portal's profile page.",
+    "ForbiddenUserError": "Check username, virtualCluster and storageConfigName, or ask for access.",
+    "NoVirtualClusterError": "Correct virtualCluster.",
+    "NoStorageError": "Correct storageConfigName.",
+    "NoEnoughQuotaError": "The virtual cluster's quota is too small for this job. Ask for less, or use another.",
+    "InvalidProtocolError": "Check the section, and openpaiConfig if there is one.",
+}
+
+
+class ApiError(ServiceError):
+    """`status` is HTTP's, or 0 if no reply came."""
+
+    def __init__(self, message: str, status: int = 0, code: str = "", permanent: bool = False) -> None:
+        super().__init__(message, permanent=permanent or (300 <= status < 500 and status not in (408, 429)))
+        self.status = status
+        self.code = code
+        self.may_have_acted = not self.permanent and status != 429
+
+
+class _Limit:
+    """At most `count` calls in any `period_s`."""
+
+    def __init__(self, count: int, period_s: float) -> None:
+        self._turns: collections.deque[float] = collections.deque(maxlen=count)
+        self._period_s = period_s
+        self._lock = threading.Lock()
+
+    def wait(self) -> None:
+        with self._lock:
+            now = time.monotonic()
+            turn = max(now, self._turns[0] + self._period_s) if len(self._turns) == self._turns.maxlen else now
+            self._turns.append(turn)
+        time.sleep(turn - now)
+
+
+def portal(host: str) -> str:
+    return (host if "://" in host else f"https://{host}").rstrip("/").removesuffix("/rest-server")
+
+
+class Api:
+    def __init__(self, host: str, user: str, token: Callable[[], str]) -> None:
+        self.portal = portal(host)
+        self.user = user
+        self._token = token
+        self._reached = False  # only a server that has answered is waited for: else host is likely wrong
+        # Half of what the server allows, so that the user's other tools still get through.
+        self._calls, self._lists, self._submissions = _Limit(300, 60), _Limit(60, 60), _Limit(1800, 3600)
+
+    def submit(self, protocol: Json, given_up: Callable[[], bool]) -> None:
+        self._submissions.wait()
+        doubts: list[ApiError] = []  # failed tries that may have made the job
+
+        def send() -> None:
+            try:
+                self._request("POST", "jobs", yaml.safe_dump(protocol, sort_keys=False))
+            except ApiError as error:
+                doubts.extend([error] if error.may_have_acted else [])
+                if error.status != 409:  # else the name is taken by our own earlier try
+                    error.untouched = not doubts
+                    raise
+
+        calls.call("submit", send, _passing, given_up=lambda: given_up() or not (self._reached or doubts))
+
+    def job(self, name: str) -> Json | None:
+        return self._about(name, "get", "GET", "")
+
+    def protocol(self, name: str) -> Json | None:
+        return self._about(name, "get", "GET", "/config")
+
+    def warning(self, name: str) -> str:
+        events = (self._about(name, "get", "GET", "/events?type=Warning") or {}).get("data")
+        return str(events[0].get("message") or "") if events else ""
+
+    def stop(self, name: str) -> None:
+        self._about(name, "stop", "PUT", "/executionType", {"value": "STOP"})
+
+    def tag(self, name: str, tag: str, present: bool = True) -> None:
+        self._about(name, "tag", "PUT" if present else "DELETE", "/tag", {"value": tag})
+
+    def live_jobs(self, keyword: str) -> Iterator[Json]:
+        """A job that ends meanwhile shifts the pages, so one that is missing here may still be alive."""
+        query = {"username": self.user, "keyword": keyword, "state": LIVE, "order": "submissionTime,ASC", "limit": PAGE}
+        offset = 0
+        while True:
+            self._lists.wait()
+            page = self._call("list", "GET", f"jobs?{urlencode({**query, 'offset': offset})}")
+            yield from page
+            if len(page) < PAGE:
+                return
+            offset += len(page)
+
+    def look_up(self, kind: str, name: str) -> Json:
+        """For `doctor`, which does not wait for a server to come back."""
+        return dict(self._call("get", "GET", f"{kind}/{quote(name, safe='')}", given_up=lambda: True))
+
+    def _about(self, name: str, step: str, method: str, path: str, body: Json | None = None) -> Json | None:
+        """None if there is no such job."""
+        try:
+            return dict(self._call(step, method, f"jobs/{quote(self.user, safe='')}~{name}{path}", body))
+        except ApiError as error:
+            if error.code in ("NoJobError", "NoJobConfigError", "NoTagError"):  # a proxy's 404 says nothing of a job
+                return None
+            raise
+
+    def _call(
+        self, step: str, method: str, path: str, body: Json | str | None = None, given_up: Callable[[], bool] = bool
+    ) -> Any:
+        return calls.call(step, lambda: self._request(method, path, body), _passing, given_up=given_up)
+
+    def _request(self, method: str, path: str, body: Json | str | None) -> Any:
+        self._calls.wait()
+        request = urllib.request.Request(f"{self.portal}/rest-server/api/v2/{path}", method=method)
+        request.add_unredirected_header("Authorization", f"Bearer {self._token().strip()}")
+        if body is not None:
+            request.data = (body if isinstance(body, str) else json.dumps(body)).encode()
+            request.add_header("Content-Type", "text/yaml" if isinstance(body, str) else "application/json")
+        where = urlsplit(self.portal).netloc
+        try:
+            with urllib.request.urlopen(request, timeout=calls.TIMEOUT_S) as reply:
+                kind, text, self._reached = reply.headers.get_content_subtype(), reply.read(), True
+        except urllib.error.HTTPError as error:
+            self._reached = True
+            raise _refusal(where, error) from None
+        except (ValueError, http.client.InvalidURL):  # its text could show the token
+            raise ApiError("host or token has a character that cannot be sent. Correct it.", permanent=True) from None
+        except (OSError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                advice = "Name its authority's certificate in $SSL_CERT_FILE."
+                raise ApiError(f"{where} is not trusted: {cause.verify_message}. {advice}", permanent=True) from None
+            failure = ApiError(f"cannot reach {where}: {cause}. Check host, and its http:// or https://.")
+            failure.may_have_acted = not isinstance(cause, ConnectionRefusedError | socket.gaierror | ssl.SSLError)
+            raise failure from None
+        if "json" not in kind and "yaml" not in kind:
+            raise ApiError(f"{where} does not answer as OpenPAI does. Check host.", permanent=True)
+        return json.loads(text) if "json" in kind else yaml.safe_load(text)
+
+
+def _passing(error: Exception) -> bool:
+    return isinstance(error, ApiError) and not error.permanent
+
+
+def _refusal(where: str, error: urllib.error.HTTPError) -> ApiError:
+    try:
+        said = dict(json.loads(error.read()))
+    except (OSError, ValueError, TypeError):
+        said = {}
+    code = str(said.get("code", ""))
+    advice = _ADVICE.get(code) or ("Check host." if not said and error.code < 429 else "")
+    message = str(said.get("message") or error.reason).rstrip(".")
+    return ApiError(f"{where} answers {error.code}: {message}. {advice}".strip(), error.code, code)

@@ -1,0 +1,85 @@
+"""Turns a section into the job protocol that a lease submits. Nothing here contacts the cluster."""
+
+import copy
+import shlex
+from pathlib import Path
+from typing import Any
+
+from trialyard.errors import InputError, Key
+from trialyard.runner import bundle, layout
+from trialyard.services.openpai.api import Json
+from trialyard.spec import document
+from trialyard.spec.leases import LEASE
+from trialyard.spec.secrets import MASK
+from trialyard.spec.sections.openpai import OpenPaiSection
+
+PREFIX = "trialyard_"
+FIRST_WORD_S = 600  # for a job that starts while its manager is away
+MEMORY_MB = 8192
+
+
+def template(section: OpenPaiSection) -> Json:
+    """The user's own protocol, with its secrets, or else ours."""
+    key: Key = ("openpaiConfigFile" if section.openpai_config_file else "openpaiConfig",)
+    given: Any = section.openpai_config
+    if section.openpai_config_file:
+        given = document.read(Path(section.openpai_config_file)).plain()
+    elif not given:
+        return _plain(section)
+    roles = given.get("taskRoles") if isinstance(given, dict) else None
+    if not (roles and isinstance(roles, dict) and all(isinstance(role, dict) for role in roles.values())):
+        raise InputError("expected an OpenPAI job protocol, with taskRoles.", key)
+    for name, role in roles.items():
+        count = role.get("instances", 1)
+        if not isinstance(role.get("commands") or [], list) or not isinstance(count, int) or count < 1:
+            raise InputError(f"the role {name} needs a list of commands, and at least one instance.", key)
+    if not all(isinstance(given.get(name) or {}, dict) for name in ("extras", "defaults", "secrets")):
+        raise InputError("extras, defaults and secrets must be mappings.", key)
+    return copy.deepcopy(dict(given))
+
+
+def job(section: OpenPaiSection, name: str, bundle_folder: str, root: str) -> tuple[Json, int]:
+    """The protocol, with its secrets masked, and its number of nodes. The folders are as containers see them."""
+    protocol, nodes = {**template(section), "name": name}, 0
+    for role in protocol["taskRoles"].values():
+        start = shlex.join(["python3", "-I", "-S", f"{bundle_folder}/{bundle.COURIER}", root])
+        mailbox = (
+            layout.mailbox(LEASE, 0).removesuffix("0") + f"$(({nodes} + PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX))"
+        )
+        role["commands"] = [
+            *(role.get("commands") or []),
+            "umask 0",  # containers run as root, and the manager has to read and remove what they write
+            f"exec {start} {mailbox} {section.orphan_timeout or FIRST_WORD_S:g}",
+        ]
+        nodes += role.get("instances", 1)
+    if section.virtual_cluster:
+        protocol["defaults"] = {"virtualCluster": section.virtual_cluster, **(protocol.get("defaults") or {})}
+    extras = protocol["extras"] = protocol.get("extras") or {}
+    if "com.microsoft.pai.runtimeplugin" not in extras:  # the older way to mount storage
+        extras.setdefault("storages", [{"name": section.storage_config_name}])
+    if protocol.get("secrets"):
+        protocol["secrets"] = dict.fromkeys(protocol["secrets"], MASK)
+    return protocol, nodes
+
+
+def _plain(section: OpenPaiSection) -> Json:
+    resources = {
+        "cpu": section.trial_cpu_number,
+        "memoryMB": section.trial_memory_size or MEMORY_MB,
+        "gpu": section.trial_gpu_number or 0,
+    }
+    return {
+        "protocolVersion": 2,
+        "name": "",
+        "type": "job",
+        "jobRetryCount": 0,
+        "prerequisites": [{"type": "dockerimage", "name": "image", "uri": section.docker_image}],
+        "taskRoles": {
+            "worker": {
+                "instances": section.nodes,
+                "taskRetryCount": 0,
+                "dockerImage": "image",
+                "resourcePerInstance": resources,
+            }
+        },
+    }
