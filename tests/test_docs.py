@@ -27,7 +27,8 @@ def test_links(page):
 
 
 def test_every_command_is_in_the_manual():
-    assert set(COMMANDS) <= set(re.findall(r"`(\w+)", (ROOT / "docs/running.md").read_text()))
+    manual = (ROOT / "docs/running.md").read_text()
+    assert [command for command in COMMANDS if not re.search(rf"`{command}\b", manual)] == []
 
 
 def test_the_readmes_example(yard):
@@ -39,7 +40,11 @@ def test_the_readmes_example(yard):
     assert len((yard.project / "trials.csv").read_text().splitlines()) == 21
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/*/*.yml")), ids=lambda file: file.parent.name)
+# The models and the suites have tests of their own.
+SHIPPED = [file for file in sorted(ROOT.glob("experiments/*/*.yml")) if file.parent.name not in ("models", "suites")]
+
+
+@pytest.mark.parametrize("file", SHIPPED, ids=lambda file: file.parent.name)
 def test_shipped_experiments(yard, file):
     yard.cli("run", file, "--id", "shipped", "--set", "maxTrialNumber=1")
     assert yard.states("shipped") == ["succeeded"]

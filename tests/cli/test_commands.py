@@ -33,14 +33,14 @@ KEYS = [
 def test_help_imports_nothing_heavy():
     code = "import sys; from trialyard.cli.main import main; main(['--help']); print(*sys.modules)"
     words = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert set(COMMANDS) <= words
+    assert set(" ".join(COMMANDS).split()) <= words
     assert not words & {"pydantic", "numpy", "yaml", "rich", "paramiko", "sqlite3"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(yard, command):
     with pytest.raises(SystemExit) as left:
-        yard.cli(command, "--help")
+        yard.cli(*command.split(), "--help")
     assert left.value.code == 0
 
 
@@ -71,7 +71,7 @@ def test_the_views_agree_and_stdout_is_only_data(yard):
         (["run", "exp.yml", "--set", "tuner.name=TEP"], "Did you mean 'TPE'?"),
         (["run", "exp.yml", "--set", "searchSpace.x._value=[1,0]"], "searchSpace.x._value: the low bound"),
         (["run", "exp.yml", "--set", "trialCommand=echo '{{x}}'"], "inside quotes"),
-        (["run", "exp.yml", "--set", "trainingService=slurm"], "cannot run trials on 'slurm'"),
+        (["run", "exp.yml", "--set", "trainingService=dlts"], "'dlts' is not supported. The nearest is"),
         (["run", "exp.yml", "--set", "env.A=${env:NOT_SET_ANYWHERE}"], "NOT_SET_ANYWHERE is not set"),
         (["run", "exp.yml", "--replay", "nothing"], "no experiment 'nothing'"),
         (["status", "nothing"], "no experiment 'nothing'"),

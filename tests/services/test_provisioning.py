@@ -48,16 +48,13 @@ def test_what_is_abandoned_expires_and_nothing_else_is_touched(yard, rig, name, 
     (lease,) = yard.leases()
     stranger = platform.add_stranger()
 
-    seen = set()
-    read = ownership.Stamp.read
+    seen, left_s = set(), ownership.Stamp.left_s.fget
 
-    def noting(labels):
-        stamp = read(labels)
-        if stamp and stamp.lease == lease.id:
-            seen.add(stamp.since)
-        return stamp
+    def noting(stamp):
+        seen.update([stamp.since] if stamp.lease == lease.id else [])
+        return left_s(stamp)
 
-    monkeypatch.setattr(ownership.Stamp, "read", noting)
+    monkeypatch.setattr(ownership.Stamp, "left_s", property(noting))
     wait_for(lambda: lease.id in yard.cli(*sweep, "--dry-run").out and len(seen) > 1, "the stamp to be renewed")
     run.kill()
     shutil.rmtree(yard.home / ID)

@@ -40,6 +40,10 @@ def published():
     return json.loads(json.dumps(api, default=str), object_hook=with_nulls)
 
 
+def example(path):
+    return published()["paths"][f"/api/v2/{path}"]["get"]["responses"]["200"]["content"]["application/json"]["example"]
+
+
 def validate(value, schema):
     jsonschema.Draft4Validator({**schema, "components": published()["components"]}).validate(value)
 
@@ -133,12 +137,13 @@ class Server(ThreadingHTTPServer):
         return self.job(**named).protocol
 
     def getEvents(self, type, **named):
-        events = [] if self.job(**named).containers else [{"type": type, "message": "0/3 nodes are available"}]
+        event = example("jobs/{user}~{job}/events")["data"][0] | {"type": type, "message": "0/3 nodes are available"}
+        events = [] if self.job(**named).containers else [event]
         return {"totalCount": len(events), "data": events}
 
     def updateJobExecutionType(self, body, **named):
         job = self.job(**named)
-        job.stopped = job.status()["state"] not in OVER
+        job.stopped |= job.status()["state"] not in OVER
         job.signal(signal.SIGTERM)
         return {"message": f"execute job {job.name} successfully"}
 
@@ -151,14 +156,15 @@ class Server(ThreadingHTTPServer):
         return {"message": "deleted"}
 
     def getUser(self, user):
-        return {"username": user, "admin": False, "virtualCluster": ["default"], "grouplist": [], "extension": {}}
+        return {"username": user, "admin": False, "virtualCluster": ["default"], "extension": {}} | {
+            "storageConfig": [STORAGE],
+            "email": "",
+        }
 
     def getVirtualCluster(self, vc):
         if vc not in ("default", "research"):
             raise Refusal(404, "NoVirtualClusterError", f"Virtual cluster {vc} is not found.")
-        return published()["paths"]["/api/v2/virtual-clusters/{vc}"]["get"]["responses"]["200"]["content"][
-            "application/json"
-        ]["example"]
+        return example("virtual-clusters/{vc}")
 
     def getStorage(self, storage):
         if storage != STORAGE:
