@@ -1,0 +1,84 @@
+"""What a lease asks of Azure ML. The job is in the form that `az ml job create` takes."""
+
+import functools
+import hashlib
+import inspect
+import re
+import urllib.parse
+from typing import Any
+
+from trialyard.runner import bundle, install
+from trialyard.runner.blobs_courier import ticket_name
+from trialyard.services.aml.login import studio
+from trialyard.services.base import Context
+from trialyard.services.ownership import Stamp
+from trialyard.spec.leases import LEASE
+from trialyard.spec.sections.aml import AmlSection
+
+FIRST_WORD_S = 300  # how long a job that has started waits to hear from a manager
+_START = """
+import sys
+root = os.path.abspath("trialyard")
+install(os.path.join(root, {name!r}), {files!r})
+sys.path.insert(0, os.path.join(root, {name!r}))
+from trialyard.runner.blobs_courier import main
+sys.exit(main(sys.path[0]))
+"""
+
+
+def job_name(lease: str) -> str:
+    return f"trialyard-{lease}"
+
+
+@functools.cache
+def runner() -> tuple[str, bytes]:
+    """The bundle as one script, which unpacks and starts it, and the script's name on the shelf."""
+    name, files = bundle.contents()
+    script = (inspect.getsource(install) + _START.format(name=name, files=files)).encode()
+    return f"runner-{hashlib.sha256(script).hexdigest()[:16]}.py", script
+
+
+def workspace(section: AmlSection) -> dict[str, str]:
+    names = {"subscriptionId": section.subscription_id, "resourceGroup": section.resource_group}
+    return names | {"workspaceName": section.workspace_name}
+
+
+def request(section: AmlSection, context: Context, code: str) -> dict[str, Any]:
+    """`code` is the archive's name on the shelf."""
+    uid = _plain(context.uid)
+    folder, experiment_tag = f"trialyard/{uid}", f"trialyard-of-{uid[-80:]}"  # lists are filtered by a tag's key
+    inputs = {"runner": runner()[0], "code": code, "ticket": ticket_name(LEASE)}
+    path = f"azureml://datastores/{section.datastore}/paths/{folder}"
+    words = [f'"${{{{inputs.{name}}}}}"' for name in inputs]
+    words += [LEASE, str(section.nodes), str(section.orphan_timeout or FIRST_WORD_S), context.spec.collect]
+    experiment = _plain(context.spec.experiment_name or "") or "trialyard"
+    stamp = Stamp.now(LEASE, section.ttl).labels()
+    job: dict[str, Any] = {
+        "name": job_name(LEASE),
+        "display_name": f"{uid.rpartition('-')[0] or uid} {LEASE}",
+        "experiment_name": experiment,
+        "command": f"python3 {' '.join(words)}",
+        "compute": section.compute_target,
+        "environment": section.environment or {"image": section.docker_image},
+        "resources": {"instance_count": section.nodes},
+        "inputs": {key: {"type": "uri_file", "mode": "download", "path": f"{path}/{name}"} for key, name in inputs.items()},
+        "tags": {key: value for key, value in stamp.items() if not key.endswith("since")} | {experiment_tag: "yes"},
+    }
+    if section.nodes > 1:  # the one kind that starts the command once on each node, and needs nothing in the image
+        job["distribution"] = {"type": "pytorch", "process_count_per_instance": 1}
+    if section.identity:
+        job["identity"] = {"type": f"{section.identity}_identity"}
+    where = f"/subscriptions/{section.subscription_id}/resourcegroups/{section.resource_group}"
+    wsid = urllib.parse.quote(f"{where}/workspaces/{section.workspace_name}")
+    return {
+        **workspace(section),
+        "storage": {"datastore": section.datastore, "url": section.storage_url, "folder": folder},
+        "tag": experiment_tag,
+        "job": job,
+        "link": f"{studio(section)}/runs/{job_name(LEASE)}?wsid={wsid}",
+    }
+
+
+def _plain(name: str) -> str:
+    """As Azure ML wants an experiment's name."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("_-")[-200:].strip("_-")

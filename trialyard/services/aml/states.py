@@ -1,0 +1,25 @@
+"""What a job's status means for its lease."""
+
+from trialyard.services.base import Status
+
+ENDED = {"Completed": "its job has ended", "Failed": "its job failed", "Canceled": "its job was cancelled"}
+WAITING = {
+    "NotStarted": "its job has been submitted",
+    "Starting": "its job is starting",
+    "Provisioning": "a node is being set up for its job",
+    "Preparing": "the image of its job is being prepared",
+    "Queued": "its job waits for a node",
+}
+_RUNNING = ("Running", "Finalizing", "CancelRequested")
+
+
+def lease_status(status: str, remarks: str, has_run: bool) -> Status | None:
+    """None for NotResponding, Paused and whatever is new: such a job may still run, and bill."""
+    said = f": {remarks}" if remarks else ""
+    if status in ENDED:
+        return Status("gone", ENDED[status] + said)
+    if status == "Queued" and has_run:  # Azure ML would start it again, on an empty disk
+        return Status("gone", "its node was pre-empted")
+    if status in WAITING:
+        return Status("pending", f"{WAITING[status]} ({status}){said}")
+    return Status("running") if status in _RUNNING else None
