@@ -113,7 +113,9 @@ class BlobShelf(Shelf):
     ) -> Reply:
         """About a blob, or with no name about the container. Each can be repeated. `allowed` are no errors."""
         path = self._url.path + ("" if name is None else "/" + urllib.parse.quote(self._blob(name)))
-        target = f"{path}?{self.sas}" + (f"&{urllib.parse.urlencode(query, quote_via=urllib.parse.quote)}" * bool(query))
+        target = f"{path}?{self.sas}" + (
+            f"&{urllib.parse.urlencode(query, quote_via=urllib.parse.quote)}" * bool(query)
+        )
         while True:
             try:
                 connection, fresh = self._idle.pop(), False

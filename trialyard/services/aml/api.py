@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from azure.ai.ml import Input, MLClient, PyTorchDistribution
+from azure.ai.ml import Input, MLClient, PyTorchDistribution, command
 from azure.ai.ml.constants import ListViewType
-from azure.ai.ml.entities import (
-    CommandJob,
-    Environment,
-    JobResourceConfiguration,
-    ManagedIdentityConfiguration,
-    UserIdentityConfiguration,
-)
+from azure.ai.ml.entities import Command, Environment, ManagedIdentityConfiguration, UserIdentityConfiguration
 from azure.ai.ml.exceptions import MlException
-from azure.core.exceptions import AzureError, ClientAuthenticationError, ServiceRequestError, ServiceResponseError
+from azure.core.exceptions import (
+    AzureError,
+    ClientAuthenticationError,
+    IncompleteReadError,
+    ServiceRequestError,
+    ServiceResponseError,
+)
 
 from trialyard.services.aml.login import TRANSPORT, Login
 from trialyard.services.base import ServiceError
@@ -182,15 +182,15 @@ class Api:
         return AzureRefusal(f"cannot {action} in {self._where}: {words}", status, status != 409)
 
 
-def _entity(job: Mapping[str, Any]) -> CommandJob:
+def _entity(job: Mapping[str, Any]) -> Command:
     """From the form of `az ml job create`, which the plan has."""
     environment = job["environment"]
-    return CommandJob(
+    return command(
         **{key: job[key] for key in ("name", "display_name", "experiment_name", "command", "compute")},
         tags=dict(job["tags"]),
         inputs={name: Input(**one) for name, one in job["inputs"].items()},
         environment=environment if isinstance(environment, str) else Environment(image=environment["image"]),
-        resources=JobResourceConfiguration(**job["resources"]),
+        instance_count=job["resources"]["instance_count"],
         distribution=PyTorchDistribution(process_count_per_instance=1) if "distribution" in job else None,
         identity=_IDENTITIES[job["identity"]["type"].removesuffix("_identity")]() if "identity" in job else None,
     )
@@ -208,11 +208,11 @@ def _passing(error: BaseException | None) -> bool:
     """Also for a login that has failed only for want of a network."""
     if not isinstance(error, AzureError):
         return False
-    lost = isinstance(error, ServiceRequestError | ServiceResponseError) or type(error).__name__ == "IncompleteReadError"
+    lost = isinstance(error, ServiceRequestError | ServiceResponseError | IncompleteReadError)
     return lost or _status(error) in (408, 429) or _status(error) >= 500 or _passing(error.__cause__)
 
 
 def _one_line(text: str) -> str:
-    words = " ".join(text.split())
+    words = " ".join(re.sub(r"\x1b\[\d+m", "", text).split())  # the SDK colours some
     words = words if len(words) <= 400 else f"{words[:400]}..."
     return words if not words or words.endswith(".") else f"{words}."

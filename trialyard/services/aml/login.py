@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import logging
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,13 @@ def check_installed() -> None:
         raise InputError("Azure ML needs its client. Install it: pip install 'azure-ai-ml>=1.30' azure-identity")
 
 
+def hush() -> None:
+    """Or the SDK would print each error, which we explain, and warnings about its own code."""
+    warnings.filterwarnings("ignore", module=r"azure\.ai\.ml|marshmallow")
+    for name in ("azure", "msal"):
+        logging.getLogger(name).addHandler(logging.NullHandler())
+
+
 def studio(section: AmlSection) -> str:
     return section.endpoints.studio.rstrip("/") if section.endpoints else _CLOUDS[section.cloud][1]
 
@@ -58,8 +66,6 @@ class Login:
     def credential(self) -> "TokenCredential":
         from azure.identity import ClientSecretCredential, DefaultAzureCredential
 
-        for name in ("azure", "msal"):  # or they would print each error, which we explain
-            logging.getLogger(name).addHandler(logging.NullHandler())
         section, options = self._section, dict(TRANSPORT)
         if section.endpoints:  # discovery would ask the public cloud
             options |= {"authority": section.endpoints.authority, "disable_instance_discovery": True}

@@ -61,7 +61,9 @@ def request(section: AmlSection, context: Context, code: str) -> dict[str, Any]:
         "compute": section.compute_target,
         "environment": section.environment or {"image": section.docker_image},
         "resources": {"instance_count": section.nodes},
-        "inputs": {key: {"type": "uri_file", "mode": "download", "path": f"{path}/{name}"} for key, name in inputs.items()},
+        "inputs": {
+            key: {"type": "uri_file", "mode": "download", "path": f"{path}/{name}"} for key, name in inputs.items()
+        },
         "tags": {key: value for key, value in stamp.items() if not key.endswith("since")} | {experiment_tag: "yes"},
     }
     if section.nodes > 1:  # the one kind that starts the command once on each node, and needs nothing in the image

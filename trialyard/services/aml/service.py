@@ -198,6 +198,7 @@ class AzureMl(Service):
         with self._api_lock:
             if key not in self._apis:
                 login.check_installed()
+                login.hush()
                 from trialyard.services.aml.api import Api
 
                 self._apis[key] = Api(self._login, *key)

@@ -28,7 +28,9 @@ class AmlSection(Section):
     workspace_name: str
     compute_target: str
     docker_image: str = NNI_IMAGE
-    environment: str | None = Field(None, description="In place of an image: name:version, name@latest or azureml://...")
+    environment: str | None = Field(
+        None, description="In place of an image: name:version, name@latest or azureml://..."
+    )
     nodes: PositiveInt = 1
     max_trial_number_per_gpu: PositiveInt = 1
     trials_per_node: PositiveInt | None = Field(None, description="Default: maxTrialNumberPerGpu.")

@@ -1,0 +1,188 @@
+"""What goes wrong on Azure ML."""
+
+import base64
+import contextlib
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.yard import wait_for
+from trialyard.runner.blobs import BlobShelf
+from trialyard.services.aml import service as aml
+from trialyard.services.base import Context, ServiceError
+from trialyard.services.ownership import Stamp
+from trialyard.spec.leases import Lease, LeaseState
+from trialyard.spec.load import load_file
+
+pytestmark = pytest.mark.platform
+
+
+@pytest.fixture
+def leased(yard, azure):
+    """Gives a service as a new process would have it, and a lease that has yet to be acquired."""
+    with contextlib.ExitStack() as stack:
+
+        def make(**keys):
+            yard.service = azure.service(**keys)
+            yard.write([""])
+            spec = load_file(yard.project / "exp.yml").spec
+            service = aml.AzureMl(spec.services[0], Context(spec, yard.folder, "exp-uid", print))
+            stack.callback(service.close)
+            (place,) = service.plan(1)
+            return service, Lease("abc", "aml", place.name, place.request, place.nodes)
+
+        yield make
+
+
+def status(service, lease):
+    return service.status([replace(lease, state=LeaseState.ACTIVE)]).get(lease.id)
+
+
+def doctor(yard, section, code):
+    yard.service = section
+    yard.write([""])
+    findings = json.loads(yard.cli("doctor", "exp.yml", "--json", code=code).out)
+    return {finding["check"]: finding["text"] for finding in findings if code == (finding["level"] == "problem")}
+
+
+def test_throttling_outages_and_lost_replies_cost_no_trial_and_no_second_job(yard, azure):
+    azure.workspace.unseen_reads = 2
+    azure.inject("PUT .*/jobs/", 429, 503, "lost")
+    azure.inject("GET .*/jobs/", 503)
+    azure.inject("POST .*/listSecrets", "lost")
+    yard.write([""])
+    yard.run()
+    assert [(trial["state"], trial["attempts"]) for trial in yard.trials()] == [("succeeded", 1)]
+    assert not azure.workspace.server.faults_left
+    assert [job.starts for job in azure.jobs.values()] == [1]
+    yard.assert_nothing_left()
+
+
+def test_a_preempted_job_is_not_left_to_start_again(yard, azure):
+    yard.write(["1/hang"])
+    run = yard.start()
+    yard.wait_starts(1)
+    (job,) = azure.jobs.values()
+    asked = len(azure.workspace.server.requests)
+    # The manager has dealt with one answer by the time that it asks for the next.
+    wait_for(lambda: sum(one.path.endswith("/jobs") for one in azure.workspace.server.requests[asked:]) > 1)
+    azure.workspace.queue_reason = "No node is free."
+    job.preempt()
+    wait_for(lambda: job.status == "Canceled", "the job to be cancelled")
+    azure.workspace.queue_reason = None
+    assert "pre-empted" in run.finish()
+    assert [(trial["state"], trial["attempts"]) for trial in yard.trials()] == [("succeeded", 2)]
+    yard.assert_nothing_left()
+
+
+def test_the_wait_for_a_node_has_a_reason_and_a_limit(yard, azure, leased, monkeypatch):
+    azure.workspace.queue_reason = "The cluster cannot grow past the quota of 4 cores"
+    service, lease = leased()
+    service.acquire(lease)
+    assert status(service, lease)[:2] == (
+        "pending",
+        "its job waits for a node (Queued): The cluster cannot grow past the quota of 4 cores.",
+    )
+    for unknown in ("NotResponding", "Paused", "Hibernating"):
+        azure.workspace.shown_status = unknown
+        assert status(service, lease) is None
+    azure.inject("POST .*/cancel", 503, "lost")
+    service.release(lease)
+    assert not azure.leftovers()
+
+    azure.workspace.shown_status = None
+    monkeypatch.setattr(aml.AzureMl, "poll_s", 0.5)
+    yard.service = azure.service(startTimeout=1)
+    yard.write([""])
+    assert "did not start within 1s (startTimeout)" in yard.run(code=1).err
+    yard.assert_nothing_left()
+
+
+def test_a_failed_job_gives_azures_reason(azure, leased):
+    service, lease = leased(dockerImage="rig.invalid/missing:1")
+    service.acquire(lease)
+    wait_for(lambda: not azure.leftovers())
+    said = "its job failed: Failed to pull Docker image rig.invalid/missing:1: not found."
+    assert status(service, lease)[:2] == ("gone", said)
+
+
+def test_a_release_after_a_crash_finds_the_job_that_appears_late(azure, leased):
+    azure.workspace.queue_reason, azure.workspace.unseen_reads = "No node is free.", 2
+    service, lease = leased()
+    service.acquire(lease)
+    leased()[0].release(lease)
+    assert [job.status for job in azure.jobs.values()] == ["Canceled"]
+    assert not [name for name in azure.blobs() if "/runners/" in name]
+
+
+def test_a_job_is_cancelled_though_its_storage_refuses(azure, leased):
+    azure.workspace.queue_reason = "No node is free."
+    service, lease = leased()
+    service.acquire(lease)
+    azure.inject("/datastores/", 403, 403)
+    leased()[0].release(lease)
+    assert not azure.leftovers()
+
+
+def test_a_clone_of_our_job_is_not_ours(azure, leased):
+    azure.workspace.queue_reason = "No node is free."
+    service, lease = leased()
+    service.acquire(lease)
+    for number in range(3):
+        azure.add_stranger(f"clone-{number}", Stamp.now(lease.id, 60).labels())
+    assert [found.place for found, _ in service.stamped()] == ["trialyard-abc"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "fault", "words", "permanent"),
+    [
+        ({}, "quota", "out of quota: The requested cores exceed .* lower trialConcurrency", False),
+        ({}, 403, "may not create a job in the workspace space: .* AzureML Data Scientist", True),
+        ({"clientSecret": "wrong"}, None, "cannot log in to Azure: AADSTS7000215: .* Check tenantId", True),
+        ({"computeTarget": "other"}, None, "Check computeTarget", True),
+        ({"nodes": 9}, None, "needs 9 nodes, and cluster can have 8", True),
+        ({"datastore": "other"}, None, "Check datastore", True),
+        ({"environment": "curated:4"}, None, "No environment exists for /environments/curated/versions/4", True),
+    ],
+)
+def test_refusals_are_in_plain_words(azure, leased, keys, fault, words, permanent):
+    azure.inject("PUT .*/jobs/", *filter(None, [fault]))
+    service, lease = leased(**keys)
+    with pytest.raises(ServiceError, match=words) as caught:
+        service.acquire(lease)
+    assert caught.value.permanent == permanent
+    if not caught.value.untouched:
+        service.release(lease)
+    assert not azure.jobs
+    assert not [name for name in azure.blobs() if "/runners/" in name]
+
+
+def test_doctor(yard, azure):
+    fine = doctor(yard, azure.service(environment="curated:3"), 0)
+    assert list(fine) == ["workspace", "compute", "environment", "storage"]
+    assert fine["storage"].endswith("with the account's key")
+    assert "Check environment" in doctor(yard, azure.service(environment="curated:4"), 1)["environment"]
+    assert "workspace was not found" in doctor(yard, azure.service(workspaceName="other"), 1)["workspace"]
+    azure.workspace.stored_key = base64.b64encode(b"the account takes no such key").decode()
+    assert doctor(yard, azure.service(), 0)["storage"].endswith("with a user delegation key")
+    assert not azure.jobs
+    assert not azure.blobs()
+
+
+def test_the_shelf_pages_repeats_safely_and_hides_its_signature(azure, leased, monkeypatch):
+    service, lease = leased()
+    storage = service._storage(lease.request)
+    monkeypatch.setenv("SSL_CERT_FILE", azure.workspace.certificate)
+    with contextlib.closing(BlobShelf(storage.url, "some/where", f"{storage.sas}&maxresults=2")) as shelf:
+        names = [f"in/{name}" for name in ("a b", "a+b", "c/d", "x&<y>", "é")]
+        for name in [*names, "inner"]:
+            shelf.put(name, name.encode())
+        assert [shelf.get(f"in/{name}").decode() for name in shelf.names("in")] == names
+        shelf.remove("in")
+        assert (shelf.names(""), shelf.get("in/a b"), shelf.read("in/a b", 0)) == (["inner"], None, b"")
+        assert [shelf.append("log", *part) for part in [(0, b"ab"), (0, b"abc"), (2, b"c"), (2, b"c")]] == [2, 2, 3, 3]
+        assert [shelf.read("log", offset) for offset in (1, 3, 4)] == [b"bc", b"", b""]
+        shelf.sas = storage.sas.replace("sig=", "sig=A")
+        with pytest.raises(OSError, match=r"^\w+ \(HTTP 403\)$"):
+            shelf.get("log")
