@@ -6,6 +6,8 @@ import contextlib
 import os
 import select
 import shutil
+import signal
+import subprocess
 import tarfile
 import tempfile
 import threading
@@ -15,6 +17,7 @@ from typing import Any
 from trialyard.runner import control, files, health, mounts
 from trialyard.runner.frames import Frames, frame
 from trialyard.runner.mailbox import Visitor
+from trialyard.runner.shelf import FolderShelf
 
 BEAT_S = 0.5
 SILENCE_S = 60  # after which the manager is taken to have vanished without closing the stream
@@ -53,6 +56,27 @@ class Worker:
 
     def mount(self, storage: dict[str, Any], witness: str | None) -> None:
         mounts.ensure(storage, witness)
+
+    def describe(self) -> dict[str, Any]:
+        return {"root": self.root, "bundle": self._bundle, "uid": os.getuid(), "env": dict(os.environ)}
+
+    def run(self, argv: list[str], unset: list[str], timeout_s: float) -> tuple[int | None, str, str]:
+        """Its exit code, or None if it took too long, and what it wrote to stdout and to stderr."""
+        env = {name: value for name, value in os.environ.items() if name not in unset}
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            argv, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
+        ) as process:
+            try:
+                out, err = process.communicate(timeout=timeout_s)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                return None, "", ""
+        return process.returncode, out.decode(errors="replace"), err.decode(errors="replace")
+
+    def shelf(self, method: str, *arguments: Any) -> Any:
+        """The root as a shelf, for workers that share it with this machine."""
+        return getattr(FolderShelf(self.root), method)(*arguments)
 
     def unpack(self, name: str) -> bool:
         """Gives the experiment its own copy of a snapshot, as trials write there. False if it has to be sent."""

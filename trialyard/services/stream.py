@@ -132,7 +132,13 @@ class StreamChannel(Channel):
 
 def _script(python_path: str | None, setup: str | None) -> str:
     """One compound command, so that the shell has read all of it before any of it runs."""
-    lines = ["{", "exec 2>&1", "_python="]
+    start = f'exec "$_python" -I -S -c {shlex.quote(_LOADER)}'
+    return "\n".join(["{", "exec 2>&1", *find_python(python_path, setup), start, "}\n"])
+
+
+def find_python(python_path: str | None, setup: str | None) -> list[str]:
+    """Lines for a shell, which run the set-up command and leave the interpreter in $_python."""
+    lines = ["_python="]
     if python_path:
         home, rest = ('"$HOME"', python_path[1:]) if python_path.startswith("~/") else ("", python_path)
         lines += [
@@ -146,7 +152,5 @@ def _script(python_path: str | None, setup: str | None) -> str:
     lines += [
         "_python=${_python:-$(command -v python3 || command -v python)}",
         '[ -n "$_python" ] || { echo "python3 is not on PATH. Install it, or set pythonPath."; exit 1; }',
-        f'exec "$_python" -I -S -c {shlex.quote(_LOADER)}',
-        "}\n",
     ]
-    return "\n".join(lines)
+    return lines

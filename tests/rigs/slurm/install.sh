@@ -1,0 +1,1 @@
+apt_install slurmctld slurmd slurm-client slurmdbd munge mariadb-server

@@ -1,0 +1,124 @@
+"""Slurm's commands. One listing serves all jobs, as a controller is shared by everybody."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from trialyard.services import calls
+from trialyard.services.base import ServiceError
+from trialyard.services.slurm import job
+from trialyard.services.slurm.gateway import Gateway
+from trialyard.services.slurm.states import Job, SlurmError
+
+TIMEOUT_S = 90.0  # beyond Slurm's own, so that it can say what is wrong
+SPACING_S = 1.0  # the least between two listings
+_FIELDS = "%i|%j|%T|%r|%k"
+
+# Only the first to make `id` submits, so sending this twice does no harm. `submitting` is there for as long as a job
+# might yet appear: whoever has removed the script and sees no such file knows that none will.
+_SUBMIT = """cd "$1" || exit; folder=$2; shift 2
+(set -C; : >"$folder/id") || exit 75
+: >"$folder/submitting"; sbatch --parsable "$@" >"$folder/id"; code=$?
+rm -f "$folder/submitting"; exit $code"""
+_BEGUN_BEFORE = 75
+
+
+class Listing(NamedTuple):
+    began: float  # it has every job that was submitted before then, unless that has ended and is forgotten
+    jobs: list[Job]
+
+    def of(self, lease: str) -> list[Job]:
+        return [one for one in self.jobs if one.name == job.name(lease)]
+
+
+class Cluster:
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway = gateway
+        self.latest = Listing(-math.inf, [])
+        self._listing = threading.Lock()
+        self._listed_at = -math.inf
+
+    def run(self, *argv: str, unset: Collection[str] = (), program: str = "") -> str:
+        """One try."""
+        program = program or argv[0]
+        unset = [*unset, *job.misleading(self.gateway.account.env)]
+        # Through `env`, a missing program is an exit code like any other.
+        code, out, err = self.gateway.commands.call("run", ["env", *argv], unset, TIMEOUT_S)
+        if code is None:
+            raise SlurmError(program, f"no answer for {TIMEOUT_S:.0f}s", passing=True)
+        if code == 127:
+            fix = "Run Trialyard on a login node, or set host to one. If Slurm is a module, load it in setupCommand."
+            raise ServiceError(f"{program} is not on PATH. {fix}", permanent=True)
+        if code:
+            raise SlurmError(program, err or out, passing=code == _BEGUN_BEFORE)
+        return str(out)
+
+    def ask(self, step: str, *argv: str, patience_s: float = calls.PATIENCE_S) -> str:
+        return calls.call(step, lambda: self.run(*argv), _passing, patience_s=patience_s)
+
+    def listing(self, patience_s: float = calls.PATIENCE_S) -> Listing:
+        """Of the user's jobs, from after this moment. All who ask meanwhile get the same one."""
+        wanted = time.monotonic()
+
+        def take() -> Listing:
+            with self._listing:
+                if self.latest.began < wanted:
+                    time.sleep(max(0, self._listed_at + SPACING_S - time.monotonic()))
+                    user = f"--user={self.gateway.account.uid}"
+                    self._listed_at = time.monotonic()
+                    text = self.run("squeue", "--noheader", "--all", "--states=all", user, f"--format={_FIELDS}")
+                    rows = [line.strip().split("|", 4) for line in text.splitlines()]
+                    self.latest = Listing(self._listed_at, [Job(*row) for row in rows if len(row) == 5])
+                return self.latest
+
+        return calls.call("list", take, _passing, patience_s=patience_s)
+
+    def history(self, ids: Sequence[str]) -> dict[str, str]:
+        """The last states of jobs that the controller has forgotten. Empty where there is no accounting."""
+        try:
+            text = self.ask("history", "sacct", "-XnP", "-o", "JobIDRaw,State", "-j", ",".join(ids), patience_s=0)
+        except ServiceError:
+            return {}
+        return {words[0]: words[1] for line in text.splitlines() if len(words := line.replace("|", " ").split()) > 1}
+
+    def submit(
+        self, lease: str, options: Sequence[str], script: str, unset: Collection[str], given_up: Callable[[], bool]
+    ) -> None:
+        """Unless an earlier try has, whose answer was lost."""
+        folder = job.folder(lease)
+
+        def attempt() -> None:
+            account, shelf = self.gateway.account, self.gateway.shelf
+            if shelf.get(f"{folder}/id") is not None:
+                self.settle(lease)
+                if self.id_of(lease):
+                    return
+                if found := self.listing(patience_s=0).of(lease):
+                    return shelf.put(f"{folder}/id", found[0].id.encode())
+                shelf.remove(f"{folder}/id")
+            shelf.put(job.script_file(lease), script.encode())
+            arguments = [*options, job.script_file(lease), account.root, account.bundle]
+            self.run("sh", "-c", _SUBMIT, "-", account.root, folder, *arguments, unset=unset, program="sbatch")
+
+        calls.call("submit", attempt, _passing, given_up=given_up)
+
+    def id_of(self, lease: str) -> str | None:
+        """A site's wrapper may print more, and a federation adds `;cluster`."""
+        lines = (self.gateway.shelf.get(f"{job.folder(lease)}/id") or b"").decode(errors="replace").splitlines()
+        return next((number for line in reversed(lines) if (number := line.partition(";")[0]).isdigit()), None)
+
+    def settle(self, lease: str) -> None:
+        """Waits for an sbatch that has outlived its manager, or its connection."""
+        shelf, mark = self.gateway.shelf, f"{job.folder(lease)}/submitting"
+        deadline = time.monotonic() + TIMEOUT_S
+        while shelf.get(mark) is not None and time.monotonic() < deadline:
+            time.sleep(shelf.poll_s)
+        shelf.remove(mark)
+
+
+def _passing(error: Exception) -> bool:
+    if isinstance(error, SlurmError):
+        return error.passing
+    return isinstance(error, OSError) or (isinstance(error, ServiceError) and not error.permanent)

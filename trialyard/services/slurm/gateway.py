@@ -1,0 +1,165 @@
+"""The login node: its commands, and the folder that it shares with the nodes. Relays give access to both."""
+
+import contextlib
+import os
+import select
+import shlex
+import subprocess
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from trialyard.runner.shelf import FolderShelf, Shelf
+from trialyard.services.base import ServiceError
+from trialyard.services.slurm.job import PROFILE, with_modules
+from trialyard.services.ssh.connection import Connection
+from trialyard.services.stream import SHELL, Pipe, StreamChannel
+
+# However many jobs there are. A stock sshd allows ten. They are kept apart, so that a slow controller delays no mail.
+COMMAND_SESSIONS = 2
+SHELF_SESSIONS = 4
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Account:
+    """What the user has on the login node."""
+
+    root: str  # the experiment's folder
+    bundle: str
+    uid: int
+    env: dict[str, str]
+
+
+class Gateway:
+    """Without a `connection`, this machine is the login node."""
+
+    def __init__(
+        self, connection: Connection | None, base: str, experiment: str, python_path: str | None, setup: str | None
+    ) -> None:
+        def start() -> StreamChannel:
+            pipe: Pipe = connection.run(SHELL) if connection else _LocalShell()
+            return StreamChannel(pipe, base, experiment, python_path, _only_if_needed(setup, python_path))
+
+        self._connection = connection
+        self.commands = Relays(start, COMMAND_SESSIONS)
+        self._files = Relays(start, SHELF_SESSIONS)
+        self._account: Account | None = None
+
+    @property
+    def account(self) -> Account:
+        self._account = self._account or Account(**self.commands.call("describe"))
+        return self._account
+
+    @property
+    def shelf(self) -> Shelf:
+        return _RelayedShelf(self._files) if self._connection else FolderShelf(self.account.root)
+
+    def close(self) -> None:
+        self.commands.close()
+        self._files.close()
+        if self._connection:
+            self._connection.close()
+
+
+class Relays:
+    """A few, started on demand, that any number of threads take turns on."""
+
+    def __init__(self, start: Callable[[], StreamChannel], most: int) -> None:
+        self._start = start
+        self._turns = threading.Semaphore(most)
+        self._idle: list[StreamChannel] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def call(self, name: str, *arguments: Any, body: bytes = b"") -> Any:
+        return self.use(lambda relay: relay.call(name, *arguments, body=body))
+
+    def use(self, job: Callable[[StreamChannel], T]) -> T:
+        """`job` must be safe to repeat."""
+        with self._turns:
+            with self._lock:
+                if self._closed:
+                    raise ServiceError("the connection was closed.")
+                waiting = self._idle.pop() if self._idle else None
+            if waiting:  # it may have ended since: a relay leaves when it has been idle for a minute
+                with contextlib.suppress(OSError, ServiceError), self._lent(waiting):
+                    return job(waiting)
+            with self._lent(self._start()) as relay:
+                return job(relay)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            while self._idle:
+                self._idle.pop().close()
+
+    @contextlib.contextmanager
+    def _lent(self, relay: StreamChannel) -> Iterator[StreamChannel]:
+        try:
+            yield relay
+        except BaseException:
+            relay.close()
+            raise
+        with self._lock:
+            relay.close() if self._closed else self._idle.append(relay)
+
+
+class _RelayedShelf(Shelf):
+    poll_s = 0.5
+
+    def __init__(self, relays: Relays) -> None:
+        self._relays = relays
+
+    def put(self, name: str, data: bytes) -> None:
+        """`data` is never empty."""
+        self._relays.call("shelf", "put", name, body=data)
+
+    def get(self, name: str) -> bytes | None:
+        data: bytes | None = self._relays.call("shelf", "get", name)
+        return data
+
+    def read(self, name: str, offset: int) -> bytes:
+        return bytes(self._relays.call("shelf", "read", name, offset))
+
+    def names(self, folder: str) -> list[str]:
+        return list(self._relays.call("shelf", "names", folder))
+
+    def remove(self, name: str) -> None:
+        self._relays.call("shelf", "remove", name)
+
+
+class _LocalShell:
+    def __init__(self) -> None:
+        pipe = subprocess.PIPE  # in a session of its own, as it has jobs to cancel after Ctrl-C
+        self._process = subprocess.Popen(shlex.split(SHELL), stdin=pipe, stdout=pipe, start_new_session=True)
+
+    def read(self, timeout_s: float) -> bytes:
+        assert self._process.stdout
+        poller = select.poll()
+        poller.register(self._process.stdout, select.POLLIN)
+        if not poller.poll(1000 * timeout_s):
+            raise ServiceError(f"no answer for {timeout_s:.0f}s.")
+        return os.read(self._process.stdout.fileno(), 1 << 20)
+
+    def write(self, data: bytes) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(data)
+        self._process.stdin.flush()
+
+    def close(self) -> None:
+        self._process.kill()
+        with contextlib.suppress(OSError), self._process:  # closes its pipes, and reaps it
+            pass
+
+
+def _only_if_needed(setup: str | None, python_path: str | None) -> str:
+    """The set-up command is for jobs. The login node runs it only to get Slurm's commands, or a recent Python."""
+    slurm = "command -v sbatch >/dev/null"
+    lines = [f"{slurm} || {{ {PROFILE}; }}"]
+    if setup:
+        python = "true" if python_path else "python3 -S -c 'import sys; sys.exit(sys.version_info < (3, 8))'"
+        lines += [f"{slurm} && {python} || eval {shlex.quote(with_modules(setup))}"]
+    return "\n".join(lines)

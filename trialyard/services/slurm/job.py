@@ -1,0 +1,116 @@
+"""What sbatch is given: options, a script and an environment. Nothing here contacts the cluster."""
+
+import math
+import re
+import shlex
+from collections.abc import Collection, Mapping
+
+from trialyard.runner import bundle, layout
+from trialyard.runner.lifetime import ENDS_AT
+from trialyard.services.ownership import Stamp
+from trialyard.services.stream import find_python
+from trialyard.spec.leases import LEASE
+from trialyard.spec.secrets import is_literal_secret
+from trialyard.spec.sections.slurm import SlurmSection
+
+PATIENCE_S = 300  # how long a job that has left the queue waits for a first word from its manager
+# Neither a job's shell nor one started by SSH has read the profile, which defines `module` and may reset PATH.
+PROFILE = "_before=$PATH; [ ! -r /etc/profile ] || . /etc/profile >/dev/null 2>&1; export PATH=$_before:$PATH"
+
+# These would hide jobs from us, or pass the allocation that the manager itself runs in on to its jobs.
+_MISLEADING = re.compile(r"(SQUEUE|SCANCEL|SACCT|SRUN)_|SBATCH_(WAIT|ARRAY_INX|CLUSTERS|ERROR)$|SLURM_(?!CONF|JWT$)")
+_NEVER_SECRET = {"HOME", "LD_LIBRARY_PATH", "PATH", "PYTHONPATH", "SLURM_CONF", "SLURM_JWT", "USER"}
+
+
+def name(lease: str) -> str:
+    return f"trialyard-{lease}"
+
+
+def folder(lease: str) -> str:
+    return f"jobs/{lease}"
+
+
+def script_file(lease: str) -> str:
+    return f"{folder(lease)}/job.sh"
+
+
+def log_file(lease: str) -> str:
+    return f"{folder(lease)}/slurm.log"
+
+
+def comment(stamp: Stamp) -> str:
+    return ",".join(f"{key}={value}" for key, value in stamp.labels().items())
+
+
+def read_comment(text: str) -> Stamp | None:
+    return Stamp.read(dict(pair.split("=", 1) for pair in text.split(",") if "=" in pair))
+
+
+def options(section: SlurmSection) -> list[str]:
+    """On the command line they win over SBATCH_* variables, and no value can break out of its line."""
+    directives = section.options()
+    own_gpus = any(word.startswith(("--gpus", "-G")) for word in directives)
+    gpus = f"gpu:{section.trial_gpu_number}" if section.trial_gpu_number and not own_gpus else None
+    values = {
+        "job-name": name(LEASE),
+        "output": log_file(LEASE),
+        "open-mode": "append",
+        "nodes": section.nodes,
+        "partition": section.partition,
+        "account": section.account,
+        "qos": section.qos,
+        "gres": section.gres or gpus,
+        "cpus-per-task": section.cpu_number,
+        "mem": section.memory_size and f"{section.memory_size}M",
+        "time": _minutes(section),
+    }
+    return [*(f"--{key}={value}" for key, value in values.items() if value), *directives]
+
+
+def script(section: SlurmSection) -> str:
+    """Its arguments are the experiment's folder and the bundle's. Each node runs a courier."""
+    courier = f'"$_python" -I -S "$_bundle/{bundle.COURIER}" "$_root"'
+    patience = math.ceil(section.orphan_timeout or PATIENCE_S)
+    minutes = _minutes(section)
+    lines = [
+        "#!/bin/bash",
+        "_root=$1 _bundle=$2",
+        "set --",
+        f'[ -e "$_root/{script_file(LEASE)}" ] || {{ echo "Its lease has been released."; exit 1; }}',
+        '_end=${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%s squeue -h -j "$SLURM_JOB_ID" -o %e 2>/dev/null)}',
+        f"[[ $_end =~ ^[0-9]+$ ]] || _end={f'$(($(date +%s) + {60 * minutes}))' if minutes else ''}",
+        f"export {ENDS_AT}=$_end",
+        *find_python(section.python_path, section.setup_command and with_modules(section.setup_command)),
+    ]
+    if section.nodes == 1:
+        lines += [f"exec {courier} {layout.mailbox(LEASE, 0)} {patience}"]
+    else:
+        each = shlex.quote(f'exec "$@" {layout.mailbox(LEASE, 0).removesuffix("0")}$SLURM_PROCID {patience}')
+        lines += [
+            "export SLURM_OVERLAP=1  # trials may start steps of their own",
+            "trap : TERM  # the job would end with this shell, before its trials have saved their state",
+            f"srun --nodes={section.nodes} --ntasks={section.nodes} --ntasks-per-node=1 --export=ALL \\",
+            f"  --mpi=none --cpu-bind=none --kill-on-bad-exit=0 --wait=0 sh -c {each} - {courier}",
+        ]
+    return "\n".join([*lines, ""])
+
+
+def with_modules(setup: str) -> str:
+    return f"type module >/dev/null 2>&1 || {{ {PROFILE}; }}\n{setup}"
+
+
+def misleading(env: Mapping[str, str]) -> list[str]:
+    return [key for key in env if _MISLEADING.match(key)]
+
+
+def secret_part(env: Mapping[str, str], names: Collection[str], values: Collection[str]) -> dict[str, str]:
+    """Slurm stores the environment of each submission, so these variables are kept out of it."""
+    return {
+        key: value
+        for key, value in env.items()
+        if key not in _NEVER_SECRET and (key in names or value in values or is_literal_secret(key, value))
+    }
+
+
+def _minutes(section: SlurmSection) -> int | None:
+    return math.ceil(section.time_limit / 60) if section.time_limit else None

@@ -1,0 +1,97 @@
+"""Slurm's words, in ours."""
+
+from typing import NamedTuple
+
+from trialyard.services.base import ServiceError, Status
+
+_ENDS = {
+    "BOOT_FAIL": "lost a node that did not boot",
+    "CANCELLED": "was cancelled",
+    "COMPLETED": "has ended",
+    "DEADLINE": "could not run before its deadline",
+    "FAILED": "failed",
+    "NODE_FAIL": "lost a node",
+    "OUT_OF_MEMORY": "ran out of memory (raise memorySize)",
+    "PREEMPTED": "was pre-empted",
+    "REVOKED": "was revoked",
+    "TIMEOUT": "reached its time limit (timeLimit)",
+}
+_QUEUED = ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_PAUSED = {"CONFIGURING": "waits for its nodes to boot", "STOPPED": "is stopped", "SUSPENDED": "is suspended"}
+_RUNNING = ("RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT")
+# By the start of the reason.
+_WAITS = {
+    ("Priority",): "other jobs are ahead of it",
+    ("Resources",): "the nodes that it needs are busy",
+    ("PartitionConfig", "PartitionNodeLimit"): "it asks for more than its partition has. Check nodes and partition",
+    ("PartitionTimeLimit",): "timeLimit is more than its partition allows",
+    ("PartitionDown", "PartitionInactive"): "its partition is closed",
+    ("JobHeld",): "it is held until `scontrol release`",
+    ("Assoc", "QOS"): "a limit of your account or QOS holds it back",
+    ("ReqNodeNotAvail",): "nodes are down or reserved. Before maintenance, a shorter timeLimit may help",
+}
+_PASSING = (
+    "socket timed out",
+    "unable to contact slurm controller",
+    "temporarily",
+    "zero bytes were transmitted",
+    "connection refused",
+    "transport endpoint",
+    "standby mode",
+    "unexpected message received",
+)
+# By a part of the message. The first that fits counts.
+_FIXES = {
+    "submitjob": "You have as many jobs as your account or QOS allows. Lower trialConcurrency, or wait.",
+    "invalid account": "Correct account and partition: `sacctmgr show associations user=$USER` lists yours.",
+    "partition": "Correct partition: `sinfo` lists them.",
+    "invalid qos": "Correct qos: `sacctmgr show qos` lists them.",
+    "qos policy": "The job asks for more than your account or QOS allows. Check timeLimit and its size.",
+    "gres": "Correct gres or trialGpuNumber: `sinfo -o '%P %G'` shows what there is.",
+    "time limit": "Correct timeLimit: `sinfo` shows each partition's longest.",
+    "node configuration": "No node has that much. Lower cpuNumber, memorySize or the GPUs, or change partition.",
+    "option": "Correct directives.",
+    "unable to contact slurm controller": "Is it down? `scontrol ping` tells.",
+    "authentication": "Slurm does not accept this machine's credentials. Is munge running, and is it a login node?",
+}
+
+
+class Job(NamedTuple):
+    id: str
+    name: str
+    state: str
+    reason: str = ""
+    comment: str = ""
+
+    @property
+    def over(self) -> bool:
+        """A state that we do not know is not the end."""
+        return self.state in _ENDS
+
+
+class SlurmError(ServiceError):
+    """A command has failed. `passing`: the controller is away or busy, and may have acted all the same."""
+
+    def __init__(self, program: str, said: str, passing: bool = False) -> None:
+        lines = [line.removeprefix(f"{program}: ").removeprefix("error: ").strip() for line in said.splitlines()]
+        text = "; ".join(dict.fromkeys(filter(None, lines)))[:600].rstrip(".") or "it gave no reason"
+        fix = next((fix for part, fix in _FIXES.items() if part in text.lower()), "")
+        self.passing = passing or any(part in text.lower() for part in _PASSING)
+        full = "submitjob" in text.lower()
+        super().__init__(f"{program} failed: {text}. {fix}".strip(), permanent=not (self.passing or full))
+
+
+def status_of(job: Job, has_run: bool = False) -> Status | None:
+    """None for a state that we do not know."""
+    subject = f"job {job.id}"
+    if job.over:
+        return Status("gone", f"{subject} {_ENDS[job.state]}", trials_fault=job.state == "OUT_OF_MEMORY")
+    if job.state in _QUEUED and has_run:  # it would come back with no memory of its trial
+        return Status("gone", f"{subject} was requeued")
+    if job.state in _QUEUED:
+        reason = "" if job.reason in ("", "None") else f" ({job.reason})"
+        words = next((f": {words}" for starts, words in _WAITS.items() if job.reason.startswith(starts)), "")
+        return Status("pending", f"{subject} is queued{reason}{words}")
+    if job.state in _PAUSED:
+        return Status("pending", f"{subject} {_PAUSED[job.state]}")
+    return Status("running", f"{subject} is starting") if job.state in _RUNNING else None
