@@ -15,6 +15,7 @@ from typing import Any
 from trialyard.runner import gpus, processes
 from trialyard.runner.attempt import Attempt, base_environment
 from trialyard.runner.family import Families
+from trialyard.runner.lifetime import Lifetime
 from trialyard.runner.mailbox import Bell, Handover, Mailbox, decode, read_lines
 from trialyard.runner.processes import GRACE_S
 from trialyard.runner.spool import Spool
@@ -42,6 +43,7 @@ class Runner:
         self._inherited = dict(os.environ)
         self._families = Families(self._mark)
         self._pool = gpus.Pool()
+        self._lifetime = Lifetime(root)
         self._probe: tuple[subprocess.Popen[bytes], float] | None = None
         self._settings: dict[str, Any] = {}
         self._env: dict[str, str] = {}
@@ -55,7 +57,7 @@ class Runner:
         self._said_leaving = False
         self._slots = 0
         self._exit_code = 0
-        self._oom_kills = 0
+        self._oom_kills = processes.oom_kills()
         self._ticked = self._scanned = self._probed = self._attended = time.monotonic()
         self._ping = 0
 
@@ -152,6 +154,9 @@ class Runner:
         for name, order in list(self._queue.items()):
             if len(self._running) >= self._slots:  # it was sent in advance, or `limit` is yet to come
                 break
+            if not self._running and not self._lifetime.admits(order):
+                self._leaving = "idle"  # the manager gives the trial to a new job
+                break
             cards = self._pool.take()
             if cards is None:
                 if not order.get("waits"):
@@ -237,6 +242,7 @@ class Runner:
             tail=output.tail.decode(errors="surrogateescape"),
             error=output.error_tail.decode(errors="replace") if attempt.code else "",
             **self._memory_verdict(attempt),
+            **self._lifetime.ended(attempt.id, attempt.cause),
         )
 
     def _memory_verdict(self, attempt: Attempt) -> dict[str, bool]:

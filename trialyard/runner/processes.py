@@ -102,9 +102,12 @@ def send_signal(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def oom_kills() -> int:
-    """In a container: how many of its processes the kernel has killed for lack of memory."""
-    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+def oom_kills(groups: str = "/proc/self/cgroup", top: str = "/sys/fs/cgroup") -> int:
+    """In a container or a Slurm job: how many of its processes the kernel has killed for lack of memory."""
+    step = ""  # a container sees its own group as the top one
+    with contextlib.suppress(OSError), open(groups) as file:
+        step = "".join(re.findall(r"^\d+:(?:memory)?:(.*slurm.*/step_.*)$", file.read(), re.MULTILINE)[:1])
+    for path in (f"{top}{step}/memory.events", f"{top}/memory{step}/memory.oom_control"):
         with contextlib.suppress(OSError), open(path) as file:
             match = re.search(r"^oom_kill (\d+)", file.read(), re.MULTILINE)
             return int(match[1]) if match else 0

@@ -43,6 +43,8 @@ PreemptMode=REQUEUE
 MessageTimeout=60
 ReturnToService=2
 MinJobAge=2
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherParams=OverMemoryKill
 GresTypes=gpu
 NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6821 CPUs=32 RealMemory=64000 Gres=gpu:2
 NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6822 CPUs=32 RealMemory=64000

@@ -96,10 +96,12 @@ class Cluster:
                 if self.id_of(lease):
                     return
                 if found := self.listing(patience_s=0).of(lease):
-                    return shelf.put(f"{folder}/id", found[0].id.encode())
+                    shelf.put(f"{folder}/id", found[0].id.encode())
+                    return
                 shelf.remove(f"{folder}/id")
             shelf.put(job.script_file(lease), script.encode())
-            arguments = [*options, job.script_file(lease), account.root, account.bundle]
+            log = f"{account.root.replace('%', '%%')}/{job.log_file(lease)}"
+            arguments = [*options, f"--output={log}", job.script_file(lease), account.root, account.bundle]
             self.run("sh", "-c", _SUBMIT, "-", account.root, folder, *arguments, unset=unset, program="sbatch")
 
         calls.call("submit", attempt, _passing, given_up=given_up)

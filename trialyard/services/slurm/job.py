@@ -53,7 +53,6 @@ def options(section: SlurmSection) -> list[str]:
     gpus = f"gpu:{section.trial_gpu_number}" if section.trial_gpu_number and not own_gpus else None
     values = {
         "job-name": name(LEASE),
-        "output": log_file(LEASE),
         "open-mode": "append",
         "nodes": section.nodes,
         "partition": section.partition,

@@ -187,12 +187,7 @@ class Slurm(Service):
         section = self.section
         login = Config(section.ssh_config_file).login(where["host"], where.get("user"), where.get("port"))
         password = section.password if where["host"] == section.host else None  # it is for no other
-        return replace(
-            login,
-            key_files=(section.ssh_key_file,) if section.ssh_key_file else login.key_files,
-            password=password.reveal() if password else None,
-            passphrase=section.ssh_passphrase.reveal() if section.ssh_passphrase else None,
-        )
+        return login.with_secrets(section.ssh_key_file, password, section.ssh_passphrase)
 
     def _send_code(self, cluster: Cluster) -> None:
         with self._uploading:

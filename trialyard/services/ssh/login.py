@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import paramiko
 
 from trialyard.errors import InputError
+from trialyard.spec.secrets import Secret
 
 MAX_HOPS = 8
 
@@ -36,6 +37,21 @@ class Login:
 
     def __str__(self) -> str:
         return f"{self.user}@{self.host}:{self.port}"
+
+    def with_secrets(self, key_file: str | None, password: Secret | None, passphrase: Secret | None) -> "Login":
+        login = replace(
+            self,
+            key_files=(key_file,) if key_file else self.key_files,
+            password=password.reveal() if password else None,
+            passphrase=passphrase.reveal() if passphrase else None,
+        )
+        return replace(login, jump=login.jump and _with_keys_of(login, login.jump))
+
+
+def _with_keys_of(target: Login, jump: Login) -> Login:
+    """A jump host is offered the machine's keys after its own. It is never sent the machine's password."""
+    behind = _with_keys_of(target, jump.jump) if jump.jump else None
+    return replace(jump, spare_key_files=target.key_files, passphrase=target.passphrase, jump=behind)
 
 
 class Config:
