@@ -1,4 +1,4 @@
-"""What the manager ships: the runner, `trialyard.trial` and the stand-ins, as a folder for PYTHONPATH."""
+"""What the manager ships: the runner, `trialyard.trial`, the models and the stand-ins, as a folder for PYTHONPATH."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ def contents() -> tuple[str, dict[str, str]]:
     paths.update({f"nni/{path.name}": path for path in (runner / "standins" / "nni").glob("*.py")})
     paths["trialyard/__init__.py"] = runner / "standins" / "package.py"
     paths["trialyard/trial.py"] = runner.parent / "trial.py"
+    for path in (runner.parent / "models").rglob("*.py"):
+        paths[path.relative_to(runner.parents[1]).as_posix()] = path
     files = {name: path.read_text(encoding="utf-8") for name, path in sorted(paths.items())}
     files[ENTRY] = _ENTRY_SOURCE.format(module="main")
     files[COURIER] = _ENTRY_SOURCE.format(module="courier")

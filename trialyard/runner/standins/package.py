@@ -50,9 +50,9 @@ def _extend() -> bool:
 
 
 def __getattr__(name: str) -> object:
-    if name != "trial" and (name in ("__version__", "__all__") or name[:1] != "_") and _extend():
+    if name not in ("trial", "models") and (name in ("__version__", "__all__") or name[:1] != "_") and _extend():
         return getattr(sys.modules[__name__], name)
-    raise AttributeError(f"module 'trialyard' has no attribute {name!r}: a worker has only trialyard.trial")
+    raise AttributeError(f"module 'trialyard' has no attribute {name!r}: a worker has only `trial` and `models`")
 
 
 sys.meta_path.append(_Rest)  # type: ignore[arg-type]

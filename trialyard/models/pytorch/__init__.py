@@ -1,0 +1,1 @@
+"""The models in PyTorch, for CPU and CUDA."""

@@ -1,0 +1,1 @@
+"""ResNet and DLRM in JAX, which compiles them with XLA for TPUs."""
