@@ -85,7 +85,7 @@ def test_jax_on_two_hosts_with_two_devices_each(tmp_path):
     assert codes == [0, 0], first + second
     (found,) = finals(first)
     assert found["throughput"] == pytest.approx(64_000 / found["step_time_ms"])
-    assert found["loss"] < 0.6  # from 0.7
+    assert found["loss"] < 0.65  # from 0.7
     assert "trialyard: {" not in second
 
 

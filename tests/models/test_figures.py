@@ -65,12 +65,14 @@ class Queue:
 
 @pytest.mark.parametrize(("precision", "mfu"), [("bf16", 0.5), ("fp8", 0.25)])
 @pytest.mark.parametrize(("duration", "steps"), [(0, 10), (9, 3)])
-def test_time_is_taken_after_the_warm_up_and_with_the_device_waited_for(monkeypatch, precision, mfu, duration, steps):
+def test_steps_are_timed_after_the_warm_up_until_they_are_done(monkeypatch, capsys, precision, mfu, duration, steps):
     monkeypatch.setattr(measure, "time", device := Queue())
     settings = catalog.check("llama", {"warmup": 2, "steps": 10, "duration": duration, "precision": precision})
     found = measure.measure(device, Workload(device.step, 1, flops=1978 * 10**12, launches=10), settings)
     assert (found["step_time_ms"], found["launch_us"], found["dispatch_us"]) == (4000, 4e5, 1e5)
     assert (device.steps, found["mfu"]) == (2 + steps, mfu)
+    series = [json.loads(line.removeprefix("trialyard:")) for line in capsys.readouterr().out.splitlines()]
+    assert [(one["step"], one["step_time_ms"]) for one in series] == [(n + 1, 4000) for n in range(steps)]
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,8 @@ def test_resnets_have_their_published_multiply_adds():
 
 @pytest.mark.parametrize("model", NETWORKS)
 def test_training_learns_alike_in_every_precision(run, model):
-    line = f"{model} --size tiny --batch-size 4 --warmup 4 --steps 4 --lr {0.05 if 'dlrm' in model else 0.01}"
+    pace = "--warmup 12 --lr 0.05" if "dlrm" in model else "--warmup 4 --lr 0.01"
+    line = f"{model} --size tiny --batch-size 4 --steps 4 {pace}"
     exact = run(line)["loss"]
     assert exact < 0.98 * run(f"{line} --lr 0")["loss"]
     for precision in ("fp16", "bf16"):

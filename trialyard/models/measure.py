@@ -13,6 +13,7 @@ from trialyard.models.errors import Refused
 
 BATCHES = 4  # are made before the first step, kept on the device, and taken in turn
 PERCENTILES = (50, 90, 95, 99)
+SERIES = 100  # at most so many single steps are reported
 
 
 class Workload(NamedTuple):
@@ -67,7 +68,8 @@ def measure(runtime: Runtime, work: Workload, settings: dict[str, Any]) -> dict[
             break
 
     peak = settings.get("peak_tflops") or peak_tflops(runtime.found.name, settings.get("precision", ""))
-    results = figures(runtime.gather(times), work, runtime.found.number, peak)
+    by_rank = runtime.gather(times)
+    results = figures(by_rank, work, runtime.found.number, peak)
     if work.launches:
         results["dispatch_us"] = 1e6 * statistics.fmean(_slowest(runtime.gather(dispatches))) / work.launches
     if work.trains:
@@ -75,6 +77,10 @@ def measure(runtime: Runtime, work: Workload, settings: dict[str, Any]) -> dict[
         if not all(map(math.isfinite, last)):
             raise Refused("the loss is not finite, so the training has diverged: lower lr, or use bf16 or fp32")
         results["loss"] = statistics.fmean(last)
+    if runtime.reports:  # from these, `compare` tells a single run's noise
+        for index in range(0, len(times), math.ceil(len(times) / SERIES)):
+            one = figures([[rank[index]] for rank in by_rank], work, runtime.found.number, peak)
+            trial.report({name: value for name, value in one.items() if "_ms_p" not in name}, step=index + 1)
     return results
 
 
