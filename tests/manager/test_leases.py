@@ -8,6 +8,7 @@ import pytest
 
 from tests.rigs import plugins
 from tests.yard import ID, alive, wait_for
+from trialyard.store.reader import Reader
 
 
 @pytest.fixture(autouse=True)
@@ -53,15 +54,17 @@ def test_two_runners_are_lost_as_a_group_and_adopted_as_a_group(yard):
 
 def test_a_lease_for_one_trial_shows_its_queue_and_exits_with_the_trials_code(yard):
     yard.open("queue")
-    yard.write(["", "fail:7", ""], trainingService={"platform": "jobs", "lostAfter": 5}, trialConcurrency=2)
+    yard.write(["", "fail:7", ""], trainingService={"platform": "jobs", "lostAfter": 60}, trialConcurrency=2)
     run = yard.start()
     wait_for(lambda: any("queued behind others" in trial["reason"] for trial in yard.trials()))
     (yard.stage / "queue").unlink()
     run.finish()
     assert yard.states() == ["succeeded", "failed", "succeeded"]
     assert len({start["env"]["TRIALYARD_RUNNER"] for start in yard.starts()}) == 3
-    wait_for(lambda: not yard.runners())
-    assert "7" in (yard.stage / "exit-codes").read_text().split()
+    yard.assert_nothing_left()
+    assert sorted((yard.stage / "exit-codes").read_text().split()) == ["0", "0", "7"]
+    with Reader(yard.folder) as store:
+        assert len(store.leases(released=True)) == 3, "a job that no trial needed was asked for"
 
 
 def test_a_preempted_job_forwards_sigterm_and_its_trial_runs_again(yard):

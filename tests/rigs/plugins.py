@@ -1,6 +1,7 @@
 """Services and tuners that another package might offer. They reach Trialyard through entry points."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -43,6 +44,10 @@ class Jobs(Local):
 
     poll_s = 0.05
 
+    def __init__(self, section, context):
+        super().__init__(section, context)
+        self._jobs = {}
+
     def plan(self, concurrency):
         (place,) = super().plan(concurrency)
         return [replace(place, name=f"job-{n}", once=True) for n in range(concurrency)]
@@ -53,7 +58,16 @@ class Jobs(Local):
         install(str(root / "runners" / name), files)
         runner = [sys.executable, root / "runners" / name / control.ENTRY, root, root / layout.mailbox(lease.id, 0)]
         job = 'while [ -e "$0/queue" ]; do sleep 0.02; done; "$@"; echo $? >>"$0/exit-codes"'
-        subprocess.Popen(["sh", "-c", job, stage, *runner], start_new_session=True)
+        self._jobs[lease.id] = subprocess.Popen(["sh", "-c", job, stage, *runner], start_new_session=True)
+
+    def release(self, lease):
+        """A job whose runner has not started yet would start it later."""
+        started = (self.context.folder / layout.mailbox(lease.id, 0) / "spool").exists()
+        if job := self._jobs.get(lease.id):
+            if not started:
+                os.killpg(job.pid, signal.SIGKILL)
+            super().release(lease)
+            job.wait()
 
     def status(self, leases):
         queued = os.path.exists(f"{self.section.env['STAGE']}/queue")

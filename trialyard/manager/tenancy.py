@@ -21,6 +21,8 @@ __all__ = ["Message", "Tenancy", "explain"]
 
 Message = dict[str, Any]
 
+STARTING_S = 60.0  # from when a platform says that a job runs, to its runner's first word
+
 
 class Owner(Protocol):
     def connected(self, tenancy: "Tenancy", node: int) -> None: ...
@@ -94,6 +96,14 @@ class Tenancy:
     @property
     def ready(self) -> bool:
         return not self.closing and self.reachable and all(worker.configured for worker in self._workers)
+
+    @property
+    def ailing(self) -> bool:
+        """Whether another lease is needed in its place. A job that is only just starting cannot be reached either."""
+        unheard = self.service.poll_s is not None and not any(worker.number for worker in self._workers)
+        state = self.status.state if self.status else "running"
+        starting = unheard and (state == "pending" or (state == "running" and self.silent_s < STARTING_S))
+        return bool(self.left or (self.trouble and not starting))
 
     @property
     def between_generations(self) -> bool:
