@@ -17,11 +17,19 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Mapping
 
 __all__ = ["output_dir", "params", "report"]
 
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
+_RANK_VARIABLES = (
+    "TRIALYARD_RANK",
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PROC_RANK",
+    "SLURM_PROCID",
+    "LOCAL_RANK",
+)
 
 
 def params() -> dict[str, Any]:
@@ -82,6 +90,11 @@ def _number(name: str, value: Any) -> float:
     )
 
 
+def _rank(env: Mapping[str, str]) -> int:
+    ranks = (env.get(name, "") for name in _RANK_VARIABLES)
+    return next((int(rank) for rank in ranks if rank.isdecimal()), 0)
+
+
 def _send(values: dict[str, Any], step: Any) -> None:
     if step is not None:
         step = _number("step", step)
@@ -90,12 +103,7 @@ def _send(values: dict[str, Any], step: Any) -> None:
     if not path:
         print("trialyard:", json.dumps(values if step is None else {"step": step, **values}), flush=True)
         return
-    ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
-    record = {
-        "step": step,
-        "rank": next((int(rank) for rank in ranks if rank.isdigit()), 0),
-        "values": values,
-    }
+    record = {"step": step, "rank": _rank(os.environ), "values": values}
     # One unbuffered append, so that records of many processes stay whole. The first newline ends the
     # remains of a writer that was killed.
     with open(path, "ab", buffering=0) as file:

@@ -7,6 +7,7 @@ from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.search.source import added_parameters
 from trialyard.spec.command import Command
 from trialyard.spec.experiment import Spec
+from trialyard.spec.launch import Launch, rounds
 from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Params, Trial
 
@@ -50,6 +51,9 @@ class Orders:
     def configure(self, tenancy: Tenancy, node: int) -> Message:
         place, section = tenancy.place, tenancy.service.section
         assert place
+        settings = dict(place.settings)
+        if "perNode" in settings:
+            settings |= settings.pop("perNode")[node]
         return {
             "type": "configure",
             "experiment": self._id,
@@ -62,13 +66,17 @@ class Orders:
             "cwd": ".",
             "env": {},
             "gpus": {"count": section.trial_gpu_number},
-            **place.settings,
+            **settings,
         }
 
     def start(self, trial: Trial, tenancy: Tenancy, node: int) -> Message:
         """For the trial's latest attempt."""
-        roles = self._commands[tenancy.lease.service]
-        return {
+        task, lease = self.spec.task_of(trial), tenancy.lease
+        if task.command is None:
+            roles = self._commands[lease.service]
+        else:
+            roles = [Command(task.command, self.spec.placeholders(trial))]
+        order = {
             "type": "start",
             "attempt": f"{trial.id}.{trial.attempts}",
             "trial": trial.id,
@@ -76,12 +84,39 @@ class Orders:
             "sequence": trial.sequence,
             "repeat": trial.repeat,
             "params": trial.params,
-            "command": roles[min(node, len(roles) - 1)].render(trial.params),
-            "limit": self.spec.max_trial_duration,
+            "command": roles[min(node, len(roles) - 1)].render(trial.params, task.values),
+            "limit": task.time_limit,
         }
+        if self.spec.is_suite:
+            order |= {"describe": True, "env": task.env, "metrics": [source.to_json() for source in task.metrics]}
+        if task.monitor and task.monitor.enable:
+            order["monitor"] = task.monitor.to_json()
+        if task.launch:
+            texts = [role.render(trial.params, task.values) for role in roles]
+            texts = [texts[min(at, len(texts) - 1)] for at in range(lease.nodes)]
+            order["launch"] = _launch_plan(task.launch, texts, node)
+        elif lease.nodes > 1 and lease.generation is None and len(tenancy.service.section.role_commands()) == 1:
+            order["findMaster"] = True  # platforms with roles, or that rescale, tell replicas of each other
+        return order
 
     def limit(self) -> Message:
-        return {"type": "limit", "limit": self.spec.max_trial_duration, "slots": self.spec.trial_concurrency}
+        order: Message = {"type": "limit", "slots": self.spec.trial_concurrency}
+        return order if self.spec.is_suite else order | {"limit": self.spec.max_trial_duration}
+
+
+def _launch_plan(launch: Launch, commands: list[str], node: int) -> Message:
+    """What runner/conductor.py is to know on one node."""
+    planned = rounds(launch, commands, len(commands))
+    runs = 1 if launch.mode == "local" else sum(any(node in step.group for step in steps) for steps in planned)
+    return {
+        "mode": launch.mode,
+        "perNode": launch.ranks,
+        "ranks": launch.ranks if runs else 0,  # a pattern may leave a node idle
+        "runs": runs,
+        "first": launch.first_rank(node),
+        "ownPath": bool(launch.env.get("PATH")),
+        "rounds": [] if node else [[step._asdict() for step in steps] for steps in planned],
+    }
 
 
 def stop_order(attempt_id: str) -> Message:
@@ -89,5 +124,5 @@ def stop_order(attempt_id: str) -> Message:
 
 
 def meet_order(attempt: Attempt) -> Message:
-    """Where node 0 waits for the other nodes of an attempt with a launch mode."""
+    """Where node 0 waits for the other nodes of an attempt."""
     return {"type": "meet", "attempt": attempt.id, "at": attempt.progress["meeting"]}

@@ -6,12 +6,17 @@ import json
 import os
 import signal
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialyard.runner import layout
 from trialyard.runner.output import Output
 from trialyard.runner.reports import Emit, Reports
 from trialyard.runner.spawn import spawn
+
+if TYPE_CHECKING:
+    from trialyard.runner.extras import Extras
+
+_EXTRAS = frozenset(["launch", "monitor", "describe", "findMaster"])
 
 
 class Attempt:
@@ -29,6 +34,7 @@ class Attempt:
         self.told = False
         self.recorded = False  # its pid is in the spool, for whoever has to clean up after the runner
         self.pipes: dict[int, int] = {}  # fd to stream number
+        self.extras: Extras | None = None
 
         trial, node = order["trial"], settings["node"]
         folder = os.path.join(root, layout.attempt_folder(trial, order["number"], node))
@@ -40,7 +46,10 @@ class Attempt:
         with open(os.path.join(folder, "parameter.cfg"), "wb", buffering=0) as file:  # for the genuine `nni`
             record = f'"parameter_id": {order["sequence"]}, "parameter_source": "algorithm", "parameter_index": 0'
             file.write(f'{{{record}, "parameters": {params}}}'.encode())
-        self.reports = Reports(folder, output, settings["metrics"], emit)
+        sources = order.get("metrics", settings["metrics"])
+        self.reports = Reports(folder, output, sources, emit)
+        if "env" in order:
+            env = _with_own(env, order["env"])
         env = {
             **env,
             "PWD": cwd,
@@ -57,9 +66,17 @@ class Attempt:
             "NNI_OUTPUT_DIR": output,
             "NNI_CODE_DIR": cwd,
         }
+        command = order["command"]
+        if not _EXTRAS.isdisjoint(order):
+            from trialyard.runner.extras import Extras
+
+            self.extras = Extras(order, folder, env, self.reports)
+            command = self.extras.command(settings, sources)
         log = os.path.join(root, layout.log(trial, order["number"], node))
         self.output = Output(log, settings["maxLogBytes"], self.reports, order.get("logFrom", 0))
-        self._start(order["command"], cwd, env)
+        self._start(command, cwd, env)
+        if self.extras:
+            self.extras.started()
 
     def _start(self, command: str, cwd: str, env: dict[str, str]) -> None:
         ends = []
@@ -69,10 +86,10 @@ class Attempt:
                 os.set_blocking(ours, False)
                 self.pipes[ours] = stream
                 ends.append(theirs)
-            self.process = spawn(command, cwd, env, *ends)
+            self.process = spawn(command, cwd, env, ends[0], ends[1])
         except BaseException:
             ends += self.pipes
-            self.output.close()
+            self.close()
             raise
         finally:
             for fd in ends:
@@ -89,6 +106,18 @@ class Attempt:
             self.output.take(self.pipes[fd], data)
         return True if data else None
 
+    def exited(self, code: int) -> None:
+        self.code = self.process.returncode = code
+        if self.extras:
+            self.extras.exited()
+
+    def close(self) -> None:
+        """Takes in the last reports."""
+        self.reports.read_files(to_end=True)
+        self.output.close()
+        if self.extras:
+            self.extras.close(self.cause, self.code)
+
     def end(self, cause: str) -> None:
         """Has no effect on one that is ending already, or has exited by itself."""
         if self.end_from is None and self.code is None:
@@ -102,6 +131,8 @@ class Attempt:
         return self.cause == "exit" and self.code in (-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM)
 
     def group_is_gone(self) -> bool:
+        if self.extras and self.extras.has_helpers:  # they lead groups of their own
+            return False
         try:
             os.killpg(self.process.pid, 0)
         except ProcessLookupError:
@@ -116,7 +147,7 @@ def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle
     env = {"PYTHONUNBUFFERED": "1", **inherited, **settings["env"]}
     if env["PYTHONUNBUFFERED"] == "0" and "PYTHONUNBUFFERED" not in settings["env"]:
         env["PYTHONUNBUFFERED"] = "1"  # Kubeflow's PyTorch operator sets 0, which would hold reports back
-    for name in ("NNI_TRIAL_COMMAND_CHANNEL", "SDK_PROCESS", "MULTI_PHASE"):  # each would mislead `nni`
+    for name in ("NNI_TRIAL_COMMAND_CHANNEL", "SDK_PROCESS", "MULTI_PHASE", "TRIALYARD_RANK"):  # each would mislead
         env.pop(name, None)
     return {
         **env,
@@ -130,6 +161,16 @@ def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle
         "NNI_PLATFORM": "local",
         "REUSE_MODE": "false",  # keeps the genuine `nni` from taking over stdout
     }
+
+
+def _with_own(env: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    """With one task's variables. The bundle stays first on PYTHONPATH, and the fallback last on PATH."""
+    merged = {**env, **own}
+    if "PYTHONPATH" in own:
+        merged["PYTHONPATH"] = os.pathsep.join([env["PYTHONPATH"].split(os.pathsep)[0], own["PYTHONPATH"]])
+    if "PATH" in own:
+        merged["PATH"] = os.pathsep.join([own["PATH"], env["PATH"].split(os.pathsep)[-1]])
+    return merged
 
 
 def search_path(env: dict[str, str], settings: dict[str, Any], bundle: str) -> str:

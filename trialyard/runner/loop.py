@@ -114,9 +114,9 @@ class Runner:
             elif kind == "limit":
                 self._slots = command["slots"]
                 for attempt in self._running.values():
-                    attempt.limit_s = command["limit"]
+                    attempt.limit_s = command.get("limit", attempt.limit_s)  # in a suite, each has its own
                 for order in self._queue.values():
-                    order["limit"] = command["limit"]
+                    order["limit"] = command.get("limit", order["limit"])
             elif kind == "shutdown":
                 self._leaving = self._leaving or "stopped"
         if self._leaving:
@@ -127,7 +127,7 @@ class Runner:
                 self._stop(name, self._leaving)
 
     def _configure(self, settings: dict[str, Any]) -> None:
-        self._settings, self._capacity = settings, None
+        self._settings, self._capacity = {**settings, "commands": self._box.commands}, None
         self._inherited = self._handover.take() or self._inherited
         self._env = base_environment(self._inherited, settings, self._bundle, self._mark)
         try:
@@ -209,7 +209,7 @@ class Runner:
             if self._probe and self._probe[0].pid == pid:
                 self._probe[0].returncode = code
             for attempt in [a for a in self._running.values() if a.code is None and a.process.pid == pid]:
-                attempt.code = attempt.process.returncode = code
+                attempt.exited(code)
                 self._exited(attempt)
 
     def _exited(self, attempt: Attempt) -> None:
@@ -229,9 +229,8 @@ class Runner:
         self._drain(attempt)
         for fd in list(attempt.pipes):
             self._close_pipe(attempt, fd)
-        attempt.reports.read_files(to_end=True)
+        attempt.close()
         output = attempt.output
-        output.close()
         del self._running[attempt.id]
         self._pool.give_back(attempt.gpus)
         self._ended(

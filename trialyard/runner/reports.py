@@ -7,7 +7,7 @@ import json
 import math
 import os
 import re
-from typing import Any, Callable
+from typing import Any, Callable, Protocol
 
 from trialyard.runner.mailbox import read_lines
 
@@ -22,15 +22,28 @@ _DECODER = json.JSONDecoder()
 Emit = Callable[..., None]  # (event type, **fields)
 
 
+def append(record: dict[str, Any], path: str | None = None) -> None:
+    """How the runner's helper programs report: as `trial.report` does, to the attempt's file."""
+    with contextlib.suppress(OSError), open(path or os.environ["TRIALYARD_REPORTS"], "ab", buffering=0) as file:
+        file.write(f"\n{json.dumps(record)}\n".encode())
+
+
+class _Readable(Protocol):
+    def read(self, to_end: bool) -> None: ...
+
+
 class Reports:
     """`sources` are the experiment's `metrics:`. Reports without a step from those are numbered from 0."""
 
-    def __init__(self, folder: str, output: str, sources: list[dict[str, Any]], emit: Emit) -> None:
+    def __init__(self, folder: str, output: str, sources: list[dict[str, Any]], emit: Emit, rank: int = 0) -> None:
+        self.rank = rank  # of reports that name none
+        self.reads_output = True
         self._emit = emit
         self._noted: set[str] = set()
         self._counts: dict[str, int] = {}
+        self._rows = 0
         self.path = os.path.join(folder, "reports")
-        self._files = [
+        self._files: list[_Readable] = [
             _Followed(self.path, self._own_record),
             _Followed(os.path.join(folder, ".nni", "metrics"), lambda line: self._nni_record(line[8:])),
         ]
@@ -43,6 +56,10 @@ class Reports:
         if "regex" in source:
             pattern = re.compile(source["regex"])
             self._line_readers.append(lambda line: self._match(pattern, source.get("name"), step, line))
+        elif "tensorboard" in source:
+            from trialyard.runner import tensorboard
+
+            self._files.append(tensorboard.Source(source, output, self.final, self.note))
         elif source["jsonl"] == "-":
             self._line_readers.append(lambda line: self._json_line(step, line))
         else:
@@ -52,6 +69,8 @@ class Reports:
             self._files.append(_Followed(path, lambda line: self._json_line(step, line, source["jsonl"])))
 
     def read_output(self, lines: bytes) -> None:
+        if not self.reads_output:
+            return
         if not self._line_readers and b"trialyard:" not in lines and b"NNISDK_ME" not in lines:
             return
         for line in re.split(r"[\r\n]+", _ESCAPE.sub("", lines.decode(errors="replace"))):
@@ -65,6 +84,16 @@ class Reports:
     def read_files(self, to_end: bool = False) -> None:
         for file in self._files:
             file.read(to_end)
+
+    def final(self, values: dict[str, Any], rank: int | None = None) -> None:
+        """For values that are floats or text already. Text stays text, even if it looks like a number."""
+        values = {_printable(name): _printable(x) if isinstance(x, str) else x for name, x in values.items()}
+        if values:
+            self._emit("report", step=None, rank=self.rank if rank is None else rank, values=values)
+
+    def announce(self, at: dict[str, Any]) -> None:
+        """From node 0, for the manager to tell the other nodes."""
+        self._emit("meeting", at=at)
 
     def note(self, kind: str, text: str) -> None:
         if kind not in self._noted:
@@ -89,7 +118,11 @@ class Reports:
     def _own_record(self, line: str) -> None:
         record = _json_object(line)
         if isinstance(record.get("values"), dict):
-            self._report(record["values"], record.get("step"), record.get("rank", 0))
+            self._report(record["values"], record.get("step"), record.get("rank"))
+        elif isinstance(record.get("note"), str):
+            self.note(record["note"], _printable(record["note"]))
+        elif isinstance(record.get("meeting"), dict):
+            self.announce(record["meeting"])
 
     def _nni_record(self, text: str) -> None:
         record = _json_object(text)
@@ -103,7 +136,15 @@ class Reports:
         record = _json_object(_as_json(line))
         if file and not record and line.strip() != "{}":
             self.note("jsonl", f"ignored a line of {file} that is not a JSON object: {line[:100]}")
-        self._numbered(record, record.pop(step_key, None))
+        step = record.pop(step_key, None)
+        if isinstance(record.get("metrics"), dict) and record.keys() <= {"metrics", "dimensions"}:
+            # A line of this form is one row: its dimensions say what its metrics were measured on.
+            values = {**record["metrics"], "dimensions": record.get("dimensions")}
+            step = values.pop(step_key, step)
+            self._rows += 1
+            self._report(values, self._rows - 1 if step is None else step)
+        else:
+            self._numbered(record, step)
 
     def _match(self, pattern: re.Pattern[str], name: str | None, step_key: str, line: str) -> None:
         for match in pattern.finditer(line):
@@ -123,7 +164,7 @@ class Reports:
             self._counts[name] = self._counts.get(name, -1) + 1
             self._report({name: value}, self._counts[name])
 
-    def _report(self, raw: dict[str, Any], step: Any, rank: int = 0) -> None:
+    def _report(self, raw: dict[str, Any], step: Any, rank: int | None = None) -> None:
         if step is not None:
             number = _value(step)
             if isinstance(number, str) or not math.isfinite(number) or abs(number) > 2**53:
@@ -132,7 +173,7 @@ class Reports:
             step = int(number) if number.is_integer() else number
         values = _flat(raw, "")
         if values:
-            self._emit("report", step=step, rank=rank, values=values)
+            self._emit("report", step=step, rank=self.rank if rank is None else rank, values=values)
 
 
 class _Followed:
@@ -194,7 +235,7 @@ def _flat(raw: dict[str, Any], prefix: str) -> dict[str, float | str]:
         if isinstance(value, dict) and len(name) < 200:
             values.update(_flat(value, f"{name}."))
         elif value is not None:
-            values[name] = _value(value)
+            values[name] = _text(value) if name.startswith("dimensions.") else _value(value)
     return values
 
 
@@ -202,7 +243,11 @@ def _value(raw: Any) -> float | str:
     try:
         return float(raw)
     except (TypeError, ValueError, OverflowError):
-        return _printable(raw if isinstance(raw, str) else json.dumps(raw))
+        return _text(raw)
+
+
+def _text(raw: Any) -> str:
+    return _printable(raw if isinstance(raw, str) else json.dumps(raw))
 
 
 def _printable(text: str) -> str:

@@ -46,9 +46,9 @@ _BUILT_IN = frozenset(
 )
 
 
-def spawn(command: str, cwd: str, env: dict[str, str], stdout: int, stderr: int) -> subprocess.Popen[bytes]:
-    """The process leads a session of its own."""
-
+def spawn(
+    command: str, cwd: str, env: dict[str, str], stdout: int, stderr: int, new_session: bool = True
+) -> subprocess.Popen[bytes]:
     def start(argv: list[str]) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             argv,
@@ -57,7 +57,7 @@ def spawn(command: str, cwd: str, env: dict[str, str], stdout: int, stderr: int)
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
-            start_new_session=True,
+            start_new_session=new_session,
         )
 
     words = _plain_words(command, env)

@@ -22,7 +22,7 @@ class Local(Service):
 
     def plan(self, concurrency: int) -> list[Place]:
         request = {"codeDirectory": self.section.trial_code_directory}
-        return [Place(self.name, request, settings=self._settings())]
+        return [Place(self.name, request, machines=frozenset(["localhost"]), settings=self._settings())]
 
     def preflight(self) -> None:
         # Trials inherit our environment, and may print it. Other services' logins are none of their business.

@@ -4,11 +4,11 @@ import contextlib
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
@@ -31,6 +31,8 @@ from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.secrets import MASK
 from trialyard.spec.sections import Machine, RemoteSection, Section
 
+T = TypeVar("T")
+
 
 @dataclass
 class _Host:
@@ -46,6 +48,7 @@ class Remote(Service):
         super().__init__(section, context)
         assert isinstance(section, RemoteSection)
         self._config = Config(section.ssh_config_file)
+        self._group_size = section.group_size
         self._connections: dict[Login, Connection] = {}
         self._hosts: dict[str, _Host] = {}
         seen: Counter[str] = Counter()
@@ -53,9 +56,9 @@ class Remote(Service):
             name = machine.host + (f":{machine.port}" if machine.port not in (None, 22) else "")
             seen[name] += 1
             self._hosts[name if seen[name] == 1 else f"{name}#{seen[name]}"] = self._host(machine)
-        self._acquiring: dict[str, Session] = {}
+        self._acquiring: dict[tuple[str, int], Session] = {}  # by lease and node
         self._uploading: dict[Login, threading.Lock] = defaultdict(threading.Lock)
-        self._prepared: set[str] = set()
+        self._prepared: set[tuple[str, int]] = set()
         self._interrupted: set[str] = set()
         self._snapshot: Snapshot | None = None
         storage = context.spec.shared_storage
@@ -72,55 +75,52 @@ class Remote(Service):
         self._code()
 
     def plan(self, concurrency: int) -> list[Place]:
-        return [
-            Place(name, self._request(host), slots=host.machine.trial_concurrency, settings=self._settings(host))
-            for name, host in self._hosts.items()
-        ]
+        """Machines are grouped in the order of the list. Those that fill no group stay idle."""
+        names, size = list(self._hosts), self._group_size
+        return [self._place(names[at : at + size]) for at in range(0, len(names) - size + 1, size)]
 
     def acquire(self, lease: Lease) -> None:
-        host = self._host_of(lease)
-        machine = host.machine
-        try:
-            session = self._acquiring[lease.id] = host.connection.run(SHELL)
-            if lease.id in self._interrupted:
-                session.close()
-            channel = self._start(machine, session, machine.setup_command)
-        except ServiceError as error:
-            raise ServiceError(str(error), permanent=error.permanent, untouched=True) from None
-        with contextlib.closing(channel):
-            if self._share:
-                channel.call("mount", *self._share.prepare())
-            with self._uploading[host.login]:  # a host may be listed twice
-                channel.send_code(self._code())
-            self._prepared.add(lease.id)
-            if self._acquiring.pop(lease.id, None):  # from here it is not interrupted, or it could outrun its release
-                channel.call("launch", layout.mailbox(lease.id, 0), secret_env(self.section.env | machine.env))
+        hosts = self._hosts_of(lease)
+        with contextlib.ExitStack() as stack:
+
+            def reach(node: int) -> StreamChannel:
+                machine = hosts[node].machine
+                try:
+                    session = self._acquiring[lease.id, node] = hosts[node].connection.run(SHELL)
+                    if lease.id in self._interrupted:
+                        session.close()
+                    return stack.enter_context(contextlib.closing(self._start(machine, session, machine.setup_command)))
+                except ServiceError as error:
+                    raise ServiceError(str(error), permanent=error.permanent, untouched=True) from None
+
+            channels = _on_each_node(lease, reach)  # all of them, before anything is put on any
+            _on_each_node(lease, lambda node: self._launch(lease, node, hosts[node], channels[node]))
 
     def interrupt(self, lease: Lease) -> None:
         self._interrupted.add(lease.id)
-        if session := self._acquiring.pop(lease.id, None):
-            session.close()
+        for node in range(lease.nodes):
+            if session := self._acquiring.pop((lease.id, node), None):
+                session.close()
 
     def connect(self, lease: Lease, node: int) -> Channel:
-        host, mailbox = self._host_of(lease), layout.mailbox(lease.id, node)
-        if self._snapshot and lease.state is LeaseState.ACTIVE and lease.id not in self._prepared:
+        host, mailbox = self._hosts_of(lease)[node], layout.mailbox(lease.id, node)
+        if self._snapshot and lease.state is LeaseState.ACTIVE and (lease.id, node) not in self._prepared:
             # An earlier manager's. The code and the environment may have changed since.
             with contextlib.suppress(ServiceError), contextlib.closing(self._open_set_up(host)) as channel:
                 channel.call("refresh", mailbox, secret_env(self.section.env | host.machine.env))
-            with contextlib.closing(self._open(host)) as channel:
+            with self._uploading[host.login], contextlib.closing(self._open(host)) as channel:
                 channel.send_code(self._snapshot)
-            self._prepared.add(lease.id)
+            self._prepared.add((lease.id, node))
         channel = self._open(host)
         channel.mailbox = mailbox
         return channel
 
     def release(self, lease: Lease) -> None:
-        with contextlib.closing(self._open(self._host_of(lease))) as channel:
-            channel.call("release", layout.mailbox(lease.id, 0))
+        _on_each_node(lease, lambda node: self._call(lease, node, "release", layout.mailbox(lease.id, node)))
 
     def purge(self, lease: Lease) -> None:
-        with contextlib.closing(self._open(self._host_of(lease))) as channel:
-            channel.call("purge")
+        for node in range(lease.nodes):  # one by one, as they may share a home folder
+            self._call(lease, node, "purge")
 
     def checkpoints(self) -> str | None:
         if self._share:
@@ -153,12 +153,48 @@ class Remote(Service):
             self._connections[login] = Connection(login, self.context.notify)
         return _Host(machine, login, self._connections[login])
 
-    def _host_of(self, lease: Lease) -> _Host:
+    def _place(self, names: list[str]) -> Place:
+        hosts = [self._hosts[name] for name in names]
+        slots = min(filter(None, (host.machine.trial_concurrency for host in hosts)), default=None)
+        machines = frozenset(name.partition("#")[0] for name in names)
+        if len(hosts) == 1:
+            return Place(
+                names[0], self._request(hosts[0]), slots=slots, machines=machines, settings=self._settings(hosts[0])
+            )
+        return Place(
+            "+".join(names) if len(names) <= 3 else f"{names[0]}..{names[-1]}",
+            {"nodes": [{"name": name, **self._request(self._hosts[name])} for name in names]},
+            nodes=len(hosts),
+            slots=slots,
+            machines=machines,
+            settings={"perNode": [self._settings(host) for host in hosts]},
+        )
+
+    def _launch(self, lease: Lease, node: int, host: _Host, channel: StreamChannel) -> None:
+        if self._share:
+            channel.call("mount", *self._share.prepare())
+        with self._uploading[host.login]:  # a host may be listed twice
+            channel.send_code(self._code())
+        self._prepared.add((lease.id, node))
+        if self._acquiring.pop(
+            (lease.id, node), None
+        ):  # from here it is not interrupted, or it could outrun its release
+            channel.call("launch", layout.mailbox(lease.id, node), secret_env(self.section.env | host.machine.env))
+
+    def _call(self, lease: Lease, node: int, name: str, *arguments: str) -> None:
+        with contextlib.closing(self._open(self._hosts_of(lease)[node])) as channel:
+            channel.call(name, *arguments)
+
+    def _hosts_of(self, lease: Lease) -> list[_Host]:
         """Where the lease really is, even if the machine list has been changed since."""
-        asked = lease.request
-        for host in [*filter(None, [self._hosts.get(lease.place)]), *self._hosts.values()]:
+        return [
+            self._find(asked.get("name", lease.place), asked) for asked in lease.request.get("nodes", [lease.request])
+        ]
+
+    def _find(self, name: str, asked: Mapping[str, Any]) -> _Host:
+        for host in [*filter(None, [self._hosts.get(name)]), *self._hosts.values()]:
             here = (host.machine.host, host.login.user, host.machine.working_directory)
-            same_port = host.login.port == asked["port"] or host is self._hosts.get(lease.place)
+            same_port = host.login.port == asked["port"] or host is self._hosts.get(name)
             if same_port and here == (asked["host"], asked["user"], asked["workingDirectory"]):
                 return host
         keys = ("host", "port", "user", "workingDirectory", "pythonPath", "sshKeyFile")
@@ -204,9 +240,10 @@ class Remote(Service):
         return {key: value for key, value in request.items() if value is not None}
 
     def _settings(self, host: _Host) -> dict[str, Any]:
+        address = {"TRIALYARD_ADDRESS": host.machine.peer_address} if host.machine.peer_address else {}
         return {
             "cwd": self._snapshot.name if self._snapshot else ".",
-            "env": plain_env(self.section.env | host.machine.env),
+            "env": plain_env(self.section.env | host.machine.env) | address,
             "gpus": gpu_settings(self.section, host.machine),
             "outputRoot": self._share.remote if self._share else None,
         }
@@ -230,6 +267,28 @@ class Remote(Service):
         except TrialyardError as error:
             rows.append((check, "problem", str(error)))
         return rows
+
+
+def _on_each_node(lease: Lease, step: Callable[[int], T]) -> list[T]:
+    """At the same time. An error is raised only when every node has had its turn."""
+    results: dict[int, T] = {}
+    errors: dict[int, Exception] = {}
+
+    def run(node: int) -> None:
+        try:
+            results[node] = step(node)
+        except Exception as error:
+            errors[node] = error
+
+    # Unlike a pool's, these threads do not hold up the manager's exit.
+    threads = [threading.Thread(target=run, args=(node,), daemon=True) for node in range(lease.nodes)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[min(errors)]
+    return [results[node] for node in range(lease.nodes)]
 
 
 def _with_keys_of(target: Login, jump: Login) -> Login:

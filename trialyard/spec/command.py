@@ -45,9 +45,12 @@ class Command:
     def names(self) -> set[str]:
         return {name for _, name, _ in self._pieces}
 
-    def render(self, params: Mapping[str, Any]) -> str:
+    def render(self, params: Mapping[str, Any], values: Mapping[str, Any] | None = None) -> str:
+        """`values` come first for named placeholders, and are no part of `{{args}}`."""
+        named = {**params, **values} if values else params
         parts = (
-            text + " ".join(_quoted(word, glued) for word in _words(name, params)) for text, name, glued in self._pieces
+            text + " ".join(_quoted(word, glued) for word in _words(name, params if name == "args" else named))
+            for text, name, glued in self._pieces
         )
         return "".join(parts) + self._tail
 

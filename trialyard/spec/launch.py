@@ -3,35 +3,24 @@
 import re
 import shlex
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, WithJsonSchema, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from trialyard.errors import InputError
 from trialyard.spec.base import Block
 from trialyard.spec.sections.base import REQUIRED, Env
-from trialyard.spec.values import Verbatim
+from trialyard.spec.values import NodeCount
 
 DEFAULT_MCA = {"pml": "ob1", "btl": "^openib", "btl_tcp_if_exclude": "lo,docker0", "coll_hcoll_enable": "0"}
 FORWARDED = ("PATH", "LD_LIBRARY_PATH")
+BINDING = "numa:overload-allowed,if-supported"  # also with more ranks than cores, and on macOS
 MAX_RANKS = 4096  # on one node
 
 _MODE_OF = {"prefix": "local", "mca": "mpi", "pattern": "mpi"}
 _WORD = re.compile(r"[\w@%+=:,./^-]+")
 _PLAIN_COMMAND = re.compile(r"""[\w./-]+( +(?:[\w@%+=:,./-]|'[^']*'|"[^"$`\\]*")+)*""")
 _NEEDS_A_SHELL = (".", "cd", "command", "eval", "exec", "exit", "export", "source", "time", "ulimit")
-
-
-def _node_count(raw: Any) -> int | str:
-    text = str(raw).strip().lower()
-    if text != "all" and not re.fullmatch(r"[1-9][0-9]{0,5}", text):
-        raise ValueError(f"expected a number of nodes from 1, or all, not {raw!r:.40}")
-    return text if text == "all" else int(text)
-
-
-NodeCount = Annotated[
-    int | Literal["all"], BeforeValidator(_node_count), WithJsonSchema({"type": ["integer", "string"]}), Verbatim
-]
 
 
 class Pattern(Block):
@@ -180,7 +169,7 @@ def _mpirun(launch: Launch, placement: str) -> str:
     forwarded = [name for name in dict.fromkeys([*launch.env, *FORWARDED]) if not launch.env.get(name)]
     return " ".join(
         [
-            f"mpirun -tag-output -allow-run-as-root {placement} -bind-to numa",
+            f"mpirun -tag-output -allow-run-as-root {placement} -bind-to {BINDING}",
             *(f"-mca {_literal(name)} {_literal(value)}" for name, value in mca.items()),
             *(f"-x {variable}" for variable in [*_assignments(launch, 0), *forwarded]),
         ]

@@ -1,8 +1,8 @@
-"""Field types that people write in more than one way: durations, sizes, GPU lists and paths."""
+"""Field types that people write in more than one way: durations, sizes, GPU lists, node counts and paths."""
 
 import math
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, WithJsonSchema
 
@@ -58,6 +58,13 @@ def _gpu_list(raw: Any) -> list[int]:
     return indices
 
 
+def _node_count(raw: Any) -> int | str:
+    text = str(raw).strip().lower()
+    if text != "all" and not re.fullmatch(r"[1-9][0-9]{0,5}", text):
+        raise ValueError(f"expected a number of nodes from 1, or all, not {raw!r:.40}")
+    return text if text == "all" else int(text)
+
+
 def format_duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.3g}s"
@@ -86,4 +93,5 @@ GpuList = Annotated[
     WithJsonSchema({"type": ["array", "integer", "string"], "items": {"type": "integer", "minimum": 0}}),
     Verbatim,
 ]
+NodeCount = Annotated[int | Literal["all"], BeforeValidator(_node_count), _NUMBER_OR_TEXT, Verbatim]
 PathText = Annotated[str, LocalPath]

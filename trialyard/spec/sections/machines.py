@@ -1,15 +1,13 @@
 """The sections of `local` and `remote`."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import (
-    Field,
-    PositiveInt,
-)
+from pydantic import Field, PositiveInt, model_validator
 
+from trialyard.errors import InputError
 from trialyard.spec.secrets import Secret
 from trialyard.spec.sections.base import Env, GpuSharing, Section
-from trialyard.spec.values import PathText
+from trialyard.spec.values import NodeCount, PathText
 
 
 class LocalSection(GpuSharing, Section):
@@ -26,6 +24,9 @@ class Machine(GpuSharing):
     python_path: str | None = Field(None, description="A folder for the front of PATH, or an interpreter.")
     setup_command: str | None = Field(None, description="Runs once in bash; trials inherit its environment.")
     working_directory: str = Field("~/.trialyard", description="Where code and trials go on the machine.")
+    peer_address: str | None = Field(
+        None, pattern=r"^[\w.:%-]+$", description="Where the other nodes of a trial reach it. Default: found out."
+    )
     trial_concurrency: PositiveInt | None = Field(None, description="A cap for this machine.")
     env: Env = Field(default_factory=dict)
 
@@ -34,3 +35,20 @@ class RemoteSection(Section):
     platform: Literal["remote"]
     machine_list: list[Machine] = Field(min_length=1)
     ssh_config_file: PathText | None = Field(None, description="Default: ~/.ssh/config.")
+    nodes: NodeCount | None = Field(
+        None, description="The machines that each trial takes together, or all. Default: 1."
+    )
+
+    @property
+    def group_size(self) -> int:
+        return len(self.machine_list) if self.nodes == "all" else self.nodes or 1
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.group_size > len(self.machine_list):
+            raise InputError(
+                f"a trial is to take {self.nodes} machines, but machineList has {len(self.machine_list)}. "
+                "Add machines, or lower this.",
+                ("nodes",),
+            )
+        return self

@@ -1,0 +1,123 @@
+"""The `local` launch mode, and what all modes share: several nodes, failures, time limits and resuming."""
+
+import socket
+import threading
+
+import pytest
+import yaml
+
+from tests.runner import ranks
+from tests.runner.ranks import measured, seen
+from tests.yard import ID, wait_for
+from trialyard.runner import meeting
+
+
+def test_each_rank_gets_its_templates_and_keeps_its_reports(yard, monkeypatch):
+    monkeypatch.setenv("RANK", "7")  # as a platform may set it
+    launch = {
+        "mode": "local",
+        "procNum": 3,
+        "prefix": "MINE=$(({proc_rank}/2))",
+        "env": {"GIVEN": "{proc_rank} of {proc_num}"},
+    }
+    # No rank ends before all have begun.
+    ranks.write(yard, launch, "while open(os.environ['STAGE'] + '/ranks').read().count('\\n') < 3: time.sleep(0.02)")
+    yard.run()
+    got = sorted((one["PROC_RANK"], one["MINE"], one["GIVEN"]) for one in seen(yard))
+    assert got == [("0", "0", "0 of 3"), ("1", "0", "1 of 3"), ("2", "1", "2 of 3")]
+    own = {(0, rank): rank for rank in range(3)}
+    assert measured(yard) == {
+        **dict.fromkeys(["default", "line", "regex"], own),
+        "node/host": {(0, 0): socket.gethostname()},
+        "node/ranks": {(0, 0): 3},
+        "node/first_rank": {(0, 0): 0},
+        "node/return_code": dict.fromkeys(own, 0),
+    }
+
+
+def test_ranks_run_one_by_one_and_a_failure_spares_the_later_ones(yard):
+    command = """echo $PROC_RANK >>$STAGE/order; mkdir $STAGE/alone || exit 9; rmdir $STAGE/alone
+        [ $PROC_RANK != 1 ] || { echo no such device >&2; exit 3; }"""
+    ranks.write(yard, {"mode": "local", "procNum": 3, "parallel": False}, trialCommand=command)
+    yard.run(code=1)
+    assert (yard.stage / "order").read_text().split() == ["0", "1", "2"]
+    assert yard.trials()[0]["reason"] == "exit code 3: rank 1 failed: no such device"
+    assert measured(yard)["node/return_code"] == {(0, 0): 0, (0, 1): 3, (0, 2): 0}
+
+
+def test_a_time_limit_ends_every_rank(yard):
+    ranks.write(yard, {"mode": "local", "procNum": 2}, trialCommand="sleep 600", maxTrialDuration="300ms")
+    yard.run(code=1)
+    assert yard.states() == ["timed_out"]
+    assert measured(yard)["node/return_code"] == {(0, 0): 124, (0, 1): 124}
+    yard.assert_nothing_left()
+
+
+def test_a_missing_launcher_is_named(yard):
+    yard.write(launch="mpi", maxTrialNumber=1, env={"PATH": "/nowhere"})
+    yard.run(code=1)
+    assert "mpirun is not on PATH" in yard.trials()[0]["reason"]
+
+
+def test_hosts_are_taken_together_and_node_0_waits_for_a_slower_one(yard, sshd):
+    servers = [sshd(), sshd()]
+    ranks.on_hosts(yard, servers)
+    then = f"if me['NODE_RANK'] == '1':\n {ranks.WAIT}\n raise SystemExit('a bad node')"
+    ranks.write(yard, "local", then)
+    manager = yard.start()
+    wait_for(lambda: len(seen(yard)) == 2 and "regex" in measured(yard), "node 0's rank to finish")
+    manager.kill()
+    yard.open()
+    yard.cli("resume", ID, code=1)
+    first, second = sorted(seen(yard), key=lambda one: one["NODE_RANK"])
+    assert [(one["NNODES"], one["MINE"]) for one in (first, second)] == [("2", "host-0"), ("2", "host-1")]
+    assert (first["MASTER_ADDR"], first["MASTER_PORT"]) == (second["MASTER_ADDR"], second["MASTER_PORT"])
+    assert second["cwd"].startswith(str(servers[1].home))
+    assert yard.trials()[0]["reason"] == "exit code 1: node 1: rank 0 failed: a bad node"
+    assert measured(yard)["node/return_code"] == {(0, 0): 0, (1, 0): 1}
+    yard.assert_nothing_left()
+
+
+def test_without_a_launch_mode_nodes_still_learn_of_node_0(yard, sshd):
+    server = sshd()
+    yard.service = {
+        "platform": "remote",
+        "nodes": 2,
+        "machineList": [server.machine(peerAddress="first"), server.machine()],
+    }
+    command = """echo $MASTER_ADDR:$MASTER_PORT >$STAGE/$TRIALYARD_NODE
+        until [ -s $STAGE/1 ]; do sleep 0.05; done; echo 'trialyard: {"default": 1}'"""
+    yard.write(trialCommand=command, maxTrialNumber=1)
+    yard.run()
+    assert (yard.stage / "0").read_text() == (yard.stage / "1").read_text()
+    assert (yard.stage / "0").read_text().startswith("first:")
+
+
+def test_machines_are_grouped_in_order_and_too_few_are_refused(yard):
+    machines = [{"host": name} for name in "abcde"]
+    yard.write(trainingService={"platform": "remote", "machineList": machines, "nodes": 2}, trialConcurrency=9)
+    requests = yaml.safe_load(yard.run("--dry-run").out)["requests"]
+    assert [[node["host"] for node in request["nodes"]] for request in requests] == [["a", "b"], ["c", "d"]]
+    refusal = yard.run("--set", "trainingService.nodes=6", code=2).err
+    assert "nodes: a trial is to take 6 machines, but machineList has 5" in refusal
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Node 0 of two, listening on loopback. Gives its announcement, and a way to wait for its peers."""
+    monkeypatch.setattr(meeting, "listen", lambda: socket.create_server(("127.0.0.1", 0)))
+    monkeypatch.setattr(meeting, "_own_addresses", lambda: ["127.0.0.1"])
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
+    said, peers = [], {}
+    threading.Thread(target=lambda: peers.update(meeting.gather(2, said.append, lambda _: None)), daemon=True).start()
+    return wait_for(lambda: said)[0], lambda: wait_for(lambda: peers)
+
+
+def test_a_node_needs_the_key_and_finds_the_address_that_works(hub, monkeypatch):
+    at, peers = hub
+    with monkeypatch.context() as patch, pytest.raises(meeting.MeetingError, match="cannot reach node 0 on port"):
+        patch.setattr(meeting, "PATIENCE_S", 0.01)
+        meeting.join(1, iter(lambda: {**at, "knock": "of another trial"}, None))
+    wire = meeting.join(1, iter([None, {**at, "addresses": ["not..a.name", "127.0.0.1"]}]))
+    assert peers()[1].reached == "127.0.0.1"
+    wire.close()

@@ -1,0 +1,96 @@
+"""Stands between a launcher and one rank's command, on the rank's own node.
+
+A launcher mixes the output of its ranks, and mpirun carries it to another node. So the reports in it are read
+here, where they still have their rank. How the rank ended is recorded too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from typing import Any
+
+from trialyard.runner.mailbox import decode
+from trialyard.runner.output import MAX_LINE, TAIL
+from trialyard.runner.reports import Reports, append
+from trialyard.runner.spawn import spawn
+
+LINGER_S = 0.5  # for what outlives the command, such as a `tee`
+_LOCAL_RANK = {"local": "PROC_RANK", "torch.distributed": "LOCAL_RANK", "mpi": "OMPI_COMM_WORLD_LOCAL_RANK"}
+
+
+def exits(path: str) -> list[dict[str, Any]]:
+    """Of this node's ranks: rank, code, error, time, and whether it had been `told` to end."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return list(decode(file.read()))
+    return []
+
+
+def main() -> int:
+    told = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        # The command gets these too, and its last reports are still to be read.
+        signal.signal(number, lambda *_: told.append(True))
+    env = dict(os.environ)
+    with open(env.pop("TRIALYARD_LAUNCH")) as file:
+        plan = json.load(file)
+    rank = plan["first"] + int(env[_LOCAL_RANK[plan["mode"]]])
+    env.update(TRIALYARD_RANK=str(rank), PWD=plan["cwd"])
+    if plan["mode"] == "mpi":
+        from trialyard.runner import mpi
+
+        mpi.for_rank(env)
+
+    def emit(kind: str, **fields: Any) -> None:
+        append(fields if kind == "report" else {"note": fields["text"]})
+
+    command = env.pop("TRIALYARD_COMMAND")
+    process = spawn(command, plan["cwd"], env, subprocess.PIPE, subprocess.PIPE, new_session=False)
+    if told:  # before there was a command to hear it
+        process.terminate()
+    error = _pass_on(process, Reports("", "", plan["sources"], emit, rank))
+    code = process.wait()
+    lines = [line.strip() for line in error.decode(errors="replace").splitlines() if line.strip()]
+    said = next((f"killed by {known.name}" for known in signal.Signals if known == -code), "".join(lines[-1:])[:250])
+    code = code if code >= 0 else 128 - code
+    append({"rank": rank, "code": code, "error": said, "told": bool(told), "time": time.time()}, plan["exits"])
+    return code
+
+
+def _pass_on(process: subprocess.Popen[bytes], reports: Reports) -> bytes:
+    """Copies the output in whole lines, so that ranks do not tear each other's. Gives the end of stderr."""
+    assert process.stdout and process.stderr
+    targets = {process.stdout.fileno(): 1, process.stderr.fileno(): 2}
+    partial = dict.fromkeys(targets, b"")
+    reading, error, deadline = list(targets), b"", None
+
+    def take(fd: int, lines: bytes) -> None:
+        reports.read_output(lines)
+        with contextlib.suppress(OSError):  # the launcher may be gone
+            while lines:
+                lines = lines[os.write(targets[fd], lines) :]
+
+    while reading:
+        if deadline is None and process.poll() is not None:
+            deadline = time.monotonic() + LINGER_S
+        overdue = deadline is not None and time.monotonic() > deadline
+        for fd in select.select(reading, [], [], 0.1)[0]:
+            data = os.read(fd, 1 << 20)
+            if not data:
+                reading.remove(fd)
+            if targets[fd] == 2:
+                error = (error + data)[-TAIL:]
+            data = partial[fd] + data
+            end = len(data) if len(data) > MAX_LINE else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+            take(fd, data[:end])
+            partial[fd] = data[end:]
+        if overdue:
+            break
+    for fd, rest in partial.items():
+        take(fd, rest and rest + b"\n")
+    return error
