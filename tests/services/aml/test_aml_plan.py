@@ -69,7 +69,7 @@ def test_a_missing_client_gives_the_install_command(yard, monkeypatch):
         ({"clientId": "i", "clientSecret": "hush"}, "tenantId: is required"),
         ({"accessLifetime": "8d"}, "accessLifetime: expected 1m to 7d"),
         ({"storageUrl": "http://plain"}, "storageUrl"),
-        ({"cloud": "Azure"}, "AzureChinaCloud"),
+        ({"cloud": "Azure"}, "Did you mean 'AzureCloud'"),
     ],
 )
 def test_bad_settings_are_refused(yard, keys, words):
