@@ -1,4 +1,4 @@
-# Sourced by the scripts beside it: use_venv FOLDER EXTRAS makes that virtual environment, once, and activates it.
+# Sourced by the scripts beside it: use_venv FOLDER EXTRAS [PIN...] makes that virtual environment, once, and activates it.
 
 find_python() {
   local name
@@ -11,6 +11,7 @@ find_python() {
 
 use_venv() {
   local venv=$PWD/$1 extras=$2 wanted python
+  shift 2
   if [ -n "${TRIALYARD_VENV:-}" ]; then  # one of your own, which has the package and the extras
     export PATH="$TRIALYARD_VENV/bin:$PATH"
     return
@@ -20,7 +21,9 @@ use_venv() {
     echo "Setting up $1 (once; about a minute)..." >&2
     python=$(find_python)
     "$python" -m venv "$venv"
-    "$venv/bin/python" -m pip install --editable ".[$extras]" >"$venv/install.log" 2>&1 ||
+    # An old pip cannot resolve Ray together with Azure's packages.
+    { "$venv/bin/python" -m pip install --upgrade pip &&
+      "$venv/bin/python" -m pip install --editable ".[$extras]" "$@"; } >"$venv/install.log" 2>&1 ||
       { tail -n 30 "$venv/install.log" >&2; return 1; }
     echo "$wanted" >"$venv/installed"
   fi
@@ -40,4 +43,7 @@ apt_install() {
   fi
 }
 
-FULL=test,lint,aml,models,ray,tpu,xla  # the extras of CI's .venv-full
+# For CI: every extra that a test needs. Left to itself, pip would take a CUDA build of torch, of several GB.
+use_full_venv() {
+  use_venv .venv-full test,lint,aml,models,ray,tpu,xla torch==2.13.0
+}

@@ -72,6 +72,7 @@ ACTS = {
     "final": lambda value: trial.report(float(value)),
     "exit": lambda code="0": os._exit(int(code)),
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "kill-runner": lambda: os.kill(os.getppid(), signal.SIGKILL),
     "deaf": lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN),
     "mark": lambda name: open(os.path.join(stage, name), "w").close(),
 }

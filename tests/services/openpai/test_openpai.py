@@ -1,6 +1,10 @@
 """What is OpenPAI's own. The conformance and provisioning suites cover the rest."""
 
+import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -165,6 +169,19 @@ def test_doctor(yard, pai):
     wrong = yard.cli("doctor", "exp.yml", "--set", "trainingService.storageConfigName=other", code=1)
     assert "Correct storageConfigName" in wrong.out
     assert pai.server.jobs == {}
+
+
+@pytest.mark.platform
+@pytest.mark.timeout(900)
+def test_the_suite_for_a_users_own_account(yard, pai):
+    file = yard.file("mine.yml", yaml.safe_dump({"mine": {"trainingService": pai.service()}}))
+    script = Path(__file__).parents[3] / "scripts" / "conformance"
+    env = {**os.environ, "TRIALYARD_VENV": sys.prefix}
+    done = subprocess.run(
+        [script, "mine", file, "--basetemp", yard.root / "t"], env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (len(pai.server.jobs), pai.leftovers()) == (8, [])
 
 
 def test_calls_keep_to_the_rate_limit(monkeypatch):
