@@ -16,7 +16,7 @@ from trialyard.runner.shelf import Shelf
 
 CHUNK = 4 << 20
 TIMEOUT_S = 30.0
-_VERSION = "2021-08-06"
+VERSION = "2021-08-06"
 
 
 class BlobError(OSError):
@@ -122,7 +122,7 @@ class BlobShelf(Shelf):
             except IndexError:
                 connection, fresh = self._connect(), True
             try:
-                connection.request(method, target, body, {"x-ms-version": _VERSION, **headers})
+                connection.request(method, target, body, {"x-ms-version": VERSION, **headers})
                 response = connection.getresponse()
                 data = response.read()
                 break

@@ -34,9 +34,10 @@ logging.getLogger("azure.ai.ml").setLevel(logging.CRITICAL)  # it prints to stde
 class AzureRefusal(ServiceError):
     """`status` is 0 where no answer came."""
 
-    def __init__(self, message: str, status: int, permanent: bool) -> None:
+    def __init__(self, message: str, status: int, permanent: bool, code: str = "") -> None:
         super().__init__(message, permanent=permanent)
         self.status = status
+        self.code = code
 
 
 class Job(NamedTuple):
@@ -178,7 +179,8 @@ class Api:
             return AzureRefusal(f"the subscription is out of quota: {words} {advice}", status, False)
         if status == 403:
             advice = "The role AzureML Data Scientist on the workspace allows it."
-            return AzureRefusal(f"this login may not {action} in {self._where}: {words} {advice}", status, True)
+            code = getattr(error, "response").headers.get("x-ms-error-code", "Forbidden")  # noqa: B009
+            return AzureRefusal(f"this login may not {action} in {self._where}: {words} {advice}", status, True, code)
         return AzureRefusal(f"cannot {action} in {self._where}: {words}", status, status != 409)
 
 

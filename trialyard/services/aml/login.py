@@ -32,7 +32,7 @@ def check_installed() -> None:
     except ImportError:
         found = False
     if not found:
-        raise InputError("Azure ML needs its client. Install it: pip install 'azure-ai-ml>=1.30' azure-identity")
+        raise InputError("Azure ML needs its client. Install it: pip install 'azure-ai-ml>=1.35' azure-identity")
 
 
 def hush() -> None:

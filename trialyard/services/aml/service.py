@@ -37,6 +37,7 @@ REMARKS_S = 30.0  # between two questions why a job waits
 class _Known:
     """What this process has learnt of a lease."""
 
+    late_s: float = LATE_S  # how long a release waits for a job that is not there
     seen: bool = False  # its job has been visible
     has_run: bool = False
     gone: str | None = None
@@ -97,8 +98,10 @@ class AzureMl(Service):
         try:
             api.create(job, lambda: known.releasing)
         except ServiceError as error:
-            known.seen = 400 <= getattr(error, "status", 0) < 408  # it was refused, so none will appear
+            if 400 <= getattr(error, "status", 0) < 408:  # it was refused, so none will appear
+                known.late_s = 0
             raise
+        known.late_s = MISSING_S
 
     def interrupt(self, lease: Lease) -> None:
         self._about(lease).releasing = True
@@ -116,7 +119,8 @@ class AzureMl(Service):
                 if status := self._status(api, lease, jobs.get(job_name(lease.id))):
                     found[lease.id] = status
                     self._about(lease).gone = status.reason if status.state == "gone" else None
-                with contextlib.suppress(ServiceError):  # its channel tells of a storage that is out of reach
+            with contextlib.suppress(ServiceError):  # the channels tell of a storage that is out of reach
+                for lease in group:
                     self._issue_ticket(lease)
         return found
 
@@ -141,7 +145,7 @@ class AzureMl(Service):
                 requested = bool(job) or self._storage(lease.request).size(ticket_name(lease.id)) is not None
                 storage = self._storage(lease.request)
         if job is None and requested and not known.seen:  # the ticket is written ahead of the request
-            job = _await_job(api, job_name(lease.id))
+            job = _await_job(api, job_name(lease.id), known.late_s)
         if job and job.status not in ENDED:
             leaving = job.status != "Queued" and storage is not None and dismiss(storage, mailboxes)
             _end(api, job.name, WIND_DOWN_S * leaving)
@@ -261,8 +265,8 @@ class AzureMl(Service):
         return lease_status(job.status, remarks, known.has_run)
 
 
-def _await_job(api: "Api", name: str) -> "Job | None":
-    deadline, pause = time.monotonic() + LATE_S, 0.2
+def _await_job(api: "Api", name: str, patience_s: float) -> "Job | None":
+    deadline, pause = time.monotonic() + patience_s, 0.2
     while not (job := api.job(name)) and time.monotonic() < deadline:
         time.sleep(pause := min(1.5 * pause, 3))
     return job

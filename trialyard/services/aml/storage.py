@@ -1,18 +1,21 @@
 """An experiment's folder in a datastore, and the signatures that open it. The account's key stays in this process."""
 
+import base64
 import datetime
+import hmac
 import json
 import os
 import ssl
 import threading
 import time
+import urllib.parse
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import certifi
 from azure.storage.blob import BlobServiceClient, generate_container_sas
 
-from trialyard.runner.blobs import BlobError, BlobShelf, Reply
+from trialyard.runner.blobs import VERSION, BlobError, BlobShelf, Reply
 from trialyard.runner.blobs_courier import ticket_name
 from trialyard.services.aml.api import Api, AzureRefusal
 from trialyard.services.aml.login import TRANSPORT
@@ -23,11 +26,15 @@ PATIENCE_S = 20.0  # a channel is opened anew after that, and a release must not
 RENEWALS = 8  # within a signature's life, and at least one an hour
 _SKEW = datetime.timedelta(minutes=15)  # between our clock and Azure's
 _LONGEST = datetime.timedelta(days=7) - _SKEW  # that a delegation key can last
+_RIGHTS = "racwdl"
+_SIGNED = (  # what a delegated signature covers, in order
+    "sp st se resource skoid sktid skt ske sks skv saoid suoid scid sip spr sv sr snapshot ses rscc rscd rsce rscl rsct"
+)
 _STEPS = {"PUT": "write a blob", "DELETE": "delete a blob"}
 
 
 class Storage(BlobShelf):
-    """The manager's side of the shelf. `signed_with` is set once it has been opened."""
+    """The manager's side of the shelf. It signs with the datastore's key if it can, and else in the login's name."""
 
     def __init__(self, api: Api, datastore: str, account_url: str | None, folder: str, lifetime_s: float) -> None:
         store = api.datastore(datastore)
@@ -105,12 +112,14 @@ class Storage(BlobShelf):
                 return
             now = datetime.datetime.now(datetime.UTC)
             expiry = now + min(datetime.timedelta(seconds=self._lifetime_s), _LONGEST)
-            key = {"account_key": self._key} if self._key else {"user_delegation_key": self._delegate(now, expiry)}
-            terms: dict[str, Any] = {"permission": "racwdl", "expiry": expiry, "protocol": "https", **key}
-            self.sas = generate_container_sas(self._account, self._container, **terms)
+            if self._key:
+                terms: dict[str, Any] = {"permission": _RIGHTS, "expiry": expiry, "protocol": "https"}
+                self.sas = generate_container_sas(self._account, self._container, self._key, **terms)
+            else:
+                self.sas = _delegated_sas(self._delegation_key(now, expiry), f"/blob/{self._account}/{self._container}")
             self._signed_at = now.timestamp()
 
-    def _delegate(self, now: datetime.datetime, expiry: datetime.datetime) -> Any:
+    def _delegation_key(self, now: datetime.datetime, expiry: datetime.datetime) -> Any:
         with BlobServiceClient(self._account_url, self._api.credential, **TRANSPORT) as client:
             try:
                 step = "get a delegation key"
@@ -118,7 +127,17 @@ class Storage(BlobShelf):
             except AzureRefusal as error:
                 if error.status != 403:
                     raise
-                raise BlobError(403, "AuthorizationPermissionMismatch") from None
+                raise BlobError(403, error.code) from None
+
+
+def _delegated_sas(key: Any, resource: str) -> str:
+    """In the version of our requests. The SDK signs only in its newest, which emulators do not take."""
+    fields = {"skoid": key.signed_oid, "sktid": key.signed_tid, "skt": key.signed_start, "ske": key.signed_expiry}
+    fields |= {"sks": key.signed_service, "skv": key.signed_version}
+    fields |= {"sp": _RIGHTS, "se": key.signed_expiry, "spr": "https", "sv": VERSION, "sr": "c"}
+    signed = "\n".join((fields | {"resource": resource}).get(name, "") for name in _SIGNED.split())
+    digest = hmac.digest(base64.b64decode(key.value), signed.encode(), "sha256")
+    return urllib.parse.urlencode(fields | {"sig": base64.b64encode(digest).decode()})
 
 
 class StorageRefusal(ServiceError):
