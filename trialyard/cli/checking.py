@@ -1,8 +1,7 @@
 """validate, run --dry-run, doctor and schema: the commands that start no trial."""
 
 import contextlib
-import json
-import tempfile
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from trialyard.manager import checks
 from trialyard.services.base import Context, Finding, create
 from trialyard.spec.lint import preview
 from trialyard.spec.load import Loaded, load_file
+from trialyard.spec.service_alone import load_service
 from trialyard.store import home
 
 
@@ -27,37 +27,42 @@ def validate(given: options.Validate) -> None:
     if given.json:
         text.print_json(data)
         return
-    _print_yaml(data)
+    print_yaml(data)
     for dimension in loaded.spec.space.dimensions:
         print(f"# {text.short(dimension.name)}: {preview(dimension.domain)}")
 
 
 def dry_run(loaded: Loaded) -> int:
     loaded, data = _resolved(loaded)
-    spec, requests = loaded.spec, []
-    context = Context(spec, home.home() / "ID", "ID", text.say)
-    for section in spec.services:
-        with loaded.locating():
-            places = create(section, context).plan(spec.trial_concurrency)
-        requests += [{"service": section.name, "command": section.trial_command, **p.request} for p in places]
-    _print_yaml({"experiment": data, "requests": requests})
+    print_yaml({"experiment": data, "requests": requests(loaded)})
     return 0
 
 
+def requests(loaded: Loaded) -> list[dict[str, Any]]:
+    """What each service would ask its platform for. A suite's asks for one lease at a time."""
+    spec, found = loaded.spec, []
+    context = Context(spec, home.home() / "ID", "ID", functools.cache(text.say))
+    for section in spec.services:
+        with loaded.locating():
+            places = create(section, context).plan(1 if spec.is_suite else spec.trial_concurrency)
+        command = {} if spec.is_suite else {"command": section.trial_command}
+        found += [{"service": section.name, **command, **place.request} for place in places]
+    return found
+
+
 def doctor(given: options.Doctor) -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        stub = Path(scratch, "experiment.json")  # stands in for the experiment when only a service is named
-        stub.write_text(json.dumps({"trialCommand": "python3", "searchSpace": {"x": 0}}))
-        loaded = _load(Path(given.file) if given.file else stub, given)
-        spec = (checks.resolved(loaded) if given.file else loaded).spec
-        context = Context(spec, Path(spec.experiment_working_directory or home.home()), "doctor", text.say)
-        findings: list[Finding] = []
-        for section in spec.services:
-            try:
-                with contextlib.closing(create(section, context)) as service:
-                    findings += service.doctor()
-            except InputError as error:
-                findings.append(Finding(str(section.name), "settings", "problem", str(error)))
+    if given.file:
+        spec = checks.resolved(_load(Path(given.file), given)).spec
+    else:
+        spec = load_service(given.service, Path(given.services) if given.services else None, given.set).spec
+    context = Context(spec, Path(spec.experiment_working_directory or home.home()), "doctor", text.say)
+    findings: list[Finding] = []
+    for section in spec.services:
+        try:
+            with contextlib.closing(create(section, context)) as service:
+                findings += service.doctor()
+        except InputError as error:
+            findings.append(Finding(str(section.name), "settings", "problem", str(error)))
     if given.json:
         text.print_json([finding._asdict() for finding in findings])
     else:
@@ -86,5 +91,5 @@ def _resolved(loaded: Loaded) -> tuple[Loaded, dict[str, Any]]:
     return full, data
 
 
-def _print_yaml(data: Any) -> None:
+def print_yaml(data: Any) -> None:
     print(yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110), end="")

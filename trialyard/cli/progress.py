@@ -9,6 +9,7 @@ from trialyard.cli import text
 from trialyard.manager.watcher import Progress, Watcher
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
+from trialyard.spec.suite import run_id
 from trialyard.spec.values import format_duration
 
 if TYPE_CHECKING:
@@ -35,9 +36,17 @@ class Lines(Watcher):
             text.score(self._spec, trial),
             text.assignments(trial.params),
         ]
+        if self._spec.is_suite:
+            parts = [f"{_name(trial)} {trial.state}", *self._figures(trial)]
         line = "  ".join(filter(None, parts)) + ("  (best so far)" if is_best else "")
         reason = f"\n  {trial.reason}" if trial.reason else ""
         self._write(line + reason, "green" if is_best else _COLOURS.get(trial.state, ""))
+
+    def _figures(self, trial: Trial) -> list[str]:
+        from trialyard.cli.suite_report import headline
+
+        names = [objective.metric for objective in self._spec.objectives_of(trial)] or headline(trial.metrics)
+        return [text.assignments({name: trial.metrics[name]}) for name in names if name in trial.metrics]
 
     def _write(self, message: str, colour: str) -> None:
         text.say(message)
@@ -83,9 +92,14 @@ class Panel(Lines):
             self._live.refresh()
 
 
+def _name(trial: Trial) -> str:
+    run = f" ({run_id(trial.tag['run'], trial.tag['channel'])})" if "entry" in trial.tag else ""
+    return f"trial {trial.sequence}{run}"
+
+
 def _open_trial(trial: Trial) -> str:
     doing = text.short(trial.reason) if trial.reason else text.assignments(trial.metrics or trial.params)
-    return f"  trial {trial.sequence} {trial.state}  {doing}"
+    return f"  {_name(trial)} {trial.state}  {doing}"
 
 
 @contextlib.contextmanager

@@ -8,9 +8,11 @@ import sys
 from trialyard.analysis.ranking import pareto_front, ranked
 from trialyard.cli import checking, options, progress, text
 from trialyard.manager import changes, checks, control
+from trialyard.manager.outcome import was_missed
 from trialyard.manager.replay import for_replay, replay_facts
 from trialyard.manager.session import Session
 from trialyard.spec.records import State
+from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -22,11 +24,11 @@ def run(given: options.Run) -> int:
         if given.replay:
             loaded = for_replay(checks.resolved(loaded), replay_facts(given.replay)["replay"], given.replay)
         return checking.dry_run(loaded)
-    return _manage(Session.new(loaded, text.Notices(), given.id, given.replay), given)
+    return manage(Session.new(loaded, text.Notices(), given.id, given.replay), given)
 
 
 def resume(given: options.Resume) -> int:
-    return _manage(Session.resume(home.find(given.id), text.Notices(), given.set), given)
+    return manage(Session.resume(home.find(given.id), text.Notices(), given.set), given)
 
 
 def retry(given: options.Retry) -> int:
@@ -41,15 +43,18 @@ def retry(given: options.Retry) -> int:
     if answer := control.retry_live(folder, given.trials):
         text.say(answer)
         return 0
-    return _manage(Session.resume(folder, text.Notices(), given.set, given.trials), given)
+    return manage(Session.resume(folder, text.Notices(), given.set, given.trials), given)
 
 
-def _manage(session: Session, given: options.Managing) -> int:
+def manage(session: Session, given: options.Managing) -> int:
     spec, folder = session.spec, session.lock.folder
     name = session.id if (home.home() / session.id).resolve() == folder else shlex.quote(str(folder))
     services = ", ".join(str(section.name) for section in spec.services)
     text.say(f"Experiment {session.id} in {folder}")
-    text.say(f"{spec.tuner.name} will {text.goal(spec)} on {services}, {spec.trial_concurrency} at a time.")
+    if isinstance(spec, SuiteSpec):
+        text.say(f"The suite {spec.experiment_name} has {len(spec.runs)} runs, on {services}.")
+    else:
+        text.say(f"{spec.tuner.name} will {text.goal(spec)} on {services}, {spec.trial_concurrency} at a time.")
     if given.port is not None:
         text.say("--port has no effect: this version has no dashboard.")
     if given.detach and _detach(session):
@@ -67,6 +72,11 @@ def _manage(session: Session, given: options.Managing) -> int:
     text.say(f"Trials: {text.tally(counts)}.")
     if ending.left_behind:
         text.say(control.left_behind_message(name, ending.left_behind))
+    regressed = 0
+    if spec.is_suite:
+        from trialyard.cli import suite_report
+
+        regressed = suite_report.show(folder, stopped=ending.state == "stopped")
     with contextlib.suppress(BrokenPipeError):  # the exit status still has to tell
         if len(spec.objective) > 1 and (front := pareto_front(spec, trials)):
             print(text.front_table(spec, front))
@@ -78,12 +88,14 @@ def _manage(session: Session, given: options.Managing) -> int:
         return 130
     if ending.state == "failed":
         if "resume with" not in ending.reason:
-            text.say(f"When that is put right: trialyard {'retry' if failures else 'resume'} {name}")
+            text.say(
+                f"When that is put right: trialyard {'retry' if failures or any(map(was_missed, trials)) else 'resume'} {name}"
+            )
         return 1
     if given.strict and failures:
         text.say(f"error: --strict, and {failures} trials failed or timed out. See: trialyard trials {name}")
         return 1
-    return 0
+    return regressed
 
 
 def _detach(session: Session) -> bool:

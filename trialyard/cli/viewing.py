@@ -16,7 +16,9 @@ from trialyard.analysis.readings import with_curves
 from trialyard.cli import options, text
 from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
+from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State
+from trialyard.spec.suite import run_id
 from trialyard.spec.values import format_duration
 from trialyard.store import home, lock
 from trialyard.store.reader import Reader
@@ -58,6 +60,8 @@ def status(given: options.Show) -> None:
         failed = store.trials(State.FAILED)
         leases = store.leases()
         counts = store.counts()
+        runs = _runs(store) if spec.is_suite else None
+    overview |= {"runs": runs} if runs else {}
     overview |= {
         "waiting": [{"reason": reason, "trials": count} for reason, count in waits.items()],
         "firstError": failed[0].reason if failed else None,
@@ -77,7 +81,7 @@ def status(given: options.Show) -> None:
     lines = [
         ("experiment", " ".join(filter(None, [overview["id"], overview["name"]]))),
         ("state", f"{state}: {reason}"),
-        ("goal", f"{text.goal(spec)} with {spec.tuner.name}, {spec.trial_concurrency} at a time"),
+        _purpose(spec, overview.get("suite")),
         ("trials", f"{text.tally(counts)} (budget: {spec.max_trial_number or 'none'})"),
         ("time", format_duration(overview["activeSeconds"]) + limit),
         *([("best", f"trial {best['sequence']}, {text.short(best['value'])}")] if best else []),
@@ -87,6 +91,23 @@ def status(given: options.Show) -> None:
         ("folder", overview["folder"]),
     ]
     print(text.inert("\n".join(f"{name:<12}{value}" for name, value in lines)))
+    if runs:
+        from trialyard.cli import suite_report
+
+        print(f"\n{suite_report.table(runs)}")
+
+
+def _runs(store: Reader) -> list[dict[str, Any]]:
+    from trialyard.cli import suite_report
+
+    return suite_report.rows(suite_report.agenda_of(store))
+
+
+def _purpose(spec: Spec, suite: dict[str, Any] | None) -> tuple[str, str]:
+    if suite is None:
+        return "goal", f"{text.goal(spec)} with {spec.tuner.name}, {spec.trial_concurrency} at a time"
+    marks = [mark for mark in ("backfill", "production") if suite[mark]]
+    return "suite", ", ".join(filter(None, [suite["name"], suite["channel"], f"for {suite['date']}", *marks]))
 
 
 def trials(given: options.Show) -> None:
@@ -94,11 +115,12 @@ def trials(given: options.Show) -> None:
         if given.json:
             sys.stdout.writelines(_json_pieces(store))
             return
-        links = _links(store)
+        links, in_suite = _links(store), store.fact("suite") is not None
         rows = (
             [
                 t.sequence,
                 t.id,
+                *([run_id(t.tag["run"], t.tag["channel"])] if in_suite else []),
                 t.state,
                 t.value,
                 duration(t),
@@ -109,7 +131,7 @@ def trials(given: options.Show) -> None:
             ]
             for t in store.trials()
         )
-        header = ["trial", "id", "state", "value", "seconds", "service", "parameters", "reason"]
+        header = ["trial", "id", *["run"] * in_suite, "state", "value", "seconds", "service", "parameters", "reason"]
         print(text.table(header + ["link"] * bool(links), rows))
 
 
@@ -118,6 +140,8 @@ def best(given: options.Show) -> None:
 
     with Reader(home.find(given.id)) as store:
         spec, every = spec_of(store), store.trials()
+        if spec.is_suite:
+            raise InputError(f"{store.id} is a suite's run, which has no best trial. See: trialyard status {given.id}")
         top = best_of(spec, every)
         if top is None:
             raise TrialyardError(f"No trial of {store.id} has a result. See: trialyard status {given.id}")
@@ -158,6 +182,10 @@ def _json_pieces(store: Reader) -> Iterator[str]:
     links = _links(store)
     for trial in store.trials():
         row = record(with_curves(store, trial)) | ({"link": links.get(trial.sequence)} if links else {})
+        if "entry" in trial.tag:
+            row |= {key: trial.tag[key] for key in ("run", "entry", "channel", "quarantined")} | {
+                "repeat": trial.repeat
+            }
         yield (",\n" if trial.sequence else "\n") + json.dumps(row, allow_nan=False)
     yield "\n]\n"
 
@@ -191,6 +219,7 @@ def _overview(store: Reader) -> dict[str, Any]:
         "created": timestamp(store.fact("created")),
         "ended": timestamp(store.fact("ended")),
         "folder": str(store.folder.resolve()),
+        **({"suite": store.fact("suite")} if spec.is_suite else {}),
     }
 
 

@@ -1,6 +1,6 @@
 """Holds new trials back when they keep failing, before a bug uses up the budget."""
 
-from trialyard.manager.outcome import NO_VALUE, last_lines
+from trialyard.manager.outcome import CANNOT_RUN, NO_VALUE, last_lines
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 
@@ -23,7 +23,7 @@ class Breaker:
         self._names.update(trial.metrics)
         if trial.values:
             self._has_result, self._in_a_row, self._wrong_names, self.first_error = True, 0, 0, None
-        elif trial.state in (State.FAILED, State.TIMED_OUT):
+        elif trial.state in (State.FAILED, State.TIMED_OUT) or str(trial.reason).startswith(CANNOT_RUN):
             self._in_a_row += 1
             self._wrong_names += bool(trial.metrics) and str(trial.reason).startswith(NO_VALUE)
             if self.first_error is None:

@@ -7,7 +7,7 @@ from typing import Any
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError
 from trialyard.manager import checks
-from trialyard.manager.outcome import NO_VALUE, judge_values
+from trialyard.manager.outcome import NO_VALUE, judge_values, was_missed
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_data
 from trialyard.spec.records import State, Trial
@@ -66,16 +66,17 @@ def _judged_anew(store: Reader, spec: Spec, trial: Trial) -> Trial:
     if trial.state in (State.EARLY_STOPPED, State.TIMED_OUT) or (trial.state is State.CANCELLED and trial.values):
         return replace(trial, values=readings_of(store, trial).values(spec.objective))
     if trial.state is State.SUCCEEDED or (trial.state is State.FAILED and str(trial.reason).startswith(NO_VALUE)):
-        outcome = judge_values(spec, readings_of(store, trial), None)
+        outcome = judge_values(spec, trial, readings_of(store, trial), None)
         reason = trial.reason if trial.state is State.SUCCEEDED and outcome.values else outcome.reason
         return replace(trial, state=State(outcome.state), reason=reason, values=outcome.values)
     return trial
 
 
 def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
-    """The named trials, or else all that failed or timed out with no result."""
+    """The named trials, or else all that failed, timed out or were missed, with no result."""
     if not names:
-        return [t for t in store.trials(State.FAILED, State.TIMED_OUT) if not t.excluded and not t.values]
+        ended = store.trials(State.FAILED, State.TIMED_OUT) + list(filter(was_missed, store.trials(State.SKIPPED)))
+        return [trial for trial in ended if not trial.excluded and not trial.values]
     trials = {trial.sequence: trial for trial in map(store.trial, names)}
     for trial in trials.values():
         if trial.state.is_open or trial.state is State.SUCCEEDED:

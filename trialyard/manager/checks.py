@@ -12,13 +12,17 @@ from trialyard.search.source import added_parameters, resolve
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded
+from trialyard.spec.search import SearchSpec
 from trialyard.spec.secrets import secrets_in
+from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
 
 
 def resolved(loaded: Loaded) -> Loaded:
     """With the algorithms and placeholders checked, and the direction and seed filled in. Contacts nothing."""
+    if loaded.spec.is_suite:  # each run was, when its file was read
+        return loaded
     with loaded.locating():
         spec, notices = resolve(loaded.spec)
         commands(spec)
@@ -38,10 +42,13 @@ def ready_services(loaded: Loaded, context: Context) -> list[Service]:
             services.append(create(section, context))
             services[-1].preflight()
         _check_checkpoints(spec, services)
+        for run in spec.runs if isinstance(spec, SuiteSpec) else ():
+            if run.search and not run.skip:
+                _check_checkpoints(run.search, [service for service in services if service.name == run.task.service])
     return services
 
 
-def _check_checkpoints(spec: Spec, services: Sequence[Service]) -> None:
+def _check_checkpoints(spec: SearchSpec, services: Sequence[Service]) -> None:
     if "load_checkpoint_dir" in added_parameters(spec) and not spec.tuner.class_args.get("all_checkpoint_dir"):
         folders = {service.checkpoints() for service in services}
         if len(folders) > 1 or None in folders:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from trialyard.errors import InputError, TrialyardError
+from trialyard.errors import InputError, TrialyardError, explain
 from trialyard.manager import changes, checks
 from trialyard.manager.session import services_named, wind_up
-from trialyard.manager.tenancy import explain
 from trialyard.manager.watcher import Watcher
 from trialyard.spec.records import State
 from trialyard.store import copies, home, lock, requests

@@ -3,13 +3,14 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from trialyard.errors import explain
 from trialyard.manager.inbox import Inbox, backoff_s, in_background
 from trialyard.manager.suspects import Suspects
-from trialyard.manager.tenancy import Message, Tenancy, explain
+from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.services.base import Service, Status
 from trialyard.spec.leases import Lease, Place, label
 from trialyard.spec.values import format_duration
@@ -27,7 +28,7 @@ class Tenant(Protocol):
     def connected(self, tenancy: Tenancy, node: int) -> None: ...
     def event(self, tenancy: Tenancy, node: int, event: Message) -> None: ...
     def rescaled(self, tenancy: Tenancy) -> None: ...
-    def never_started(self, reason: str) -> None:
+    def never_started(self, tenancy: Tenancy, reason: str) -> None:
         """A lease has passed its start deadline, and no other could take the trial that waits for it."""
 
     def vacate(self, tenancy: Tenancy, reason: str) -> None:
@@ -51,7 +52,7 @@ class _Site:
 
 
 class Fleet:
-    def __init__(self, services: list[Service], inbox: Inbox, store: Writer) -> None:
+    def __init__(self, services: list[Service], inbox: Inbox, store: Writer, tenant: Tenant) -> None:
         self._services = {service.name: service for service in services}
         self._inbox = inbox
         self._store = store
@@ -60,7 +61,7 @@ class Fleet:
         self._turn = 0
         self._closed = threading.Event()
         self.tenancies: dict[str, Tenancy] = {}
-        self.tenant: Tenant
+        self.tenant = tenant
         self.suspects = Suspects()
 
     def plan(self, concurrency: int) -> None:
@@ -75,14 +76,14 @@ class Fleet:
 
     def adopt(self) -> None:
         """Takes over the leases of an earlier manager."""
-        for lease in self._store.leases():
+        for lease in [lease for lease in self._store.leases() if lease.service in self._services]:
             site = self._sites.setdefault((lease.service, lease.place), _Site(self._services[lease.service], None))
             site.release_due = self._hold(site, lease, fresh=False).closing
         for service in self._services.values():
             if service.poll_s is not None:
                 in_background(f"status-{service.name}", lambda service=service: self._poll(service))  # type: ignore[misc]
 
-    def pick(self, preferred: str | None) -> Tenancy | None:
+    def pick(self, preferred: str | None, allowed: Callable[[Tenancy], bool] | None = None) -> Tenancy | None:
         """A lease with room: the preferred place, or else the emptiest."""
         loads = self._loads()
         ready, starting = [], 0
@@ -96,6 +97,7 @@ class Fleet:
             (tenancy.lease.place != preferred, len(tenancy.attempts), site.last_turn, index)
             for index, (site, tenancy) in enumerate(ready)
             if len(tenancy.attempts) < share and not tenancy.why_full() and not self._capped(site.service, loads)
+            if not allowed or allowed(tenancy)
         ]
         if not free:
             return None
@@ -135,6 +137,19 @@ class Fleet:
             self._store.save_lease(lease)
             self._store.sync()  # before it is requested, so that any later process can release it
             self._hold(site, lease, fresh=True)
+
+    def places(self) -> list[Place]:
+        return [site.place for site in self._usable() if site.place]
+
+    def openings(self) -> int:
+        """How many places have no lease yet, or one that is starting."""
+        return sum(not (site.tenancy.ready if site.tenancy else site.permanent) for site in self._usable())
+
+    def forgive(self) -> None:
+        """Lets places that have failed be tried anew."""
+        for site in self._sites.values():
+            if not site.release_due:
+                site.failures, site.error, site.permanent = 0, None, False
 
     def why_no_room(self) -> str:
         loads = self._loads()
@@ -187,7 +202,7 @@ class Fleet:
             elif overdue := tenancy.overdue():
                 alone = not any(other.ready or other.attempts for other in self.tenancies.values())
                 if alone:
-                    self.tenant.never_started(f"{tenancy.lease.label}: {overdue}")
+                    self.tenant.never_started(tenancy, f"{tenancy.lease.label}: {overdue}")
                 self.broke(tenancy, overdue, permanent=alone)
             elif stopping and tenancy.between_generations:
                 self.release(tenancy, "")

@@ -22,6 +22,7 @@ LOST_TRIES = 5
 class Audience(Protocol):
     def trial_reported(self, trial: Trial, readings: Readings) -> None: ...
     def trial_ended(self, entry: "Entry", tail: str) -> None: ...
+    def never_started(self, tenancy: Tenancy, reason: str) -> None: ...
     def notify(self, text: str) -> None: ...
 
 
@@ -165,9 +166,8 @@ class Ledger:
             self._store.save_attempt(attempt)
             self._audience.notify(f"Trial {attempt.trial} was rescaled. Its replicas: {tenancy.lease.nodes}.")
 
-    def never_started(self, reason: str) -> None:
-        if self.unplaced:
-            self.stop(next(iter(self.unplaced.values())), State.FAILED, reason)
+    def never_started(self, tenancy: Tenancy, reason: str) -> None:
+        self._audience.never_started(tenancy, reason)
 
     def vacate(self, tenancy: Tenancy, reason: str) -> None:
         for name in sorted(tenancy.attempts):
@@ -175,9 +175,9 @@ class Ledger:
             attempt = entry.attempt
             assert attempt
             if end := attempt.progress.get("end"):
-                self._conclude(entry, judge(self.spec, end, attempt.progress.get("stop"), entry.readings), end)
+                self._conclude(entry, self._judge(entry, end, attempt.progress.get("stop")), end)
             elif stop := attempt.progress.get("stop"):
-                self._conclude(entry, judge(self.spec, {"cause": "stopped", "code": None}, stop, entry.readings), {})
+                self._conclude(entry, self._judge(entry, {"cause": "stopped", "code": None}, stop), {})
             else:
                 state = State.FAILED if tenancy.status and tenancy.status.trials_fault else LOST
                 self._conclude(entry, Outcome(state, reason.rstrip(".")), {})
@@ -216,11 +216,22 @@ class Ledger:
             progress["end"] = {**event, "node": node}
         if "end" in progress and len(set(progress["ended"])) == tenancy.lease.nodes:
             end = progress["end"]
-            self._conclude(entry, judge(self.spec, end, progress.get("stop"), entry.readings), end)
+            self._conclude(entry, self._judge(entry, end, progress.get("stop")), end)
         else:
             self._store.save_attempt(attempt)
             if "end" in progress:
                 tenancy.send(stop_order(attempt.id))
+
+    def _judge(self, entry: Entry, end: Message, stop: list[str] | None) -> Outcome:
+        return judge(self.spec, entry.trial, end, stop, entry.readings)
+
+    def _may_run_again(self, trial: Trial, state: str) -> bool:
+        if state == LOST:
+            return self._store.tries(trial.sequence, LOST) <= LOST_TRIES
+        # A setting that was too slow will be so again. A benchmark that hung may not.
+        counted = [State.FAILED, State.TIMED_OUT] if self.spec.is_suite else [State.FAILED]
+        retries = self.spec.task_of(trial).retries if state in counted else 0
+        return bool(retries) and sum(self._store.tries(trial.sequence, one) for one in counted) <= retries
 
     def _conclude(self, entry: Entry, outcome: Outcome, end: Message) -> None:
         attempt, tenancy = entry.attempt, entry.tenancy
@@ -239,8 +250,7 @@ class Ledger:
         attempt.ended, attempt.exit_code = end.get("time") or time.time(), end.get("code")
         self._store.save_attempt(attempt)
         entry.last_place = attempt.place
-        allowed = {LOST: LOST_TRIES, State.FAILED: self.spec.retries}.get(outcome.state)
-        if allowed and self._store.tries(attempt.trial, outcome.state) <= allowed:
+        if self._may_run_again(entry.trial, outcome.state):
             why = f"attempt {attempt.number} {'was lost' if outcome.state == LOST else 'failed'} ({reason})"
             self._audience.notify(f"Trial {attempt.trial} runs again: {why}.")
             self._requeue(entry, why)

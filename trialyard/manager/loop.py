@@ -1,38 +1,35 @@
-"""The manager."""
+"""The manager's loop. Which trial starts where is left to `Tuning` and `Benchmarking`."""
 
 import contextlib
 import itertools
 import signal
 import threading
 import time
+from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trialyard.analysis.ranking import best_of, ranked
 from trialyard.analysis.readings import Readings
 from trialyard.errors import TrialyardError
 from trialyard.manager import changes
-from trialyard.manager.breaker import Breaker
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry, Ledger
 from trialyard.manager.orders import Orders
-from trialyard.manager.pace import Pace
 from trialyard.manager.searcher import Searcher
 from trialyard.manager.tenancy import Tenancy
 from trialyard.manager.watcher import Progress, Watcher
 from trialyard.services.base import Service
 from trialyard.spec.experiment import Spec
-from trialyard.spec.leases import label
-from trialyard.spec.records import Done, State, Trial
+from trialyard.spec.records import State, Trial
 from trialyard.spec.values import format_duration
 from trialyard.store import requests
 from trialyard.store.writer import Writer
 
 TICK_S = 0.25
 SYNC_S = 1.0
-AHEAD = 4  # very short trials queued at the runner, for each one that runs
 STOP_S = 20.0  # after which leases are released whatever their runners say
 LOG = "manager.log"
 
@@ -45,44 +42,69 @@ class Ending:
     signalled: bool = False
 
 
-class Manager:
+class Manager(ABC):
     """Runs the experiment of `store`, whose lock the caller holds. One instance runs once."""
 
-    def __init__(self, spec: Spec, store: Writer, services: list[Service], inbox: Inbox, watcher: Watcher) -> None:
+    def __init__(self, spec: Spec, store: Writer, pools: list[list[Service]], inbox: Inbox, watcher: Watcher) -> None:
+        """The services of a pool take each other's trials."""
         self.spec = spec
         self._store = store
         self._inbox = inbox
         self._watcher = watcher
-        self._checkpoints = (services and services[0].checkpoints()) or ""
-        self._fleet = Fleet(services, inbox, store)
-        self._ledger = self._fleet.tenant = Ledger(Orders(spec, store.id), store, self)
+        self._ledger = Ledger(Orders(spec, store.id), store, self)
+        self._fleets = [Fleet(services, inbox, store, self._ledger) for services in pools]
         self._searcher: Searcher | None = None
         self._ended = store.counts()
         self._count = self._ended.total()
         del self._ended[State.WAITING], self._ended[State.RUNNING]
-        self._best = self._find_best()
-        self._means_changed = False
-        self._pace = Pace()
-        self._breaker = Breaker(self._best is not None)
+        self._best: Trial | None = None
         self._active_before: float = store.fact("activeSeconds", 0.0)
         self._stopping: str | None = None
         self._stopping_since = 0.0
         self._signals = 0
         self._ending: tuple[str, str] | None = None  # once it is certain that no trial will start
         self._ticked = self._synced = -SYNC_S
-        self._said_wait: str | None = None
+        self._said_waits: deque[str] = deque(maxlen=max(len(pools), 1))
+
+    @abstractmethod
+    def _plan(self) -> None:
+        """Tells the fleets how many trials they may get at once."""
+
+    @abstractmethod
+    def _new_searcher(self) -> Searcher:
+        """At the start, and after each change from outside."""
+
+    @abstractmethod
+    def _advance(self, searcher: Searcher, tick: bool) -> tuple[str, str] | None:
+        """Asks for trials and starts them. Once none runs and none will, gives the state and reason to end with."""
+
+    @abstractmethod
+    def _may_use(self, fleet: Fleet) -> bool:
+        """Whether its idle leases are to be kept."""
+
+    @abstractmethod
+    def _learn(self, entry: Entry, tail: str) -> bool:
+        """From a trial that has ended. True if it is the best so far."""
+
+    @abstractmethod
+    def _verdict(self, state: str, reason: str) -> tuple[str, str]:
+        """A run that is done may still have failed."""
+
+    @abstractmethod
+    def never_started(self, tenancy: Tenancy, reason: str) -> None: ...
 
     def run(self, stop_reason: str | None = None) -> Ending:
         """With `stop_reason`, only takes in what has ended, and ends the rest."""
         try:
             with self._signals_caught():
                 self._begin(stop_reason)
-                while not (self._ending and self._fleet.settled()) and self._signals < 2:
+                while not (self._ending and all(fleet.settled() for fleet in self._fleets)) and self._signals < 2:
                     self._inbox.serve(TICK_S)
                     self._step()
             return self._finish()
         finally:
-            self._fleet.close()
+            for fleet in self._fleets:
+                fleet.close()
             if self._searcher:
                 self._searcher.close()
 
@@ -90,18 +112,23 @@ class Manager:
         if self._stopping:
             return
         self._stopping, self._stopping_since = reason, self._inbox.now
-        self._ending = self._ending or ("stopped", reason)
-        self._fleet.retry_releases()
+        self._end(self._ending or ("stopped", reason))
         if self._ledger.placed:
             self.notify(f"Stopping {len(self._ledger.placed)} running trials.")
         for entry in list(self._ledger.placed.values()):
             self._ledger.stop(entry, State.CANCELLED, reason)
 
+    def _end(self, ending: tuple[str, str]) -> None:
+        self._ending = ending
+        for fleet in self._fleets:
+            fleet.retry_releases()
+
     def _begin(self, stop_reason: str | None) -> None:
         if stop_reason is None:
-            self._fleet.plan(self.spec.trial_concurrency)
-        self._fleet.adopt()
-        self._ledger.load(self._fleet.tenancies.get)
+            self._plan()
+        for fleet in self._fleets:
+            fleet.adopt()
+        self._ledger.load({tenancy.lease.id: tenancy for tenancy in self._tenancies()}.get)
         if stop_reason is None:
             self._restart_search()
         else:
@@ -116,22 +143,12 @@ class Manager:
                 self._reopen(trial)
         if self._searcher:
             self._searcher.close()
-        self._searcher = Searcher(self.spec, self._store, self._inbox, self, self._checkpoints)
+        self._searcher = self._new_searcher()
 
     def _reopen(self, trial: Trial) -> Trial:
         self._ended[trial.state] -= 1
         self._ledger.take_back(trial := changes.reopened(self._store, trial))
         return trial
-
-    def _take_second_opinions(self, searcher: Searcher) -> None:
-        suspects = self._fleet.suspects
-        known = set(suspects.benched)
-        for failed in suspects.to_run_again():
-            self._ledger.flush()
-            if (trial := self._store.trial(failed.id)).state is State.FAILED and not trial.excluded:
-                searcher.observe(self._reopen(trial))
-        for service, place in suspects.benched.keys() - known:
-            self.notify(f"{label(service, place)} {suspects.benched[service, place]}")
 
     # One turn of the loop
 
@@ -141,75 +158,32 @@ class Manager:
         if tick:
             self._ticked = now
             self._answer_requests()
-        if not self._ending:
-            self._advance(tick)
+        if not self._ending and self._searcher and (ending := self._advance(self._searcher, tick)):
+            self._end(ending)
         if self._ending:
             for entry in list(self._ledger.unplaced.values()):
-                self._ledger.stop(entry, State.CANCELLED, _headline(self._ending[1]))
-        if self._stopping and now - self._stopping_since > STOP_S:
-            self._fleet.force_release(self._stopping)
-        if tick or self._ending:
-            self._fleet.tick(needed=not self._ending and self._more_may_start(), stopping=bool(self._stopping))
+                self._ledger.stop(entry, State.CANCELLED, headline(self._ending[1]))
+        for fleet in self._fleets if tick or self._ending else ():
+            if self._stopping and now - self._stopping_since > STOP_S:
+                fleet.force_release(self._stopping)
+            fleet.tick(needed=not self._ending and self._may_use(fleet), stopping=bool(self._stopping))
         self._ledger.flush()
         self._store.commit()
-        for tenancy in self._fleet.tenancies.values():
+        for tenancy in self._tenancies():
             tenancy.flush()
         if tick:
             self._watcher.progress(self._progress())
             if now - self._synced >= SYNC_S:
                 self._synced = now
                 self._ledger.follow_logs()
-                if self._means_changed:  # one repeat cannot tell, and ranking all is too dear for every trial
-                    self._best, self._means_changed = self._find_best(), False
                 self._store.set_facts(activeSeconds=self._active_s)
                 self._store.sync()
 
-    def _advance(self, tick: bool) -> None:
-        ledger, searcher = self._ledger, self._searcher
-        assert searcher
-        self._take_second_opinions(searcher)
-        hold = self._hold()
-        if hold is None:
-            queue = self._fleet.sole() if self._pace.is_quick and not searcher.heeds_results else None
-            depth = self.spec.trial_concurrency * (1 + AHEAD if queue else 1)
-            self._place(tick, depth, queue)
-            if self._may_create() and not searcher.asking and len(ledger) < depth:
-                searcher.ask(self._count, int(min(depth - len(ledger), self._budget - self._count)) if queue else 1)
-        elif tick:
-            if hold[0] == "done":
-                self._withdraw(0, hold[1])
-            self._explain_waits(_headline(hold[1]), say=bool(ledger.placed))
-        if not ledger.placed and (hold or not (ledger.unplaced or self._may_create())):
-            self._ending = hold or self._natural_end(searcher)
-            self._fleet.retry_releases()
-
-    def _hold(self) -> tuple[str, str] | None:
-        """Why no trial may start now, with the state that the run ends in if that stays so."""
-        assert self._searcher
-        if self._searcher.error:
-            return "failed", f"The tuner failed.\n{self._searcher.error}"
-        if tripped := self._breaker.tripped(self.spec):
-            return "failed", tripped
+    def _time_is_up(self) -> str | None:
         limit = self.spec.max_experiment_duration
         if limit is not None and self._active_s >= limit:
-            return "done", f"maxExperimentDuration of {format_duration(limit)} is used up"
-        if self._ledger.unplaced and (errors := self._fleet.all_down()):
-            return "failed", f"No service can run trials.\n{errors}"
+            return f"maxExperimentDuration of {format_duration(limit)} is used up"
         return None
-
-    def _may_create(self) -> bool:
-        return self._count < self._budget and self._searcher is not None and self._searcher.answer is None
-
-    def _more_may_start(self) -> bool:
-        finished = self._count >= self._budget or (self._searcher and isinstance(self._searcher.answer, Done))
-        return bool(self._ledger.unplaced) or not finished
-
-    def _natural_end(self, searcher: Searcher) -> tuple[str, str]:
-        if self._count >= self._budget or searcher.answer is None:
-            return "done", f"maxTrialNumber of {self.spec.max_trial_number} is reached"
-        if isinstance(searcher.answer, Done):
-            return "done", searcher.answer.reason
-        return "failed", f"The tuner waits, but no trial is running: {searcher.answer.reason}"
 
     def _withdraw(self, first: float, reason: str) -> None:
         """Cancels the trials from a sequence number on that have not started, also those queued at a runner."""
@@ -217,50 +191,19 @@ class Manager:
             if entry.trial.state is State.WAITING and entry.trial.sequence >= first:
                 self._ledger.stop(entry, State.CANCELLED, reason)
 
-    def _place(self, tick: bool, depth: int, queue: Tenancy | None) -> None:
-        ledger, limit = self._ledger, self.spec.trial_concurrency
-        while ledger.unplaced and len(ledger.placed) < depth:
-            entry = next(iter(ledger.unplaced.values()))
-            if name := ledger.orders.lacking(entry.trial.params):
-                ledger.stop(entry, State.SKIPPED, f"it is from an earlier search space, and has no '{name}'")
-                continue
-            if not (tenancy := queue or self._fleet.pick(entry.last_place)):
-                break
-            ledger.start(entry, tenancy)
-        unplaced = min(len(ledger.unplaced), max(0, limit - len(ledger.placed)))
-        # The first worker starts while the tuner is still loading.
-        self._fleet.grow(max(len(ledger.placed) + unplaced, self._may_create()), unplaced)
-        if tick and unplaced:
-            self._explain_waits(self._fleet.why_no_room(), say=self._inbox.now > 2)
-        elif tick:
-            self._explain_waits(f"trialConcurrency is {limit}", say=False)
-
-    def _explain_waits(self, reason: str, say: bool) -> None:
-        for entry in self._ledger.unplaced.values():
-            self._ledger.explain_wait(entry, reason)
-        if say and reason != self._said_wait:
-            self._said_wait = reason
-            self.notify(f"New trials wait. {reason}")
+    def _say_wait(self, text: str) -> None:
+        if text not in self._said_waits:
+            self._said_waits.append(text)
+            self.notify(text)
 
     def _finish(self) -> Ending:
-        state, reason = self._ending or ("stopped", "interrupted")
-        self._best = self._find_best()
-        if state == "done" and self._best is None:
-            state, reason = "failed", self._why_no_result(reason)
+        state, reason = self._verdict(*self._ending or ("stopped", "interrupted"))
         if self._store.fact("state") == "running":  # not when only a lease was left over from a finished run
             self._store.set_facts(state=state, reason=reason, ended=time.time(), activeSeconds=self._active_s)
         self._store.sync()
         self._log(f"{state}: {reason}")
-        return Ending(state, reason, self._fleet.left_behind(), self._signals > 0 and state == "stopped")
-
-    def _why_no_result(self, reason: str) -> str:
-        if advice := self._breaker.about_names(self.spec):
-            return advice
-        if any(trial.values for trial in self._store.trials()):
-            return f"No trial ranks: each breaks a metric constraint or is excluded ({reason})."
-        failed = self._store.trials(State.FAILED, State.TIMED_OUT)
-        first = self._breaker.first_error or (failed and f"Trial {failed[0].sequence}: {failed[0].reason}")
-        return f"No trial gave a result ({reason})." + (f" The first error:\n{first}" if first else "")
+        left = [lease for fleet in self._fleets for lease in fleet.left_behind()]
+        return Ending(state, reason, left, self._signals > 0 and state == "stopped")
 
     # What the ledger and the searcher report
 
@@ -271,7 +214,7 @@ class Manager:
 
     def doomed(self, trial: Trial, reason: str) -> None:
         entry = self._ledger.placed.get(f"{trial.id}.{trial.attempts}")
-        if entry and self.spec.objective[0].metric not in entry.readings.finals:
+        if entry and self.spec.objectives_of(trial)[0].metric not in entry.readings.finals:
             self._ledger.stop(entry, State.EARLY_STOPPED, reason)
 
     def trial_reported(self, trial: Trial, readings: Readings) -> None:
@@ -279,20 +222,10 @@ class Manager:
             self._searcher.consider(trial, readings)
 
     def trial_ended(self, entry: Entry, tail: str) -> None:
-        trial, readings = entry.trial, entry.readings
-        self._fleet.suspects.record(trial, entry.last_place or "")
-        self._ended[trial.state] += 1
-        self._breaker.record(trial, tail)
-        self._pace.record(trial)
+        self._ended[entry.trial.state] += 1
         if self._searcher:
-            self._searcher.observe(trial, readings)
-        sign, best = self.spec.objective[0].sign, self._best
-        better = trial.value is not None and (not best or sign * trial.value < sign * (best.value or 0))
-        is_best = better and self.spec.repeats == 1 and bool(ranked(self.spec, [trial]))
-        if is_best:
-            self._best = trial
-        self._means_changed = self.spec.repeats > 1
-        self._watcher.trial_ended(trial, is_best)
+            self._searcher.observe(entry.trial, entry.readings)
+        self._watcher.trial_ended(entry.trial, self._learn(entry, tail))
 
     def notify(self, text: str) -> None:
         self._log(text)
@@ -328,17 +261,15 @@ class Manager:
             text = f"{len(trials)} trials will run again."
         else:
             text = changes.exclude(self._store, request["trials"], request["excluded"])
-        self._breaker = Breaker(self._best is not None)
         self._restart_search()
-        self._best = self._find_best()
         self.notify(text)
         return text
 
     def _update(self, values: dict[str, Any]) -> str:
         self.spec = changes.update_live(self._store, values)
         self._ledger.orders = Orders(self.spec, self._store.id)
-        self._fleet.plan(self.spec.trial_concurrency)
-        for tenancy in self._fleet.tenancies.values():
+        self._plan()
+        for tenancy in self._tenancies():
             tenancy.send(self._ledger.orders.limit())
         self._withdraw(self._budget, "maxTrialNumber was lowered")
         return f"Updated {', '.join(values)}." if values else "Nothing has changed."
@@ -353,8 +284,8 @@ class Manager:
     def _active_s(self) -> float:
         return self._active_before + (self._inbox.now if self._searcher else 0)
 
-    def _find_best(self) -> Trial | None:
-        return best_of(self.spec, self._store.trials())
+    def _tenancies(self) -> list[Tenancy]:
+        return [tenancy for fleet in self._fleets for tenancy in fleet.tenancies.values()]
 
     def _progress(self) -> Progress:
         entries = itertools.chain(self._ledger.placed.values(), self._ledger.unplaced.values())
@@ -382,6 +313,6 @@ class Manager:
                 signal.signal(number, handler)
 
 
-def _headline(reason: str) -> str:
+def headline(reason: str) -> str:
     """Without the error that is quoted below it."""
     return reason.split("\n")[0].removesuffix(" The first:")

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 from trialyard.analysis.readings import Readings, label
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import State
+from trialyard.spec.records import State, Trial
 from trialyard.spec.values import format_duration
 
 LOST = "lost"
 NO_VALUE = "exited with 0, but"  # starts the reason of a trial that another objective might yet rank
+CANNOT_RUN = "cannot run here: "  # and that of one which says so itself
+MISSED = "missed: "  # and that of one whose capacity never came
 
 _SIGNAL_HINTS = {"SIGKILL": " (out of memory?)", "SIGSEGV": " (a crash in native code)"}
 
@@ -21,18 +23,19 @@ class Outcome(NamedTuple):
     values: tuple[float, ...] | None = None
 
 
-def judge(spec: Spec, end: Mapping[str, Any], stop: list[str] | None, readings: Readings) -> Outcome:
+def judge(spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | None, readings: Readings) -> Outcome:
     """`end` is the runner's event, and `stop` the [state, reason] with which the manager asked for the end."""
     cause, code = end["cause"], end["code"]
-    values = readings.values(spec.objective)
-    finished = values is not None and all(objective.metric in readings.finals for objective in spec.objective)
+    objectives = spec.objectives_of(trial)
+    values = readings.values(objectives) or None
+    finished = values is not None and all(objective.metric in readings.finals for objective in objectives)
     if cause == "stopped" and stop and stop[0] == State.CANCELLED and finished:
         return Outcome(State.CANCELLED, f"{stop[1]} after its final report, which counts", values)
     if cause == "stopped" and stop:
         return Outcome(stop[0], stop[1], values if stop[0] == State.EARLY_STOPPED else None)
     if cause == "timeout":
-        limit = f" of {format_duration(spec.max_trial_duration)}" if spec.max_trial_duration else ""
-        return Outcome(State.TIMED_OUT, f"ran past maxTrialDuration{limit}", values)
+        key, limit = "its timeLimit" if spec.is_suite else "maxTrialDuration", spec.task_of(trial).time_limit
+        return Outcome(State.TIMED_OUT, f"ran past {key}{f' of {format_duration(limit)}' if limit else ''}", values)
     if cause == "error":
         return Outcome(State.FAILED, f"could not be started: {end['error']}")
     # A script that saves its state on SIGTERM exits with 0 too. Only a final report shows that it had finished.
@@ -47,21 +50,26 @@ def judge(spec: Spec, end: Mapping[str, Any], stop: list[str] | None, readings: 
         return Outcome(State.FAILED, "ran out of memory (OOMKilled). Raise memorySize")
     if code:
         return Outcome(State.FAILED, _failure(code, end["error"] or end["tail"]))
-    return judge_values(spec, readings, end["tail"])
+    return judge_values(spec, trial, readings, end["tail"])
 
 
-def judge_values(spec: Spec, readings: Readings, tail: str | None) -> Outcome:
+def judge_values(spec: Spec, trial: Trial, readings: Readings, tail: str | None) -> Outcome:
     """For a command that exited with 0. `tail` is the end of its output, if that is at hand."""
-    if values := readings.values(spec.objective):
+    objectives = spec.objectives_of(trial)
+    if values := readings.values(objectives):
         return Outcome(State.SUCCEEDED, None, values)
-    objective = next(o for o in spec.objective if not readings.values([o]))
+    if isinstance(why := readings.finals.get("skipped"), str):
+        return Outcome(State.SKIPPED, CANNOT_RUN + why[:300])
+    if not objectives:
+        return Outcome(State.SUCCEEDED)
+    objective = next(o for o in objectives if not readings.values([o]))
     value, name = readings.value(objective), objective.metric
     if value is not None:
         shown = repr(value[:60]) if isinstance(value, str) else label(value)
         return Outcome(State.FAILED, f"{NO_VALUE} reported {name} = {shown}, which is not a finite number")
     if others := sorted(readings.metrics()):
         return Outcome(State.FAILED, f"{NO_VALUE} reported only {', '.join(others[:20])}, and not '{name}'")
-    if spec.metrics:
+    if spec.task_of(trial).metrics:
         expected = "Nothing matched the `metrics:` sources"
     else:
         call = "nni.report_final_result(0.4)" if name == "default" else f"trial.report({name}=0.4)"
@@ -70,6 +78,10 @@ def judge_values(spec: Spec, readings: Readings, tail: str | None) -> Outcome:
         lines = last_lines(tail, 3)
         expected += f". Its output ends: {' | '.join(lines)}" if lines else ". It printed nothing"
     return Outcome(State.FAILED, f"{NO_VALUE} reported no metric. {expected}")
+
+
+def was_missed(trial: Trial) -> bool:
+    return trial.state is State.SKIPPED and str(trial.reason).startswith(MISSED)
 
 
 def last_lines(text: str, count: int) -> list[str]:

@@ -16,8 +16,6 @@ from trialyard.store.reader import Reader
 class Replay:
     """Another experiment's parameters, in their order. None is stopped early, so that all can be compared."""
 
-    needs_curves = False
-
     def __init__(self, proposals: Sequence[Proposal]) -> None:
         self._proposals = proposals
         self._count = 0

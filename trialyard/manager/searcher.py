@@ -9,17 +9,12 @@ from typing import Protocol
 from trialyard.analysis.readings import Readings, with_curves
 from trialyard.errors import TrialyardError
 from trialyard.manager.inbox import Inbox, in_background
-from trialyard.manager.replay import Replay
-from trialyard.search.source import Source, heeds_results
-from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.store.home import new_id
 from trialyard.store.reader import Reader
 
 
 class TrialSource(Protocol):
-    @property
-    def needs_curves(self) -> bool: ...
     def observe(self, trial: Trial) -> None: ...
     def suggest(self) -> Proposal | Wait | Done: ...
     def should_stop(self, trial: Trial) -> str | None: ...
@@ -31,9 +26,14 @@ class Client(Protocol):
 
 
 class Searcher:
-    """Rebuilt from the store whenever the spec changes. What a closed one still answers is dropped."""
+    """Rebuilt from the store whenever the spec changes. What a closed one still answers is dropped.
 
-    def __init__(self, spec: Spec, store: Reader, inbox: Inbox, client: Client, checkpoints: str) -> None:
+    `source` is called in its thread. With `curves`, trials come with their reports, and may be stopped early.
+    """
+
+    def __init__(
+        self, source: Callable[[], TrialSource], curves: bool, store: Reader, inbox: Inbox, client: Client
+    ) -> None:
         self.asking = False
         self.answer: Wait | Done | None = None  # stands until a trial ends
         self.error: str | None = None
@@ -46,17 +46,11 @@ class Searcher:
         self._judging = False
         self._closed = False
         self._source: TrialSource
-        replay = store.fact("replay")
-        self.heeds_results = replay is None and heeds_results(spec)
-        self._curves = spec.assessor is not None and replay is None
-        earlier = [Trial(**{**row, "values": tuple(row["values"])}) for row in store.fact("earlier", [])]
+        self._curves = curves
         trials = [with_curves(store, trial) if self._curves else trial for trial in store.trials()]
 
         def build() -> None:
-            if replay is None:
-                self._source = Source(spec, checkpoints=checkpoints, earlier=earlier)
-            else:
-                self._source = Replay([Proposal(**row) for row in replay])
+            self._source = source()
             for trial in trials:
                 self._source.observe(trial)
 

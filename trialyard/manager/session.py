@@ -8,13 +8,16 @@ from typing import Any, Self
 
 from trialyard.errors import InputError
 from trialyard.manager import changes, checks
+from trialyard.manager.benchmarking import Benchmarking
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.loop import Ending, Manager
 from trialyard.manager.replay import for_replay, replay_facts
+from trialyard.manager.tuning import Tuning
 from trialyard.manager.watcher import Watcher
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded
+from trialyard.spec.suite import SuiteSpec
 from trialyard.store import copies, home, writer
 from trialyard.store.lock import Lock
 from trialyard.store.reader import Reader
@@ -34,9 +37,17 @@ class Session:
         self._services: list[Service] = []
         self._manager: Manager | None = None
         self._inbox = Inbox()
+        self._said: set[str] = set()
 
     @classmethod
-    def new(cls, loaded: Loaded, watcher: Watcher, experiment_id: str | None = None, replay: str | None = None) -> Self:
+    def new(
+        cls,
+        loaded: Loaded,
+        watcher: Watcher,
+        experiment_id: str | None = None,
+        replay: str | None = None,
+        **more_facts: Any,
+    ) -> Self:
         self = cls(watcher)
         self.id = experiment_id or home.new_id(8)
         home.check_id(self.id)
@@ -55,13 +66,20 @@ class Session:
         self._services = checks.ready_services(loaded, Context(self.spec, folder, facts["uid"], self._notify))
         with ExitStack() as undo:
             self.lock = undo.enter_context(home.make_folder(self.id, parent))
-            writer.create(folder, {**facts, "folder": str(folder), "spec": self.spec.to_store(), "state": "running"})
+            writer.create(
+                folder, {**facts, **more_facts, "folder": str(folder), "spec": self.spec.to_store(), "state": "running"}
+            )
             undo.pop_all()
         return self
 
     @classmethod
     def resume(
-        cls, folder: Path, watcher: Watcher, settings: Sequence[str] = (), retry: Sequence[str] | None = None
+        cls,
+        folder: Path,
+        watcher: Watcher,
+        settings: Sequence[str] = (),
+        retry: Sequence[str] | None = None,
+        **facts: Any,
     ) -> Self:
         """`retry` names trials to run again; an empty one means all that failed. Raises Busy."""
         self = cls(watcher)
@@ -79,20 +97,21 @@ class Session:
                 changes.save_spec(store, self.spec)
                 for trial in [] if retry is None else changes.to_retry(store, retry):
                     changes.reopened(store, trial)
-                store.set_facts(state="running", reason=None, ended=None)
+                store.set_facts(state="running", reason=None, ended=None, **facts)
                 store.commit()
             undo.pop_all()
         return self
 
     def run(self) -> Ending:
         with self.lock, Writer(self.lock.folder) as store:
-            self._manager = Manager(self.spec, store, self._services, self._inbox, self.watcher)
+            self._manager = _manager(self.spec, store, self._services, self._inbox, self.watcher)
             return self._manager.run()
 
     def _notify(self, text: str) -> None:
         if self._manager:
             self._inbox.post(self._manager.notify, text)
-        else:
+        elif text not in self._said:  # many services may have the same to say
+            self._said.add(text)
             self.watcher.notice(text)
 
 
@@ -103,7 +122,13 @@ def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: st
     leased = {lease.service for lease in store.leases()}
     with naming_leases(store):
         services = services_named(leased, spec, store, lambda text: inbox.post(watcher.notice, text))
-    return Manager(spec, store, services, inbox, watcher).run(stop_reason=reason)
+    return _manager(spec, store, services, inbox, watcher).run(stop_reason=reason)
+
+
+def _manager(spec: Spec, store: Writer, services: list[Service], inbox: Inbox, watcher: Watcher) -> Manager:
+    if isinstance(spec, SuiteSpec):
+        return Benchmarking(spec, store, services, inbox, watcher)
+    return Tuning(spec, store, services, inbox, watcher)
 
 
 def services_named(names: set[str], spec: Spec, store: Reader, notify: Callable[[str], None]) -> list[Service]:

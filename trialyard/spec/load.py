@@ -1,18 +1,19 @@
 """Experiment file + service section + `--set` -> spec."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.spec import document, overrides, patch, v1
+from trialyard.spec import document, overrides, patch, suite_changes, v1
 from trialyard.spec.build import Advice, Builder, resolve_path
 from trialyard.spec.experiment import Spec
 from trialyard.spec.lint import doubts
 from trialyard.spec.node import Node, fold
+from trialyard.spec.suite import SuiteSpec
 
 
 @dataclass(frozen=True)
@@ -21,16 +22,8 @@ class Loaded:
     root: Node
     notices: list[str]
 
-    @contextmanager
-    def locating(self) -> Iterator[None]:
-        """Gives a file and line to errors that later checks raise about a key."""
-        try:
-            yield
-        except InputError as error:
-            if not error.key:
-                raise
-            node, missing = self.root.nearest(error.key)
-            raise node.error(error.message, missing) from None
+    def locating(self) -> AbstractContextManager[None]:
+        return self.root.locating()
 
 
 def load_file(
@@ -58,13 +51,16 @@ def load_file(
 def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
     """From Python or from a store. Paths are relative to the cwd."""
     root = Node.of(data)
+    if "runs" in data:
+        root = suite_changes.applied(root, settings)
+        return Loaded(Builder(Path.cwd()).build(SuiteSpec, root), root, [])
     notices: list[str] = []
     return _finish(v1.convert(root, notices) if v1.is_v1(root) else root, Path.cwd(), settings, notices)
 
 
 def load_stored(data: Mapping[str, Any]) -> Spec:
     """What `Spec.to_store` gave, with none of the checks that depend on this machine."""
-    return Builder(Path.cwd(), stored=True).build(Spec, Node.of(data))
+    return Builder(Path.cwd(), stored=True).build(SuiteSpec if "runs" in data else Spec, Node.of(data))
 
 
 def _patched(root: Node, name: str, file: Path | None, notices: list[str]) -> tuple[Node, Advice]:
@@ -100,11 +96,11 @@ def _finish(
     # The space is read from its file as late as can be: `--set` may name another file, or edit its content.
     for change in changes:
         if fold(change.key[0]) == "searchspace":
-            root = _with_space(root, folder) if len(change.key) > 1 else root.without("searchSpaceFile")
+            root = with_space(root, folder) if len(change.key) > 1 else root.without("searchSpaceFile")
         if fold(change.key[0]) == "trainingservice" and root.get("trainingService") is None:
             root = root.with_("trainingService", Node("local", change.file, key=change.key[:1]))
         root = _one_tuner(overrides.apply(root, change))
-    root = _with_space(root, folder)
+    root = with_space(root, folder)
     if advice:
         root = patch.without_blanks(root, notices)
     if root.get("trialCodeDirectory") is None:
@@ -127,7 +123,7 @@ def _one_tuner(root: Node) -> Node:
     return root.without("advisor").with_("tuner", advisor)
 
 
-def _with_space(root: Node, folder: Path) -> Node:
+def with_space(root: Node, folder: Path) -> Node:
     named = root.get("searchSpaceFile")
     if named is None:
         return root

@@ -1,7 +1,8 @@
 """Parsed input that remembers where each piece was written, through conversion, patching and `--set`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -103,6 +104,17 @@ class Node:
 
     def error(self, message: str, below: Key = ()) -> InputError:
         return InputError(self.describe(message, below))
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Gives a file and line to errors that later checks raise about a key below this node."""
+        try:
+            yield
+        except InputError as error:
+            if not error.key:
+                raise
+            node, missing = self.nearest(error.key)
+            raise node.error(error.message, missing) from None
 
     def given_twice(self, first: "Node", spelling: str) -> InputError:
         where = f" on line {first.line}" if first.line else ""

@@ -27,10 +27,11 @@ def parse(setting: str) -> Node:
     return node if quoted else replace(node, text=text)
 
 
-def apply(root: Node, setting: Node) -> Node:
+def apply(root: Node, setting: Node, key: Key = ()) -> Node:
+    """At `key`, or else at the setting's own."""
     if isinstance(setting.key[0], int):
         raise setting.error("expected a key, such as maxTrialNumber.")
-    return _set(root, setting.key, setting, exact=False)
+    return _set(root, key or setting.key, setting, exact=False)
 
 
 def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:

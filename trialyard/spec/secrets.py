@@ -25,7 +25,10 @@ SECRET_NAME = re.compile(
 )
 _NOT_SECRET = ("sshkeyfile", "sshkeypath", "keyvault", "keyvaultname", "keyvaultkey")  # these name a secret
 _URL_WITH_PASSWORD = re.compile(r"://[^/:@\s]*:(?!\$\{env:\w+\}@)[^/@\s]+@")
-_OUR_KEYS = re.compile(r"training_?service|trial_?command|machine_?list|paiConfig|shared_?storage", re.IGNORECASE)
+_OUR_KEYS = re.compile(
+    r"training_?service|trial_?command|machine_?list|paiConfig|shared_?storage|\b(entries|superbench)\W?\s*:",
+    re.IGNORECASE,
+)
 _ORIGIN = re.compile(r"\$\{secret:(\[.*\])\}", re.DOTALL)
 
 
@@ -66,6 +69,12 @@ class Secret:
         return None if place is None or place[0] in ("", COMMAND_LINE) else Path(place[0])
 
     @property
+    def key(self) -> Key | None:
+        """Where a literal was written, in its file or after `--set`."""
+        place = _place(self.origin)
+        return place and place[1]
+
+    @property
     def sounds_secret(self) -> bool:
         """False only for variables whose names do not say so."""
         return all(SECRET_NAME.search(name) for name in VARIABLE.findall(self.origin)[-1:])
@@ -87,7 +96,8 @@ class Secret:
         if missing or node.is_empty:
             raise InputError(f"The secret {dotted(key)} is no longer in {self.file}. Put it back there.")
         for name, host in owner.items():
-            if root.nearest((*key[:-1], name))[0].text != host:
+            written = root.nearest((*key[:-1], name))[0].text
+            if written != host and "{{" not in str(written):  # in a suite, the matrix may name the host
                 raise InputError(
                     f"The secret {dotted(key)} in {self.file} is no longer the one for {host}. "
                     "Put that back there, or give it with --set."
@@ -124,7 +134,7 @@ def is_literal_secret(name: str, text: str) -> bool:
 
 
 def file_holds_secret(path: Path) -> bool:
-    """For experiment and service files only: in other files, a key such as `pad_token` is no secret."""
+    """For experiment, suite and service files only: in other files, a key such as `pad_token` is no secret."""
     try:
         text = document.read_text(path)
         return bool(_OUR_KEYS.search(text)) and _holds_secret("", document.parse(text, str(path)))

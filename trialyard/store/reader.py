@@ -42,7 +42,7 @@ class Reader:
 
     def fact(self, name: str, default: Any = None) -> Any:
         """One of: id, uid, spec, created, ended, state, reason, activeSeconds, replay, replayOf, earlier,
-        folder."""
+        folder, suite."""
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.loads(row[0]) if row else default
 

@@ -9,7 +9,7 @@ import argparse_dataclass
 
 class Parser(argparse_dataclass.ArgumentParser):  # type: ignore[misc]
     def add_argument(self, *flags: str, **details: Any) -> Any:
-        if flags == ("--set",):  # the library has no repeatable options
+        if flags in (("--set",), ("--only",)):  # the library has no repeatable options
             details |= {"action": "append", "default": argparse.SUPPRESS}
         return super().add_argument(*flags, **details)
 

@@ -1,0 +1,198 @@
+"""suite plan, suite run and suite backfill."""
+
+import datetime
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from trialyard.analysis import references, regression
+from trialyard.cli import checking, running, suite_report, text
+from trialyard.cli.options import suites as options
+from trialyard.errors import InputError
+from trialyard.manager.session import Session
+from trialyard.spec import suite_changes
+from trialyard.spec.suite import Run as SuiteRun
+from trialyard.spec.values import format_duration
+from trialyard.store import home
+from trialyard.store.lock import Busy
+from trialyard.store.reader import Reader
+from trialyard.suites import dates
+from trialyard.suites.load import load
+from trialyard.suites.suite import Suite
+
+POLL_S = 2
+
+
+def plan(given: options.Plan) -> None:
+    suite = load_suite(given, _date(given), given.backfill)
+    runs = suite.select([given.channel] if given.channel else [], given.only)
+    items = [suite.describe(run) for run in (sorted(runs, key=lambda run: run.wave) if given.backfill else runs)]
+    for notice in suite.notices:
+        text.say(notice)
+    if given.json:
+        text.print_json(items)
+        return
+    waves = any(run.wave > 1 for run in runs)
+    for item in items:
+        print(text.inert("\n  ".join([f"{item['id']}  ({_about(item, waves)})", *item["commands"]])))
+    edges = sum(len(run.after) + len(run.needs) for run in runs)
+    text.say(f"{suite.name} for {suite.date}: {len(runs)} runs, {edges} edges.")
+
+
+def run(given: options.Run) -> int:
+    return _start(given, in_waves=False)
+
+
+def backfill(given: options.Backfill) -> int:
+    if given.date is None:
+        raise InputError("Say which date to fill in, such as --date 2031-05-04.")
+    return _start(given, in_waves=True)
+
+
+def load_suite(given: options.SuiteFile, date: datetime.date | None = None, backfill: bool = False) -> Suite:
+    services = Path(given.services) if given.services else None
+    return load(Path(given.file), given.set, given.service, services, date, backfill)
+
+
+def _start(given: options.Run, in_waves: bool) -> int:
+    suite = load_suite(given, _date(given), in_waves)
+    channels = [given.channel] if given.channel else suite.channels if in_waves else suite.channels[:1]
+    runs = suite.select(channels, given.only)
+    if channels != suite.channels and not given.channel:
+        text.say(f"On the channel {channels[0]}. For another, add --channel.")
+    fact = _fact(given, suite, channels, in_waves)
+    if not runs:
+        text.say(f"{suite.name} has no enabled entries, so there is nothing to run.")
+        return suite_report.nothing(suite.name, None if given.dry_run else fact["junit"])
+    if given.dry_run:
+        for notice in suite.notices:
+            text.say(notice)
+        checking.print_yaml(
+            {"runs": list(map(suite.describe, runs)), "requests": checking.requests(suite.loaded(runs))}
+        )
+        return 0
+    if given.date is None:
+        return running.manage(Session.new(suite.loaded(runs), text.Notices(), given.id, suite=fact), given)
+    return _once(given, suite, runs, fact)
+
+
+def _once(given: options.Run, suite: Suite, runs: list[SuiteRun], fact: dict[str, Any]) -> int:
+    """Goes on with what is unfinished for the date, and then starts what has not been started."""
+    resumed: set[str] = set()
+    code, awaited = 0, None
+    while True:
+        with dates.locked():
+            book = dates.Book(fact)
+            holders, left = ([], runs) if given.again else (book.holders(runs), book.left(runs))
+            earlier = next((one for one in holders if one.id not in resumed and _goes_on(one, fact)), None)
+            waits_for = None if earlier else book.awaited(left)
+            if earlier:
+                resumed.add(earlier.id)
+                session: Session | None = _resume(given, earlier, fact)
+            elif left and not waits_for:
+                session = _new(given, suite, left, fact, book, [one.id for one in holders])
+            else:
+                session = None
+        if session:
+            code = max(code, running.manage(session, given))
+            if not earlier or given.detach or code == 130 or (code and fact["backfill"]):
+                return code
+        elif waits_for:
+            if waits_for != awaited:
+                text.say(f"Waiting for {(awaited := waits_for)}.")
+            time.sleep(POLL_S)
+        else:
+            return max([code, *(_had_run(given, one, fact) for one in holders if one.id not in resumed)])
+
+
+def _goes_on(earlier: dates.Earlier, fact: dict[str, Any]) -> bool:
+    again = fact["backfill"] and earlier.backfill and earlier.state == "failed"
+    return (
+        again or earlier.state == "interrupted" or (earlier.state == "stopped" and earlier.backfill == fact["backfill"])
+    )
+
+
+def _resume(given: options.Run, earlier: dates.Earlier, fact: dict[str, Any]) -> Session:
+    text.say(f"{earlier.id} was started for {fact['date']}, and goes on as it was planned then.")
+    with Reader(earlier.folder) as store:
+        secrets = suite_changes.secrets_among(store.fact("spec"), given.set)
+        asked = store.fact("suite") | {key: fact[key] for key in ("against", "junit") if fact[key]}
+    retry = () if fact["backfill"] and earlier.backfill else None
+    return Session.resume(earlier.folder, text.Notices(), secrets, retry, suite=asked)
+
+
+def _new(
+    given: options.Run, suite: Suite, runs: list[SuiteRun], fact: dict[str, Any], book: dates.Book, others: list[str]
+) -> Session:
+    for notice in book.notices:
+        text.say(notice)
+    if others:
+        text.say(f"Runs that were started for {fact['date']} are left out. They are in {', '.join(others)}.")
+    # A backfill is started by hand, and fills a gap in the history that is there.
+    fact = fact | {"production": fact["production"] or (fact["backfill"] and book.has_production)}
+    loaded = suite.loaded(runs, fact["backfill"])
+    return Session.new(loaded, text.Notices(), given.id or dates.free_id(fact), suite=fact)
+
+
+def _had_run(given: options.Run, earlier: dates.Earlier, fact: dict[str, Any]) -> int:
+    """Answers as that run did, so that a scheduler's second try cannot turn a failure into a success."""
+    if earlier.state == "running":
+        raise Busy(f"{earlier.id} is running for {fact['date']} already. See: trialyard status {earlier.id}")
+    text.say(f"{earlier.id} has run for {fact['date']} already, so it is not started again. To do so, add --again.")
+    if given.detach:
+        print(earlier.id)
+        return int(earlier.state == "failed")
+    code = suite_report.show(earlier.folder, fact["against"], fact["junit"])
+    return 0 if fact["backfill"] and not earlier.backfill else max(code, earlier.state == "failed")
+
+
+def _fact(given: options.Run, suite: Suite, channels: list[str], in_waves: bool) -> dict[str, Any]:
+    """It also holds what is to happen at the end, which a `resume` may have to do."""
+    against = given.against
+    if against is not None:
+        regression.check_reference(against)
+        against = against if references.count_of(against) else str(home.find(against))
+    junit = given.junit and os.path.abspath(os.path.expanduser(given.junit))
+    if junit and os.path.isdir(junit):
+        raise InputError(f"--junit {given.junit} is a folder. Name a file in it.")
+    return {
+        "name": suite.name,
+        "channel": channels[0] if len(channels) == 1 else None,
+        "date": suite.date.isoformat(),
+        "dated": given.date is not None,
+        "backfill": in_waves,
+        "production": dates.in_production(),
+        "service": given.service,
+        "against": against,
+        "junit": junit,
+    }
+
+
+def _date(given: options.Selection) -> datetime.date | None:
+    days_ago = {"today": 0, "yesterday": 1}.get(str(given.date).lower())
+    if days_ago is not None:
+        return datetime.datetime.now(datetime.UTC).date() - datetime.timedelta(days_ago)
+    try:
+        return None if given.date is None else datetime.date.fromisoformat(given.date)
+    except ValueError:
+        raise InputError(f"--date {given.date}: expected a date such as 2031-05-04, today or yesterday.") from None
+
+
+def _about(item: dict[str, Any], waves: bool) -> str:
+    if item["skip"]:
+        return f"skipped: {item['skip']}"
+    schedule = item["schedule"]
+    parts = [
+        f"on {item['service']}",
+        item["nodes"] > 1 and f"{item['nodes']} nodes",
+        item["tuned"] and f"tuned in {item['trials']} trials",
+        not item["tuned"] and item["repeats"] > 1 and f"{item['repeats']} repeats",
+        item["timeLimit"] and f"limit {format_duration(item['timeLimit'])}",
+        item["retries"] and f"retries {item['retries']}",
+        *(f"{key} {' and '.join(item[key])}" for key in ("after", "needs") if item[key]),
+        waves and f"wave {item['wave']}",
+        schedule and f"at '{schedule['cron']}' {schedule['timeZone']}",
+        item["quarantined"] and "quarantined",
+    ]
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,166 @@
+"""The manager of an experiment: a tuner's trials go to whichever service has room."""
+
+from trialyard.analysis.ranking import best_of, ranked
+from trialyard.manager.breaker import Breaker
+from trialyard.manager.fleet import Fleet
+from trialyard.manager.inbox import Inbox
+from trialyard.manager.ledger import Entry
+from trialyard.manager.loop import SYNC_S, Manager, headline
+from trialyard.manager.pace import Pace
+from trialyard.manager.replay import Replay
+from trialyard.manager.searcher import Searcher, TrialSource
+from trialyard.manager.tenancy import Tenancy
+from trialyard.manager.watcher import Watcher
+from trialyard.search.source import Source, heeds_results
+from trialyard.services.base import Service
+from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import label
+from trialyard.spec.records import Done, Proposal, State, Trial
+from trialyard.store.writer import Writer
+
+AHEAD = 4  # very short trials queued at the runner, for each one that runs
+
+
+class Tuning(Manager):
+    def __init__(self, spec: Spec, store: Writer, services: list[Service], inbox: Inbox, watcher: Watcher) -> None:
+        super().__init__(spec, store, [services], inbox, watcher)
+        self._fleet = self._fleets[0]
+        self._checkpoints = (services and services[0].checkpoints()) or ""
+        self._rank()
+        self._pace = Pace()
+        self._breaker = Breaker(self._best is not None)
+        self._heeds_results = True
+
+    def _plan(self) -> None:
+        self._fleet.plan(self.spec.trial_concurrency)
+
+    def _new_searcher(self) -> Searcher:
+        if self._searcher:
+            self._breaker = Breaker(self._best is not None)
+            self._rank()
+        spec, replay = self.spec, self._store.fact("replay")
+        earlier = [Trial(**{**row, "values": tuple(row["values"])}) for row in self._store.fact("earlier", [])]
+        self._heeds_results = replay is None and heeds_results(spec)
+
+        def source() -> TrialSource:
+            if replay is None:
+                return Source(spec, checkpoints=self._checkpoints, earlier=earlier)
+            return Replay([Proposal(**row) for row in replay])
+
+        return Searcher(source, spec.assessor is not None and replay is None, self._store, self._inbox, self)
+
+    def _advance(self, searcher: Searcher, tick: bool) -> tuple[str, str] | None:
+        ledger = self._ledger
+        if self._means_changed and self._inbox.now - self._ranked_at >= SYNC_S:
+            ledger.flush()
+            self._rank()  # one repeat cannot tell, and ranking all is too dear for every trial
+        self._take_second_opinions(searcher)
+        hold = self._hold()
+        if hold is None:
+            queue = self._fleet.sole() if self._pace.is_quick and not self._heeds_results else None
+            depth = self.spec.trial_concurrency * (1 + AHEAD if queue else 1)
+            self._place(tick, depth, queue)
+            if self._may_create() and not searcher.asking and len(ledger) < depth:
+                searcher.ask(self._count, int(min(depth - len(ledger), self._budget - self._count)) if queue else 1)
+        elif tick:
+            if hold[0] == "done":
+                self._withdraw(0, hold[1])
+            self._explain_waits(headline(hold[1]), say=bool(ledger.placed))
+        if not ledger.placed and (hold or not (ledger.unplaced or self._may_create())):
+            return hold or self._natural_end(searcher)
+        return None
+
+    def _hold(self) -> tuple[str, str] | None:
+        """Why no trial may start now, with the state that the run ends in if that stays so."""
+        assert self._searcher
+        if self._searcher.error:
+            return "failed", f"The tuner failed.\n{self._searcher.error}"
+        if tripped := self._breaker.tripped(self.spec):
+            return "failed", tripped
+        if used_up := self._time_is_up():
+            return "done", used_up
+        if self._ledger.unplaced and (errors := self._fleet.all_down()):
+            return "failed", f"No service can run trials.\n{errors}"
+        return None
+
+    def _may_create(self) -> bool:
+        return self._count < self._budget and self._searcher is not None and self._searcher.answer is None
+
+    def _may_use(self, fleet: Fleet) -> bool:
+        finished = self._count >= self._budget or (self._searcher and isinstance(self._searcher.answer, Done))
+        return bool(self._ledger.unplaced) or not finished
+
+    def _natural_end(self, searcher: Searcher) -> tuple[str, str]:
+        if self._count >= self._budget or searcher.answer is None:
+            return "done", f"maxTrialNumber of {self.spec.max_trial_number} is reached"
+        if isinstance(searcher.answer, Done):
+            return "done", searcher.answer.reason
+        return "failed", f"The tuner waits, but no trial is running: {searcher.answer.reason}"
+
+    def _place(self, tick: bool, depth: int, queue: Tenancy | None) -> None:
+        ledger, limit = self._ledger, self.spec.trial_concurrency
+        while ledger.unplaced and len(ledger.placed) < depth:
+            entry = next(iter(ledger.unplaced.values()))
+            if name := ledger.orders.lacking(entry.trial.params):
+                ledger.stop(entry, State.SKIPPED, f"it is from an earlier search space, and has no '{name}'")
+                continue
+            if not (tenancy := queue or self._fleet.pick(entry.last_place)):
+                break
+            ledger.start(entry, tenancy)
+        unplaced = min(len(ledger.unplaced), max(0, limit - len(ledger.placed)))
+        # The first worker starts while the tuner is still loading.
+        self._fleet.grow(max(len(ledger.placed) + unplaced, self._may_create()), unplaced)
+        if tick and unplaced:
+            self._explain_waits(self._fleet.why_no_room(), say=self._inbox.now > 2)
+        elif tick:
+            self._explain_waits(f"trialConcurrency is {limit}", say=False)
+
+    def _explain_waits(self, reason: str, say: bool) -> None:
+        for entry in self._ledger.unplaced.values():
+            self._ledger.explain_wait(entry, reason)
+        if say:
+            self._say_wait(f"New trials wait. {reason}")
+
+    def _take_second_opinions(self, searcher: Searcher) -> None:
+        suspects = self._fleet.suspects
+        known = set(suspects.benched)
+        for failed in suspects.to_run_again():
+            self._ledger.flush()
+            if (trial := self._store.trial(failed.id)).state is State.FAILED and not trial.excluded:
+                searcher.observe(self._reopen(trial))
+        for service, place in suspects.benched.keys() - known:
+            self.notify(f"{label(service, place)} {suspects.benched[service, place]}")
+
+    def never_started(self, tenancy: Tenancy, reason: str) -> None:
+        if self._ledger.unplaced:
+            self._ledger.stop(next(iter(self._ledger.unplaced.values())), State.FAILED, reason)
+
+    def _learn(self, entry: Entry, tail: str) -> bool:
+        trial = entry.trial
+        self._fleet.suspects.record(trial, entry.last_place or "")
+        self._breaker.record(trial, tail)
+        self._pace.record(trial)
+        sign, best = self.spec.objective[0].sign, self._best
+        better = trial.value is not None and (not best or sign * trial.value < sign * (best.value or 0))
+        is_best = better and self.spec.repeats == 1 and bool(ranked(self.spec, [trial]))
+        if is_best:
+            self._best = trial
+        self._means_changed = self.spec.repeats > 1
+        return is_best
+
+    def _rank(self) -> None:
+        self._best = best_of(self.spec, self._store.trials())
+        self._means_changed, self._ranked_at = False, self._inbox.now
+
+    def _verdict(self, state: str, reason: str) -> tuple[str, str]:
+        self._rank()
+        return ("failed", self._why_no_result(reason)) if state == "done" and self._best is None else (state, reason)
+
+    def _why_no_result(self, reason: str) -> str:
+        if advice := self._breaker.about_names(self.spec):
+            return advice
+        if any(trial.values for trial in self._store.trials()):
+            return f"No trial ranks: each breaks a metric constraint or is excluded ({reason})."
+        failed = self._store.trials(State.FAILED, State.TIMED_OUT)
+        first = self._breaker.first_error or (failed and f"Trial {failed[0].sequence}: {failed[0].reason}")
+        return f"No trial gave a result ({reason})." + (f" The first error:\n{first}" if first else "")

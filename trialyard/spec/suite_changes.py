@@ -1,0 +1,53 @@
+"""`--set` on a suite's run that has started. Its runs are fixed, so little can change."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trialyard.spec import overrides
+from trialyard.spec.node import Node, fold
+from trialyard.spec.secrets import Secret
+
+# As a suite file spells them, and as they are stored.
+_KEYS = {
+    "concurrency": "trialConcurrency",
+    "timeLimit": "maxTrialDuration",
+    "retries": "retries",
+    "maxExperimentDuration": "maxExperimentDuration",
+    "collect": "collect",
+    "trainingService": "trainingService",
+}
+
+
+def applied(root: Node, settings: Sequence[str]) -> Node:
+    """A secret is given again under the key that it had at first, and goes wherever that was used."""
+    stored = {fold(spelling): key for written, key in _KEYS.items() for spelling in (written, key)}
+    for change in map(overrides.parse, settings):
+        if (with_secrets := _with_secrets(root, _leaves(change))) != root:
+            root = with_secrets
+        elif key := stored.get(fold(change.key[0])):
+            root = overrides.apply(root, change, (key, *change.key[1:]))
+        else:
+            raise change.error(f"cannot change once a suite has started. These can: {', '.join(_KEYS)}, and secrets.")
+    return root
+
+
+def secrets_among(stored: Mapping[str, Any], settings: Sequence[str]) -> list[str]:
+    """Those of the settings that a suite was started with which have to be given again."""
+    root = Node.of(stored)
+    return [setting for setting in settings if _with_secrets(root, _leaves(overrides.parse(setting))) != root]
+
+
+def _with_secrets(node: Node, given: dict[tuple[str, ...], Node]) -> Node:
+    if isinstance(node.value, dict):
+        return node.holding({name: _with_secrets(child, given) for name, child in node.value.items()})
+    if isinstance(node.value, list):
+        return node.holding([_with_secrets(item, given) for item in node.value])
+    key = Secret(node.value).key if isinstance(node.value, str) else None
+    return given.get(tuple(map(fold, key)), node) if key else node
+
+
+def _leaves(node: Node) -> dict[tuple[str, ...], Node]:
+    if not isinstance(node.value, dict | list):
+        return {tuple(map(fold, node.key)): node}
+    children = node.value.values() if isinstance(node.value, dict) else node.value
+    return {key: leaf for child in children for key, leaf in _leaves(child).items()}

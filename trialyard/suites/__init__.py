@@ -1,0 +1,1 @@
+"""Suite files: read, multiplied out into runs, and handed to the manager."""

@@ -1,0 +1,89 @@
+"""`after`, `needs` and waves: who waits for whom, and so in which order runs are listed."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Protocol
+
+from trialyard.errors import did_you_mean
+from trialyard.spec.node import Node
+from trialyard.spec.suite import Run, run_id
+from trialyard.suites.model import Entry
+from trialyard.suites.runs import Draft
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def entry(self) -> str: ...
+    @property
+    def channel(self) -> str | None: ...
+
+
+def matches(pattern: str, run: Named) -> bool:
+    """A name or shell pattern, for an entry or a run, in any letter case."""
+    names = (run.name, run.entry, run_id(run.name, run.channel))
+    return any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
+
+
+def no_match(pattern: str, runs: Iterable[Named]) -> str:
+    names = [name for run in runs for name in (run.entry, run.name)]
+    hint = did_you_mean(pattern, names)
+    return f"no entry or run is called '{pattern}'.{hint if len(hint) < 200 else ' See: trialyard suite plan'}"
+
+
+def ordered(built: Sequence[tuple[Draft, Run, Entry]], drafts: Sequence[Draft]) -> list[Run]:
+    """The enabled runs of one channel with their edges, in the file's order as far as those allow."""
+    waiting = {run.id: (draft, _with_edges(draft, run, entry, drafts), entry) for draft, run, entry in built}
+    done: dict[str, Run] = {}
+    for first in waiting:
+        path = [first]
+        while path and first not in done:
+            draft, run, entry = waiting[path[-1]]
+            before = [other for other in run.after + run.needs if other in waiting]
+            if (other := next((other for other in before if other not in done), None)) is None:
+                done[path.pop()] = _finished(draft, run, entry, [done[other] for other in before])
+            elif other in path:
+                circle = " -> ".join([*path[path.index(other) :], other])
+                key = "after" if other in run.after else "needs"
+                raise _node(draft, key).error(f"these wait for each other: {circle}. Remove one of the edges.")
+            else:
+                path.append(other)
+    return list(done.values())
+
+
+def _with_edges(draft: Draft, run: Run, entry: Entry, drafts: Sequence[Draft]) -> Run:
+    edges: dict[str, list[str]] = {"after": [], "needs": []}
+    for key, found in edges.items():
+        for pattern in getattr(entry, key):
+            named = [other for other in drafts if matches(pattern, other)]
+            if not named:
+                raise _node(draft, key).error(no_match(pattern, drafts))
+            # A pattern may match the run itself. Only one that matches nothing else is a circle.
+            others = [other for other in named if other is not draft] or named
+            found += [run_id(other.name, other.channel) for other in others]
+    needs = list(dict.fromkeys(edges["needs"]))
+    return run.model_copy(
+        update={"needs": needs, "after": [x for x in dict.fromkeys(edges["after"]) if x not in needs]}
+    )
+
+
+def _finished(draft: Draft, run: Run, entry: Entry, before: list[Run]) -> Run:
+    enabled = {other.id for other in before}
+    last = max(before, key=lambda other: other.wave, default=None)
+    if last and entry.wave and entry.wave < last.wave:
+        raise _node(draft, "wave").error(
+            f"{run.id} is in wave {entry.wave}, but waits for {last.id} of wave {last.wave}. Move one of them."
+        )
+    lacking = next((other for other in run.needs if other not in enabled), None)
+    update = {
+        "wave": entry.wave or (last.wave if last else 1),
+        "after": [other for other in run.after if other in enabled],
+        "needs": [other for other in run.needs if other in enabled],
+        "skip": run.skip or (lacking and f"needs {lacking}, which is not enabled"),
+    }
+    return run.model_copy(update=update)
+
+
+def _node(draft: Draft, key: str) -> Node:
+    return draft.written.nearest((key,))[0]

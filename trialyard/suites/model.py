@@ -1,0 +1,102 @@
+"""The keys of a suite file."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from trialyard.errors import InputError, did_you_mean
+from trialyard.spec.base import Block
+from trialyard.spec.launch import Launch, NodeCount
+from trialyard.spec.metrics import MetricSource, Monitor
+from trialyard.spec.search import SearchSpec
+from trialyard.spec.sections import REQUIRED, Env
+from trialyard.spec.suite import Better, Reduction
+from trialyard.spec.values import Megabytes, PathText, Seconds
+
+
+class Schedule(Block):
+    cron: str | None = Field(None, description="Five fields. Without it, nothing is scheduled.")
+    time_zone: str = Field("UTC", description="The cron line is read on this zone's clocks.")
+
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, line: str) -> str:
+        from cronsim import CronSim, CronSimError
+
+        try:
+            if len(line.split()) != 5:
+                raise CronSimError("it needs five fields")
+            CronSim(line, datetime.now(UTC))
+        except CronSimError as error:
+            form = "minute, hour, day, month and weekday, such as '30 2 * * mon-fri'"
+            raise ValueError(f"{line!r:.60} is not a cron line: {str(error).lower()}. Write {form}") from None
+        return " ".join(line.split())
+
+    @field_validator("time_zone")
+    @classmethod
+    def _is_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            hint = did_you_mean(name, sorted(available_timezones()))
+            hint = hint if "Did you" in hint else " Use a name such as America/Los_Angeles."
+            raise InputError(f"unknown time zone {name!r:.60}.{hint}") from None
+        return name
+
+
+class Settings(Block):
+    """The keys that are about the suite as a whole. Any other at the top is a default for its entries."""
+
+    name: str | None = Field(None, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", description="Default: the file's.")
+    concurrency: PositiveInt | None = Field(None, description="Trials at once, on all services together.")
+    enable: list[str] = Field(default_factory=list, description="If given, exactly these entries or runs.")
+    quarantine: list[str] = Field(default_factory=list, description="Runs that may fail without failing the suite.")
+    quarantine_file: PathText | None = Field(None, description="More patterns, one on each line.")
+    max_experiment_duration: Seconds | None = None
+    collect: Literal["all", "none"] = "all"
+    max_log_size: Megabytes = 1024
+    max_code_size: Megabytes = 500
+    experiment_working_directory: PathText | None = None
+
+
+class Entry(SearchSpec):
+    """An entry with its defaults, filled in for one row of its matrix. With a search space, it is tuned."""
+
+    command: str | None = None
+    model: str | None = None
+    skip: str | None = Field(None, description="Why it cannot run. It is reported as skipped.")
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    env: Env = Field(default_factory=dict)
+    code_directory: PathText | None = None
+    launch: Launch | None = None
+    metrics: list[MetricSource] = Field(default_factory=list)
+    monitor: Monitor | None = None
+    nodes: NodeCount | None = None
+    trial_gpu_number: NonNegativeInt | None = Field(None, description="On each node.")
+    exclusive: bool = True
+    time_limit: Seconds | None = None
+    retries: NonNegativeInt = 0
+    retry_delay: Seconds | None = None
+    after: list[str] = Field(default_factory=list)
+    needs: list[str] = Field(default_factory=list)
+    wave: PositiveInt | None = None
+    schedule: Schedule = Field(default_factory=lambda: Schedule())
+    better: dict[str, Better] = Field(default_factory=dict)
+    reduce: dict[str, Reduction] = Field(default_factory=dict)
+    search_space: dict[str, Any] = Field(default_factory=dict)
+    trial_concurrency: PositiveInt = Field(1, description="Of its repeats, or of its tuner's trials.")
+    repeats: int = Field(1, ge=1, le=1000)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.command or self.model or self.skip):
+            raise InputError("give it a command, or a built-in model.")
+        if self.command and self.model:
+            raise InputError("give a command or a model, not both.", ("model",))
+        if self.search_space and not self.max_trial_number:
+            raise InputError(f"{REQUIRED} A tuned entry has to end.", ("maxTrialNumber",))
+        if self.warm_start:
+            raise InputError("a suite's entries start cold, so that dates can be compared. Remove it.", ("warmStart",))
+        return self

@@ -1,0 +1,175 @@
+"""Finds the service of each run. Each distinct section becomes one named service."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+from pydantic import SerializeAsAny
+
+from trialyard.errors import InputError, did_you_mean
+from trialyard.spec import document, patch, service_files
+from trialyard.spec.base import Block
+from trialyard.spec.build import Advice, Builder, platform_name, spelled_out
+from trialyard.spec.node import Node, fold
+from trialyard.spec.secrets import Secret
+from trialyard.spec.sections import SECTIONS, KubeflowSection, RemoteSection, Section, SharedStorage
+from trialyard.suites.model import Entry
+from trialyard.suites.placeholders import Scope, has_placeholder
+
+
+class _Where(Block):
+    """What a suite takes from a service file. The rest of it is about tuning."""
+
+    training_service: SerializeAsAny[Section]
+    shared_storage: SharedStorage | None = None
+
+
+class Sections:
+    """`own` are the suite's named sections. `chosen` is --service, and `file` is --services."""
+
+    def __init__(
+        self, own: dict[str, Node], folder: Path, chosen: str | None, file: Path | None, notices: list[str]
+    ) -> None:
+        self.by_name: dict[str, Section] = {}
+        self.nodes: dict[str, Node] = {}  # where each was written
+        self.shared_storage: SharedStorage | None = None
+        self._own = own
+        self._folder = folder
+        self._chosen = chosen
+        self._file = file
+        self._notices = notices
+        self._found: dict[str, tuple[list[Node], Advice]] = {}
+        self._names: dict[str, str] = {}  # by content
+        self._counts: Counter[str] = Counter()
+
+    def name_for(self, written: Node, entry: Entry, scope: Scope) -> str:
+        """`written` is the entry's node, whose `service` has yet to be filled."""
+        label, root, advice = self._resolved(written.get("service") or Node("local"), scope)
+        block, *others = (root.get("trainingService") or root).items()
+        if others:
+            raise others[0].error("a run is pinned to one service, and this is a list of them. Name a single one.")
+        block = spelled_out(block, Section).without("trialCommand")
+        if (gpus := root.get("trialGpuNumber")) and not block.get("trialGpuNumber"):
+            block = block.with_("trialGpuNumber", gpus)
+        if env := root.get("env"):
+            block = patch.patch(block.holding({"env": env}), block)
+        parts = {"trainingService": _with_nodes(block, written, entry), "sharedStorage": root.get("sharedStorage")}
+        where = Builder(self._folder, advice).build(_Where, block.holding({k: v for k, v in parts.items() if v}))
+        scope.refuse_secrets(where)
+        self.shared_storage = where.shared_storage or self.shared_storage
+        section = _for_entry(where.training_service, entry, self._folder)
+        return self._register(section, section.name or label or section.platform, block)
+
+    def _resolved(self, service: Node, scope: Scope) -> tuple[str | None, Node, Advice | None]:
+        """As an experiment would have it: under `trainingService`, patched with a service file's section."""
+        name = None if isinstance(service.value, dict | list) else scope.fill(service).as_text()
+        if self._chosen in self._own:
+            name = self._chosen
+        own = service if name is None else self._own.get(name)
+        outside = self._chosen
+        if own is None and name:
+            outside = outside or name
+        elif own and (outside in self._own or not outside):
+            outside = name if name and self._file and self._in_file(name) else None
+        root = service.holding({"trainingService": scope.fill(own)} if own else {})
+        if outside is None:
+            return name, root, None
+        fragments, advice = self._outside(outside, service)
+        for fragment in fragments:
+            root = patch.patch(root, fragment)
+        root = patch.without_blanks(root, self._notices)
+        if not root.get("trainingService"):
+            raise InputError(f"The section '{outside}' names no trainingService. Give it one.")
+        blocks = (root.get("trainingService") or root).items()
+        if own and isinstance(own.value, dict) and _platform(scope.fill(own)) == _platform(blocks[0]):
+            root = patch.patch(root, own.holding({"trainingService": scope.fill(_templated(own))}))
+        return None if self._chosen else name, root, advice
+
+    def _in_file(self, name: str) -> bool:
+        assert self._file
+        return service_files.section_in(document.read(self._file), name) is not None
+
+    def _outside(self, name: str, user: Node) -> tuple[list[Node], Advice]:
+        if name not in self._found:
+            try:
+                section = service_files.find(name, self._file, "v2", self._notices)
+            except InputError as error:
+                if self._chosen or not str(error).startswith("--service"):
+                    raise
+                hint = did_you_mean(name, [*self._own, *SECTIONS])
+                where = self._file or "config/"
+                raise user.error(f"there is no service '{name}' under `services` or in {where}.{hint}") from None
+            self._found[name] = section.fragments(self._notices), section.advice
+        return self._found[name]
+
+    def _register(self, section: Section, label: str, node: Node) -> str:
+        content = label + json.dumps(section.model_dump(mode="json", context="store"), sort_keys=True)
+        if content not in self._names:
+            name = label = "".join(c if c.isalnum() or c in "_.-" else "-" for c in label)
+            while name in self.by_name:
+                self._counts[label] += 1
+                name = f"{label}-{self._counts[label] + 1}"
+            self._names[content] = name
+            self.by_name[name], self.nodes[name] = section.model_copy(update={"name": name}), node
+        return self._names[content]
+
+
+def node_count(section: Section) -> int:
+    """Of each trial, without asking the service, which may need an account."""
+    nodes = getattr(section, "nodes", None)
+    if nodes == "all" and isinstance(section, RemoteSection):
+        return len(section.machine_list)
+    return nodes if isinstance(nodes, int) else len(section.role_commands())
+
+
+def _for_entry(section: Section, entry: Entry, folder: Path) -> Section:
+    """Secrets travel with a service's connection, and not with a trial."""
+    secrets = {name: value for name, value in entry.env.items() if isinstance(value, Secret)}
+    gpus = entry.trial_gpu_number
+    return section.model_copy(
+        update={
+            "env": section.env | secrets,
+            "trial_code_directory": entry.code_directory or section.trial_code_directory or str(folder.resolve()),
+            "trial_gpu_number": section.trial_gpu_number if gpus is None else gpus,
+        }
+    )
+
+
+def _with_nodes(block: Node, written: Node, entry: Entry) -> Node:
+    given, platform = written.get("nodes"), _platform(block)
+    if entry.nodes is None or given is None or platform not in SECTIONS:
+        return block
+    model = SECTIONS[platform]
+    if "nodes" in model.model_fields and (entry.nodes != "all" or model is RemoteSection):
+        return block.with_("nodes", given.holding(entry.nodes))
+    if entry.nodes == "all":  # of those that the service has
+        return block
+    if model is KubeflowSection:
+        workers = given.holding(entry.nodes - bool(block.get("master")))
+        return block.with_("worker", (block.get("worker") or given.holding({})).with_("replicas", workers))
+    if entry.nodes > 1:
+        able = [name for name, other in SECTIONS.items() if "nodes" in other.model_fields or other is KubeflowSection]
+        raise given.error(f"{platform} cannot be asked for {entry.nodes} nodes. These can: {', '.join(able)}.")
+    return block
+
+
+def _platform(block: Node) -> str | None:
+    named = spelled_out(block, Section).get("platform")
+    return platform_name(named.as_text()) if named else None
+
+
+def _templated(block: Node) -> Node:
+    """Only the fields that differ from run to run. A service file must not make them all the same."""
+    kept = {}
+    for name, child in block.value.items():
+        if isinstance(child.value, dict) and (inner := _templated(child)).value:
+            kept[name] = inner
+        elif fold(name) == "platform" or _varies(child):
+            kept[name] = child
+    return block.holding(kept)
+
+
+def _varies(node: Node) -> bool:
+    if isinstance(node.value, dict | list):
+        return any(map(_varies, node.value.values() if isinstance(node.value, dict) else node.value))
+    return has_placeholder(node)
