@@ -88,9 +88,8 @@ def manage(session: Session, given: options.Managing) -> int:
         return 130
     if ending.state == "failed":
         if "resume with" not in ending.reason:
-            text.say(
-                f"When that is put right: trialyard {'retry' if failures or any(map(was_missed, trials)) else 'resume'} {name}"
-            )
+            command = "retry" if failures or any(map(was_missed, trials)) else "resume"
+            text.say(f"When that is put right: trialyard {command} {name}")
         return 1
     if given.strict and failures:
         text.say(f"error: --strict, and {failures} trials failed or timed out. See: trialyard trials {name}")

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import direction, reports, results
+from trialyard.analysis import direction, results
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.ranking import best_of
 from trialyard.cli import formats, text
-from trialyard.errors import TrialyardError
-from trialyard.manager.agenda import MISSED, Agenda, as_stored
+from trialyard.manager.agenda import Agenda, as_stored
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.reader import Reader
@@ -30,21 +29,24 @@ def show(folder: Path, against: str | None = None, junit: str | None = None, sto
         agenda, fact = agenda_of(store), store.fact("suite")
     for problem in results.write_summary(folder):
         text.say(problem)
-    found = rows(agenda)
-    checks, code = [_check(fact["name"], row) for row in found], 0
     with contextlib.suppress(BrokenPipeError):  # the exit status still has to tell
-        print(table(found))
-    if (against := against or fact.get("against")) and not stopped:
-        code = _judge(folder, against, checks)
-    if junit := junit or fact.get("junit"):
-        formats.write(reports.junit(fact["name"], checks), junit, None, "")
-    return code
+        print(table(rows(agenda)))
+    against, junit, verdict = against or fact["against"], junit or fact["junit"], None
+    try:
+        if against and not stopped:
+            from trialyard.analysis import regression  # with scipy
+            from trialyard.cli import comparing
 
+            verdict = regression.against(folder, against)
+            with contextlib.suppress(BrokenPipeError):
+                print()
+                comparing.show_verdict(verdict)
+    finally:
+        if junit:
+            from trialyard.cli import results as result_commands
 
-def nothing(name: str, junit: str | None) -> int:
-    if junit:
-        formats.write(reports.junit(name, []), junit, None, "")
-    return 0
+            formats.write(result_commands.junit(folder, verdict), junit, None, "")
+    return int(bool(verdict and verdict.failed))
 
 
 def rows(agenda: Agenda) -> list[dict[str, Any]]:
@@ -99,29 +101,3 @@ def _result(run: Run, trials: list[Trial]) -> dict[str, Any]:
             if isinstance(value, int | float) and abs(value) < 1e300:
                 numbers.setdefault(name, []).append(value)
     return {name: statistics.fmean(numbers[name]) for name in headline(numbers)}
-
-
-def _check(suite: str, row: dict[str, Any]) -> reports.Check:
-    outcomes = {State.SUCCEEDED: None, State.FAILED: "failure", State.TIMED_OUT: "failure", MISSED: "error"}
-    outcome = outcomes.get(row["state"], "skipped")
-    group, outcome = ("Quarantine", outcome and "skipped") if row["quarantined"] else (suite, outcome)
-    reason = row["reason"] or ""
-    message = reason if reason.startswith(row["state"]) else f"{row['state']}: {reason}"
-    return reports.Check(group, row["id"], outcome, message, text.assignments(row["result"]), row["seconds"])
-
-
-def _judge(folder: Path, against: str, checks: list[reports.Check]) -> int:
-    from trialyard.analysis import regression
-    from trialyard.cli import changes, comparing
-
-    try:
-        verdict = regression.against(folder, against)
-    except TrialyardError as error:  # the runs' own outcomes are still to be written
-        text.say(f"error: {error}")
-        checks.append(reports.Check("against", against, "error", str(error)))
-        return 1
-    checks += changes.checks([change for change in verdict.changes if change.metric], True)
-    with contextlib.suppress(BrokenPipeError):
-        print()
-        comparing.show_verdict(verdict)
-    return int(verdict.failed)

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import references, regression
-from trialyard.cli import checking, running, suite_report, text
+from trialyard.analysis import references, reports
+from trialyard.cli import checking, formats, running, suite_report, text
 from trialyard.cli.options import suites as options
 from trialyard.errors import InputError
 from trialyard.manager.session import Session
@@ -64,7 +64,9 @@ def _start(given: options.Run, in_waves: bool) -> int:
     fact = _fact(given, suite, channels, in_waves)
     if not runs:
         text.say(f"{suite.name} has no enabled entries, so there is nothing to run.")
-        return suite_report.nothing(suite.name, None if given.dry_run else fact["junit"])
+        if fact["junit"] and not given.dry_run:
+            formats.write(reports.junit(suite.name, []), fact["junit"], None, "")
+        return 0
     if given.dry_run:
         for notice in suite.notices:
             text.say(notice)
@@ -151,7 +153,6 @@ def _fact(given: options.Run, suite: Suite, channels: list[str], in_waves: bool)
     """It also holds what is to happen at the end, which a `resume` may have to do."""
     against = given.against
     if against is not None:
-        regression.check_reference(against)
         against = against if references.count_of(against) else str(home.find(against))
     junit = given.junit and os.path.abspath(os.path.expanduser(given.junit))
     if junit and os.path.isdir(junit):
@@ -195,4 +196,4 @@ def _about(item: dict[str, Any], waves: bool) -> str:
         schedule and f"at '{schedule['cron']}' {schedule['timeZone']}",
         item["quarantined"] and "quarantined",
     ]
-    return ", ".join(filter(None, parts))
+    return ", ".join(part for part in parts if part)
