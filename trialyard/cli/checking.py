@@ -11,6 +11,7 @@ from trialyard.cli import options, text
 from trialyard.errors import InputError
 from trialyard.manager import checks
 from trialyard.services.base import Context, Finding, create
+from trialyard.spec.launch import command_lines
 from trialyard.spec.lint import preview
 from trialyard.spec.load import Loaded, load_file
 from trialyard.spec.service_alone import load_service
@@ -45,8 +46,11 @@ def requests(loaded: Loaded) -> list[dict[str, Any]]:
     for section in spec.services:
         with loaded.locating():
             places = create(section, context).plan(1 if spec.is_suite else spec.trial_concurrency)
-        command = {} if spec.is_suite else {"command": section.trial_command}
-        found += [{"service": section.name, **command, **place.request} for place in places]
+        for place in places:
+            command: dict[str, Any] = {} if spec.is_suite else {"command": section.trial_command}
+            if spec.launch and section.trial_command:
+                command["launch"] = command_lines(spec.launch, section.trial_command, place.nodes)
+            found.append({"service": section.name, **command, **place.request})
     return found
 
 

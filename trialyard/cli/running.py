@@ -52,7 +52,7 @@ def manage(session: Session, given: options.Managing) -> int:
     services = ", ".join(str(section.name) for section in spec.services)
     text.say(f"Experiment {session.id} in {folder}")
     if isinstance(spec, SuiteSpec):
-        text.say(f"The suite {spec.experiment_name} has {len(spec.runs)} runs, on {services}.")
+        text.say(f"The suite {spec.experiment_name} runs on {services}. Its runs: {len(spec.runs)}.")
     else:
         text.say(f"{spec.tuner.name} will {text.goal(spec)} on {services}, {spec.trial_concurrency} at a time.")
     if given.port is not None:

@@ -37,7 +37,9 @@ def plan(given: options.Plan) -> None:
     for item in items:
         print(text.inert("\n  ".join([f"{item['id']}  ({_about(item, waves)})", *item["commands"]])))
     edges = sum(len(run.after) + len(run.needs) for run in runs)
-    text.say(f"{suite.name} for {suite.date}: {len(runs)} runs, {edges} edges.")
+    text.say(
+        f"{suite.name} for {suite.date}: {len(runs)} run{'s' * (len(runs) != 1)}, {edges} edge{'s' * (edges != 1)}."
+    )
 
 
 def run(given: options.Run) -> int:

@@ -1,6 +1,5 @@
 """Where each run of a suite stands, and from that, which may go ahead. It is worked out from the trials alone."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -88,9 +87,10 @@ class Agenda:
         waits = [other for other in run.needs + run.after if self.standing(other).is_open]
         return Gate(f"waits for {', '.join(waits[:5])}", False) if waits else None
 
-    def tally(self) -> str:
-        counts = Counter(self.standing(run.id).state for run in self.spec.runs)
-        return ", ".join(f"{counts[state]} {state}" for state in (State.SUCCEEDED, *_WORST_FIRST) if counts[state])
+    def before(self, run: Run) -> list[Run]:
+        """The runs that it waits for."""
+        earlier = [other for other in self.spec.runs if other.wave < run.wave] if self.spec.in_waves else []
+        return earlier + [self.spec.runs_by_id[other] for other in run.needs + run.after]
 
     def failure(self) -> str | None:
         """Why the suite has failed, if it has."""

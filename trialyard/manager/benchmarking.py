@@ -97,9 +97,10 @@ class Benchmarking(Manager):
             machines.take(machines.of(entry.tenancy), run := self.spec.run_of(entry.trial))
             seats[run.id] += 1
         self._wanted, asking_since = set(), {}
+        clearing = {name: count for name, fleet in self._fleet_of.items() if (count := fleet.clearing())}
         for entry in sorted(self._ledger.unplaced.values(), key=self._turn):
             run = self.spec.run_of(entry.trial)
-            if not self._is_due(entry, run, seats):
+            if not self._is_due(entry, run, seats, clearing):
                 continue
             fleet = self._fleet_of[run.task.service]
             self._wanted.add(fleet)
@@ -130,7 +131,7 @@ class Benchmarking(Manager):
     def _turn(self, entry: Entry) -> tuple[int, int]:
         return self._order[self.spec.run_of(entry.trial).id], entry.trial.sequence
 
-    def _is_due(self, entry: Entry, run: Run, seats: Counter[str]) -> bool:
+    def _is_due(self, entry: Entry, run: Run, seats: Counter[str], clearing: dict[str | None, int]) -> bool:
         """If not, it is told why, or skipped."""
         trial, gate = entry.trial, self._agenda.gate(run)
         if gate and gate.for_good:
@@ -140,15 +141,18 @@ class Benchmarking(Manager):
             self._ledger.stop(entry, State.FAILED, f"its service, {run.task.service}, has been renamed or removed")
             return False
         delay = run.retry_delay if entry.why_again and run.retry_delay else 0
+        others = {name: count for name, count in clearing.items() if name != run.task.service}
         if gate:
             why = gate.reason
+        elif held := others and {other.task.service for other in self._agenda.before(run)} & others.keys():
+            why = f"waits for the release of {min(map(str, held))}"  # it may need that quota
         elif delay and self._inbox.now < self._again_at.setdefault(
             (trial.sequence, trial.attempts), self._inbox.now + delay
         ):
             why = "waits for its retryDelay"
         elif seats[run.id] >= run.concurrency:
             why = "waits for an earlier trial of its run"
-        elif seats.total() >= self.spec.trial_concurrency:
+        elif seats.total() + sum(others.values()) >= self.spec.trial_concurrency:
             why = f"the suite's concurrency is {self.spec.trial_concurrency}"
         else:
             return True

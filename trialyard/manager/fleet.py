@@ -118,7 +118,7 @@ class Fleet:
         if all(site.tenancy for site in self._sites.values()):
             return
         held = [t for site in self._usable() if (t := site.tenancy) and not t.closing]
-        held = [t for t in held if t.lease.generation is not None or not (t.trouble or t.left)]
+        held = [t for t in held if t.lease.generation is not None or not t.ailing]
         wanted = max(open_trials - len(held), unplaced - sum(not tenancy.ready for tenancy in held))
         counts = Counter(tenancy.lease.service for tenancy in held)
         free = [
@@ -144,6 +144,11 @@ class Fleet:
     def openings(self) -> int:
         """How many places have no lease yet, or one that is starting."""
         return sum(not (site.tenancy.ready if site.tenancy else site.permanent) for site in self._usable())
+
+    def clearing(self) -> int:
+        """How many of a platform's leases have done their work, and still take up its capacity."""
+        held = [site.tenancy for site in self._usable() if site.place and not (site.place.machines or site.failures)]
+        return sum(bool(tenancy.started or tenancy.closing) and not tenancy.attempts for tenancy in held if tenancy)
 
     def forgive(self) -> None:
         """Lets places that have failed be tried anew."""

@@ -108,8 +108,8 @@ class Tuning(Manager):
                 break
             ledger.start(entry, tenancy)
         unplaced = min(len(ledger.unplaced), max(0, limit - len(ledger.placed)))
-        # The first worker starts while the tuner is still loading.
-        self._fleet.grow(max(len(ledger.placed) + unplaced, self._may_create()), unplaced)
+        # The first worker starts while the tuner is still loading. Later, it may be about to say "done".
+        self._fleet.grow(max(len(ledger.placed) + unplaced, self._may_create() and not self._count), unplaced)
         if tick and unplaced:
             self._explain_waits(self._fleet.why_no_room(), say=self._inbox.now > 2)
         elif tick:

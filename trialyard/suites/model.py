@@ -8,12 +8,12 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 
 from trialyard.errors import InputError, did_you_mean
 from trialyard.spec.base import Block
-from trialyard.spec.launch import Launch, NodeCount
+from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.sections import REQUIRED, Env
 from trialyard.spec.suite import Better, Reduction
-from trialyard.spec.values import Megabytes, PathText, Seconds
+from trialyard.spec.values import Megabytes, NodeCount, PathText, Seconds
 
 
 class Schedule(Block):

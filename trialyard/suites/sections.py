@@ -44,7 +44,8 @@ class Sections:
 
     def name_for(self, written: Node, entry: Entry, scope: Scope) -> str:
         """`written` is the entry's node, whose `service` has yet to be filled."""
-        label, root, advice = self._resolved(written.get("service") or Node("local"), scope)
+        default = Node("local") if "local" in self._own or self._file else Node({"platform": Node("local")})
+        label, root, advice = self._resolved(written.get("service") or default, scope)
         block, *others = (root.get("trainingService") or root).items()
         if others:
             raise others[0].error("a run is pinned to one service, and this is a list of them. Name a single one.")
