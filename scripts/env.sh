@@ -1,5 +1,8 @@
 # Sourced by the scripts beside it: use_venv FOLDER EXTRAS [PIN...] makes that virtual environment, once, and activates it.
 
+# Packages are installed uncompiled, as most of their modules are never imported. The rest are compiled once, on use.
+unset PYTHONDONTWRITEBYTECODE
+
 find_python() {
   local name
   for name in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11; do
@@ -23,11 +26,10 @@ use_venv() {
     "$python" -m venv "$venv"
     # An old pip cannot resolve Ray together with Azure's packages.
     { "$venv/bin/python" -m pip install --upgrade pip &&
-      "$venv/bin/python" -m pip install --editable ".[$extras]" "$@"; } >"$venv/install.log" 2>&1 ||
+      "$venv/bin/python" -m pip install --no-compile --editable ".[$extras]" "$@"; } >"$venv/install.log" 2>&1 ||
       { tail -n 30 "$venv/install.log" >&2; return 1; }
     echo "$wanted" >"$venv/installed"
   fi
-  "$venv/bin/python" -m compileall -q trialyard  # or every command would, under PYTHONDONTWRITEBYTECODE
   export PATH="$venv/bin:$PATH"
 }
 
