@@ -20,15 +20,18 @@ class Lifetime:
         self._root = root
         self._began = time.time()
         self._ends_at = float(os.environ.get(ENDS_AT) or math.inf)
-        self._admitted: float | None = None  # when the latest trial was
+        self._attempt: str | None = None  # the latest
+        self._admitted = self._began
         self._fresh = True
         self._longest_s = 0.0
 
     def admits(self, order: dict[str, Any]) -> bool:
         """A trial that has outlasted one job gets a fresh one. Others are judged by the longest so far."""
+        if order["attempt"] == self._attempt:  # it has had to wait
+            return True
         now = time.time()
-        self._fresh = self._admitted is None and now - self._began < FRESH_S
-        self._admitted = now
+        self._fresh = self._attempt is None and now - self._began < FRESH_S
+        self._attempt, self._admitted = order["attempt"], now
         left_s = self._ends_at - now
         if self._fresh or left_s >= (order.get("limit") or math.inf):
             return True
@@ -37,7 +40,7 @@ class Lifetime:
     def ended(self, attempt: str, cause: str) -> dict[str, str]:
         """More fields for the attempt's last event."""
         now = time.time()
-        self._longest_s = max(self._longest_s, now - (self._admitted or now))
+        self._longest_s = max(self._longest_s, now - self._admitted)
         if cause != "preempted" or now < self._ends_at - min(SLACK_S, (self._ends_at - self._began) / 20):
             return {}
         with contextlib.suppress(OSError), open(self._mark(attempt), "w"):

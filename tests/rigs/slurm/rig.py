@@ -46,11 +46,10 @@ class Rig(PlatformRig):
     def service(self, **keys):
         return {"platform": "slurm", "workingDirectory": "~/odd 'dir' $x %j", **keys}
 
-    def through_ssh(self, sshd):
+    def through_ssh(self, sshd, sessions):
         """A server that is a login node, and the section of a laptop that has no Slurm."""
-        server = sshd(
-            config="SetEnv " + " ".join(f"{name}={os.environ[name]}" for name in ("HOME", "PATH", "SLURM_CONF"))
-        )
+        env = " ".join(f"{name}={os.environ[name]}" for name in ("HOME", "PATH", "SLURM_CONF"))
+        server = sshd(config=f"SetEnv {env}\nMaxSessions {sessions}")
         self._monkeypatch.setenv("PATH", os.environ["PATH"].removeprefix(f"{self.folder}:"))
         self._monkeypatch.setenv("SLURM_CONF", os.devnull)
         return server, self.service(**server.machine())

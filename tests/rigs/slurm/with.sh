@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs a command beside a real Slurm cluster of two nodes, with accounting. As root, in tests/rigs/isolated.sh.
-#   main     the default partition
+# Runs a command beside a real Slurm cluster of three nodes, with accounting. As root, in tests/rigs/isolated.sh.
+#   main     the default partition, of two nodes; n1 claims two GPUs
 #   spare    one node of its own with one CPU, whose jobs `urgent` pre-empts and requeues
 # Finished jobs are forgotten within seconds. A client with plain.conf sees no accounting.
 set -euo pipefail
@@ -35,7 +35,8 @@ TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=2000
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 PreemptType=preempt/partition_prio

@@ -13,6 +13,7 @@ from trialyard.services.slurm.gateway import Gateway
 from trialyard.services.slurm.states import Job, SlurmError
 
 TIMEOUT_S = 90.0  # beyond Slurm's own, so that it can say what is wrong
+REACH_S = 10.0
 SPACING_S = 1.0  # the least between two listings
 _FIELDS = "%i|%j|%T|%r|%k"
 
@@ -58,7 +59,12 @@ class Cluster:
     def ask(self, step: str, *argv: str, patience_s: float = calls.PATIENCE_S) -> str:
         return calls.call(step, lambda: self.run(*argv), _passing, patience_s=patience_s)
 
-    def listing(self, patience_s: float = calls.PATIENCE_S) -> Listing:
+    def reach(self) -> None:
+        """Before the first submission: after that, a release could not tell that there is nothing to cancel."""
+        if self.latest.began == -math.inf:
+            self.listing("reach", patience_s=REACH_S)
+
+    def listing(self, step: str = "list", patience_s: float = calls.PATIENCE_S) -> Listing:
         """Of the user's jobs, from after this moment. All who ask meanwhile get the same one."""
         wanted = time.monotonic()
 
@@ -73,7 +79,7 @@ class Cluster:
                     self.latest = Listing(self._listed_at, [Job(*row) for row in rows if len(row) == 5])
                 return self.latest
 
-        return calls.call("list", take, _passing, patience_s=patience_s)
+        return calls.call(step, take, _passing, patience_s=patience_s)
 
     def history(self, ids: Sequence[str]) -> dict[str, str]:
         """The last states of jobs that the controller has forgotten. Empty where there is no accounting."""
@@ -92,7 +98,7 @@ class Cluster:
         def attempt() -> None:
             account, shelf = self.gateway.account, self.gateway.shelf
             if shelf.get(f"{folder}/id") is not None:
-                self.settle(lease)
+                self.settle(lease, given_up)
                 if self.id_of(lease):
                     return
                 if found := self.listing(patience_s=0).of(lease):
@@ -111,11 +117,13 @@ class Cluster:
         lines = (self.gateway.shelf.get(f"{job.folder(lease)}/id") or b"").decode(errors="replace").splitlines()
         return next((number for line in reversed(lines) if (number := line.partition(";")[0]).isdigit()), None)
 
-    def settle(self, lease: str) -> None:
+    def settle(self, lease: str, given_up: Callable[[], bool] = lambda: False) -> None:
         """Waits for an sbatch that has outlived its manager, or its connection."""
         shelf, mark = self.gateway.shelf, f"{job.folder(lease)}/submitting"
         deadline = time.monotonic() + TIMEOUT_S
         while shelf.get(mark) is not None and time.monotonic() < deadline:
+            if given_up():
+                raise ServiceError("its job is still being submitted.")
             time.sleep(shelf.poll_s)
         shelf.remove(mark)
 

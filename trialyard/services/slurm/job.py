@@ -52,7 +52,6 @@ def options(section: SlurmSection) -> list[str]:
     own_gpus = any(word.startswith(("--gpus", "-G")) for word in directives)
     gpus = f"gpu:{section.trial_gpu_number}" if section.trial_gpu_number and not own_gpus else None
     values = {
-        "job-name": name(LEASE),
         "open-mode": "append",
         "nodes": section.nodes,
         "partition": section.partition,
@@ -63,7 +62,7 @@ def options(section: SlurmSection) -> list[str]:
         "mem": section.memory_size and f"{section.memory_size}M",
         "time": _minutes(section),
     }
-    return [*(f"--{key}={value}" for key, value in values.items() if value), *directives]
+    return [*(f"--{key}={value}" for key, value in values.items() if value), *directives, f"--job-name={name(LEASE)}"]
 
 
 def script(section: SlurmSection) -> str:

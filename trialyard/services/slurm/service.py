@@ -82,6 +82,7 @@ class Slurm(Service):
     def acquire(self, lease: Lease) -> None:
         cluster = self._cluster(lease.request)
         try:
+            cluster.reach()
             self._send_code(cluster)
             held_back = self._secret_part(cluster)
         except (OSError, ServiceError) as error:

@@ -30,6 +30,14 @@ _WAITS = {
     ("Assoc", "QOS"): "a limit of your account or QOS holds it back",
     ("ReqNodeNotAvail",): "nodes are down or reserved. Before maintenance, a shorter timeLimit may help",
 }
+# What Slurm writes into a job's log, and the state that it stands for.
+_LAST_WORDS = {
+    "Exceeded job memory limit": "OUT_OF_MEMORY",
+    "DUE TO TIME LIMIT": "TIMEOUT",
+    "DUE TO PREEMPTION": "PREEMPTED",
+    "DUE TO NODE FAILURE": "NODE_FAIL",
+    " CANCELLED AT ": "CANCELLED",
+}
 _PASSING = (
     "socket timed out",
     "unable to contact slurm controller",
@@ -81,11 +89,22 @@ class SlurmError(ServiceError):
         super().__init__(f"{program} failed: {text}. {fix}".strip(), permanent=not (self.passing or full))
 
 
+def end_of(job: Job, log: str | None, once: bool) -> Status:
+    """The log has what the set-up command said, and Slurm's last words where there is no accounting."""
+    state, more = job.state, ""
+    if state in ("CANCELLED", "COMPLETED", "FAILED"):
+        state = next((meant for words, meant in _LAST_WORDS.items() if words in (log or "")), state)
+    if state in ("COMPLETED", "FAILED") and log is None:
+        more = ", and wrote no log. Unless it was cancelled, check that the nodes share workingDirectory"
+    elif state in ("COMPLETED", "FAILED") and log and log.strip():
+        more = ": " + " | ".join(line.strip()[:300] for line in log.strip().splitlines()[-3:]).rstrip(".")
+    trials_fault = state == "OUT_OF_MEMORY" or (state == "TIMEOUT" and once)
+    return Status("gone", f"job {job.id} {_ENDS[state]}{more}", trials_fault)
+
+
 def status_of(job: Job, has_run: bool = False) -> Status | None:
-    """None for a state that we do not know."""
+    """Of a job that is not over. None for a state that we do not know."""
     subject = f"job {job.id}"
-    if job.over:
-        return Status("gone", f"{subject} {_ENDS[job.state]}", trials_fault=job.state == "OUT_OF_MEMORY")
     if job.state in _QUEUED and has_run:  # it would come back with no memory of its trial
         return Status("gone", f"{subject} was requeued")
     if job.state in _QUEUED:

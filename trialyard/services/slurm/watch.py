@@ -1,19 +1,19 @@
 """The status of leases, from listings that grow rarer while nothing changes."""
 
-import contextlib
 import math
 import time
 from collections.abc import Sequence
 
-from trialyard.services.base import ServiceError, Status
+from trialyard.services.base import Status
 from trialyard.services.slurm import job
 from trialyard.services.slurm.cluster import Cluster, Listing
-from trialyard.services.slurm.states import Job, status_of
+from trialyard.services.slurm.states import Job, end_of, status_of
 from trialyard.spec.leases import Lease, LeaseState
 
 # Results and a job's start and orderly end come through the shared folder, and do not wait for these.
 SHORTEST_S = 2.0
 LONGEST_S = 30.0
+LOG_TAIL = 4000
 
 
 class Watch:
@@ -40,8 +40,8 @@ class Watch:
             finally:
                 self._asked_at = time.monotonic()
         if (listing := self._cluster.latest).began > self._read:  # a release may have asked for it
-            self._take(listing, [lease for lease in active if self._since[lease.id] < listing.began])
             self._read = listing.began
+            self._take(listing, [lease for lease in active if self._since[lease.id] < listing.began])
         submitting = Status("pending", "its job is being submitted")
         found = {lease.id: submitting for lease in leases if lease.state is LeaseState.REQUESTED}
         return found | {lease.id: self._known[lease.id] for lease in active if lease.id in self._known}
@@ -56,24 +56,13 @@ class Watch:
             recalled = Job(number, "", history.get(number, ""))  # accounting lags, so it may still say RUNNING
             ended = recalled if recalled.over else recalled._replace(state="COMPLETED")
             one = min(listing.of(lease.id), key=lambda one: one.over, default=ended)
-            status = status_of(one, lease.id in self._has_run)
             if one.state == "RUNNING":
                 self._has_run.add(lease.id)
-            if status is None:
-                self._known.pop(lease.id, None)
-            else:
-                self._known[lease.id] = self._explained(lease, one, status) if one.over else status
-
-    def _explained(self, lease: Lease, one: Job, status: Status) -> Status:
-        """The job's log has what the set-up command said, and Slurm's last words where there is no accounting."""
-        if one.state == "TIMEOUT":
-            return status._replace(trials_fault=not lease.request["reuseMode"])
-        if one.state in ("FAILED", "COMPLETED"):
-            with contextlib.suppress(OSError, ServiceError):
+            if one.over:
                 log = self._cluster.gateway.shelf.get(job.log_file(lease.id))
-                if log is None:
-                    hint = "It wrote no log. Unless it was cancelled, check that the nodes share workingDirectory"
-                    return status._replace(reason=f"{status.reason}. {hint}")
-                if lines := [line.strip()[:300] for line in log[-4000:].decode(errors="replace").strip().splitlines()]:
-                    return status._replace(reason=f"{status.reason}: {' | '.join(lines[-3:]).rstrip('.')}")
-        return status
+                text = None if log is None else log[-LOG_TAIL:].decode(errors="replace")
+                self._known[lease.id] = end_of(one, text, once=not lease.request["reuseMode"])
+            elif status := status_of(one, lease.id in self._has_run):
+                self._known[lease.id] = status
+            else:
+                self._known.pop(lease.id, None)
