@@ -31,10 +31,8 @@ def reasons(yard):
 @pytest.mark.timeout(600)
 def test_a_time_limit_ends_a_trial_that_had_the_whole_job_and_costs_another_one_attempt(yard, slurm):
     yard.service = slurm.service(timeLimit="1m")  # Slurm's least
-    yard.write(["hang", "wait", "1/hang"], trialConcurrency=2)
+    yard.write(["hang", "", "1/hang"], trialConcurrency=2)
     run = yard.start()
-    yard.wait_starts(2)
-    yard.open()
     run.process.wait(400)
     assert "its job reached its time limit" in run.finish()
     assert results(yard) == [("timed_out", 1), ("succeeded", 1), ("succeeded", 2)]

@@ -78,7 +78,9 @@ def test_a_state_is_never_taken_for_the_end_unless_it_is_known_to_be():
     assert status_of(Job("7", "", "COMPLETING")).state == "running"
     assert status_of(Job("7", "", "SUSPENDED"), has_run=True).state == "pending"
     assert status_of(Job("7", "", "PENDING"), has_run=True)[:2] == ("gone", "job 7 was requeued")
-    assert "(QOSMaxJobsPerUserLimit): a limit of your" in status_of(Job("7", "", "PENDING", "QOSMaxJobsPerUserLimit"))[1]
+    assert (
+        "(QOSMaxJobsPerUserLimit): a limit of your" in status_of(Job("7", "", "PENDING", "QOSMaxJobsPerUserLimit"))[1]
+    )
 
 
 @pytest.mark.parametrize(
