@@ -39,7 +39,7 @@ class Cloud:
         self.quota = 99  # nodes at once
         self.sold_out = False
         self.hidden_for = 0  # a new TPU is not found by so many requests
-        self.late_keys = 0  # host keys are missing in so many replies, and the test has to let the user's in
+        self.late_keys = 0  # host keys are missing in so many replies, and the user's arrives after a refused login
         self.page_size = 2
         self._folder, self._subnet, self._env_of = folder, subnet, env_of
         self._operations, self._hidden, self._hosts = {}, Counter(), {}
@@ -69,6 +69,9 @@ class Cloud:
         return self._operation(name)
 
     def get_node(self, name, *_):
+        for worker in self.workers.get(name, []):
+            if worker.has_refused():
+                worker.authorize(self.nodes[name].metadata)
         return self._advanced(self._find(self.nodes, name))
 
     def list_nodes(self, parent, query, body):

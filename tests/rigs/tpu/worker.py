@@ -53,6 +53,10 @@ class Worker:
             (self.folder / "keys").write_text("".join(f"{key}\n" for owner, _, key in lines if owner == user))
             (self.folder / "keys").replace(self.folder / f"keys-{user}")
 
+    def has_refused(self):
+        log = self.folder / "log"
+        return log.exists() and "authenticating user" in log.read_text()
+
     def destroy(self):
         """`unshare` outlives its child, process 1, which in turn outlives all else in the namespace."""
         while self._process.poll() is None:
