@@ -138,6 +138,8 @@ class Cloud:
         if state == "PROVISIONING" or (state == "ACTIVE" and query.get("force") != "true"):
             raise Refusal(400, f"DeleteQueuedResource is not supported when state is {state}.")
         self._stop(f"{spec.parent}/nodes/{spec.node_id}")
+        if node := self.nodes.get(f"{spec.parent}/nodes/{spec.node_id}"):
+            node.state = "DELETING"
         queued.state = {"state": "DELETING", "state_initiator": "USER"}
         return self._operation(name)
 

@@ -76,6 +76,19 @@ def test_a_preempted_tpu_is_created_anew_and_its_trial_runs_again(yard, tpu, que
     assert tpu.leftovers() == [stranger]
 
 
+def test_stop_deletes_a_tpu_that_ssh_cannot_reach(yard, tpu):
+    yard.service = tpu.service()
+    yard.write(["hang"])
+    run = yard.start()
+    yard.wait_starts(1)
+    run.kill()
+    (workers,) = tpu.cloud.workers.values()
+    workers[0].destroy()
+    yard.cli("stop", ID)
+    assert yard.states() == ["cancelled"]
+    yard.assert_nothing_left()
+
+
 def test_a_state_that_is_not_known_to_be_final_loses_no_trial(yard, tpu):
     from trialyard.services.tpu.api import Api
     from trialyard.services.tpu.slice import Slice
@@ -133,7 +146,7 @@ def test_refusals_are_in_plain_words_and_create_nothing(yard, tpu, fault, words)
     yard.service = tpu.service(**{"runtimeVersion": "tpu-vm-basic"} if fault == "runtime" else {})
     yard.write([""])
     tpu.cloud.quota = 0 if fault == "quota" else 9
-    tpu.api.faults = {"token": {"delete_node": [401]}, "may not delete": {"delete_node": [403]}}.get(fault, {})
+    tpu.api.faults = {"token": {"delete_node": [401] * 9}, "may not delete": {"delete_node": [403]}}.get(fault, {})
     if fault == "no key":
         tpu.key_file.unlink()
         yard.write([""], trainingService=tpu.service(project="rig-project"))
@@ -204,6 +217,6 @@ def test_doctor(yard, tpu):
     assert findings(0).keys() == {"project", "login", "acceleratorType", "runtimeVersion", "deletion", "ssh key"}
     found = findings(1, acceleratorType="v6e-256", runtimeVersion="old")
     assert "has no v6e-256" in found["acceleratorType"]["text"] and "has no old" in found["runtimeVersion"]["text"]
-    tpu.api.faults = {"list_queued": [401]}
+    tpu.api.faults = {"list_queued": [401] * 9}  # the client tries again with a new token
     assert "cannot log in" in findings(1)["login"]["text"]
     assert tpu.cloud.created == []

@@ -36,6 +36,7 @@ class _Held:
     tpu: Slice
     workers: Workers
     prepared: set[int] = field(default_factory=set)  # the workers that have this manager's code and secrets
+    turns: dict[int, threading.Lock] = field(default_factory=dict)  # at preparing each worker
 
 
 class Tpu(Service):
@@ -101,9 +102,9 @@ class Tpu(Service):
             if not self._may_delete:
                 tpu.check_deletable()
                 self._may_delete = True
+            count = len(tpu.bring_up(metadata, self.context.notify).network_endpoints)
         except ServiceError as error:
-            raise ServiceError(str(error), permanent=error.permanent, untouched=True) from None
-        count = len(tpu.bring_up(metadata, self.context.notify).network_endpoints)
+            raise ServiceError(str(error), permanent=error.permanent, untouched=not tpu.requested) from None
         if count != tpu.request["workers"] and tpu.request["runOn"] == "all":
             problem = f"{tpu} has {count} workers, not the {tpu.request['workers']} expected of its type."
             raise ServiceError(f"{problem} Choose another acceleratorType, or `runOn: worker0`.", permanent=True)
@@ -147,8 +148,9 @@ class Tpu(Service):
     def connect(self, lease: Lease, node: int) -> Channel:
         held = self._hold(lease)
         try:
-            if self._snapshot and lease.state is LeaseState.ACTIVE and node not in held.prepared:
-                self._prepare(lease, held, node, launch=False)
+            with held.turns.setdefault(node, threading.Lock()):
+                if self._snapshot and lease.state is LeaseState.ACTIVE and node not in held.prepared:
+                    self._prepare(lease, held, node, launch=False)
             channel = held.workers.open(node)
         except ServiceError:
             self._list_at = min(self._list_at, time.monotonic() + 1)  # it may have been pre-empted
@@ -193,7 +195,7 @@ class Tpu(Service):
             tpu, ours = Slice(api, request, "doctor", 0), list(self.stamped())
             yield Finding(self.name, check, "ok", f"{request['apiEndpoint']}; Trialyard's TPUs there: {len(ours)}")
             if expired := [lease.place for lease, stamp in ours if stamp.left_s < 0]:
-                fix = f"To delete them: trialyard cleanup --service {section.platform} --expired"
+                fix = "To delete them: trialyard cleanup --service tpu --expired"
                 yield Finding(self.name, "expired", "warning", f"{', '.join(expired)}. {fix}")
             for check, kind, wanted, command in (
                 ("acceleratorType", "accelerator_type", section.accelerator_type, "accelerator-types"),
@@ -240,7 +242,8 @@ class Tpu(Service):
             if lease.id not in self._held:
                 api = self._api(lease.request["apiEndpoint"])
                 tpu = Slice(api, lease.request, lease.id, self.section.visible_within)
-                tpu.settled = lease.state is LeaseState.ACTIVE
+                if lease.state is LeaseState.ACTIVE:
+                    tpu.settled, tpu.doing = True, ""
                 self._held[lease.id] = _Held(tpu, Workers(tpu, self.section, self.context))
             return self._held[lease.id]
 

@@ -55,13 +55,13 @@ class Slice:
         self.parent = f"projects/{self.request['project']}/locations/{self.request['zone']}"
         self.path = f"{self.parent}/nodes/{self.name}"
         self.doing = "asking for a TPU"  # why its trial waits
+        self.requested = False  # a create of this process may have been taken
         self.settled = False  # no create can still bring it into sight: if it is not found, it is gone
         self.interrupted = threading.Event()
         self._api = api
         self._lease = lease
         self._visible_within_s = visible_within_s
         self._queue = f"{self.parent}/queuedResources/{self.name}" if self.request["queued"] else None
-        self._sent = False  # a create may have been taken
 
     def __str__(self) -> str:
         return f"the TPU {self.name} ({self.request['zone']}, {self.request['project']})"
@@ -95,7 +95,7 @@ class Slice:
 
     def exists(self) -> bool:
         try:
-            return self._queued() is not None or self.node() is not None
+            return self._deletable() is not None
         except NameTaken:
             return False
 
@@ -141,8 +141,7 @@ class Slice:
         began, found, refusal = time.monotonic(), False, ""
         for look, pause in enumerate(pauses(0.1), 1):
             waited = time.monotonic() - began
-            queued = self._queued()
-            thing = self.node() if queued is None else queued
+            thing = self._deletable()
             if thing is not None:
                 found = True
                 refusal = self._ask_deletion(thing) if state_of(thing) != "DELETING" else "it is still being deleted."
@@ -155,6 +154,12 @@ class Slice:
                 raise ServiceError(f"{self} may still bill: {refusal}")
             time.sleep(pause)
         return found
+
+    def _deletable(self) -> Any:
+        """A queued resource takes its node with it, and would be left behind by the node."""
+        node = self.node()
+        queued = self._queued() if node is None or node.queued_resource else None
+        return node if queued is None else queued
 
     def _ask_deletion(self, thing: Any) -> str:
         try:
@@ -177,7 +182,7 @@ class Slice:
         if thing is not None:
             stamp = stamp_of(thing)
             if stamp is None or self._lease not in (None, stamp.lease):
-                raise NameTaken(f"{self} was created by somebody else, and is left alone.", untouched=True)
+                raise NameTaken(f"{self} was created by somebody else, and is left alone.")
             self.settled = True
         return thing
 
@@ -186,20 +191,20 @@ class Slice:
         method, request = self._creation(metadata)
 
         def send() -> Any:
+            before, self.requested, self.settled = (self.requested, self.settled), True, False
             try:
                 return self._api.once(method, request)
             except ApiError as error:
-                self._sent |= error.passing and error.status != 429
+                if error.no_capacity or (400 <= error.status < 500 and error.status not in (408, 409)):
+                    self.requested, self.settled = before  # a plain no
                 raise
 
         self.pause(0)
-        self.settled = self._sent = False
         try:
             return str(calls.call("create", send, is_passing, given_up=self.interrupted.is_set).operation.name)
         except ApiError as error:
             if error.status == 409 and not error.no_capacity:
                 return None
-            self.settled = not self._sent
             raise
 
     def _creation(self, metadata: Mapping[str, str]) -> tuple[str, Json]:

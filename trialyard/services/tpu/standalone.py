@@ -33,7 +33,6 @@ def up(folder: Path, section: TpuSection, request: Json, lease: str, say: Callab
     timer.daemon = True
     timer.start()
     try:
-        tpu.settled = True
         tpu.check_deletable()
         tpu.bring_up({}, say)
     except NameTaken:
@@ -43,9 +42,10 @@ def up(folder: Path, section: TpuSection, request: Json, lease: str, say: Callab
     except (ServiceError, KeyboardInterrupt) as error:
         late = tpu.interrupted.is_set()
         try:
-            tpu.delete(say)
+            if tpu.requested:
+                tpu.delete(say)
         except ServiceError as second:
-            say(f"Nothing could be deleted: {second} To try again: {_AGAIN} {folder}")
+            say(f"It could not be deleted: {second} To try again: {_AGAIN} {folder}")
         if late:
             limit = format_duration(section.start_timeout)
             raise ServiceError(f"it was not ready within {limit} (startTimeout): {tpu.doing}") from error

@@ -4,7 +4,7 @@ import contextlib
 import shlex
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from trialyard.runner import watchdog
 from trialyard.services.base import Context, ServiceError
 from trialyard.services.ssh.connection import Connection, Session
-from trialyard.services.ssh.login import Config
+from trialyard.services.ssh.login import Config, Login
 from trialyard.services.stream import SHELL, StreamChannel
 from trialyard.services.tpu import keys
 from trialyard.services.tpu.slice import Slice, pauses
@@ -37,7 +37,8 @@ class Workers:
         self._tpu = tpu
         self._section = section
         self._context = context
-        self._connections: list[Connection] = []
+        self._logins: list[Login] = []
+        self._connections: dict[Login, Connection] = {}
         self._lock = threading.Lock()
 
     def await_login(self, worker: int) -> None:
@@ -82,22 +83,25 @@ class Workers:
         return None if said in (watchdog.ALLOWED, "") else said  # nothing is said if the TPU has gone meanwhile
 
     def close(self) -> None:
-        for connection in self._connections:
+        for connection in list(self._connections.values()):
             connection.close()
 
     def _run(self, worker: int, command: str) -> Session:
         with self._lock:
-            self._connections = connections = self._connections or self._locate(self._context.notify)
-        if self._tpu.interrupted.is_set():
-            raise ServiceError("it is being deleted.")
+            self._logins = logins = self._logins or self._locate()
+            connection = self._connections.setdefault(logins[worker], Connection(logins[worker], self._context.notify))
         try:
-            return connections[worker].run(command)
+            session = connection.run(command)
         except ServiceError as error:
-            if error.permanent:  # a repair gives a worker a new host key
-                self._connections = []
+            if "host key" in str(error):  # a repair gives a worker a new one
+                self._logins = []
             raise
+        if self._tpu.interrupted.is_set():  # `close` may have come while it was connecting
+            connection.close()
+            raise ServiceError("it is being deleted.")
+        return session
 
-    def _locate(self, notify: Callable[[str], None]) -> list[Connection]:
+    def _locate(self) -> list[Login]:
         node, section, user = self.check_there(), self._section, self._tpu.request["sshUser"]
         line, known = key_line(section, user), node.metadata.get("ssh-keys", "")
         if line not in known:  # it was created from another machine
@@ -106,10 +110,10 @@ class Workers:
         if not endpoints or len(host_keys) < len(endpoints) or not all(host_keys):
             raise ServiceError("its workers have not published their host keys in their guest attributes.")
         self.addresses = [endpoint.ip_address for endpoint in endpoints]
-        config, connections = Config(section.ssh_config_file), []
+        config, logins = Config(section.ssh_config_file), []
         for endpoint, pinned in zip(endpoints, host_keys, strict=False):
             external = "" if section.use_internal_ips else endpoint.access_config.external_ip
             login = config.login(external or endpoint.ip_address, user)
             login = replace(login, key_files=(str(key_file(section)),), only_these_keys=True, host_keys=pinned)
-            connections.append(Connection(login, notify))
-        return connections
+            logins.append(login)
+        return logins
