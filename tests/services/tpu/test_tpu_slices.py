@@ -76,7 +76,8 @@ def test_a_preempted_tpu_is_created_anew_and_its_trial_runs_again(yard, tpu, que
     assert tpu.leftovers() == [stranger]
 
 
-def test_stop_deletes_a_tpu_that_ssh_cannot_reach(yard, tpu):
+def test_stop_deletes_a_tpu_that_ssh_cannot_reach(yard, tpu, monkeypatch):
+    monkeypatch.setattr("trialyard.services.tpu.service.LAST_CALL_S", 0)
     yard.service = tpu.service()
     yard.write(["hang"])
     run = yard.start()
@@ -98,7 +99,7 @@ def test_a_state_that_is_not_known_to_be_final_loses_no_trial(yard, tpu):
     watched = Slice(Api(tpu.endpoint), {"name": "n", "zone": "z", "project": "p", "queued": False}, "lease", 0)
     for state in ("REPAIRING", "RESTARTING", "UNKNOWN", "STATE_UNSPECIFIED", "HIDDEN"):
         node.state = state
-        assert watched.status(node) is None
+        assert watched.gone(node) is None
 
 
 @pytest.mark.parametrize("kind", ["node", "queued"])

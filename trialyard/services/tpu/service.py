@@ -16,16 +16,17 @@ from trialyard.services.ownership import Stamp
 from trialyard.services.shared_storage import Share
 from trialyard.services.snapshot import Snapshot, take_snapshot
 from trialyard.services.ssh.login import Config
-from trialyard.services.tpu import account
+from trialyard.services.tpu import account, inventory
 from trialyard.services.tpu.api import Api, Json, library
 from trialyard.services.tpu.request import place_of, request_for
-from trialyard.services.tpu.slice import NameTaken, Slice, stamp_of, state_of
+from trialyard.services.tpu.slice import NameTaken, Slice
 from trialyard.services.tpu.workers import BASE, Workers, key_file, key_line
 from trialyard.spec.leases import LEASE, Lease, LeaseState, Place
 from trialyard.spec.sections import Section, TpuSection
 
 ORPHAN_S = 3600
 LIST_S = 20  # between two looks at the platform, while all workers answer
+LAST_CALL_S = 90  # for `stop` and `cleanup` to reach the workers; then the TPU is deleted unread
 NO_PROJECT = "No Google Cloud project is set. Give `project`, or run `gcloud config set project ID`."
 # OS Login would make the workers ignore the keys in their metadata.
 _METADATA = {"enable-oslogin": "FALSE", "enable-guest-attributes": "TRUE"}
@@ -37,6 +38,9 @@ class _Held:
     workers: Workers
     prepared: set[int] = field(default_factory=set)  # the workers that have this manager's code and secrets
     turns: dict[int, threading.Lock] = field(default_factory=dict)  # at preparing each worker
+    reached: set[int] = field(default_factory=set)
+    since: float = field(default_factory=time.monotonic)
+    gone: Status | None = None
 
 
 class Tpu(Service):
@@ -128,21 +132,24 @@ class Tpu(Service):
     def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
         statuses, zones = {}, defaultdict(list)
         for lease in leases:
-            tpu = self._hold(lease).tpu
+            held = self._hold(lease)
+            tpu = held.tpu
             if lease.state is LeaseState.REQUESTED:
                 statuses[lease.id] = Status("pending", tpu.doing)
             elif tpu.doing:  # it has just become active
                 statuses[lease.id], tpu.doing = Status("running"), ""
             else:
-                zones[tpu.request["apiEndpoint"], tpu.parent].append((lease.id, tpu))
+                zones[tpu.request["apiEndpoint"], tpu.parent].append(held)
+                if status := held.gone or self._last_call(lease, held):
+                    statuses[lease.id] = status
         if zones and time.monotonic() >= self._list_at:
             self._list_at = time.monotonic() + LIST_S
             for (endpoint, parent), members in zones.items():
-                nodes = {_short(node.name): node for node in self._api(endpoint).each("nodes", parent)}
-                for name, tpu in members:
+                nodes = {inventory.short(node.name): node for node in self._api(endpoint).each("nodes", parent)}
+                for held in members:
                     # Pages shift as other TPUs come and go, so a list alone does not show that one has gone.
-                    if status := tpu.status(nodes[tpu.name] if tpu.name in nodes else tpu.node()):
-                        statuses[name] = status
+                    name = held.tpu.name
+                    held.gone = held.gone or held.tpu.gone(nodes[name] if name in nodes else held.tpu.node())
         return statuses
 
     def connect(self, lease: Lease, node: int) -> Channel:
@@ -155,6 +162,7 @@ class Tpu(Service):
         except ServiceError:
             self._list_at = min(self._list_at, time.monotonic() + 1)  # it may have been pre-empted
             raise
+        held.reached.add(node)
         channel.mailbox = layout.mailbox(lease.id, node)
         return channel
 
@@ -165,20 +173,9 @@ class Tpu(Service):
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
         project, zone, endpoint = self._project(), self.section.zone, account.endpoint(self.section.api_endpoint)
-        api, parent = self._api(endpoint), f"projects/{project}/locations/{zone}"
-        found: dict[str, tuple[Stamp | None, bool]] = {}
-        for queued in api.each("queued_resources", parent):
-            stamp = stamp_of(queued)
-            if stamp and state_of(queued) not in ("FAILED", "SUSPENDED"):  # its labels cannot be renewed while it waits
-                wait = queued.queueing_policy.valid_until_duration
-                stamp = replace(stamp, ttl_s=stamp.ttl_s + int(wait.total_seconds() if wait else 0))
-            found[_short(queued.name)] = stamp, True
-        for node in api.each("nodes", parent):
-            found[_short(node.name)] = stamp_of(node), bool(node.queued_resource) or _short(node.name) in found
-        for name, (stamp, is_queued) in found.items():
-            if stamp:
-                request = place_of(project, zone, name, is_queued, endpoint)
-                yield Lease(stamp.lease, self.name, name, request, state=LeaseState.ACTIVE), stamp
+        for name, queued, stamp in inventory.stamped(self._api(endpoint), f"projects/{project}/locations/{zone}"):
+            request = place_of(project, zone, name, queued, endpoint)
+            yield Lease(stamp.lease, self.name, name, request, state=LeaseState.ACTIVE), stamp
 
     def renew(self, lease: Lease) -> None:
         self._hold(lease).tpu.renew()
@@ -187,33 +184,10 @@ class Tpu(Service):
         return f"{self._share.remote}/checkpoint" if self._share else None
 
     def doctor(self) -> Iterator[Finding]:
-        section, check = self.section, "project"
-        try:
-            request = self._request(self._project())
-            yield Finding(self.name, check, "ok", f"{request['project']}, in {section.zone}")
-            check, api = "login", self._api(request["apiEndpoint"])
-            tpu, ours = Slice(api, request, "doctor", 0), list(self.stamped())
-            yield Finding(self.name, check, "ok", f"{request['apiEndpoint']}; Trialyard's TPUs there: {len(ours)}")
-            if expired := [lease.place for lease, stamp in ours if stamp.left_s < 0]:
-                fix = "To delete them: trialyard cleanup --service tpu --expired"
-                yield Finding(self.name, "expired", "warning", f"{', '.join(expired)}. {fix}")
-            for check, kind, wanted, command in (
-                ("acceleratorType", "accelerator_type", section.accelerator_type, "accelerator-types"),
-                ("runtimeVersion", "runtime_version", section.runtime_version, "versions"),
-            ):
-                if api.find(f"get_{kind}", {"name": f"{tpu.parent}/{check}s/{wanted}"}) is None:
-                    fix = f"For those it has: gcloud compute tpus tpu-vm {command} list --zone {section.zone}"
-                    yield Finding(self.name, check, "problem", f"{section.zone} has no {wanted}. {fix}")
-                else:
-                    yield Finding(self.name, check, "ok", wanted)
-            check = "deletion"
-            tpu.check_deletable()
-            yield Finding(self.name, check, "ok", "this account may delete TPUs")
-            check = "ssh key"
-            key_line(section, section.ssh_user)
-            yield Finding(self.name, check, "ok", str(key_file(section)))
-        except TrialyardError as error:
-            yield Finding(self.name, check, "problem", str(error))
+        request = self._request(self._project())
+        yield Finding(self.name, "project", "ok", f"{request['project']}, in {self.section.zone}")
+        for row in inventory.examine(self._api(request["apiEndpoint"]), request, self.section):
+            yield Finding._make((self.name, *row))
 
     def close(self) -> None:
         for held in list(self._held.values()):
@@ -246,6 +220,14 @@ class Tpu(Service):
                     tpu.settled, tpu.doing = True, ""
                 self._held[lease.id] = _Held(tpu, Workers(tpu, self.section, self.context))
             return self._held[lease.id]
+
+    def _last_call(self, lease: Lease, held: _Held) -> Status | None:
+        """A stop leaves a machine alone that it cannot reach, for the sake of its results. A TPU would bill on."""
+        if self._snapshot or len(held.reached) == lease.nodes:
+            return None
+        if time.monotonic() - held.since < LAST_CALL_S:
+            return Status("pending", "waiting for SSH")
+        return Status("gone", f"the TPU {held.tpu.name} does not answer on SSH, so it is deleted unread")
 
     def _start(self, lease: Lease, held: _Held, worker: int) -> None:
         held.workers.await_login(worker)
@@ -297,7 +279,3 @@ class Tpu(Service):
                 f"Warning: {lease.label} cannot delete itself: {why.rstrip('.')}. If this manager dies, its TPUs bill "
                 "until `trialyard cleanup`. To change that, give the workers' serviceAccount roles/tpu.admin."
             )
-
-
-def _short(path: str) -> str:
-    return path.rpartition("/")[2]

@@ -109,10 +109,8 @@ class Slice:
             for worker in (reply.guest_attributes if reply else [])
         ]
 
-    def status(self, node: Any) -> Status | None:
-        """Of one that has been ready. None for a state, such as a repair, that it may come back from."""
-        if node is not None and state_of(node) == "READY":
-            return Status("running")
+    def gone(self, node: Any) -> Status | None:
+        """Why it is. None for any state that it may come back from, such as a repair or one that we do not know."""
         if node is not None and state_of(node) not in _GONE:
             return None
         words = _GONE[state_of(node)] if node is not None else "was deleted"
@@ -237,10 +235,9 @@ class Slice:
             node = self.node(given_up) if not self._queue or self._granted(queued) else None
             seen = seen or node is not None or queued is not None
             if node is not None:
-                status = self.status(node)
-                if status and status.state == "gone":
+                if status := self.gone(node):
                     raise ServiceError(f"{status.reason} while it started.")
-                if status:
+                if state_of(node) == "READY":
                     return node
                 self.doing = f"the TPU {self.name} is {state_of(node)}. {node.health_description}".strip(". ")
             elif queued is None and not operation:

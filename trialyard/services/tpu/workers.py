@@ -58,7 +58,7 @@ class Workers:
     def check_there(self) -> Any:
         """The node. Raises if it has gone, which is then the true cause of any trouble with SSH."""
         node = self._tpu.node(self._tpu.interrupted.is_set)
-        if (status := self._tpu.status(node)) and status.state == "gone":
+        if status := self._tpu.gone(node):
             raise ServiceError(f"{status.reason}.")
         return node
 
