@@ -59,6 +59,7 @@ def test_a_missing_launcher_is_named(yard):
     assert "mpirun is not on PATH" in yard.trials()[0]["reason"]
 
 
+@pytest.mark.stack
 def test_hosts_are_taken_together_and_node_0_waits_for_a_slower_one(yard, sshd):
     servers = [sshd(), sshd()]
     ranks.on_hosts(yard, servers)

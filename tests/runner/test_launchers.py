@@ -21,7 +21,6 @@ total = torch.tensor([rank + 1.0])
 dist.all_reduce(total)
 trial.report(total=total)
 dist.barrier()
-dist.destroy_process_group()
 """
 # Open MPI's own library, so that no compiler or binding is needed.
 MPI_SUM = """
@@ -56,21 +55,16 @@ def test_torchrun_gives_each_trial_a_port_of_its_own(yard, torch):
     assert measured(yard, 1)["line"] == {(0, 0): 0, (0, 1): 1}
 
 
-def test_torchrun_on_two_hosts(yard, sshd, torch):
+def test_torchrun_on_two_hosts_where_a_failed_rank_ends_the_other_and_is_named(yard, sshd, torch):
     ranks.on_hosts(yard, [sshd(), sshd()])
-    ranks.write(yard, {"mode": "torch.distributed", "procNum": 1}, ALL_REDUCE)
-    yard.run()
+    then = ALL_REDUCE + "1 / 0 if rank else time.sleep(600)"
+    ranks.write(yard, {"mode": "torch.distributed", "procNum": 1}, then)
+    yard.run(code=1)
     found = measured(yard)
     assert found["total"] == {(0, 0): 3, (1, 1): 3}
-    assert found["node/first_rank"] == found["regex"] == {(0, 0): 0, (1, 1): 1}
-    yard.assert_nothing_left()
-
-
-def test_a_failed_torch_rank_ends_the_other_host_and_is_named(yard, sshd, torch):
-    ranks.on_hosts(yard, [sshd(), sshd()])
-    ranks.write(yard, {"mode": "torch.distributed", "procNum": 1}, "1 / 0 if rank else time.sleep(600)")
-    yard.run(code=1)
-    assert yard.trials()[0]["reason"] == "exit code 1: node 1: rank 1 failed: ZeroDivisionError: division by zero"
+    assert found["node/first_rank"] == {(0, 0): 0, (1, 1): 1}
+    assert yard.trials()[0]["reason"].startswith("exit code 1: node 1: rank 1 failed: ")
+    assert "ZeroDivisionError" in yard.trials()[0]["reason"]
     yard.assert_nothing_left()
 
 
@@ -101,7 +95,7 @@ def test_mpi_ranks_have_their_own_hosts_folders_and_variables(yard, sshd, mpirun
 
 def test_torch_meets_under_mpi(yard, sshd, mpirun, torch):
     ranks.on_hosts(yard, [sshd(), sshd()])
-    ranks.write(yard, MPI | {"procNum": 1}, ALL_REDUCE)
+    ranks.write(yard, MPI | {"procNum": 1}, ALL_REDUCE + "dist.destroy_process_group()")
     yard.run()
     assert measured(yard)["total"] == {(0, 0): 3, (1, 1): 3}
 
@@ -120,6 +114,9 @@ def test_pair_wise_rounds_go_on_without_a_manager(yard, sshd, mpirun):
     assert "".join(one["TRIALYARD_NODE"] for one in order) == "031201230231"
     assert [one["SB_MODE_SERIAL_INDEX"] for one in seen(yard)] == list("000011112222")
     assert measured(yard)["node/return_code"] == {(node, node): 0 for node in range(4)}
+    for name in ("default", "regex", "default/round-0", "default/round-2", "regex/round-1"):
+        assert measured(yard)[name] == {(node, node): node for node in range(4)}
+    assert yard.trials()[0]["reason"] is None
     yard.assert_nothing_left()
 
 

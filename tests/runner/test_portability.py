@@ -1,8 +1,10 @@
 """The runner on the oldest Python that it supports, and without /proc as on macOS."""
 
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +23,18 @@ def test_a_worker_with_only_python_3_8(yard, sshd):
     yard.run()
     assert yard.trials()[0]["metrics"] == {"default": 8, "acc": 3}
     yard.cli("delete", ID)
+
+
+def test_ranks_on_two_workers_with_only_python_3_8(yard, sshd):
+    old = os.environ.get("TRIALYARD_TEST_OLD_PYTHON") or pytest.skip("needs TRIALYARD_TEST_OLD_PYTHON, a Python 3.8")
+    yard.service = {"platform": "remote", "nodes": 2, "machineList": [sshd().machine(pythonPath=old)] * 2}
+    shutil.copy(Path(__file__).with_name("events") / "tensorflow.tfevents", yard.project)
+    command = """cp *.tfevents "$TRIALYARD_OUTPUT_DIR/$NODE_RANK"-tfevents
+        python -c 'import trialyard.runner.mpi, trialyard.runner.monitor'"""
+    keys = {"launch": "local", "monitor": True, "metrics": {"tensorboard": "."}, "objective": "perf/time"}
+    yard.write(trialCommand=command, maxTrialNumber=1, **keys)
+    yard.run()
+    assert yard.trials()[0]["value"] == 4
 
 
 def test_without_proc_ps_finds_a_process_that_left_its_session(monkeypatch, tmp_path):

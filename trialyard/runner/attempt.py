@@ -115,8 +115,10 @@ class Attempt:
         """Takes in the last reports."""
         self.reports.read_files(to_end=True)
         self.output.close()
+        if self.reports.verdict:  # ranks that are ended after it may have had the last word
+            self.output.error_tail = self.reports.verdict.encode()
         if self.extras:
-            self.extras.close(self.cause, self.code)
+            self.extras.close(self.cause, self.code, self.limit_s, self.end_from)
 
     def end(self, cause: str) -> None:
         """Has no effect on one that is ending already, or has exited by itself."""

@@ -111,7 +111,8 @@ class Director:
             env["MASTER_ADDR"] = self._addresses[group[0]] if len(group) > 1 else "127.0.0.1"
             env["MASTER_PORT"] = str(ports[group])
             self._env_of.update({node: {**env, "NODE_RANK": str(at)} for at, node in enumerate(group)})
-            line = f"{step['launcher']} {_RANK}".strip()
+            # Node 0's folder may not exist elsewhere. Each rank goes to its own node's.
+            line = f"{step['launcher']} {'-wdir /' if self._plan['mode'] == 'mpi' else ''} {_RANK}".strip()
             _in_thread(
                 self._step, step["node"], line, self._env_of[step["node"] if step["node"] in group else group[0]]
             )
@@ -190,6 +191,7 @@ def main(path: str) -> int:
     except (meeting.MeetingError, OSError) as error:
         code, reason = 1, str(error)
     if reason:
+        append({"verdict": reason})
         with contextlib.suppress(OSError):
             print(f"\n{reason}", file=sys.stderr)
     return code

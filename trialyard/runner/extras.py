@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import shlex
@@ -11,6 +10,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from typing import Any
 
 from trialyard import trial
@@ -30,6 +30,7 @@ class Extras:
         self._exits = os.path.join(folder, "exits")
         self._env = env
         self._reports = reports
+        self._began = time.monotonic()
         self._scratch: str | None = None
         self._monitor: subprocess.Popen[bytes] | None = None
         self._describes = bool(self._launch or order.get("describe"))
@@ -95,29 +96,30 @@ class Extras:
             self._monitor.returncode = 0  # the runner reaps it
             self._monitor.stdin.close()
 
-    def close(self, cause: str, code: int | None) -> None:
+    def close(self, cause: str, code: int | None, limit_s: float | None, end_from: float | None) -> None:
+        """`end_from` is when the attempt's processes were to be told to end."""
         self.exited()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
-        for number, value in self._return_codes(cause, code).items():
+        codes, now = {}, time.monotonic()
+        if self._launch and code is not None:
+            # Another node's clock may have struck a moment before this one's.
+            late = cause == "timeout" or (limit_s is not None and now - self._began > limit_s)
+            codes = self._rank_codes(self._launch, late, time.time() - now + (end_from or now))
+        elif self._describes and code is not None and cause in ("exit", "timeout"):
+            codes = {self._first: TIMED_OUT if cause == "timeout" else code if code >= 0 else 128 - code}
+        for number, value in codes.items():
             self._reports.final({"node/return_code": float(value)}, number)
 
-    def _return_codes(self, cause: str, code: int | None) -> dict[int, int]:
-        if not self._launch:
-            if not self._describes or code is None or cause not in ("exit", "timeout"):
-                return {}
-            return {self._first: TIMED_OUT if cause == "timeout" else code if code >= 0 else 128 - code}
+    def _rank_codes(self, launch: dict[str, Any], late: bool, ended_at: float) -> dict[int, int]:
         codes, exits = {}, rank.exits(self._exits)
-        for number in range(self._first, self._first + self._launch["ranks"]):
+        for number in range(self._first, self._first + launch["ranks"]):
             runs = [end for end in exits if end["rank"] == number]
-            own = [end["code"] for end in runs if not end["told"]]
-            if any(own):
-                codes[number] = next(filter(None, own))
-            elif len(own) == self._launch["runs"]:
-                codes[number] = 0
-            elif cause == "timeout":
+            own = [end["code"] for end in runs if not end["told"] and end["time"] < ended_at]
+            if any(own) or len(own) == launch["runs"]:
+                codes[number] = next(filter(None, own), 0)
+            elif late:
                 codes[number] = TIMED_OUT
-            else:
-                with contextlib.suppress(StopIteration):  # its launcher ended it, as another rank had failed
-                    codes[number] = next(end["code"] for end in runs if end["code"])
+            elif failed := [end["code"] for end in runs if end["code"]]:  # it was ended, as another rank had failed
+                codes[number] = failed[0]
         return codes

@@ -10,7 +10,7 @@ import math
 import os
 import re
 import select
-import signal
+import shutil
 import subprocess
 import time
 
@@ -85,28 +85,25 @@ def rates(before: dict[str, float], after: dict[str, float]) -> dict[str, float]
 
 class _Gpus:
     def __init__(self) -> None:
-        self._seen = False
-        self._remaps = True
-        self._absent = False
+        self._present = bool(shutil.which("nvidia-smi"))
+        self._remaps = True  # older cards have none
+        self._answered = False
 
     def sample(self) -> dict[str, float]:
-        if self._absent:
-            return {}
-        query = f"--query-gpu=index,{','.join(GPU_FIELDS)}"
+        values, missed = {}, self._answered
         try:
-            values = gpu_values(_nvidia_smi(query, "--format=csv,noheader,nounits"))
+            if self._present:
+                query = f"--query-gpu=index,{','.join(GPU_FIELDS)}"
+                values = gpu_values(_nvidia_smi(query, "--format=csv,noheader,nounits"))
             if values and self._remaps:
                 remaps = remap_values(_nvidia_smi("-q", "-d", "ROW_REMAPPER"))
-                self._remaps = bool(remaps)  # older cards have none
+                self._remaps = bool(remaps)
                 values.update(remaps)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            self._absent = isinstance(error, FileNotFoundError)
-            values = {}
-            if not self._absent:
-                append({"note": "the monitor missed GPU samples: nvidia-smi did not answer"})
-        if self._seen and not values:
+        except (OSError, subprocess.TimeoutExpired):
+            missed = True
+        if missed and not values:
             append({"note": "the monitor missed GPU samples: nvidia-smi did not answer"})
-        self._seen = bool(values)
+        self._answered = bool(values)
         return values
 
 
@@ -132,9 +129,10 @@ def _count() -> dict[str, float]:
 
 
 def main(text: str) -> int:
-    """Samples at the start, at each interval, and once more when stdin ends."""
-    # The runner's SIGKILL ends it if need be. Unlike an ignored signal, this is not passed on to nvidia-smi.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    """Samples at the start, at each interval, and once more when stdin ends.
+
+    It is started with SIGTERM ignored, so that last sample has until the runner's SIGKILL.
+    """
     settings, gpus, last = json.loads(text), _Gpus(), False
     window = collections.deque([_count()])
     for step in itertools.count():
@@ -150,8 +148,7 @@ def main(text: str) -> int:
         window.append(now)
         due = now["time"] + settings["sampleInterval"]
         if settings["sampleDuration"] < settings["sampleInterval"] and not _ended_by(due - settings["sampleDuration"]):
-            window.append(_count())
-            window.popleft()
+            window = collections.deque([_count()])
         last = _ended_by(due)
     return 0
 

@@ -25,10 +25,40 @@ _LOCAL_RANK = {"local": "PROC_RANK", "torch.distributed": "LOCAL_RANK", "mpi": "
 
 
 def exits(path: str) -> list[dict[str, Any]]:
-    """Of this node's ranks: rank, code, error, time, and whether it had been `told` to end."""
+    """Of this node's ranks: rank, code, error, time, the names it reported, and whether it had been `told` to end."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         return list(decode(file.read()))
     return []
+
+
+class _Forwarder:
+    """Passes a rank's reports to its runner.
+
+    A rank that runs in several rounds would overwrite its own results. So each number also goes under
+    `name/round-N`, and the plain name stays that of its first round. For this, such a rank reports into `folder`.
+    """
+
+    def __init__(self, plan: dict[str, Any], rank: int, env: dict[str, str]) -> None:
+        self.names: set[str] = set()
+        self.folder = self._round = ""
+        self._taken: set[str] = set()
+        if plan["runs"] > 1:
+            self._round = f"round-{env['SB_MODE_SERIAL_INDEX']}"
+            self._taken = {name for end in exits(plan["exits"]) if end["rank"] == rank for name in end["names"]}
+            self.folder = os.path.join(os.path.dirname(plan["exits"]), f"{self._round}-rank-{rank}")
+            os.makedirs(self.folder, exist_ok=True)
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        if kind == "note":
+            append({"note": fields["text"]})
+        elif kind == "report" and not self._round:
+            append(fields)
+        elif kind == "report":
+            values = fields["values"]
+            self.names.update(values)
+            plain = {name: value for name, value in values.items() if name not in self._taken}
+            own = {f"{name}/{self._round}": value for name, value in values.items() if isinstance(value, float)}
+            append({**fields, "values": {**plain, **own}})
 
 
 def main() -> int:
@@ -46,19 +76,23 @@ def main() -> int:
 
         mpi.for_rank(env)
 
-    def emit(kind: str, **fields: Any) -> None:
-        append(fields if kind == "report" else {"note": fields["text"]})
-
+    forwarder = _Forwarder(plan, rank, env)
+    reports = Reports(forwarder.folder, "", plan["sources"], forwarder.emit, rank)
+    if forwarder.folder:
+        env["TRIALYARD_REPORTS"] = reports.path
     command = env.pop("TRIALYARD_COMMAND")
     process = spawn(command, plan["cwd"], env, subprocess.PIPE, subprocess.PIPE, new_session=False)
     if told:  # before there was a command to hear it
         process.terminate()
-    error = _pass_on(process, Reports("", "", plan["sources"], emit, rank))
+    error = _pass_on(process, reports)
     code = process.wait()
+    if forwarder.folder:
+        reports.read_files(to_end=True)
     lines = [line.strip() for line in error.decode(errors="replace").splitlines() if line.strip()]
     said = next((f"killed by {known.name}" for known in signal.Signals if known == -code), "".join(lines[-1:])[:250])
     code = code if code >= 0 else 128 - code
-    append({"rank": rank, "code": code, "error": said, "told": bool(told), "time": time.time()}, plan["exits"])
+    end = {"rank": rank, "code": code, "error": said, "told": bool(told), "time": time.time()}
+    append({**end, "names": sorted(forwarder.names)}, plan["exits"])
     return code
 
 
@@ -89,6 +123,8 @@ def _pass_on(process: subprocess.Popen[bytes], reports: Reports) -> bytes:
             end = len(data) if len(data) > MAX_LINE else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
             take(fd, data[:end])
             partial[fd] = data[end:]
+        if os.path.isabs(reports.path):  # the rank has a file of its own
+            reports.read_files()
         if overdue:
             break
     for fd, rest in partial.items():

@@ -38,6 +38,7 @@ class Reports:
     def __init__(self, folder: str, output: str, sources: list[dict[str, Any]], emit: Emit, rank: int = 0) -> None:
         self.rank = rank  # of reports that name none
         self.reads_output = True
+        self.verdict = ""  # the conductor's reason for its exit code
         self._emit = emit
         self._noted: set[str] = set()
         self._counts: dict[str, int] = {}
@@ -121,6 +122,8 @@ class Reports:
             self._report(record["values"], record.get("step"), record.get("rank"))
         elif isinstance(record.get("note"), str):
             self.note(record["note"], _printable(record["note"]))
+        elif isinstance(record.get("verdict"), str):
+            self.verdict = _printable(record["verdict"])
         elif isinstance(record.get("meeting"), dict):
             self.announce(record["meeting"])
 

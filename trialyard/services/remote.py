@@ -6,7 +6,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -141,14 +141,7 @@ class Remote(Service):
 
     def _host(self, machine: Machine) -> _Host:
         login = self._config.login(machine.host, machine.user, machine.port)
-        login = replace(
-            login,
-            key_files=(machine.ssh_key_file,) if machine.ssh_key_file else login.key_files,
-            password=machine.password.reveal() if machine.password else None,
-            passphrase=machine.ssh_passphrase.reveal() if machine.ssh_passphrase else None,
-        )
-        if login.jump:
-            login = replace(login, jump=_with_keys_of(login, login.jump))
+        login = login.with_secrets(machine.ssh_key_file, machine.password, machine.ssh_passphrase)
         if login not in self._connections:
             self._connections[login] = Connection(login, self.context.notify)
         return _Host(machine, login, self._connections[login])
@@ -289,9 +282,3 @@ def _on_each_node(lease: Lease, step: Callable[[int], T]) -> list[T]:
     if errors:
         raise errors[min(errors)]
     return [results[node] for node in range(lease.nodes)]
-
-
-def _with_keys_of(target: Login, jump: Login) -> Login:
-    """A jump host is offered the machine's keys after its own. It is never sent the machine's password."""
-    behind = _with_keys_of(target, jump.jump) if jump.jump else None
-    return replace(jump, spare_key_files=target.key_files, passphrase=target.passphrase, jump=behind)
