@@ -30,6 +30,10 @@ CLIENT_PORT = 10001
 _SERVE = "import sys; sys.path.append(sys.argv[2]); from trialyard.services.ray.driver import serve; serve()"
 
 
+class _Silence(RayError):
+    """The driver has not answered in time."""
+
+
 def require_ray() -> None:
     if importlib.util.find_spec("ray") is None:
         raise InputError("Ray is not installed. Install the cluster's version of it: pip install 'ray[default]==X.Y.Z'")
@@ -91,8 +95,10 @@ class Cluster:
         try:
             self.version = process.ask("connect", (self.address, self._namespace), CONNECT_S)
         except RayError as error:
+            # Each further try at an address that has never answered would take as long again.
+            error.permanent |= isinstance(error, _Silence) and self.version is None
             process.kill()
-            raise RayError(str(error), permanent=self.version is None, passing=error.passing) from None
+            raise
         return process
 
     def _knock(self) -> None:
@@ -147,7 +153,7 @@ class _Process:
         except TimeoutError:
             self.kill()  # or the call might still take effect later
             silence = f"no answer within {format_duration(timeout_s)}"
-            raise RayError(words.unreachable(self._address, silence), passing=True) from None
+            raise _Silence(words.unreachable(self._address, silence), passing=True) from None
         finally:
             del self._waiting[number]
         if failure:

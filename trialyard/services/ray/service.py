@@ -152,9 +152,10 @@ class Ray(Service):
     def _request(self) -> dict[str, Any]:
         section = self.section
         gpus: float = section.trial_gpu_number or 0
-        if gpus and section.max_trial_number_per_gpu > 1:
-            if gpus > 1:
-                raise InputError("On Ray, only trials with one GPU can share it. Remove maxTrialNumberPerGpu.")
+        if section.max_trial_number_per_gpu > 1:
+            if gpus != 1:
+                fix = "Set trialGpuNumber to 1, or remove maxTrialNumberPerGpu."
+                raise InputError(f"On Ray, only trials with one GPU can share it. {fix}")
             gpus = math.floor(10_000 / section.max_trial_number_per_gpu) / 10_000
         resources = {"CPU": section.cpu_number, "GPU": gpus, "memory": (section.memory_size or 0) << 20}
         request = {

@@ -38,6 +38,9 @@ def explain(kinds: Sequence[str], text: str, address: str) -> RayError:
     if "Could not find any running Ray instance" in text:
         fix = "Set `address` or $RAY_ADDRESS, or start one: ray start --head"
         return RayError(f"no Ray cluster runs on this machine. {fix}", permanent=True)
+    if "Initialization failure from server" in text:
+        said = _brief(text.strip().splitlines()[-1])
+        return RayError(f"Ray Client's server at {address} failed: {said}.", passing=True)
     if DRIVER_DIED in kinds:
         fatal = [line for line in text.splitlines() if re.search(r" [CF] \d+ \d+\]|^\w+Error", line)]
         said = _brief(re.sub(r"^\[.*?\] \S+:\d+: ", "", fatal[0])) if fatal else "it was killed"
