@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# `ray start` for a node of the rig. Only for a namespace that has loopback as its only network.
+# start.sh PORT FLAGS... starts a head on the ports from PORT. Only for a namespace that has loopback as its only network.
 export HOME=$TRIALYARD_TEST_RAY/home RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0  # or Ray finds its own address by way of a public one
 # The resources are only claimed, so no worker is to be started in advance, and none killed for a busy machine.
@@ -10,6 +10,11 @@ export RAY_raylet_start_wait_time_s=300 RAY_enable_metrics_collection=0 RAY_task
 export GRPC_ENABLE_FORK_SUPPORT=0  # or the process that Ray Client forks for a connection now and then fails to start
 unset PYTHONPATH RAY_ADDRESS RAY_AUTH_TOKEN RAY_AUTH_TOKEN_PATH CUDA_VISIBLE_DEVICES
 cd /
-exec "$TRIALYARD_TEST_RAY/python/bin/python" -m ray.scripts.scripts start --node-ip-address 127.0.0.1 \
-  --min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0 --object-store-memory 100000000 \
-  --disable-usage-stats "$@"
+port=$1
+shift
+# An agent that picks its own port has only seconds to do so, or the node aborts.
+exec "$TRIALYARD_TEST_RAY/python/bin/python" -m ray.scripts.scripts start --head --node-ip-address 127.0.0.1 \
+  --port "$port" --ray-client-server-port $((port + 1)) --dashboard-agent-listen-port $((port + 2)) \
+  --dashboard-agent-grpc-port $((port + 3)) --runtime-env-agent-port $((port + 4)) --metrics-export-port $((port + 5)) \
+  --min-worker-port 0 --max-worker-port 0 --object-store-memory 100000000 \
+  --include-dashboard false --include-log-monitor false --no-monitor --disable-usage-stats "$@"

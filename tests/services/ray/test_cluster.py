@@ -102,8 +102,7 @@ def test_a_local_cluster_is_found_and_its_killed_node_leaves_no_trial(yard, ray,
     monkeypatch.setenv("RAY_TMPDIR", str(ray.folder / "own"))  # where Ray notes the latest cluster
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     start = Path(__file__).parents[2] / "rigs/ray/start.sh"
-    argv = [start, "--head", "--block", "--port=18270", "--ray-client-server-port=18271", "--include-dashboard=false"]
-    node = subprocess.Popen([*argv, "--num-cpus=1"], stdout=subprocess.DEVNULL)
+    node = subprocess.Popen([start, "18270", "--block", "--num-cpus=1"], stdout=subprocess.DEVNULL)
     try:
         wait_for((ray.folder / "own/ray/ray_current_cluster").exists)
         yard.write(["hide deaf mark:a hang"], trainingService=ray.service(address=None))
