@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# start.sh PORT FLAGS... starts a head on the ports from PORT. Only for a namespace that has loopback as its only network.
+# start.sh PORT FLAGS... starts a head on the ports from PORT, with its files in $RAY_TMPDIR.
+# Only for a namespace that has loopback as its only network.
 export HOME=$TRIALYARD_TEST_RAY/home RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0  # or Ray finds its own address by way of a public one
 # The resources are only claimed, so no worker is to be started in advance, and none killed for a busy machine.
@@ -12,7 +13,12 @@ unset PYTHONPATH RAY_ADDRESS RAY_AUTH_TOKEN RAY_AUTH_TOKEN_PATH CUDA_VISIBLE_DEV
 cd /
 port=$1
 shift
-# An agent that picks its own port has only seconds to do so, or the node aborts.
+# The node aborts unless it learns its agents' ports within seconds, which a busy machine misses. So all are fixed,
+# and the one that it reads from a file all the same is put there in advance.
+(
+  until noted=$(compgen -G "$RAY_TMPDIR/ray/session_latest/gcs_server_port_*[0-9a-f]"); do sleep 0.1; done
+  printf %s $((port + 2)) >"${noted/gcs_server_port/dashboard_agent_listen_port}"
+) &
 exec "$TRIALYARD_TEST_RAY/python/bin/python" -m ray.scripts.scripts start --head --node-ip-address 127.0.0.1 \
   --port "$port" --ray-client-server-port $((port + 1)) --dashboard-agent-listen-port $((port + 2)) \
   --dashboard-agent-grpc-port $((port + 3)) --runtime-env-agent-port $((port + 4)) --metrics-export-port $((port + 5)) \

@@ -14,7 +14,7 @@ mkdir -p "$TRIALYARD_TEST_RAY/home/.ray"
   # Without this file the dashboard asks three clouds' metadata services where it runs.
   echo 'provider: {type: local}' >home/ray_bootstrap_config.yaml
   openssl rand -hex 32 >home/.ray/auth_token
-  "$here/start.sh" 18260 --temp-dir "$PWD/tmp" \
+  RAY_TMPDIR=$PWD "$here/start.sh" 18260 \
     --num-cpus 64 --num-gpus 8 --memory $((64 << 30)) --resources '{"licence": 16}' >head.log 2>&1 ||
     { cat head.log >&2; exit 1; }
 )
