@@ -15,11 +15,12 @@ from tests.yard import ID, alive, wait_for
 from trialyard.runner import processes
 from trialyard.services.ray import cluster
 
-pytestmark = pytest.mark.platform
+pytestmark = [pytest.mark.platform, pytest.mark.timeout(900)]
 
 
 @pytest.fixture
-def ray(rig):
+def ray(rig, monkeypatch):
+    monkeypatch.setattr("tests.yard.WAIT_S", 400)  # a head, or a connection to Ray Client, starts many interpreters
     return rig("ray")
 
 
