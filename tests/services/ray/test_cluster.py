@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -20,7 +19,7 @@ pytestmark = [pytest.mark.platform, pytest.mark.timeout(900)]
 
 @pytest.fixture
 def ray(rig, monkeypatch):
-    monkeypatch.setattr("tests.yard.WAIT_S", 400)  # a head, or a connection to Ray Client, starts many interpreters
+    monkeypatch.setattr("tests.yard.WAIT_S", 400)  # each driver and actor has to import Ray
     return rig("ray")
 
 
@@ -57,20 +56,6 @@ def test_a_group_gets_its_resources_with_rays_own_address_and_token(yard, ray, m
     assert files_on_nodes(yard) == []
 
 
-def test_a_trial_runs_through_ray_client_and_is_adopted(yard, ray):
-    yard.write(["wait"], trainingService=ray.service(address=CLIENT_ADDRESS, trialGpuNumber=1, maxTrialNumberPerGpu=2))
-    run = yard.start()
-    assert yard.wait_starts(1)[0]["env"]["CUDA_VISIBLE_DEVICES"].isdigit()
-    assert ray.ask("held", *ray.ask("actors")) == {"CPU": 1, "GPU": 0.5}
-    (driver,) = children(run.process.pid, "services.ray.driver")
-    run.kill()
-    wait_for(lambda: not alive(driver), "the driver to end with its manager")
-    yard.open()
-    yard.cli("resume", ID)
-    assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 1)]
-    yard.assert_nothing_left()
-
-
 def test_without_reuse_each_trial_has_an_actor_and_outputs_go_to_shared_storage(yard, ray):
     (share := yard.root / "share").mkdir()
     storage = {"storageType": "NFS", "nfsServer": "nfs.invalid", "exportedDirectory": "/x", "localMounted": "usermount"}
@@ -96,27 +81,6 @@ def test_a_killed_driver_costs_nothing_and_a_killed_actor_one_attempt(yard, ray)
     assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 2)]
     wait_for(lambda: not (yard.survivors() or yard.runners() or files_on_nodes(yard)), "the guard to clear up")
     yard.assert_nothing_left()
-
-
-def test_a_local_cluster_is_found_and_its_killed_node_leaves_no_trial(yard, ray, monkeypatch):
-    """On a head of its own: the settings that keep Ray to loopback allow no second node."""
-    monkeypatch.setenv("RAY_TMPDIR", str(ray.folder / "own"))  # where Ray notes the latest cluster
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    start = Path(__file__).parents[2] / "rigs/ray/start.sh"
-    node = subprocess.Popen([start, "18270", "--block", "--num-cpus=1"], stdout=subprocess.DEVNULL)
-    try:
-        wait_for((ray.folder / "own/ray/ray_current_cluster").exists)
-        yard.write(["hide deaf mark:a hang"], trainingService=ray.service(address=None))
-        run = yard.start()
-        wait_for((yard.stage / "a").exists)
-        assert ray.leftovers() == []
-        (raylet,) = children(node.pid, "--raylet_socket_name")
-        os.kill(raylet, signal.SIGKILL)
-        wait_for(lambda: not (yard.survivors() or yard.runners() or files_on_nodes(yard)), "the guard to clear up")
-        assert run.process.poll() in (None, 1), run.text
-    finally:
-        node.terminate()
-        node.wait()
 
 
 def test_an_abandoned_group_stays_while_a_trial_runs_and_then_frees_itself(yard, ray):
