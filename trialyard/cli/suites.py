@@ -88,7 +88,7 @@ def _once(given: options.Run, suite: Suite, runs: list[SuiteRun], fact: dict[str
     while True:
         with dates.locked():
             book = dates.Book(fact)
-            holders, left = ([], runs) if given.again else (book.holders(runs), book.left(runs))
+            holders, left = ({}, runs) if given.again else (book.holders(runs), book.left(runs))
             earlier = next((one for one in holders if one.id not in resumed and _goes_on(one, fact)), None)
             waits_for = None if earlier else book.awaited(left)
             if earlier:
@@ -107,7 +107,9 @@ def _once(given: options.Run, suite: Suite, runs: list[SuiteRun], fact: dict[str
                 text.say(f"Waiting for {(awaited := waits_for)}.")
             time.sleep(POLL_S)
         else:
-            return max([code, *(_had_run(given, one, fact) for one in holders if one.id not in resumed)])
+            return max(
+                [code, *(_had_run(given, one, ids, fact) for one, ids in holders.items() if one.id not in resumed)]
+            )
 
 
 def _goes_on(earlier: dates.Earlier, fact: dict[str, Any]) -> bool:
@@ -139,16 +141,18 @@ def _new(
     return Session.new(loaded, text.Notices(), given.id or dates.free_id(fact), suite=fact)
 
 
-def _had_run(given: options.Run, earlier: dates.Earlier, fact: dict[str, Any]) -> int:
+def _had_run(given: options.Run, earlier: dates.Earlier, run_ids: list[str], fact: dict[str, Any]) -> int:
     """Answers as that run did, so that a scheduler's second try cannot turn a failure into a success."""
     if earlier.state == "running":
         raise Busy(f"{earlier.id} is running for {fact['date']} already. See: trialyard status {earlier.id}")
     text.say(f"{earlier.id} has run for {fact['date']} already, so it is not started again. To do so, add --again.")
+    everything = len(run_ids) == len(earlier.agenda.trials)
+    if failure := earlier.agenda.failure(() if everything else run_ids):
+        text.say(f"error: {failure} To try again: trialyard retry {earlier.id}")
     if given.detach:
         print(earlier.id)
-        return int(earlier.state == "failed")
-    code = suite_report.show(earlier.folder, fact["against"], fact["junit"])
-    return 0 if fact["backfill"] and not earlier.backfill else max(code, earlier.state == "failed")
+        return int(bool(failure))
+    return max(suite_report.show(earlier.folder, fact["against"], fact["junit"]), int(bool(failure)))
 
 
 def _fact(given: options.Run, suite: Suite, channels: list[str], in_waves: bool) -> dict[str, Any]:

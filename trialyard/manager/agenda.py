@@ -92,13 +92,13 @@ class Agenda:
         earlier = [other for other in self.spec.runs if other.wave < run.wave] if self.spec.in_waves else []
         return earlier + [self.spec.runs_by_id[other] for other in run.needs + run.after]
 
-    def failure(self) -> str | None:
-        """Why the suite has failed, if it has."""
-        standings = {run.id: self.standing(run.id) for run in self.spec.runs if not run.quarantined}
-        bad = [f"{name} {standing.in_words}" for name, standing in standings.items() if standing.is_bad]
-        if bad:
+    def failure(self, run_ids: Iterable[str] = ()) -> str | None:
+        """Why the suite has failed, or just these runs of it, if that is so."""
+        standings = {name: self.standing(name) for name in run_ids or self.trials}
+        counted = {name: standing for name, standing in standings.items() if not self.spec.runs_by_id[name].quarantined}
+        if bad := [f"{name} {standing.in_words}" for name, standing in counted.items() if standing.is_bad]:
             return ", ".join(bad[:10]) + (f", and {len(bad) - 10} more did not pass." if bad[10:] else ".")
-        if standings and all(self.standing(run.id).state == State.SKIPPED for run in self.spec.runs):
+        if counted and not run_ids and all(standing.state == State.SKIPPED for standing in standings.values()):
             return "Every run was skipped, so nothing was measured."
         return None
 

@@ -84,8 +84,13 @@ class Book:
                     return earlier
         return None
 
-    def holders(self, runs: Sequence[Run]) -> list[Earlier]:
-        return list({earlier.id: earlier for run in runs if (earlier := self.holder(run.id))}.values())
+    def holders(self, runs: Sequence[Run]) -> dict[Earlier, list[str]]:
+        """Each with the ids of those of these runs that it has."""
+        found: dict[Earlier, list[str]] = {}
+        for run in runs:
+            if earlier := self.holder(run.id):
+                found.setdefault(earlier, []).append(run.id)
+        return found
 
     def awaited(self, runs: Sequence[Run]) -> str | None:
         """A run that one of these has to wait for, and that another manager has not finished yet."""

@@ -1,0 +1,60 @@
+"""A run for one date is not started twice; backfill."""
+
+from tests.yard import wait_for
+
+DATE = ("--date", "2031-05-04")
+RUN = ("suite", "run", "s.yml", *DATE)
+BACKFILL = ("suite", "backfill", "s.yml", *DATE)
+
+
+def test_each_run_starts_once_for_a_date_and_channel(yard, suite, states, log):
+    suite("""
+        channels: [nightly, release]
+        command: ./note {{run}} {{channel}} {{date}}; test {{run}} != bad
+        entries: {a: {}, b: {needs: a}, bad: {}, c: {needs: bad}}
+    """)
+    yard.cli(*RUN, "--only", "a", "--only", "bad", code=1)
+    assert "has run for 2031-05-04 already" in yard.cli(*RUN, "--only", "bad", code=1).err
+    yard.cli(*RUN, "--only", "a")
+    assert "left out" in yard.cli(*RUN).err
+    assert states("s-nightly-2031-05-04-2") == {"b@nightly": "succeeded", "c@nightly": "skipped"}
+    assert log() == [f"{name} nightly 2031-05-04" for name in ("a", "bad", "b")]
+    yard.cli(*RUN, "--only", "a", "--channel", "release")
+    yard.cli(*RUN, "--only", "a", "--again")
+    assert log()[3:] == ["a release 2031-05-04", "a nightly 2031-05-04"]
+
+
+def test_of_two_started_together_one_runs_and_a_third_resumes_it(yard, suite, log):
+    suite("""entries: {a: {command: './note a; until [ -e "$STAGE/gate" ]; do sleep 0.05; done'}}""")
+    both = [yard.start(*RUN), yard.start(*RUN)]
+    (loser,) = wait_for(lambda: [one for one in both if one.process.poll() is not None])
+    assert "is running for 2031-05-04 already" in loser.finish(2)
+    wait_for(log)
+    for one in both:
+        one.kill()
+    yard.open()
+    assert "goes on" in yard.cli(*RUN, "--set", "repeats=1").err
+    assert log() == ["a"]
+    assert [(row["id"], row["state"]) for row in yard.json("list", "--json")] == [("s-2031-05-04", "done")]
+
+
+def test_a_backfill_goes_wave_by_wave_and_goes_on_after_a_failure(yard, suite, log):
+    suite("""
+        channels: [nightly, release]
+        command: ./note {{entry}} {{channel}}
+        backfill: {retries: 1}
+        entries:
+          late: {wave: 3}
+          shaky: {wave: 2, channels: [nightly], command: './note shaky; test -e "$STAGE/gate"'}
+          early: {}
+    """)
+    yard.cli(*RUN, "--only", "early", "--only", "shaky", code=1)
+    yard.cli(*BACKFILL, code=1)
+    assert log()[2:] == ["early release", "shaky", "shaky"]
+    name = "s-backfill-2031-05-04"
+    assert yard.trials(name)[-1]["reason"] == "needs wave 2, where shaky@nightly failed"
+    yard.open()
+    yard.cli(*BACKFILL)
+    yard.cli(*BACKFILL)
+    assert log()[5:] == ["shaky", "late nightly", "late release"]
+    assert yard.json("status", name, "--json")["suite"].items() >= {"date": "2031-05-04", "backfill": True}.items()

@@ -1,0 +1,233 @@
+"""Suites through the manager, on real runners."""
+
+import json
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.yard import ID, wait_for
+from trialyard.manager import checks
+from trialyard.services.base import ServiceError, Status
+from trialyard.services.local import Local
+
+RUN = ("suite", "run", "s.yml", "--id", ID)
+WAIT = 'until [ -e "$STAGE/gate" ]; do sleep 0.05; done'
+
+
+def test_what_fails_or_times_out_fails_the_suite_and_the_rest_still_runs(yard, suite, states, log):
+    suite("""
+        quarantine: FLAKY*
+        entries:
+          broken: {command: './note broken; test -e "$STAGE/gate"', retries: 1, retryDelay: 0.1s}
+          dependant: {command: ./note dependant, needs: broken}
+          further: {command: ./note further, needs: dependant}
+          follower: {command: ./note follower, after: broken}
+          slow: {command: 'test -e "$STAGE/gate" || sleep 600', timeLimit: 0.2s, retries: 1}
+          flaky: {command: 'false'}
+          fp8: {command: "echo 'trialyard: {\\"skipped\\": \\"needs an H100\\"}'"}
+          foreign: {skip: we have no such benchmark}
+          many: {command: 'false', repeats: 12, id: flaky-many}
+          last: {command: ./note last}
+    """)
+    output = yard.cli(*RUN, "--junit", "out.xml", code=1)
+    assert "error: broken failed, slow timed out." in output.err
+    assert [line for line in log() if line != "last"] == ["broken", "broken", "follower"]
+    trials = {trial["run"]: trial for trial in yard.trials()}
+    assert {name: (t["state"], t["attempts"], t["reason"]) for name, t in trials.items()} == {
+        "broken": ("failed", 2, "exit code 1"),
+        "dependant": ("skipped", 0, "needs broken, which failed"),
+        "further": ("skipped", 0, "needs dependant, which was skipped"),
+        "follower": ("succeeded", 1, None),
+        "slow": ("timed_out", 2, "ran past its timeLimit of 0.2s"),
+        "flaky": ("failed", 1, "exit code 1"),
+        "fp8": ("skipped", 1, "cannot run here: needs an H100"),
+        "foreign": ("skipped", 0, "we have no such benchmark"),
+        "flaky-many": ("failed", 1, "exit code 1"),
+        "last": ("succeeded", 1, None),
+    }
+    cases = ElementTree.parse(yard.project / "out.xml").iter("testcase")
+    assert [case.get("name") for case in cases if case.find("failure") is not None] == ["broken", "slow"]
+    yard.assert_nothing_left()
+
+    yard.open()
+    yard.cli("retry", ID, "--set", "timeLimit=1h")
+    assert log()[-3:] == ["broken", "dependant", "further"]
+    assert {name for name, state in states().items() if state != "succeeded"} == {
+        "flaky",
+        "flaky-many",
+        "fp8",
+        "foreign",
+    }
+    assert "cannot change once a suite has started" in yard.cli("resume", ID, "--set", "repeats=2", code=2).err
+    yard.cli("resume", ID, "--strict", code=1)
+
+
+def test_a_suite_that_measured_nothing_fails(yard, suite):
+    suite("entries: {a: {skip: not here}}")
+    assert "Every run was skipped" in yard.cli(*RUN, code=1).err
+
+
+def test_a_regression_fails_the_suite(yard, suite):
+    suite("""
+        repeats: 3
+        entries:
+          a: {command: 'echo trialyard: {\\"step_time_ms\\": {{ms}}.$TRIALYARD_REPEAT}'}
+    """)
+    yard.cli("suite", "run", "s.yml", "--id", "base", "--set", "values.ms=100")
+    yard.cli("suite", "run", "s.yml", "--against", "base", "--set", "values.ms=100")
+    assert "regressed" in yard.cli(*RUN, "--against", "last:2", "--set", "values.ms=150", code=1).out
+    summary = json.loads((yard.folder / "results-summary.jsonl").read_text())
+    assert summary["a/0/step_time_ms"] == 150
+
+
+def test_runs_have_their_machine_to_themselves_unless_they_say_otherwise(yard, suite, log):
+    suite("""
+        command: ./note start {{run}}; sleep 0.1; ./note end {{run}}
+        entries:
+          a: {repeats: 2}
+          b: {service: {platform: local, name: other}}
+          c: {}
+          d: {exclusive: false, command: './note d; until [ -e "$STAGE/gate" ]; do sleep 0.05; done'}
+          e: {exclusive: false, command: 'until grep -qx d "$STAGE/log"; do sleep 0.05; done; touch "$STAGE/gate"'}
+    """)
+    yard.cli(*RUN)
+    assert log() == [f"{event} {name}" for name in "aabc" for event in ("start", "end")] + ["d"]
+    assert [trial["service"] for trial in yard.trials()][1:4] == ["local", "other", "local"]
+
+
+def test_an_entry_with_a_search_space_is_tuned_for_each_row(yard, suite, states, log):
+    suite("""
+        entries:
+          t:
+            command: './note {{n}} {{x}}; test {{x}} != 2 && echo trialyard: {\\"loss\\": {{x}}}'
+            matrix: {n: [p, q]}
+            searchSpace: {x: {_type: choice, _value: [3, 2, 1]}}
+            objective: {metric: loss, mode: minimize}
+            tuner: GridSearch
+            maxTrialNumber: 10
+          then: {command: ./note then, needs: t}
+          never: {command: 'echo {{x}}', needs: foreign, searchSpace: {x: 1}, maxTrialNumber: 5}
+          foreign: {skip: not here}
+    """)
+    assert "loss=1 x=1" in yard.cli(*RUN).out
+    assert sorted(log()[:-1]) == [f"{n} {x}" for n in "pq" for x in (1, 2, 3)] and log()[-1] == "then"
+    assert states() == {
+        "t-p": "succeeded",
+        "t-q": "succeeded",
+        "then": "succeeded",
+        "foreign": "skipped",
+        "never": "skipped",
+    }
+    assert len(yard.trials()) == 9
+
+
+def test_it_survives_a_killed_manager_and_a_stop_with_its_secrets_unstored(yard, suite, states, log):
+    suite(f"""
+        env: {{STAGE: '{yard.stage}'}}
+        entries:
+          first: {{command: './note first; {WAIT}'}}
+          second: {{command: './note second; test -e "$STAGE/fixed" || sleep 600', needs: first}}
+          third:
+            command: test "$A_TOKEN$B_TOKEN" = "$(cat "$STAGE/both")"
+            after: second
+            env: {{A_TOKEN: in-the-file}}
+    """)
+    (yard.stage / "both").write_text("in-the-fileon-the-line")
+    secret = ("--set", "entries.third.env.B_TOKEN=on-the-line")
+    shown = yard.cli("suite", "plan", "s.yml", "--json", *secret).out + yard.cli(*RUN, "--dry-run", *secret).out
+    manager = yard.start(*RUN, *secret)
+    wait_for(log)
+    manager.kill()
+    assert "--set entries.third.env.B_TOKEN=..." in yard.cli("resume", ID, code=2).err
+    yard.open()
+    manager = yard.start("resume", ID, *secret)
+    wait_for(lambda: "second" in log())
+    assert yard.trials()[2]["reason"] == "waits for second"
+    yard.cli("stop", ID)
+    shown += manager.finish(130)
+    assert states() == {"first": "succeeded", "second": "cancelled", "third": "cancelled"}
+    yard.assert_nothing_left()
+    yard.open("fixed")
+    yard.cli("resume", ID, *secret)
+    assert (log(), states()["third"]) == (["first", "second", "second"], "succeeded")
+    stored = b"".join(path.read_bytes() for path in yard.folder.rglob("*") if path.is_file()) + shown.encode()
+    assert b"in-the-file" not in stored and b"on-the-line" not in stored
+
+
+@pytest.fixture
+def platform(yard, monkeypatch, log):
+    """Local runners behind leases that are paid for. A service's name says how its requests fare."""
+
+    class Paid(Local):
+        poll_s = 0.05
+
+        def plan(self, concurrency):
+            (place,) = super().plan(concurrency)
+            timeout = 0.2 if self.name == "sold-out" else None
+            return [
+                replace(place, name=f"vm{n}", machines=frozenset(), start_timeout_s=timeout) for n in range(concurrency)
+            ]
+
+        def acquire(self, lease):
+            self.note("acquire")
+            if self.name == "no-quota":
+                raise ServiceError("The quota is used up.", permanent=True, untouched=True)
+            if self.name != "sold-out":
+                super().acquire(lease)
+
+        def connect(self, lease, node):
+            if self.name == "sold-out":
+                raise OSError("it has not started")
+            return super().connect(lease, node)
+
+        def status(self, leases):
+            return {lease.id: Status("pending", "no capacity") for lease in leases if self.name == "sold-out"}
+
+        def release(self, lease):
+            super().release(lease)
+            self.note("release")
+
+        def note(self, event):
+            with (yard.stage / "log").open("a") as file:
+                file.write(f"{event} {self.name}\n")
+
+    monkeypatch.setattr(checks, "create", Paid)
+
+
+@pytest.mark.usefixtures("platform")
+def test_a_paid_lease_is_held_only_while_a_trial_can_use_it(yard, suite, log):
+    suite("""
+        command: ./note {{entry}}
+        service: {platform: local, name: "{{site}}"}
+        entries:
+          small: {values: {site: x}, repeats: 2}
+          pod: {values: {site: y}, after: small}
+          again: {values: {site: x}, after: pod}
+    """)
+    yard.cli(*RUN)
+    assert (
+        "; ".join(log()) == "acquire x; small; small; release x; acquire y; pod; release y; acquire x; again; release x"
+    )
+
+
+@pytest.mark.usefixtures("platform")
+def test_capacity_that_never_came_is_missed(yard, suite, states, log):
+    suite("""
+        command: "true"
+        entries:
+          queued: {service: {platform: local, name: sold-out}, repeats: 2, timeLimit: 0.01s}
+          refused: {service: {platform: local, name: no-quota}}
+          later: {service: {platform: local, name: no-quota}, after: refused}
+          dependant: {needs: queued}
+          independent: {}
+    """)
+    yard.cli(*RUN, code=1)
+    assert list(states().values()) == ["missed", "missed", "missed", "skipped", "succeeded"]
+    assert [trial["reason"] for trial in yard.trials()][1:5] == [
+        "missed: sold-out vm0: did not start within 0.2s (startTimeout): no capacity",
+        *["missed: no-quota vm0: The quota is used up"] * 2,
+        "needs queued, which was missed",
+    ]
+    assert (log().count("acquire sold-out"), log().count("acquire no-quota")) == (1, 2)
+    yard.assert_nothing_left()
