@@ -6,7 +6,7 @@ name: gpu-recipes
 
 values:
   registry: registry.example.com/maxtext  # where your images are
-  context: "{{hardware}}"                 # each cluster's, in your kubeconfig
+  context:                                # in your kubeconfig; "{{hardware}}" gives each its own cluster
 
 channels:
   nightly:
@@ -20,6 +20,7 @@ service:
   operator: pytorch-operator
   context: "{{context}}"
   dockerImage: "{{image}}"
+  nodeSelector: {cloud.google.com/gke-accelerator: "{{gpu}}"}
   master: {replicas: 1}
   reuseMode: false
   trialConcurrency: 3  # recipes of one size that run side by side
@@ -68,6 +69,9 @@ entries:
         - {model: llama3.1-405b, hardware: a3mega, gpus: [8, 16, 256]}
         - {model: llama3.1-405b, hardware: [a3ultra, a4], gpus: [8, 16, 512]}
       include:  # `start` is the minute and the hour. A run of 15 minutes is tried twice.
+        - {hardware: a3mega, gpu: nvidia-h100-mega-80gb}
+        - {hardware: a3ultra, gpu: nvidia-h200-141gb}
+        - {hardware: a4, gpu: nvidia-b200}
         - {precision: fp8, quantization: fp8}
         - {gpus: [8, 16], minutes: 15, wave: 1, start: "0 0", retries: 1}
         - {model: llama3.1-70b, precision: bf16, minutes: 20, wave: 2, start: "30 0"}

@@ -99,9 +99,10 @@ def _once(given: options.Run, suite: Suite, runs: list[SuiteRun], fact: dict[str
             else:
                 session = None
         if session:
-            code = max(code, running.manage(session, given))
-            if not earlier or given.detach or code == 130 or (code and fact["backfill"]):
-                return code
+            ended = running.manage(session, given)
+            if not earlier or given.detach or ended == 130 or (ended and earlier.backfill):
+                return max(code, ended)
+            code = code if fact["backfill"] else max(code, ended)  # a backfill runs what went wrong there
         elif waits_for:
             if waits_for != awaited:
                 text.say(f"Waiting for {(awaited := waits_for)}.")

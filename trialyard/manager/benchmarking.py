@@ -1,5 +1,6 @@
 """The manager of a suite: each trial waits for its turn, its own service, and machines that nothing else is using."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -18,6 +19,8 @@ from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.writer import Writer
 
+QUIET_S = 5  # a shorter wait for a lease is not worth a line
+
 
 class _Machines:
     """Who is on which machine. On a platform, a lease stands for its machines."""
@@ -32,6 +35,9 @@ class _Machines:
     def take(self, machines: Iterable[str], run: Run) -> None:
         for machine in machines:
             self._users[machine].append(run)
+
+    def admit(self, run: Run, tenancy: Tenancy) -> bool:
+        return not self.in_the_way(self.of(tenancy), run)
 
     def in_the_way(self, machines: Iterable[str], run: Run) -> Run | None:
         users = (user for machine in machines for user in self._users[machine])
@@ -49,6 +55,7 @@ class Benchmarking(Manager):
         self._agenda = Agenda(spec, store.trials())
         self._wanted: set[Fleet] = set()  # a trial would start there, if there were room
         self._asking_since: dict[int, float] = {}  # for that, by trial
+        self._has_news = self._was_listed = False
         self._again_at: dict[tuple[int, int], float] = {}  # by trial and attempt
 
     def _plan(self) -> None:
@@ -83,7 +90,9 @@ class Benchmarking(Manager):
             self._agenda.tuners_have_answered()
         elif not searcher.asking:
             searcher.ask(self._count, int(min(max(self._budget - self._count, 1), 100)))
-        self._place(tick)
+        if tick or self._has_news or listed != self._was_listed:  # not for each report: we may share the machine
+            self._was_listed = listed
+            self._place(tick)
         if len(self._ledger) or not (searcher.answer or searcher.error):
             return None
         return ("failed", f"A tuner failed.\n{searcher.error}") if searcher.error else ("done", "every run has ended")
@@ -96,37 +105,37 @@ class Benchmarking(Manager):
             assert entry.tenancy
             machines.take(machines.of(entry.tenancy), run := self.spec.run_of(entry.trial))
             seats[run.id] += 1
-        self._wanted, asking_since = set(), {}
         clearing = {name: count for name, fleet in self._fleet_of.items() if (count := fleet.clearing())}
+        asked_before, self._asking_since, self._wanted, self._has_news = self._asking_since, {}, set(), False
         for entry in sorted(self._ledger.unplaced.values(), key=self._turn):
-            run = self.spec.run_of(entry.trial)
+            run, sequence = self.spec.run_of(entry.trial), entry.trial.sequence
             if not self._is_due(entry, run, seats, clearing):
                 continue
-            fleet = self._fleet_of[run.task.service]
-            self._wanted.add(fleet)
-            asking_since[entry.trial.sequence] = self._asking_since.get(entry.trial.sequence, self._inbox.now)
-            if tenancy := fleet.pick(entry.last_place, lambda t: not machines.in_the_way(machines.of(t), run)):  # noqa: B023
+            self._wanted.add(fleet := self._fleet_of[run.task.service])
+            if tenancy := fleet.pick(entry.last_place, functools.partial(machines.admit, run)):
                 self._ledger.start(entry, tenancy)
                 machines.take(machines.of(tenancy), run)
-                del asking_since[entry.trial.sequence]
                 seats[run.id] += 1
                 continue
-            hosts = {machine for place in fleet.places() for machine in place.machines}
-            other = machines.in_the_way(sorted(hosts), run)
+            self._asking_since[sequence] = asked_before.get(sequence, self._inbox.now)
+            hosts = sorted({machine for place in fleet.places() for machine in place.machines})
+            if tick:
+                self._explain(entry, fleet, machines.in_the_way([*hosts, *fleet.tenancies], run))
+            machines.take(hosts, run)  # so that no later run passes it
             if starting[fleet] < fleet.openings():
                 starting[fleet] += 1
                 seats[run.id] += 1
-                machines.take(hosts, run)  # so that a later run, whose runner is up sooner, does not pass it
-            if tick:
-                self._explain(entry, fleet, other, machines)
-        self._asking_since = asking_since
+        self._has_news |= bool(starting)  # a lease may be ready at any moment
+        self._ask_for_leases(starting)
+
+    def _ask_for_leases(self, starting: Counter[Fleet]) -> None:
         for name, fleet in self._fleet_of.items():
             if fleet in self._wanted and (errors := fleet.all_down()):
-                self._miss(name, errors.split("\n")[0], self._inbox.now)
+                self._give_up(name, errors, self._inbox.now)
                 fleet.forgive()  # a later run may have more luck
             elif starting[fleet]:
-                placed = sum(len(tenancy.attempts) for tenancy in fleet.tenancies.values())
-                fleet.grow(min(placed, len(fleet.tenancies)) + starting[fleet], starting[fleet])
+                busy = sum(bool(tenancy.attempts) for tenancy in fleet.tenancies.values())
+                fleet.grow(busy + starting[fleet], starting[fleet])
 
     def _turn(self, entry: Entry) -> tuple[int, int]:
         return self._order[self.spec.run_of(entry.trial).id], entry.trial.sequence
@@ -159,28 +168,28 @@ class Benchmarking(Manager):
         self._ledger.explain_wait(entry, why)
         return False
 
-    def _explain(self, entry: Entry, fleet: Fleet, other: Run | None, machines: _Machines) -> None:
-        run = self.spec.run_of(entry.trial)
-        ready = [tenancy for tenancy in fleet.tenancies.values() if tenancy.ready]
-        if other := other or machines.in_the_way([tenancy.lease.id for tenancy in ready], run):
-            self._ledger.explain_wait(entry, f"waits for a machine, which {other.id} has to itself")
+    def _explain(self, entry: Entry, fleet: Fleet, other: Run | None) -> None:
+        if other:
+            self._ledger.explain_wait(entry, f"waits for a machine, which {other.id} has first")
             return
         self._ledger.explain_wait(entry, reason := fleet.why_no_room())
-        if not ready and self._inbox.now - self._asking_since.get(entry.trial.sequence, self._inbox.now) > 5:
+        if self._inbox.now - self._asking_since[entry.trial.sequence] > QUIET_S:
             self._say_wait(f"Waiting for {reason}")
 
     def never_started(self, tenancy: Tenancy, reason: str) -> None:
         service = tenancy.lease.service
-        self._miss(service, reason, tenancy.began)
+        self._give_up(service, reason, tenancy.began)
         self._inbox.post(self._fleet_of[service].forgive)
 
-    def _miss(self, service: str | None, reason: str, since: float) -> None:
-        """Gives up the runs that have asked a service for room since then, with all their repeats."""
+    def _give_up(self, service: str | None, reason: str, since: float) -> None:
+        """Ends the runs that have asked a service for room since then, with all their repeats."""
+        came = "setupCommand failed" in reason  # the capacity did, so it is the run that is at fault
+        state, reason = (State.FAILED, reason) if came else (State.SKIPPED, MISSED + reason.rstrip("."))
         waiting = [(entry, self.spec.run_of(entry.trial)) for entry in self._ledger.unplaced.values()]
         asked = {run.id for entry, run in waiting if self._asking_since.get(entry.trial.sequence, since + 1) <= since}
         for entry, run in waiting:
             if run.id in asked and run.task.service == service:
-                self._ledger.stop(entry, State.SKIPPED, MISSED + reason.rstrip("."))
+                self._ledger.stop(entry, state, reason)
 
     def _may_use(self, fleet: Fleet) -> bool:
         """A platform's lease may cost money, so it is not kept for a trial that has to wait for something else."""
@@ -195,10 +204,12 @@ class Benchmarking(Manager):
     def proposed(self, trial: Trial) -> None:
         if not self._ending:
             self._agenda.observe(trial)
+        self._has_news = True
         super().proposed(trial)
 
     def _learn(self, entry: Entry, tail: str) -> bool:
         self._agenda.observe(entry.trial)
+        self._has_news = True
         return False
 
     def _verdict(self, state: str, reason: str) -> tuple[str, str]:

@@ -53,7 +53,7 @@ def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
         raise here.error("what holds this key is a single value, not a mapping.")
     children = {} if node.is_empty else dict(node.value)
     name = str(part)
-    if exact and rest and name not in children:  # a parameter with dots in its name
+    if rest and name not in children:  # a parameter or an entry with dots in its name
         for length in range(2, len(key) + 1):
             if (joined := ".".join(map(str, key[:length]))) in children:
                 name, rest = joined, key[length:]

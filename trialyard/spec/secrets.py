@@ -25,10 +25,8 @@ SECRET_NAME = re.compile(
 )
 _NOT_SECRET = ("sshkeyfile", "sshkeypath", "keyvault", "keyvaultname", "keyvaultkey")  # these name a secret
 _URL_WITH_PASSWORD = re.compile(r"://[^/:@\s]*:(?!\$\{env:\w+\}@)[^/@\s]+@")
-_OUR_KEYS = re.compile(
-    r"training_?service|trial_?command|machine_?list|paiConfig|shared_?storage|\b(entries|superbench)\W?\s*:",
-    re.IGNORECASE,
-)
+_OUR_KEYS = re.compile(r"training_?service|trial_?command|machine_?list|paiConfig|shared_?storage", re.IGNORECASE)
+_SUITE_KEYS = ("entries", "superbench")
 _ORIGIN = re.compile(r"\$\{secret:(\[.*\])\}", re.DOTALL)
 
 
@@ -137,9 +135,18 @@ def file_holds_secret(path: Path) -> bool:
     """For experiment, suite and service files only: in other files, a key such as `pad_token` is no secret."""
     try:
         text = document.read_text(path)
-        return bool(_OUR_KEYS.search(text)) and _holds_secret("", document.parse(text, str(path)))
-    except InputError:
-        return bool(_OUR_KEYS.search(path.read_text(errors="replace")))  # there is no telling
+        if not (_OUR_KEYS.search(text) or any(key in text.lower() for key in _SUITE_KEYS)):
+            return False
+        root = document.parse(text, str(path))
+        return bool(_OUR_KEYS.search(text) or _is_suite(root)) and _holds_secret("", root)
+    except InputError:  # there is no telling
+        text = path.read_text(errors="replace")
+        return bool(_OUR_KEYS.search(text) or re.search(rf"^({'|'.join(_SUITE_KEYS)}):", text, re.MULTILINE))
+
+
+def _is_suite(root: Node) -> bool:
+    top = root.value.items() if isinstance(root.value, dict) else ()
+    return any(fold(name) in _SUITE_KEYS and isinstance(child.value, dict) for name, child in top)
 
 
 def _holds_secret(name: str, node: Node) -> bool:
