@@ -70,14 +70,20 @@ def test_256_gpus_ask_for_32_pods(yard):
 
 
 @pytest.mark.stack
+@pytest.mark.timeout(2400)
 def test_the_cpu_suite_runs_locally_and_over_ssh_and_they_compare(yard, sshd, states):
     need("torch")
     server = sshd()
     remote = server.service({"pythonPath": os.path.dirname(sys.executable)})
     yard.file("services.yml", yaml.safe_dump({"remote": remote}))
-    short = ("suite", "run", SUITES / "cpu.yml", *settings("repeats=1", "parameters.warmup=1", "parameters.steps=4"))
-    yard.cli(*short, "--id", "here")
-    yard.cli(*short, "--id", "there", "--service", "remote", "--services", "services.yml")
+    fewer = settings("repeats=1", "parameters.warmup=1", "parameters.steps=4", f"env.STAGE={yard.stage}")
+    short = ("suite", "run", SUITES / "cpu.yml", *fewer)
+    both = [  # side by side, as no time is judged here
+        yard.start(*short, "--id", "here"),
+        yard.start(*short, "--id", "there", "--service", "remote", "--services", "services.yml"),
+    ]
+    for command in both:
+        assert command.process.wait() == 0, command.text
     assert states("here") == states("there") and list(states("here").values()) == ["succeeded"] * 11
     assert {trial["service"] for trial in yard.trials("there")} == {"remote"}
     changes = yard.json("compare", "here", "there", "--json")["changes"]
@@ -85,6 +91,7 @@ def test_the_cpu_suite_runs_locally_and_over_ssh_and_they_compare(yard, sshd, st
 
 
 @pytest.mark.platform
+@pytest.mark.timeout(2400)
 def test_the_tpu_suite_runs_in_edge_order_and_leaves_nothing_after_a_failure(yard, rig, states):
     need("jax")
     tpu = rig("tpu")
@@ -94,9 +101,10 @@ def test_the_tpu_suite_runs_in_edge_order_and_leaves_nothing_after_a_failure(yar
     tiny = settings(
         "parameters={size: tiny, framework: jax, device: '{{device}}', batch_size: 2, warmup: 1, steps: 2}",
         f"env={{JAX_COMPILATION_CACHE_DIR: '{yard.stage}', JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS: 0}}",
+        f"env.STAGE={yard.stage}",
         "values.device=cpu",
         "entries.train.matrix.include[2].device=tpu",  # both v4 runs, which find none
-        "concurrency=3",
+        "concurrency=5",
     )
     service = ("--service", "tpu", "--services", "services.yml")
     yard.cli("suite", "run", SUITES / "tpu-nightly.yml", "--id", ID, *service, *tiny, code=1)

@@ -10,6 +10,7 @@ from tests.yard import ID, wait_for
 from trialyard.manager import checks
 from trialyard.services.base import ServiceError, Status
 from trialyard.services.local import Local
+from trialyard.spec.secrets import file_holds_secret
 
 RUN = ("suite", "run", "s.yml", "--id", ID)
 WAIT = 'until [ -e "$STAGE/gate" ]; do sleep 0.05; done'
@@ -61,6 +62,12 @@ def test_what_fails_or_times_out_fails_the_suite_and_the_rest_still_runs(yard, s
     }
     assert "cannot change once a suite has started" in yard.cli("resume", ID, "--set", "repeats=2", code=2).err
     yard.cli("resume", ID, "--strict", code=1)
+
+
+def test_a_suite_file_with_a_secret_is_not_sent_with_the_code(yard):
+    assert file_holds_secret(yard.file("a.yml", "entries: {unused: {command: x, env: {API_TOKEN: abc}}}"))
+    assert not file_holds_secret(yard.file("b.yml", "entries: {a: {command: x, env: {API_TOKEN: '${env:T}'}}}"))
+    assert not file_holds_secret(yard.file("vocabulary.json", '{"entries": [{"token": "abc"}]}'))
 
 
 def test_a_suite_that_measured_nothing_fails(yard, suite):
@@ -120,6 +127,7 @@ def test_an_entry_with_a_search_space_is_tuned_for_each_row(yard, suite, states,
         "never": "skipped",
     }
     assert len(yard.trials()) == 9
+    assert yard.json("best", ID, "--json")["t-q"]["params"] == {"n": "q", "x": 1}
 
 
 def test_it_survives_a_killed_manager_and_a_stop_with_its_secrets_unstored(yard, suite, states, log):

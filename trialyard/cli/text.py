@@ -12,6 +12,7 @@ from trialyard.manager.watcher import Watcher
 from trialyard.spec.command import as_text
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
+from trialyard.spec.search import SearchSpec
 from trialyard.spec.space import flatten
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -47,7 +48,7 @@ def assignments(values: Mapping[str, Any]) -> str:
     return " ".join(f"{short(name)}={'null' if v is None else short(v)}" for name, v in flatten(values).items())
 
 
-def score(spec: Spec, trial: Trial) -> str:
+def score(spec: SearchSpec, trial: Trial) -> str:
     return assignments(dict(zip((o.metric for o in spec.objective), trial.values or (), strict=False)))
 
 
@@ -65,7 +66,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def best_trial(spec: Spec, trial: Trial) -> str:
+def best_trial(spec: SearchSpec, trial: Trial) -> str:
     """With its parameters in full, to be copied."""
     mean = ", the mean over repeats" if spec.repeats > 1 else ""
     lines = [f"Best: trial {trial.sequence} ({trial.id}), {score(spec, trial)}{mean}"]

@@ -141,7 +141,7 @@ def best(given: options.Show) -> None:
     with Reader(home.find(given.id)) as store:
         spec, every = spec_of(store), store.trials()
         if spec.is_suite:
-            raise InputError(f"{store.id} is a suite's run, which has no best trial. See: trialyard status {given.id}")
+            return _best_of_each(store, given)
         top = best_of(spec, every)
         if top is None:
             raise TrialyardError(f"No trial of {store.id} has a result. See: trialyard status {given.id}")
@@ -160,6 +160,21 @@ def best(given: options.Show) -> None:
         print(f"\nImportance for '{spec.objective[0].metric}':")
         rows = [[name, f"{share:4.0%}", "#" * round(30 * share)] for name, share in shares.items()]
         print(text.table(["parameter", "share", ""], rows))
+
+
+def _best_of_each(store: Reader, given: options.Show) -> None:
+    """Of a suite's tuned runs."""
+    from trialyard.cli import suite_report
+
+    agenda = suite_report.agenda_of(store)
+    searches = {run.id: run.search for run in agenda.spec.runs if run.search}
+    found = [(name, s, top) for name, s in searches.items() if (top := best_of(s, agenda.trials[name].values()))]
+    if not found:
+        raise TrialyardError(f"No tuned run of {store.id} has a result. See: trialyard status {given.id}")
+    if given.json:
+        text.print_json({name: record(top) for name, _, top in found})
+    else:
+        print("\n\n".join(f"{name}\n{text.best_trial(search, top)}" for name, search, top in found))
 
 
 def export(given: options.Export) -> None:
