@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,9 +114,14 @@ class Book:
         return run
 
 
+def safe_name(name: str) -> str:
+    """A suite's name as it may stand in an id."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip(".-") or "suite"
+
+
 def free_id(fact: dict[str, Any]) -> str:
     """Such as cpu-nightly-2031-05-04, with a number after it if that is taken."""
-    words = [fact["name"], fact["channel"], "backfill" if fact["backfill"] else None]
+    words = [safe_name(fact["name"]), fact["channel"], "backfill" if fact["backfill"] else None]
     stem = f"{'-'.join(filter(None, words))[:48]}-{fact['date']}"
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(name for name in names if not (home.home() / name).exists())

@@ -36,7 +36,7 @@ def load(
     root = _read(path, settings)
     folder, date = path.absolute().parent, date or datetime.datetime.now(datetime.UTC).date()
     own = Builder(folder).build(Settings, root.without(*ENTRY_KEYS, "entries", "services", "channels"))
-    name = own.name or re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).lstrip(".-") or "suite"
+    name = own.name or path.stem
     channels = _channels(root.get("channels"))
     drafts = {channel: list(_drafts(root, name, channels, channel, date, backfill)) for channel in channels or [None]}
     for index, pattern in enumerate(own.enable):

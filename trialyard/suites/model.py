@@ -49,7 +49,7 @@ class Schedule(Block):
 class Settings(Block):
     """The keys that are about the suite as a whole. Any other at the top is a default for its entries."""
 
-    name: str | None = Field(None, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", description="Default: the file's.")
+    name: str | None = Field(None, description="Default: the file's.")
     concurrency: PositiveInt | None = Field(None, description="Trials at once, on all services together.")
     enable: list[str] = Field(default_factory=list, description="If given, exactly these entries or runs.")
     quarantine: list[str] = Field(default_factory=list, description="Runs that may fail without failing the suite.")
