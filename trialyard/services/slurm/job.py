@@ -83,14 +83,15 @@ def script(section: SlurmSection) -> str:
     if section.nodes == 1:
         lines += [f"exec {courier} {layout.mailbox(LEASE, 0)} {patience}"]
     else:
-        each = shlex.quote(f'exec "$@" {layout.mailbox(LEASE, 0).removesuffix("0")}$SLURM_PROCID {patience}')
+        mailbox = layout.mailbox(LEASE, 0).removesuffix("0") + "$SLURM_PROCID"
+        each = shlex.quote(f'unset ${{!SLURM_CPU_BIND@}}; exec "$@" {mailbox} {patience}')  # our binding is not theirs
         lines += [
             "export SLURM_OVERLAP=1  # trials may start steps of their own",
             "trap : TERM  # the job would end with this shell, before its trials have saved their state",
             f"srun --nodes={section.nodes} --ntasks={section.nodes} --ntasks-per-node=1 --export=ALL \\",
-            f"  --mpi=none --cpu-bind=none --kill-on-bad-exit=0 --wait=0 sh -c {each} - {courier}",
+            f"  --mpi=none --cpu-bind=none --kill-on-bad-exit=0 --wait=0 bash -c {each} - {courier}",
         ]
-    return "\n".join([*lines, ""])
+    return "\n".join(lines)
 
 
 def with_modules(setup: str) -> str:

@@ -73,7 +73,7 @@ class Slurm(Service):
             "ttl": section.ttl,
             "reuseMode": section.reuse_mode,
             "sbatch": job.options(section),
-            "script": job.script(section),
+            "script": job.script(section).split("\n"),
         }
         count = min(concurrency, section.trial_concurrency or concurrency)
         place = Place("", request, section.nodes, 1, not section.reuse_mode, settings=self._settings())
@@ -90,7 +90,7 @@ class Slurm(Service):
             raise ServiceError(explain(error), permanent=permanent, untouched=True) from None
         options = [option.replace(LEASE, lease.id) for option in lease.request["sbatch"]]
         options.append(f"--comment={job.comment(Stamp.now(lease.id, self.section.ttl))}")
-        script = lease.request["script"].replace(LEASE, lease.id)
+        script = "\n".join(lease.request["script"]).replace(LEASE, lease.id)
         cluster.submit(lease.id, options, script, held_back, given_up=lambda: lease.id in self._interrupted)
 
     def interrupt(self, lease: Lease) -> None:
