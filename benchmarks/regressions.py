@@ -10,9 +10,10 @@ that run is the one named.
 import argparse
 import itertools
 import math
-import random
 import statistics
 from typing import NamedTuple
+
+import numpy as np
 
 from trialyard.analysis import noise, regression
 from trialyard.analysis.cases import Case
@@ -29,8 +30,8 @@ class Noise(NamedTuple):
     heavy: bool = False  # Student's t with 3 degrees of freedom, in place of the normal distribution
     uneven: bool = False  # each run has from a third of that noise to three times as much
 
-    def draw(self, rng: random.Random, size: float) -> float:
-        return size * rng.gauss(0, 1) / (math.sqrt(rng.gammavariate(1.5, 2)) if self.heavy else 1)
+    def draw(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        return self.repeat * (rng.standard_t(3, shape) / math.sqrt(3) if self.heavy else rng.standard_normal(shape))
 
 
 NOISES = {
@@ -45,19 +46,17 @@ NOISES = {
 }
 
 
-def night(rng: random.Random, kind: Noise, scales: list[float], repeats: int) -> list[list[list[float]]]:
+def night(rng: np.random.Generator, kind: Noise, scales: np.ndarray, repeats: int) -> list[list[list[float]]]:
     """The step times of each repeat of each run."""
-    shared = rng.gauss(0, kind.drift / math.sqrt(2))
-    runs = []
-    for scale in scales:
-        level, size = shared + rng.gauss(0, kind.drift / math.sqrt(2)), kind.repeat * scale
-        starts = [level + kind.draw(rng, size) for _ in range(repeats)]
-        runs.append([[100 * math.exp(start + kind.draw(rng, size)) for _ in range(STEPS)] for start in starts])
-    return runs
+    runs = len(scales)
+    drift = kind.drift / math.sqrt(2) * (rng.standard_normal() + rng.standard_normal((runs, 1, 1)))
+    jitter = scales[:, None, None] * (kind.draw(rng, runs, repeats, 1) + kind.draw(rng, runs, repeats, STEPS))
+    return (100 * np.exp(drift + jitter)).tolist()
 
 
 def side(run: int, trials: list[list[float]], factor: float = 1.0) -> Side:
-    times, hint = [factor * statistics.fmean(steps) for steps in trials], noise.of_steps(trials[-1])
+    times = [factor * statistics.fmean(steps) for steps in trials]
+    hint = noise.of_steps(trials[0]) if len(trials) == 1 else noise.UNKNOWN  # it is used for nothing else
     metrics = {
         "step_time_ms": noise.Observed(times, hint),
         "throughput": noise.Observed([32_000 / time for time in times], hint),
@@ -69,10 +68,10 @@ def rates(
     kind: Noise, runs: int, repeats: int, history: int, nights: int, slowdown: float = 0.2, seed: int = 0
 ) -> tuple[float, float]:
     """Caught, and passed."""
-    rng = random.Random(repr((kind, runs, repeats, history, seed)))
+    rng = np.random.default_rng([seed, runs, repeats, history])
     caught = passed = 0
     for _ in range(nights):
-        scales = [3 ** rng.uniform(-1, 1) if kind.uneven else 1 for _ in range(runs)]
+        scales = 3 ** rng.uniform(-1, 1, runs) if kind.uneven else np.ones(runs)
         now, *earlier = (night(rng, kind, scales, repeats) for _ in range(history + 1))
         pairs = [(side(run, now[run]), [side(run, old[run]) for old in earlier]) for run in range(runs)]
         passed += not regression.judge(pairs).failed
@@ -86,7 +85,7 @@ def main() -> None:
     parser.add_argument("--nights", type=int, default=200, help="for each cell")
     parser.add_argument("--slowdown", type=float, default=0.2)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--runs", type=int, nargs="+", default=[3, 30], help="the sizes of suite")
+    parser.add_argument("--runs", type=int, nargs="+", default=[3, 20], help="the sizes of suite")
     given = parser.parse_args()
     columns = list(itertools.product((1, 5), (1, 3, 5)))
     for runs in given.runs:

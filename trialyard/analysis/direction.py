@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal
 
 Better = Literal["lower", "higher"]
@@ -43,6 +44,7 @@ def is_tail(metric: str) -> bool:
     return _has("max|min|p?9[0-9]+", metric)
 
 
+@lru_cache(4096)
 def _has(words: str, metric: str) -> bool:
     spaced = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", metric)).lower().strip()
     return bool(re.search(rf"\b({words})\b", spaced))

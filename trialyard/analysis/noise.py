@@ -22,7 +22,7 @@ _ASSUMED_DF = 20
 _ASSUMED_RUNS = 4  # it weighs as much as this many runs of history
 _BATCHES = 5
 _OUTLIER_SDS, _OUTLIER_MIN_SD = 4.5, 0.03
-_MAX_PEERS = 200
+_MAX_PEERS, _PEER_SDS = 200, 3
 
 
 class Variance(NamedTuple):
@@ -88,7 +88,9 @@ def estimate(series: Sequence[Series], min_effect: float = MIN_EFFECT) -> list[E
     within = _shared(scaled, [one.within for one in scaled])
     between = _shared(scaled, [one.between for one in scaled])
     scatter = _scatter(scaled)
-    level = FALSE_ALARMS / max(1, sum(one.sign != 0 for one in series))
+    # A time and the throughput that follows from it move as one, and are one test.
+    tests = {(one.series.run, round(abs(one.shift), 4)) for one in scaled if one.series.sign}
+    level = FALSE_ALARMS / max(1, len(tests))
     return [
         one.estimate(repeats, history, peers, level, min_effect)
         for one, repeats, history, peers in zip(scaled, within, between, scatter, strict=True)
@@ -207,15 +209,18 @@ def _log_bias(df: float) -> float:
 
 
 def _scatter(scaled: Sequence[_Scaled]) -> list[float]:
-    """With little history, drift shows in how the changes of different runs scatter. The closest quarter of their
-    distances is taken (the Qn estimator), which holds even if half of the runs truly became slower."""
+    """With little history, drift shows in how the changes of different runs scatter. Runs that truly changed are
+    left out by the closest quarter of the distances (the Qn estimator), which holds even if half of them did."""
 
     def variance(group: Sequence[_Scaled]) -> float | None:
         if len({one.series.run for one in group}) < 4:
             return None
         shifts = [(one.series.run, one.shift * (one.series.sign or 1)) for one in group[:_MAX_PEERS]]
         gaps = sorted(abs(x - y) for (a, x), (b, y) in combinations(shifts, 2) if a != b)
-        return (2.2219 * gaps[(len(gaps) - 1) // 4]) ** 2 if gaps else None
+        if not gaps:
+            return None
+        rough, middle = 2.2219 * gaps[(len(gaps) - 1) // 4], statistics.median_low(x for _, x in shifts)
+        return _spread([[x for _, x in shifts if abs(x - middle) <= _PEER_SDS * rough]]).value
 
     by_metric = defaultdict(list)
     for one in scaled:
