@@ -103,7 +103,8 @@ class Worker:
 
     @property
     def ranks(self) -> set[int]:
-        return {*range(self.count("ranks")), *self.readings, *self.codes} or {0}
+        """Empty on a node that a pattern leaves idle."""
+        return {*range(self.count("ranks") if "ranks" in self.facts else 1), *self.readings, *self.codes}
 
     def count(self, fact: str) -> int:
         value = self.facts.get(fact)

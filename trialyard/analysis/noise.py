@@ -20,9 +20,10 @@ MIN_EFFECT = 0.05
 ASSUMED = 0.02
 _ASSUMED_DF = 20
 _ASSUMED_RUNS = 4  # it weighs as much as this many runs of history
+_PRIOR_DF = 2  # added to a measured drift, or two nights would allow for almost any
 _BATCHES = 5
 _OUTLIER_SDS, _OUTLIER_MIN_SD = 4.5, 0.03
-_MAX_PEERS, _PEER_SDS = 200, 3
+_MIN_PEERS, _MAX_PEERS, _PEER_SDS = 6, 200, 3
 
 
 class Variance(NamedTuple):
@@ -114,7 +115,7 @@ class _Scaled:
         self.between = _spread([usual])
         self._outliers = len(old) + len(series.now.values) - sum(map(len, (self.now, *self.runs)))
 
-    def estimate(self, within: Variance, between: Variance, peers: float, level: float, effect: float) -> Estimate:
+    def estimate(self, within: Variance, between: Variance, peers: Variance, level: float, effect: float) -> Estimate:
         series, count = self.series, len(self.runs)
         assumed = ASSUMED**2 * _ASSUMED_RUNS / (_ASSUMED_RUNS + count - 1)
         repeat = within if within.df else Variance(assumed, _ASSUMED_DF)
@@ -123,9 +124,9 @@ class _Scaled:
         then = Variance(statistics.fmean(v.value for v in old), min(v.df for v in old))
         # Drift is whatever the runs differ by beyond their repeats. It counts on both sides.
         sides = 1 + 1 / count
-        measured = Variance(between.value, between.df + 2) if between.df else UNKNOWN
-        if count < 3 and peers / sides > measured.value:
-            measured = Variance(peers / sides, _ASSUMED_DF)
+        measured = Variance(between.value, between.df + _PRIOR_DF) if between.df else UNKNOWN
+        if count < 3 and peers.value / sides > measured.value:
+            measured = Variance(peers.value / sides, peers.df)
         parts = [Variance(assumed * sides, _ASSUMED_DF)]
         parts += [Variance(max(0.0, measured.value - then.value - assumed) * sides, measured.df)]
         if now.df == then.df:  # one estimate, used twice
@@ -208,23 +209,29 @@ def _log_bias(df: float) -> float:
     return float(special.digamma(df / 2)) - math.log(df / 2)
 
 
-def _scatter(scaled: Sequence[_Scaled]) -> list[float]:
-    """With little history, drift shows in how the changes of different runs scatter. Runs that truly changed are
-    left out by the closest quarter of the distances (the Qn estimator), which holds even if half of them did."""
-
-    def variance(group: Sequence[_Scaled]) -> float | None:
-        if len({one.series.run for one in group}) < 4:
-            return None
-        shifts = [(one.series.run, one.shift * (one.series.sign or 1)) for one in group[:_MAX_PEERS]]
-        gaps = sorted(abs(x - y) for (a, x), (b, y) in combinations(shifts, 2) if a != b)
-        if not gaps:
-            return None
-        rough, middle = 2.2219 * gaps[(len(gaps) - 1) // 4], statistics.median_low(x for _, x in shifts)
-        return _spread([[x for _, x in shifts if abs(x - middle) <= _PEER_SDS * rough]]).value
-
+def _scatter(scaled: Sequence[_Scaled]) -> list[Variance]:
+    """With little history, drift shows in how the changes of the other runs scatter: of the same metric where enough
+    runs have it, or else of any."""
     by_metric = defaultdict(list)
     for one in scaled:
         by_metric[one.series.metric].append(one)
-    overall = variance([one for one in scaled if one.series.sign]) or 0.0
-    found = {metric: variance(group) for metric, group in by_metric.items()}
-    return [overall if (own := found[one.series.metric]) is None else own for one in scaled]
+    overall = _unchanged([one for one in scaled if one.series.sign])
+    peers = {metric: _unchanged(group) or overall for metric, group in by_metric.items()}
+    found = []
+    for one in scaled:
+        others = [(run, shift) for run, shift in peers[one.series.metric] if run != one.series.run]
+        runs = len({run for run, _ in others})
+        found.append(Variance(_spread([[x for _, x in others]]).value, runs - 1 + _PRIOR_DF) if runs > 1 else UNKNOWN)
+    return found
+
+
+def _unchanged(group: Sequence[_Scaled]) -> list[tuple[str, float]]:
+    """Each run's change, but for those that stand out. The yardstick is the closest quarter of the distances between
+    them (the Qn estimator), which holds even if half of the runs truly became slower."""
+    sample = group[:: len(group) // _MAX_PEERS + 1]
+    shifts = [(one.series.run, one.shift * (one.series.sign or 1)) for one in sample]
+    if len({run for run, _ in shifts}) < _MIN_PEERS:
+        return []
+    gaps = sorted(abs(x - y) for (a, x), (b, y) in combinations(shifts, 2) if a != b)
+    reach, middle = _PEER_SDS * 2.2219 * gaps[(len(gaps) - 1) // 4], statistics.median_low(x for _, x in shifts)
+    return [(run, x) for run, x in shifts if abs(x - middle) <= reach]
