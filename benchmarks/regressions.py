@@ -1,6 +1,6 @@
 """How often `compare --against` catches a planted slowdown, and how often it passes an unchanged suite.
 
-    python benchmarks/regressions.py [--nights 200] [--slowdown 0.2] [--seed 0]
+    python benchmarks/regressions.py [--nights 100] [--slowdown 0.2] [--seed 0]
 
 Each run of a made-up suite reports a step time, a throughput and its steps' times. The verdicts are the product's own,
 from `regression.judge`; only the store is left out. The slowdown is planted in one run, and counts as caught only if
@@ -82,7 +82,7 @@ def rates(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--nights", type=int, default=200, help="for each cell")
+    parser.add_argument("--nights", type=int, default=100, help="for each cell")
     parser.add_argument("--slowdown", type=float, default=0.2)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", type=int, nargs="+", default=[3, 20], help="the sizes of suite")

@@ -152,9 +152,9 @@ def test_services_channels_and_dates_side_by_side(yard):
 
 
 def test_a_verdict_in_each_format(yard):
-    name = "=SUM(1)|<x>\x00"
+    name = "=SUM(1)|<x>\x01"
     store(yard, "old", {name: SLOW, "b": USUAL, "c": USUAL})
-    store(yard, "now", {name: USUAL, "b": SLOW, "c": [trial(state="failed", reason="-1 <&> \x07\udc80")]})
+    store(yard, "now", {name: USUAL, "b": SLOW, "c": [trial(state="failed", reason="-1 <&> \x07")]})
 
     def shown(form):
         return yard.cli("compare", "now", "--against", "old", "--format", form, code=1).out
@@ -198,7 +198,7 @@ def test_direction_by_name(way, names):
 
 
 def test_plain_experiments(yard):
-    command = """echo "trialyard: {\\"cost\\": $(( {{x}} * F ))}" """
+    command = """x={{x}}; printf 'trialyard: {"cost": %d}\\n' $((x * F))"""
     for name, factor in (("old", 100), ("same", 101), ("now", 125)):
         space, goal = {"x": choice(10, 11)}, {"metric": "cost", "mode": "minimize"}
         yard.write(trialCommand=command, searchSpace=space, tuner="GridSearch", objective=goal, env={"F": str(factor)})

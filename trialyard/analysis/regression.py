@@ -143,11 +143,8 @@ def side_by_side(folders: Sequence[Path], min_effect: float = noise.MIN_EFFECT) 
 
 
 def judge(pairs: Sequence[_Pair], suite: bool = True, min_effect: float = noise.MIN_EFFECT) -> Verdict:
-    if not suite:  # a search tries other settings each time, and some of them fail
-        pairs = [(side, found) for side, found in pairs if side.case.searched or any(old.metrics for old in found)]
-        settings = [(side, found) for side, found in pairs if not side.case.searched]
-        if len(settings) == 1 and all(side.case.trials == settings[0][0].case.trials for side, _ in pairs):
-            pairs = settings  # the only setting is the best one too
+    """The pairs share their noise and their false alarms, so give all of one experiment's at once."""
+    pairs = pairs if suite else _comparable(pairs)
     series = {}
     for index, (side, found) in enumerate(pairs):
         for metric, now in side.metrics.items():
@@ -163,6 +160,19 @@ def judge(pairs: Sequence[_Pair], suite: bool = True, min_effect: float = noise.
             else:
                 changes.append(replace(_change(side, [], metric, Status.NEW), after=statistics.mean(now.values)))
     return Verdict(changes, list(_notes(changes)))
+
+
+def _comparable(pairs: Sequence[_Pair]) -> list[_Pair]:
+    """Of a plain experiment. A search tries other settings each time, and may end before all of them have."""
+    best = [(side, found) for side, found in pairs if side.case.searched]
+    settings = [
+        (side, found)
+        for side, found in pairs
+        if not side.case.searched and any(old.metrics for old in found)
+        if side.metrics or any(trial.state in (State.FAILED, State.TIMED_OUT) for trial in side.case.trials)
+    ]
+    only = len(settings) == len(best) == 1 and settings[0][0].case.trials == best[0][0].case.trials
+    return settings if only else best + settings
 
 
 def _sign(side: Side, metric: str, before: Sequence[noise.Observed]) -> int:

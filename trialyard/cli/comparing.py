@@ -43,7 +43,9 @@ def compare(given: options.Compare) -> int:
         parts = [*changes.tables(verdict.changes, True), changes.conclusion(verdict)]
     elif tuning:
         # Replays are set side by side already, trial by trial.
-        shown = [change for change in verdict.changes if change.run == BEST or not result["pairs"]]
+        shown = [change for change in verdict.changes if change.change is not None]
+        if result["pairs"] and any(change.run == BEST for change in shown):
+            shown = [change for change in shown if change.run == BEST]
         parts = [*_tables(result, [run.id for run in runs]), *changes.tables(shown, False)]
     else:
         parts = changes.tables(verdict.changes, False)

@@ -4,21 +4,23 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialyard.analysis import diagnosis, reports, results, rules, superbench
 from trialyard.analysis import summary as figures
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.merging import Results, is_return_code
-from trialyard.analysis.regression import Status, Verdict
 from trialyard.analysis.reports import Check
-from trialyard.cli import changes, formats, text
+from trialyard.cli import formats, text
 from trialyard.cli.formats import Report, Table
 from trialyard.cli.options import results as options
 from trialyard.errors import InputError, TrialyardError
 from trialyard.spec.records import State
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
+
+if TYPE_CHECKING:
+    from trialyard.analysis.regression import Verdict
 
 DECIMALS = 2
 MAX_DECIMALS = 17
@@ -93,12 +95,14 @@ def diagnose(given: options.Diagnose) -> int:
     return 1 if rejected else 0
 
 
-def junit(folder: Path, verdict: Verdict | None = None) -> str:
+def junit(folder: Path, verdict: "Verdict | None" = None) -> str:
     """A test case for each run of a stored suite, and one for each metric that was judged."""
-    judged = (
-        [change for change in verdict.changes if change.metric or change.status is Status.VANISHED] if verdict else []
-    )
-    return reports.junit(folder.name, [*_outcomes(folder, results.load(folder)), *changes.checks(judged, True)])
+    checks = _outcomes(folder, results.load(folder))
+    if verdict:
+        from trialyard.cli import changes  # it brings scipy
+
+        checks += changes.checks([one for one in verdict.changes if one.metric or one.status == "vanished"], True)
+    return reports.junit(folder.name, checks)
 
 
 def _finding(finding: diagnosis.Finding, with_verdict: bool) -> dict[str, Any]:
