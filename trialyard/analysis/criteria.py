@@ -56,7 +56,7 @@ class Criteria:
         if len(text) > MAX_LENGTH:
             raise InputError(f"criteria may have {MAX_LENGTH} characters. Split the rule in several.")
         try:
-            body = ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
+            body = ast.parse(" ".join(text.split()), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._refuse("it is not an expression. For example: lambda x: x < -0.05") from None
         if deeper_than(body, MAX_DEPTH):

@@ -109,9 +109,9 @@ def _samples(record: Any, rank: int, file: Path) -> Iterator[Sample]:
     if RETURN_CODE in record:
         result = {RETURN_CODE: record[RETURN_CODE]} | result
     for metric, values in result.items():
-        op = None if ops.get(metric) is None else str(ops[metric])
+        op = str(ops.get(metric) or "").strip().lower() or None
         for run, value in enumerate(values if isinstance(values, list) else [values]):
-            yield Sample(metric, rank, run, value, op)
+            yield Sample(metric, rank, run, _number(value), op)
 
 
 def _ticks(node: str, file: Path, problems: list[Problem]) -> Iterator[Tick]:
@@ -162,10 +162,12 @@ def read_baseline(file: Path) -> Row:
     root = document.read(file)
     if not isinstance(root.value, dict):
         raise root.error('expected an object of metrics and their values, as in {"matmul/time": 1.5}.')
-    for node in root.value.values():
-        if node.value is not None and not is_number(_number(node.value)):
+    # SuperBench writes NaN for a metric that no node had.
+    given = {key: node for key, node in root.value.items() if not node.is_empty and str(node.value).lower() != "nan"}
+    for node in given.values():
+        if not is_number(_number(node.value)):
             raise node.error("expected a number.")
-    return {key: _number(node.value) for key, node in root.value.items() if node.value is not None}
+    return {key: _number(node.value) for key, node in given.items()}
 
 
 def _number(value: Any) -> Any:
