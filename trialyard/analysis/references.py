@@ -1,6 +1,7 @@
 """Which earlier results a case is set against."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,9 @@ class Side:
     date: str | None
     case: Case
     metrics: dict[str, Observed]
+
+
+Pair = tuple[Side, list[Side]]  # a case, and its references with the newest first
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,10 @@ class Heading:
         """A backfill belongs to the date that it is for."""
         return self.date or "", self.created
 
+    def names(self) -> list[str]:
+        with Reader(self.folder) as store:
+            return [case.name for case in cases_of(store, spec_of(store))]
+
     def sides(self, wanted: Callable[[Case], bool] = lambda case: True) -> list[Side]:
         with Reader(self.folder) as store:
             cases = filter(wanted, cases_of(store, spec_of(store)))
@@ -70,19 +78,16 @@ def count_of(reference: str) -> int | None:
     return int(text.removeprefix("last:"))
 
 
-def counterpart(side: Side, others: Sequence[Side]) -> Side | None:
-    """The same run among `others`: on the same channel and service if it is there, or else the nearest."""
-    case = side.case
-    named = [other for other in others if other.case.name == case.name]
-    return min(
-        named,
-        key=lambda o: (
-            o.case.channel != case.channel,
-            o.case.hardware != case.hardware,
-            o.case.service != case.service,
-        ),
-        default=None,
-    )
+def paired(sides: Sequence[Side], others: Sequence[Side]) -> list[Pair]:
+    """Each with the same run among `others`: on the same channel and service if it is there, or else the nearest."""
+    named = defaultdict(list)
+    for other in others:
+        named[other.case.name].append(other)
+
+    def distance(a: Case, b: Case) -> tuple[bool, ...]:
+        return a.channel != b.channel, a.hardware != b.hardware, a.service != b.service
+
+    return [(side, sorted(named[side.case.name], key=lambda old: distance(side.case, old.case))[:1]) for side in sides]
 
 
 class History:

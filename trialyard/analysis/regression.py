@@ -1,6 +1,7 @@
 """The change in each metric from one run to another, and the verdict on it."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
@@ -9,7 +10,7 @@ from typing import Any
 
 from trialyard.analysis import direction, noise
 from trialyard.analysis.observing import SECONDS, way
-from trialyard.analysis.references import Heading, History, Side, count_of, counterpart
+from trialyard.analysis.references import Heading, History, Pair, Side, count_of, paired
 from trialyard.errors import InputError
 from trialyard.spec.records import State
 from trialyard.store import home
@@ -77,9 +78,6 @@ class Verdict:
         return any(change.gates for change in self.changes)
 
 
-_Pair = tuple[Side, list[Side]]  # a case, and its references with the newest first
-
-
 def check_reference(reference: str) -> None:
     """Raises InputError now for what `against` would refuse after the run."""
     if count_of(reference) is None:
@@ -98,7 +96,7 @@ def against(folder: Path, reference: str, min_effect: float = noise.MIN_EFFECT) 
     else:
         other = Heading.read(home.find(reference))
         others = other.sides()
-        pairs = [(side, [found] if (found := counterpart(side, others)) else []) for side in sides]
+        pairs = paired(sides, others)
         if sides and others and not any(found for _, found in pairs):
             raise InputError(f"{heading.id} and {other.id} have no run in common. Name a run of the same suite.")
         if any(side.case.hardware != old.case.hardware for side, found in pairs for old in found):
@@ -109,40 +107,38 @@ def against(folder: Path, reference: str, min_effect: float = noise.MIN_EFFECT) 
         same = "suite, channel and hardware, in or out of production alike" if heading.suite else "name and hardware"
         why = f"no earlier run of the same {same}, has results" if count else f"{reference} has no results"
         verdict.notes.append(f"There is no reference for {heading.id} yet: {why}. Nothing was compared.")
-    if heading.suite:
-        names, channels = {side.case.name for side in sides}, {side.case.channel for side in sides}
-        verdict.changes += [
-            replace(_change(old, [old], None, Status.ABSENT), experiment=heading.id, date=heading.date)
-            for old in others
-            if old.case.name not in names and old.case.channel in channels
-        ]
+    verdict.changes += _absent(heading, sides, others)
     return verdict
 
 
 def side_by_side(folders: Sequence[Path], min_effect: float = noise.MIN_EFFECT) -> Verdict:
     """Each experiment against the first. Within the first, each run's services and channels against its first."""
     headings = [Heading.read(folder) for folder in folders]
-    first = headings[0].sides()
+    suite = headings[0].suite
+    # A search has thousands of settings that no other has tried, and their curves need not be read.
+    counts = Counter(name for heading in headings for name in heading.names())
+    first, *rest = (heading.sides(lambda case: suite or counts[case.name] > 1) for heading in headings)
     leaders = {side.case.name: side for side in reversed(first)}
     pairs = [(side, [leaders[side.case.name]]) for side in first if side is not leaders[side.case.name]]
-    suite = headings[0].suite
-    verdict = judge(pairs, suite, min_effect)
-    if suite and len(folders) == 1 and not pairs:
-        verdict = judge([(side, []) for side in first], suite, min_effect)
-    for heading in headings[1:]:
-        sides = heading.sides()
-        more = judge([(s, [found] if (found := counterpart(s, first)) else []) for s in sides], suite, min_effect)
-        names = {side.case.name for side in sides}
-        verdict.changes += more.changes + [
-            replace(_change(old, [old], None, Status.ABSENT), experiment=heading.id, date=heading.date)
-            for name, old in leaders.items()
-            if suite and name not in names
-        ]
+    verdict = judge(pairs if pairs or rest else [(side, []) for side in first], suite, min_effect)
+    for heading, sides in zip(headings[1:], rest, strict=True):
+        more = judge(paired(sides, first), suite, min_effect)
+        verdict.changes += more.changes + _absent(heading, sides, first)
         verdict.notes += [note for note in more.notes if note not in verdict.notes]
     return verdict
 
 
-def judge(pairs: Sequence[_Pair], suite: bool = True, min_effect: float = noise.MIN_EFFECT) -> Verdict:
+def _absent(heading: Heading, sides: Sequence[Side], others: Sequence[Side]) -> list[Change]:
+    """Entries are switched off, and have schedules of their own, so a run that is not there has not failed."""
+    names, channels = {side.case.name for side in sides}, {side.case.channel for side in sides}
+    return [
+        replace(_change(old, [old], None, Status.ABSENT), experiment=heading.id, date=heading.date)
+        for old in others
+        if heading.suite and old.case.name not in names and old.case.channel in channels
+    ]
+
+
+def judge(pairs: Sequence[Pair], suite: bool = True, min_effect: float = noise.MIN_EFFECT) -> Verdict:
     """The pairs share their noise and their false alarms, so give all of one experiment's at once."""
     pairs = pairs if suite else _comparable(pairs)
     series = {}
@@ -162,7 +158,7 @@ def judge(pairs: Sequence[_Pair], suite: bool = True, min_effect: float = noise.
     return Verdict(changes, list(_notes(changes)))
 
 
-def _comparable(pairs: Sequence[_Pair]) -> list[_Pair]:
+def _comparable(pairs: Sequence[Pair]) -> list[Pair]:
     """Of a plain experiment. A search tries other settings each time, and may end before all of them have."""
     best = [(side, found) for side, found in pairs if side.case.searched]
     settings = [

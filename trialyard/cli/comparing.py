@@ -40,7 +40,7 @@ def compare(given: options.Compare) -> int:
     parts: list[Table | str]
     if judged:
         result["verdict"] = "failed" if verdict.failed else "passed"
-        parts = [*changes.tables(verdict.changes, True), changes.conclusion(verdict)]
+        parts = changes.tables(verdict.changes, True)
     elif tuning:
         # Replays are set side by side already, trial by trial.
         shown = [change for change in verdict.changes if change.change is not None]
@@ -51,6 +51,7 @@ def compare(given: options.Compare) -> int:
         parts = changes.tables(verdict.changes, False)
     rows = [*(_rows(result) if tuning and not judged else ()), *({"scope": "change", **row} for row in records)]
     report = Report("compare", result, rows, parts, lambda: changes.checks(verdict.changes, judged), ["scope"])
+    report.conclusion = changes.conclusion(verdict) if judged else None
     for note in verdict.notes if judged or not tuning else ():
         text.say(note)
     formats.show(report, given)

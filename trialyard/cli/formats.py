@@ -31,6 +31,7 @@ class Report:
     parts: Sequence[Table | str]  # for people
     checks: Callable[[], Sequence[reports.Check]]
     columns: Sequence[str] = ()  # that a CSV has even with no rows
+    conclusion: str | None = None
 
     def render(self, form: str) -> str:
         match form:
@@ -43,7 +44,8 @@ class Report:
                 return to_csv(list(dict.fromkeys(names)), self.rows)
             case "junit":
                 return reports.junit(self.name, self.checks())
-        return "\n".join(f"{(_markdown if form == 'markdown' else plain)(part)}\n" for part in self.parts)
+        parts = [*self.parts, *filter(None, [self.conclusion])]
+        return "\n".join(f"{(_markdown if form == 'markdown' else plain)(part)}\n" for part in parts)
 
 
 def show(report: Report, given: Formatted, folder: str | None = None, stem: str = "") -> None:
@@ -51,6 +53,8 @@ def show(report: Report, given: Formatted, folder: str | None = None, stem: str 
     form = "json" if given.json else given.format or (suffix if suffix in FORMATS else "md" if folder else "table")
     form = _ALIASES.get(form, form)
     write(report.render(form), given.output, folder, f"{stem}.{_SUFFIXES.get(form, form)}")
+    if report.conclusion and (given.output or folder or form not in ("table", "markdown")):
+        text.say(report.conclusion)  # the log of a CI job should say why it failed
 
 
 def write(content: str, output: str | None, folder: str | None, name: str) -> None:

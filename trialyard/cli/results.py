@@ -82,13 +82,16 @@ def diagnose(given: options.Diagnose) -> int:
         for detail in one.details or [""]
     ]
     parts: list[Table | str] = [Table(None, ["node", "verdict", "category", "detail"], table)] if table else []
-    parts.append(f"{rejected} of {len(findings)} node{'s' * (len(findings) > 1)} rejected.")
+    conclusion = f"{rejected} of {len(findings)} node{'s' * (len(findings) > 1)} rejected."
     checks = [
         Check("diagnosis", one.node, None if one.accepted else "failure", "\n".join(one.details)) for one in findings
     ]
     columns = list(_finding(findings[0], given.output_all))
     formats.show(
-        Report(source.name, rows, rows, parts, lambda: checks, columns), given, given.output_dir, "diagnosis_summary"
+        Report(source.name, rows, rows, parts, lambda: checks, columns, conclusion),
+        given,
+        given.output_dir,
+        "diagnosis_summary",
     )
     if gaps := [one.node for one in findings if one not in listed and any(d.endswith("_miss") for d in one.details)]:
         text.say(f"Accepted, but without some of the metrics: {', '.join(gaps)}. --all lists which.")
