@@ -200,12 +200,12 @@ def test_direction_by_name(way, names):
 def test_plain_experiments(yard):
     command = """x={{x}}; printf 'trialyard: {"cost": %d}\\n' $((x * F))"""
     for name, factor in (("old", 100), ("same", 101), ("now", 125)):
-        space, goal = {"x": choice(10, 11)}, {"metric": "cost", "mode": "minimize"}
+        space, goal = {"x": choice(10, 30)}, {"metric": "cost", "mode": "minimize"}
         yard.write(trialCommand=command, searchSpace=space, tuner="GridSearch", objective=goal, env={"F": str(factor)})
         yard.cli("run", "exp.yml", "--id", name)
     assert set(statuses(judged(yard, "same")).values()) == {"steady"}
     changes = judged(yard, "now", "last:2", code=1)
-    assert set(statuses(changes)) == {"best/cost", "x=10/cost", "x=11/cost"}
-    assert changes["x=10", "cost"]["status"] == "regressed"
+    assert set(statuses(changes)) == {"best/cost", "x=10/cost", "x=30/cost"}
+    assert set(statuses(changes).values()) == {"regressed"}
     assert "+25.0% (" in yard.cli("compare", "old", "now").out
-    assert sorted(yard.json("suite", "baseline", "old").values()) == [1000, 1100]
+    assert sorted(yard.json("suite", "baseline", "old").values()) == [1000, 3000]

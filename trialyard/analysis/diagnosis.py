@@ -122,7 +122,7 @@ def _plain_checks(finding: Finding, row: Row, baseline: Mapping[str, float]) -> 
             finding.add("FailedTest", _detail(key, value, 0, "not 0"))
         elif without_rank(key) == f"{MONITOR}gpu_uncorrected_ecc" and value:
             finding.add("ECC", _detail(key, value, 0, "not 0"))
-        elif (expected := lookup(baseline, key)) and (way := better(without_rank(key).rpartition("/")[2])):
+        elif (expected := lookup(baseline, key)) and (way := better(without_rank(key).partition("/")[2])):
             change = (value - expected) / abs(expected)
             if (change if way == "lower" else -change) > TOLERANCE:
                 finding.add("Performance", _detail(key, value, expected, f"over {TOLERANCE:.0%} worse"))

@@ -145,6 +145,8 @@ def judge(pairs: Sequence[Pair], suite: bool = True, min_effect: float = noise.M
     for index, (side, found) in enumerate(pairs):
         for metric, now in side.metrics.items():
             if before := [old.metrics[metric] for old in found if metric in old.metrics]:
+                if side.case.searched and _same_best([side, *found]):  # then luck chose neither
+                    now, *before = (noise.Observed(run.values) for run in (now, *before))
                 series[index, metric] = noise.Series(side.case.name, metric, now, before, _sign(side, metric, before))
     estimates = dict(zip(series, noise.estimate(list(series.values()), min_effect), strict=True))
     changes: list[Change] = []
@@ -171,6 +173,11 @@ def _comparable(pairs: Sequence[Pair]) -> list[Pair]:
     return settings if only else best + settings
 
 
+def _same_best(sides: Sequence[Side]) -> bool:
+    best = [trial.params for side in sides for trial in side.case.succeeded()]
+    return all(params == best[0] for params in best)
+
+
 def _sign(side: Side, metric: str, before: Sequence[noise.Observed]) -> int:
     lone = len(before) == 1 and len(before[0].values) == len(side.metrics[metric].values) == 1
     if lone and direction.is_tail(metric) and not direction.by_glob(side.case.better, metric):
@@ -182,12 +189,17 @@ def _measured(side: Side, found: list[Side], series: noise.Series, estimate: noi
     status = {1: Status.REGRESSED, 0: Status.STEADY, -1: Status.IMPROVED}[estimate.verdict]
     used = [old for old in found if series.metric in old.metrics]
     change = _change(side, used, series.metric, status if series.sign else Status.UNJUDGED)
+    reason = None
+    if not series.sign and change.better:
+        reason = "one sample says too little of a tail"
+    elif not series.sign and series.metric == SECONDS:
+        reason = "it includes the start-up"
     return replace(
         change,
         **{name: getattr(estimate, name) for name in ("before", "after", "change", "low", "high", "outliers")},
         limit=estimate.limit if series.sign else None,
         noise=estimate.basis,
-        reason="one sample says too little of a tail" if change.better and not series.sign else None,
+        reason=reason,
     )
 
 
@@ -224,7 +236,7 @@ def _notes(changes: Sequence[Change]) -> Iterator[str]:
         names = list(dict.fromkeys(names))
         return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
-    if unknown := [c.metric for c in changes if c.metric and c.status is Status.UNJUDGED and not c.better]:
+    if unknown := [c.metric for c in changes if c.metric and c.status is Status.UNJUDGED and not c.reason]:
         yield f"It is not known which way is better for {some(unknown)}. In a suite, `better:` says so."
     if assumed := [c.run for c in changes if c.noise == "assumed" and c.limit is not None]:
         yield f"The noise of {some(assumed)} is assumed. To measure it, use repeats or --against last:N."
