@@ -10,6 +10,7 @@ import pytest
 from tests.yard import wait_for
 from trialyard.runner.blobs import BlobShelf
 from trialyard.services.aml import service as aml
+from trialyard.services.aml.states import SILENT
 from trialyard.services.base import Context, ServiceError
 from trialyard.services.ownership import Stamp
 from trialyard.spec.leases import Lease, LeaseState
@@ -87,6 +88,8 @@ def test_the_wait_for_a_node_has_a_reason_and_a_limit(yard, azure, leased, monke
     for unknown in ("NotResponding", "Paused", "Hibernating"):
         azure.workspace.shown_status = unknown
         assert status(service, lease) is None
+    azure.workspace.shown_status = "Running"
+    assert status(service, lease)[:2] == ("pending", SILENT)
     azure.inject("POST .*/cancel", 503, "lost")
     service.release(lease)
     assert not azure.leftovers()
@@ -112,6 +115,7 @@ def test_a_release_after_a_crash_finds_the_job_that_appears_late(azure, leased):
     service, lease = leased()
     service.acquire(lease)
     leased()[0].release(lease)
+    leased()[0].release(lease)  # as after another crash
     assert [job.status for job in azure.jobs.values()] == ["Canceled"]
     assert not [name for name in azure.blobs() if "/runners/" in name]
 

@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import logging
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,8 +36,11 @@ def check_installed() -> None:
         raise InputError("Azure ML needs its client. Install it: pip install 'azure-ai-ml>=1.35' azure-identity")
 
 
-def hush() -> None:
-    """Or the SDK would print each error, which we explain, and warnings about its own code."""
+def prepare() -> None:
+    """Comes before the SDK's import."""
+    if "azure.ai.ml" not in sys.modules:  # a parent's SDK may have left the name of a cloud that only it knows
+        os.environ.pop("AZUREML_CURRENT_CLOUD", None)
+    # Or it would print each error, which we explain, and warnings about its own code.
     warnings.filterwarnings("ignore", module=r"azure\.ai\.ml|marshmallow")
     for name in ("azure", "msal"):
         logging.getLogger(name).addHandler(logging.NullHandler())

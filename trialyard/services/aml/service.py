@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trialyard.errors import TrialyardError
-from trialyard.runner import layout
+from trialyard.runner import layout, shelf
 from trialyard.runner.blobs_courier import CODE, ticket_name
 from trialyard.services.aml import login, request
+from trialyard.services.aml.ending import await_job, end_job
 from trialyard.services.aml.request import job_name
-from trialyard.services.aml.states import ENDED, lease_status
+from trialyard.services.aml.states import ENDED, SILENT, lease_status
 from trialyard.services.base import Channel, Context, Finding, Service, ServiceError, Status, plain_env, secret_env
 from trialyard.services.ownership import Stamp
 from trialyard.services.shelf import ShelfChannel, dismiss
@@ -29,7 +30,6 @@ if TYPE_CHECKING:  # these import the SDK, which takes seconds
 LATE_S = 20.0  # how long after a request whose reply never came its job may still appear
 MISSING_S = 120.0  # how long a job that was accepted may be unknown before it counts as deleted
 WIND_DOWN_S = 45.0  # for a job whose runners have left to end by itself, and so not show as cancelled
-CANCEL_S = 600.0
 REMARKS_S = 30.0  # between two questions why a job waits
 
 
@@ -40,6 +40,8 @@ class _Known:
     late_s: float = LATE_S  # how long a release waits for a job that is not there
     seen: bool = False  # its job has been visible
     has_run: bool = False
+    heard: bool = False  # each of its nodes has written to the storage
+    connecting: bool = False
     gone: str | None = None
     releasing: bool = False
     missing_since: float | None = None
@@ -59,7 +61,7 @@ class AzureMl(Service):
         self._apis: dict[tuple[str, ...], Api] = {}
         self._storages: dict[tuple[Any, ...], Storage] = {}
         self._known: dict[str, _Known] = {}
-        self._checked = self._closed = False
+        self._checked = self._has_connected = self._closed = False
         self._api_lock, self._storage_lock, self._upload_lock, self._ticket_lock = (threading.Lock() for _ in range(4))
 
     def preflight(self) -> None:
@@ -110,7 +112,9 @@ class AzureMl(Service):
         found = {lease.id: Status("pending", "its job is being submitted") for lease in leases}
         groups: dict[tuple[Api, str], list[Lease]] = {}
         for lease in leases:
-            if lease.state is LeaseState.ACTIVE:
+            if self._about(lease).connecting:  # or the seconds that this takes would count as the job's silence
+                found[lease.id] = Status("pending", "logging in to Azure")
+            elif lease.state is LeaseState.ACTIVE:
                 groups.setdefault((self._api(lease.request), lease.request["tag"]), []).append(lease)
                 del found[lease.id]
         for (api, tag), group in groups.items():
@@ -131,7 +135,12 @@ class AzureMl(Service):
             return known.gone or ("it has been released" if known.releasing or self._closed else None)
 
         secrets = secret_env(self.section.env) if self._snapshot else None  # else it was made only to stop trials
-        return ShelfChannel(self._storage(lease.request), layout.mailbox(lease.id, node), secrets, gone)
+        known.connecting = not self._has_connected
+        try:
+            storage = self._storage(lease.request)
+        finally:
+            known.connecting, self._has_connected = False, True
+        return ShelfChannel(storage, layout.mailbox(lease.id, node), secrets, gone)
 
     def release(self, lease: Lease) -> None:
         """The job's end does not depend on the storage, which may be out of reach."""
@@ -145,10 +154,10 @@ class AzureMl(Service):
                 requested = bool(job) or self._storage(lease.request).size(ticket_name(lease.id)) is not None
                 storage = self._storage(lease.request)
         if job is None and requested and not known.seen:  # the ticket is written ahead of the request
-            job = _await_job(api, job_name(lease.id), known.late_s)
+            job = await_job(api, job_name(lease.id), known.late_s)
         if job and job.status not in ENDED:
             leaving = job.status != "Queued" and storage is not None and dismiss(storage, mailboxes)
-            _end(api, job.name, WIND_DOWN_S * leaving)
+            end_job(api, job.name, WIND_DOWN_S * leaving)
         if storage:
             with contextlib.suppress(ServiceError):  # `purge` takes what is left
                 for name in (ticket_name(lease.id), *mailboxes):  # a job without its ticket cannot start
@@ -202,7 +211,7 @@ class AzureMl(Service):
         with self._api_lock:
             if key not in self._apis:
                 login.check_installed()
-                login.hush()
+                login.prepare()
                 from trialyard.services.aml.api import Api
 
                 self._apis[key] = Api(self._login, *key)
@@ -258,32 +267,13 @@ class AzureMl(Service):
         known.has_run = known.has_run or job.status == "Running"
         if known.gone:  # for good, though Azure ML starts a pre-empted job again
             return Status("gone", known.gone)
+        if job.status == "Running" and not known.heard:  # so it is called while its nodes pull the image
+            with contextlib.suppress(ServiceError):
+                states = (shelf.state(layout.mailbox(lease.id, node)) for node in range(lease.nodes))
+                known.heard = all(map(self._storage(lease.request).size, states))
+                return Status("running") if known.heard else Status("pending", SILENT)
         status, asked_at, remarks = known.remarks
         if status != job.status or now - asked_at > REMARKS_S:
             remarks = api.remarks(job.name) if job.status in ("Queued", "Preparing", "Failed") else ""
             known.remarks = job.status, now, remarks
         return lease_status(job.status, remarks, known.has_run)
-
-
-def _await_job(api: "Api", name: str, patience_s: float) -> "Job | None":
-    deadline, pause = time.monotonic() + patience_s, 0.2
-    while not (job := api.job(name)) and time.monotonic() < deadline:
-        time.sleep(pause := min(1.5 * pause, 3))
-    return job
-
-
-def _end(api: "Api", name: str, patience_s: float) -> None:
-    """Cancels a job unless it ends by itself within `patience_s`, and waits for its end."""
-    began, pause = time.monotonic(), 0.1
-    cancel_at = began + patience_s
-    while (job := api.job(name)) and job.status not in ENDED:
-        if time.monotonic() > began + CANCEL_S:
-            raise ServiceError(f"the job {name} is still {job.status}, though it was cancelled. See it in the Studio.")
-        if time.monotonic() >= cancel_at and job.status != "CancelRequested":
-            cancel_at = time.monotonic() + 30
-            try:
-                api.cancel(name)
-            except ServiceError as error:
-                if getattr(error, "status", 0) not in (400, 404, 409):  # these: it has just ended
-                    raise
-        time.sleep(pause := min(1.5 * pause, 5))

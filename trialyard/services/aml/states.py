@@ -10,6 +10,7 @@ WAITING = {
     "Preparing": "the image of its job is being prepared",
     "Queued": "its job waits for a node",
 }
+SILENT = "its job is loading its image, or cannot reach the storage (Running)"
 _RUNNING = ("Running", "Finalizing", "CancelRequested")
 
 
