@@ -65,10 +65,11 @@ class Rig(PlatformRig):
                 self.cloud.preempt(name)
 
     def close(self):
+        with self.api.lock:  # first, as the workers' addresses are ours only while the port is
+            self.api.cloud = None
+            self.cloud.close()
         for server in (self.api, *self._metadata.values()):
             server.close()
-        with self.api.lock:
-            self.cloud.close()
 
     def _env_of(self, worker):
         if worker not in self._metadata:
