@@ -141,6 +141,7 @@ def test_a_service_file_gives_the_login_and_the_matrix_the_hardware(plan, yard):
         ("{model: dlrm, parameters: {seq_len: 4}}", "dlrm has no parameter 'seq_len'"),
         ("{command: 'x ${env:HOME}'}", "a secret in a command"),
         ("{command: 'x {{v}}', values: {v: '${env:HOME}'}}", "would put a secret into the command"),
+        ("{command: x, parameters: {p: '${env:HOME}'}}", "a parameter is stored and shown"),
         ("{command: x, values: {v: hunter2}, env: {API_TOKEN: '{{v}}'}}", "this counts as a secret"),
     ],
 )

@@ -59,6 +59,9 @@ def build(draft: Draft, folder: Path, sections: Sections, notices: list[str]) ->
     for name in tuned & row.keys():
         raise row[name].error("the searchSpace has this name too. Remove one of them.")
     parameters = {name: value for name, value in parameters.items() if name not in tuned and name not in row}
+    for node in parameters.values():
+        if secret := VARIABLE.search(json.dumps(node.plain())):
+            raise node.error(f"a parameter is stored and shown, so it cannot hold {secret[0]}. Use `env`, or --set.")
     if command:
         text, values = command.as_text(), scope.for_command(command, {*parameters, *tuned})
     else:
@@ -114,8 +117,6 @@ def _for_model(
     kept = {key: node for key, node in kept.items() if key in known or key in own or key not in _OF_ANY_MODEL}
     given = kept | {key: node for key, node in row.items() if key in known}
     for key, node in given.items():
-        if secret := VARIABLE.search(node.as_text()):
-            raise node.error(f"a parameter is stored and shown, so it cannot be {secret[0]}. Use --set.")
         _check_model(name, {key: node.value}, node)
     _check_model(name, _plain(given), filled.nearest(("parameters",))[0])
     return kept
