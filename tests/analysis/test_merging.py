@@ -1,3 +1,4 @@
+import csv
 import json
 from xml.etree import ElementTree
 
@@ -128,6 +129,13 @@ def test_a_run_writes_a_summary_that_reads_back(yard):
     ]
     assert summary(yard, folder / "results-summary.jsonl")[0] == summary(yard, "run")[0]
     assert [json.loads(line)["cpu_usage"] for line in (folder / "monitor.jsonl").read_text().splitlines()] == [5] * 3
+
+
+def test_a_suites_export_names_the_run_and_the_repeat(yard):
+    store(yard, "run", {"b@nightly": repeats(1, 2)})
+    row = list(csv.DictReader(yard.cli("export", "run", "--format", "csv").out.splitlines()))[1]
+    assert (row["run"], row["channel"], row["repeat"]) == ("b", "nightly", "1")
+    assert yard.json("export", "run")[1]["run"] == "b"
 
 
 def test_one_rank_may_speak_for_all(yard):

@@ -29,7 +29,14 @@ def record(trial: Trial) -> dict[str, Any]:
         "attempts": trial.attempts,
         "started": timestamp(trial.started),
         "ended": timestamp(trial.ended),
+        **_of_suite(trial),
     }
+
+
+def _of_suite(trial: Trial) -> dict[str, Any]:
+    if "entry" not in trial.tag:
+        return {}
+    return {key: trial.tag[key] for key in ("run", "entry", "channel", "quarantined")} | {"repeat": trial.repeat}
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -38,12 +45,15 @@ def timestamp(seconds: float | None) -> str | None:
 
 def trials_csv(trials: Iterable[Trial]) -> str:
     rows = []
-    for full in map(record, trials):
-        row = {column: full[column] for column in _FIRST_COLUMNS}
+    first = dict.fromkeys(_FIRST_COLUMNS)
+    for trial in trials:
+        full = record(trial)
+        first |= _of_suite(trial)
+        row = {column: full.get(column) for column in first}
         rows.append(row | flatten(full["params"], "params") | flatten(full["metrics"], "metrics"))
     names = list(dict.fromkeys(name for row in rows for name in row))
     return to_csv(
-        [*_FIRST_COLUMNS, *(n for start in ("params.", "metrics.") for n in names if n.startswith(start))],
+        [*first, *(n for start in ("params.", "metrics.") for n in names if n.startswith(start))],
         rows,
     )
 

@@ -197,10 +197,6 @@ def _json_pieces(store: Reader) -> Iterator[str]:
     links = _links(store)
     for trial in store.trials():
         row = record(with_curves(store, trial)) | ({"link": links.get(trial.sequence)} if links else {})
-        if "entry" in trial.tag:
-            row |= {key: trial.tag[key] for key in ("run", "entry", "channel", "quarantined")} | {
-                "repeat": trial.repeat
-            }
         yield (",\n" if trial.sequence else "\n") + json.dumps(row, allow_nan=False)
     yield "\n]\n"
 
