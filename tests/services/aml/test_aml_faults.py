@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -100,6 +101,17 @@ def test_the_wait_for_a_node_has_a_reason_and_a_limit(yard, azure, leased, monke
     yard.write([""])
     assert "did not start within 1s (startTimeout)" in yard.run(code=1).err
     yard.assert_nothing_left()
+
+
+def test_a_slow_login_is_not_the_jobs_silence(azure, leased):
+    """Or `stop` would give up a job before it had tried to reach it."""
+    service, lease = leased()
+    with ThreadPoolExecutor() as pool:
+        with service._storage_lock:
+            channel = pool.submit(service.connect, lease, 0)
+            wait_for(lambda: status(service, lease)[:2] == ("pending", "logging in to Azure"))
+        channel.result().close()
+    assert status(service, lease).reason == "Azure ML does not show its job yet"
 
 
 def test_a_failed_job_gives_azures_reason(azure, leased):
