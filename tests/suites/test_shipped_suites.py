@@ -1,17 +1,17 @@
-"""The suites in experiments/suites/."""
+"""The suites in experiments/suites/ and in the manual."""
 
 import importlib.util
 import os
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.test_docs import ROOT, blocks
 from tests.yard import ID
 
-SUITES = Path(__file__).parents[2] / "experiments" / "suites"
+SUITES = ROOT / "experiments" / "suites"
 EDGES = {
     "resnet-v4-32": "resnet-v4-8",
     "resnet-v5litepod-16": "resnet-v5litepod-4",
@@ -27,6 +27,12 @@ def need(package):
 
 def settings(*changes):
     return [f"--set={change}" for change in changes]
+
+
+def test_the_manuals_examples_plan(plan):
+    first, matrix = map(plan, blocks(ROOT / "docs/suites.md", "yaml"))
+    assert list(first) == ["build", "resnet-fp32", "resnet-bf16", "gemm-1024", "gemm-4096"]
+    assert [run["timeLimit"] for run in matrix.values()] == [600, 3600, 3600, 600]
 
 
 def test_the_tpu_suite_has_ten_runs_and_four_edges(yard):

@@ -141,7 +141,8 @@ def best(given: options.Show) -> None:
     with Reader(home.find(given.id)) as store:
         spec, every = spec_of(store), store.trials()
         if spec.is_suite:
-            return _best_of_each(store, given)
+            _best_of_each(store, given)
+            return
         top = best_of(spec, every)
         if top is None:
             raise TrialyardError(f"No trial of {store.id} has a result. See: trialyard status {given.id}")
