@@ -20,6 +20,7 @@ from trialyard.store.writer import Writer
 DOWN_AFTER = 3  # failures in a row. A place that is down is still tried, as long as another is up.
 HELD_BACK_S = 30.0  # how long trials are kept back for a place that is starting, so the first up does not take all
 IMPATIENT_S = 10.0  # replaces lostAfter when stopping, or when the platform says that the workers are gone
+LAST_CALL_S = 90.0  # likewise on a paid platform, whose login or storage can be slow
 
 
 class Tenant(Protocol):
@@ -59,6 +60,7 @@ class Fleet:
         self._sites: dict[tuple[str, str], _Site] = {}
         self._concurrency = 1
         self._turn = 0
+        self._running_at = inbox.now  # the last time that it was not stopping
         self._closed = threading.Event()
         self.tenancies: dict[str, Tenancy] = {}
         self.tenant = tenant
@@ -187,6 +189,7 @@ class Fleet:
     def tick(self, *, needed: bool, stopping: bool) -> None:
         """`needed`: more trials may come. Otherwise an idle lease is released, as it may cost money."""
         usable = set(self._usable())
+        self._running_at = self._running_at if stopping else self._inbox.now
         for site in self._sites.values():
             tenancy = site.tenancy
             if tenancy is None or site.given_up:
@@ -197,9 +200,9 @@ class Fleet:
                     tenancy.release(self.tenant.gather)
                 continue
             gone = tenancy.status.reason if tenancy.status and tenancy.status.state == "gone" else None
-            patience = site.service.section.lost_after
+            patience, paid = site.service.section.lost_after, site.service.has_stamps()
             if stopping or gone is not None:
-                patience = min(patience, IMPATIENT_S)
+                patience = min(patience, LAST_CALL_S if paid and not (stopping and gone) else IMPATIENT_S)
             # The other nodes' spools may still hold a result, so they get time to be read.
             drained = tenancy.lease.nodes == 1 or self._inbox.now - tenancy.status_since > IMPATIENT_S
             if gone is not None and drained and site.place and not site.place.spool_survives and not tenancy.reachable:
@@ -211,7 +214,9 @@ class Fleet:
                 self.broke(tenancy, overdue, permanent=alone)
             elif stopping and tenancy.between_generations:
                 self.release(tenancy, "")
-            elif tenancy.silent_s > patience and stopping and tenancy.attempts and gone is None:
+            elif stopping and paid and not tenancy.reachable and self._inbox.now - self._running_at > patience:
+                self.broke(tenancy, "it does not answer, and would bill on. It is released unread.", False)
+            elif tenancy.silent_s > patience and stopping and tenancy.attempts and gone is None and not paid:
                 # Its spool may hold results, so it is not released: a later stop or resume reads it first.
                 site.given_up, site.error = True, f"it may still run trials. {tenancy.trouble or 'It does not answer.'}"
             elif tenancy.silent_s > patience:
@@ -233,7 +238,10 @@ class Fleet:
     def force_release(self, reason: str) -> None:
         """For runners that can be reached, and have told all they know, but do not obey."""
         for site in self._sites.values():
-            if (held := site.tenancy) and not (held.closing or site.given_up) and held.caught_up and not held.trouble:
+            held = site.tenancy
+            if held is None or held.closing or site.given_up or held.trouble or not held.caught_up:
+                continue
+            if held.reachable or not site.service.has_stamps():  # else it is still to have its last call
                 self.release(held, reason)
 
     def retry_releases(self) -> None:
