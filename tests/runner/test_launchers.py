@@ -13,7 +13,8 @@ from tests.yard import ID, wait_for
 pytestmark = pytest.mark.stack
 
 # Loopback may be the only network there is.
-MPI = {"mode": "mpi", "procNum": 2, "mca": {"pml": "ob1", "btl": "self,vader,tcp", "btl_tcp_if_include": "lo"}}
+MCA = {"pml": "ob1", "btl": "self,vader,tcp", "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
+MPI = {"mode": "mpi", "procNum": 2, "mca": MCA}
 ALL_REDUCE = """
 import torch, torch.distributed as dist
 dist.init_process_group("gloo")

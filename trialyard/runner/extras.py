@@ -40,12 +40,14 @@ class Extras:
 
     def command(self, settings: dict[str, Any], sources: list[dict[str, Any]]) -> str:
         """The attempt's main process."""
-        if "findMaster" in self._order and not {"MASTER_ADDR", "MASTER_PORT"} <= self._env.keys():
-            if settings["node"]:
+        if "findMaster" in self._order:
+            given = {name: self._env.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT")}
+            if not settings["node"]:
+                master = given if all(given.values()) else meeting.choose_master(self._env)
+                self._env.update(master)
+                self._reports.announce(master)
+            elif not all(given.values()):
                 return shlex.join(helper.argv("meeting", settings["commands"], self._order["command"]))
-            master = meeting.choose_master(self._env)
-            self._env.update(master)
-            self._reports.announce(master)
         if not self._launch:
             return str(self._order["command"])
         self._reports.reads_output = False  # each rank's is read before the launcher mixes them
