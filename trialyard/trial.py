@@ -27,8 +27,8 @@ _RANK_VARIABLES = (
     "OMPI_COMM_WORLD_RANK",
     "PMI_RANK",
     "PROC_RANK",
-    "SLURM_PROCID",
     "LOCAL_RANK",
+    "SLURM_PROCID",  # last, as every process of a trial on Slurm inherits its job's
 )
 
 
