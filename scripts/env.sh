@@ -21,7 +21,7 @@ use_venv() {
   fi
   wanted="$PWD $extras $(cksum <setup.cfg)"
   if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ]; then
-    echo "Setting up $1 (once; about a minute)..." >&2
+    echo "Setting up ${venv##*/} (once; it takes a minute or two)..." >&2
     python=$(find_python)
     "$python" -m venv "$venv"
     # An old pip cannot resolve Ray together with Azure's packages.

@@ -20,7 +20,7 @@ from trialyard.store.writer import Writer
 DOWN_AFTER = 3  # failures in a row. A place that is down is still tried, as long as another is up.
 HELD_BACK_S = 30.0  # how long trials are kept back for a place that is starting, so the first up does not take all
 IMPATIENT_S = 10.0  # replaces lostAfter when stopping, or when the platform says that the workers are gone
-LAST_CALL_S = 90.0  # likewise on a paid platform, whose login or storage can be slow
+LAST_CALL_S = 90.0  # when stopping on a paid platform, whose login or storage can be slow
 
 
 class Tenant(Protocol):
@@ -201,8 +201,9 @@ class Fleet:
                 continue
             gone = tenancy.status.reason if tenancy.status and tenancy.status.state == "gone" else None
             patience, paid = site.service.section.lost_after, site.service.has_stamps()
-            if stopping or gone is not None:
-                patience = min(patience, LAST_CALL_S if paid and not (stopping and gone) else IMPATIENT_S)
+            lost = gone is not None and not site.service.keeps_files  # else its channel tells, once all is read
+            if stopping or lost:
+                patience = min(patience, LAST_CALL_S if paid and not lost else IMPATIENT_S)
             # The other nodes' spools may still hold a result, so they get time to be read.
             drained = tenancy.lease.nodes == 1 or self._inbox.now - tenancy.status_since > IMPATIENT_S
             if gone is not None and drained and site.place and not site.place.spool_survives and not tenancy.reachable:
