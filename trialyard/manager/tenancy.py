@@ -1,8 +1,10 @@
 """One lease while the manager holds it: acquired, linked to, and in the end released."""
 
 import functools
+import math
 import queue
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -42,7 +44,10 @@ class _Worker:
     slots: int | None = None
     why_full: str | None = None
     left: str | None = None
-    gone: bool = False
+    met: bool = False  # this manager has seen its runner alive and attended
+    read_to: float = 0.0  # the time of the last event taken in; infinite while no more can be had
+    gone: str | None = None  # why its runner has ended, once all its events are in
+    gone_at: float = 0.0
 
 
 class Tenancy:
@@ -82,8 +87,9 @@ class Tenancy:
             self._link()
         elif self.lease.state is LeaseState.REQUESTED:
             self._jobs.put(lambda: self._acquire(fresh))
-        if self.place and not self.closing and self.service.has_stamps():
-            in_background("renew", lambda: keep_renewed(self.service, lambda: self.lease, self._let_go, fresh))
+        if not self.closing and self.service.has_stamps():
+            later = fresh or not self.place  # without a place it is most often about to be released
+            in_background("renew", lambda: keep_renewed(self.service, lambda: self.lease, self._let_go, later))
 
     @property
     def closing(self) -> bool:
@@ -277,12 +283,15 @@ class Tenancy:
             return
         if self.trouble is None and not (self.status and self.status.state != "running"):
             self.service.context.notify(f"{self.lease.label}: {explain(error)} Its trials go on; reconnecting.")
-        self._workers[node].up = False
+        self._workers[node].up, self._workers[node].read_to = False, math.inf
         self.trouble = explain(error)
+        self._end_if_over()
 
     def delivered(self, node: int, events: list[Message], offset: int, ended: str | None) -> None:
         worker = self._workers[node]
         worker.heard_at, worker.up = self._inbox.now, True
+        worker.read_to = events[-1].get("time", 0.0) if events else math.inf
+        worker.met |= not events and ended is None
         self.caught_up = not events
         if self.trouble and self.reachable:
             self.trouble = None
@@ -297,17 +306,40 @@ class Tenancy:
             elif event["type"] == "refused":
                 self.refusal = event["reason"]
             elif event["type"] in ("leaving", "exit"):
-                self.left = worker.left = event["reason"]
+                # A job that leaves the queue while the manager is away is stopped by its courier. That is no failure.
+                unattended = event["reason"] == "stopped" and not (worker.met or worker.configured or self.started)
+                self.left = worker.left = "idle" if unattended else event["reason"]
             elif "attempt" in event:
                 self._owner.event(self, node, event)
         if events:  # in the transaction that holds what they caused, so each counts once
             self._store.save_spool(self.lease.id, node, offset, worker.number)
         if self.refusal and not self.attempts:  # trials from before a resume may finish first
             self._owner.broke(self, self.refusal, True)
-        elif ended is not None:
-            worker.gone = True
-            if worker.left == "preempted" and self.lease.generation is not None:
-                worker.up = False  # the status will tell whether others follow
-            # After its one trial, each runner of a lease exits by itself. The others may have more to tell.
-            elif worker.left != "done" or all(other.gone for other in self._workers):
-                self._owner.broke(self, f"its runner ended: {worker.left or ended}.", False)
+            return
+        if ended is not None:
+            worker.gone, worker.gone_at = worker.left or ended or "it gave no reason", time.time()
+            if self._is_replaced(worker):
+                worker.up = False
+        self._end_if_over()
+
+    def _end_if_over(self) -> None:
+        """One runner's end is the lease's, but not before the others have told what they knew by then."""
+        living = [worker for worker in self._workers if not worker.gone]
+        for node, worker in enumerate(self._workers):
+            if not worker.gone or self._is_replaced(worker):
+                continue
+            if living and self.attempts:
+                if worker.left == "done" or (worker.left == "idle" and self._has_done_its_part(node)):
+                    continue
+                if any(other.read_to < worker.gone_at for other in living):
+                    continue
+            self._owner.broke(self, f"its runner ended: {worker.gone}.", False)
+            return
+
+    def _is_replaced(self, worker: _Worker) -> bool:
+        """Where the platform rescales, the status will tell whether others follow."""
+        return worker.left == "preempted" and self.lease.generation is not None
+
+    def _has_done_its_part(self, node: int) -> bool:
+        attempts = [one for one in self._store.attempts(place=self.lease.place) if one.id in self.attempts]
+        return all(node in attempt.progress.get("ended", []) for attempt in attempts)
