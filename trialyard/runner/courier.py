@@ -15,11 +15,12 @@ import time
 from typing import Callable
 
 from trialyard.runner import control, shelf
-from trialyard.runner.mailbox import CHUNK, Handover, Mailbox, Visitor, encode
+from trialyard.runner.mailbox import CHUNK, Handover, Mailbox, Visitor, decode, encode
 from trialyard.runner.seal import Key
 from trialyard.runner.shelf import BEAT_S, FolderShelf, Shelf
 
 LAST_TRIES_S = 900.0  # how long a job stays on for results that the shelf will not take
+LONGEST_HOLD_S = 15.0  # for intermediate reports
 _SET_PIPE_SIZE = 1031  # Linux's F_SETPIPE_SZ
 
 
@@ -102,17 +103,24 @@ class Courier:
         return runner
 
     def _carry_out(self, visitor: Visitor) -> str:
-        offset = 0
+        """Each piece is a file to store and a round trip to read, so reports are gathered: the more, the longer."""
+        offset, pieces, held, due = 0, 0, b"", 0.0
         while True:
             lines, ended = visitor.receive(0.5)
-            self.publish(offset, lines)
-            offset += len(lines)
+            held += lines
+            urgent = ended is not None or len(held) >= CHUNK or any(e.get("step") is None for e in decode(lines))
+            if held and (urgent or time.monotonic() >= due):
+                self.publish(offset, held)
+                offset, pieces, held = offset + len(held), pieces + 1, b""
+                due = time.monotonic() + min(0.5 + pieces / 1000, LONGEST_HOLD_S)
+            else:
+                self.publish(offset, b"")
             if ended is not None:
                 return ended
 
     def _bring_in(self, box: Mailbox, visitor: Visitor) -> None:
         handover = Handover(box.handover)
-        with contextlib.suppress(OSError):  # environment modules make an environment long
+        with contextlib.suppress(OSError, ValueError):  # environment modules make an environment long
             fcntl.fcntl(handover.fd or -1, _SET_PIPE_SIZE, CHUNK)
         beat, beat_at, pause = 0, -BEAT_S, 0.0
         while not self._over.is_set():

@@ -10,6 +10,7 @@ Locks, FIFOs and appends cannot be trusted there, so a mailbox on a shelf is mad
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
 from abc import ABC, abstractmethod
@@ -63,10 +64,11 @@ class FolderShelf(Shelf):
 
     def get(self, name: str) -> bytes | None:
         try:
-            with open(self._fresh(name), "rb") as file:
-                return file.read()
-        except FileNotFoundError:
-            return None
+            return self._get(name)
+        except OSError as error:
+            if error.errno != errno.ESTALE:  # on NFS, another machine has just replaced it
+                raise
+            return self._get(name)
 
     def read(self, name: str, offset: int) -> bytes:
         return files.read(self._fresh(name), offset)
@@ -79,12 +81,23 @@ class FolderShelf(Shelf):
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
 
+    def _get(self, name: str) -> bytes | None:
+        try:
+            with open(self._fresh(name), "rb") as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+
     def _fresh(self, name: str) -> str:
-        """NFS remembers for up to a minute that a name was missing, unless its folder is opened."""
-        path = os.path.join(self.root, name)
+        """NFS remembers for up to a minute that a name was missing, unless its folder is opened. So for that too."""
+        folder = os.path.dirname(name)
         with contextlib.suppress(OSError):
-            os.close(os.open(os.path.dirname(path), os.O_RDONLY))
-        return path
+            try:
+                os.close(os.open(os.path.join(self.root, folder), os.O_RDONLY))
+            except FileNotFoundError:
+                if folder.strip("/"):
+                    self._fresh(folder)
+        return os.path.join(self.root, name)
 
 
 def incoming(mailbox: str) -> str:

@@ -1,0 +1,90 @@
+"""Mail through a shared folder: a real courier and runner, and the manager's side."""
+
+import errno
+import subprocess
+import sys
+
+import pytest
+
+from tests.yard import wait_for
+from trialyard.runner import bundle, shelf
+from trialyard.runner.courier import Courier
+from trialyard.runner.install import install
+from trialyard.runner.mailbox import decode, encode
+from trialyard.runner.shelf import FolderShelf
+from trialyard.services.shelf import ShelfChannel
+
+MAILBOX = "runners/lease-0"
+
+
+def read_all(storage):
+    channel, events, ended = ShelfChannel(storage, MAILBOX, None, lambda: None), [], None
+    channel.follow(0)
+    while ended is None:
+        lines, ended = channel.receive()
+        events += decode(lines)
+    return events, ended
+
+
+@pytest.fixture
+def job(yard, tmp_path, monkeypatch):
+    """Starts a courier, which waits that long for a first word. The yard ends what it leaves."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    install(str(tmp_path / "bundle"), bundle.contents()[1])
+    argv = [sys.executable, tmp_path / "bundle" / bundle.COURIER, tmp_path, MAILBOX]
+    started = []
+    yield lambda patience_s: started.append(subprocess.Popen([*argv, str(patience_s)])) or started[-1]
+    for process in started:
+        process.terminate()
+        process.wait()
+
+
+def test_a_job_that_nobody_speaks_to_leaves_and_its_spool_stays(job, tmp_path):
+    assert job(0).wait() == 0
+    events, _ = read_all(FolderShelf(str(tmp_path)))
+    assert [event["type"] for event in events] == ["ready", "leaving", "exit"]
+
+
+def test_a_job_that_is_started_anew_gets_no_second_runner(job, tmp_path):
+    storage, first = FolderShelf(str(tmp_path)), job(600)
+    wait_for(lambda: storage.get(shelf.state(MAILBOX)) and storage.get(shelf.piece(MAILBOX, 0)))
+    first.kill()
+    first.wait()
+    assert job(600).wait() == 1
+    events, ended = read_all(storage)
+    assert ([event["type"] for event in events], ended) == (["ready"], "the platform started its job anew")
+
+
+def test_a_day_of_reports_makes_few_files_and_an_end_is_not_held_back(monkeypatch):
+    class Spool:
+        now, seconds = 0, 86400
+
+        def receive(self, timeout_s):
+            self.now += 1
+            kind = {"type": "report", "step": self.now} if self.now % 1000 else {"type": "ended"}
+            return encode([kind]), "it has left" if self.now > self.seconds else None
+
+    spool, pieces = Spool(), {}
+    monkeypatch.setattr("trialyard.runner.courier.time", type("Clock", (), {"monotonic": lambda: spool.now}))
+    courier = Courier(None, MAILBOX, "", "", 0)
+    monkeypatch.setattr(courier, "publish", lambda offset, lines: lines and pieces.update({offset: lines}))
+    courier._carry_out(spool)
+    assert len(pieces) < 15_000
+    text = bytearray()
+    for offset, lines in pieces.items():
+        assert offset == len(text) and b"ended" not in b"".join(lines.splitlines()[:-1])
+        text += lines
+    assert text.count(b"\n") == spool.now
+
+
+def test_a_file_that_nfs_says_was_just_replaced_is_read_again(tmp_path, monkeypatch):
+    storage, errors = FolderShelf(str(tmp_path)), [OSError(errno.ESTALE, "Stale file handle")]
+    storage.put("a/state", b"new")
+
+    def stale_once(*arguments):
+        if errors:
+            raise errors.pop()
+        return open(*arguments)
+
+    monkeypatch.setattr(shelf, "open", stale_once, raising=False)
+    assert (storage.get("a/state"), storage.get("b/c/state")) == (b"new", None)
