@@ -6,6 +6,7 @@ export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0  # or Ray finds its own address by wa
 # The resources are only claimed, so no worker is to be started in advance, and none killed for a busy machine.
 export RAY_enable_worker_prestart=0 RAY_prestart_worker_first_driver=0 RAY_memory_monitor_refresh_ms=0
 export RAY_health_check_timeout_ms=120000 RAY_worker_register_timeout_seconds=600 RAY_agent_register_timeout_ms=600000
+export RAY_worker_niceness=0  # or actors and their trials starve on a busy machine
 export RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S=300
 export RAY_raylet_start_wait_time_s=300 RAY_enable_metrics_collection=0 RAY_task_events_report_interval_ms=0
 export GRPC_ENABLE_FORK_SUPPORT=0  # or the process that Ray Client forks for a connection now and then fails to start

@@ -93,7 +93,8 @@ class Cluster:
                 raise RayError("the connection was closed.")
             process = self._process = _Process(self.address, self._token)
         try:
-            self.version = process.ask("connect", (self.address, self._namespace), CONNECT_S)
+            # Asked again, `auto` might lead to another cluster, where our actors would seem to be gone.
+            self.version, self.address = process.ask("connect", (self.address, self._namespace), CONNECT_S)
         except RayError as error:
             # Each further try at an address that has never answered would take as long again.
             error.permanent |= isinstance(error, _Silence) and self.version is None

@@ -34,14 +34,16 @@ class Driver:
         self._prefix = ""
         self._handles: dict[str, Any] = {}
         self._pings: dict[str, Any] = {}
+        self._finding = threading.Lock()
         self._writing = threading.Lock()  # so that no record is written after its lease's deletion
 
-    def connect(self, address: str, namespace: str) -> str:
+    def connect(self, address: str, namespace: str) -> tuple[str, str]:
+        """Ray's version, and the address that `auto` has led to."""
         ray.cloudpickle.register_pickle_by_value(actor)  # type: ignore[no-untyped-call]
         ray.init(address, namespace=namespace, log_to_driver=False, logging_level=logging.WARNING)
         self._prefix = f"trialyard/{namespace}/"
         self._class = ray.remote(actor.TrialyardWorker)
-        return str(ray.__version__)
+        return ray.__version__, ray.get_runtime_context().gcs_address if address == "auto" else address
 
     def stamp(self, lease: str, record: Json) -> None:
         store._internal_kv_put(self._key(lease, "stamp"), json.dumps(record))
@@ -136,10 +138,15 @@ class Driver:
             self._pings.pop(name, None)
 
     def _handle(self, name: str) -> Any:
-        try:
-            handle = self._handles[name] = self._handles.get(name) or ray.get_actor(name)
-        except ValueError:
-            raise LookupError(name) from None
+        """Ray Client learns a found actor's methods through a task on first use, which is not thread-safe."""
+        if (handle := self._handles.get(name)) is None:
+            with self._finding:
+                try:
+                    handle = self._handles.get(name) or ray.get_actor(name)
+                except ValueError:
+                    raise LookupError(name) from None
+                handle.ping  # noqa: B018
+                self._handles[name] = handle
         return handle
 
     def _group(self, lease: str) -> Any:

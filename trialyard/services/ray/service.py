@@ -28,6 +28,7 @@ from trialyard.spec.sections.ray import address_problem
 
 ORPHAN_S = 3600
 END_S = 30.0  # for trials to end in good order
+FIND_S = 90.0  # for an earlier manager's actor: through Ray Client, the cluster has to start a process for that
 PROBE_S = 60.0  # for the actor that `doctor` starts
 
 
@@ -74,15 +75,8 @@ class Ray(Service):
         ]
 
     def acquire(self, lease: Lease) -> None:
-        cluster = self._cluster(lease.request)
-        try:
-            if cluster.version is None:
-                cluster.join()
-        except ServiceError as error:
-            raise ServiceError(str(error), permanent=error.permanent, untouched=True) from None
-        call = functools.partial(cluster.call, given_up=lambda: lease.id in self._ending)
-        call("stamp", lease.id, self._record(lease))
-        call("create", lease.id, lease.nodes, dict(lease.request))
+        if self._snapshot:  # else this manager only stops what an earlier one began
+            self._create(lease)
 
     def interrupt(self, lease: Lease) -> None:
         self._ending.add(lease.id)
@@ -102,7 +96,7 @@ class Ray(Service):
     def release(self, lease: Lease) -> None:
         self._ending.add(lease.id)
         cluster = self._cluster(lease.request)
-        cluster.call("end", lease.id, lease.nodes, END_S, wait_s=END_S)
+        cluster.call("end", lease.id, lease.nodes, END_S, wait_s=END_S + FIND_S)
         cluster.call("delete", lease.id, lease.nodes)
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
@@ -142,6 +136,17 @@ class Ray(Service):
         with self._lock:
             for cluster in self._clusters.values():
                 cluster.close()
+
+    def _create(self, lease: Lease) -> None:
+        cluster = self._cluster(lease.request)
+        try:
+            if cluster.version is None:
+                cluster.join()
+        except ServiceError as error:
+            raise ServiceError(str(error), permanent=error.permanent, untouched=True) from None
+        call = functools.partial(cluster.call, given_up=lambda: lease.id in self._ending)
+        call("stamp", lease.id, self._record(lease))
+        call("create", lease.id, lease.nodes, dict(lease.request))
 
     def _where(self) -> dict[str, Any]:
         address = self.section.address or os.environ.get("RAY_ADDRESS") or "auto"
@@ -204,7 +209,7 @@ class Ray(Service):
 
     def _open(self, lease: Lease, node: int, patience_s: float = math.inf) -> ActorChannel:
         cluster, deadline = self._cluster(lease.request), time.monotonic() + patience_s
-        while not cluster.once("await_start", lease.id, node, 2.0):
+        while not cluster.once("await_start", lease.id, node, 2.0, wait_s=FIND_S):
             if lease.id in self._ending:
                 raise ServiceError("it has been released.")
             if time.monotonic() > deadline:
@@ -230,7 +235,7 @@ class Ray(Service):
         """In an actor like a trial's."""
         lease = Lease(f"doctor{os.urandom(4).hex()}", self.name, "doctor", {**request, "orphanTimeout": PROBE_S})
         try:
-            self.acquire(lease)
+            self._create(lease)
             with contextlib.closing(self._open(lease, 0, PROBE_S)) as channel:
                 if self._share:
                     self._share.check()
