@@ -69,7 +69,7 @@ def test_what_is_abandoned_expires_and_nothing_else_is_touched(yard, rig, name, 
         earlier.setattr(ownership.Stamp, "left_s", 60)
         assert "kept: expires in" in yard.cli(*sweep).out
         assert alive(pid)
-    assert "Leases released: 1." in yard.cli(*sweep).err
+    wait_for(lambda: "Leases released: 1." in yard.cli(*sweep).err, "the sweep")  # a last renewal may land late
     assert (yard.leftovers(), yard.survivors(), yard.runners()) == ([stranger], [], [])
 
 

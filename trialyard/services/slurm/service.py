@@ -80,6 +80,8 @@ class Slurm(Service):
         return [replace(place, name=f"worker-{n}", start_timeout_s=section.start_timeout) for n in range(count)]
 
     def acquire(self, lease: Lease) -> None:
+        if self._snapshot is None:  # this manager only stops what an earlier one began
+            return
         cluster = self._cluster(lease.request)
         try:
             cluster.reach()
