@@ -194,6 +194,8 @@ class Handler(BaseHTTPRequestHandler):
         operation, arguments = self.route(url.path.removeprefix("/rest-server"))
         name = operation["operationId"]
 
+        if self.headers.get("Authorization") == "Bearer moved":
+            raise Refusal(301, "", "Moved Permanently")
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
             raise Refusal(401, "UnauthorizedUserError", "Guest is not allowed to do this operation.")
         for key, value in parse_qsl(url.query):
@@ -222,6 +224,8 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status, kind, result):
         data = (yaml.safe_dump(result) if "yaml" in kind else json.dumps(result)).encode()
         self.send_response(status)
+        if status == 301:
+            self.send_header("Location", f"https://pai.invalid{self.path}")
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()

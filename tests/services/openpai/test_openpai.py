@@ -119,6 +119,14 @@ def test_a_waiting_trial_shows_why_and_a_stop_takes_its_job_from_the_queue(yard,
 
 
 @pytest.mark.platform
+def test_a_job_is_known_to_wait_though_its_events_cannot_be_read(yard, pai):
+    pai.server.full, pai.server.faults = True, {"getEvents": [403] * 1000}
+    yard.write([""])
+    yard.start()
+    wait_for(lambda: any("its job waits in the queue" in trial["reason"] for trial in yard.trials()))
+
+
+@pytest.mark.platform
 def test_a_job_that_turns_up_after_its_release_exits_at_once(yard, pai, monkeypatch):
     monkeypatch.setattr("trialyard.services.openpai.service.VISIBLE_S", 0)
     pai.server.hide_new = True
@@ -152,6 +160,7 @@ def test_a_job_that_dies_with_its_node_costs_one_attempt(yard, pai):
         ({"virtualCluster": "reserch"}, "Correct virtualCluster"),
         ({"trialGpuNumber": 64}, "quota is too small"),
         ({"host": "http://127.0.0.1:1"}, "cannot reach 127.0.0.1:1"),
+        ({"token": "moved"}, "redirects to https://pai.invalid. Correct host"),
         ({"containerStorageMountPoint": "/nowhere"}, "the storage at containerStorageMountPoint"),
     ],
 )

@@ -58,6 +58,13 @@ class _Limit:
         time.sleep(turn - now)
 
 
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """Following one would drop the token, and turn a submission into a listing."""
+
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
 def portal(host: str) -> str:
     return (host if "://" in host else f"https://{host}").rstrip("/").removesuffix("/rest-server")
 
@@ -93,7 +100,13 @@ class Api:
         return self._about(name, "get", "GET", "/config")
 
     def warning(self, name: str) -> str:
-        events = (self._about(name, "get", "GET", "/events?type=Warning") or {}).get("data")
+        """Empty if it cannot be had: the state of all jobs waits for this."""
+        try:
+            events = self._call("get", "GET", self._path(name, "/events?type=Warning"), given_up=lambda: True).get(
+                "data"
+            )
+        except ApiError:
+            return ""
         return str(events[0].get("message") or "") if events else ""
 
     def stop(self, name: str) -> None:
@@ -121,11 +134,14 @@ class Api:
     def _about(self, name: str, step: str, method: str, path: str, body: Json | None = None) -> Json | None:
         """None if there is no such job."""
         try:
-            return dict(self._call(step, method, f"jobs/{quote(self.user, safe='')}~{name}{path}", body))
+            return dict(self._call(step, method, self._path(name, path), body))
         except ApiError as error:
             if error.code in ("NoJobError", "NoJobConfigError", "NoTagError"):  # a proxy's 404 says nothing of a job
                 return None
             raise
+
+    def _path(self, name: str, below: str) -> str:
+        return f"jobs/{quote(self.user, safe='')}~{name}{below}"
 
     def _call(
         self, step: str, method: str, path: str, body: Json | str | None = None, given_up: Callable[[], bool] = bool
@@ -141,7 +157,7 @@ class Api:
             request.add_header("Content-Type", "text/yaml" if isinstance(body, str) else "application/json")
         where = urlsplit(self.portal).netloc
         try:
-            with urllib.request.urlopen(request, timeout=calls.TIMEOUT_S) as reply:
+            with urllib.request.build_opener(_NoRedirects).open(request, timeout=calls.TIMEOUT_S) as reply:
                 kind, text, self._reached = reply.headers.get_content_subtype(), reply.read(), True
         except urllib.error.HTTPError as error:
             self._reached = True
@@ -170,6 +186,8 @@ def _refusal(where: str, error: urllib.error.HTTPError) -> ApiError:
         said = dict(json.loads(error.read()))
     except (OSError, ValueError, TypeError):
         said = {}
+    if error.code < 400 and (target := urlsplit(error.headers.get("Location", ""))).netloc:
+        return ApiError(f"{where} redirects to {target.scheme}://{target.netloc}. Correct host.", error.code)
     code = str(said.get("code", ""))
     advice = _ADVICE.get(code) or ("Check host." if not said and error.code < 429 else "")
     message = str(said.get("message") or error.reason).rstrip(".")

@@ -200,6 +200,7 @@ class OpenPai(Service):
             return (
                 Status("gone", f"OpenPAI has no job {name}") if lost else Status("pending", "its job is not listed yet")
             )
+        self._missed.pop(lease.id, None)
         if job["state"] in OVER:
             return Status("gone", self._why_over(lease, job))
         if job["state"] == "WAITING":
