@@ -127,6 +127,20 @@ def test_a_job_is_known_to_wait_though_its_events_cannot_be_read(yard, pai):
 
 
 @pytest.mark.platform
+def test_a_job_that_came_and_went_while_the_manager_was_away_is_no_failure(yard, pai):
+    pai.server.full = True
+    yard.write([""], trainingService=pai.service(orphanTimeout=0.1))
+    run = yard.start()
+    wait_for(lambda: pai.server.jobs)
+    run.kill()
+    pai.server.full = False
+    wait_for(lambda: not pai.leftovers(), "the job to give up")
+    assert "runner ended" not in yard.cli("resume", ID, "--set", "trainingService.orphanTimeout=10m").err
+    assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 1)]
+    yard.assert_nothing_left()
+
+
+@pytest.mark.platform
 def test_a_job_that_turns_up_after_its_release_exits_at_once(yard, pai, monkeypatch):
     monkeypatch.setattr("trialyard.services.openpai.service.VISIBLE_S", 0)
     pai.server.hide_new = True

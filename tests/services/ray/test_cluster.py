@@ -84,7 +84,7 @@ def test_a_killed_driver_costs_nothing_and_a_killed_actor_one_attempt(yard, ray)
 
 
 def test_an_abandoned_group_stays_while_a_trial_runs_and_then_frees_itself(yard, ray):
-    yard.write(["n0/wait"], trainingService=ray.service(nodes=2, orphanTimeout="3s"))
+    yard.write(["n0/wait"], trainingService=ray.service(nodes=2, orphanTimeout="8s"))
     run = yard.start()
     pid = next(start["pid"] for start in yard.wait_starts(2) if start["env"]["TRIALYARD_NODE"] == "0")
     run.kill()
