@@ -150,6 +150,7 @@ def test_the_nearest_launcher_gives_the_rank(env, world):
     [
         ("llama --precision fp4", {}, "Choose from: fp32, fp16, bf16, fp8"),
         ("llama --steps 0", {}, "steps must be a whole number of at least 1, not '0'"),
+        ("llama --seed 1e30", {}, "seed must fit in 63 bits"),
         ("llama --lr nan", {}, "lr must be a number"),
         ("llama --batch_size 2", {"batch_size": 2.5}, "batch_size must be a whole number of at least 1, not 2.5"),
         ("llama --size 9b", {"batchsize": 2}, "does not use the parameters batchsize"),
@@ -167,6 +168,15 @@ def test_a_missing_framework_gives_the_install_command(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "trialyard.models.pytorch.runtime", raising=False)
     assert "pip install torch" in run("llama", code=2)
+
+
+def test_auto_takes_jax_where_its_tpu_library_is_installed(run, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: name)
+    for framework, package in (("torch", "pytorch"), ("jax", "xla")):
+        monkeypatch.setitem(sys.modules, framework, None)
+        monkeypatch.delitem(sys.modules, f"trialyard.models.{package}.runtime", raising=False)
+    assert "has no jax" in run("dlrm", code=2)
+    assert "has no torch" in run("dlrm --device cpu", code=2)
 
 
 def test_the_bundle_has_the_models_in_python_3_9():

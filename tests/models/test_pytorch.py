@@ -132,6 +132,7 @@ def test_fp8_is_skipped_on_a_cpu(run):
     [
         ("kernel-launch --devices 2", 1, "asked for 2 devices, but found 1"),
         ("kernel-launch --accelerator B200", 1, "asked for b200, but found"),
+        ("resnet50 --batch-size 1 --image-size 32", 2, "image_size above 32"),
         ("dlrm --rows 1e10", 1, "GiB per rank"),
         ("dlrm --size tiny --batch-size 4 --lr 1e30 --steps 4", 1, "diverged"),
     ],

@@ -48,7 +48,9 @@ _NETWORK = {
 }
 _XLA = {
     **_NETWORK,
-    "framework": _choice("auto is jax for a TPU, and else torch", "auto", "torch", "jax"),
+    "framework": _choice(
+        "auto is jax for a TPU, or where jax[tpu] is installed, and else torch", "auto", "torch", "jax"
+    ),
     "device": _COMMON["device"]._replace(choices=("auto", "cpu", "cuda", "tpu")),
     "size": _choice("tiny is for tests and laptops", "full", "tiny"),
 }
@@ -125,6 +127,8 @@ def _convert(key: str, parameter: Parameter, value: Any) -> str | int | float:
     if not parameter.least <= number < math.inf or (whole and not number.is_integer()):
         kind = "a whole number" if whole else "a number"
         raise ValueError(f"{key} must be {kind} of at least {parameter.least}, not {value!r}")
+    if whole and number >= 2**63:
+        raise ValueError(f"{key} must fit in 63 bits, and {value!r} does not")
     return int(number) if whole else number
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib
+import importlib.util
 import os
 import re
 import sys
@@ -17,6 +17,7 @@ from trialyard.models.measure import Runtime, measure
 from trialyard.models.world import World
 
 _FRAMEWORKS = {"torch": ("pytorch", "models"), "jax": ("xla", "xla")}  # our package for it, and the extra
+_NO_MEMORY = "out of memory|can't allocate memory|RESOURCE_EXHAUSTED"
 
 
 def main(argv: list[str]) -> int:
@@ -66,8 +67,8 @@ def _run(name: str, settings: dict[str, Any]) -> None:
         results = measure(runtime, runtime.workload(name, settings), settings)
     except Skipped as reason:
         results = {"skipped": str(reason)}
-    except RuntimeError as error:
-        if not re.search("out of memory|can't allocate memory|RESOURCE_EXHAUSTED", str(error)):
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, RuntimeError) and not re.search(_NO_MEMORY, str(error)):
             raise
         raise Refused(f"{runtime.found.name} is out of memory: lower batch_size or the size. {error}") from None
     if runtime.reports:
@@ -79,7 +80,8 @@ def _run(name: str, settings: dict[str, Any]) -> None:
 
 def _start(framework: str, wanted: Wanted) -> Runtime:
     if framework == "auto":
-        framework = "jax" if wanted.kind == "tpu" else "torch"
+        has_tpu = wanted.kind == "auto" and all(map(importlib.util.find_spec, ("jax", "libtpu")))
+        framework = "jax" if wanted.kind == "tpu" or has_tpu else "torch"
     if framework == "torch" and wanted.kind == "tpu":
         raise Refused("a TPU is reached through JAX, for which there are resnet50, resnet101 and dlrm", 2)
     package, extra = _FRAMEWORKS[framework]

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from trialyard.models.errors import Refused
+
 
 class Block(NamedTuple):
     """A ResNet's bottleneck."""
@@ -128,7 +130,11 @@ _DECODERS = {
 
 def resnet(name: str, settings: dict[str, Any]) -> ResNet:
     width, classes, image = (8, 10, 32) if settings["size"] == "tiny" else (64, 1000, 224)
-    return ResNet(_DEPTHS[name, settings["size"]], width, classes, settings["image_size"] or image)
+    shape = ResNet(_DEPTHS[name, settings["size"]], width, classes, settings["image_size"] or image)
+    shrunk = 2 ** (len(shape.depths) + 1)  # an image of this side ends as one pixel
+    if settings["action"] == "train" and settings["batch_size"] == 1 and shape.image <= shrunk:
+        raise Refused(f"batch normalisation needs two values: raise batch_size, or image_size above {shrunk}", 2)
+    return shape
 
 
 def dlrm(settings: dict[str, Any]) -> Dlrm:
