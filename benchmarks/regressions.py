@@ -25,10 +25,11 @@ STEPS = 20
 class Noise(NamedTuple):
     """Standard deviations, as fractions."""
 
-    repeat: float  # from one trial to the next; each step has as much again
+    repeat: float  # from one trial to the next
     drift: float = 0.0  # from one night to the next: half of its variance is the whole suite's, half each run's
     heavy: bool = False  # Student's t with 3 degrees of freedom, in place of the normal distribution
     uneven: bool = False  # each run has from a third of that noise to three times as much
+    steps: float = 1.0  # each step has so many times that noise again
 
     def draw(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
         return self.repeat * (rng.standard_t(3, shape) / math.sqrt(3) if self.heavy else rng.standard_normal(shape))
@@ -41,6 +42,7 @@ NOISES = {
     "10%": Noise(0.10),
     "3%, heavy tails": Noise(0.03, heavy=True),
     "1% to 9%, by run": Noise(0.03, uneven=True),
+    "1%, steps 10%": Noise(0.01, steps=10),
     "1%, drift 2%": Noise(0.01, 0.02),
     "2%, drift 4%": Noise(0.02, 0.04),
 }
@@ -50,16 +52,16 @@ def night(rng: np.random.Generator, kind: Noise, scales: np.ndarray, repeats: in
     """The step times of each repeat of each run."""
     runs = len(scales)
     drift = kind.drift / math.sqrt(2) * (rng.standard_normal() + rng.standard_normal((runs, 1, 1)))
-    jitter = scales[:, None, None] * (kind.draw(rng, runs, repeats, 1) + kind.draw(rng, runs, repeats, STEPS))
-    return (100 * np.exp(drift + jitter)).tolist()
+    jitter = kind.draw(rng, runs, repeats, 1) + kind.steps * kind.draw(rng, runs, repeats, STEPS)
+    return (100 * np.exp(drift + scales[:, None, None] * jitter)).tolist()
 
 
 def side(run: int, trials: list[list[float]], factor: float = 1.0) -> Side:
     times = [factor * statistics.fmean(steps) for steps in trials]
-    hint = noise.of_steps(trials[0]) if len(trials) == 1 else noise.UNKNOWN  # it is used for nothing else
+    swing = noise.of_steps(trials[0]) if len(trials) == 1 else noise.STILL  # it is used for nothing else
     metrics = {
-        "step_time_ms": noise.Observed(times, hint),
-        "throughput": noise.Observed([32_000 / time for time in times], hint),
+        "step_time_ms": noise.Observed(times, swing),
+        "throughput": noise.Observed([32_000 / time for time in times], swing),
     }
     return Side("", None, Case(f"run{run}", None, "local", "local", []), metrics)
 

@@ -77,6 +77,43 @@ def test_steps_tell_the_noise_of_a_lone_sample(yard, swing, code):
     assert (changes["a", "throughput"]["noise"], changes["a", "step_time_p99"]["status"]) == ("steps", "unjudged")
 
 
+def stepping(level, shape):
+    steps = [(0, 0, n, {"step_time": level * math.exp(shape(n))}) for n in range(40)]
+    return [trial(*steps, step_time=float(level))]
+
+
+@pytest.mark.parametrize(("period", "code"), [(2, 1), (16, 0)])
+def test_jitter_averages_out_within_a_run_and_slow_noise_does_not(yard, period, code):
+    for name, level in (("old", 100), ("now", 120)):
+        store(yard, name, {"a": stepping(level, lambda n: 0.05 * (-1) ** (2 * n // period))})
+    assert ("one sample on each side" in yard.cli("compare", "now", "--against", "old", code=code).err) == bool(code)
+
+
+@pytest.mark.parametrize(
+    ("jitter", "others", "code"),
+    [(0.1, (85, 110), 0), (0.1, (100, 101), 1), (0.1, (120, 121), 1), (0.01, (80, 100), 1)],
+)
+def test_a_few_other_runs_tell_the_noise_as_far_as_the_steps_bear_it_out(yard, jitter, others, code):
+    for name, levels in (("old", (100, 100, 100)), ("now", (120, *others))):
+        store(yard, name, {f"r{n}": stepping(x, lambda n: jitter * (-1) ** n) for n, x in enumerate(levels)})
+    assert statuses(judged(yard, code=code))["r0/step_time"] == ("regressed" if code else "steady")
+
+
+@pytest.mark.parametrize(("fall", "code"), [(1.0, 1), (0.7, 0)])
+def test_a_lone_loss_is_no_surer_than_the_end_of_its_curve(yard, fall, code):
+    for name, level in (("old", 1.0), ("now", 1.3)):
+        store(yard, name, {"a": [trial(*((0, 0, n, {"loss": level * fall**n}) for n in range(10)))]})
+    judged(yard, code=code)
+
+
+def test_the_least_effect_holds_for_a_fall_too(yard):
+    for name, level in (("old", 100), ("now", 75)):
+        store(yard, name, {"a": repeats(level, level, metric="throughput")})
+    assert judged(yard, "now", "old", "--min-effect", "30%")["a", "throughput"]["limit"] == pytest.approx(-0.3)
+    judged(yard, "now", "old", "--min-effect", "200%")
+    judged(yard, "now", "old", "--min-effect", "24%", code=1)
+
+
 def test_the_worst_rank_counts_and_better_overrides_the_name(yard):
     for name, second in (("old", 10.0), ("now", 13.0)):
         ranks = [node(0, "n1", 2), (0, 1, None, {"wait_s": second, "up_time": second})]
@@ -190,7 +227,9 @@ def test_bad_flags(yard, flags, why):
     [
         ("lower", "step_time_ms_p90 steptime_train_float32 perf/step_time_seconds wait_s seconds_per_step valLoss"),
         ("higher", "fp16_train_throughput tokens_per_s samples/s mfu allreduce_8_busbw mem_bw top1_accuracy"),
-        (None, "learning_rate batch_size step_time_std peak_tflops num_steps default timestamp"),
+        ("higher", "img/s tok/s TFLOP/s GiB/s global_step/sec tokens/s/gpu memory_efficiency mem_to_gpu_bw"),
+        ("lower", "s/it step_time/s latency_at_100_qps ops_latency_ms errors_per_s cost_per_hour time_to_accuracy"),
+        (None, "loss_scale free_memory learning_rate batch_size step_time_std peak_tflops num_steps default timestamp"),
     ],
 )
 def test_direction_by_name(way, names):

@@ -38,8 +38,11 @@ def diagnose(results: Results, rules: Sequence[Rule] | None, baseline: Mapping[s
         if problem.node and problem.lost:
             findings[problem.node].add("LostResults", problem.text)
     if rules is None:
+        known = [key for key in keys if lookup(baseline or {}, key) is not None]
         for node, row in results.nodes.items():
             _plain_checks(findings[node], row, baseline or {})
+            had = set(map(_pooled, row))
+            findings[node].add(None, *(f"{key}_miss" for key in known if _pooled(key) not in had))
     stored: dict[str, dict[str, Any]] = {node: {} for node in results.nodes}
     for rule in rules or ():
         expected = {key: _expected(rule, key, baseline) for key in rule.select(keys)}
@@ -66,8 +69,26 @@ def breaks(rule: Rule, value: float, baseline: float) -> bool:
 
 
 def lookup(baseline: Mapping[str, float], key: str) -> float | None:
-    names = (key, without_rank(key), without_run(key), without_run(without_rank(key)))
-    return next((baseline[name] for name in names if name in baseline), None)
+    return next((baseline[name] for name in _names(key) if name in baseline), None)
+
+
+def unchecked(results: Results, baseline: Mapping[str, float]) -> tuple[list[str], list[str]]:
+    """What of a baseline goes unused without rules: the metrics that no node has, and those with no direction."""
+    present = {name for key in results.metrics() for name in _names(key)}
+    names = [name for name in baseline if not is_return_code(name)]
+    return [name for name in names if name not in present], [n for n in names if n in present and not _way(n)]
+
+
+def _names(key: str) -> tuple[str, ...]:
+    return key, without_rank(key), without_run(key), _pooled(key)
+
+
+def _pooled(key: str) -> str:
+    return without_run(without_rank(key))
+
+
+def _way(key: str) -> str | None:
+    return better(without_rank(key).partition("/")[2])
 
 
 def _expected(rule: Rule, key: str, baseline: Mapping[str, float] | None) -> float:
@@ -122,7 +143,7 @@ def _plain_checks(finding: Finding, row: Row, baseline: Mapping[str, float]) -> 
             finding.add("FailedTest", _detail(key, value, 0, "not 0"))
         elif without_rank(key) == f"{MONITOR}gpu_uncorrected_ecc" and value:
             finding.add("ECC", _detail(key, value, 0, "not 0"))
-        elif (expected := lookup(baseline, key)) and (way := better(without_rank(key).partition("/")[2])):
+        elif (expected := lookup(baseline, key)) and (way := _way(key)):
             change = (value - expected) / abs(expected)
             if (change if way == "lower" else -change) > TOLERANCE:
                 finding.add("Performance", _detail(key, value, expected, f"over {TOLERANCE:.0%} worse"))

@@ -21,7 +21,7 @@ ASSUMED = 0.02
 _ASSUMED_DF = 20
 _ASSUMED_RUNS = 4  # it weighs as much as this many runs of history
 _PRIOR_DF = 2  # added to a measured drift, or two nights would allow for almost any
-_BATCHES = 5
+_STRETCHES = 5
 _OUTLIER_SDS, _OUTLIER_MIN_SD = 4.5, 0.03
 _MIN_PEERS, _MAX_PEERS, _PEER_SDS = 6, 200, 3
 
@@ -34,12 +34,25 @@ class Variance(NamedTuple):
 UNKNOWN = Variance(0.0, 0)
 
 
+class Swing(NamedTuple):
+    """How a figure moved within one run."""
+
+    stretch: Variance = UNKNOWN  # from one stretch of steps to the next
+    slow: bool = False  # the stretches differ by more than their steps' jitter explains
+    step: float = 0.0  # the variance of single steps
+
+
+STILL = Swing()
+
+
 @dataclass(frozen=True)
 class Observed:
     """One metric in one run."""
 
     values: Sequence[float]  # one for each repeat
-    hint: Variance = UNKNOWN  # the noise of a lone value, as `of_steps` or `of_values` gives it
+    # What else tells the noise of a lone value:
+    swing: Swing = STILL
+    luck: Variance = UNKNOWN  # how far the settings that came next in a search lay from it
 
 
 @dataclass(frozen=True)
@@ -66,15 +79,21 @@ class Estimate:
     outliers: int
 
 
-def of_steps(times: Sequence[float]) -> Variance:
-    """Of a run's step time. Neighbouring steps are alike, so whole stretches of the run are compared."""
-    if len(times) < _BATCHES or min(times) <= 0:
-        return UNKNOWN
+def of_steps(times: Sequence[float]) -> Swing:
+    """Neighbouring steps are alike, so whole stretches of the run are compared."""
+    if len(times) < _STRETCHES or min(times) <= 0:
+        return STILL
     logs = _screened([math.log(time) for time in times])
-    batches = min(_BATCHES, len(logs))
-    edges = [len(logs) * n // batches for n in range(batches + 1)]
-    means = [statistics.fmean(logs[edges[n] : edges[n + 1]]) for n in range(batches)]
-    return Variance(_spread([means]).value / batches, batches - 1)
+    count = min(_STRETCHES, len(logs))
+    stretches = [logs[len(logs) * n // count : len(logs) * (n + 1) // count] for n in range(count)]
+    between, within = _spread([list(map(statistics.fmean, stretches))]), _spread(stretches)
+    by_chance = float(special.fdtri(between.df, within.df, 0.95)) * within.value if within.df else math.inf
+    return Swing(between, between.value * len(logs) / count > by_chance, _spread([logs]).value)
+
+
+def of_curve(points: Sequence[float]) -> Swing:
+    """Of a figure such as a loss, whose last value is no surer than its last few are alike."""
+    return Swing(of_values(points[-_STRETCHES:]), slow=True) if len(points) >= _STRETCHES else STILL
 
 
 def of_values(values: Sequence[float]) -> Variance:
@@ -119,8 +138,7 @@ class _Scaled:
         series, count = self.series, len(self.runs)
         assumed = ASSUMED**2 * _ASSUMED_RUNS / (_ASSUMED_RUNS + count - 1)
         repeat = within if within.df else Variance(assumed, _ASSUMED_DF)
-        now = _of_mean(repeat, series.now)
-        old = [_of_mean(repeat, run) for run in series.before]
+        now, *old = (_of_mean(repeat, run, count + self.within.df) for run in (series.now, *series.before))
         then = Variance(statistics.fmean(v.value for v in old), min(v.df for v in old))
         # Drift is whatever the runs differ by beyond their repeats. It counts on both sides.
         sides = 1 + 1 / count
@@ -136,8 +154,9 @@ class _Scaled:
         variance = sum(part.value for part in parts)
         df = variance**2 / sum(part.value**2 / part.df for part in parts if part.value)  # Welch-Satterthwaite
         margin, beyond = (float(special.stdtrit(df, 1 - p)) * math.sqrt(variance) for p in (0.025, level))
-        limit = max(beyond, math.log1p(effect) if self._log else effect)
-        sources = {"history": count > 1, "repeats": self.within.df, "steps": not self.within.df and series.now.hint.df}
+        limit = max(beyond, self._shift_of(effect * (series.sign or 1)))
+        lone = {} if self.within.df else {"steps": series.now.swing.stretch.df, "search": series.now.luck.df}
+        sources = {"history": count > 1, "repeats": self.within.df, **lone}
         return Estimate(
             before=self._from(self.level),
             after=self._from(self.level + self.shift),
@@ -156,14 +175,20 @@ class _Scaled:
     def _from(self, scaled: float) -> float:
         return float(f"{math.exp(scaled) if self._log else scaled * self._size:.12g}")
 
+    def _shift_of(self, change: float) -> float:
+        return abs(math.log1p(max(change, -1 + 1e-12)) if self._log else change)
+
     def _change(self, shift: float) -> float:
         """From 0, any change counts as the whole."""
         return math.expm1(min(shift, 100)) if self._log else shift / (abs(self.level) or 1)
 
 
-def _of_mean(repeat: Variance, run: Observed) -> Variance:
-    if len(run.values) == 1 and run.hint.value > repeat.value:
-        return run.hint
+def _of_mean(repeat: Variance, run: Observed, seen: float) -> Variance:
+    """Jitter averages out within a run. Slow noise does not: a whole run may be as far off as one stretch of it. That
+    guess gives way as the real thing is `seen` in other runs and repeats."""
+    if len(run.values) == 1:
+        stretch, share = run.swing.stretch, min(seen, _STRETCHES) if run.swing.slow else _STRETCHES
+        return max(repeat, run.luck, Variance(stretch.value / share, stretch.df))
     return Variance(repeat.value / len(run.values), repeat.df)
 
 
@@ -219,10 +244,26 @@ def _scatter(scaled: Sequence[_Scaled]) -> list[Variance]:
     peers = {metric: _unchanged(group) or overall for metric, group in by_metric.items()}
     found = []
     for one in scaled:
+        if not peers[one.series.metric]:
+            found.append(_of_few(one, by_metric[one.series.metric]))
+            continue
         others = [(run, shift) for run, shift in peers[one.series.metric] if run != one.series.run]
         runs = len({run for run, _ in others})
         found.append(Variance(_spread([[x for _, x in others]]).value, runs - 1 + _PRIOR_DF) if runs > 1 else UNKNOWN)
     return found
+
+
+def _of_few(one: _Scaled, group: Sequence[_Scaled]) -> Variance:
+    """Among few runs a true change does not stand out, so theirs count as noise only as far as this run's own steps
+    scatter. Runs that are all slower alike are no sign of noise, but runs that are faster are."""
+    shifts = {o.series.run: o.shift * o.series.sign for o in group if o.series.run != one.series.run}
+    if one.within.df or not shifts:
+        return UNKNOWN
+    own = _spread([list(shifts.values())])
+    if statistics.fmean(shifts.values()) < 0:
+        own = Variance(statistics.fmean(x**2 for x in shifts.values()), len(shifts))
+    most = sum(run.swing.step for run in (one.series.now, one.series.before[0]))
+    return Variance(min(own.value, most), own.df + _PRIOR_DF)
 
 
 def _unchanged(group: Sequence[_Scaled]) -> list[tuple[str, float]]:

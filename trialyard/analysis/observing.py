@@ -19,12 +19,12 @@ def observe(store: Reader, case: Case) -> dict[str, noise.Observed]:
     if case.searched:
         return _objective(case)
     values: dict[str, list[float]] = defaultdict(list)
-    hints: dict[str, noise.Variance] = {}
+    swings: dict[str, noise.Swing] = {}
     for trial in case.succeeded():
-        for metric, (value, hint) in _measured(store, case, trial).items():
+        for metric, (value, swing) in _measured(store, case, trial).items():
             values[metric].append(value)
-            hints[metric] = hint
-    return {metric: noise.Observed(values[metric], hints[metric]) for metric in values}
+            swings[metric] = swing
+    return {metric: noise.Observed(values[metric], swings[metric]) for metric in values}
 
 
 def way(case: Case, metric: str) -> direction.Better | None:
@@ -39,35 +39,36 @@ def _objective(case: Case) -> dict[str, noise.Observed]:
     if not values or not case.objectives:
         return {}
     luck = noise.of_values([statistics.mean(repeats) for repeats in values])
-    return {case.objectives[0].metric: noise.Observed(values[0], luck)}
+    return {case.objectives[0].metric: noise.Observed(values[0], luck=luck)}
 
 
-def _measured(store: Reader, case: Case, trial: Trial) -> dict[str, tuple[float, noise.Variance]]:
+def _measured(store: Reader, case: Case, trial: Trial) -> dict[str, tuple[float, noise.Swing]]:
     by_rank: dict[str, list[float]] = defaultdict(list)
     curves: dict[str, list[float]] = {}
     for worker in workers_of(store, trial).values():
         for _, readings in sorted(worker.readings.items()):
             for metric, value in readings.metrics().items():
-                steps = _steps(readings, metric) if direction.is_speed(metric) else []
-                if steps:
+                if steps := _steps(readings, metric):
                     curves.setdefault(metric, steps)
-                    value = value if metric in readings.finals else statistics.median(steps)
+                    if direction.is_speed(metric) and metric not in readings.finals:
+                        value = statistics.median(steps)
                 if is_number(value) and metric != RETURN_CODE:
                     by_rank[metric].append(float(value))
-    hints = {metric: noise.of_steps(steps) for metric, steps in curves.items()}
+    speeds = {metric: noise.of_steps(steps) for metric, steps in curves.items() if direction.is_speed(metric)}
     # A throughput that was worked out from the step times is as noisy as they are.
-    borrowed = next((hint for metric, hint in hints.items() if "step" in metric.lower()), noise.UNKNOWN)
+    borrowed = next((swing for metric, swing in speeds.items() if "step" in metric.lower()), noise.STILL)
     found = {}
     for metric, ranks in by_rank.items():
         worst = {"lower": "max", "higher": "min", None: "avg"}[way(case, metric)]
         reduced = REDUCTIONS[direction.by_glob(case.tag.get("reduce", {}), metric) or worst](ranks)
         if is_number(reduced):
-            found[metric] = reduced, hints.get(metric, borrowed if direction.is_speed(metric) else noise.UNKNOWN)
+            swing = borrowed if direction.is_speed(metric) else noise.of_curve(curves.get(metric, ()))
+            found[metric] = reduced, speeds.get(metric, swing)
     # The objective may be another report than the final one.
     for goal, number in zip(case.objectives, trial.values or (), strict=False):
-        found[goal.metric] = number, hints.get(goal.metric, noise.UNKNOWN)
+        found[goal.metric] = number, speeds.get(goal.metric, noise.STILL)
     if (not found or SECONDS in case.better) and (seconds := duration(trial)):
-        found[SECONDS] = seconds, noise.UNKNOWN
+        found[SECONDS] = seconds, noise.STILL
     return found
 
 

@@ -240,5 +240,7 @@ def _notes(changes: Sequence[Change]) -> Iterator[str]:
         yield f"It is not known which way is better for {some(unknown)}. In a suite, `better:` says so."
     if assumed := [c.run for c in changes if c.noise == "assumed" and c.limit is not None]:
         yield f"The noise of {some(assumed)} is assumed. To measure it, use repeats or --against last:N."
+    if lone := [c.run for c in changes if c.noise == "steps" and c.status is Status.REGRESSED]:
+        yield f"The verdict on {some(lone)} rests on one sample on each side. Repeats or --against last:N are surer."
     if screened := [f"{c.run}/{c.metric}" for c in changes if c.outliers]:
         yield f"Stray values were left out of {some(screened)}."

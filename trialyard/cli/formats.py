@@ -50,6 +50,8 @@ class Report:
 
 def show(report: Report, given: Formatted, folder: str | None = None, stem: str = "") -> None:
     suffix = Path(given.output or "").suffix.lower()[1:]
+    if suffix in ("xlsx", "xls", "html") and not (given.format or given.json):
+        raise InputError(f"Cannot write {given.output}: there is no Excel or HTML format. End the name in .csv or .md.")
     form = "json" if given.json else given.format or (suffix if suffix in FORMATS else "md" if folder else "table")
     form = _ALIASES.get(form, form)
     write(report.render(form), given.output, folder, f"{stem}.{_SUFFIXES.get(form, form)}")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 DECIMALS = 2
 MAX_DECIMALS = 17
+_NAMED = 5
 _PLAIN = ("count", "mean", "std", "min", "max")
 
 
@@ -71,6 +72,10 @@ def diagnose(given: options.Diagnose) -> int:
     if not found.nodes:
         raise TrialyardError(f"{source} has no results to diagnose.")
     _say_unmatched(chosen or [], found)
+    if expected and chosen is None:
+        absent, undirected = diagnosis.unchecked(found, expected)
+        _say_some("In the baseline, but on no node", absent)
+        _say_some("Not checked, since only a rule file can say which way is better", undirected)
     digits = _digits(given, chosen)
     findings = diagnosis.diagnose(found, chosen, expected)
     listed = [finding for finding in findings if given.output_all or not finding.accepted]
@@ -118,11 +123,13 @@ def _finding(finding: diagnosis.Finding, with_verdict: bool) -> dict[str, Any]:
     }
 
 
-def _load(given: options.Source) -> tuple[Path, Results]:
+def _load(given: options.Summary | options.Baseline | options.Diagnose) -> tuple[Path, Results]:
     name = given.source or given.data_file
     if not name or (given.source and given.data_file):
         raise InputError("Name one source: a run's id, a results-summary.jsonl or a SuperBench output folder.")
     source = results.find(name)
+    if given.output and (_path(given.output_dir or "") / _path(given.output)).resolve() == source.resolve():
+        raise InputError(f"{source} holds the results, and would be overwritten. Give --output another name.")
     found = results.load(source)
     for problem in found.problems:
         text.say(str(problem))
@@ -153,6 +160,11 @@ def _say_unmatched(chosen: Iterable[rules.Rule], found: Results) -> None:
     keys = found.metrics()
     if idle := [rule.name for rule in chosen if rule.metrics and not rule.select(keys)]:
         text.say(f"No metric matches the rule{'s' * (len(idle) > 1)} {', '.join(idle)}.")
+
+
+def _say_some(what: str, names: Sequence[str]) -> None:
+    if names:
+        text.say(f"{what}: {', '.join(names[:_NAMED])}" + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED))
 
 
 def _outcomes(source: Path, found: Results) -> list[Check]:
