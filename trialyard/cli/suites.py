@@ -17,7 +17,7 @@ from trialyard.spec.values import format_duration
 from trialyard.store import home
 from trialyard.store.lock import Busy
 from trialyard.store.reader import Reader
-from trialyard.suites import dates
+from trialyard.suites import dates, superbench_hosts
 from trialyard.suites.load import load
 from trialyard.suites.suite import Suite
 
@@ -54,7 +54,11 @@ def backfill(given: options.Backfill) -> int:
 
 def load_suite(given: options.SuiteFile, date: datetime.date | None = None, backfill: bool = False) -> Suite:
     services = Path(given.services) if given.services else None
-    return load(Path(given.file), given.set, given.service, services, date, backfill)
+    hosts = superbench_hosts.section(given.host_file, given.host_list)
+    if hosts and given.service:
+        raise InputError("Give either --service or hosts, not both.")
+    service = superbench_hosts.SERVICE if hosts else given.service
+    return load(Path(given.file), given.set, service, services, date, backfill, hosts)
 
 
 def _start(given: options.Run, in_waves: bool) -> int:

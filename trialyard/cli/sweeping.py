@@ -1,27 +1,34 @@
-"""cleanup --service NAME --expired."""
+"""cleanup --expired, for one service or for all those of a suite."""
 
 import contextlib
+import os
 from pathlib import Path
 
 from trialyard.cli import options, text
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.expiry import Swept, sweep
 from trialyard.services.base import Context, create
+from trialyard.spec.load import Loaded
+from trialyard.spec.sections import Section
 from trialyard.spec.service_alone import load_service
 from trialyard.spec.values import format_duration
 from trialyard.store import home
+from trialyard.suites.load import load
+
+_NOT_A_PLACE = {
+    *("name", "nodes", "master", "worker", "trial_gpu_number", "node_selector"),
+    *("docker_image", "accelerator_type", "runtime_version"),
+}
 
 
 def release_expired(given: options.Cleanup) -> int:
-    if given.id or not (given.service and given.expired):
-        raise InputError("Give either an experiment's ID, or --service NAME together with --expired.")
-    loaded = load_service(given.service, Path(given.services) if given.services else None, given.set)
+    loaded = _load(given)
     for notice in loaded.notices:
         text.say(notice)
     context = Context(loaded.spec, home.home(), "cleanup", text.say)
     found: list[Swept] = []
     code = 0
-    for section in loaded.spec.services:
+    for section in {_place(section): section for section in loaded.spec.services}.values():
         try:
             with contextlib.closing(create(section, context)) as service:
                 if not service.has_stamps():
@@ -37,6 +44,23 @@ def release_expired(given: options.Cleanup) -> int:
     released = sum(one.expired and not one.error and not given.dry_run for one in found)
     text.say(f"Leases released: {released}.")
     return code or int(any(one.error for one in found))
+
+
+def _load(given: options.Cleanup) -> Loaded:
+    services = Path(given.services) if given.services else None
+    if given.expired and given.id and os.path.isfile(given.id):
+        suite = load(Path(given.id), given.set, given.service, services)
+        return suite.loaded(suite.runs)
+    if given.id or not (given.service and given.expired):
+        raise InputError(
+            "Give either an experiment's ID, or --service NAME together with --expired, or a suite file and --expired."
+        )
+    return load_service(given.service, services, given.set)
+
+
+def _place(section: Section) -> str:
+    """A matrix makes many sections of one cluster or zone, which needs only one look."""
+    return section.model_dump_json(exclude=_NOT_A_PLACE, context="store")
 
 
 def _fate(swept: Swept, dry_run: bool) -> str:

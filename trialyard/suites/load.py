@@ -8,9 +8,9 @@ from pathlib import Path
 from trialyard.errors import did_you_mean
 from trialyard.spec import document, overrides
 from trialyard.spec.build import Builder
-from trialyard.spec.node import Node
+from trialyard.spec.node import Node, fold
 from trialyard.spec.suite import Run
-from trialyard.suites import edges, runs
+from trialyard.suites import edges, runs, superbench, superbench_hosts
 from trialyard.suites.layers import ENTRY_KEYS, by_name, check_keys, keys_of, merged
 from trialyard.suites.matrix import Matrix
 from trialyard.suites.model import Schedule, Settings
@@ -30,10 +30,11 @@ def load(
     services: Path | None = None,
     date: datetime.date | None = None,
     backfill: bool = False,
+    hosts: Node | None = None,
 ) -> Suite:
     """Contacts nothing. The date is today's in UTC unless given. `backfill` applies the keys under `backfill`."""
     notices: list[str] = []
-    root = _read(path, settings)
+    root = _read(path, settings, hosts)
     folder, date = path.absolute().parent, date or datetime.datetime.now(datetime.UTC).date()
     own = Builder(folder).build(Settings, root.without(*ENTRY_KEYS, "entries", "services", "channels"))
     name = own.name or path.stem
@@ -55,15 +56,24 @@ def load(
     return Suite(name, path, date, list(channels), found, schedules, sections, own, list(dict.fromkeys(notices)))
 
 
-def _read(path: Path, settings: Sequence[str]) -> Node:
+def _read(path: Path, settings: Sequence[str], hosts: Node | None) -> Node:
     """The file in our own form. This is the one place where a foreign one is converted."""
     root = document.read(path)
     if not (root.is_empty or isinstance(root.value, dict)):
         raise root.error("the file is not a mapping. A suite lists its benchmarks under `entries`.")
     if root.get("entries") is None and (root.get("trialCommand") or root.get("trial")):
         raise root.error("this is an experiment, and not a suite. Use `trialyard run`.")
-    for setting in settings:
-        root = overrides.apply(root, overrides.parse(setting))
+    changes = [overrides.parse(setting) for setting in settings]
+    if superbench.is_one(root):
+        for change in (change for change in changes if fold(change.key[0]) == "superbench"):
+            root = overrides.apply(root, change)
+        root = superbench.converted(root)
+        changes = [change for change in changes if fold(change.key[0]) != "superbench"]
+    if hosts:
+        named = by_name(root.get("services")) | {superbench_hosts.SERVICE: hosts}
+        root = root.with_("services", hosts.holding(named))
+    for change in changes:
+        root = overrides.apply(root, change)
     anchors = [name for name, _ in root.entries().values() if name.startswith("x-")]
     return check_keys(root.without("$schema", *anchors), [*_OWN_KEYS, *ENTRY_KEYS])
 

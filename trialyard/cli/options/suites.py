@@ -16,6 +16,8 @@ class SuiteFile:
     set: list[str] = _repeatable("KEY=VALUE", "change a key of the suite file")
     service: str | None = value("NAME", "run every entry on this service")
     services: str | None = value("FILE", "where services' sections are (default: the files in config/)")
+    host_file: str | None = value("FILE", "run on the hosts of this Ansible inventory", flags=("--host-file", "-f"))
+    host_list: str | None = value("A,B", "run on these hosts", flags=("--host-list", "-l"))
 
 
 @dataclass
