@@ -36,7 +36,9 @@ class Setting:
 
     def start(self, verb: str, slot: Slot, *more: str) -> str:
         options = {"channel": slot.channel, "against": self.against}
-        return self.command("suite", verb, *self.suite, *self.hosts, *(f"--{k}={v}" for k, v in options.items() if v), *more)
+        return self.command(
+            "suite", verb, *self.suite, *self.hosts, *(f"--{k}={v}" for k, v in options.items() if v), *more
+        )
 
     def sweeps(self) -> dict[str, str]:
         """Leases on a list of hosts do not expire."""

@@ -44,8 +44,9 @@ def _entry(name: str, entry: Node) -> Node:
             rows.append(_named(name, row, f"mode{number}" if several else "", entry))
     rows = list({row["workload"].value: row for row in rows}.values())  # what is skipped is listed once
     ours = {"id": entry.holding("{{workload}}")}
-    if len(modes) == 1:
-        ours |= {"launch": row.pop("launch") for row in rows if "launch" in row}
+    for row in rows:
+        if len(modes) == 1 and "launch" in row:  # the same for all
+            ours["launch"] = row.pop("launch")
     ours |= {key: entry.holding(f"{{{{{key}}}}}") for row in rows for key in ("model", "skip", "launch") if key in row}
     ours["matrix"] = entry.holding({"include": entry.holding([entry.holding(row) for row in rows])})
     if enabled := entry.get("enable"):
