@@ -35,7 +35,7 @@ def _entry(name: str, entry: Node) -> Node:
     rows: list[Row] = []
     for number, mode in enumerate(modes or [entry.holding({})], 1):
         kind = mode.get("name")
-        for row in rows_of(name, entry, kind and kind.as_text()):
+        for row in rows_of(name, entry, kind.as_text() if kind else None):
             if "skip" not in row and (reason := _why_not(mode) if modes else "it has no modes"):
                 row["skip"] = mode.holding(reason)
             if "skip" not in row:
