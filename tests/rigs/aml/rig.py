@@ -6,7 +6,7 @@ from tests.rigs.platforms import PlatformRig
 
 
 class Rig(PlatformRig):
-    STEPS = ("write a blob", "create", "delete a blob")
+    STEPS = ("write a blob", "create", "delete a blob")  # only a job that waits is cancelled: see test_aml_faults
 
     def __init__(self, yard, monkeypatch):
         super().__init__(yard, monkeypatch)

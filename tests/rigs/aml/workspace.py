@@ -35,6 +35,8 @@ class Workspace:
         self.stored_key = self.azurite["key"]  # None for a datastore that goes by identity
         self.unseen_reads = 0  # for how many reads a new job is not yet visible
         self.shown_status = None  # replaces that of every job that has not ended
+        self.slow_cancel = False  # a job is CancelRequested until that has been read twice
+        self._cancelling = {}
         self._unseen = {}
         self._tokens = set()
         self._environments = {f"{PATH}/environments/curated/versions/3": {"image": "rig.invalid/curated:3"}}
@@ -156,6 +158,10 @@ class Workspace:
     def _shown(self, name):
         job = self.jobs[name]
         status = job.status if job.status in ENDED else self.shown_status or job.status
+        if self._cancelling.get(name):
+            status, self._cancelling[name] = "CancelRequested", self._cancelling[name] - 1
+        elif name in self._cancelling:
+            job.cancel()
         return _resource(f"{PATH}/jobs/{name}", {**job.properties, "status": status, "services": {}})
 
     def _list(self, request):
@@ -187,7 +193,10 @@ class Workspace:
             return MISSING
         if self.jobs[name].status in ENDED:
             return refusal(400, "UserError", "The job is in a terminal state.")
-        self.jobs[name].cancel()
+        if self.slow_cancel:
+            self._cancelling.setdefault(name, 2)
+        else:
+            self.jobs[name].cancel()
         return 202, {}
 
     def _details(self, request, name):

@@ -3,12 +3,16 @@
 import base64
 import contextlib
 import json
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from tests.yard import wait_for
+from tests.yard import ID, wait_for
 from trialyard.runner.blobs import BlobShelf
 from trialyard.services.aml import service as aml
 from trialyard.services.aml.states import SILENT
@@ -18,6 +22,8 @@ from trialyard.spec.leases import Lease, LeaseState
 from trialyard.spec.load import load_file
 
 pytestmark = pytest.mark.platform
+
+DYING = Path(__file__).parents[2] / "rigs" / "dying.py"
 
 
 @pytest.fixture
@@ -91,6 +97,8 @@ def test_the_wait_for_a_node_has_a_reason_and_a_limit(yard, azure, leased, monke
         assert status(service, lease) is None
     azure.workspace.shown_status = "Running"
     assert status(service, lease)[:2] == ("pending", SILENT)
+    azure.workspace.shown_status = "Queued"  # no runner was there to be pre-empted
+    assert status(service, lease).state == "pending"
     azure.inject("POST .*/cancel", 503, "lost")
     service.release(lease)
     assert not azure.leftovers()
@@ -101,6 +109,34 @@ def test_the_wait_for_a_node_has_a_reason_and_a_limit(yard, azure, leased, monke
     yard.write([""])
     assert "did not start within 1s (startTimeout)" in yard.run(code=1).err
     yard.assert_nothing_left()
+
+
+def test_a_manager_killed_as_it_cancels_a_queued_job_leaves_nothing(yard, azure):
+    azure.workspace.queue_reason = "No node is free."
+    azure.workspace.slow_cancel = True
+    yard.write([""])
+    argv = [sys.executable, DYING, "cancel", "run", "exp.yml", "--id", ID]
+    with subprocess.Popen(argv, cwd=yard.project, stdin=subprocess.DEVNULL) as run:
+        try:
+            wait_for(azure.leftovers, "the job")
+            run.terminate()
+            assert run.wait() == -signal.SIGKILL
+        finally:
+            run.kill()
+    assert azure.leftovers() and yard.leases()
+    yard.cli("cleanup", ID)
+    assert [job.status for job in azure.jobs.values()] == ["Canceled"]
+    assert not [name for name in azure.blobs() if "/runners/" in name]
+    yard.assert_nothing_left()
+
+
+def test_the_git_remote_is_not_told_to_azure(yard, azure, leased, monkeypatch):
+    azure.workspace.queue_reason = "No node is free."
+    monkeypatch.setenv("AZUREML_GIT_REPOSITORY_URI", "http://ci:hunter2@git.invalid/x")  # as the SDK would find it
+    monkeypatch.setenv("AZUREML_GIT_DIRTY", "false")
+    service, lease = leased()
+    service.acquire(lease)
+    assert "hunter2" not in json.dumps(azure.jobs["trialyard-abc"].properties)
 
 
 def test_a_slow_login_is_not_the_jobs_silence(azure, leased):

@@ -173,7 +173,8 @@ class Api:
                 words = "no credential was found."  # it goes on for a page
             elif refused := re.search(r"AADSTS.*", str(error)):
                 words = _one_line(refused[0])
-            return AzureRefusal(f"cannot log in to Azure: {words} {self._login.advice}", 401, True)
+            # One that has worked may work again: the Azure CLI also fails for want of a network, or of time.
+            return AzureRefusal(f"cannot log in to Azure: {words} {self._login.advice}", 401, not self._answered)
         if "quota" in f"{getattr(detail, 'code', '')} {words}".lower():
             advice = "Wait for other jobs to end, lower trialConcurrency, or ask for more under Quota in the Studio."
             return AzureRefusal(f"the subscription is out of quota: {words} {advice}", status, False)
@@ -190,6 +191,8 @@ def _entity(job: Mapping[str, Any]) -> Command:
     return command(
         **{key: job[key] for key in ("name", "display_name", "experiment_name", "command", "compute")},
         tags=dict(job["tags"]),
+        # Given one of git's properties, the SDK adds none. It would add the remote's URL, which can hold a token.
+        properties={"azureml.git.dirty": "True"},
         inputs={name: Input(**one) for name, one in job["inputs"].items()},
         environment=environment if isinstance(environment, str) else Environment(image=environment["image"]),
         instance_count=job["resources"]["instance_count"],

@@ -1,11 +1,14 @@
 """Which Azure a section means, and as whom it is called."""
 
+import contextlib
+import gc
 import hashlib
 import importlib.util
 import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,14 +39,26 @@ def check_installed() -> None:
         raise InputError("Azure ML needs its client. Install it: pip install 'azure-ai-ml>=1.35' azure-identity")
 
 
-def prepare() -> None:
-    """Comes before the SDK's import."""
-    if "azure.ai.ml" not in sys.modules:  # a parent's SDK may have left the name of a cloud that only it knows
-        os.environ.pop("AZUREML_CURRENT_CLOUD", None)
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Goes around the SDK's import."""
     # Or it would print each error, which we explain, and warnings about its own code.
     warnings.filterwarnings("ignore", module=r"azure\.ai\.ml|marshmallow")
     for name in ("azure", "msal"):
         logging.getLogger(name).addHandler(logging.NullHandler())
+    if "azure.ai.ml" in sys.modules:
+        yield
+        return
+    os.environ.pop("AZUREML_CURRENT_CLOUD", None)  # a parent's SDK may have left a cloud that only it knows
+    # It makes objects that all stay. To search them for garbage takes a quarter of its time, and more at the exit.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 def studio(section: AmlSection) -> str:

@@ -39,8 +39,7 @@ class _Known:
 
     late_s: float = LATE_S  # how long a release waits for a job that is not there
     seen: bool = False  # its job has been visible
-    has_run: bool = False
-    heard: bool = False  # each of its nodes has written to the storage
+    heard: bool = False  # its job has been running, and each of its nodes has written to the storage
     connecting: bool = False
     gone: str | None = None
     releasing: bool = False
@@ -211,8 +210,8 @@ class AzureMl(Service):
         with self._api_lock:
             if key not in self._apis:
                 login.check_installed()
-                login.prepare()
-                from trialyard.services.aml.api import Api
+                with login.importing():
+                    from trialyard.services.aml.api import Api
 
                 self._apis[key] = Api(self._login, *key)
             return self._apis[key]
@@ -256,7 +255,7 @@ class AzureMl(Service):
 
     def _status(self, api: "Api", lease: Lease, job: "Job | None") -> Status | None:
         known, now = self._about(lease), time.monotonic()
-        if job is None or (known.has_run and job.status == "Queued"):  # a list may lag
+        if job is None or (known.heard and job.status == "Queued"):  # a list may lag
             job = api.job(job_name(lease.id), brief=True)
         if job is None:
             known.missing_since = known.missing_since or now
@@ -264,7 +263,6 @@ class AzureMl(Service):
                 return Status("gone", "its job was deleted")
             return None if known.seen else Status("pending", "Azure ML does not show its job yet")
         known.seen, known.missing_since = True, None
-        known.has_run = known.has_run or job.status == "Running"
         if known.gone:  # for good, though Azure ML starts a pre-empted job again
             return Status("gone", known.gone)
         if job.status == "Running" and not known.heard:  # so it is called while its nodes pull the image
@@ -276,4 +274,4 @@ class AzureMl(Service):
         if status != job.status or now - asked_at > REMARKS_S:
             remarks = api.remarks(job.name) if job.status in ("Queued", "Preparing", "Failed") else ""
             known.remarks = job.status, now, remarks
-        return lease_status(job.status, remarks, known.has_run)
+        return lease_status(job.status, remarks, known.heard)
