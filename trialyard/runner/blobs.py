@@ -99,8 +99,9 @@ class BlobShelf(Shelf):
                 list(pool.map(self._delete, [f"{name}/{below}".lstrip("/") for below in self.names(name)]))
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        with contextlib.suppress(IndexError):  # another thread may take the last one
+            while self._idle:
+                self._idle.pop().close()
 
     def request(
         self,
@@ -128,8 +129,7 @@ class BlobShelf(Shelf):
                 break
             except (OSError, http.client.HTTPException) as error:
                 connection.close()
-                with contextlib.suppress(IndexError):
-                    self.close()  # the others have lain idle for even longer
+                self.close()  # the others have lain idle for even longer
                 if fresh:
                     why = error if isinstance(error, OSError) else type(error).__name__
                     raise BlobError(0, f"{self._url.netloc}: {why}") from None

@@ -210,7 +210,7 @@ def test_refusals_are_in_plain_words(azure, leased, keys, fault, words, permanen
     assert not [name for name in azure.blobs() if "/runners/" in name]
 
 
-def test_doctor(yard, azure):
+def test_doctor(yard, azure, monkeypatch):
     fine = doctor(yard, azure.service(environment="curated:3"), 0)
     assert list(fine) == ["workspace", "compute", "environment", "storage"]
     assert fine["storage"].endswith("with the account's key")
@@ -218,6 +218,11 @@ def test_doctor(yard, azure):
     assert "workspace was not found" in doctor(yard, azure.service(workspaceName="other"), 1)["workspace"]
     azure.workspace.stored_key = base64.b64encode(b"the account takes no such key").decode()
     assert doctor(yard, azure.service(), 0)["storage"].endswith("with a user delegation key")
+    chain = {"TOKEN_CREDENTIALS": "EnvironmentCredential", "TENANT_ID": "a b", "CLIENT_ID": "c", "CLIENT_SECRET": "s"}
+    for name, value in chain.items():
+        monkeypatch.setenv(f"AZURE_{name}", value)
+    no_principal = azure.service(tenantId=None, clientId=None, clientSecret=None)
+    assert "Check the AZURE_... variables" in doctor(yard, no_principal, 1)["client"]
     assert not azure.jobs
     assert not azure.blobs()
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trialyard.errors import InputError
+from trialyard.services.base import ServiceError
 from trialyard.services.calls import TIMEOUT_S
 from trialyard.spec.sections.aml import AmlSection
 
@@ -91,8 +92,11 @@ class Login:
         elif section.cloud != "AzureCloud":
             options["authority"] = _CLOUDS[section.cloud][0]
         if self._secret is None:
-            # With a time-out of ours, the chain would wait that long for a managed identity on every laptop.
-            return DefaultAzureCredential(**{key: value for key, value in options.items() if key not in TRANSPORT})
+            try:  # with a time-out of ours, the chain would wait that long for a managed identity on every laptop
+                return DefaultAzureCredential(**{key: value for key, value in options.items() if key not in TRANSPORT})
+            except (ValueError, TypeError, OSError) as error:
+                problem = f"cannot log in to Azure: {str(error).rstrip('.')}. Check the AZURE_... variables."
+                raise ServiceError(problem, permanent=True) from None
         return ClientSecretCredential(str(section.tenant_id), str(section.client_id), self._secret, **options)
 
     def cloud(self) -> dict[str, Any]:
