@@ -78,6 +78,8 @@ def _section(given: options.Up) -> TpuSection:
         raise InputError(f"{_FLAGS.get(key, f'--set {key}'.strip())}: {_words(error)}.") from None
     if re.fullmatch(r"nightly|\d+(\.\d+)+", version):  # ctpu's -v is TensorFlow's version
         runtime = f"tpu-vm-tf-{version}" + ("-pod" if section.workers > 1 else "")
+        if version != "nightly" and [*map(int, version.split("."))] >= [2, 15]:  # these come only with a suffix
+            runtime += "-pjrt"
         return section.model_copy(update={"runtime_version": runtime})
     return section
 

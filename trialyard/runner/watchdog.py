@@ -58,6 +58,12 @@ def due(mailbox: str, began: float, unused_s: float, idle_s: float, unread_s: fl
     return max(began, heard, ended) + (max(idle_s, unread_s) if ended and ended > heard - READ_S else idle_s)
 
 
+def unused_name(path: str) -> str:
+    """A valid name that no TPU has. It begins as that in `path` does, for a policy that goes by the name."""
+    parent, _, name = path.rpartition("/")
+    return f"{parent}/{name[:40]}-probe-{os.urandom(8).hex()}"
+
+
 def _worker_number() -> str:
     for pause in range(8):
         with contextlib.suppress(*_FAILURES):
@@ -69,7 +75,7 @@ def _worker_number() -> str:
 def _give_verdict(url: str) -> None:
     """Deletes a name that nothing has: "not found" shows that the account may delete."""
     for pause in range(8):
-        status, words = _delete(f"{url}-probe")
+        status, words = _delete(unused_name(url))
         if 400 <= status < 500 and status != 429:
             break
         time.sleep(pause)

@@ -40,6 +40,7 @@ class Cloud:
         self.sold_out = False
         self.hidden_for = 0  # a new TPU is not found by so many requests
         self.late_keys = 0  # host keys are missing in so many replies, and the user's arrives after a refused login
+        self.published_key = None  # replaces each worker's true host key in its guest attributes
         self.page_size = 2
         self._folder, self._subnet, self._env_of = folder, subnet, env_of
         self._operations, self._hidden, self._hosts = {}, Counter(), {}
@@ -99,8 +100,8 @@ class Cloud:
             self.late_keys -= 1
             return tpu.GetGuestAttributesResponse()
         items = [
-            [{"namespace": "hostkeys", "key": w.host_key[0], "value": w.host_key[1]}, {"key": "hostname", "value": "w"}]
-            for w in self.workers.get(name, [])
+            [{"namespace": "hostkeys", "key": kind, "value": key}, {"key": "hostname", "value": "w"}]
+            for kind, key in (self.published_key or worker.host_key for worker in self.workers.get(name, []))
         ]
         return tpu.GetGuestAttributesResponse(guest_attributes=[{"query_value": {"items": one}} for one in items])
 

@@ -70,10 +70,29 @@ def test_a_failed_up_leaves_nothing(yard, tpu):
 
 
 def test_a_tpu_that_never_gets_a_runner_deletes_itself(yard, tpu):
+    stranger = tpu.add_stranger("ci-probe")  # the right to delete is tried on a name that nothing can have
     tpu.api.workers_may_delete = False  # until `up` has seen it ready
-    yard.cli(*UP, "out", "-s", "v4-16", "--ttl", "1s")
+    yard.cli(*UP, "out", "-n", "ci", "-s", "v4-16", "--ttl", "1s")
     tpu.api.workers_may_delete = True
-    wait_for(lambda: not tpu.leftovers())
+    wait_for(lambda: "ci" not in tpu.leftovers())
+    assert tpu.leftovers() == [stranger]
+
+
+def test_a_tpu_that_has_queued_for_longer_than_its_ttl_has_not_expired(yard, tpu, monkeypatch):
+    from trialyard.services.tpu import inventory
+    from trialyard.services.tpu.api import Api
+
+    def stamp():
+        ((_, _, found),) = inventory.stamped(Api(tpu.endpoint), "projects/rig-project/locations/us-central2-b")
+        return found
+
+    yard.cli(*UP, "out", "--set", "queued=true", "--set", "startTimeout=5h", "--ttl", "1h")
+    assert stamp().ttl_s == 6 * 3600
+    renewed = Stamp("me", stamp().lease, stamp().since + 1, 3600)
+    tpu.cloud.created[0].labels = renewed.labels()
+    assert stamp() == renewed
+    monkeypatch.setattr(tpu.cloud, "list_nodes", lambda parent, *_: type(tpu.cloud).list_nodes(tpu.cloud, "", {}, ""))
+    assert stamp() == renewed  # though the list has missed the node
 
 
 def test_the_sweep_reads_every_page_and_removes_suspended_requests(yard, tpu, monkeypatch):

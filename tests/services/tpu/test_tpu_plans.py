@@ -70,6 +70,8 @@ def test_a_queued_resource_carries_the_tier_and_the_deadline(yard):
         "guaranteed": {},
         "reservationName": "projects/p/locations/us-east5-a/reservations/r",
     }
+    unnamed, _ = planned(yard, queued=True, capacity="reserved", project="p")
+    assert unnamed["queuedResource"]["reservationName"] == "projects/p/locations/us-east5-a/reservations/-"
 
 
 def test_the_default_project_is_found_as_google_s_tools_find_it(yard, monkeypatch):
@@ -91,6 +93,7 @@ def test_the_default_project_is_found_as_google_s_tools_find_it(yard, monkeypatc
         (429, "Quota exceeded for limit 'Requests per minute'", "passing", "busy"),
         (503, "unavailable", "passing", "busy"),
         (429, "Quota limit 'TPUV4sPodPerProject' has been exceeded. Limit: 0", None, "out of quota"),
+        (429, "You have reached IN_USE_ADDRESSES limit. [EID: 0x1]", None, "out of quota"),
         (429, "Insufficient capacity. Try again later", "no_capacity", "no capacity"),
         (401, "expired", "permanent", "gcloud auth application-default login"),
         (403, "Your application needs a quota project", "permanent", "denies"),
@@ -131,7 +134,7 @@ def test_up_takes_ctpu_s_options_and_defaults(yard):
     full = yaml.safe_load(yard.cli("tpu", "up", *flags.split()).out)
     assert (full["name"], full["zone"], full["project"]) == ("ci-7", "europe-west4-a", "ours")
     node = full["node"]
-    assert (node["runtimeVersion"], node["networkConfig"]["network"]) == ("tpu-vm-tf-2.17.0-pod", "legacy")
+    assert (node["runtimeVersion"], node["networkConfig"]["network"]) == ("tpu-vm-tf-2.17.0-pod-pjrt", "legacy")
     assert node["schedulingConfig"] == {"spot": True}
 
 

@@ -1,6 +1,7 @@
 """Experiments on the stand-in for Cloud TPU."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -76,8 +77,24 @@ def test_a_preempted_tpu_is_created_anew_and_its_trial_runs_again(yard, tpu, que
     assert tpu.leftovers() == [stranger]
 
 
+@pytest.mark.parametrize("internal", [False, True])
+def test_the_chosen_address_is_trusted_only_with_the_published_host_key(yard, tpu, internal):
+    yard.service = tpu.service(useInternalIps=internal)
+    yard.write([""])
+    tpu.cloud.published_key = "ssh-ed25519", "AAAAanother"
+    run = yard.start()
+    refusal = wait_for(lambda: re.search(r"host key of (\S+) is not one that", str(yard.trials())))
+    with tpu.api.lock:
+        (endpoint,), ((worker,),) = tpu.cloud.created[0].network_endpoints, tpu.cloud.workers.values()
+    assert refusal[1] == (endpoint.ip_address if internal else endpoint.access_config.external_ip)
+    assert "Accepted" not in (worker.folder / "log").read_text()
+    tpu.cloud.published_key = None
+    run.finish()
+    assert results(yard) == [("succeeded", 1)]
+
+
 def test_stop_deletes_a_tpu_that_ssh_cannot_reach(yard, tpu, monkeypatch):
-    monkeypatch.setattr("trialyard.services.tpu.service.LAST_CALL_S", 0)
+    monkeypatch.setattr("trialyard.manager.fleet.LAST_CALL_S", 0)
     yard.service = tpu.service()
     yard.write(["hang"])
     run = yard.start()

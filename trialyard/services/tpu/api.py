@@ -15,6 +15,7 @@ Json = dict[str, Any]
 
 _LOG_IN = "Run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS at a key file."
 _RATE = re.compile(r"per (minute|second|100 seconds)|rate.?limit", re.IGNORECASE)
+_COMPUTE_QUOTA = re.compile(r"reached [A-Z0-9_]+ limit")  # such as IN_USE_ADDRESSES
 _CAPACITY = re.compile(r"capacity|stockout|not have enough resources", re.IGNORECASE)
 # The gRPC codes in a failed operation, as the HTTP statuses that a call would have given.
 _STATUSES = {3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 16: 401}
@@ -36,7 +37,7 @@ class ApiError(ServiceError):
     def __init__(self, status: int, words: str) -> None:
         self.status, words = status, " ".join(words.split()).rstrip(".")[:600]
         quota = status in (403, 429) and "quota" in words.lower() and "exceed" in words.lower()
-        quota = quota and not _RATE.search(words)
+        quota = (quota or bool(_COMPUTE_QUOTA.search(words))) and not _RATE.search(words)
         self.no_capacity = not quota and status not in (400, 401, 403, 404) and bool(_CAPACITY.search(words))
         busy = status in (0, 408, 429) or status >= 500 or (status == 403 and bool(_RATE.search(words)))
         self.passing = busy and not (quota or self.no_capacity)

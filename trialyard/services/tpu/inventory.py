@@ -17,15 +17,19 @@ def short(path: str) -> str:
 
 def stamped(api: Api, parent: str) -> list[tuple[str, bool, Stamp]]:
     """Each one's name, whether it is a queued resource, and its stamp."""
-    found: dict[str, tuple[bool, Stamp | None]] = {}
+    nodes = {short(node.name): node for node in api.each("nodes", parent)}
+    found = {name: (bool(node.queued_resource), stamp_of(node)) for name, node in nodes.items()}
     for queued in api.each("queued_resources", parent):
-        stamp = stamp_of(queued)
-        if stamp and state_of(queued) not in ("FAILED", "SUSPENDED"):  # its labels cannot be renewed while it waits
+        name, stamp, state = short(queued.name), stamp_of(queued), state_of(queued)
+        node = nodes.get(name)
+        if stamp and node is None and state == "ACTIVE":  # pages shift, and only the node's stamp is renewed
+            node = api.find("get_node", {"name": f"{parent}/nodes/{name}"})
+        if node is not None and stamp_of(node) != stamp:
+            stamp = stamp_of(node)
+        elif stamp and state not in ("FAILED", "SUSPENDED"):  # it cannot be renewed until its node is ready
             wait = queued.queueing_policy.valid_until_duration
             stamp = replace(stamp, ttl_s=stamp.ttl_s + int(wait.total_seconds() if wait else 0))
-        found[short(queued.name)] = True, stamp
-    for node in api.each("nodes", parent):
-        found[short(node.name)] = bool(node.queued_resource) or short(node.name) in found, stamp_of(node)
+        found[name] = True, stamp
     return [(name, is_queued, stamp) for name, (is_queued, stamp) in found.items() if stamp]
 
 

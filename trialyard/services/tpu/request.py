@@ -37,7 +37,8 @@ def request_for(section: TpuSection, project: str, name: str, self_deletion: Jso
         # Google ends the wait too, so a dead manager's request is not granted days later.
         queue: Json = {"queueingPolicy": {"validUntilDuration": f"{math.ceil(section.start_timeout)}s"}}
         queue |= {tier: {}} if tier else {}
-        if reservation := section.reservation:
+        if section.capacity == "reserved":  # "guaranteed" alone is on demand
+            reservation = section.reservation or "-"  # any of the project's, as for gcloud's --reserved
             prefix = "" if "/" in reservation else f"projects/{project}/locations/{section.zone}/reservations/"
             queue["reservationName"] = prefix + reservation
         request["queuedResource"] = queue

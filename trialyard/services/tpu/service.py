@@ -26,7 +26,6 @@ from trialyard.spec.sections import Section, TpuSection
 
 ORPHAN_S = 3600
 LIST_S = 20  # between two looks at the platform, while all workers answer
-LAST_CALL_S = 90  # for `stop` and `cleanup` to reach the workers; then the TPU is deleted unread
 NO_PROJECT = "No Google Cloud project is set. Give `project`, or run `gcloud config set project ID`."
 # OS Login would make the workers ignore the keys in their metadata.
 _METADATA = {"enable-oslogin": "FALSE", "enable-guest-attributes": "TRUE"}
@@ -38,8 +37,6 @@ class _Held:
     workers: Workers
     prepared: set[int] = field(default_factory=set)  # the workers that have this manager's code and secrets
     turns: dict[int, threading.Lock] = field(default_factory=dict)  # at preparing each worker
-    reached: set[int] = field(default_factory=set)
-    since: float = field(default_factory=time.monotonic)
     gone: Status | None = None
 
 
@@ -140,8 +137,8 @@ class Tpu(Service):
                 statuses[lease.id], tpu.doing = Status("running"), ""
             else:
                 zones[tpu.request["apiEndpoint"], tpu.parent].append(held)
-                if status := held.gone or self._last_call(lease, held):
-                    statuses[lease.id] = status
+                if held.gone:
+                    statuses[lease.id] = held.gone
         if zones and time.monotonic() >= self._list_at:
             self._list_at = time.monotonic() + LIST_S
             for (endpoint, parent), members in zones.items():
@@ -162,14 +159,16 @@ class Tpu(Service):
         except ServiceError:
             self._list_at = min(self._list_at, time.monotonic() + 1)  # it may have been pre-empted
             raise
-        held.reached.add(node)
         channel.mailbox = layout.mailbox(lease.id, node)
         return channel
 
     def release(self, lease: Lease) -> None:
         self.interrupt(lease)
-        with contextlib.suppress(NameTaken):
-            self._hold(lease).tpu.delete(self.context.notify)
+        tpu = self._hold(lease).tpu
+        try:
+            tpu.delete(self.context.notify)
+        except NameTaken:
+            self.context.notify(f"Warning: {tpu} does not bear this lease's labels, so it is left alone and may bill.")
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
         project, zone, endpoint = self._project(), self.section.zone, account.endpoint(self.section.api_endpoint)
@@ -220,14 +219,6 @@ class Tpu(Service):
                     tpu.settled, tpu.doing = True, ""
                 self._held[lease.id] = _Held(tpu, Workers(tpu, self.section, self.context))
             return self._held[lease.id]
-
-    def _last_call(self, lease: Lease, held: _Held) -> Status | None:
-        """A stop leaves a machine alone that it cannot reach, for the sake of its results. A TPU would bill on."""
-        if self._snapshot or len(held.reached) == lease.nodes:
-            return None
-        if time.monotonic() - held.since < LAST_CALL_S:
-            return Status("pending", "waiting for SSH")
-        return Status("gone", f"the TPU {held.tpu.name} does not answer on SSH, so it is deleted unread")
 
     def _start(self, lease: Lease, held: _Held, worker: int) -> None:
         held.workers.await_login(worker)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from trialyard.runner.watchdog import unused_name
 from trialyard.services import calls
 from trialyard.services.base import ServiceError, Status
 from trialyard.services.ownership import Stamp
@@ -69,7 +70,12 @@ class Slice:
     def check_deletable(self) -> None:
         """Deletes a name that nothing has: "not found" shows that the account may delete."""
         kind = "queued_resource" if self._queue else "node"
-        self._api.find(f"delete_{kind}", {"name": f"{self._queue or self.path}-probe"}, self.interrupted.is_set)
+        try:
+            self._api.find(f"delete_{kind}", {"name": unused_name(self._queue or self.path)}, self.interrupted.is_set)
+        except ApiError as error:
+            if error.status != 403 or not error.permanent:
+                raise
+            raise ServiceError(f"{error} No TPU is created by a login that may not delete.", permanent=True) from None
 
     def bring_up(self, metadata: Mapping[str, str], notify: Callable[[str], None]) -> Any:
         """Returns the node once it is ready. Where the zone has no capacity, it asks again until interrupted."""
