@@ -132,7 +132,7 @@ n[09:10]:2200
 [rack:children]
 gpu
 [rack:vars]
-ansible_user = rack
+Ansible_User = rack  # not root
 [all]
 head ansible_host=10.0.0.1 ansible_ssh_private_key_file=keys/id
 [all:vars]

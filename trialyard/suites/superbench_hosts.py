@@ -28,6 +28,7 @@ _FIELDS = {
 _FIELD_OF = {variable: name for name, variables in _FIELDS.items() for variable in variables}
 _RANGE = re.compile(r"\[(?:(\d{1,9}):(\d{1,9})|([a-z]):([a-z]))(?::([1-9]\d{0,8}))?\]")
 _HEADER = re.compile(r"\[([^\s:\]]+)(?::(vars|children))?\]\s*(?:[#;].*)?")
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|\s[#;].*""")  # but not in quotes
 _YAML_START = re.compile(r"(?:\s|#.*)*+(---|\{|[\w\"'-]+:\s)")
 
 
@@ -84,7 +85,7 @@ def _read_ini(text: str, file: str, groups: _Groups) -> None:
         if header := _HEADER.fullmatch(line):
             group, kind = groups[header[1]], header[2]
         elif kind == "vars":
-            group.variables |= _variables([line], place)
+            group.variables |= _variables([_COMMENT.sub(r"\1", line)], place)
         elif kind == "children":
             group.children.append(line.split()[0])
         else:
@@ -139,7 +140,8 @@ def _depth(name: str, groups: _Groups, place: Node, below: tuple[str, ...]) -> i
 
 
 def _fields(variables: dict[str, Node]) -> dict[str, Node]:
-    return {_FIELD_OF[name]: node for name, node in variables.items() if name in _FIELD_OF and not node.is_empty}
+    given = {name.lower(): node for name, node in variables.items() if not node.is_empty}
+    return {_FIELD_OF[name]: node for name, node in given.items() if name in _FIELD_OF}
 
 
 def _expanded(pattern: str, place: Node) -> list[str]:
