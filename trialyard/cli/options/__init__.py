@@ -130,8 +130,8 @@ class Delete(Change):
 
 @dataclass
 class Cleanup(Patch):
-    id: str | None = word("id", f"{ID_HELP} (default: all that have no manager)", "?")
-    expired: bool = switch("release the leases on --service that are past their ttl; needs no experiment's folder")
+    id: str | None = word("id", f"{ID_HELP} (default: all that have no manager); or a suite file", "?")
+    expired: bool = switch("release the leases past their ttl on --service, or on a suite file's services")
     dry_run: bool = switch("with --expired: list the leases, and release none")
 
 
