@@ -6,7 +6,6 @@ import json
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -137,17 +136,6 @@ def test_the_git_remote_is_not_told_to_azure(yard, azure, leased, monkeypatch):
     service, lease = leased()
     service.acquire(lease)
     assert "hunter2" not in json.dumps(azure.jobs["trialyard-abc"].properties)
-
-
-def test_a_slow_login_is_not_the_jobs_silence(azure, leased):
-    """Or `stop` would give up a job before it had tried to reach it."""
-    service, lease = leased()
-    with ThreadPoolExecutor() as pool:
-        with service._storage_lock:
-            channel = pool.submit(service.connect, lease, 0)
-            wait_for(lambda: status(service, lease)[:2] == ("pending", "logging in to Azure"))
-        channel.result().close()
-    assert status(service, lease).reason == "Azure ML does not show its job yet"
 
 
 def test_a_failed_job_gives_azures_reason(azure, leased):

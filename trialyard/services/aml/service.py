@@ -40,7 +40,6 @@ class _Known:
     late_s: float = LATE_S  # how long a release waits for a job that is not there
     seen: bool = False  # its job has been visible
     heard: bool = False  # its job has been running, and each of its nodes has written to the storage
-    connecting: bool = False
     gone: str | None = None
     releasing: bool = False
     missing_since: float | None = None
@@ -60,7 +59,7 @@ class AzureMl(Service):
         self._apis: dict[tuple[str, ...], Api] = {}
         self._storages: dict[tuple[Any, ...], Storage] = {}
         self._known: dict[str, _Known] = {}
-        self._checked = self._has_connected = self._closed = False
+        self._checked = self._closed = False
         self._api_lock, self._storage_lock, self._upload_lock, self._ticket_lock = (threading.Lock() for _ in range(4))
 
     def preflight(self) -> None:
@@ -111,9 +110,7 @@ class AzureMl(Service):
         found = {lease.id: Status("pending", "its job is being submitted") for lease in leases}
         groups: dict[tuple[Api, str], list[Lease]] = {}
         for lease in leases:
-            if self._about(lease).connecting:  # or the seconds that this takes would count as the job's silence
-                found[lease.id] = Status("pending", "logging in to Azure")
-            elif lease.state is LeaseState.ACTIVE:
+            if lease.state is LeaseState.ACTIVE:
                 groups.setdefault((self._api(lease.request), lease.request["tag"]), []).append(lease)
                 del found[lease.id]
         for (api, tag), group in groups.items():
@@ -134,12 +131,7 @@ class AzureMl(Service):
             return known.gone or ("it has been released" if known.releasing or self._closed else None)
 
         secrets = secret_env(self.section.env) if self._snapshot else None  # else it was made only to stop trials
-        known.connecting = not self._has_connected
-        try:
-            storage = self._storage(lease.request)
-        finally:
-            known.connecting, self._has_connected = False, True
-        return ShelfChannel(storage, layout.mailbox(lease.id, node), secrets, gone)
+        return ShelfChannel(self._storage(lease.request), layout.mailbox(lease.id, node), secrets, gone)
 
     def release(self, lease: Lease) -> None:
         """The job's end does not depend on the storage, which may be out of reach."""
