@@ -1,7 +1,9 @@
 """The `local` launch mode, and what all modes share: several nodes, failures, time limits and resuming."""
 
+import shutil
 import socket
 import threading
+from pathlib import Path
 
 import pytest
 import yaml
@@ -9,7 +11,7 @@ import yaml
 from tests.runner import ranks
 from tests.runner.ranks import measured, seen
 from tests.yard import ID, wait_for
-from trialyard.runner import meeting
+from trialyard.runner import meeting, mpi
 
 
 def test_each_rank_gets_its_templates_and_keeps_its_reports(yard, monkeypatch):
@@ -122,3 +124,40 @@ def test_a_node_needs_the_key_and_finds_the_address_that_works(hub, monkeypatch)
     wire = meeting.join(1, iter([None, {**at, "addresses": ["not..a.name", "127.0.0.1"]}]))
     assert peers()[1].reached == "127.0.0.1"
     wire.close()
+
+
+def test_the_wait_for_other_nodes_is_explained_and_their_wire_is_kept_alive(monkeypatch, capsys, request):
+    monkeypatch.setattr(meeting, "REMIND_S", 0.01)
+    at, _ = request.getfixturevalue("hub")
+    wait_for(lambda: "waits for node 1" in capsys.readouterr().err, "the reminder")
+    wire = meeting.join(1, iter(lambda: at, None))
+    assert wire.socket.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    wire.close()
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_files_count_once_where_nodes_share_a_folder_and_only_node_0_must_have_some(yard, sshd, shared):
+    first = sshd()
+    ranks.on_hosts(yard, [first, first if shared else sshd()])
+    shutil.copy(Path(__file__).with_name("events") / "torch.tfevents", yard.project)
+    command = """[ $NODE_RANK = 0 ] || exit 0
+        cp torch.tfevents "$TRIALYARD_OUTPUT_DIR"; echo '{"default": 3}' >"$TRIALYARD_OUTPUT_DIR/lines" """
+    ranks.write(yard, "local", trialCommand=command, metrics=[{"jsonl": "lines"}, {"tensorboard": "."}])
+    yard.run()
+    found = measured(yard)
+    assert (found["default"], found["perf/time"]) == ({(0, 0): 3}, {(0, 0): 4})
+    assert yard.trials()[0]["reason"] is None
+
+
+def test_a_warning_at_the_exit_does_not_hide_the_error(yard):
+    warning = "[rank0]:[W101 10:00:00.1 ProcessGroupNCCL.cpp:1496] Warning: destroy_process_group() was not called"
+    ranks.write(yard, "local", trialCommand=f"echo 'ValueError: no' >&2; echo '{warning}' >&2; exit 1")
+    yard.run(code=1)
+    assert yard.trials()[0]["reason"] == "exit code 1: rank 0 failed: ValueError: no"
+
+
+def test_an_mpi_rank_keeps_the_temporary_folder_that_its_launch_names(tmp_path):
+    for forwarded, expected in (({}, "/own"), ({"TMPDIR": "/given"}, "/given")):
+        env = mpi.environment({"TMPDIR": "/own"}, str(tmp_path)) | forwarded
+        mpi.for_rank(env)
+        assert env["TMPDIR"] == expected

@@ -58,14 +58,17 @@ def test_torchrun_gives_each_trial_a_port_of_its_own(yard, torch):
 
 def test_torchrun_on_two_hosts_where_a_failed_rank_ends_the_other_and_is_named(yard, sshd, torch):
     ranks.on_hosts(yard, [sshd(), sshd()])
-    then = ALL_REDUCE + "1 / 0 if rank else time.sleep(600)"
+    # Rank 1 fails once rank 0 has no more need of it, and without the interpreter's shutdown, which gloo may abort.
+    then = ALL_REDUCE + (
+        "if not rank: open(os.environ['STAGE'] + '/gate', 'w'); time.sleep(600)\n"
+        f"{ranks.WAIT}\nos.write(2, b'a bad rank\\n'); os._exit(1)"
+    )
     ranks.write(yard, {"mode": "torch.distributed", "procNum": 1}, then)
     yard.run(code=1)
     found = measured(yard)
     assert found["total"] == {(0, 0): 3, (1, 1): 3}
     assert found["node/first_rank"] == {(0, 0): 0, (1, 1): 1}
-    assert yard.trials()[0]["reason"].startswith("exit code 1: node 1: rank 1 failed: ")
-    assert "ZeroDivisionError" in yard.trials()[0]["reason"]
+    assert yard.trials()[0]["reason"] == "exit code 1: node 1: rank 1 failed: a bad rank"
     yard.assert_nothing_left()
 
 

@@ -46,6 +46,7 @@ def test_each_pair_meets_once_and_no_node_is_in_two_at_a_time(nodes):
             {"mode": "local", "procNum": 2, "prefix": "nice -n {proc_rank}"},
             [f"PROC_RANK={r} nice -n {r} prog" for r in "01"],
         ),
+        ({"mode": "local", "env": {"CUDA_VISIBLE_DEVICES": ""}}, ['PROC_RANK=0 CUDA_VISIBLE_DEVICES="" prog']),
         (
             {"mode": "torch.distributed"},
             [
@@ -98,6 +99,7 @@ def test_a_shell_reads_variables_but_never_a_parameter():
         ({"launch": {"mode": "local", "procNum": 0}}, "launch.procNum: should be greater than or equal to 1"),
         ({"launch": {"mode": "mpi", "nodeNum": "most"}}, "launch.nodeNum: expected a number of nodes from 1, or all"),
         ({"launch": {"mode": "mpi", "prefix": "nice"}}, "launch.prefix: only the mode local takes this"),
+        ({"launch": {"mode": "local", "env": {"A": "{{x}}"}}}, "launch.env.A: parameters are not filled in here"),
         ({"launch": {"mode": "mpi", "pattern": "k-batch"}}, "batch: is required"),
         ({"launch": {"mode": "mpi", "env": {"HF_TOKEN": "hush-hush"}}}, "launch.env.HF_TOKEN: a secret here would be"),
         ({"metrics": {"tensorboard": "gs://bucket/run"}}, "tensorboard: must be a name in the trial's own folder"),

@@ -106,8 +106,8 @@ class Orders:
 
 def _launch_plan(launch: Launch, commands: list[str], node: int) -> Message:
     """What runner/conductor.py is to know on one node."""
-    planned = rounds(launch, commands, len(commands))
-    runs = 1 if launch.mode == "local" else sum(any(node in step.group for step in steps) for steps in planned)
+    planned = [] if node else rounds(launch, commands, len(commands))
+    runs = launch.runs(node, len(commands))
     return {
         "mode": launch.mode,
         "perNode": launch.ranks,
@@ -115,7 +115,7 @@ def _launch_plan(launch: Launch, commands: list[str], node: int) -> Message:
         "runs": runs,
         "first": launch.first_rank(node),
         "ownPath": bool(launch.env.get("PATH")),
-        "rounds": [] if node else [[step._asdict() for step in steps] for steps in planned],
+        "rounds": [[step._asdict() for step in steps] for steps in planned],
     }
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import signal
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from trialyard.runner import layout
 from trialyard.runner.output import Output
@@ -47,7 +48,8 @@ class Attempt:
             record = f'"parameter_id": {order["sequence"]}, "parameter_source": "algorithm", "parameter_index": 0'
             file.write(f'{{{record}, "parameters": {params}}}'.encode())
         sources = order.get("metrics", settings["metrics"])
-        self.reports = Reports(folder, output, sources, emit)
+        shared = _claim(output, self.id, node, sources) if settings["nodes"] > 1 else None
+        self.reports = Reports(folder, output, sources, emit, shared=shared)
         if "env" in order:
             env = _with_own(env, order["env"])
         env = {
@@ -163,6 +165,21 @@ def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle
         "NNI_PLATFORM": "local",
         "REUSE_MODE": "false",  # keeps the genuine `nni` from taking over stdout
     }
+
+
+def _claim(output: str, attempt: str, node: int, sources: list[dict[str, Any]]) -> Callable[[], bool] | None:
+    """Nodes may share the output folder, and its files must count once. So node 0 marks it, and others look."""
+    path = os.path.join(output, ".read-by-node-0")
+
+    def marked() -> bool:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return file.read() == attempt.encode()
+        return False
+
+    if not node and any("tensorboard" in source or source.get("jsonl", "-") != "-" for source in sources):
+        with contextlib.suppress(OSError), open(path, "w") as file:
+            file.write(attempt)
+    return marked if node else None
 
 
 def _with_own(env: dict[str, str], own: dict[str, str]) -> dict[str, str]:

@@ -51,8 +51,8 @@ class Node:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind(("", 0))
         port: int = probe.getsockname()[1]
-        # torchrun takes seconds to start. On Linux it can listen on a port that is kept from others meanwhile.
-        if self._plan["mode"] == "torch.distributed" and sys.platform == "linux":
+        # torch takes seconds to start. On Linux it can listen on a port that is kept from others meanwhile.
+        if self._plan["mode"] != "local" and sys.platform == "linux":
             self._held.append(probe)
         else:
             probe.close()

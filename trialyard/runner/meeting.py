@@ -15,6 +15,7 @@ import secrets
 import shutil
 import signal
 import socket
+import sys
 import threading
 import time
 from typing import Any, Callable, Dict, Iterator, Mapping
@@ -23,6 +24,9 @@ from trialyard.runner.mailbox import decode, encode, read_lines
 
 CONNECT_S = 5.0
 PATIENCE_S = 120.0  # for a name to resolve: a cluster's DNS may lag behind its pods
+REMIND_S = 60.0
+# A wire is silent while the ranks run. Firewalls forget such a connection, and nothing else would show its loss.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 16}
 
 Message = Dict[str, Any]
 
@@ -91,12 +95,20 @@ def gather(nodes: int, announce: Callable[[Message], None], on_loss: Callable[[i
     peers: dict[int, Peer] = {}
     with listen() as server:
         announce({"addresses": _own_addresses(), "port": server.getsockname()[1], "knock": knock, "answer": answer})
+        server.settimeout(REMIND_S)
         while len(peers) < nodes - 1:
-            wire = Wire(server.accept()[0])
+            try:
+                wire = Wire(server.accept()[0])
+            except ConnectionError:
+                continue
+            except socket.timeout:
+                missing = ", ".join(str(node) for node in range(1, nodes) if node not in peers)
+                print(f"trialyard waits for node {missing} to start and connect", file=sys.stderr, flush=True)
+                continue
             wire.socket.settimeout(CONNECT_S)
             hello = wire.receive(4096) or {}
             if _same(hello.get("key"), knock):
-                wire.socket.settimeout(None)
+                _keep_open(wire.socket)
                 wire.send({"key": answer})
                 peers[hello["node"]] = Peer(wire, hello, on_loss)
             else:
@@ -123,7 +135,7 @@ def join(node: int, announcements: Iterator[Message | None]) -> Wire:
         if time.monotonic() - since > PATIENCE_S:
             raise MeetingError(
                 f"cannot reach node 0 on port {at['port']}: {', '.join(problems)}. Allow TCP between the nodes, "
-                "or give the first machine an `peerAddress` that the others reach."
+                "or give the first machine a `peerAddress` that the others reach."
             )
         time.sleep(0.5)
 
@@ -184,8 +196,16 @@ def _knock(node: int, address: str, at: Message) -> Wire:
     if not _same((wire.receive(4096) or {}).get("key"), at["answer"]):
         wire.close()
         raise OSError("another program answers there")
-    wire.socket.settimeout(None)
+    _keep_open(wire.socket)
     return wire
+
+
+def _keep_open(connection: socket.socket) -> None:
+    connection.settimeout(None)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEP_ALIVE.items():
+        with contextlib.suppress(AttributeError, OSError):  # each system has its own
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def _same(given: Any, key: str) -> bool:

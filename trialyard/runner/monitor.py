@@ -86,7 +86,7 @@ def rates(before: dict[str, float], after: dict[str, float]) -> dict[str, float]
 class _Gpus:
     def __init__(self) -> None:
         self._present = bool(shutil.which("nvidia-smi"))
-        self._remaps = True  # older cards have none
+        self._remaps: bool | None = None  # older cards have none
         self._answered = False
 
     def sample(self) -> dict[str, float]:
@@ -95,9 +95,9 @@ class _Gpus:
             if self._present:
                 query = f"--query-gpu=index,{','.join(GPU_FIELDS)}"
                 values = gpu_values(_nvidia_smi(query, "--format=csv,noheader,nounits"))
-            if values and self._remaps:
+            if values and self._remaps is not False:
                 remaps = remap_values(_nvidia_smi("-q", "-d", "ROW_REMAPPER"))
-                self._remaps = bool(remaps)
+                self._remaps = self._remaps or bool(remaps)
                 values.update(remaps)
         except (OSError, subprocess.TimeoutExpired):
             missed = True

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -22,6 +23,7 @@ from trialyard.runner.spawn import spawn
 
 LINGER_S = 0.5  # for what outlives the command, such as a `tee`
 _LOCAL_RANK = {"local": "PROC_RANK", "torch.distributed": "LOCAL_RANK", "mpi": "OMPI_COMM_WORLD_LOCAL_RANK"}
+_TORCH_WARNING = re.compile(r"(\[rank\d+\]:)?\[W\d* ")  # with NCCL, one follows the traceback
 
 
 def exits(path: str) -> list[dict[str, Any]]:
@@ -63,9 +65,11 @@ class _Forwarder:
 
 def main() -> int:
     told = []
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         # The command gets these too, and its last reports are still to be read.
         signal.signal(number, lambda *_: told.append(True))
+    for number in (signal.SIGUSR1, signal.SIGUSR2):  # launchers pass these on, and they need not end a rank
+        signal.signal(number, lambda *_: None)
     env = dict(os.environ)
     with open(env.pop("TRIALYARD_LAUNCH")) as file:
         plan = json.load(file)
@@ -89,6 +93,7 @@ def main() -> int:
     if forwarder.folder:
         reports.read_files(to_end=True)
     lines = [line.strip() for line in error.decode(errors="replace").splitlines() if line.strip()]
+    lines = [line for line in lines if not _TORCH_WARNING.match(line)]
     said = next((f"killed by {known.name}" for known in signal.Signals if known == -code), "".join(lines[-1:])[:250])
     code = code if code >= 0 else 128 - code
     end = {"rank": rank, "code": code, "error": said, "told": bool(told), "time": time.time()}

@@ -33,9 +33,20 @@ class _Readable(Protocol):
 
 
 class Reports:
-    """`sources` are the experiment's `metrics:`. Reports without a step from those are numbered from 0."""
+    """`sources` are the experiment's `metrics:`. Reports without a step from those are numbered from 0.
 
-    def __init__(self, folder: str, output: str, sources: list[dict[str, Any]], emit: Emit, rank: int = 0) -> None:
+    Nodes other than 0 give `shared`, which tells whether node 0 reads the same `output` folder.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        output: str,
+        sources: list[dict[str, Any]],
+        emit: Emit,
+        rank: int = 0,
+        shared: Callable[[], bool] | None = None,
+    ) -> None:
         self.rank = rank  # of reports that name none
         self.reads_output = True
         self.verdict = ""  # the conductor's reason for its exit code
@@ -48,6 +59,8 @@ class Reports:
             _Followed(self.path, self._own_record),
             _Followed(os.path.join(folder, ".nni", "metrics"), lambda line: self._nni_record(line[8:])),
         ]
+        self._shared = shared
+        self._output_files: list[_Readable] = []
         self._line_readers: list[Callable[[str], None]] = []
         for source in sources:
             self._add_source(source, output)
@@ -60,14 +73,15 @@ class Reports:
         elif "tensorboard" in source:
             from trialyard.runner import tensorboard
 
-            self._files.append(tensorboard.Source(source, output, self.final, self.note))
+            # Most programs write from their first rank only.
+            self._output_files.append(tensorboard.Source(source, output, self.final, self.note, not self._shared))
         elif source["jsonl"] == "-":
             self._line_readers.append(lambda line: self._json_line(step, line))
-        else:
+        elif not (self._shared and self._shared()):
             path = os.path.join(output, source["jsonl"])
             with contextlib.suppress(OSError):  # an earlier attempt's lines are not this one's
                 os.replace(path, path + ".previous")
-            self._files.append(_Followed(path, lambda line: self._json_line(step, line, source["jsonl"])))
+            self._output_files.append(_Followed(path, lambda line: self._json_line(step, line, source["jsonl"])))
 
     def read_output(self, lines: bytes) -> None:
         if not self.reads_output:
@@ -85,6 +99,9 @@ class Reports:
     def read_files(self, to_end: bool = False) -> None:
         for file in self._files:
             file.read(to_end)
+        if self._output_files and not (self._shared and self._shared()):
+            for file in self._output_files:
+                file.read(to_end)
 
     def final(self, values: dict[str, Any], rank: int | None = None) -> None:
         """For values that are floats or text already. Text stays text, even if it looks like a number."""

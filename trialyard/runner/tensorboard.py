@@ -21,13 +21,17 @@ AT_ONCE = 500  # records of a file, so that the runner stays quick
 
 
 class Source:
+    """Unless it is `expected`, finding nothing is no cause for a note."""
+
     def __init__(
         self,
         settings: dict[str, Any],
         output: str,
         final: Callable[[dict[str, Any]], None],
         note: Callable[[str, str], None],
+        expected: bool,
     ) -> None:
+        self._expected = expected
         self._settings = settings
         self._output = output
         self._final = final
@@ -99,7 +103,7 @@ class Source:
                 found[key] = _reduce([values[at] for at in order], self._settings.get("aggregate", "last"))
             else:
                 self._note("skip", f"skipFirst and skipLast leave none of the {len(steps)} points of '{key[1]}'")
-        if not self._curves:
+        if self._expected and not self._curves:
             what = "no scalar whose tag is included" if self._plugins else "no TensorBoard file with a point"
             self._note("tensorboard", f"found {what} in $TRIALYARD_OUTPUT_DIR/{self._settings['tensorboard']}")
         # Keras writes train/ and validation/ with the same tags, and those must not be mixed.

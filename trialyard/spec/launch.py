@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from trialyard.errors import InputError
+from trialyard.errors import InputError, Key
 from trialyard.spec.base import Block
 from trialyard.spec.sections.base import REQUIRED, Env
 from trialyard.spec.values import NodeCount
@@ -20,6 +20,7 @@ MAX_RANKS = 4096  # on one node
 _MODE_OF = {"prefix": "local", "mca": "mpi", "pattern": "mpi"}
 _WORD = re.compile(r"[\w@%+=:,./^-]+")
 _PLAIN_COMMAND = re.compile(r"""[\w./-]+( +(?:[\w@%+=:,./-]|'[^']*'|"[^"$`\\]*")+)*""")
+_PLACEHOLDER = re.compile(r"\{\{\s*\w[\w.-]*\s*\}\}")
 _NEEDS_A_SHELL = (".", "cd", "command", "eval", "exec", "exit", "export", "source", "time", "ulimit")
 
 
@@ -83,6 +84,8 @@ class Launch(Block):
                     "which every rank gets.",
                     ("env", name),
                 )
+            _refuse_placeholder(value, ("env", name))
+        _refuse_placeholder(self.prefix or "", ("prefix",))
         return self
 
     @property
@@ -93,6 +96,10 @@ class Launch(Block):
     def first_rank(self, node: int) -> int:
         """The number under which a node's first rank reports."""
         return 0 if self.mode == "local" or self.node_num == 1 else node * self.ranks
+
+    def runs(self, node: int, nodes: int) -> int:
+        """How often each rank of a node runs."""
+        return sum(node in group for groups in self.pattern.groups(nodes) for group in groups) if self.pattern else 1
 
 
 class Step(NamedTuple):
@@ -113,10 +120,11 @@ def rounds(launch: Launch, command: str | Sequence[str], nodes: int = 1) -> list
     commands = [command] * nodes if isinstance(command, str) else command
     everyone = tuple(range(nodes))
     alone = launch.node_num == 1 or nodes == 1
+    group_of = [(node,) if alone else everyone for node in everyone]
     if launch.mode == "local":
         by_rank = [
             [
-                Step(node, everyone, "", _local(launch, commands[node], rank), {"PROC_RANK": str(rank)})
+                Step(node, group_of[node], "", _local(launch, commands[node], rank), {"PROC_RANK": str(rank)})
                 for node in everyone
             ]
             for rank in range(launch.ranks)
@@ -124,7 +132,7 @@ def rounds(launch: Launch, command: str | Sequence[str], nodes: int = 1) -> list
         return [[step for steps in by_rank for step in steps]] if launch.parallel else by_rank
     if launch.mode == "torch.distributed":
         line = _torchrun(launch, alone)
-        return [[Step(node, (node,) if alone else everyone, line, commands[node], {}) for node in everyone]]
+        return [[Step(node, group_of[node], line, commands[node], {}) for node in everyone]]
     if launch.pattern:
         return [
             [
@@ -177,8 +185,13 @@ def _mpirun(launch: Launch, placement: str) -> str:
 
 
 def _assignments(launch: Launch, rank: int) -> list[str]:
-    values = {name: _filled(str(value), launch, rank) for name, value in launch.env.items() if value}
-    return [f"{name}={_expanding(value)}" for name, value in values.items()]
+    given = {name: str(value) for name, value in launch.env.items() if value or launch.mode != "mpi"}
+    return [f"{name}={_expanding(_filled(value, launch, rank))}" for name, value in given.items()]
+
+
+def _refuse_placeholder(text: str, key: Key) -> None:
+    if found := _PLACEHOLDER.search(text):
+        raise InputError(f"parameters are not filled in here. Move {found[0]} to the command.", key)
 
 
 def _filled(template: str, launch: Launch, rank: int) -> str:
