@@ -16,12 +16,25 @@ def test_each_run_starts_once_for_a_date_and_channel(yard, suite, states, log):
     yard.cli(*RUN, "--only", "a", "--only", "bad", code=1)
     assert "has run for 2031-05-04 already" in yard.cli(*RUN, "--only", "bad", code=1).err
     yard.cli(*RUN, "--only", "a")
-    assert "left out" in yard.cli(*RUN).err
+    said = yard.cli(*RUN, code=1).err
+    assert "left out" in said and "bad@nightly failed" in said
     assert states("s-nightly-2031-05-04-2") == {"b@nightly": "succeeded", "c@nightly": "skipped"}
     assert log() == [f"{name} nightly 2031-05-04" for name in ("a", "bad", "b")]
     yard.cli(*RUN, "--only", "a", "--channel", "release")
     yard.cli(*RUN, "--only", "a", "--again")
     assert log()[3:] == ["a release 2031-05-04", "a nightly 2031-05-04"]
+
+
+def test_a_try_out_does_not_use_up_the_date_of_production(yard, suite, log, monkeypatch):
+    suite("entries: {a: {command: ./note a}, b: {skip: not here}}")
+    yard.cli(*RUN)
+    monkeypatch.setenv("TRIALYARD_PRODUCTION", "1")
+    for _ in range(2):
+        yard.cli(*RUN, "--only", "b")  # as a scheduler's task, which is not to fail every night
+        yard.cli(*RUN)
+    monkeypatch.delenv("TRIALYARD_PRODUCTION")
+    yard.cli(*BACKFILL)
+    assert log() == ["a", "a"]
 
 
 def test_of_two_started_together_one_runs_and_a_third_resumes_it(yard, suite, log):

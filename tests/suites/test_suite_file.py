@@ -175,3 +175,35 @@ def test_an_empty_suite_exits_with_0(yard, text):
     assert yard.json("suite", "plan", "s.yml", "--json") == []
     assert "nothing to run" in yard.cli("suite", "run", "s.yml", "--junit", "out.xml").err
     assert 'tests="0"' in (yard.project / "out.xml").read_text()
+
+
+def test_only_a_launchs_prefix_is_quoted_and_false_is_no_reason_to_skip(plan):
+    (run,) = plan("""
+        entries:
+          a:
+            command: x
+            skip: false
+            values: {folder: a b, n: 1}
+            env: {PREFIX: "{{folder}}/lib"}
+            parameters: {prefix: "{{n}}"}
+            launch: {mode: local, prefix: "in {{folder}}"}
+    """).values()
+    assert (run["skip"], run["env"]["PREFIX"], run["params"]) == (None, "a b/lib", {"prefix": 1})
+    assert run["commands"] == ["PROC_RANK=0 in 'a b' x"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ("service: []", "s.yml:1: entries.a.service: a run is pinned to one service"),
+        ("matrix: {v: ['$(id)']}, launch: {mode: local, env: {V: '{{v}}'}}", "entries.a.launch.env.V: a shell reads"),
+    ],
+)
+def test_no_service_and_a_value_that_a_shell_would_run_are_refused(yard, suite, keys, said):
+    suite(f"entries: {{a: {{command: x, {keys}}}}}")
+    assert said in yard.cli("suite", "plan", "s.yml", code=2).err
+
+
+def test_a_launch_pattern_that_would_start_nothing_is_skipped(plan):
+    runs = plan("entries: {a: {command: x, launch: {mode: mpi, pattern: {type: pair-wise}}}}")
+    assert runs["a"]["skip"] == "its launch pattern needs more than 1 node"

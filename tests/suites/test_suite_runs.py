@@ -1,15 +1,18 @@
 """Suites through the manager, on real runners."""
 
 import json
+import subprocess
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
 from tests.yard import ID, wait_for
-from trialyard.manager import checks
+from trialyard.manager import benchmarking, checks
+from trialyard.search.source import Source
 from trialyard.services.base import ServiceError, Status
 from trialyard.services.local import Local
+from trialyard.services.stream import find_python
 from trialyard.spec.secrets import file_holds_secret
 
 RUN = ("suite", "run", "s.yml", "--id", ID)
@@ -128,6 +131,40 @@ def test_an_entry_with_a_search_space_is_tuned_for_each_row(yard, suite, states,
     }
     assert len(yard.trials()) == 9
     assert yard.json("best", ID, "--json")["t-q"]["params"] == {"n": "q", "x": 1}
+
+
+def test_a_tuner_that_crashes_fails_only_its_own_run(yard, suite, log, monkeypatch):
+    suite("""
+        command: './note {{run}}; echo trialyard: {\\"default\\": 1}'
+        entries:
+          before: {}
+          tuned: {searchSpace: {x: {_type: choice, _value: [1]}}, tuner: GridSearch, maxTrialNumber: 1}
+          dependant: {needs: tuned}
+          later: {}
+    """)
+    with monkeypatch.context() as patched:
+        patched.setattr(Source, "suggest", lambda _: 1 / 0)
+        said = yard.cli(*RUN, "--date", "2031-05-04", code=1).err
+    assert "The tuner of tuned failed" in said and "ZeroDivisionError" in said
+    assert log() == ["before", "later"]
+    yard.cli(*RUN, "--date", "2031-05-04", code=1)
+    yard.cli("resume", ID)
+    assert log()[2:] == ["tuned", "dependant"]
+
+
+def test_ssh_to_this_host_is_the_local_machine_but_two_ports_may_be_two_others():
+    assert all(benchmarking._are_one("localhost", name) for name in ("127.0.0.1", "localhost:2222", "::1"))
+    assert not benchmarking._are_one("localhost", "other.example.com")
+    assert not benchmarking._are_one("127.0.0.1:2222", "127.0.0.1:2223")
+
+
+@pytest.mark.parametrize("setup", ["exit 3", "(exit 3)"])
+def test_a_setup_that_fails_in_any_way_says_so_once(setup):
+    script = "\n".join(find_python(None, setup))
+    assert (
+        subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout
+        == "setupCommand failed with code 3.\n"
+    )
 
 
 def test_it_survives_a_killed_manager_and_a_stop_with_its_secrets_unstored(yard, suite, states, log):

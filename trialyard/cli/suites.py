@@ -104,7 +104,9 @@ def _once(given: options.Run, suite: Suite, runs: list[SuiteRun], fact: dict[str
                 session = None
         if session:
             ended = running.manage(session, given)
-            if not earlier or given.detach or ended == 130 or (ended and earlier.backfill):
+            if not earlier:
+                return max([code, ended, *(_has_failed(one, ids) for one, ids in holders.items())])
+            if given.detach or ended == 130 or (ended and earlier.backfill):
                 return max(code, ended)
             code = code if fact["backfill"] else max(code, ended)  # a backfill runs what went wrong there
         elif waits_for:
@@ -140,9 +142,9 @@ def _new(
         text.say(notice)
     if others:
         text.say(f"Runs that were started for {fact['date']} are left out. They are in {', '.join(others)}.")
-    # A backfill is started by hand, and fills a gap in the history that is there.
-    fact = fact | {"production": fact["production"] or (fact["backfill"] and book.has_production)}
-    loaded = suite.loaded(runs, fact["backfill"])
+    fact = fact | {"production": book.in_production}
+    whole = suite.select([fact["channel"]] if fact["channel"] else [])
+    loaded = suite.loaded(runs, fact["backfill"], is_part=len(runs) < len(whole))
     return Session.new(loaded, text.Notices(), given.id or dates.free_id(fact), suite=fact)
 
 
@@ -151,13 +153,21 @@ def _had_run(given: options.Run, earlier: dates.Earlier, run_ids: list[str], fac
     if earlier.state == "running":
         raise Busy(f"{earlier.id} is running for {fact['date']} already. See: trialyard status {earlier.id}")
     text.say(f"{earlier.id} has run for {fact['date']} already, so it is not started again. To do so, add --again.")
+    failed = _has_failed(earlier, run_ids)
+    if given.detach:
+        print(earlier.id)
+        return failed
+    return max(suite_report.show(earlier.folder, fact["against"], fact["junit"]), failed)
+
+
+def _has_failed(earlier: dates.Earlier, run_ids: list[str]) -> int:
+    """Says so, and gives 1, if one of these runs has failed there."""
     everything = len(run_ids) == len(earlier.agenda.trials)
     if failure := earlier.agenda.failure(() if everything else run_ids):
         text.say(f"error: {failure} To try again: trialyard retry {earlier.id}")
-    if given.detach:
-        print(earlier.id)
-        return int(bool(failure))
-    return max(suite_report.show(earlier.folder, fact["against"], fact["junit"]), int(bool(failure)))
+    elif everything and earlier.state == "failed":
+        text.say(failure := f"error: {earlier.id} has failed. See: trialyard status {earlier.id}")
+    return int(bool(failure))
 
 
 def _fact(given: options.Run, suite: Suite, channels: list[str], in_waves: bool) -> dict[str, Any]:
@@ -175,7 +185,7 @@ def _fact(given: options.Run, suite: Suite, channels: list[str], in_waves: bool)
         "dated": given.date is not None,
         "backfill": in_waves,
         "production": dates.in_production(),
-        "service": given.service,
+        "service": given.service or given.host_list or (given.host_file and os.path.abspath(given.host_file)),
         "against": against,
         "junit": junit,
     }

@@ -49,6 +49,7 @@ class Agenda:
         self.trials: dict[str, dict[int, Trial]] = {run.id: {} for run in spec.runs}
         self._standings: dict[str, Standing] = {}
         self._tuning = {run.id for run in spec.runs if run.search}  # their tuners may have more to ask
+        self._untuned: set[str] = set()  # their tuners have failed. That is not stored, so a resume tries again
         for trial in trials:
             self.observe(trial)
 
@@ -64,6 +65,10 @@ class Agenda:
         for run_id in self._tuning:
             self._standings.pop(run_id, None)
         self._tuning.clear()
+
+    def tuner_failed(self, run_id: str) -> None:
+        self._untuned.add(run_id)
+        self._standings.pop(run_id, None)
 
     def standing(self, run_id: str) -> Standing:
         if run_id not in self._standings:
@@ -98,7 +103,8 @@ class Agenda:
         counted = {name: standing for name, standing in standings.items() if not self.spec.runs_by_id[name].quarantined}
         if bad := [f"{name} {standing.in_words}" for name, standing in counted.items() if standing.is_bad]:
             return ", ".join(bad[:10]) + (f", and {len(bad) - 10} more did not pass." if bad[10:] else ".")
-        if counted and not run_ids and all(standing.state == State.SKIPPED for standing in standings.values()):
+        whole = not (run_ids or self.spec.is_part)
+        if counted and whole and all(standing.state == State.SKIPPED for standing in standings.values()):
             return "Every run was skipped, so nothing was measured."
         return None
 
@@ -112,6 +118,8 @@ class Agenda:
             first = {state: t for state, t in first.items() if t.state.is_open or state in (MISSED, State.CANCELLED)}
         worst = next((state for state in _WORST_FIRST if state in first), State.SUCCEEDED)
         standing = Standing(worst, first.get(worst))
+        if run.id in self._untuned:
+            return standing if standing.is_open else Standing(State.FAILED)
         more_to_come = run.id in self._tuning or len(self.trials[run.id]) < (1 if run.search else run.trial_count)
         return Standing(State.WAITING) if more_to_come and not standing.is_open else standing
 

@@ -1,6 +1,8 @@
 """The manager of a suite: each trial waits for its turn, its own service, and machines that nothing else is using."""
 
 import functools
+import re
+import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -14,12 +16,13 @@ from trialyard.manager.searcher import Searcher
 from trialyard.manager.suite_source import SuiteSource
 from trialyard.manager.tenancy import Tenancy
 from trialyard.manager.watcher import Watcher
-from trialyard.services.base import Service
+from trialyard.services.base import SETUP_FAILED, Service
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.writer import Writer
 
 QUIET_S = 5  # a shorter wait for a lease is not worth a line
+LOCAL = "localhost"
 
 
 class _Machines:
@@ -40,8 +43,19 @@ class _Machines:
         return not self.in_the_way(self.of(tenancy), run)
 
     def in_the_way(self, machines: Iterable[str], run: Run) -> Run | None:
-        users = (user for machine in machines for user in self._users[machine])
+        pairs = ((one, other) for one in machines for other in (self._users if one == LOCAL else (one, LOCAL)))
+        users = (
+            user for one, other in pairs if other in self._users and _are_one(one, other) for user in self._users[other]
+        )
         return next((user for user in users if user.id != run.id and (user.exclusive or run.exclusive)), None)
+
+
+def _are_one(first: str, second: str) -> bool:
+    """SSH to this host leads to the local machine. Two ports of it may be tunnels to two others."""
+    if LOCAL not in (first, second):
+        return first == second
+    here = rf"({LOCAL}|127(\.\d+){{3}}|::1|{re.escape(socket.gethostname())})(:\d+)?"
+    return all(re.fullmatch(here, name) for name in (first, second))
 
 
 class Benchmarking(Manager):
@@ -78,7 +92,12 @@ class Benchmarking(Manager):
         self._agenda = Agenda(spec, self._store.trials())
         checkpoints = {name: folder for name, service in self._services.items() if (folder := service.checkpoints())}
         curves = any(run.search and run.search.assessor for run in spec.runs)
-        return Searcher(lambda: SuiteSource(spec, checkpoints), curves, self._store, self._inbox, self)
+        failed = functools.partial(self._inbox.post, self._tuner_failed)
+        return Searcher(lambda: SuiteSource(spec, checkpoints, failed), curves, self._store, self._inbox, self)
+
+    def _tuner_failed(self, run_id: str, error: str) -> None:
+        self._agenda.tuner_failed(run_id)
+        self.notify(f"The tuner of {run_id} failed.\n{error}")
 
     def _advance(self, searcher: Searcher, tick: bool) -> tuple[str, str] | None:
         listed = bool(searcher.answer or searcher.error)
@@ -183,7 +202,7 @@ class Benchmarking(Manager):
 
     def _give_up(self, service: str | None, reason: str, since: float) -> None:
         """Ends the runs that have asked a service for room since then, with all their repeats."""
-        came = "setupCommand failed" in reason  # the capacity did, so it is the run that is at fault
+        came = SETUP_FAILED in reason  # the capacity did, so it is the run that is at fault
         state, reason = (State.FAILED, reason) if came else (State.SKIPPED, MISSED + reason.rstrip("."))
         waiting = [(entry, self.spec.run_of(entry.trial)) for entry in self._ledger.unplaced.values()]
         asked = {run.id for entry, run in waiting if self._asking_since.get(entry.trial.sequence, since + 1) <= since}

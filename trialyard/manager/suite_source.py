@@ -1,10 +1,13 @@
 """A suite as a source of trials. All are listed at once, and wait their turn; only a tuner's come one by one."""
 
+import contextlib
 import re
+import traceback
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from trialyard.errors import TrialyardError
 from trialyard.manager.outcome import CANNOT_RUN
 from trialyard.search.source import Source
 from trialyard.spec.records import Done, Proposal, State, Trial, Wait
@@ -12,21 +15,32 @@ from trialyard.spec.suite import Run, SuiteSpec
 
 
 class SuiteSource:
-    """`checkpoints` has a folder for each service whose trials all see one."""
+    """`checkpoints` has a folder for each service whose trials all see one.
 
-    def __init__(self, spec: SuiteSpec, checkpoints: Mapping[str | None, str]) -> None:
+    A tuner that fails is dropped, and `failed` gets its run's id and the error. The other runs go on.
+    """
+
+    def __init__(
+        self, spec: SuiteSpec, checkpoints: Mapping[str | None, str], failed: Callable[[str, str], None]
+    ) -> None:
         self._spec = spec
+        self._failed = failed
         self._sequences: set[int] = set()
         self._counts: Counter[str] = Counter()
-        self._tuned = {run.id: _Tuned(run, checkpoints) for run in spec.runs if run.search and not run.skip}
+        self._tuned: dict[str, _Tuned] = {}
         self._unlisted = list(spec.runs)
+        for run in spec.runs:
+            if run.search and not run.skip:
+                with self._guarded(run):
+                    self._tuned[run.id] = _Tuned(run, checkpoints)
 
     def observe(self, trial: Trial) -> None:
         run = self._spec.run_of(trial)
         self._counts[run.id] += trial.sequence not in self._sequences
         self._sequences.add(trial.sequence)
         if run.id in self._tuned:
-            self._tuned[run.id].observe(trial)
+            with self._guarded(run):
+                self._tuned[run.id].observe(trial)
 
     def suggest(self) -> Proposal | Wait | Done:
         for run in list(self._unlisted):
@@ -34,13 +48,28 @@ class SuiteSource:
                 self._unlisted.remove(run)
             elif run.id not in self._tuned:
                 return Proposal(run.params, self._counts[run.id], run.tag())
-            elif proposal := self._tuned[run.id].suggest():
-                return proposal
+            else:
+                with self._guarded(run):
+                    if proposal := self._tuned[run.id].suggest():
+                        return proposal
+                    if not self._counts[run.id]:
+                        raise TrialyardError("It has no trial to suggest.")
         return Wait("the tuners wait for results") if self._unlisted else Done("every run is listed")
 
     def should_stop(self, trial: Trial) -> str | None:
-        tuned = self._tuned.get(self._spec.run_of(trial).id)
-        return tuned.should_stop(trial) if tuned else None
+        if (run := self._spec.run_of(trial)).id in self._tuned:
+            with self._guarded(run):
+                return self._tuned[run.id].should_stop(trial)
+        return None
+
+    @contextlib.contextmanager
+    def _guarded(self, run: Run) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._tuned.pop(run.id, None)
+            self._unlisted = [other for other in self._unlisted if other is not run]
+            self._failed(run.id, str(error) if isinstance(error, TrialyardError) else traceback.format_exc().rstrip())
 
 
 class _Tuned:

@@ -14,6 +14,9 @@ from trialyard.spec.leases import Lease, Place
 from trialyard.spec.secrets import Secret
 from trialyard.spec.sections import GpuSharing, Section
 
+# What a worker's shell prints. It is text and not a field, as it may also come back in a job's log.
+SETUP_FAILED = "setupCommand failed"
+
 
 class ServiceError(TrialyardError):
     """`permanent`: trying again cannot help. `untouched`: it is certain that nothing was created."""

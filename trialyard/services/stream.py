@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from trialyard.runner import bundle, install
 from trialyard.runner.frames import Frames, frame
-from trialyard.services.base import Channel, ServiceError
+from trialyard.services.base import SETUP_FAILED, Channel, ServiceError
 from trialyard.services.snapshot import Snapshot
 
 # What the stream must run. Any login shell reads this line alike; the real script follows on stdin.
@@ -148,7 +148,11 @@ def find_python(python_path: str | None, setup: str | None) -> list[str]:
             'export PATH="$_path:$PATH"',
         ]
     if setup:
-        lines += [f'eval {shlex.quote(setup)} </dev/null || {{ echo "setupCommand failed with code $?."; exit 1; }}']
+        lines += [
+            f"""trap '_code=$?; [ $_code = 0 ] || echo "{SETUP_FAILED} with code $_code."' EXIT""",  # it may call exit
+            f'eval {shlex.quote(setup)} </dev/null || {{ echo "{SETUP_FAILED} with code $?."; trap - EXIT; exit 1; }}',
+            "trap - EXIT",
+        ]
     lines += [
         "_python=${_python:-$(command -v python3 || command -v python)}",
         '[ -n "$_python" ] || { echo "python3 is not on PATH. Install it, or set pythonPath."; exit 1; }',

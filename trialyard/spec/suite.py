@@ -82,6 +82,7 @@ class SuiteSpec(Spec):
     collect: Literal["best", "all", "none"] = "all"
     runs: list[Run]  # each after those that it waits for
     in_waves: bool = False
+    is_part: bool = False  # of a date's runs. Other experiments have the rest
 
     @cached_property
     def runs_by_id(self) -> dict[str, Run]:

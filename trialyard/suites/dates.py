@@ -33,6 +33,7 @@ class Earlier:
     folder: Path
     state: str
     backfill: bool
+    production: bool
     agenda: Agenda
 
     def standing(self, run_id: str) -> Standing | None:
@@ -55,7 +56,7 @@ class Book:
     """What has been started for a date. `fact` is the `suite` fact of the run that is to start."""
 
     def __init__(self, fact: dict[str, Any]) -> None:
-        self.has_production = False  # on any date
+        self.in_production: bool = fact["production"]  # whether the run that is to start counts as that
         self.notices: list[str] = []
         self._fact = fact
         found: list[tuple[float, Earlier]] = []
@@ -65,16 +66,20 @@ class Book:
                     found += [(store.fact("created"), earlier) for earlier in self._read(store)]
             except TrialyardError as error:
                 self.notices.append(f"{folder.name} is not counted as an earlier run: {error}")
-        self._earlier = [earlier for _, earlier in sorted(found, key=lambda pair: -pair[0])]
+        # A try-out has a history of its own, so it cannot stand in for production.
+        counted = [pair for pair in found if pair[1].production or pair[1].backfill or not self.in_production]
+        self._earlier = [earlier for _, earlier in sorted(counted, key=lambda pair: -pair[0])]
 
     def _read(self, store: Reader) -> Iterator[Earlier]:
         other = store.fact("suite") or {}
-        self.has_production |= other.get("name") == self._fact["name"] and bool(other.get("production"))
+        if self._fact["backfill"] and other.get("name") == self._fact["name"] and other.get("production"):
+            self.in_production = True  # it is started by hand, and fills a gap in the history that is there
         if other.get("dated") and all(other.get(key) == self._fact[key] for key in ("name", "date", "service")):
             spec = spec_of(store)
             assert isinstance(spec, SuiteSpec)
             agenda = as_stored(spec, store.trials())
-            yield Earlier(store.folder.name, store.folder.resolve(), store.state(), other["backfill"], agenda)
+            kind = other["backfill"], other["production"]
+            yield Earlier(store.folder.name, store.folder.resolve(), store.state(), *kind, agenda)
 
     def holder(self, run_id: str) -> Earlier | None:
         """The latest experiment that has this run. A backfill passes over a scheduled one in which it went wrong."""

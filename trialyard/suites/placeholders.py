@@ -33,16 +33,21 @@ class Scope:
         self._open: list[str] = []
         self._filled: list[Node] = []
 
-    def fill(self, node: Node, name: str = "") -> Node:
+    def fill(self, node: Node, name: str = "", above: tuple[str, ...] = ()) -> Node:
         """A placeholder that stands alone keeps its value's type. In text that a shell reads, values are quoted."""
         if isinstance(node.value, dict):
-            return node.holding({key: self.fill(child, key) for key, child in node.value.items()})
+            return node.holding({key: self.fill(child, key, (*above, fold(name))) for key, child in node.value.items()})
         if isinstance(node.value, list):
             return node.holding([self.fill(item) for item in node.value])
         found = _PLACEHOLDER.findall(node.value) if isinstance(node.value, str) else []
         if not found or (is_literal_secret(name, node.value) and not any(map(self._knows, found))):
             return node  # a password may look like anything
-        if fold(name) in ("setupcommand", "prefix"):
+        for term in found if above[-2:] == ("launch", "env") else ():
+            if re.search(r"[$`]", as_text(self._value(term, node).plain())):
+                raise node.error(
+                    f"a shell reads this, and {{{{{term}}}}} holds a $ or `. Use the `env` beside `launch`."
+                )
+        if fold(name) in ("setupcommand", "prefix") and not {"env", "parameters"} & set(above):
             values = self.for_command(node, ())
             filled = node.holding(Command(node.value, set(values)).render(values))
         elif _PLACEHOLDER.fullmatch(node.value.strip()):

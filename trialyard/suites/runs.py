@@ -9,6 +9,7 @@ from typing import Any
 from trialyard.models import catalog
 from trialyard.search.source import added_parameters, resolve
 from trialyard.spec.build import Builder
+from trialyard.spec.launch import rounds
 from trialyard.spec.load import with_space
 from trialyard.spec.node import Node
 from trialyard.spec.ranges import Range
@@ -19,7 +20,7 @@ from trialyard.spec.task import Task
 from trialyard.suites.layers import EARLY_KEYS, by_name, keys_of
 from trialyard.suites.model import Entry
 from trialyard.suites.placeholders import Scope
-from trialyard.suites.sections import Sections
+from trialyard.suites.sections import Sections, node_count
 
 _OF_ANY_MODEL = {name for model in catalog.MODELS.values() for name in model.parameters}
 
@@ -43,6 +44,8 @@ def build(draft: Draft, folder: Path, sections: Sections, notices: list[str]) ->
     filled = scope.fill(written.without("command", *(key for key in EARLY_KEYS if key != "searchSpaceFile")))
     if command := written.get("command"):
         filled = filled.with_("command", command)
+    if (skip := filled.get("skip")) and skip.value is False:  # else it would be the reason
+        filled = filled.without("skip")
     filled = with_space(filled, folder)
     entry = Builder(folder).build(Entry, filled)
     scope.refuse_secrets(entry)
@@ -76,6 +79,9 @@ def build(draft: Draft, folder: Path, sections: Sections, notices: list[str]) ->
     ).model_copy(update={"time_limit": entry.time_limit})
     run = Run(**common, params=_plain(row | parameters), task=task, search=search, repeats=entry.repeats)
     same = {key: getattr(entry, key) for key in ("exclusive", "retry_delay", "better", "reduce")}
+    nodes = node_count(sections.by_name[str(task.service)])
+    if entry.launch and entry.launch.pattern and not rounds(entry.launch, text, nodes):  # nothing would start
+        same["skip"] = f"its launch pattern needs more than {nodes} node{'s' * (nodes != 1)}"
     return run.model_copy(update={**same, "concurrency": entry.trial_concurrency}), entry
 
 

@@ -46,10 +46,7 @@ class Sections:
         """`written` is the entry's node, whose `service` has yet to be filled."""
         default = Node("local") if "local" in self._own or self._file else Node({"platform": Node("local")})
         label, root, advice = self._resolved(written.get("service") or default, scope)
-        block, *others = (root.get("trainingService") or root).items()
-        if others:
-            raise others[0].error("a run is pinned to one service, and this is a list of them. Name a single one.")
-        block = spelled_out(block, Section).without("trialCommand")
+        block = spelled_out(_only(root), Section).without("trialCommand")
         if (gpus := root.get("trialGpuNumber")) and not block.get("trialGpuNumber"):
             block = block.with_("trialGpuNumber", gpus)
         if env := root.get("env"):
@@ -81,8 +78,7 @@ class Sections:
         root = patch.without_blanks(root, self._notices)
         if not root.get("trainingService"):
             raise InputError(f"The section '{outside}' names no trainingService. Give it one.")
-        blocks = (root.get("trainingService") or root).items()
-        if own and isinstance(own.value, dict) and _platform(scope.fill(own)) == _platform(blocks[0]):
+        if own and isinstance(own.value, dict) and _platform(scope.fill(own)) == _platform(_only(root)):
             root = patch.patch(root, own.holding({"trainingService": scope.fill(_templated(own))}))
         return None if self._chosen else name, root, advice
 
@@ -121,6 +117,13 @@ def node_count(section: Section) -> int:
     if nodes == "all" and isinstance(section, RemoteSection):
         return len(section.machine_list)
     return nodes if isinstance(nodes, int) else len(section.role_commands())
+
+
+def _only(root: Node) -> Node:
+    given = root.get("trainingService") or root
+    if len(blocks := given.items()) != 1:
+        raise [*blocks[1:], given][0].error("a run is pinned to one service, and this is a list. Name a single one.")
+    return blocks[0]
 
 
 def _for_entry(section: Section, entry: Entry, folder: Path) -> Section:

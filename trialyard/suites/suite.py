@@ -46,7 +46,7 @@ class Suite:
             wanted.update(run.needs if run.id in wanted else ())
         return [run for run in runs if run.id in wanted]
 
-    def loaded(self, runs: Sequence[Run], in_waves: bool = False) -> Loaded:
+    def loaded(self, runs: Sequence[Run], in_waves: bool = False, is_part: bool = False) -> Loaded:
         """What the manager runs. Edges to other runs than these are dropped."""
         ids = {run.id for run in runs}
         runs = [
@@ -58,6 +58,7 @@ class Suite:
         spec = SuiteSpec(
             runs=runs,
             in_waves=in_waves,
+            is_part=is_part,
             experiment_name=self.name,
             training_service=[self.sections.by_name[name] for name in names] or [LocalSection()],
             shared_storage=self.sections.shared_storage,
