@@ -48,6 +48,8 @@ entries:
       aggregate: mean
       skipFirst: 2
       skipLast: 2
+      ratios:
+        mfu: {tag: perf/per_device_tflops_per_sec, over: "{{peak}}"}
 
     timeLimit: "{{minutes}}m"
     retries: "{{retries}}"
@@ -73,6 +75,10 @@ entries:
         - {hardware: a3ultra, gpu: nvidia-h200-141gb}
         - {hardware: a4, gpu: nvidia-b200}
         - {precision: fp8, quantization: fp8}
+        - {hardware: [a3mega, a3ultra], precision: bf16, peak: 989}  # TFLOPS of one GPU
+        - {hardware: [a3mega, a3ultra], precision: fp8, peak: 1978}
+        - {hardware: a4, precision: bf16, peak: 2250}
+        - {hardware: a4, precision: fp8, peak: 4500}
         - {gpus: [8, 16], minutes: 15, wave: 1, start: "0 0", retries: 1}
         - {model: llama3.1-70b, precision: bf16, minutes: 20, wave: 2, start: "30 0"}
         - {model: llama3.1-70b, precision: fp8, minutes: 15, wave: 3, start: "0 1", retries: 1}

@@ -64,6 +64,7 @@ def test_the_gpu_suite_has_thirty_recipes_on_two_channels(yard):
     assert all(run["retries"] == (run["timeLimit"] <= 15 * 60) for run in runs)
     (run,) = (run for run in runs if run["id"] == "a3mega_llama3.1-405b_512gpus_fp8_maxtext@release")
     assert run["schedule"] == {"cron": "0 2 * * mon,tue,wed,fri", "timeZone": "America/Los_Angeles"}
+    assert run["matrix"]["peak"] == 1978  # not that of bf16, which would double its MFU
     assert run["trainingService"]["dockerImage"].endswith("-stable:2031-05-04")
 
 

@@ -1,6 +1,7 @@
 """Suites through the manager, on real runners."""
 
 import json
+import struct
 import subprocess
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -9,6 +10,7 @@ import pytest
 
 from tests.yard import ID, wait_for
 from trialyard.manager import benchmarking, checks
+from trialyard.runner import tfevents
 from trialyard.search.source import Source
 from trialyard.services.base import ServiceError, Status
 from trialyard.services.local import Local
@@ -71,6 +73,24 @@ def test_a_suite_file_with_a_secret_is_not_sent_with_the_code(yard):
     assert file_holds_secret(yard.file("a.yml", "entries: {unused: {command: x, env: {API_TOKEN: abc}}}"))
     assert not file_holds_secret(yard.file("b.yml", "entries: {a: {command: x, env: {API_TOKEN: '${env:T}'}}}"))
     assert not file_holds_secret(yard.file("vocabulary.json", '{"entries": [{"token": "abc"}]}'))
+
+
+def test_a_tensorboard_tag_over_a_rows_peak_gives_mfu(yard, suite):
+    def message(number, body):
+        return bytes([number << 3 | 2, len(body)]) + body
+
+    event = message(5, message(1, message(1, b"tflops") + b"\x15" + struct.pack("<f", 445)))
+    parts = [part + struct.pack("<I", tfevents._checksum(part)) for part in (struct.pack("<Q", len(event)), event)]
+    (yard.stage / "events.out.tfevents.1").write_bytes(b"".join(parts))
+    suite("""
+        entries:
+          a:
+            command: cp "$STAGE"/events* "$TRIALYARD_OUTPUT_DIR"
+            matrix: {peak: [890]}
+            metrics: {tensorboard: ., ratios: {mfu: {tag: tflops, over: "{{peak}}"}}}
+    """)
+    yard.cli(*RUN)
+    assert yard.trials()[0]["metrics"] == {"tflops": 445, "mfu": 0.5}
 
 
 def test_a_suite_that_measured_nothing_fails(yard, suite):

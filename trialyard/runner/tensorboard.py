@@ -103,11 +103,15 @@ class Source:
                 found[key] = _reduce([values[at] for at in order], self._settings.get("aggregate", "last"))
             else:
                 self._note("skip", f"skipFirst and skipLast leave none of the {len(steps)} points of '{key[1]}'")
+        for name, ratio in self._settings.get("ratios", {}).items():
+            for (at, tag), value in list(found.items()):
+                if tag == ratio["tag"] and isinstance(value, float):
+                    found[at, name] = value / ratio["over"]
         if self._expected and not self._curves:
             what = "no scalar whose tag is included" if self._plugins else "no TensorBoard file with a point"
             self._note("tensorboard", f"found {what} in $TRIALYARD_OUTPUT_DIR/{self._settings['tensorboard']}")
         # Keras writes train/ and validation/ with the same tags, and those must not be mixed.
-        folders = Counter(tag for _, tag in [*self._texts, *self._curves])
+        folders = Counter(tag for _, tag in {*found, *self._curves})
         self._final({tag if folders[tag] == 1 else os.path.join(at, tag): value for (at, tag), value in found.items()})
 
 

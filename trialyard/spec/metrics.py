@@ -9,7 +9,14 @@ from trialyard.errors import InputError, Key
 from trialyard.spec.base import Block
 from trialyard.spec.values import Seconds
 
-_TENSORBOARD_KEYS = ("aggregate", "include", "exclude", "skipFirst", "skipLast")
+_TENSORBOARD_KEYS = ("aggregate", "include", "exclude", "skipFirst", "skipLast", "ratios")
+
+
+class Ratio(Block):
+    """A tag's value divided by a fixed number, such as TFLOPS by the chip's peak."""
+
+    tag: str
+    over: float = Field(gt=0, allow_inf_nan=False)
 
 
 class MetricSource(Block):
@@ -27,6 +34,7 @@ class MetricSource(Block):
     exclude: list[str] | None = Field(None, description="Regexes for the start of the tags to leave out.")
     skip_first: NonNegativeInt | None = Field(None, description="Points of each tag to leave out, as a warm-up.")
     skip_last: NonNegativeInt | None = None
+    ratios: dict[str, Ratio] | None = Field(None, description="More metrics, by name.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
