@@ -121,7 +121,8 @@ class Ledger:
         """Says everything again. A runner acts on each attempt id once."""
         if tenancy.place:
             tenancy.send(self.orders.configure(tenancy, node), node)
-        for name in sorted(tenancy.attempts):
+        # In the order of the first time, or two nodes could each begin another trial and wait for each other.
+        for name in [name for name in self.placed if name in tenancy.attempts]:
             entry = self.placed[name]
             assert entry.attempt
             if entry.attempt.progress.keys() & {"stop", "end"}:
