@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.rigs.kubernetes.operators import JOB
 from tests.rigs.platforms import PLATFORMS
 from tests.yard import ID, alive, wait_for
 from trialyard.services import ownership
@@ -35,10 +36,35 @@ def test_a_manager_killed_at_any_step_leaves_nothing(yard, service, recovery):
             assert (store.leases(), yard.leftovers(), yard.survivors(), yard.runners()) == ([], [], [], []), step
 
 
-@pytest.mark.platform
-@pytest.mark.parametrize("name", PLATFORMS)
-def test_what_is_abandoned_expires_and_nothing_else_is_touched(yard, rig, name, monkeypatch):
-    platform = rig(name)
+class Cluster:
+    """As much of a platform's rig as a sweep needs."""
+
+    def __init__(self, namespace, name):
+        self._namespace, self._section = namespace, namespace.service(name)
+        self.leftovers = namespace.leftovers
+
+    def service(self, **keys):
+        return self._section | keys
+
+    def add_stranger(self):
+        """A copy of our job under another name, which starts no pod."""
+        (job,) = self._namespace.all(JOB)
+        spec = {"suspend": True, "template": {"spec": job["spec"]["template"]["spec"]}}
+        metadata = {"name": "a-copy", "labels": job["metadata"]["labels"]}
+        self._namespace.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
+        return "jobs/a-copy"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("kubernetes", marks=pytest.mark.pods),
+        *(pytest.param(name, marks=pytest.mark.platform) for name in PLATFORMS),
+    ],
+)
+def test_what_is_abandoned_expires_and_nothing_else_is_touched(yard, request, name, monkeypatch):
+    fixture = request.getfixturevalue
+    platform = fixture("rig")(name) if name in PLATFORMS else Cluster(fixture("namespace"), name)
     yard.service = platform.service(ttl=8)
     yard.write(["hang"])
     yard.file("services.yml", yaml.safe_dump({name: {"trainingService": platform.service()}}))

@@ -12,7 +12,7 @@ metadata:
 rules:
   - apiGroups: [adaptdl.petuum.com]
     resources: [adaptdljobs]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, watch, delete, patch]  # patch renews its ttl
   - apiGroups: [""]  # only for `checkpoint`
     resources: [persistentvolumeclaims]
     verbs: [create, delete]

@@ -12,7 +12,7 @@ metadata:
 rules:
   - apiGroups: [frameworkcontroller.microsoft.com]
     resources: [frameworks]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, watch, delete, patch]  # patch renews its ttl
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, deletecollection]

@@ -12,10 +12,10 @@ metadata:
 rules:
   - apiGroups: [kubeflow.org]
     resources: [pytorchjobs, tfjobs]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, watch, delete, patch]  # patch renews its ttl
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, watch, delete, patch]  # patch renews its ttl
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, deletecollection]

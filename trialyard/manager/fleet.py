@@ -21,6 +21,7 @@ DOWN_AFTER = 3  # failures in a row. A place that is down is still tried, as lon
 HELD_BACK_S = 30.0  # how long trials are kept back for a place that is starting, so the first up does not take all
 IMPATIENT_S = 10.0  # replaces lostAfter when stopping, or when the platform says that the workers are gone
 LAST_CALL_S = 90.0  # when stopping on a paid platform, whose login or storage can be slow
+NO_PLATFORM_S = 120.0  # and where the platform does not answer either
 
 
 class Tenant(Protocol):
@@ -50,6 +51,11 @@ class _Site:
     release_due: bool = False  # its release has failed
     given_up: bool = False  # by a stop that cannot reach it
     last_turn: int = 0
+
+    def give_up(self) -> None:
+        """Its spool may hold results, so it is not released: a later stop or resume reads it first."""
+        trouble = self.tenancy and self.tenancy.trouble
+        self.given_up, self.error = True, f"it may still run trials. {trouble or 'It does not answer.'}"
 
 
 class Fleet:
@@ -200,7 +206,7 @@ class Fleet:
                     tenancy.release(self.tenant.gather)
                 continue
             gone = tenancy.status.reason if tenancy.status and tenancy.status.state == "gone" else None
-            patience, paid = site.service.section.lost_after, site.service.has_stamps()
+            patience, paid = site.service.section.lost_after, site.service.paid
             lost = gone is not None and not site.service.keeps_files  # else its channel tells, once all is read
             if stopping or lost:
                 patience = min(patience, LAST_CALL_S if paid and not lost else IMPATIENT_S)
@@ -215,11 +221,10 @@ class Fleet:
                 self.broke(tenancy, overdue, permanent=alone)
             elif stopping and tenancy.between_generations:
                 self.release(tenancy, "")
-            elif stopping and paid and not tenancy.reachable and self._inbox.now - self._running_at > patience:
-                self.broke(tenancy, "it does not answer, and would bill on. It is released unread.", False)
-            elif tenancy.silent_s > patience and stopping and tenancy.attempts and gone is None and not paid:
-                # Its spool may hold results, so it is not released: a later stop or resume reads it first.
-                site.given_up, site.error = True, f"it may still run trials. {tenancy.trouble or 'It does not answer.'}"
+            elif stopping and paid and tenancy.attempts and not (lost or tenancy.reachable):
+                self._last_call(site, tenancy)
+            elif tenancy.silent_s > patience and stopping and tenancy.attempts and gone is None:
+                site.give_up()
             elif tenancy.silent_s > patience:
                 tenancy.trouble = gone or tenancy.trouble or "It does not answer."
                 self.broke(
@@ -242,7 +247,7 @@ class Fleet:
             held = site.tenancy
             if held is None or held.closing or site.given_up or held.trouble or not held.caught_up:
                 continue
-            if held.reachable or not site.service.has_stamps():  # else it is still to have its last call
+            if held.reachable or not site.service.paid:  # else it is still to have its last call
                 self.release(held, reason)
 
     def retry_releases(self) -> None:
@@ -293,6 +298,14 @@ class Fleet:
         else:
             site.tenancy = None
             del self.tenancies[tenancy.lease.id]
+
+    def _last_call(self, site: _Site, tenancy: Tenancy) -> None:
+        """For a paid lease that a stop cannot reach. If its platform answers, the fault is not in our own network."""
+        waited_s = self._inbox.now - self._running_at
+        if tenancy.status_at > self._running_at and waited_s > LAST_CALL_S:
+            self.broke(tenancy, "it does not answer, and would bill on. It is released unread.", False)
+        elif waited_s > NO_PLATFORM_S:
+            site.give_up()
 
     def _fail(self, site: _Site, error: str, permanent: bool) -> None:
         if error != site.error:

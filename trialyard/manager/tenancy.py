@@ -64,6 +64,7 @@ class Tenancy:
         self.began = inbox.now
         self.status: Status | None = None  # the platform's own word
         self.status_since = inbox.now
+        self.status_at = -1.0  # when that was last said
         self.trouble: str | None = None  # why it cannot be reached
         self.left: str | None = None  # why its runner exited, if it did so in good order
         self.refusal: str | None = None  # why its runner cannot do what is asked
@@ -170,7 +171,7 @@ class Tenancy:
     def note_status(self, status: Status) -> None:
         if not self.status or self.status.state != status.state:
             self.status_since = self._inbox.now
-        self.status = status
+        self.status, self.status_at = status, self._inbox.now
         if status.state == "pending":  # a queue is not a lost worker
             for worker in self._workers:
                 worker.heard_at = self._inbox.now

@@ -91,6 +91,7 @@ class Service(ABC):
 
     in_place: ClassVar[bool] = False  # workers write straight into the experiment's folder
     keeps_files: ClassVar[bool] = False  # a lease's files can still be fetched after its release
+    paid: ClassVar[bool] = False  # a lease may cost money for as long as it is not released, whatever its runner does
     poll_s: ClassVar[float | None] = None  # how often to call `status`
     shared_root: Path | None = None  # where the manager sees the workers' `outputRoot`, if it does
 

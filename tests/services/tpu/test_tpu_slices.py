@@ -107,6 +107,27 @@ def test_stop_deletes_a_tpu_that_ssh_cannot_reach(yard, tpu, monkeypatch):
     yard.assert_nothing_left()
 
 
+def test_stop_keeps_a_tpus_results_while_the_platform_is_out_of_reach_too(yard, tpu, monkeypatch):
+    def unreachable(*_):
+        raise OSError("the network is down")
+
+    yard.service = tpu.service()
+    yard.write(["wait"])
+    run = yard.start()
+    pid = yard.wait_starts(1)[0]["pid"]
+    run.kill()
+    yard.open()
+    wait_for(lambda: not alive(pid))
+    with monkeypatch.context() as offline:
+        for name in ("LAST_CALL_S", "NO_PLATFORM_S"):
+            offline.setattr(f"trialyard.manager.fleet.{name}", 0)
+        offline.setattr("socket.socket.connect", unreachable)
+        assert "it may still run trials" in yard.cli("stop", ID, code=1).err
+    yard.cli("cleanup", ID)
+    assert results(yard) == [("succeeded", 1)]
+    yard.assert_nothing_left()
+
+
 def test_a_state_that_is_not_known_to_be_final_loses_no_trial(yard, tpu):
     from trialyard.services.tpu.api import Api
     from trialyard.services.tpu.slice import Slice

@@ -50,6 +50,7 @@ class _Known:
 class AzureMl(Service):
     section: AmlSection
     keeps_files = True
+    paid = True
     poll_s = 4.0
 
     def __init__(self, section: Section, context: Context) -> None:

@@ -22,6 +22,7 @@ from trialyard.services.kubernetes.login import Login
 from trialyard.services.kubernetes.planner import Planner
 from trialyard.services.kubernetes.states import STARTING, pod_status
 from trialyard.services.kubernetes.template import LEASE_LABEL, MAILBOX, NAME, NODE_LABEL
+from trialyard.services.ownership import Stamp
 from trialyard.services.stream import StreamChannel
 from trialyard.spec.leases import LEASE, Lease, LeaseState
 from trialyard.spec.sections import Section
@@ -61,6 +62,7 @@ class ClusterService(Planner):
 
     def acquire(self, lease: Lease) -> None:
         job, *companions = _objects(lease)
+        job["metadata"]["labels"] |= Stamp.now(lease.id, self.section.ttl).labels()
         try:
             cluster = self._cluster(lease)
             self._check_permissions(cluster.api, cluster.kind, companions)
@@ -114,6 +116,21 @@ class ClusterService(Planner):
                 raise ServiceError(f"still being deleted in {api.namespace}: {', '.join(names)}. Is a node down?")
             time.sleep(pause)
             pause = min(1.5 * pause, 2)
+
+    def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
+        """A job's Secret and claim go with it, as it owns them."""
+        request = self._request()
+        request["objects"] = request["objects"][:1]
+        api = self._cluster(Lease("", self.name, "", request)).api
+        for job in api.list(self.kind, labelSelector=LEASE_LABEL)["items"]:
+            name, stamp = job["metadata"]["name"], Stamp.read(job["metadata"]["labels"])
+            if stamp and name == NAME.replace(LEASE, stamp.lease):  # a copy has the labels, and another name
+                yield Lease(stamp.lease, self.name, name, request, state=LeaseState.ACTIVE), stamp
+
+    def renew(self, lease: Lease) -> None:
+        cluster, labels = self._cluster(lease), Stamp.now(lease.id, self.section.ttl).labels()
+        path = cluster.api.path(cluster.kind, _name(lease))
+        cluster.api.call("PATCH", path, cluster.kind, body={"metadata": {"labels": labels}})
 
     def doctor(self) -> Iterator[Finding]:
         check = "login"

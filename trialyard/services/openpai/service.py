@@ -36,6 +36,7 @@ _RENEWED = r"trialyard-renewed-([0-9]+)-ttl-([0-9]+)"
 
 class OpenPai(Service):
     keeps_files = True
+    paid = True
     poll_s = 3.0
     section: OpenPaiSection
 

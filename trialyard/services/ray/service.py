@@ -33,6 +33,7 @@ PROBE_S = 60.0  # for the actor that `doctor` starts
 
 
 class Ray(Service):
+    paid = True
     poll_s = 1.0
     section: RaySection
 

@@ -37,6 +37,7 @@ _WHERE = ("host", "port", "user", "workingDirectory")
 
 class Slurm(Service):
     keeps_files = True
+    paid = True
     poll_s = 0.5  # of the latest listing
     section: SlurmSection
 

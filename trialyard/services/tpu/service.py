@@ -41,6 +41,7 @@ class _Held:
 
 
 class Tpu(Service):
+    paid = True
     poll_s = 0.5  # most rounds ask the platform nothing
     section: TpuSection
 
@@ -136,17 +137,18 @@ class Tpu(Service):
             elif tpu.doing:  # it has just become active
                 statuses[lease.id], tpu.doing = Status("running"), ""
             else:
-                zones[tpu.request["apiEndpoint"], tpu.parent].append(held)
+                zones[tpu.request["apiEndpoint"], tpu.parent].append((lease.id, held))
                 if held.gone:
                     statuses[lease.id] = held.gone
         if zones and time.monotonic() >= self._list_at:
             self._list_at = time.monotonic() + LIST_S
             for (endpoint, parent), members in zones.items():
                 nodes = {inventory.short(node.name): node for node in self._api(endpoint).each("nodes", parent)}
-                for held in members:
+                for lease_id, held in members:
                     # Pages shift as other TPUs come and go, so a list alone does not show that one has gone.
                     name = held.tpu.name
                     held.gone = held.gone or held.tpu.gone(nodes[name] if name in nodes else held.tpu.node())
+                    statuses[lease_id] = held.gone or Status("running")
         return statuses
 
     def connect(self, lease: Lease, node: int) -> Channel:
