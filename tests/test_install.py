@@ -21,17 +21,20 @@ def run(*argv, **options):
 
 @pytest.mark.timeout(900)
 @pytest.mark.skipif(not os.environ.get("TRIALYARD_TEST_INSTALL"), reason="downloads: set TRIALYARD_TEST_INSTALL=1")
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_clean_environment_installs_and_runs_an_experiment(tmp_path, source):
-    wanted = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run("git", "clone", ROOT, tmp_path / "clone")
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path / "dist", tmp_path / "clone")
-        shutil.rmtree(tmp_path / "clone")
-        (wanted,) = (tmp_path / "dist").glob("*.whl")
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/python", "-m", "pip", "install", "--no-compile", wanted)
-    work = tmp_path / "work"
+def test_a_clean_environment_installs_from_git_and_from_a_wheel_and_runs_an_experiment(tmp_path):
+    run("git", "clone", ROOT, tmp_path / "clone")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path / "dist", tmp_path / "clone")
+    shutil.rmtree(tmp_path / "clone")
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
+    for name, wanted in {"git": f"git+{ROOT.as_uri()}", "wheel": wheel}.items():
+        run(*pip, "install", "--no-compile", wanted)
+        use(tmp_path, tmp_path / name)
+        run(*pip, "uninstall", "--yes", "trialyard")
+
+
+def use(tmp_path, work):
     work.mkdir()
     (work / "train.py").write_text("import nni\nnni.report_final_result(nni.get_next_parameter()['x'])")
     (work / "exp.json").write_text(json.dumps(EXPERIMENT))

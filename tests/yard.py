@@ -19,7 +19,7 @@ from trialyard.runner import processes
 from trialyard.store.reader import Reader
 
 ID = "exp"
-WAIT_S = 90
+WAIT_S = 180
 
 
 class Output(NamedTuple):

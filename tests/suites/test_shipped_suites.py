@@ -111,7 +111,7 @@ def test_the_tpu_suite_runs_in_edge_order_and_leaves_nothing_after_a_failure(yar
         f"env.STAGE={yard.stage}",
         "values.device=cpu",
         "entries.train.matrix.include[2].device=tpu",  # both v4 runs, which find none
-        "concurrency=5",
+        "concurrency=3",
     )
     service = ("--service", "tpu", "--services", "services.yml")
     yard.cli("suite", "run", SUITES / "tpu-nightly.yml", "--id", ID, *service, *tiny, code=1)

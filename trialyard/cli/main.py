@@ -1,5 +1,6 @@
 """Finds the command, and turns errors into messages and exit codes."""
 
+import gc
 import importlib
 import io
 import os
@@ -47,6 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    if argv is None:  # the process is ours. Imports make objects that all stay, and searching them costs a tenth
+        gc.set_threshold(20_000)
     code = 0
     try:
         code = _dispatch(list(sys.argv[1:] if argv is None else argv))
