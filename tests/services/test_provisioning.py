@@ -52,7 +52,7 @@ class Cluster:
         spec = {"suspend": True, "template": {"spec": job["spec"]["template"]["spec"]}}
         metadata = {"name": "a-copy", "labels": job["metadata"]["labels"]}
         self._namespace.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
-        return "jobs/a-copy"
+        return f"{JOB}/a-copy"
 
 
 @pytest.mark.parametrize(

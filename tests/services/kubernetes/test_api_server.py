@@ -75,7 +75,7 @@ def test_a_misspelt_field_in_the_overlay_ends_the_run(yard, namespace, platform,
 
 def test_each_missing_permission_is_named_before_anything_is_created(yard, namespace):
     namespace.grant(
-        (SHIPPED / "kubernetes/rbac.yaml").read_text().replace("pods/exec", "pods/log").replace(", delete]", "]")
+        (SHIPPED / "kubernetes/rbac.yaml").read_text().replace("pods/exec", "pods/log").replace(" delete,", "")
     )
     yard.write([""], trainingService=namespace.service("kubernetes", rbac=False))
     expected = f"namespace {namespace.name}, this user may not: delete jobs.batch, create pods/exec, get pods/exec."
