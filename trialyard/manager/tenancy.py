@@ -19,8 +19,6 @@ from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.values import format_duration
 from trialyard.store.writer import Writer
 
-__all__ = ["Message", "Tenancy", "explain"]
-
 Message = dict[str, Any]
 
 STARTING_S = 60.0  # from when a platform says that a job runs, to its runner's first word
