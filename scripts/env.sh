@@ -49,3 +49,13 @@ apt_install() {
 use_full_venv() {
   use_venv .venv-full test,lint,aml,models,ray,tpu,xla torch==2.13.0
 }
+
+# For CI: the genuine NNI, in an environment that does not have Trialyard.
+use_nni() {
+  [ -z "${TRIALYARD_TEST_NNI_PYTHON:-}" ] || return 0
+  export TRIALYARD_TEST_NNI_PYTHON=$PWD/.venv-nni/bin/python
+  [ ! -e .venv-nni/bin/nnictl ] || return 0
+  "$(find_python)" -m venv .venv-nni
+  .venv-nni/bin/python -m pip install -q --no-compile nni==3.0 'setuptools<80' 2>.venv-nni/install.log ||
+    { cat .venv-nni/install.log >&2; return 1; }
+}
