@@ -1,9 +1,11 @@
-"""stop, update, exclude, delete and cleanup."""
+"""stop, update, add, cancel, exclude, delete and cleanup."""
 
 from trialyard.cli import options, text
 from trialyard.cli.sweeping import release_expired
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import control
+from trialyard.spec import document
+from trialyard.spec.node import COMMAND_LINE
 from trialyard.store import home, lock
 from trialyard.store.reader import Reader
 
@@ -16,6 +18,17 @@ def update(given: options.Change) -> None:
     if not given.set:
         raise InputError("Say what to change, such as --set trialConcurrency=4.")
     text.say(control.update(home.find(given.id), given.set))
+
+
+def add(given: options.Add) -> None:
+    folder = home.find(given.id)
+    print(sequence := control.add(folder, document.parse(given.params, COMMAND_LINE).plain(), given.anywhere))
+    hint = "" if lock.is_held(folder) else f" The experiment is not running; to go on: trialyard resume {given.id}"
+    text.say(f"Added trial {sequence}.{hint}")
+
+
+def cancel(given: options.Cancel) -> None:
+    text.say(control.cancel(home.find(given.id), given.trials))
 
 
 def exclude(given: options.Exclude) -> None:

@@ -21,6 +21,8 @@ COMMANDS = {
     "resume": ("running.resume", "Resume", "Go on after a stop or a crash"),
     "retry": ("running.retry", "Retry", "Run failed trials again"),
     "update": ("control.update", "Change", "Change concurrency, budgets or the search space, also live"),
+    "add": ("control.add", "Add", "Add a trial with parameters of your own"),
+    "cancel": ("control.cancel", "Cancel", "End single trials, and let the others go on"),
     "exclude": ("control.exclude", "Exclude", "Take bad trials out of the ranking and the search"),
     "stop": ("control.stop", "Change", "End an experiment's manager and all its trials"),
     "cleanup": ("control.cleanup", "Cleanup", "Release what crashed experiments left running"),

@@ -1,6 +1,7 @@
 """Changes to a stored experiment. Whoever holds its lock makes them: a manager, or else the one who asks."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of, stored
 from trialyard.store.writer import Writer
 
+CANCELLED = "cancelled by the user"
 # What a running manager can take over.
 LIVE = (
     "trialConcurrency",
@@ -35,12 +37,16 @@ def live_values(store: Reader, settings: Sequence[str]) -> dict[str, Any]:
     """The top-level keys that `settings` change, for `update_live`. They are read here, in the asker's cwd."""
     before, after = spec_of(store).to_store(), checks.resolved(stored(store, settings)).spec.to_store()
     values = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
-    if fixed := [key for key in values if key not in LIVE]:
+    check_live(values)
+    return values
+
+
+def check_live(keys: Iterable[str]) -> None:
+    if fixed := [key for key in keys if key not in LIVE]:
         raise InputError(
             f"{', '.join(fixed)} cannot change while the experiment runs. Stop it, then resume with --set. "
             f"These can: {', '.join(LIVE)}."
         )
-    return values
 
 
 def update_live(store: Writer, values: Mapping[str, Any]) -> Spec:
@@ -89,7 +95,36 @@ def reopened(store: Writer, trial: Trial) -> Trial:
     trial = replace(trial, state=State.WAITING, reason="is to run again", values=None, metrics={}, ended=None)
     store.forgive(trial.sequence)
     store.update_trial(trial)
+    if trial.sequence in (unwanted := cancelled(store)):
+        store.set_facts(cancelled=sorted(unwanted - {trial.sequence}))
     return trial
+
+
+def cancelled(store: Reader) -> set[int]:
+    """The trials that the user cancelled. Other cancelled ones were only interrupted."""
+    return set(store.fact("cancelled", []))
+
+
+def cancel(store: Writer, names: Sequence[str]) -> str:
+    """Notes the wish, which the manager then carries out."""
+    trials = [store.trial(name) for name in names]
+    for trial in trials:
+        if not trial.state.is_open:
+            raise InputError(f"Trial {trial.sequence} has already ended: it is {trial.state}.")
+    store.set_facts(cancelled=sorted(cancelled(store) | {trial.sequence for trial in trials}))
+    return f"Cancelled: trial {', '.join(str(trial.sequence) for trial in trials)}."
+
+
+def cancel_unmanaged(store: Writer, names: Sequence[str]) -> str:
+    text = cancel(store, names)
+    for trial in map(store.trial, names):
+        if any(attempt.outcome is None for attempt in store.attempts(trial.sequence)):
+            raise InputError(
+                f"Trial {trial.sequence} is on a worker, and no manager is there to end it. "
+                f"Run `trialyard resume {store.id}` first, or end all trials with `trialyard stop {store.id}`."
+            )
+        store.update_trial(replace(trial, state=State.CANCELLED, reason=CANCELLED, ended=time.time()))
+    return text
 
 
 def exclude(store: Writer, names: Sequence[str], excluded: bool) -> str:

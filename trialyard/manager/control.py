@@ -2,12 +2,12 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, TrialyardError, explain
-from trialyard.manager import changes, checks
+from trialyard.manager import additions, changes, checks
 from trialyard.manager.session import services_named, wind_up
 from trialyard.manager.watcher import Watcher
 from trialyard.spec.records import State
@@ -18,6 +18,7 @@ from trialyard.store.specs import stored
 from trialyard.store.writer import Writer
 
 STOPPED = "stopped by `trialyard stop`"
+_UPDATED = "Updated. The experiment is not running; to go on: trialyard resume "
 
 
 def stop(folder: Path, watcher: Watcher, settings: Sequence[str] = ()) -> str:
@@ -64,9 +65,46 @@ def update(folder: Path, settings: Sequence[str]) -> str:
 
     def act(store: Writer) -> str:
         changes.save_spec(store, checks.resolved(stored(store, settings)).spec)
-        return f"Updated. The experiment is not running; to go on: trialyard resume {store.id}"
+        return _UPDATED + store.id
 
     return _ask_or_act(folder, request, act)
+
+
+def change(folder: Path, values: Mapping[str, Any]) -> str:
+    """Like `update`, with top-level keys as data, such as {"trialConcurrency": 4}. Each is replaced whole."""
+    changes.check_live(values)
+
+    def act(store: Writer) -> str:
+        changes.update_live(store, values)
+        return _UPDATED + store.id
+
+    return _ask_or_act(folder, lambda: {"type": "update", "values": dict(values)}, act)
+
+
+def add(folder: Path, params: Mapping[str, Any], anywhere: bool = False) -> int:
+    """A trial of the user's own, which starts next. Returns its sequence number.
+
+    A parameter that is left out takes its median or its first option. With `anywhere`, they are taken as they are.
+    """
+
+    def act(store: Writer) -> str:
+        store.add_trial(trial := additions.own_trial(store, params, anywhere))
+        return str(trial.sequence)
+
+    return int(_ask_or_act(folder, lambda: {"type": "add", "params": params, "anywhere": anywhere}, act))
+
+
+def import_results(folder: Path, results: Sequence[tuple[Mapping[str, Any], Any]]) -> str:
+    """Pairs of parameters and a value for the tuner to learn from. A value is a number, or metrics by name."""
+    rows = [{"params": params, "value": value} for params, value in results]
+    request = {"type": "import", "rows": rows}
+    return _ask_or_act(folder, lambda: request, lambda store: additions.import_results(store, rows))
+
+
+def cancel(folder: Path, trials: Sequence[str]) -> str:
+    """Ends trials for good: only `retry` runs them again."""
+    request = {"type": "cancel", "trials": list(trials)}
+    return _ask_or_act(folder, lambda: request, lambda store: changes.cancel_unmanaged(store, trials))
 
 
 def exclude(folder: Path, trials: Sequence[str], excluded: bool = True) -> str:

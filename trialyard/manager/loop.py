@@ -13,7 +13,7 @@ from typing import Any
 
 from trialyard.analysis.readings import Readings
 from trialyard.errors import TrialyardError
-from trialyard.manager import changes
+from trialyard.manager import additions, changes
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry, Ledger
@@ -131,6 +131,7 @@ class Manager(ABC):
         self._ledger.load({tenancy.lease.id: tenancy for tenancy in self._tenancies()}.get)
         if stop_reason is None:
             self._restart_search()
+            self._cancel_unwanted()
         else:
             self.stop(stop_reason)
         self._step()
@@ -138,12 +139,19 @@ class Manager(ABC):
     def _restart_search(self) -> None:
         """Cancelled trials were only interrupted, so they run again: else their points would never be tried."""
         self._ledger.flush()
+        unwanted = changes.cancelled(self._store)
         for trial in self._store.trials(State.CANCELLED):
-            if trial.sequence < self._budget and not trial.excluded and not trial.values:
+            if trial.sequence < self._budget and not (trial.excluded or trial.values or trial.sequence in unwanted):
                 self._reopen(trial)
         if self._searcher:
             self._searcher.close()
         self._searcher = self._new_searcher()
+
+    def _cancel_unwanted(self) -> None:
+        unwanted = changes.cancelled(self._store)
+        for entry in [*self._ledger.unplaced.values(), *self._ledger.placed.values()]:
+            if entry.trial.sequence in unwanted:
+                self._ledger.stop(entry, State.CANCELLED, changes.CANCELLED)
 
     def _reopen(self, trial: Trial) -> Trial:
         self._ended[trial.state] -= 1
@@ -252,8 +260,19 @@ class Manager(ABC):
             self.stop(request["reason"])
             return "stopping"
         self._ledger.flush()
+        if kind == "cancel":
+            self.notify(text := changes.cancel(self._store, request["trials"]))
+            self._cancel_unwanted()
+            return text
+        if kind == "add":
+            self.proposed(own := additions.own_trial(self._store, request["params"], request["anywhere"]))
+            self._restart_search()  # which also drops an answer that is on its way with the same number
+            self.notify(f"Trial {own.sequence} was added by the user.")
+            return str(own.sequence)
         if kind == "update":
             text = self._update(request["values"])
+        elif kind == "import":
+            text = additions.import_results(self._store, request["rows"])
         elif kind == "retry":
             trials = changes.to_retry(self._store, request["trials"])
             for trial in trials:

@@ -1,6 +1,7 @@
 """The manager of an experiment: a tuner's trials go to whichever service has room."""
 
 from trialyard.analysis.ranking import best_of, ranked
+from trialyard.manager.additions import known_results
 from trialyard.manager.breaker import Breaker
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
@@ -15,7 +16,7 @@ from trialyard.search.source import Source, heeds_results
 from trialyard.services.base import Service
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import label
-from trialyard.spec.records import Done, Proposal, State, Trial
+from trialyard.spec.records import Done, Proposal, State
 from trialyard.store.writer import Writer
 
 AHEAD = 4  # very short trials queued at the runner, for each one that runs
@@ -39,7 +40,7 @@ class Tuning(Manager):
             self._breaker = Breaker(self._best is not None)
             self._rank()
         spec, replay = self.spec, self._store.fact("replay")
-        earlier = [Trial(**{**row, "values": tuple(row["values"])}) for row in self._store.fact("earlier", [])]
+        earlier = known_results(self._store, spec)
         self._heeds_results = replay is None and heeds_results(spec)
 
         def source() -> TrialSource:

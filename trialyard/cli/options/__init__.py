@@ -118,8 +118,18 @@ class Retry(Resume):
 
 
 @dataclass
-class Exclude(Stored):
+class Add(Stored):
+    params: str = word("params", "YAML or JSON, such as '{lr: 0.01}'; a parameter left out takes its median")
+    anywhere: bool = switch("take the parameters as they are, also outside the search space")
+
+
+@dataclass
+class Cancel(Stored):
     trials: list[str] = word("trials", "ids or numbers", "+")
+
+
+@dataclass
+class Exclude(Cancel):
     undo: bool = switch("let them count again")
 
 

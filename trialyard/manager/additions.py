@@ -1,0 +1,79 @@
+"""What a user adds to a search by hand: a trial to run, and results from elsewhere."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trialyard.errors import InputError
+from trialyard.manager.orders import Orders
+from trialyard.search.source import added_parameters
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import Params, Trial
+from trialyard.store.home import new_id
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+from trialyard.store.writer import Writer
+
+
+def own_trial(store: Reader, params: Mapping[str, Any], anywhere: bool) -> Trial:
+    """The next trial, not yet stored. With `anywhere`, its parameters may lie outside the search space."""
+    spec, sequence = _search_of(store), store.counts().total()
+    if spec.max_trial_number and sequence >= spec.max_trial_number:
+        raise InputError(f"maxTrialNumber of {spec.max_trial_number} is reached. Raise it first.")
+    params = _plain(params)
+    if missing := sorted(added_parameters(spec) - params.keys()):
+        raise InputError(f"{spec.tuner.name} gives each trial {' and '.join(missing)}. Give it too.")
+    if not anywhere:
+        given = {name: params.pop(name) for name in sorted(added_parameters(spec))}
+        params = spec.space.params(spec.space.complete(params, ())) | given
+    if name := Orders(spec, store.id).lacking(params):
+        raise InputError(f"The command needs the parameter '{name}'. Give it too.")
+    while store.has_trial(trial_id := new_id(5)):
+        pass
+    return Trial(trial_id, sequence, params, reason="is to start", tag={"added": True})
+
+
+def import_results(store: Writer, rows: Sequence[Mapping[str, Any]]) -> str:
+    """Each row has `params` and a `value`: a number, or metrics by name. All are taken, or none."""
+    spec = _search_of(store)
+    rows = [{"params": _plain(row["params"]), "value": row["value"]} for row in rows]
+    for number, row in enumerate(rows, 1):
+        if _as_trial(spec, row) is None:
+            names = " and ".join(objective.metric for objective in spec.objective)
+            raise InputError(f"Result {number} has no finite number for {names}: {row['value']!r:.80}. None was taken.")
+    store.set_facts(imported=[*store.fact("imported", []), rows])
+    fitting = sum(spec.space.point(row["params"]) is not None for row in rows)
+    return f"Imported {len(rows)} results for the tuner, of which {fitting} lie in the search space."
+
+
+def known_results(store: Reader, spec: Spec) -> list[Trial]:
+    """The warm start's and the imported ones. A tuner learns from them, but they are not this experiment's trials."""
+    earlier = [Trial(**{**row, "values": tuple(row["values"])}) for row in store.fact("earlier", [])]
+    imported = (_as_trial(spec, row) for rows in store.fact("imported", []) for row in rows)
+    return [*earlier, *filter(None, imported)]
+
+
+def _as_trial(spec: Spec, row: Mapping[str, Any]) -> Trial | None:
+    given = row["value"] if isinstance(row["value"], Mapping) else {spec.objective[0].metric: row["value"]}
+    metrics = {name: float(x) for name, x in given.items() if isinstance(x, int | float) and abs(x) < 1e308}
+    values = tuple(metrics.get(objective.metric, math.nan) for objective in spec.objective)
+    return (
+        Trial("imported", 0, row["params"], values=values, metrics=metrics) if all(map(math.isfinite, values)) else None
+    )
+
+
+def _search_of(store: Reader) -> Spec:
+    spec = spec_of(store)
+    if spec.is_suite or store.fact("replay") is not None:
+        raise InputError(f"{store.id} runs a fixed list of trials, so nothing can be added to it.")
+    return spec
+
+
+def _plain(params: object) -> Params:
+    if not isinstance(params, Mapping):
+        raise InputError(f'Parameters are a mapping of names to values, such as {{"lr": 0.1}}, not {params!r:.60}.')
+    try:
+        return dict(json.loads(json.dumps(params, allow_nan=False)))
+    except (TypeError, ValueError):
+        raise InputError(f"Parameters hold only finite numbers, text, lists and mappings: {params!r:.200}.") from None
