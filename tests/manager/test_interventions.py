@@ -38,13 +38,13 @@ def test_without_a_manager_it_waits_for_the_next_one(yard):
         control.change(yard.folder, {"tuner": "TPE"})
     with pytest.raises(InputError, match="trialConcurrency"):
         control.change(yard.folder, {"trialConcurrency": 0})
-    control.change(yard.folder, {"maxTrialNumber": 9})
+    control.change(yard.folder, {"maxTrialNumber": 2})
     with pytest.raises(InputError, match="Result 2 has no finite number for default"):
         control.import_results(yard.folder, [({"x": 5}, 5), ({"x": 2}, "NaN")])
     assert "2 results" in control.import_results(yard.folder, [({"x": 2}, 2), ({"x": 3}, {"default": 3})])
     assert "trialyard resume exp" in yard.cli("add", ID, "{x: 4}").err
     yard.cli("cancel", ID, "1")
-    background.resume(yard.folder)
+    background.resume(yard.folder, settings=["maxTrialNumber=9"])
 
     def is_done():
         with Reader(yard.folder) as store:

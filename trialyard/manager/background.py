@@ -1,5 +1,6 @@
 """Starts a manager for a caller that cannot be one itself, such as a server."""
 
+import json
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -7,16 +8,20 @@ from pathlib import Path
 
 from trialyard.errors import InputError, TrialyardError
 
+# The arguments come through stdin, as a setting may hold a secret. The folder is also given so that `ps` shows it.
+_MAIN = "import json, sys; from trialyard.cli.main import main; sys.exit(main(json.load(sys.stdin)))"
 
-def resume(folder: Path, retry: Sequence[str] | None = None) -> None:
+
+def resume(folder: Path, retry: Sequence[str] | None = None, settings: Sequence[str] = ()) -> None:
     """Returns once a detached manager has the experiment. It reads secrets from this process's environment.
 
-    `retry` names trials to run again; an empty one means all that failed.
+    `retry` names trials to run again; an empty one means all that failed. `settings` are what `--set` takes.
     """
-    command = [sys.executable, "-P", "-m", "trialyard", "resume" if retry is None else "retry", "--detach", "--no-ui"]
+    flags = ["--detach", "--no-ui", *(f"--set={setting}" for setting in settings)]
+    arguments = ["resume" if retry is None else "retry", *flags, "--", str(folder.absolute()), *(retry or ())]
     done = subprocess.run(
-        [*command, "--", str(folder.absolute()), *(retry or ())],
-        stdin=subprocess.DEVNULL,
+        [sys.executable, "-P", "-c", _MAIN, str(folder)],
+        input=json.dumps(arguments),
         capture_output=True,
         errors="replace",
     )
