@@ -1,0 +1,125 @@
+"""Starts TensorBoard on loopback, for the output folders of some trials. It ends with the process that started it."""
+
+import importlib.util
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trialyard.errors import InputError, TrialyardError
+from trialyard.runner import layout
+from trialyard.spec.records import Trial
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+
+MAX_BOARDS = 4  # each takes a few hundred megabytes, so one more ends the oldest
+START_S = 180
+
+# Its standard input closes however its parent ends. The fast loader would be a further process.
+_PROGRAM = """
+import os, sys
+from tensorboard import program
+board = program.TensorBoard()
+board.configure(["tensorboard", "--host=127.0.0.1", "--port=0", "--load_fast=false", "--logdir_spec", sys.argv[2]])
+os.chdir(sys.argv[1])
+print(board.launch(), flush=True)
+sys.stdin.read()
+os._exit(0)
+"""
+
+
+@dataclass(frozen=True)
+class Board:
+    id: str
+    folder: Path
+    trials: list[Trial]
+    outputs: list[Path]
+    url: str
+    process: subprocess.Popen[bytes] = field(repr=False)
+
+    @property
+    def port(self) -> int:
+        return int(self.url.rstrip("/").rpartition(":")[2])
+
+
+_boards: list[Board] = []
+_starting = threading.Lock()
+
+
+def installed() -> bool:
+    return importlib.util.find_spec("tensorboard") is not None
+
+
+def start(folder: Path, trials: Sequence[str]) -> Board:
+    """Returns once it answers. `trials` are ids or numbers; a board that shows the same ones is used again."""
+    if not installed():
+        raise InputError("TensorBoard is not installed. Install it with: pip install tensorboard")
+    chosen = _with_events(folder, trials)
+    with _starting:
+        for board in running(folder):
+            if [trial.id for trial in board.trials] == [trial.id for trial in chosen]:
+                return board
+        # Relative paths, as the folder's name may have the commas and colons that part this list.
+        process, url = _launch(folder, ",".join(f"trial-{t.sequence}:{layout.output(t.id)}" for t in chosen))
+        board = Board(os.urandom(4).hex(), folder, chosen, [folder / layout.output(t.id) for t in chosen], url, process)
+        _boards.append(board)
+        for oldest in _boards[:-MAX_BOARDS]:
+            stop(oldest)
+        return board
+
+
+def running(folder: Path | None = None) -> list[Board]:
+    return [board for board in list(_boards) if folder in (None, board.folder) and board.process.poll() is None]
+
+
+def stop(board: Board) -> None:
+    _end(board.process)
+    _boards[:] = [other for other in _boards if other is not board]
+
+
+def _with_events(folder: Path, names: Sequence[str]) -> list[Trial]:
+    with Reader(folder) as store:
+        trials, storage = {t.sequence: t for t in map(store.trial, names)}, spec_of(store).shared_storage
+    # The manager links a trial's output to where it lies on shared storage.
+    roots = [os.path.realpath(root) for root in (folder, storage and storage.local_mount_point) if root]
+    found = []
+    for _, trial in sorted(trials.items()):
+        output = Path(os.path.realpath(folder / layout.output(trial.id)))
+        if any(map(output.is_relative_to, roots)) and any(output.rglob("*tfevents*")):
+            found.append(trial)
+    if not found:
+        raise InputError(
+            "These trials have no TensorBoard files here. A trial has to write them below $TRIALYARD_OUTPUT_DIR. "
+            "From other machines, `collect: all` brings them back."
+        )
+    return found
+
+
+def _launch(folder: Path, runs: str) -> tuple[subprocess.Popen[bytes], str]:
+    with tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PROGRAM, str(folder), runs],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        )
+        assert process.stdout
+        url = process.stdout.readline().decode().strip() if select.select([process.stdout], [], [], START_S)[0] else ""
+        if url.startswith("http://"):
+            return process, url
+        _end(process)
+        errors.seek(0)
+        last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+    raise TrialyardError(f"TensorBoard did not start: {last or f'it said nothing in {START_S} s'}")
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    process.wait()
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        pipe.close()

@@ -1,0 +1,1 @@
+"""The dashboard: its JSON API, its pages, and who may see them."""

@@ -1,0 +1,157 @@
+"""Who may ask: the one guard in front of every server of ours."""
+
+import hmac
+import ipaddress
+import time
+from collections.abc import Collection, Iterator
+from urllib.parse import quote, urlencode, urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders, QueryParams
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+COOKIE = "trialyard-"
+# Plotly sets styles inline, and saves a plot through a blob.
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+# For replies that do not set their own.
+HEADERS = {
+    "content-security-policy": POLICY,
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "private, no-cache",
+}
+NO_TOKEN = (
+    "This needs the dashboard's token. Open the whole link that `trialyard ui` or `trialyard run` printed last. "
+    "A script sends the header `Authorization: Bearer TOKEN`."
+)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Guard:
+    """Checks Host, Origin and the token, and takes off the URL prefix.
+
+    With `tokens` None there is no token, and only loopback is answered. `hosts` are further names of the server.
+    The app finds `prefix` as its root path, whether or not a proxy has taken it off.
+    """
+
+    def __init__(
+        self, app: ASGIApp, tokens: Collection[str] | None, hosts: Collection[str] = (), prefix: str = ""
+    ) -> None:
+        self.browsed = -float("inf")  # when a browser last asked, on the monotonic clock
+        self._app = app
+        self._tokens = None if tokens is None else [token.encode() for token in tokens if token]
+        self._hosts = {host.lower() for host in hosts}
+        self._prefix = f"/{prefix.strip('/')}".rstrip("/")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        path = scope["path"]
+        whole = path if path.startswith(f"{self._prefix}/") else self._prefix + path
+        answer = self._answer(scope, Headers(scope=scope)) or self._app
+        return await answer({**scope, "path": whole, "root_path": self._prefix}, receive, with_headers)
+
+    def _answer(self, scope: Scope, headers: Headers) -> Response | None:
+        """None lets the request through."""
+        host, path, query = headers.get("host", "").lower(), scope["path"], QueryParams(scope["query_string"])
+        if self._tokens is None and not is_loopback((scope.get("server") or ("",))[0]):
+            return _refusal(headers, 403, "Without a token, only loopback is served.")
+        if not self._is_ours(host):
+            hint = "Use localhost." if self._tokens is None else "If it is a proxy's, give `trialyard ui` --allow-host."
+            return _refusal(headers, 403, f"This server does not go by the name {host!r:.100}. {hint}")
+        if not self._same_origin(host, headers):
+            return _refusal(headers, 403, "The request came from another site's page.")
+        if self._prefix and path == self._prefix:
+            return _redirect(f"{path.rpartition('/')[2]}/", query.multi_items())
+        if self._tokens is None:
+            return None
+        if self._holds(query.get("token", "")):
+            return None if scope["method"] != "GET" or "/api/" in path else _admitted(host, path, query, headers)
+        if any(map(self._holds, _cookies(headers))):
+            self.browsed = time.monotonic()
+            return None
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        return None if scheme.lower() == "bearer" and self._holds(token.strip()) else _refusal(headers, 401, NO_TOKEN)
+
+    def _holds(self, token: str) -> bool:
+        return any(hmac.compare_digest(token.encode(errors="replace"), ours) for ours in self._tokens or ())
+
+    def _is_ours(self, host: str) -> bool:
+        """A name could be anyone's, and be pointed here. Any port will do, as `ssh -L` may change it."""
+        name = _name(f"//{host}")
+        return is_loopback(name) or name in self._hosts or (self._tokens is not None and _is_address(name))
+
+    def _same_origin(self, host: str, headers: Headers) -> bool:
+        """Behind a proxy that rewrites Host, its word or the browser's will do: no other site's page can set these."""
+        origin = headers.get("origin", "").lower()
+        if not origin or headers.get("sec-fetch-site") == "same-origin":
+            return True
+        place = origin.partition("://")[2]
+        return bool(place) and (place in (host, headers.get("x-forwarded-host")) or place in self._hosts)
+
+
+def _name(url: str) -> str:
+    try:
+        return "" if "@" in url else urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        return bool(ipaddress.ip_address(name))
+    except ValueError:
+        return False
+
+
+def _cookies(headers: Headers) -> Iterator[str]:
+    for cookie in ";".join(headers.getlist("cookie")).split(";"):
+        name, _, value = cookie.strip().partition("=")
+        if name.startswith(COOKIE):
+            yield value
+
+
+def _admitted(host: str, path: str, query: QueryParams, headers: Headers) -> Response:
+    """Moves the token from the address bar into a cookie.
+
+    Browsers share cookies between ports, so its name has the port. It has no Path, and so gets the link's own, which
+    is right under any proxy. Lax, since a Strict one is held back when the link is opened from another site.
+    """
+    reply = _redirect(path.rpartition("/")[2], [item for item in query.multi_items() if item[0] != "token"])
+    port = host.rpartition(":")[2]
+    secure = "; Secure" if headers.get("x-forwarded-proto") == "https" else ""
+    name = COOKIE + (port if port.isascii() and port.isdigit() else "token")
+    reply.headers["set-cookie"] = f"{name}={query['token']}; HttpOnly; SameSite=Lax{secure}"
+    return reply
+
+
+def _redirect(name: str, query: list[tuple[str, str]]) -> Response:
+    """Relative, since only the browser knows the whole address."""
+    return RedirectResponse(f"./{quote(name)}{'?' * bool(query)}{urlencode(query)}", 303)
+
+
+def _refusal(headers: Headers, status: int, text: str) -> Response:
+    more = {"www-authenticate": "Bearer"} if status == 401 else {}
+    if "text/html" in headers.get("accept", ""):
+        return PlainTextResponse(text, status, more)
+    return JSONResponse({"error": text}, status, more)
