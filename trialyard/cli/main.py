@@ -13,6 +13,7 @@ from trialyard.errors import InputError, TrialyardError, did_you_mean
 
 # Command -> its function, its options' class below cli/options, and its line in the help.
 COMMANDS = {
+    "init": ("starter.init", "Init", "Write a starter experiment that works as it is"),
     "run": ("running.run", "Run", "Run an experiment file, with live progress"),
     "validate": ("checking.validate", "Validate", "Check a file and print the resolved experiment"),
     "doctor": ("checking.doctor", "Doctor", "Check a service before use"),
@@ -45,6 +46,7 @@ COMMANDS = {
     "suite summary": ("results.summary", "results.Summary", "Summarise a run's results"),
     "suite baseline": ("results.baseline", "results.Baseline", "Make a baseline from a run's results"),
     "suite diagnose": ("results.diagnose", "results.Diagnose", "Find the nodes whose results break a rule"),
+    "completion": ("completion.script", "Completion", "Print the script that completes commands in a shell"),
     "tpu up": ("tpu.up", "tpu.Up", "Create one TPU for a CI job"),
     "tpu delete": ("tpu.delete", "tpu.Delete", "Delete the TPU that `tpu up` recorded in a folder"),
 }
@@ -56,6 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     if argv is None:  # the process is ours. Imports make objects that all stay, and searching them costs a tenth
         gc.set_threshold(20_000)
+        if "_ARGCOMPLETE" in os.environ:
+            _find("completion.answer")()
     code = 0
     try:
         code = _dispatch(list(sys.argv[1:] if argv is None else argv))
@@ -90,14 +94,16 @@ def _dispatch(argv: list[str]) -> int:
         name = f"{name} {arguments.pop(0)}"
     if name not in COMMANDS:
         raise InputError(f"unknown command '{name}'.{did_you_mean(name, COMMANDS)}")
-    function, options_class, summary = COMMANDS[name]
-    parsed: object = arguments
-    if options_class:
-        from trialyard.cli import options
-
-        parser = options.Parser(_find(f"options.{options_class}"), prog=f"trialyard {name}", description=f"{summary}.")
-        parsed = parser.parse_args(arguments)
+    function, options_class, _ = COMMANDS[name]
+    parsed = parser_of(name).parse_args(arguments) if options_class else arguments
     return int(_find(function)(parsed) or 0)
+
+
+def parser_of(name: str) -> Any:
+    from trialyard.cli import options
+
+    _, options_class, summary = COMMANDS[name]
+    return options.Parser(_find(f"options.{options_class}"), prog=f"trialyard {name}", description=f"{summary}.")
 
 
 def _find(path: str) -> Any:

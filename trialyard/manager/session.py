@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from trialyard.errors import InputError
-from trialyard.manager import changes, checks
+from trialyard.errors import InputError, TrialyardError
+from trialyard.manager import changes, checks, hook
 from trialyard.manager.benchmarking import Benchmarking
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.loop import Ending, Manager
@@ -58,6 +58,7 @@ class Session:
             loaded = for_replay(loaded, facts["replay"], replay)
         self.spec = loaded.spec
         with loaded.locating():
+            hook.check(self.spec)
             facts["earlier"], notices = checks.earlier_trials(self.spec)
         for notice in loaded.notices + notices:
             watcher.notice(notice)
@@ -94,6 +95,7 @@ class Session:
                 with naming_leases(store):
                     context = Context(self.spec, folder, store.fact("uid"), self._notify)
                     self._services = checks.ready_services(loaded, context)
+                hook.check(self.spec)
                 changes.save_spec(store, self.spec)
                 for trial in [] if retry is None else changes.to_retry(store, retry):
                     changes.reopened(store, trial)
@@ -103,9 +105,21 @@ class Session:
         return self
 
     def run(self) -> Ending:
-        with self.lock, Writer(self.lock.folder) as store:
-            self._manager = _manager(self.spec, store, self._services, self._inbox, self.watcher)
-            return self._manager.run()
+        try:
+            with self.lock, Writer(self.lock.folder) as store:
+                self._manager = _manager(self.spec, store, self._services, self._inbox, self.watcher)
+                ending = self._manager.run()
+        except TrialyardError as error:
+            self._tell("interrupted", str(error))
+            raise
+        self._tell(ending.state, ending.reason)
+        return ending
+
+    def _tell(self, state: str, reason: str) -> None:
+        """With the lock released, so that the hook may act on the experiment."""
+        hook.run(
+            self._manager.spec if self._manager else self.spec, self.lock.folder, state, reason, self.watcher.notice
+        )
 
     def _notify(self, text: str) -> None:
         if self._manager:

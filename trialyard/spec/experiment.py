@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, field_validator, model_validator
 
 from trialyard.errors import InputError
+from trialyard.spec.hook import Hook
 from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.records import Trial
@@ -36,6 +37,7 @@ class Spec(SearchSpec):
     env: Env = Field(default_factory=dict, description="Environment variables for trials.")
     preload: list[str] = Field(default_factory=list, description="Accepted; trials start cold.")
     collect: Literal["best", "all", "none"] = Field("best", description="Output folders to bring back.")
+    on_end: Hook | None = Field(None, description="A command or a webhook, for when the run ends.")
     max_log_size: Megabytes = Field(1024, description="Per attempt. Past it, only the end is kept.")
     max_code_size: Megabytes = Field(500, description="For the code sent to other machines.")
     experiment_working_directory: PathText | None = None

@@ -45,6 +45,23 @@ class Nothing:
 
 
 @dataclass
+class Init:
+    folder: str | None = word("folder", "where to write exp.yml and train.py (default: here)", "?")
+
+
+@dataclass
+class Completion:
+    shell: str = field(
+        default="bash",
+        metadata={
+            "args": ["shell"],
+            "choices": ["bash", "zsh", "fish"],
+            "help": 'as in: eval "$(trialyard completion bash)"',
+        },
+    )
+
+
+@dataclass
 class Json:
     json: bool = switch("print JSON")
 
