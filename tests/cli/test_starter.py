@@ -26,9 +26,8 @@ def test_completion_in_bash(yard):
     yard.write()
     lines = {"res": "resume", "suite ba": "backfill baseline", "status fi": "first", "run --dr": "--dry-run"}
     lines |= {"run exp": "exp.yml", "compare first f": "first"}
-    script = yard.cli("completion", "bash").out + "".join(
-        f'COMP_LINE="trialyard {line}"; COMP_POINT=${{#COMP_LINE}}; _python_argcomplete trialyard; echo ${{COMPREPLY[*]}}\n'
-        for line in lines
-    )
+    press_tab = "COMP_POINT=${#COMP_LINE}; _python_argcomplete trialyard; echo ${COMPREPLY[*]}"
+    script = yard.cli("completion", "bash").out
+    script += "".join(f'COMP_LINE="trialyard {line}"; {press_tab}\n' for line in lines)
     done = subprocess.run(["bash", "-c", script], cwd=yard.project, env=os.environ, capture_output=True, text=True)
     assert [" ".join(line.split()) for line in done.stdout.splitlines()] == list(lines.values()), done.stderr

@@ -34,4 +34,4 @@ def answer() -> None:
 
 def _experiments(prefix: str, **details: Any) -> list[str]:
     ids = [folder.name for folder in home.experiments() if folder.name.startswith(prefix)]
-    return ids or list(FilesCompleter()(prefix, **details))  # type: ignore[no-untyped-call]
+    return ids or list(FilesCompleter()(prefix, **details))

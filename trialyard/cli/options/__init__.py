@@ -96,8 +96,8 @@ class Stored:
 
 @dataclass
 class Managing:
-    port: int | None = value("N", "accepted; this version has no dashboard", int)
-    no_ui: bool = switch("accepted; this version has no dashboard")
+    port: int | None = value("N", "serve the dashboard on this port", int)
+    no_ui: bool = switch("start no dashboard")
     detach: bool = switch("print the id, and run in the background")
     strict: bool = switch("exit with 1 if any trial fails")
 
