@@ -1,5 +1,6 @@
 """The plain data of where trials run."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -54,7 +55,15 @@ class Lease:
     @property
     def link(self) -> str | None:
         """The platform's own page for it, if the request has a `link`."""
-        return str(self.request["link"]).replace(LEASE, self.id) if "link" in self.request else None
+        return str(self.filled("link")) if "link" in self.request else None
+
+    def filled(self, key: str) -> Any:
+        """A copy of that part of the request, as the platform gets it."""
+        return with_lease(self.request[key], self.id)
+
+
+def with_lease(data: Any, lease_id: str) -> Any:
+    return json.loads(json.dumps(data).replace(LEASE, lease_id))
 
 
 def label(service: str, place: str) -> str:

@@ -1,7 +1,6 @@
 """`aml`: a lease is one command job, with a runner on each of its nodes."""
 
 import contextlib
-import json
 import math
 import threading
 import time
@@ -20,7 +19,7 @@ from trialyard.services.base import Channel, Context, Finding, Service, ServiceE
 from trialyard.services.ownership import Stamp
 from trialyard.services.shelf import ShelfChannel, dismiss
 from trialyard.services.snapshot import Snapshot, take_snapshot
-from trialyard.spec.leases import LEASE, Lease, LeaseState, Place
+from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.sections import AmlSection, Section
 
 if TYPE_CHECKING:  # these import the SDK, which takes seconds
@@ -82,7 +81,7 @@ class AzureMl(Service):
         return [Place(f"job-{n}", asked, section.nodes, slots, once, **options) for n in range(count)]
 
     def acquire(self, lease: Lease) -> None:
-        job, known = json.loads(json.dumps(lease.request["job"]).replace(LEASE, lease.id)), self._about(lease)
+        job, known = lease.filled("job"), self._about(lease)
         try:
             api = self._api(lease.request)
             if not self._checked:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import os
 import threading
 import time
@@ -281,4 +280,4 @@ def _name(lease: Lease) -> str:
 
 
 def _objects(lease: Lease) -> list[Json]:
-    return list(json.loads(json.dumps(lease.request["objects"]).replace(LEASE, lease.id)))
+    return list(lease.filled("objects"))

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import json
 import math
 import os
 import re
@@ -89,7 +88,7 @@ class OpenPai(Service):
     def acquire(self, lease: Lease) -> None:
         if self._snapshot is None:  # this manager only stops what an earlier one began
             return
-        job = json.loads(json.dumps(lease.request["job"]).replace(LEASE, lease.id))
+        job = lease.filled("job")
         job["extras"]["trialyard"] = Stamp.now(lease.id, self.section.ttl).labels()  # a tag could only follow later
         if job.get("secrets"):
             job["secrets"] = protocol.template(self.section).get("secrets")
@@ -232,7 +231,7 @@ def _await(api: Api, name: str, wanted: Callable[[str | None], object], patience
 
 
 def _name(lease: Lease) -> str:
-    return str(lease.request["name"]).replace(LEASE, lease.id)
+    return str(lease.filled("name"))
 
 
 def _mailboxes(lease: Lease) -> list[str]:

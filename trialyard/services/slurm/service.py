@@ -23,7 +23,7 @@ from trialyard.services.slurm.watch import Watch
 from trialyard.services.snapshot import Snapshot, take_snapshot
 from trialyard.services.ssh.connection import Connection
 from trialyard.services.ssh.login import Config, Login
-from trialyard.spec.leases import LEASE, Lease, LeaseState, Place
+from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.secrets import VARIABLE, secrets_in
 from trialyard.spec.sections import Section
 from trialyard.spec.sections.slurm import SlurmSection
@@ -91,9 +91,9 @@ class Slurm(Service):
         except (OSError, ServiceError) as error:
             permanent = isinstance(error, ServiceError) and error.permanent
             raise ServiceError(explain(error), permanent=permanent, untouched=True) from None
-        options = [option.replace(LEASE, lease.id) for option in lease.request["sbatch"]]
+        options = lease.filled("sbatch")
         options.append(f"--comment={job.comment(Stamp.now(lease.id, self.section.ttl))}")
-        script = "\n".join(lease.request["script"]).replace(LEASE, lease.id)
+        script = "\n".join(lease.filled("script"))
         cluster.submit(lease.id, options, script, held_back, given_up=lambda: lease.id in self._interrupted)
 
     def interrupt(self, lease: Lease) -> None:

@@ -12,7 +12,7 @@ from trialyard.services.base import ServiceError, Status
 from trialyard.services.ownership import Stamp
 from trialyard.services.tpu.api import Api, ApiError, Json, is_passing, library
 from trialyard.services.tpu.request import startup_script
-from trialyard.spec.leases import LEASE
+from trialyard.spec.leases import with_lease
 from trialyard.spec.values import format_duration
 
 DELETE_S = 1800  # a TPU that is being created cannot be deleted until it is
@@ -51,7 +51,7 @@ class Slice:
     """`lease` is None where it is not known: then any TPU of that name with a whole stamp is the one."""
 
     def __init__(self, api: Api, request: Mapping[str, Any], lease: str | None, visible_within_s: float) -> None:
-        self.request: Json = json.loads(json.dumps(dict(request)).replace(LEASE, lease or ""))
+        self.request: Json = with_lease(dict(request), lease or "")
         self.name: str = self.request["name"]
         self.parent = f"projects/{self.request['project']}/locations/{self.request['zone']}"
         self.path = f"{self.parent}/nodes/{self.name}"
