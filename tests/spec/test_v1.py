@@ -202,7 +202,7 @@ def test_keys_that_nni_only_logs_get_a_notice() -> None:
         ("multiPhase: true", "multi-phase trials are not supported"),
         ("useAnnotation: true", "annotations are not supported"),
         ("trainingService: local", "stands beside v2's trainingService"),
-        ("tuner: {codeDir: ., classFileName: a.py, className: A}", "custom algorithm classes"),
+        ("tuner: {codeDir: ., classFileName: a.py}", "exp.yml:1: tuner.className: is required"),
     ],
 )
 def test_errors_use_the_key_as_written(text: str, expected: str) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -17,7 +17,7 @@ from trialyard.spec.metrics import Monitor
 from trialyard.spec.node import COMMAND_LINE, Node, fold
 from trialyard.spec.search import Algorithm, Objective
 from trialyard.spec.secrets import Secret
-from trialyard.spec.sections import REQUIRED, SECTIONS, PluginSection, Section
+from trialyard.spec.sections import REQUIRED, SECTIONS, AdlSection, OpenPaiSection, PluginSection, Role, Section
 from trialyard.spec.values import LocalPath, Verbatim
 
 B = TypeVar("B", bound=Block)
@@ -39,7 +39,12 @@ SHORTHAND_KEYS = dict.fromkeys(("tuner", "advisor", "assessor"), "name") | {
 }
 # Below these keys the names are the user's own, and their spelling matters.
 FREE_FORM = ("searchspace", "startingpoints", "classargs", "env", "podtemplate", "openpaiconfig", "mca")
-_CUSTOM = "NNI's custom algorithm classes are not supported. Register a plug-in instead: see docs/tuning.md."
+# What NNI does beside tuning: the values of experimentType, and the keys of such files.
+_OUT_OF_SCOPE = {
+    **dict.fromkeys(("nas", "executionengine", "modelformat"), "Architecture search is out of scope."),
+    **dict.fromkeys(("compression", "compressionsetting"), "Model compression is out of scope."),
+    "multiphase": "Multi-phase trials are out of scope.",
+}
 _REFUSED_PLATFORMS = {"dlc": "kubernetes", "dlts": "kubernetes"}
 _MAX_ERRORS = 10
 
@@ -118,8 +123,7 @@ class Builder:
             words = {fold(word): word for word in get_args(kind)}
             text = node.as_text()
             if fold(text) not in words:
-                hint = " Architecture search is out of scope." if fold(text) == "nas" else ""
-                raise node.error(f"unknown value '{text}'.{hint or did_you_mean(text, words.values())}")
+                raise node.error(f"unknown value '{text}'.{_hint(text, words.values())}")
             return words[fold(text)]
         if kind is str:
             return self._text(node, key, LocalPath in marks)
@@ -167,13 +171,14 @@ class Builder:
         unknown = False
         for folded, (name, child) in node.entries().items():
             if field := fields.get(folded):
-                parts[field.alias] = field.rebuild_annotation(), child
+                if not _asks_for_nothing(model, folded, child):
+                    parts[field.alias] = field.rebuild_annotation(), child
             elif model is PluginSection:
                 is_text = isinstance(child.value, str) or secrets.is_literal_secret(name, child.text or "")
                 parts[name] = Secret | str if is_text else Any, child
             else:
                 known = [str(field.alias) for field in fields.values()]
-                self._problems.append(child.describe(_unknown_key(model, name, known)))
+                self._problems.append(child.describe(_unknown_key(name, known)))
                 unknown = True
         self._host = node.get("host")
         data = self._each(parts, key, dict)
@@ -219,6 +224,13 @@ def resolve_path(node: Node, folder: Path) -> Path:
     return Path(os.path.realpath(path if os.path.exists(path) else str(path).replace("\\", "/")))
 
 
+def _asks_for_nothing(model: type[Block], folded: str, node: Node) -> bool:
+    """NNI's files have keys that cannot be left out, and give 0 there."""
+    if issubclass(model, Role | AdlSection | OpenPaiSection) and folded.endswith(("cpunumber", "memorysize")):
+        return node.value == 0 and node.value is not False
+    return folded == "tunergpuindices" and node.value == []
+
+
 def _refuse_nul(node: Node) -> None:
     if "\0" in node.as_text():
         raise node.error("holds a NUL character. Remove it.")
@@ -233,13 +245,15 @@ def _expanded(node: Node) -> str:
         raise node.error(error.message) from None
 
 
-def _unknown_key(model: type, name: str, known: list[str]) -> str:
-    if fold(name) in ("classname", "codedirectory") and model is Algorithm:
-        return _CUSTOM
+def _unknown_key(name: str, known: list[str]) -> str:
     if "trialCommand" in known and "searchSpace" in known and fold(name) in ("entries", "superbench"):
         return "this is a key of suite files. Use `trialyard suite run` or `trialyard suite plan`."
     if "trialCommand" in known and "searchSpace" in known and fold(name) in ("trial", "authorname"):
         return "this is a key of NNI's v1 files, which also need trainingServicePlatform."
     if "searchSpace" in known:
         known = [*known, "searchSpaceFile"]
-    return f"unknown key.{did_you_mean(name, known)}"
+    return f"unknown key.{_hint(name, known)}"
+
+
+def _hint(word: str, known: Iterable[str]) -> str:
+    return f" {_OUT_OF_SCOPE[fold(word)]}" if fold(word) in _OUT_OF_SCOPE else did_you_mean(word, known)

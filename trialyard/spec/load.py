@@ -115,6 +115,10 @@ def _finish(
 
 
 def _one_tuner(root: Node) -> Node:
+    for block in ("tuner", "assessor", "advisor"):  # NNI's Python API fills those that are not used with this name
+        given = root.get(block)
+        if given and isinstance(given.value, dict) and (name := given.get("name")) and name.value == "_none_":
+            root = root.without(block)
     advisor = root.get("advisor")
     if advisor is None:
         return root

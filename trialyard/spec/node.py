@@ -64,9 +64,9 @@ class Node:
         for name, node in self.value.items():
             if node.is_empty:
                 continue
-            if first := found.get(fold(name)):
+            if (first := found.get(fold(name))) and not node.says_the_same(first[1]):
                 raise node.given_twice(first[1], first[0])
-            found[fold(name)] = name, node
+            found[fold(name)] = first or (name, node)
         return found
 
     def get(self, name: str) -> "Node | None":
@@ -115,6 +115,10 @@ class Node:
                 raise
             node, missing = self.nearest(error.key)
             raise node.error(error.message, missing) from None
+
+    def says_the_same(self, other: "Node") -> bool:
+        """Then a key that is given twice leaves no doubt."""
+        return self.text == other.text and repr(self.plain()) == repr(other.plain())
 
     def given_twice(self, first: "Node", spelling: str) -> InputError:
         where = f" on line {first.line}" if first.line else ""

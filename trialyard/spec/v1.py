@@ -25,7 +25,8 @@ _TOP: Table = {
 _TRIAL: Table = {"command": "trialCommand", "codeDir": "trialCodeDirectory", "gpuNum": "trialGpuNumber"}
 _ALGORITHM: Table = {
     **dict.fromkeys(("builtinTunerName", "builtinAssessorName", "builtinAdvisorName"), "name"),
-    **dict.fromkeys(("includeIntermediateResults", "classFileName", "codeDir")),
+    "codeDir": "codeDirectory",
+    "includeIntermediateResults": None,
 }
 _COMMON: Table = {
     "maxTrialNumPerGpu": "maxTrialNumberPerGpu",
@@ -112,8 +113,8 @@ def convert(root: Node, notices: list[str], platforms: list[str] | None = None) 
         if (algorithm := top.get(name)) and isinstance(algorithm.value, dict):
             if gpus := algorithm.get("gpuIndices"):
                 top = top.with_("tunerGpuIndices", gpus)
-            algorithm = converter.renamed(algorithm.without("gpuIndices"), _ALGORITHM)
-            top = top.with_(name, converter.known(algorithm, [*_keys(Algorithm), "className"], _ALGORITHM))
+            algorithm = converter.algorithm(algorithm.without("gpuIndices"))
+            top = top.with_(name, algorithm) if algorithm.value else top.without(name)
     if shared := top.get("sharedStorage"):
         top = top.with_("sharedStorage", converter.known(shared, _keys(SharedStorage), {}))
     named = root.get("trainingServicePlatform")
@@ -177,23 +178,41 @@ class _Converter:
             if new is None:
                 self.dropped[name] = None
             elif twin := next((key for key in result if fold(key) == fold(new)), None):
-                raise child.given_twice(result[twin], str((result[twin].key or (twin,))[-1]))
+                if not child.says_the_same(result[twin]):
+                    raise child.given_twice(result[twin], str((result[twin].key or (twin,))[-1]))
             else:
                 result[new] = child
         return node.holding(result)
 
+    def algorithm(self, node: Node) -> Node:
+        node = self.renamed(node, _ALGORITHM)
+        if node.get("name"):  # it wins, as in NNI
+            node = self.renamed(node, dict.fromkeys(("codeDirectory", "classFileName", "className")))
+        elif (file := node.get("classFileName")) and (named := node.get("className")):
+            module = file.as_text().removeprefix("./").removesuffix(".py").replace("/", ".")
+            node = node.without("classFileName").with_("className", named.holding(f"{module}.{named.as_text()}"))
+        elif file:
+            raise node.error("is required: the name of the class in classFileName.", ("className",))
+        return self.known(node, _keys(Algorithm), [*_ALGORITHM, "classFileName"])
+
     def service(self, platform: str, place: Node, trial: Node) -> Node:
         table = _COMMON | _PLATFORM.get(platform, {})
         block = self._root.get(_BLOCKS.get(platform, "")) or place.holding({})
+        if (template := block.get("configPath")) and not trial.get("taskRoles"):
+            raise template.error(
+                "a whole Framework of your own is not supported. Describe its roles under trial.taskRoles, "
+                "and the rest of its pods under podTemplate."
+            )
         section = self.renamed(block, table)
         if platform in ("kubeflow", "frameworkcontroller"):
             section = self._with_storage(section)
         keys = _keys(SECTIONS[platform]) if platform in SECTIONS else []
         section, fields = self.known(section, keys, table), set(map(fold, keys))
         for folded, (name, child) in self.renamed(trial, table).entries().items():
-            if folded in fields:
+            overruled = platform == "openpai" and section.get(name)  # by paiConfig, as in NNI
+            if folded in fields and not overruled:
                 section = section.with_(name, self._roles(child, folded) if folded in _ROLES else child)
-            elif folded in _ANY_TRIAL_KEY:
+            elif overruled or folded in _ANY_TRIAL_KEY:
                 self.dropped[f"trial.{child.key[-1] if child.key else name}"] = None
             else:
                 self.known(trial.holding({name: child}), keys, [*_TRIAL, *table])
