@@ -1,14 +1,17 @@
-"""What dispatching costs: one-line trials under Trialyard, against `xargs` on the same script.
+"""What dispatching costs: one-line trials under Trialyard, against `xargs` and other tuners on the same script.
 
-    python benchmarks/dispatch.py [--ssh] [--trials 1000] [--rounds 5]
+    python benchmarks/dispatch.py [--ssh] [--peers [NAME...]] [--trials 1000] [--rounds 5] [--slow-trials N]
 
-Each round times the whole commands one after another, and the median of the rounds' ratios is reported.
-`--ssh` adds a run through an OpenSSH server on loopback, and needs sshd and the `test` extra.
+Each round times the whole commands one after another, and the median of the rounds' ratios is reported. The default
+tuner and the peers run in the last round only. `--ssh` adds a run through an OpenSSH server on loopback, and needs
+sshd and the `test` extra. The peers need optuna, ray[tune], and a Python with nni in $TRIALYARD_TEST_NNI_PYTHON.
+Ray and NNI get loopback as their only network, which needs root.
 """
 
 import argparse
 import compileall
 import contextlib
+import functools
 import json
 import os
 import random
@@ -17,6 +20,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import trialyard
@@ -24,6 +29,18 @@ import trialyard
 CONCURRENCY = 2
 SCRIPT = """import sys; print('trialyard: {"default": %s}' % (float(sys.argv[1]) ** 2))\n"""
 TRIALYARD = str(Path(sys.executable).with_name("trialyard"))
+HERE = Path(__file__).absolute().parent
+PEERS = ("optuna-journal", "optuna-sqlite", "ray", "nni")
+ISOLATED = ("ray", "nni")
+
+
+@dataclass
+class Contender:
+    name: str
+    trials: int
+    run: Callable[[], tuple[float, float]]
+    once: bool = False
+    results: list[tuple[float, float]] = field(default_factory=list)
 
 
 def timed(argv: list[str], folder: Path, stdin: str = "") -> tuple[float, float]:
@@ -40,17 +57,19 @@ def timed(argv: list[str], folder: Path, stdin: str = "") -> tuple[float, float]
     return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def experiment(folder: Path, name: str, service: dict[str, object], python: Path, trials: int) -> tuple[float, float]:
+def experiment(
+    folder: Path, name: str, service: dict[str, object], python: Path, trials: int, tuner: str | None = "Random"
+) -> tuple[float, float]:
     config = {
         "trialCommand": f"{python} trial.py {{{{x}}}}",
         "trialCodeDirectory": "code",
         "searchSpace": {"x": {"_type": "uniform", "_value": [0, 1]}},
-        "tuner": "Random",
         "maxTrialNumber": trials,
         "trialConcurrency": CONCURRENCY,
         "trainingService": service,
     }
-    (folder / "experiment.json").write_text(json.dumps(config))
+    (folder / "experiment.json").write_text(json.dumps(config | ({"tuner": tuner} if tuner else {})))
+    name = f"{name}-{os.urandom(4).hex()}"
     result = timed([TRIALYARD, "run", "experiment.json", "--id", name, "--no-ui"], folder)
     exported = json.loads(subprocess.check_output([TRIALYARD, "export", name]))
     if sum(trial["value"] == trial["params"]["x"] ** 2 for trial in exported) != trials:
@@ -58,8 +77,17 @@ def experiment(folder: Path, name: str, service: dict[str, object], python: Path
     return result
 
 
+def peer(folder: Path, name: str, python: Path, trials: int) -> tuple[float, float]:
+    own = tempfile.mkdtemp(dir=folder)
+    argv = [os.environ["TRIALYARD_TEST_NNI_PYTHON"] if name == "nni" else sys.executable, HERE / "peers.py", name]
+    argv += [own, trials, CONCURRENCY, python, folder / "code/trial.py"]
+    if name in ISOLATED:
+        argv.insert(0, HERE.parent / "tests/rigs/isolated.sh")
+    return timed(list(map(str, argv)), folder)
+
+
 def ssh_service(folder: Path, stack: contextlib.ExitStack) -> dict[str, object]:
-    sys.path.insert(0, str(Path(__file__).parents[1]))
+    sys.path.insert(0, str(HERE.parent))
     from tests.rigs.sshd import Sshd
 
     server = stack.enter_context(contextlib.closing(Sshd(folder / "sshd")))
@@ -67,47 +95,67 @@ def ssh_service(folder: Path, stack: contextlib.ExitStack) -> dict[str, object]:
     return dict(server.service({"pythonPath": sys.executable}, sshConfigFile=str(folder / "ssh_config")))
 
 
+def contenders(given: argparse.Namespace, folder: Path, stack: contextlib.ExitStack) -> list[Contender]:
+    """`xargs` is the first."""
+    (folder / "code").mkdir()
+    (folder / "code/trial.py").write_text(SCRIPT)
+    # An empty environment starts fastest, so it leaves the least room for overhead to hide in.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    python, trials = folder / "venv/bin/python", given.trials
+    values = "".join(f"{random.random()}\n" for _ in range(trials))
+    xargs = ["xargs", f"-P{CONCURRENCY}", "-n1", str(python), "code/trial.py"]
+    found = [Contender("xargs", trials, lambda: timed(xargs, folder, values))]
+    local: dict[str, object] = {"platform": "local"}
+    for name, service in ({"local": local} | ({"ssh": ssh_service(folder, stack)} if given.ssh else {})).items():
+        found.append(Contender(name, trials, functools.partial(experiment, folder, name, service, python, trials)))
+    found.append(Contender("default tuner", trials, lambda: experiment(folder, "a", local, python, trials, None), True))
+    for name in [] if given.peers is None else given.peers or PEERS:
+        count = min(given.slow_trials or trials, trials) if name in ISOLATED else trials
+        found.append(Contender(name, count, functools.partial(peer, folder, name, python, count), once=True))
+    return found
+
+
+def row(one: Contender, bare: Contender) -> str:
+    seconds = [result[0] for result in one.results]
+    line = f"{one.name:<15}{statistics.median(seconds):7.2f} s"
+    if one is bare:
+        return line
+    same_work = [result[0] * one.trials / bare.trials for result in bare.results]
+    if one.once:  # then its own round says less about `xargs` than all of them do
+        same_work = [statistics.median(same_work)]
+    ratios = [ours / theirs for ours, theirs in zip(seconds, same_work, strict=True)]
+    extra_ms = statistics.median(a - b for a, b in zip(seconds, same_work, strict=True)) / one.trials * 1000
+    spread = "once" if one.once else f"{min(ratios):.2f} to {max(ratios):.2f}"
+    line += f"  {statistics.median(ratios):.2f} x xargs ({spread})  {extra_ms:.2f} ms more per trial"
+    if one.name not in PEERS:
+        line += f"  manager {max(result[1] for result in one.results):.0f} MB"
+    return line + (f"  ONLY {one.trials} TRIALS, start-up included" if one.trials != bare.trials else "")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--ssh", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="without a name, all")
+    parser.add_argument("--slow-trials", type=int, help="fewer trials for Ray and NNI")
     given = parser.parse_args()
+    if given.peers is not None and "nni" in (given.peers or PEERS) and "TRIALYARD_TEST_NNI_PYTHON" not in os.environ:
+        parser.error("set TRIALYARD_TEST_NNI_PYTHON to a Python that has nni, or name the other peers")
     compileall.compile_dir(Path(trialyard.__file__).parent, quiet=1)  # as pip does, but not for an editable install
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folder = Path(scratch)
         os.environ["TRIALYARD_HOME"] = str(folder / "home")
-        (folder / "code").mkdir()
-        (folder / "code/trial.py").write_text(SCRIPT)
-        # An empty environment starts fastest, so it leaves the least room for overhead to hide in.
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
-        python = folder / "venv/bin/python"
-        services: dict[str, dict[str, object]] = {"local": {"platform": "local"}}
-        if given.ssh:
-            services["ssh"] = ssh_service(folder, stack)
-
-        values = "".join(f"{random.random()}\n" for _ in range(given.trials))
-        bare: list[float] = []
-        runs: dict[str, list[tuple[float, float]]] = {name: [] for name in services}
+        everyone = contenders(given, folder, stack)
         for turn in range(given.rounds):
-            bare.append(timed(["xargs", f"-P{CONCURRENCY}", "-n1", str(python), "code/trial.py"], folder, values)[0])
-            for name, service in services.items():
-                runs[name].append(experiment(folder, f"{name}-{turn}", service, python, given.trials))
+            for one in everyone:
+                if not one.once or turn == given.rounds - 1:
+                    one.results.append(one.run())
         help_s = statistics.median(timed([TRIALYARD, "--help"], folder)[0] for _ in range(11))
 
-    print(
-        f"{given.trials} trials, {CONCURRENCY} at a time, on {os.cpu_count()} cores; medians of {given.rounds} rounds"
-    )
-    print(f"xargs   {statistics.median(bare):6.2f} s")
-    for name, results in runs.items():
-        seconds = [result[0] for result in results]
-        ratios = [ours / theirs for ours, theirs in zip(seconds, bare, strict=True)]
-        extra_ms = statistics.median(a - b for a, b in zip(seconds, bare, strict=True)) / given.trials * 1000
-        print(
-            f"{name:<7} {statistics.median(seconds):6.2f} s  {statistics.median(ratios):.2f} x xargs "
-            f"({min(ratios):.2f} to {max(ratios):.2f})  {extra_ms:.2f} ms more per trial  "
-            f"manager {max(result[1] for result in results):.0f} MB"
-        )
+    print(f"{given.trials} trials, {CONCURRENCY} at a time, {os.cpu_count()} cores; medians of {given.rounds} rounds")
+    for one in everyone:
+        print(row(one, everyone[0]))
     print(f"trialyard --help  {help_s:.3f} s")
 
 

@@ -4,8 +4,8 @@ import dataclasses
 import itertools
 import json
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from trialyard.spec.constraints import Constraint
@@ -16,6 +16,11 @@ from trialyard.spec.space import Point, Space, flatten
 
 class Observation:
     """One setting of the parameters, and the outcome of all its repeats."""
+
+    __slots__ = (  # there may be 100,000
+        *("_point", "_space", "earlier", "failed", "feasible", "index"),
+        *("losses", "margins", "params", "pending", "tag", "trials"),
+    )
 
     def __init__(self, index: int, first: Trial, space: Space, earlier: bool) -> None:
         self.index = index
@@ -28,12 +33,15 @@ class Observation:
         self.losses: tuple[float, ...] | None = None  # per objective, the mean over the repeats that rank
         self.feasible = True  # it is known to meet every metric constraint
         self.margins: tuple[float, ...] = ()  # per metric constraint: above 0 is broken, NaN is unknown
-        self._space = space
+        self._space: Space | None = space  # until the point has been worked out
+        self._point: Point | None = None
 
-    @cached_property
+    @property
     def point(self) -> Point | None:
         """None if it lies outside the present space."""
-        return self._space.point(self.params)
+        if self._space is not None:
+            self._point, self._space = self._space.point(self.params), None
+        return self._point
 
     @property
     def ranks(self) -> bool:
@@ -152,12 +160,11 @@ class History:
         trials, counted = o.trials.values(), o.counted
         lacking = not o.earlier and len(trials) < self.spec.repeats and o.point is not None
         o.pending = lacking or any(trial.state.is_open for trial in trials)
-        ran = (t for t in trials if not t.excluded and t.state not in (State.CANCELLED, State.SKIPPED))
-        o.failed = not o.pending and not counted and any(True for _ in ran)
+        o.failed = not o.pending and not counted and any(map(_has_run, trials))
         o.losses, o.feasible, o.margins = None, True, ()
         if counted:
-            merged = o.merged()
-            o.losses = tuple(sign * x for sign, x in zip(self._signs, merged.values or (), strict=False))
+            merged = counted[0] if len(counted) == 1 else o.merged()
+            o.losses = tuple(map(operator.mul, self._signs, merged.values or ()))
             if self.metric_constraints:
                 known = {**flatten(o.params), **merged.metrics}
                 results = [c.check(known) or (False, math.nan) for c in self.metric_constraints]
@@ -173,6 +180,10 @@ def bounded(loss: float) -> float:
 def covers(a: Observation, b: Observation) -> bool:
     """Whether `a` is at least as good as `b` in every objective."""
     return all(x <= y for x, y in zip(a.losses or (), b.losses or (), strict=True))
+
+
+def _has_run(trial: Trial) -> bool:
+    return not trial.excluded and trial.state not in (State.CANCELLED, State.SKIPPED)
 
 
 def _mean(numbers: Sequence[float]) -> float:

@@ -1,9 +1,11 @@
 """Reads an experiment, running or not. Any number of readers may; none can disturb the writer."""
 
+import itertools
 import json
 import math
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +13,8 @@ from trialyard.errors import InputError
 from trialyard.spec.leases import Attempt, Lease, LeaseState
 from trialyard.spec.records import State, Trial, Value
 from trialyard.store import database, lock
+
+_BATCH = 1000  # rows
 
 
 class Measurement(NamedTuple):
@@ -62,8 +66,27 @@ class Reader:
 
     def trials(self, *states: State) -> list[Trial]:
         """In sequence order; all of them, or those in the given states."""
+        return list(self.each_trial(*states))
+
+    def each_trial(self, *states: State) -> Iterator[Trial]:
+        """The same, without holding them all in memory. Change nothing before the last has been read."""
         where = f"WHERE state IN ({','.join('?' * len(states))})" if states else ""
-        return list(map(_trial, self._db.execute(f"SELECT * FROM trials {where} ORDER BY sequence", states)))
+        cursor = self._db.execute(f"SELECT * FROM trials {where} ORDER BY sequence", states)
+        while rows := cursor.fetchmany(_BATCH):
+            yield from _trials(rows)
+
+    def results(self) -> dict[int, list[float]]:
+        """By sequence number, the objectives of each trial that has them and is not excluded."""
+        query = "SELECT sequence, objectives FROM trials WHERE objectives IS NOT NULL AND NOT excluded ORDER BY 1"
+        cursor = self._db.execute(query)
+        found: dict[int, list[float]] = {}
+        while rows := cursor.fetchmany(_BATCH):
+            sequences, texts = zip(*rows, strict=True)
+            found.update(zip(sequences, _decoded(texts), strict=True))
+        return found
+
+    def has_repeats(self) -> bool:
+        return self._db.execute("SELECT 1 FROM trials WHERE repeat LIMIT 1").fetchone() is not None
 
     def has_trial(self, trial_id: str) -> bool:
         return self._db.execute("SELECT 1 FROM trials WHERE id = ?", (trial_id,)).fetchone() is not None
@@ -113,20 +136,36 @@ class Reader:
 
 
 def _trial(row: tuple[Any, ...]) -> Trial:
-    sequence, id_, params, state, reason, values, metrics, service, attempts, started, ended, *rest = row
-    return Trial(
-        id=id_,
-        sequence=sequence,
-        params=json.loads(params),
-        state=State(state),
-        reason=reason,
-        values=tuple(json.loads(values)) if values else None,
-        metrics=json.loads(metrics),
-        service=service,
-        attempts=attempts,
-        started=started,
-        ended=ended,
-        repeat=rest[0],
-        tag={} if rest[1] == "{}" else json.loads(rest[1]),
-        excluded=bool(rest[2]),
+    return next(_trials([row]))
+
+
+def _trials(rows: list[Any]) -> Iterator[Trial]:
+    sequence, id_, params, state, reason, values, metrics, service, attempts, started, ended, repeat, tag, excluded = (
+        zip(*rows, strict=True)
     )
+    return map(
+        Trial,
+        id_,
+        sequence,
+        _decoded(params),
+        map(State, state),
+        reason,
+        [tuple(numbers) if numbers else None for numbers in _decoded(values)],
+        _decoded(metrics),
+        itertools.repeat(()),
+        [name and sys.intern(name) for name in service],
+        attempts,
+        started,
+        ended,
+        repeat,
+        _decoded(tag),
+        map(bool, excluded),
+    )
+
+
+def _decoded(texts: Sequence[str | None]) -> list[Any]:
+    """As one document. That is several times faster than one by one, and equal keys share their memory."""
+    values: list[Any] = json.loads(f"[{','.join([text or 'null' for text in texts])}]")
+    if len(values) != len(texts):
+        raise json.JSONDecodeError("a field holds several values", "", 0)
+    return values
