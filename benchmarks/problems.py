@@ -1,7 +1,7 @@
 """The search benchmark's problems: each is an NNI search space and a cheap, deterministic loss.
 
 Ordered table columns are randint indices, so that every tuner may use their order. Log-scaled integers are
-loguniform and rounded here. docs/search-benchmark.md says where the data comes from.
+loguniform and rounded here. docs/figures.md says where the data comes from.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""How few trials each tuner needs. Prints the tables of docs/search-benchmark.md, and draws its plot.
+"""How few trials each tuner needs. Prints the search tables of docs/figures.md, and draws its plot.
 
     python benchmarks/search.py --data FOLDER --cache FOLDER [--plot FILE] [PART ...]
 
@@ -177,7 +177,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="an image file to draw")
     options = parser.parse_args()
     if not (options.data / "lcbench.model.onnx").exists():
-        parser.error(f"{options.data} lacks lcbench.model.onnx. See docs/search-benchmark.md for the data.")
+        parser.error(f"{options.data} lacks lcbench.model.onnx. See docs/figures.md for the data.")
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part '{min(unknown)}'. Use any of: {', '.join(PARTS)}.")
     benchmark = Benchmark(options.data, options.cache, options.seeds)

@@ -9,7 +9,7 @@ import pytest
 from trialyard.cli.main import COMMANDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("training_services/*/*.md"))]
+PAGES = [page for pages in ("*.md", "docs/*.md", "training_services/*/*.md") for page in sorted(ROOT.glob(pages))]
 
 
 def blocks(page, language):
