@@ -1,0 +1,51 @@
+// Values as short text. Numbers that are not finite arrive as text, and stay so.
+
+export const MISSING = "–";
+
+export function number(value, digits = 5) {
+  if (Number.isInteger(value) && Math.abs(value) < 1e12) return String(value);
+  const size = Math.abs(value);
+  if (size < 1e-3 || size >= 1e9) return value.toExponential(digits - 2).replace(/\.?0+e/, "e").replace("e+", "e");
+  return String(size >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits)));
+}
+
+export function text(value, digits) {
+  if (value == null) return MISSING;
+  return typeof value === "number" ? number(value, digits) : exact(value);
+}
+
+export const exact = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+export const count = (amount) => amount.toLocaleString("en-US");
+export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+export const words = (name) => name.replaceAll("_", " ");
+export const clip = (string, length) => (string.length > length ? `${string.slice(0, length - 1)}…` : string);
+
+export function percent(fraction) {
+  if (typeof fraction !== "number") return text(fraction);
+  const digits = Math.abs(100 * fraction).toFixed(1);
+  return `${Number(digits) ? (fraction < 0 ? "−" : "+") : ""}${digits}%`;
+}
+
+export function duration(seconds) {
+  if (seconds == null) return MISSING;
+  if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)} ms`;
+  if (seconds < 59.5) return `${seconds.toFixed(seconds < 9.95 ? 1 : 0)} s`;
+  const whole = Math.round(seconds);
+  const [large, name, small, smallName] =
+    whole < 3600 ? [60, "min", 1, "s"] : whole < 86400 ? [3600, "h", 60, "min"] : [86400, "d", 3600, "h"];
+  const rest = Math.floor((whole % large) / small);
+  return `${Math.floor(whole / large)} ${name}${rest ? ` ${rest} ${smallName}` : ""}`;
+}
+
+export function bytes(amount) {
+  const power = Math.min(Math.floor(Math.log10(Math.max(amount, 1)) / 3), 3);
+  return `${number(amount / 1000 ** power, 3)} ${["B", "kB", "MB", "GB"][power]}`;
+}
+
+/** Seconds since 1970 as local time, such as 2030-01-31 14:05:09.250, which plotly reads as well. */
+export function localTime(seconds) {
+  const shift = new Date(seconds * 1000).getTimezoneOffset() * 60;
+  return new Date((seconds - shift) * 1000).toISOString().slice(0, 23).replace("T", " ");
+}
+
+export const moment = (seconds, length = 16) => (seconds == null ? MISSING : localTime(seconds).slice(0, length));

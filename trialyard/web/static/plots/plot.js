@@ -1,0 +1,151 @@
+// Puts a plotly figure on a page. plotly loads only after the text is on show, and draws only what is in sight.
+
+import { isReport } from "../api.js";
+import { h } from "../dom.js";
+import { clip } from "../format.js";
+import { color, theme } from "../theme.js";
+
+const SERIES = ["accent", "best", "good", "pink", "teal", "violet", "warn", "bad"];
+const CONFIG = {
+  displaylogo: false,
+  showTips: false,
+  modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]], // named, as plotly's own set links to its cloud
+  doubleClick: "autosize",
+};
+
+const plots = new WeakMap();
+const outdated = new Set();
+let library = null;
+let drawing = null;
+let pressed = false;
+
+/** plotly reads tags and entities in any text. */
+export const inert = (text, length = 80) =>
+  clip(String(text), length).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+export const hover = (...lines) => lines.filter(Boolean).map((line) => inert(line)).join("<br>");
+export const finite = (value) => (typeof value === "number" ? value : null);
+export const seriesColor = (index) => color(SERIES[index % SERIES.length]);
+export const title = (text) => ({ text: inert(text, 48) });
+
+/** `figure(...inputs)` gives {traces, layout}, and is called again only when an input is another object.
+ *  The user's zoom lasts as long as `key`. A click on a point whose `customdata` is a link follows it. */
+export function plot(label, figure, inputs, { height = 300, key = label } = {}) {
+  const own = (element) => {
+    if (!plots.has(element)) {
+      plots.set(element, { inputs: [], visible: isReport });
+      resizes.observe(element);
+      if (!isReport) sight.observe(element);
+    }
+    const state = plots.get(element);
+    const now = [theme(), ...inputs];
+    if (now.every((input, index) => input === state.inputs[index])) return;
+    Object.assign(state, { inputs: now, figure: () => figure(...inputs) });
+    schedule(element);
+  };
+  return h("div.plot", { key, own, role: "figure", "aria-label": label, style: `height: ${height}px` });
+}
+
+const resizes = new ResizeObserver((changes) => changes.forEach(({ target }) => schedule(target)));
+const sight = new IntersectionObserver(
+  (changes) => {
+    for (const { target, isIntersecting } of changes) plots.get(target).visible = isIntersecting;
+    drawAll();
+  },
+  { rootMargin: "300px" },
+);
+
+function schedule(element) {
+  outdated.add(element);
+  drawAll();
+}
+
+function load() {
+  library ??= window.Plotly ?? new Promise((resolve, reject) => {
+    const script = Object.assign(document.createElement("script"), { src: "plotly.min.js" });
+    script.onload = () => resolve(window.Plotly);
+    script.onerror = () => {
+      library = null;
+      reject(new Error("The plots could not be loaded. Reload the page."));
+    };
+    document.head.append(script);
+  });
+  return library;
+}
+
+const painted = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+
+/** Resolves when the plots in sight are up to date. */
+export const drawAll = () => (drawing ??= drawEach());
+
+// One at a time, so that the page answers in between; and not during a drag, which a new drawing would end.
+async function drawEach() {
+  for (;;) {
+    await painted();
+    for (const element of outdated) if (!element.isConnected) forget(element);
+    const element = [...outdated].find((one) => plots.get(one).visible);
+    if (!element || pressed) break;
+    try {
+      await draw(await load(), element);
+    } catch (error) {
+      outdated.delete(element);
+      element.textContent = error.message;
+      console.error(error);
+    }
+  }
+  drawing = null;
+}
+
+function forget(element) {
+  outdated.delete(element);
+  resizes.unobserve(element);
+  sight.unobserve(element);
+  if (plots.get(element).drawn) window.Plotly.purge(element);
+}
+
+async function draw(Plotly, element) {
+  if (!element.isConnected) return;
+  outdated.delete(element);
+  const state = plots.get(element);
+  const { traces, layout } = state.figure();
+  if (!state.drawn) element.replaceChildren();
+  await Plotly.react(element, traces, styled(layout, element), CONFIG);
+  if (!state.drawn && !isReport) {
+    element.on("plotly_click", ({ points }) => points[0]?.customdata && (location.hash = points[0].customdata));
+  }
+  state.drawn = true;
+}
+
+function styled({ xaxis, yaxis, ...layout }, element) {
+  const [muted, grid, line, card] = ["muted", "grid", "line", "card"].map(color);
+  const axis = (own = {}) => ({
+    ...{ gridcolor: grid, linecolor: line, zeroline: false, automargin: true, exponentformat: "e", ticklabelstandoff: 4 },
+    ...own,
+    title: { standoff: 8, font: { size: 12 }, ...own.title },
+  });
+  const family = getComputedStyle(element).fontFamily;
+  return {
+    width: Math.max(element.clientWidth, 100),
+    height: element.clientHeight,
+    margin: { l: 8, r: 12, t: 8, b: 8 },
+    font: { family, size: 11, color: muted },
+    paper_bgcolor: card,
+    plot_bgcolor: card,
+    hovermode: "closest",
+    hoverlabel: { bgcolor: card, bordercolor: color("edge"), font: { family, size: 12, color: color("text") }, align: "left" },
+    modebar: { bgcolor: card },
+    showlegend: false,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    uirevision: "kept",
+    xaxis: axis({ showline: true, ...xaxis }),
+    yaxis: axis(yaxis),
+    ...layout,
+  };
+}
+
+addEventListener("pointerdown", (event) => (pressed = Boolean(event.target.closest?.(".plot"))), true);
+for (const type of ["pointerup", "pointercancel", "blur"]) {
+  addEventListener(type, () => {
+    pressed = false;
+    drawAll();
+  });
+}

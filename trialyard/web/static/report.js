@@ -1,0 +1,44 @@
+// A report: the dashboard's cards on one page, from the replies that the file holds.
+
+import { h, mount } from "./dom.js";
+import { moment } from "./format.js";
+import { icon } from "./icons.js";
+import { analysisCards } from "./pages/analysis.js";
+import { comparisonCards } from "./pages/compare.js";
+import { heading, warning } from "./pages/experiment.js";
+import { overviewCards } from "./pages/overview.js";
+import { matrixCard, trendCard } from "./pages/suites.js";
+import { drawAll } from "./plots/plot.js";
+import { route } from "./route.js";
+import { themeButton } from "./theme.js";
+import { hint, when } from "./widgets.js";
+
+const { written, comparison, suites, experiments } = JSON.parse(document.getElementById("replies").textContent);
+
+const section = (name, ...content) => h("section.stack", { key: name, "aria-label": name }, content);
+
+function page() {
+  const { query } = route();
+  return [
+    h("header.top", h("div",
+      h("span.brand", icon("logo"), h("span", "Trialyard")),
+      hint(`Report of ${moment(written)}`),
+      h("span.push"),
+      themeButton(),
+    )),
+    h("main",
+      suites.map(({ name, matrix, trends }) =>
+        section(`Suite ${name}`, h("h1", `Suite ${name}`), when(matrix, matrixCard), trends.map((trend) => when(trend, trendCard)))),
+      comparison && section("Comparison", h("h1", "Comparison"), when(comparison, (data) => comparisonCards(data, query))),
+      experiments.map(({ overview, progress, trials, ...analysis }) => {
+        const { experiment } = overview.data;
+        const cards = [overviewCards(overview.data, progress, trials), analysisCards(experiment.id, analysis, query)];
+        return section(experiment.id, heading(experiment), warning(experiment), cards);
+      }),
+    ),
+  ];
+}
+
+mount(document.getElementById("root"), page);
+await drawAll();
+document.body.dataset.ready = "report";
