@@ -106,5 +106,21 @@ def _send(values: dict[str, Any], step: Any) -> None:
     record = {"step": step, "rank": _rank(os.environ), "values": values}
     # One unbuffered append, so that records of many processes stay whole. The first newline ends the
     # remains of a writer that was killed.
-    with open(path, "ab", buffering=0) as file:
-        file.write(f"\n{json.dumps(record)}\n".encode())
+    line = f"\n{json.dumps(record)}\n".encode()
+    while not _appended(path, line):
+        import time
+
+        time.sleep(0.5)
+
+
+def _appended(path: str, line: bytes) -> bool:
+    """False on a full disk. The runner finds that out too, and has the user told."""
+    try:
+        with open(path, "ab", buffering=0) as file:
+            return file.write(line) >= len(line) - 1  # without its last newline it counts all the same
+    except OSError as error:
+        import errno
+
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return False
+        raise

@@ -37,9 +37,12 @@ def keygen(path, passphrase="", kind="ed25519"):
 
 
 class Sshd:
-    """With `guest`, it has an account with a password. That exists only in the server's own mount namespace."""
+    """With `guest`, it has an account with a password. That exists only in the server's own mount namespace.
 
-    def __init__(self, folder, config="", guest=False):
+    `prefix` is a command to start the server with.
+    """
+
+    def __init__(self, folder, config="", guest=False, prefix=()):
         self._program = find_sshd()
         if not self._program:
             pytest.skip("needs OpenSSH's sshd: install openssh-server")
@@ -53,7 +56,7 @@ class Sshd:
         self.key = keygen(folder / "client")
         self.host_key = keygen(folder / "host")
         self.authorize(self.key)
-        self._prefix = self._add_guest() if guest else []
+        self._prefix = self._add_guest() if guest else list(prefix)
         self._config = [
             *config.splitlines(),
             f"HostKey {self.host_key}",

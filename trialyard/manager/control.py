@@ -11,7 +11,7 @@ from trialyard.manager import additions, changes, checks
 from trialyard.manager.session import services_named, wind_up
 from trialyard.manager.watcher import Watcher
 from trialyard.spec.records import State
-from trialyard.store import copies, home, lock, requests
+from trialyard.store import copies, home, lock, requests, soundness
 from trialyard.store.lock import Busy, Lock
 from trialyard.store.reader import Reader
 from trialyard.store.specs import stored
@@ -46,8 +46,9 @@ def cleanup(folder: Path, watcher: Watcher, settings: Sequence[str] = ()) -> int
 
 def delete(folder: Path, watcher: Watcher, settings: Sequence[str] = (), force: bool = False) -> None:
     """The store is the only record of the leases, so without `force` it stays until they are released."""
-    with Lock(folder):
+    with Lock(folder, checked=not force):
         try:
+            soundness.check(folder)
             with Writer(folder) as store:
                 _wind_up(store, watcher, settings, "deleted", collect=False)
                 _purge(store, watcher, settings)

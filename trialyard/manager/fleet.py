@@ -14,6 +14,7 @@ from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.services.base import Service, Status
 from trialyard.spec.leases import Lease, Place, label
 from trialyard.spec.values import format_duration
+from trialyard.store.database import paused
 from trialyard.store.home import new_id
 from trialyard.store.writer import Writer
 
@@ -21,6 +22,7 @@ DOWN_AFTER = 3  # failures in a row. A place that is down is still tried, as lon
 HELD_BACK_S = 30.0  # how long trials are kept back for a place that is starting, so the first up does not take all
 IMPATIENT_S = 10.0  # replaces lostAfter when stopping, or when the platform says that the workers are gone
 LAST_CALL_S = 90.0  # when stopping on a paid platform, whose login or storage can be slow
+FULL_S = 3.0  # with a full disk and no trial running elsewhere, until the run is paused
 NO_PLATFORM_S = 120.0  # and where the platform does not answer either
 
 
@@ -67,6 +69,8 @@ class Fleet:
         self._concurrency = 1
         self._turn = 0
         self._running_at = inbox.now  # the last time that it was not stopping
+        self._moving_at = inbox.now  # and that it was not held up by full disks
+        self._said_full: set[str] = set()
         self._closed = threading.Event()
         self.tenancies: dict[str, Tenancy] = {}
         self.tenant = tenant
@@ -196,6 +200,8 @@ class Fleet:
         """`needed`: more trials may come. Otherwise an idle lease is released, as it may cost money."""
         usable = set(self._usable())
         self._running_at = self._running_at if stopping else self._inbox.now
+        if not stopping:
+            self._mind_full_disks()
         for site in self._sites.values():
             tenancy = site.tenancy
             if tenancy is None or site.given_up:
@@ -298,6 +304,19 @@ class Fleet:
         else:
             site.tenancy = None
             del self.tenancies[tenancy.lease.id]
+
+    def _mind_full_disks(self) -> None:
+        """Other workers go on. When only full ones are left, the manager leaves, which is as safe as any crash."""
+        held = self.tenancies.values()
+        full = {t: f"{t.lease.label}: {t.full_disk}" for t in held if t.full_disk and not t.service.paid}
+        for tenancy, text in full.items():
+            if text not in self._said_full:
+                tenancy.service.context.notify(f"{text}. Its trials wait until some room is freed.")
+        self._said_full = set(full.values())
+        if not full or any(tenancy.attempts for tenancy in held if tenancy not in full):
+            self._moving_at = self._inbox.now
+        elif self._inbox.now - self._moving_at > FULL_S:
+            raise paused("; ".join(full.values()), self._store.folder)
 
     def _last_call(self, site: _Site, tenancy: Tenancy) -> None:
         """For a paid lease that a stop cannot reach. If its platform answers, the fault is not in our own network."""

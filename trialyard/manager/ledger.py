@@ -45,6 +45,7 @@ class Ledger:
         self.placed: dict[str, Entry] = {}  # by attempt id
         self._changed: dict[int, Trial] = {}
         self._reported: dict[int, Entry] = {}
+        store.before_commit = self._write_trials
 
     @property
     def spec(self) -> Spec:
@@ -108,12 +109,15 @@ class Ledger:
 
     def flush(self) -> None:
         """Hands what has changed to the store and to the audience."""
-        while self._changed:
-            self._store.update_trial(self._changed.popitem()[1])
+        self._write_trials()
         while self._reported:
             entry = self._reported.popitem()[1]
             if entry.attempt and "stop" not in entry.attempt.progress:
                 self._audience.trial_reported(entry.trial, entry.readings)
+
+    def _write_trials(self) -> None:
+        while self._changed:
+            self._store.update_trial(self._changed.popitem()[1])
 
     # What the fleet reports
 

@@ -27,6 +27,7 @@ class Link:
     def __init__(
         self, inbox: Inbox, listener: Listener, node: int, offset: int, connect: Callable[[], Channel]
     ) -> None:
+        self.full_disk: str | None = None
         self._inbox = inbox
         self._listener = listener
         self._node = node
@@ -70,7 +71,7 @@ class Link:
             while ended is None and not self._closed.is_set():
                 lines, ended = channel.receive()
                 self._offset += len(lines)
-                self._failures = 0
+                self._failures, self.full_disk = 0, channel.full_disk
                 self._room.acquire()
                 self._inbox.post(self._deliver, list(decode(lines)), self._offset, ended)
                 if errors:

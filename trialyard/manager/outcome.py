@@ -25,6 +25,13 @@ class Outcome(NamedTuple):
 
 def judge(spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | None, readings: Readings) -> Outcome:
     """`end` is the runner's event, and `stop` the [state, reason] with which the manager asked for the end."""
+    outcome = _judge(spec, trial, end, stop, readings)
+    if end.get("diskFull") and outcome.state in (State.FAILED, State.TIMED_OUT, LOST):
+        return Outcome(LOST, f"its worker's disk was full; {outcome.reason}")
+    return outcome
+
+
+def _judge(spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | None, readings: Readings) -> Outcome:
     cause, code = end["cause"], end["code"]
     objectives = spec.objectives_of(trial)
     values = readings.values(objectives) or None

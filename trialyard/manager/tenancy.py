@@ -120,6 +120,11 @@ class Tenancy:
         """Of the manager's waking time, for the worker that has been silent longest."""
         return max((self._inbox.now - w.heard_at for w in self._workers if not w.gone), default=0.0)
 
+    @property
+    def full_disk(self) -> str | None:
+        folders = (w.link.full_disk for w in self._workers if w.link and w.up and not w.gone)
+        return next((f"the disk of {folder} is full" for folder in folders if folder), None)
+
     def overdue(self) -> str | None:
         """Why it has not started, if it has been pending for too long."""
         limit, status = self.place and self.place.start_timeout_s, self.status
@@ -132,6 +137,8 @@ class Tenancy:
         place, count = self.place, len(self.attempts)
         if place is None or self.left or self.refusal or (place.once and self.started):
             return "takes no more trials"
+        if full := self.full_disk:
+            return full
         if place.slots is not None and count >= place.slots:
             return f"runs {count} trials, its limit (trialConcurrency)"
         return next((w.why_full for w in self._workers if w.slots is not None and count >= w.slots), None)

@@ -18,6 +18,7 @@ from trialyard.runner.family import Families
 from trialyard.runner.lifetime import Lifetime
 from trialyard.runner.mailbox import Bell, Handover, Mailbox, decode, read_lines
 from trialyard.runner.processes import GRACE_S
+from trialyard.runner.room import Room
 from trialyard.runner.spool import Spool
 
 LINGER_S = 0.5  # for what outlives the command, such as a `tee`, to finish by itself
@@ -34,6 +35,7 @@ class Runner:
         self._root = root
         self._bundle = bundle
         self._spool = Spool(box)
+        self._room = Room(box.spool)
         self._commands = os.open(box.commands, os.O_RDONLY | os.O_CREAT, 0o600)
         self._offset = 0
         self._bell = Bell(box.command_bell)
@@ -154,6 +156,8 @@ class Runner:
         for name, order in list(self._queue.items()):
             if len(self._running) >= self._slots:  # it was sent in advance, or `limit` is yet to come
                 break
+            if self._room.full:
+                break
             if not self._running and not self._lifetime.admits(order):
                 self._leaving = "idle"  # the manager gives the trial to a new job
                 break
@@ -170,6 +174,9 @@ class Runner:
                 attempt = Attempt(order, self._root, self._settings, env, emit)
             except (OSError, ValueError) as error:
                 self._pool.give_back(cards)
+                if self._room.probe():
+                    self._queue = {name: order, **self._queue}
+                    break
                 self._ended(name, cause="error", code=None, error=str(error))
                 continue
             attempt.gpus = cards
@@ -241,6 +248,7 @@ class Runner:
             tail=output.tail.decode(errors="surrogateescape"),
             error=output.error_tail.decode(errors="replace") if attempt.code else "",
             **self._memory_verdict(attempt),
+            **self._room.verdict(attempt.began, attempt.code, output.error_tail),
             **self._lifetime.ended(attempt.id, attempt.cause),
         )
 
@@ -272,7 +280,10 @@ class Runner:
             self._end_processes(ending, now)
         if self._pool.watches:
             self._watch_gpus(now)
-        if self._running or self._queue:
+        self._room.watch(now, bool(self._running), self._spool.stuck)
+        if self._room.hopeless(now) and not self._settings.get("waitsForRoom"):
+            self._leaving = self._leaving or "its disk is full"
+        if self._running or self._queue or self._spool.stuck:  # events that are only in memory would go with it
             self._attended = now
         elif self._unattended_s(now) > self._settings.get("orphanTimeout", FIRST_CONTACT_S):
             self._leaving = self._leaving or "idle"

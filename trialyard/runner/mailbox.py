@@ -9,6 +9,8 @@ import os
 import select
 from typing import Any, Iterable, Iterator
 
+from trialyard.runner.room import FULL
+
 CHUNK = 1 << 20
 
 
@@ -107,14 +109,7 @@ class Mailbox:
         return f"{os.path.basename(self.folder)}.{os.stat(self.lock).st_ino}"
 
     def alive(self) -> bool:
-        try:
-            with open(self.lock, "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return _is_locked(self.lock)
 
     def last_words(self) -> str:
         if not os.path.exists(self.spool):
@@ -126,6 +121,17 @@ class Mailbox:
         return "it was killed, or its machine restarted"
 
 
+def _is_locked(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
 class Visitor:
     """The manager's side of a mailbox. One thread may send while another receives."""
 
@@ -133,6 +139,8 @@ class Visitor:
         self._box = Mailbox(folder)
         self._offset = offset
         self._fds: list[int] = []
+        self._unsent = b""
+        self._refused = False
         with contextlib.suppress(FileNotFoundError):
             self._fds.append(os.open(self._box.spool, os.O_RDONLY))
             self._fds.append(os.open(self._box.commands, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
@@ -141,15 +149,26 @@ class Visitor:
         self.send(b"\n")  # ends a line that an earlier visitor left torn
 
     def send(self, lines: bytes) -> None:
-        """No lines at all is a ping: it tells the runner that somebody still cares."""
+        """No lines at all is a ping: it tells the runner that somebody still cares. On a full disk, lines wait."""
         if len(self._fds) < 2:
             return
-        if not lines:
-            with contextlib.suppress(FileNotFoundError), open(self._box.ping, "wb") as file:
-                file.write(b".")
-        while lines:
-            lines = lines[os.write(self._fds[1], lines) :]
-            self._command_bell.ring()
+        self._unsent += lines
+        try:
+            while self._unsent:
+                self._unsent = self._unsent[os.write(self._fds[1], self._unsent) :]
+                self._command_bell.ring()
+            if not lines:
+                with contextlib.suppress(FileNotFoundError), open(self._box.ping, "wb") as file:
+                    file.write(b".")
+        except OSError as error:
+            if error.errno not in FULL:
+                raise
+        self._refused = bool(self._unsent)
+
+    def full_disk(self) -> str | None:
+        """The experiment's folder there, while its disk is full."""
+        full = self._refused or _is_locked(self._box.spool)
+        return os.path.dirname(os.path.dirname(self._box.folder)) if full else None
 
     def receive(self, timeout_s: float) -> tuple[bytes, str | None]:
         """New lines of the spool. Once the runner is dead and all is read, also why it ended."""

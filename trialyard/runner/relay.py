@@ -168,6 +168,6 @@ def _follow(visitor: Visitor, frames: Frames, write: Any) -> None:
         ended = None
         while ended is None:
             lines, ended = visitor.receive(BEAT_S)
-            write({"ended": ended}, lines)
+            write({"ended": ended, "fullDisk": None if lines else visitor.full_disk()}, lines)
     finally:
         os._exit(0)

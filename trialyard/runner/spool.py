@@ -19,6 +19,10 @@ class Spool:
         self._urgent = False
         self._unheard = False
 
+    @property
+    def stuck(self) -> bool:
+        return bool(self._unwritten)
+
     def emit(self, kind: str, **fields: Any) -> None:
         self._number += 1
         self._events.append({"n": self._number, "type": kind, "time": time.time(), **fields})
@@ -28,7 +32,7 @@ class Spool:
     def flush(self, ring: bool = False, can_wait: bool = False) -> None:
         """With `can_wait`, only `ring` wakes the manager. On a full disk, events wait in memory."""
         if self._events:
-            self._unwritten += encode(self._events)
+            self._unwritten += b"\n" + encode(self._events)  # the newline ends whatever else was left there
             self._events.clear()
             self._unheard = True
         try:

@@ -59,6 +59,8 @@ class Channel(ABC):
     One channel is used either to follow, by a thread that receives and one that sends, or for files.
     """
 
+    full_disk: str | None = None  # the worker's folder, if `receive` has found that its disk is full
+
     @abstractmethod
     def follow(self, offset: int) -> None:
         """Comes before `send` and `receive`."""

@@ -25,7 +25,9 @@ class FolderChannel(Channel):
 
     def receive(self) -> tuple[bytes, str | None]:
         assert self._visitor
-        return self._visitor.receive(0.5)
+        lines, ended = self._visitor.receive(0.5)
+        self.full_disk = None if lines else self._visitor.full_disk()
+        return lines, ended
 
     def read(self, path: str, offset: int) -> bytes:
         return files.read(str(self._root / path), offset)

@@ -61,6 +61,7 @@ class Local(Service):
         return {
             "cwd": self.section.trial_code_directory,
             "env": plain_env(self.section.env),
+            "waitsForRoom": True,
             # So that `python` means something even where no environment is active.
             "fallbackPath": os.path.dirname(sys.executable),
             "gpus": gpu_settings(self.section, self.section if isinstance(self.section, GpuSharing) else GpuSharing()),

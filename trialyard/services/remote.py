@@ -239,6 +239,7 @@ class Remote(Service):
             "env": plain_env(self.section.env | host.machine.env) | address,
             "gpus": gpu_settings(self.section, host.machine),
             "outputRoot": self._share.remote if self._share else None,
+            "waitsForRoom": True,
         }
 
     def _examine(self, host: _Host) -> list[tuple[str, ...]]:

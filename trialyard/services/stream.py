@@ -93,6 +93,7 @@ class StreamChannel(Channel):
 
     def receive(self) -> tuple[bytes, str | None]:
         header, lines = self._next()
+        self.full_disk = header.get("fullDisk")
         return lines, header["ended"]
 
     def read(self, path: str, offset: int) -> bytes:

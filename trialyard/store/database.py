@@ -13,6 +13,7 @@ FILE = "experiment.sqlite"
 FORMAT = 1
 APPLICATION_ID = 0x54594431  # "TYD1"
 BUSY_S = 60
+_REMEDY = "Restore it from a copy, or give the experiment up with `trialyard delete --force`."
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -51,14 +52,18 @@ CREATE TABLE spools (
 _LOCAL = re.compile(r"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|tmpfs|ramfs|overlay|apfs|hfs")
 
 
-def connect(folder: Path, *, write: bool) -> sqlite3.Connection:
-    """Refuses, untouched, a file that is not a store of a known format."""
+def connect(folder: Path, *, write: bool, inert: bool = False) -> sqlite3.Connection:
+    """Refuses, untouched, a file that is not a store of a known format.
+
+    With `inert`, a killed writer's log is read where it is, and not folded into the file on closing.
+    """
     path = folder / FILE
     with explained(folder):
         # Readers open it for writing too, as only then can SQLite recover from a killed writer's journal.
         # `query_only` is what keeps them from changing anything.
-        sealed = not write and not os.access(folder, os.W_OK) and not Path(f"{path}-wal").exists()
-        mode = "mode=ro&immutable=1" if sealed and _uses_wal(path) else "mode=rw"
+        logged = Path(f"{path}-wal").exists()
+        sealed = not write and not os.access(folder, os.W_OK) and not logged
+        mode = "mode=ro&immutable=1" if sealed and _uses_wal(path) else "mode=ro" if inert and logged else "mode=rw"
         db = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True, timeout=BUSY_S, isolation_level=None)
         try:
             _check_format(db, path)
@@ -77,7 +82,7 @@ def connect(folder: Path, *, write: bool) -> sqlite3.Connection:
 
 def _check_format(db: sqlite3.Connection, path: Path) -> None:
     if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-        raise InputError(f"{path} is not a Trialyard store. Restore it from a copy, or delete the experiment.")
+        raise InputError(f"{path} is not a Trialyard store. {_REMEDY}")
     version = db.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, and this Trialyard reads up to {FORMAT}. Upgrade Trialyard.")
@@ -101,16 +106,35 @@ def is_local(folder: Path) -> bool:
     return bool(_LOCAL.fullmatch(kind))
 
 
+def _is_full(folder: Path) -> bool:
+    """SQLite has other names for it too, depending on which of its files could not grow."""
+    try:
+        found = os.statvfs(folder)
+    except OSError:
+        return False
+    return found.f_blocks > 0 and found.f_bavail * found.f_frsize < 1 << 20
+
+
+def paused(cause: str, folder: Path) -> TrialyardError:
+    return TrialyardError(
+        f"{cause}, so the run is paused. What was stored is safe, and running trials keep their results. "
+        f"Free some room, then: trialyard resume {folder.name}"
+    )
+
+
 @contextlib.contextmanager
 def explained(folder: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL or _is_full(folder):
+            raise paused(f"The disk of {folder} is full", folder) from None
         raise TrialyardError(
-            f"The store in {folder} cannot be used: {error}. Check that the disk has room and the folder is "
-            "writable, then resume: what was stored is safe, and running trials go on."
+            f"The store in {folder} cannot be used: {error}. Check that the disk has room, also within your quota, "
+            "and that the folder is writable. What was stored is safe, and running trials go on. "
+            f"To go on: trialyard resume {folder.name}"
         ) from None
     except sqlite3.DatabaseError as error:
         if type(error) is not sqlite3.DatabaseError:  # a mistake of ours, not damage
             raise
-        raise InputError(f"{folder / FILE} is damaged ({error}). Restore it from a copy.") from None
+        raise InputError(f"{folder / FILE} is damaged ({error}). {_REMEDY}") from None

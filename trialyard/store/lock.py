@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from trialyard.errors import InputError
+from trialyard.store import soundness
 
 FILE = "manager.lock"
 REQUESTS = "requests"
@@ -21,10 +22,12 @@ class Busy(InputError):
 
 
 class Lock:
-    """Raises Busy if another process has it."""
+    """Raises Busy if another process has it. If `checked`, a damaged store is refused before anything changes."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, checked: bool = True) -> None:
         self.folder = folder
+        if checked and not is_held(folder):
+            soundness.check(folder)
         try:
             self._fd = os.open(folder / FILE, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:

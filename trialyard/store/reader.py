@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from trialyard.errors import InputError
 from trialyard.spec.leases import Attempt, Lease, LeaseState
 from trialyard.spec.records import State, Trial, Value
-from trialyard.store import database, lock
+from trialyard.store import database, lock, soundness
 
 _BATCH = 1000  # rows
 
@@ -30,6 +30,8 @@ class Reader:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        if not self._writes and not lock.is_held(folder):  # whoever holds the lock has looked it over
+            soundness.check(folder, soundness.READERS_BYTES)
         self._db = database.connect(folder, write=self._writes)
 
     def __enter__(self) -> Self:
@@ -38,6 +40,8 @@ class Reader:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close()
         if error:
+            if isinstance(error, ValueError | LookupError | TypeError) and not isinstance(error, InputError):
+                soundness.check(self.folder)  # a damaged row may be the cause
             with database.explained(self.folder):
                 raise error
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,13 @@ def create(folder: Path, facts: Mapping[str, Any]) -> None:
 class Writer(Reader):
     _writes = True
 
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        # For whoever holds rows back. A commit without them would store an attempt's end and not its trial's.
+        self.before_commit: Callable[[], None] = lambda: None
+
     def commit(self) -> None:
+        self.before_commit()
         if self._db.in_transaction:
             self._db.execute("COMMIT")
 

@@ -1,0 +1,81 @@
+"""Looks a whole store over, so that a damaged one is refused before anything is written or shown."""
+
+import contextlib
+import functools
+import json
+import sqlite3
+from pathlib import Path
+from types import UnionType
+
+from trialyard.spec.leases import LeaseState
+from trialyard.spec.records import State
+from trialyard.store import database
+
+# Looking a larger store over would slow every view of it. Damage there is named when it is met.
+READERS_BYTES = 16 << 20
+
+_JSON = [
+    ("trials", "params", "object"),
+    ("trials", "objectives", "array"),
+    ("trials", "metrics", "object"),
+    ("trials", "tag", "object"),
+    ("attempts", "progress", "object"),
+    ("leases", "request", "object"),
+]
+_TYPES = {"object": dict, "array": list}
+_FACTS: dict[str, type | UnionType] = {"id": str, "uid": str, "folder": str, "state": str, "spec": dict, "created": int | float}
+
+
+def check(folder: Path, up_to_bytes: float = float("inf")) -> None:
+    """Raises InputError. A store that has passed is not looked at again by this process until it changes."""
+    try:
+        found = (folder / database.FILE).stat()
+    except OSError:
+        return
+    if found.st_size <= up_to_bytes:
+        _check(folder, (found.st_ino, found.st_size, found.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=1024)
+def _check(folder: Path, version: tuple[int, int, int]) -> None:
+    with contextlib.closing(database.connect(folder, write=False, inert=True)) as db, database.explained(folder):
+        db.text_factory = bytes
+        db.execute("BEGIN")
+        try:
+            flaw = _flaw(db, version[1])
+        except sqlite3.OperationalError as error:
+            if not str(error).startswith("no such"):
+                raise
+            flaw = str(error)
+        if flaw:
+            raise sqlite3.DatabaseError(flaw)
+
+
+def _flaw(db: sqlite3.Connection, size: int) -> str | None:
+    if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
+        return str(verdict.decode(errors="replace").splitlines()[-1])
+    if size % db.execute("PRAGMA page_size").fetchone()[0]:
+        return "its last page is cut short"
+    for table in ("measurements", "spools"):
+        db.execute(f"SELECT 1 FROM {table} LIMIT 1")
+    facts = dict(db.execute("SELECT CAST(name AS TEXT), CAST(value AS TEXT) FROM facts"))
+    for name, value in ({name.encode(): None for name in _FACTS} | facts).items():
+        if not _holds(value, _FACTS.get(label := name.decode(errors="replace"), object)):
+            return f"its fact '{label:.40}' cannot be read"
+    for table, column, kind in _JSON:
+        # SQLite is quicker, but only Python knows NaN.
+        doubtful = f"CASE WHEN json_valid({column}) THEN json_type({column}) != '{kind}' ELSE {column} NOT NULL END"
+        for (text,) in db.execute(f"SELECT CAST({column} AS TEXT) FROM {table} WHERE {doubtful}"):
+            if not _holds(text, _TYPES[kind]):
+                return f"a row of {table} has unreadable {column}"
+    for table, states in (("trials", list(State)), ("leases", list(LeaseState))):
+        if db.execute(f"SELECT 1 FROM {table} WHERE state NOT IN ({','.join('?' * len(states))})", states).fetchone():
+            return f"a row of {table} has an unknown state"
+    return None
+
+
+def _holds(text: bytes | None, kind: type | UnionType) -> bool:
+    try:
+        return text is not None and isinstance(json.loads(text.decode()), kind)
+    except (ValueError, RecursionError):
+        return False
