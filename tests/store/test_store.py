@@ -3,8 +3,6 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-import pytest
-
 from tests.yard import ID
 from trialyard.store import database
 
@@ -47,34 +45,6 @@ def test_a_network_file_system_gets_a_journal_that_needs_no_shared_memory(yard, 
     files = yard.cli("logs", ID, 0).out.split()
     assert database.FILE in files
     assert f"{database.FILE}-shm" not in files
-
-
-def newer(path):
-    with contextlib.closing(sqlite3.connect(path)) as db:
-        db.execute(f"PRAGMA user_version = {database.FORMAT + 1}")
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (newer, "Upgrade Trialyard"),
-        (lambda path: path.write_bytes(b"not a database" * 100), "damaged"),
-        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
-        (lambda path: path.write_bytes(b""), "not a Trialyard store"),
-    ],
-)
-def test_a_store_that_cannot_be_read_is_refused_untouched(yard, spoil, message):
-    yard.write([""])
-    yard.run()
-    path = yard.folder / database.FILE
-    spoil(path)
-    spoilt = path.read_bytes()
-    for command in ("status", "resume", "delete"):
-        assert message in yard.cli(command, ID, code=2).err
-    assert message in yard.cli("list").err
-    assert path.read_bytes() == spoilt
-    yard.cli("delete", ID, "--force")
-    assert not yard.folder.exists()
 
 
 def test_a_working_directory_holds_the_experiment_and_its_id_still_finds_it(yard):

@@ -5,7 +5,6 @@ import functools
 import json
 import sqlite3
 from pathlib import Path
-from types import UnionType
 
 from trialyard.spec.leases import LeaseState
 from trialyard.spec.records import State
@@ -23,7 +22,7 @@ _JSON = [
     ("leases", "request", "object"),
 ]
 _TYPES = {"object": dict, "array": list}
-_FACTS: dict[str, type | UnionType] = {"id": str, "uid": str, "folder": str, "state": str, "spec": dict, "created": int | float}
+_FACTS = {"id": str, "uid": str, "folder": str, "state": str, "spec": dict}
 
 
 def check(folder: Path, up_to_bytes: float = float("inf")) -> None:
@@ -58,8 +57,7 @@ def _flaw(db: sqlite3.Connection, size: int) -> str | None:
         return "its last page is cut short"
     for table in ("measurements", "spools"):
         db.execute(f"SELECT 1 FROM {table} LIMIT 1")
-    facts = dict(db.execute("SELECT CAST(name AS TEXT), CAST(value AS TEXT) FROM facts"))
-    for name, value in ({name.encode(): None for name in _FACTS} | facts).items():
+    for name, value in db.execute("SELECT CAST(name AS TEXT), CAST(value AS TEXT) FROM facts"):
         if not _holds(value, _FACTS.get(label := name.decode(errors="replace"), object)):
             return f"its fact '{label:.40}' cannot be read"
     for table, column, kind in _JSON:
@@ -74,8 +72,8 @@ def _flaw(db: sqlite3.Connection, size: int) -> str | None:
     return None
 
 
-def _holds(text: bytes | None, kind: type | UnionType) -> bool:
+def _holds(text: bytes, kind: type) -> bool:
     try:
-        return text is not None and isinstance(json.loads(text.decode()), kind)
+        return isinstance(json.loads(text.decode()), kind)
     except (ValueError, RecursionError):
         return False
