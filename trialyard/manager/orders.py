@@ -44,6 +44,12 @@ class Orders:
         always = self.spec.search_space.keys() & self.spec.space.names() | added_parameters(self.spec)
         return sorted(top for top in always if any(name == top or name.startswith(f"{top}.") for name in used))
 
+    @property
+    def _may_gain(self) -> bool:
+        """From `preload`. A suite is left alone, as timing its imports would disturb what it measures."""
+        few = self.spec.max_trial_number is not None and self.spec.max_trial_number <= self.spec.trial_concurrency
+        return not (self.spec.preload or self.spec.is_suite or few)
+
     def lacking(self, params: Params) -> str | None:
         """A parameter that the command needs, in those of a trial from another search space."""
         return next((name for name in self._needed if name not in params), None)
@@ -63,6 +69,7 @@ class Orders:
             "orphanTimeout": section.orphan_timeout or (SOON_S if place.spool_survives else ORPHAN_S),
             "metrics": [source.to_json() for source in self.spec.metrics],
             "maxLogBytes": self.spec.max_log_size << 20,
+            "hintPreload": self._may_gain and not place.once,
             "cwd": ".",
             "env": {},
             "gpus": {"count": section.trial_gpu_number},
@@ -89,6 +96,8 @@ class Orders:
         }
         if self.spec.is_suite:
             order |= {"describe": True, "env": task.env, "metrics": [source.to_json() for source in task.metrics]}
+        if preload := task.preload or self.spec.preload:
+            order["preload"] = preload
         if task.monitor and task.monitor.enable:
             order["monitor"] = task.monitor.to_json()
         if task.launch:

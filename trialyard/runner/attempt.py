@@ -7,7 +7,7 @@ import json
 import os
 import signal
 import time
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Dict, Protocol
 
 from trialyard.runner import layout
 from trialyard.runner.output import Output
@@ -20,12 +20,27 @@ if TYPE_CHECKING:
 _EXTRAS = frozenset(["launch", "monitor", "describe", "findMaster"])
 
 
+class Process(Protocol):
+    pid: int
+    returncode: Any
+
+
+Start = Callable[[str, str, Dict[str, str], int, int], Process]  # as `spawn`
+
+
 class Attempt:
     """Started on construction, which raises OSError or ValueError if that cannot be done."""
 
     def __init__(
-        self, order: dict[str, Any], root: str, settings: dict[str, Any], env: dict[str, str], emit: Emit
+        self,
+        order: dict[str, Any],
+        root: str,
+        settings: dict[str, Any],
+        env: dict[str, str],
+        emit: Emit,
+        start: Start = spawn,
     ) -> None:
+        self.order = order
         self.id: str = order["attempt"]
         self.limit_s: float | None = order.get("limit")
         self.gpus: list[str] = []
@@ -40,7 +55,8 @@ class Attempt:
         trial, node = order["trial"], settings["node"]
         folder = os.path.join(root, layout.attempt_folder(trial, order["number"], node))
         output = os.path.join(os.path.expanduser(settings.get("outputRoot") or root), layout.output(trial))
-        cwd = os.path.join(root, os.path.expanduser(settings["cwd"]))
+        env = shared_by_trials(order, root, settings, env)
+        cwd = env["PWD"]
         os.makedirs(output, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
         params = json.dumps(order["params"])
@@ -50,11 +66,8 @@ class Attempt:
         sources = order.get("metrics", settings["metrics"])
         shared = _claim(output, self.id, node, sources) if settings["nodes"] > 1 else None
         self.reports = Reports(folder, output, sources, emit, shared=shared)
-        if "env" in order:
-            env = _with_own(env, order["env"])
-        env = {
+        env = {  # fork_wire.OWN_VARIABLES lists these
             **env,
-            "PWD": cwd,
             "TRIALYARD_ATTEMPT": self.id,
             "TRIALYARD_TRIAL": trial,
             "TRIALYARD_SEQUENCE": str(order["sequence"]),
@@ -66,7 +79,6 @@ class Attempt:
             "NNI_TRIAL_SEQ_ID": str(order["sequence"]),
             "NNI_SYS_DIR": folder,
             "NNI_OUTPUT_DIR": output,
-            "NNI_CODE_DIR": cwd,
         }
         command = order["command"]
         if not _EXTRAS.isdisjoint(order):
@@ -76,11 +88,11 @@ class Attempt:
             command = self.extras.command(settings, sources)
         log = os.path.join(root, layout.log(trial, order["number"], node))
         self.output = Output(log, settings["maxLogBytes"], self.reports, order.get("logFrom", 0))
-        self._start(command, cwd, env)
+        self._start(command, cwd, env, start)
         if self.extras:
             self.extras.started()
 
-    def _start(self, command: str, cwd: str, env: dict[str, str]) -> None:
+    def _start(self, command: str, cwd: str, env: dict[str, str], start: Start = spawn) -> None:
         ends = []
         try:
             for stream in (1, 2):
@@ -88,7 +100,7 @@ class Attempt:
                 os.set_blocking(ours, False)
                 self.pipes[ours] = stream
                 ends.append(theirs)
-            self.process = spawn(command, cwd, env, ends[0], ends[1])
+            self.process = start(command, cwd, env, ends[0], ends[1])
         except BaseException:
             ends += self.pipes
             self.close()
@@ -165,6 +177,12 @@ def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle
         "NNI_PLATFORM": "local",
         "REUSE_MODE": "false",  # keeps the genuine `nni` from taking over stdout
     }
+
+
+def shared_by_trials(order: dict[str, Any], root: str, settings: dict[str, Any], env: dict[str, str]) -> dict[str, str]:
+    """The environment of a task's trials, without the variables in which they differ."""
+    cwd = os.path.join(root, os.path.expanduser(settings["cwd"]))
+    return {**(_with_own(env, order["env"]) if "env" in order else env), "PWD": cwd, "NNI_CODE_DIR": cwd}
 
 
 def _claim(output: str, attempt: str, node: int, sources: list[dict[str, Any]]) -> Callable[[], bool] | None:

@@ -7,6 +7,7 @@ import hashlib
 import json
 from pathlib import Path
 
+from trialyard.runner import fork_wire
 from trialyard.runner.control import ENTRY
 
 COURIER = "trialyard_courier.py"
@@ -31,5 +32,6 @@ def contents() -> tuple[str, dict[str, str]]:
     files = {name: path.read_text(encoding="utf-8") for name, path in sorted(paths.items())}
     files[ENTRY] = _ENTRY_SOURCE.format(module="main")
     files[COURIER] = _ENTRY_SOURCE.format(module="courier")
+    files[fork_wire.ENTRY] = _ENTRY_SOURCE.format(module="fork_server")
     files["bin/python"] = '#!/bin/sh\nexec python3 "$@"\n'  # last on PATH, for machines that have only python3
     return "bundle-" + hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12], files

@@ -10,22 +10,27 @@ import selectors
 import signal
 import subprocess
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialyard.runner import gpus, processes
-from trialyard.runner.attempt import Attempt, base_environment
+from trialyard.runner.attempt import Attempt, Start, base_environment
 from trialyard.runner.family import Families
 from trialyard.runner.lifetime import Lifetime
 from trialyard.runner.mailbox import Bell, Handover, Mailbox, decode, read_lines
 from trialyard.runner.processes import GRACE_S
 from trialyard.runner.room import Room
+from trialyard.runner.spawn import spawn
 from trialyard.runner.spool import Spool
+
+if TYPE_CHECKING:
+    from trialyard.runner.warm import Warm
 
 LINGER_S = 0.5  # for what outlives the command, such as a `tee`, to finish by itself
 GIVE_UP_S = 30.0  # on a process that SIGKILL does not end
 TICK_S = 0.05
 SCAN_S = 1.0
 PROBE_S = 3.0
+HINT_S = (0.3, 60.0)  # imports cannot matter to a trial that is shorter or longer
 FIRST_CONTACT_S = 3600.0  # until a manager says how long to wait for it
 
 
@@ -62,6 +67,8 @@ class Runner:
         self._oom_kills = processes.oom_kills()
         self._ticked = self._scanned = self._probed = self._attended = time.monotonic()
         self._ping = 0
+        self._warm: Warm | None = None
+        self._hinted = False
 
     def run(self) -> int:
         self._listen()
@@ -127,6 +134,8 @@ class Runner:
                 self._spool.emit("leaving", reason=self._leaving)
             for name in [*self._queue, *self._running]:
                 self._stop(name, self._leaving)
+            if self._warm and self._warm.close():
+                self._unscanned = True
 
     def _configure(self, settings: dict[str, Any]) -> None:
         self._settings, self._capacity = {**settings, "commands": self._box.commands}, None
@@ -167,11 +176,15 @@ class Runner:
                     order["waits"] = True
                     self._spool.emit("waiting", attempt=name, reason=self._pool.capacity()[1])
                 continue
-            del self._queue[name]
             env = {**self._env, **self._pool.environment(cards)}
+            start: Start | None = self._warmth().starter(order, self._settings, env) if "preload" in order else spawn
+            if start is None:  # the fork server's answer wakes the loop
+                self._pool.give_back(cards)
+                break
+            del self._queue[name]
             emit = functools.partial(self._spool.emit, attempt=name)
             try:
-                attempt = Attempt(order, self._root, self._settings, env, emit)
+                attempt = Attempt(order, self._root, self._settings, env, emit, start)
             except (OSError, ValueError) as error:
                 self._pool.give_back(cards)
                 if self._room.probe():
@@ -184,6 +197,19 @@ class Runner:
             for fd in attempt.pipes:
                 self._selector.register(fd, selectors.EVENT_READ, functools.partial(self._pump, attempt, fd))
             emit("started", gpus=cards)
+
+    def _warmth(self) -> Warm:
+        if self._warm is None:
+            from trialyard.runner.warm import Warm
+
+            self._warm = Warm(self._root, self._bundle, self._selector, self._spool.emit)
+        return self._warm
+
+    def _hint(self, attempt: Attempt) -> None:
+        """Only the first trial that succeeds is looked at."""
+        self._hinted, took = True, time.monotonic() - attempt.began
+        if self._settings.get("hintPreload") and HINT_S[0] < took < HINT_S[1] and not self._leaving:
+            self._warmth().survey(attempt.order, self._settings, self._env, took)
 
     # Processes
 
@@ -240,6 +266,8 @@ class Runner:
         output = attempt.output
         del self._running[attempt.id]
         self._pool.give_back(attempt.gpus)
+        if not self._hinted and attempt.code == 0:
+            self._hint(attempt)
         self._ended(
             attempt.id,
             cause=attempt.cause,
@@ -291,7 +319,8 @@ class Runner:
     def _end_processes(self, ending: list[Attempt], now: float) -> None:
         self._scanned, self._unscanned = now, False
         leaders = {name: attempt.process.pid for name, attempt in self._running.items()}
-        found = self._families.scan(leaders, self._probe[0].pid if self._probe else None)
+        idle = self._warm.labels if self._warm else frozenset()
+        found = self._families.scan(leaders, self._probe[0].pid if self._probe else None, idle)
         for attempt in ending:
             pids = {process.pid for process, owners in found.items() if owners & leaders.keys() == {attempt.id}}
             waited = now - (attempt.end_from or now)

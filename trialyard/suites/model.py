@@ -8,11 +8,13 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 
 from trialyard.errors import InputError, did_you_mean
 from trialyard.spec.base import Block
+from trialyard.spec.hook import Hook
 from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.sections import REQUIRED, Env
 from trialyard.spec.suite import Better, Reduction
+from trialyard.spec.task import Modules
 from trialyard.spec.values import Megabytes, NodeCount, PathText, Seconds
 
 
@@ -59,6 +61,7 @@ class Settings(Block):
     max_log_size: Megabytes = 1024
     max_code_size: Megabytes = 500
     experiment_working_directory: PathText | None = None
+    on_end: Hook | None = None
 
 
 class Entry(SearchSpec):
@@ -73,6 +76,7 @@ class Entry(SearchSpec):
     launch: Launch | None = None
     metrics: list[MetricSource] = Field(default_factory=list)
     monitor: Monitor | None = None
+    preload: Modules = Field(default_factory=list)
     nodes: NodeCount | None = None
     trial_gpu_number: NonNegativeInt | None = Field(None, description="On each node.")
     exclusive: bool = True

@@ -75,7 +75,7 @@ def build(draft: Draft, folder: Path, sections: Sections, notices: list[str]) ->
         command=text,
         values=values,
         env={name: value for name, value in entry.env.items() if isinstance(value, str)},
-        **{key: getattr(entry, key) for key in ("launch", "metrics", "monitor", "retries")},
+        **{key: getattr(entry, key) for key in ("launch", "metrics", "monitor", "retries", "preload")},
     ).model_copy(update={"time_limit": entry.time_limit})
     run = Run(**common, params=_plain(row | parameters), task=task, search=search, repeats=entry.repeats)
     same = {key: getattr(entry, key) for key in ("exclusive", "retry_delay", "better", "reduce")}

@@ -1,0 +1,74 @@
+"""Finds out whether a trial spends most of its time importing, by timing its imports once in a process apart."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+from importlib.machinery import PathFinder
+from typing import Iterator
+
+from trialyard.runner.python_command import Program
+
+LEAST_S = 0.25  # of imports, below which nobody would care
+MAX_FILES = 50
+
+
+def libraries(program: Program, cwd: str, bundle: str) -> list[str]:
+    """What the program and its own modules import at their top level, beyond the standard library.
+
+    Its own modules are only read, as importing one may do anything. `from a import b` gives `a`, and the guess `a.b`.
+    """
+    standard = os.path.dirname(os.__file__)
+    known = [standard, os.path.join(standard, "lib-dynload"), bundle]
+    home = os.path.dirname(os.path.join(cwd, program.target)) if program.kind == "script" else cwd
+    if program.kind == "script":
+        files = [os.path.join(cwd, program.target)]
+    else:
+        files = _own_files(home, f"{program.target}.__main__") if program.kind == "-m" else []
+    names: dict[str, None] = {}
+    for count, path in enumerate(files):  # which grows
+        for name in _imports(path, home) if count < MAX_FILES else ():
+            top = name.partition(".")[0]
+            if own := _own_files(home, name):
+                files += [file for file in own if file not in files]
+            elif not (top in sys.builtin_module_names or PathFinder.find_spec(top, [*known, home])):
+                names[name] = None
+    return list(names)
+
+
+def hint(seconds: dict[str, float], trial_s: float) -> str | None:
+    """`seconds` has the libraries that could be imported."""
+    total = sum(seconds.values())
+    if total < max(LEAST_S, trial_s / 2):
+        return None
+    costly = {name.partition(".")[0] for name, took in seconds.items() if took > total / 50}
+    names = [name for name in seconds if name.partition(".")[0] in costly]
+    names = [name for name in names if not any(other.startswith(f"{name}.") for other in names)]
+    return (
+        f"Imports take about {min(total, trial_s):.1f} s of a trial's {trial_s:.1f} s. "
+        f"To pay for them once, add to the experiment file: preload: [{', '.join(names)}]"
+    )
+
+
+def _own_files(home: str, name: str) -> list[str]:
+    parts = name.split(".")
+    stems = [os.path.join(home, *parts[:depth]) for depth in range(1, len(parts) + 1)]
+    return [path for stem in stems for path in (f"{stem}.py", f"{stem}/__init__.py") if os.path.isfile(path)]
+
+
+def _imports(path: str, home: str) -> Iterator[str]:
+    try:
+        with open(path, "rb") as file:
+            statements = ast.parse(file.read()).body
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return
+    package = os.path.relpath(path, home).split(os.sep)
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            above = package[: -statement.level] if statement.level else []
+            if module := ".".join(filter(None, [*above, statement.module])):
+                yield module
+                yield from (f"{module}.{alias.name}" for alias in statement.names if alias.name != "*")
