@@ -315,6 +315,8 @@ class Tenancy:
                 # A job that leaves the queue while the manager is away is stopped by its courier. That is no failure.
                 unattended = event["reason"] == "stopped" and not (worker.met or worker.configured or self.started)
                 self.left = worker.left = "idle" if unattended else event["reason"]
+            elif event["type"] == "notice":
+                self.service.context.notify_once(event["text"])
             elif "attempt" in event:
                 self._owner.event(self, node, event)
         if events:  # in the transaction that holds what they caused, so each counts once

@@ -15,8 +15,13 @@ class Families:
         # The attempts that a process may belong to: exactly one, unless it hid before it was first seen.
         self._owners: dict[tuple[int, str], frozenset[str]] = {}
 
-    def scan(self, leaders: dict[str, int], spare: int | None) -> dict[Process, frozenset[str]]:
-        """Every process that trials started, with its owners. `leaders` are the running attempts' pids."""
+    def scan(
+        self, leaders: dict[str, int], spare: int | None, idle: frozenset[str] = frozenset()
+    ) -> dict[Process, frozenset[str]]:
+        """Every process that trials started, with its owners. `leaders` are the running attempts' pids.
+
+        Those with a label in `idle` are left out, and not remembered: a fork server's child becomes a trial later.
+        """
         table = processes.table()
         if self._adopts:
             ours = processes.with_descendants(table, [os.getpid()]) - {os.getpid()}
@@ -41,6 +46,6 @@ class Families:
                     return frozenset([label] if label else leaders)
                 process = table[process.parent]
 
-        found = {table[pid]: owners(table[pid]) for pid in ours}
+        found = {table[pid]: names for pid in ours if idle.isdisjoint(names := owners(table[pid]))}
         self._owners = {(process.pid, process.born): names for process, names in found.items()}
         return found

@@ -75,7 +75,7 @@ def _open_files() -> list[Any]:
 
 def _each(files: list[Any], method: str) -> None:
     """From the top down: text, then compressors and the like, then buffers, then the files themselves."""
-    depth = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
+    depth: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
     for file in sorted(files, key=lambda file: depth.get(type(file), 1)):
         if method == "close" or type(file) in depth:  # to flush a compressor would change its bytes
             with contextlib.suppress(Exception):

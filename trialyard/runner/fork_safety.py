@@ -20,7 +20,9 @@ SETTLE_S = 0.5  # for threads that are on their way out
 
 _HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 _READ_BY_NATIVE_CODE = re.compile(r".*_(NUM|MAXIMUM)_THREADS|(OMP|GOMP|KMP|MKL|OPENBLAS|NPY|ATEN|TF)_.*")
-_SETS_VARIABLE = re.compile(r"""^[^#\n]*?(?:environ\[(?=\S+\] *=[^=])|(?:environ\.setdefault|putenv)\()["'](\w+)""", re.M)
+_SETS_VARIABLE = re.compile(
+    r"""^[^#\n]*?(?:environ\[(?=\S+\] *=[^=])|(?:environ\.setdefault|putenv)\()["'](\w+)""", re.M
+)
 
 
 class Unsafe(Exception):

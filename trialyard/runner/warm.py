@@ -90,13 +90,14 @@ class Warm:
         key = program, tuple(order["preload"]), frozenset(item for item in env.items() if item[0] != GPUS)
         server = self._server(key, program, order["preload"], env)
         if server.answer is None:
-            return self._wait(order, server)
+            self._wait(order, server)
+            return None
         differs = {"sys.argv": bool(arguments), GPUS: env.get(GPUS) != server.gpus}
         for what, module in server.answer["reads"].items():
             if differs[what]:
                 raise _Cold(f"{module} reads {what} as it is imported, and that differs between trials")
         child = server.child()
-        return child and functools.partial(_start, child, program, server.output)
+        return functools.partial(_start, child, program, server.output) if child else None
 
     def _server(self, key: Hashable, program: Program, modules: list[str], env: dict[str, str]) -> Server:
         server = self._servers.pop(key, None)

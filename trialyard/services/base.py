@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -33,6 +33,13 @@ class Context:
     folder: Path  # the experiment's, which does not exist yet in a dry run or a check
     uid: str  # tells this experiment from any other with its id; safe in a path
     notify: Callable[[str], None]  # shows a line to the user, from any thread
+    _said: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
+
+    def notify_once(self, text: str) -> None:
+        """For what every worker may have to say."""
+        if text not in self._said:
+            self._said.add(text)
+            self.notify(text)
 
 
 class Status(NamedTuple):

@@ -1,24 +1,13 @@
 """What one trial is to do, beyond its parameters."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from trialyard.spec.base import Block
 from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.values import Seconds
-
-
-def _module_name(name: str) -> str:
-    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
-        raise ValueError(f"{name!r:.60} is not a module's name. Write what follows `import`, such as sklearn.svm")
-    if name == "__main__":
-        raise ValueError("__main__ is the trial itself. Name the modules that it imports")
-    return name
-
-
-Modules = list[Annotated[str, AfterValidator(_module_name)]]
 
 
 class Task(Block):
@@ -33,4 +22,4 @@ class Task(Block):
     launch: Launch | None = None
     metrics: list[MetricSource] = Field(default_factory=list)
     monitor: Monitor | None = None
-    preload: Modules = Field(default_factory=list)  # empty: the experiment's
+    preload: list[str] = Field(default_factory=list)  # empty: the experiment's

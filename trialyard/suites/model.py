@@ -14,7 +14,6 @@ from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.sections import REQUIRED, Env
 from trialyard.spec.suite import Better, Reduction
-from trialyard.spec.task import Modules
 from trialyard.spec.values import Megabytes, NodeCount, PathText, Seconds
 
 
@@ -76,7 +75,7 @@ class Entry(SearchSpec):
     launch: Launch | None = None
     metrics: list[MetricSource] = Field(default_factory=list)
     monitor: Monitor | None = None
-    preload: Modules = Field(default_factory=list)
+    preload: list[str] = Field(default_factory=list)
     nodes: NodeCount | None = None
     trial_gpu_number: NonNegativeInt | None = Field(None, description="On each node.")
     exclusive: bool = True
