@@ -1,0 +1,96 @@
+"""What NNI's clients may ask of an experiment."""
+
+import contextlib
+import json
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from trialyard.compat.rest.replies import Replies
+from trialyard.errors import InputError
+from trialyard.manager import background, control
+from trialyard.spec.records import Trial
+from trialyard.store import lock
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+
+UPDATE_TYPES = {
+    "TRIAL_CONCURRENCY": "trialConcurrency",
+    "MAX_EXEC_DURATION": "maxExperimentDuration",
+    "MAX_TRIAL_NUM": "maxTrialNumber",
+    "SEARCH_SPACE": "searchSpace",
+}
+KILL_S = 30
+
+
+def update(folder: Path, key: str, value: Any, settings: Sequence[str] = ()) -> None:
+    """`key` is one of UPDATE_TYPES' values. `settings` give a manager the secrets that are not stored."""
+    if isinstance(value, str) and "${" in value:  # the error about it would show the variable's value
+        raise InputError("give the value itself, not a variable.", (key,))
+    control.change(folder, {key: value})
+    if key != "trialConcurrency":
+        _revive(folder, settings)
+
+
+def add(folder: Path, params: Any, settings: Sequence[str] = ()) -> int:
+    if not isinstance(params, dict):
+        raise InputError('Expected the parameters of one trial, such as {"lr": 0.1}.')
+    sequence = control.add(folder, params, anywhere=True)  # the stock UI has asked about values outside the space
+    _revive(folder, settings)
+    return sequence
+
+
+def known_trial(replies: Replies, trial_id: str) -> Trial:
+    if trial := replies.stored_trial(trial_id):
+        return trial
+    raise InputError(f"There is no trial '{trial_id}'.")
+
+
+def kill(folder: Path, trial_id: str) -> None:
+    """Returns when the trial has ended. One that had ended already keeps its result."""
+    replies = Replies(folder)
+    trial = known_trial(replies, trial_id)
+    try:
+        control.cancel(folder, [str(trial.sequence)])
+    except InputError:
+        if known_trial(replies, trial_id).state.is_open:
+            raise
+    deadline = time.monotonic() + KILL_S
+    while known_trial(replies, trial_id).state.is_open and lock.is_held(folder) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def import_data(folder: Path, rows: Any) -> None:
+    """Also takes what /export-data gives, whose values are JSON in strings."""
+    if not isinstance(rows, list):
+        raise InputError('Expected a list, such as [{"parameter": {"lr": 0.1}, "value": 0.9}].')
+    control.import_results(folder, [_result(row, number) for number, row in enumerate(rows, 1)])
+
+
+def _result(row: Any, number: int) -> tuple[dict[str, Any], Any]:
+    if not (isinstance(row, dict) and isinstance(row.get("parameter"), dict) and "value" in row):
+        raise InputError(f'Record {number} needs "parameter", a mapping of names to values, and "value".')
+    with contextlib.suppress(ValueError, TypeError):
+        return row["parameter"], json.loads(row["value"])
+    return row["parameter"], row["value"]
+
+
+def _revive(folder: Path, settings: Sequence[str]) -> None:
+    """NNI's manager outlives DONE, and goes on when it has room again. Ours has exited, so another starts."""
+    while True:
+        with Reader(folder) as store:
+            if store.state() != "done":
+                return
+            spec, counts = spec_of(store), store.counts()
+            is_full = counts.total() >= (spec.max_trial_number or math.inf) and not any(s.is_open for s in counts)
+            if is_full or store.fact("activeSeconds", 0) >= (spec.max_experiment_duration or math.inf):
+                return
+        try:
+            background.resume(folder, settings=settings)
+            return
+        except InputError:
+            if not lock.is_held(folder):
+                raise
+            time.sleep(0.1)  # another request has it, and may be starting one

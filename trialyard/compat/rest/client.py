@@ -1,0 +1,42 @@
+"""Calls NNI's REST API on this machine."""
+
+import contextlib
+import http.client
+import json
+from typing import Any
+from urllib.parse import quote
+
+from trialyard.errors import TrialyardError
+
+BASE = "/api/v1/nni"
+LOOPBACK = "127.0.0.1"
+TIMEOUT_S = 300
+
+
+class Unreachable(TrialyardError, ConnectionError):
+    pass
+
+
+class Refused(TrialyardError, RuntimeError):
+    """A RuntimeError, as NNI's own client raises."""
+
+
+def call(port: int, prefix: str | None, method: str, path: str, body: Any = None) -> Any:
+    """The decoded reply; None for an empty one. It never goes through a proxy."""
+    target = quote(f"/{prefix}" if prefix else "") + BASE + path
+    try:
+        with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port, timeout=TIMEOUT_S)) as connection:
+            data = None if body is None else json.dumps(body)
+            connection.request(method, target, data, {"Content-Type": "application/json"})
+            reply = connection.getresponse()
+            text = reply.read()
+    except (OSError, http.client.HTTPException) as error:
+        raise Unreachable(f"No experiment answers on port {port}: {error}.") from None
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        content = json.loads(text or "null")
+        if reply.status == 200:
+            return content
+        problem = content["error"]
+        if problem:
+            raise Refused(problem)
+    raise Refused(f"Port {port} does not serve NNI's REST API at {target}: it answered {reply.status} {reply.reason}.")

@@ -1,0 +1,213 @@
+"""What NNI's REST API answers, read from an experiment's store."""
+
+import hashlib
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from trialyard.compat.rest import portals, profile, records
+from trialyard.compat.rest.records import Report, Timed
+from trialyard.compat.rest.wire import Json, dumps, milliseconds, plain
+from trialyard.spec.experiment import Spec
+from trialyard.spec.load import load_stored
+from trialyard.spec.records import State, Trial
+from trialyard.store.reader import Reader, _trial
+
+LAST = 2**62  # a sequence number beyond all
+PAGE = 500  # trials read at once
+PAGE_ROWS = 20_000  # a page ends early with this many rows
+
+
+class _Store(Reader):
+    def spec_text(self) -> str:
+        return str(self._db.execute("SELECT value FROM facts WHERE name = 'spec'").fetchone()[0])
+
+    def sequence_of(self, trial_id: str) -> int | None:
+        row = self._db.execute("SELECT sequence FROM trials WHERE id = ?", (trial_id,)).fetchone()
+        return int(row[0]) if row else None
+
+    def next_sequence(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(sequence) + 1, 0) FROM trials").fetchone()[0])
+
+    def page_from(self, first: int, last: int) -> list[Trial]:
+        query = "SELECT * FROM trials WHERE sequence BETWEEN ? AND ? ORDER BY sequence LIMIT ?"
+        return list(map(_trial, self._db.execute(query, (first, last, PAGE))))
+
+    def timed(self, trial: Trial) -> Iterator[Timed]:
+        rows = self._db.execute(
+            "SELECT node, rank, step, name, value, time FROM measurements WHERE trial = ? AND attempt = ? "
+            "ORDER BY rowid",
+            (trial.sequence, trial.attempts),
+        )
+        for node, rank, step, name, value, at in rows:
+            yield node, rank, step, name, math.nan if value is None else value, at
+
+    def marks(self, first: int, last: int) -> Iterable[object]:
+        """For each trial, something that changes when its reports do."""
+        return self._db.execute(
+            "SELECT sequence, state, attempts, objectives, coalesce(ended, (SELECT count(*) FROM measurements "
+            "WHERE trial = sequence AND attempt = attempts)) FROM trials WHERE sequence BETWEEN ? AND ?",
+            (first, last),
+        )
+
+
+class Replies:
+    """For any thread. Lists come as iterators, which hold the store open only while they read a page."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._spec: tuple[str, Spec] | None = None
+        # By sequence, for trials that have ended: what the entry is valid for, the last intermediate, and the final.
+        self._ends: dict[int, tuple[object, Report | None, Report | None]] = {}
+
+    def status(self) -> Json:
+        with _Store(self.folder) as store:
+            return profile.status(store)
+
+    def profile(self) -> Json:
+        with _Store(self.folder) as store:
+            ended = store.fact("ended")
+            return {
+                "params": profile.params(self._spec_of(store), self.folder.parent),
+                "id": store.id,
+                "execDuration": int(store.fact("activeSeconds", 0)),
+                "logDir": str(self.folder),
+                "startTime": milliseconds(store.fact("created", 0)),
+                **({"endTime": milliseconds(ended)} if ended else {}),
+                "nextSequenceId": store.next_sequence(),
+                "revision": 0,  # the store keeps only the latest
+            }
+
+    def metadata(self) -> Json:
+        portal = portals.find(self.folder)
+        with _Store(self.folder) as store:
+            spec, ended = self._spec_of(store), store.fact("ended")
+            return {
+                "id": store.id,
+                "port": portal and portal.port,
+                "startTime": milliseconds(store.fact("created", 0)),
+                "endTime": milliseconds(ended) if ended else "N/A",
+                "status": "VIEWED" if portal and portal.view else profile.status(store)["status"],
+                "platform": profile.platform(spec),
+                "experimentName": spec.experiment_name,
+                "tag": [],
+                "pid": portal and portal.pid,
+                "webuiUrl": [],
+                "logDir": str(self.folder.parent),
+                "prefixUrl": portal and portal.prefix,
+            }
+
+    def statistics(self) -> list[Json]:
+        totals = Counter[str]()
+        with _Store(self.folder) as store:
+            for state, count in store.counts().items():
+                totals[records.STATUSES[state]] += count
+        return [{"trialJobStatus": status, "trialJobNumber": count} for status, count in totals.items()]
+
+    def imported(self) -> list[str]:
+        with _Store(self.folder) as store:
+            imports = store.fact("imported", [])
+        return [dumps(plain([{"parameter": r["params"], "value": r["value"]} for r in rows])) for rows in imports]
+
+    def stored_trial(self, trial_id: str) -> Trial | None:
+        """By its whole id: one that NNI made may be all digits."""
+        with _Store(self.folder) as store:
+            sequence = store.sequence_of(trial_id)
+            return None if sequence is None else store.trial(str(sequence))
+
+    def trial(self, trial_id: str) -> Json | None:
+        found = self.stored_trial(trial_id)
+        return next(self._jobs(None, found.sequence, found.sequence)) if found else None
+
+    def trials(self, status: str | None = None) -> Iterator[Json]:
+        return self._jobs(status, 0, LAST)
+
+    def metrics(self, trial_id: str | None = None, kind: str | None = None) -> Iterator[Json]:
+        if trial_id is None:
+            return self.metrics_between(0, LAST, kind)
+        found = self.stored_trial(trial_id)
+        return self.metrics_between(found.sequence, found.sequence, kind) if found else iter(())
+
+    def metrics_between(self, first: int, last: int, kind: str | None = None) -> Iterator[Json]:
+        def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
+            intermediate, final = records.reports(trial, _objective(spec, trial), store.timed(trial))
+            return [records.metric(trial, one) for one in (*intermediate, final) if one and kind in (None, one.kind)]
+
+        return self._each(rows, first, last)
+
+    def metrics_version(self, first: int = 0, last: int = LAST) -> str:
+        """Changes when those trials' metrics do, and costs little: the stock UI asks for them all at each poll."""
+        with _Store(self.folder) as store:
+            digest = hashlib.sha256(f"{store.fact('uid')}{store.spec_text()}".encode())
+            for mark in store.marks(first, last):
+                digest.update(repr(mark).encode())
+        return digest.hexdigest()[:32]
+
+    def latest_metrics(self) -> Iterator[Json]:
+        """All finals, then each trial's last intermediate."""
+        lasts: list[tuple[str, int, Report]] = []
+
+        def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
+            last, final = self._ends_of(store, spec, trial)
+            if last:
+                lasts.append((trial.id, trial.sequence, last))
+            return [records.metric(trial, final)] if final else []
+
+        yield from self._each(rows, 0, LAST)
+        yield from (records.metric(Trial(name, sequence, {}), last) for name, sequence, last in lasts)
+
+    def exported(self) -> Iterator[Json]:
+        def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
+            final = self._ends_of(store, spec, trial)[1] if trial.state is State.SUCCEEDED else None
+            if not final or trial.excluded:
+                return []
+            return [{"parameter": plain(trial.params), "value": final.value, "trialJobId": trial.id}]
+
+        return self._each(rows, 0, LAST)
+
+    def _jobs(self, status: str | None, first: int, last: int) -> Iterator[Json]:
+        def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
+            if status not in (None, records.STATUSES[trial.state]):
+                return []
+            final = self._ends_of(store, spec, trial)[1] if trial.state is State.SUCCEEDED else None
+            return [records.job(self.folder, trial, final)]
+
+        return self._each(rows, first, last)
+
+    def _each(self, rows_of: Callable[[_Store, Spec, Trial], list[Json]], first: int, last: int) -> Iterator[Json]:
+        more = True
+        while more:
+            rows: list[Json] = []
+            with _Store(self.folder) as store:
+                spec, trials = self._spec_of(store), store.page_from(first, last)
+                more = len(trials) == PAGE
+                for trial in trials:
+                    rows += rows_of(store, spec, trial)
+                    first = trial.sequence + 1
+                    if len(rows) >= PAGE_ROWS:
+                        more = True
+                        break
+            yield from rows
+
+    def _ends_of(self, store: _Store, spec: Spec, trial: Trial) -> tuple[Report | None, Report | None]:
+        objective = _objective(spec, trial)
+        key = hash((trial.id, trial.state, trial.attempts, trial.ended, trial.values, objective))
+        known = self._ends.get(trial.sequence)
+        if not known or known[0] != key:
+            intermediate, final = records.reports(trial, objective, store.timed(trial))
+            known = key, intermediate[-1] if intermediate else None, final
+            if not trial.state.is_open:
+                self._ends[trial.sequence] = known
+        return known[1:]
+
+    def _spec_of(self, store: _Store) -> Spec:
+        text, known = store.spec_text(), self._spec
+        if not known or known[0] != text:
+            known = self._spec = text, load_stored(json.loads(text))
+        return known[1]
+
+
+def _objective(spec: Spec, trial: Trial) -> str:
+    return next((objective.metric for objective in spec.objectives_of(trial)), "default")

@@ -1,0 +1,257 @@
+"""The routes of NNI's REST API."""
+
+import contextlib
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from trialyard.analysis import tensorboard
+from trialyard.compat.rest import actions, files, stock, wire
+from trialyard.compat.rest.client import BASE
+from trialyard.compat.rest.replies import LAST, Replies
+from trialyard.compat.rest.wire import Json
+from trialyard.errors import InputError, TrialyardError, explain
+from trialyard.manager import control
+from trialyard.manager.watcher import Watcher
+from trialyard.store import home
+
+VERSION = "3.0.0"  # of the API that is spoken here
+MAX_BODY = 50 << 20
+JSON = "application/json"
+
+# Gives a Response, an iterator of rows, other data, or None for an empty reply.
+Handler = Callable[[Request], Any]
+
+
+class Api:
+    """A portal sets `view`, `settings`, which hold the secrets that are not stored, and `on_stop`."""
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        siblings: bool = False,
+        view: bool = False,
+        settings: Sequence[str] = (),
+        on_stop: Callable[[], object] | None = None,
+    ) -> None:
+        self._folder = folder
+        self._replies = Replies(folder)
+        self._siblings = siblings
+        self._view = view
+        self._settings = settings
+        self._on_stop = on_stop
+        self.stopping = False
+
+    def app(self, dashboard: str | None) -> ASGIApp:
+        replies = self._replies
+        table: list[tuple[str, str, Handler]] = [
+            ("GET", "/version", lambda _: Response(VERSION, media_type=JSON)),
+            ("GET", "/check-status", self._status),
+            ("GET", "/experiment", lambda _: replies.profile()),
+            ("PUT", "/experiment", self._update),
+            ("POST", "/experiment", self._start),
+            ("DELETE", "/experiment", self._stop),
+            ("GET", "/experiment-metadata", self._metadata),
+            ("GET", "/experiments-info", self._experiments),
+            ("POST", "/experiment/import-data", lambda r: actions.import_data(self._changeable(), r.state.body)),
+            ("GET", "/experiment/imported-data", lambda _: replies.imported()),
+            ("PUT", "/experiment/cluster-metadata", _cluster_metadata),
+            ("GET", "/job-statistics", lambda _: replies.statistics()),
+            ("GET", "/trial-jobs", lambda r: replies.trials(r.query_params.get("status"))),
+            ("POST", "/trial-jobs", self._add),
+            ("GET", "/trial-jobs/{id}", lambda r: replies.trial(r.path_params["id"])),
+            ("DELETE", "/trial-jobs/{id}", lambda r: actions.kill(self._changeable(), r.path_params["id"])),
+            ("GET", "/metric-data", self._metrics),
+            ("GET", "/metric-data/{id}", lambda r: replies.metrics(r.path_params["id"], r.query_params.get("type"))),
+            ("GET", "/metric-data-range/{first:int}/{last:int}", self._metrics),
+            ("GET", "/metric-data-latest", lambda _: replies.latest_metrics()),
+            ("GET", "/export-data", lambda _: replies.exported()),
+            ("GET", "/trial-file/{id}/{name}", self._file),
+            ("POST", "/tensorboard", self._start_board),
+            ("GET", "/tensorboard/{id}", lambda r: _task(self._board(r))),
+            ("PUT", "/tensorboard/{id}", lambda r: _task(self._board(r))),  # it follows the files by itself
+            ("DELETE", "/tensorboard/{id}", lambda r: _stop_board(self._board(r))),
+            ("GET", "/tensorboard-tasks", lambda _: list(map(_task, tensorboard.running(self._folder)))),
+            ("DELETE", "/tensorboard-tasks", self._stop_boards),
+        ]
+        routes = [Route(BASE + path, _endpoint(handler), methods=[method]) for method, path, handler in table]
+        routes += [
+            Route("/logs/{name}", _endpoint(lambda r: files.manager_log(self._folder, r.path_params["name"]))),
+            Route("/{name:path}", _endpoint(lambda r: stock.serve(r, dashboard))),
+        ]
+        return _forgiving(Starlette(routes=routes, exception_handlers={HTTPException: _refusal}))
+
+    def _changeable(self) -> Path:
+        if self._view:
+            raise InputError("The experiment is only viewed here. To change it, stop the view and resume it.")
+        if self.stopping:
+            raise InputError("The experiment is stopping. To change it, resume it.")
+        return self._folder
+
+    def _status(self, _: Request) -> Json:
+        if self._view or self.stopping:
+            return {"status": "VIEWED" if self._view else "STOPPING", "errors": []}
+        return self._replies.status()
+
+    def _metadata(self, request: Request) -> Json:
+        return self._replies.metadata() | _served(request) | {"status": self._status(request)["status"]}
+
+    def _experiments(self, request: Request) -> list[Json]:
+        if not self._siblings:
+            return [self._metadata(request)]
+        rows, here = [], _served(request)
+        above = (here["prefixUrl"] or "").rpartition("/")[0]
+        for path in home.experiments():
+            with contextlib.suppress(TrialyardError):  # a damaged one hides no other
+                rows.append(Replies(path.resolve()).metadata() | here | {"prefixUrl": f"{above}/{path.name}"})
+        return rows
+
+    def _update(self, request: Request) -> None:
+        key, body = actions.UPDATE_TYPES.get(request.query_params.get("update_type", "")), request.state.body
+        if not key:
+            raise InputError(f"update_type must be one of: {', '.join(actions.UPDATE_TYPES)}.")
+        if not (isinstance(body, dict) and isinstance(body.get("params"), dict) and key in body["params"]):
+            raise InputError(f'Expected the profile that GET /experiment gives, with another "params.{key}".')
+        actions.update(self._changeable(), key, body["params"][key], self._settings)
+
+    def _start(self, request: Request) -> Json | None:
+        """The experiment is there before its server is, so this can only confirm it. No request runs a command."""
+        ours, body = self._replies.profile(), request.state.body
+        if self._view or not body:
+            return None
+        if not isinstance(body, dict) or any(
+            body.get(k) != ours["params"].get(k) for k in ("trialCommand", "searchSpace")
+        ):
+            raise InputError(f"This server has the experiment {ours['id']}. For another: trialyard nnictl create")
+        return {"experiment_id": ours["id"]}
+
+    def _stop(self, _: Request) -> None:
+        if self._on_stop:
+            self.stopping = True
+            self._on_stop()
+        else:
+            control.stop(self._folder, Watcher())
+
+    def _add(self, request: Request) -> Json:
+        return {"sequenceId": actions.add(self._changeable(), request.state.body, self._settings)}
+
+    def _metrics(self, request: Request) -> Response:
+        first, last = (min(request.path_params.get(name, end), LAST) for name, end in (("first", 0), ("last", LAST)))
+        headers = {"ETag": f'"{self._replies.metrics_version(first, last)}"', "Cache-Control": "private, no-cache"}
+        if request.headers.get("if-none-match") == headers["ETag"]:
+            return Response(status_code=304, headers=headers)
+        return _listed(self._replies.metrics_between(first, last, request.query_params.get("type")), headers)
+
+    def _file(self, request: Request) -> Response:
+        trial = actions.known_trial(self._replies, request.path_params["id"])
+        return files.trial_file(self._folder, trial, request.path_params["name"])
+
+    def _start_board(self, request: Request) -> Json:
+        body = request.state.body
+        try:
+            if not (isinstance(body, dict) and isinstance(body.get("trials"), str)):
+                raise InputError('Expected the trials\' ids, as {"trials": "id1,id2"}.')
+            trials = [actions.known_trial(self._replies, name.strip()) for name in body["trials"].split(",")]
+            return _task(tensorboard.start(self._folder, [str(trial.sequence) for trial in trials]))
+        except TrialyardError as error:
+            raise HTTPException(400, str(error)) from None
+
+    def _board(self, request: Request) -> tensorboard.Board:
+        for board in tensorboard.running(self._folder):
+            if board.id == request.path_params["id"]:
+                return board
+        raise InputError(f"There is no TensorBoard task '{request.path_params['id']}'.")
+
+    def _stop_boards(self, _: Request) -> None:
+        for board in tensorboard.running(self._folder):
+            tensorboard.stop(board)
+
+
+def _cluster_metadata(_: Request) -> None:
+    raise InputError("cluster-metadata, of NNI's old launcher, is not supported. Set trainingService in the config.")
+
+
+def _served(request: Request) -> Json:
+    """Where the asker finds this server."""
+    port = request.url.port or (443 if request.url.scheme == "https" else 80)
+    return {"port": port, "prefixUrl": request.scope.get("root_path", "").strip("/") or None, "pid": os.getpid()}
+
+
+def _task(board: tensorboard.Board) -> Json:
+    return {
+        "id": board.id,
+        "status": "RUNNING" if board.process.poll() is None else "STOPPED",
+        "trialJobIdList": [trial.id for trial in board.trials],
+        "trialLogDirectoryList": list(map(str, board.outputs)),
+        "pid": board.process.pid,
+        "port": str(board.port),
+    }
+
+
+def _stop_board(board: tensorboard.Board) -> Json:
+    tensorboard.stop(board)
+    return _task(board)
+
+
+def _endpoint(handler: Handler) -> Callable[[Request], Any]:
+    def answer(request: Request, body: bytes) -> Response:
+        try:
+            request.state.body = json.loads(body or "null")
+        except (ValueError, RecursionError) as error:
+            raise HTTPException(400, f"The request's body is not JSON: {error}") from None
+        try:
+            result = handler(request)
+            if isinstance(result, Iterator):
+                return _listed(result)
+        except (TrialyardError, OSError) as error:  # as in NNI, also the asker's mistakes are a 500
+            raise HTTPException(500, explain(error)) from None
+        if isinstance(result, Response):
+            return result
+        return Response("" if result is None else wire.dumps(result), media_type=JSON)
+
+    async def endpoint(request: Request) -> Response:
+        body = bytearray()
+        async for piece in request.stream():
+            body += piece
+            if len(body) > MAX_BODY:
+                raise HTTPException(413, f"The request's body is over {MAX_BODY >> 20} MB. Send it in parts.")
+        return await run_in_threadpool(answer, request, bytes(body))
+
+    return endpoint
+
+
+def _listed(rows: Iterator[Json], headers: dict[str, str] | None = None) -> Response:
+    pieces = wire.pieces(rows)
+    first = next(pieces)  # while an error can still be the reply
+    return StreamingResponse(itertools.chain([first], pieces), media_type=JSON, headers=headers)
+
+
+def _refusal(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return Response(wire.dumps({"error": error.detail}), error.status_code, media_type=JSON)
+
+
+def _forgiving(app: ASGIApp) -> ASGIApp:
+    """NNI's server takes a route with a slash at its end, and the stock UI needs one after its prefix."""
+
+    async def forgiving(scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope.get("path", "")
+        if path and path == scope.get("root_path"):
+            return await stock.with_slash(path)(scope, receive, send)
+        if path.endswith("/") and f"{BASE}/" in path:
+            scope = {**scope, "path": path.removesuffix("/")}
+        return await app(scope, receive, send)
+
+    return forgiving

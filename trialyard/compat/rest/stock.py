@@ -1,0 +1,68 @@
+"""NNI's own web UI, served from the files of the installed `nni` package."""
+
+import base64
+import hashlib
+import html
+import importlib.util
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
+
+PAGES = ("", "oview", "detail", "experiment")
+INSTALL = "pip install nni==3.0 'setuptools<80'"
+# The UI would fetch its fonts from Microsoft. It also puts parameters into tooltips as HTML, so no script may run
+# but its own.
+_POLICY = (
+    "default-src 'self'; script-src 'self' {hashes}; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "font-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+_LINK = (
+    '<a href="{url}" style="position:fixed;left:0;bottom:0;z-index:1000;padding:6px 12px;background:#0071bc;'
+    'color:#fff;font:14px sans-serif;text-decoration:none">Trialyard dashboard</a>'
+)
+_MISSING = """<!doctype html><html lang="en"><head><meta charset="utf-8"><title>NNI's web UI is not installed</title>
+<link rel="icon" href="data:,"></head><body style="font:16px/1.5 sans-serif;max-width:40em;margin:4em auto">
+<h1>NNI's web UI is not installed</h1>
+<p>It comes with NNI's own package. Run this, and then reload the page:</p><pre>{install}</pre>
+<p>NNI's REST API works without it: see <a href="api/v1/nni/check-status">api/v1/nni/check-status</a>.</p>
+</body></html>"""
+
+
+def folder() -> Path | None:
+    """None without the `nni` extra. Nothing of NNI is imported."""
+    package = importlib.util.find_spec("nni_node")
+    places = [Path(place) / "static" for place in (package and package.submodule_search_locations) or ()]
+    return next((place.resolve() for place in places if (place / "index.html").is_file()), None)
+
+
+def serve(request: Request, dashboard: str | None) -> Response:
+    name, root = request.path_params["name"], folder()
+    if name in (*PAGES, "index.html"):
+        text = (root / "index.html").read_text("utf-8") if root else _MISSING.format(install=html.escape(INSTALL))
+        return _page(text, dashboard)
+    if root and ".." not in name and re.fullmatch(r"\w[\w./~-]{0,200}", name) and (root / name).is_file():
+        return FileResponse(root / name)
+    if name.startswith("netron/"):
+        raise HTTPException(
+            404, "Netron is on another host, and is not served. Download model.onnx, and open it there."
+        )
+    raise HTTPException(404, f"There is no /{name:.200}.")
+
+
+def with_slash(path: str) -> Response:
+    """The UI's links are relative, so without the slash after its prefix it stays blank."""
+    return RedirectResponse(f"./{quote(path.rpartition('/')[2])}/")
+
+
+def _page(text: str, dashboard: str | None) -> Response:
+    digests = [hashlib.sha256(script.encode()).digest() for script in re.findall("<script>(.*?)</script>", text, re.S)]
+    policy = _POLICY.format(hashes=" ".join(f"'sha256-{base64.b64encode(one).decode()}'" for one in digests))
+    link = _LINK.format(url=html.escape(dashboard)) if dashboard else ""
+    return HTMLResponse(
+        text.replace("</body>", f"{link}</body>"),
+        headers={"Content-Security-Policy": policy, "Cache-Control": "no-cache"},
+    )

@@ -1,0 +1,78 @@
+"""A portal's process, which compat/rest/portals.py starts: NNI's REST API and web UI for one experiment.
+
+Its arguments are two inherited files: the listening socket, and its locked record. Its stdin says the rest.
+"""
+
+import json
+import os
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+
+import uvicorn
+
+from trialyard.compat.rest import portals
+from trialyard.compat.rest.routes import Api
+from trialyard.errors import TrialyardError
+from trialyard.manager import control
+from trialyard.manager.watcher import Watcher
+from trialyard.store import database
+from trialyard.web.access import Guard
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, portal: portals.Portal, settings: Sequence[str]) -> None:
+        self._portal = portal
+        self._settings = settings
+        self._asked_to_stop = threading.Event()
+        self._api = Api(portal.folder, view=portal.view, settings=settings, on_stop=self._asked_to_stop.set)
+        app = Guard(self._api.app(None), None, prefix=portal.prefix or "")
+        super().__init__(
+            uvicorn.Config(
+                app, log_level="warning", lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=10
+            )
+        )
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        self._asked_to_stop.set()
+
+    def serve_until_stopped(self, listener: socket.socket) -> None:
+        threading.Thread(target=self._wind_up, daemon=True).start()
+        self.run([listener])
+        self._stop_experiment()  # a request that was under way may have revived it
+        portals.record_of(self._portal.folder).unlink(missing_ok=True)
+
+    def _wind_up(self) -> None:
+        """It answers STOPPING for as long as trials are ending."""
+        while not self._asked_to_stop.wait(1) and self._exists():
+            pass
+        self._api.stopping = True
+        try:
+            self._stop_experiment()
+        finally:
+            self.should_exit = True
+
+    def _stop_experiment(self) -> None:
+        try:
+            if not self._portal.view and self._exists():
+                control.stop(self._portal.folder, Watcher(), self._settings)
+        except TrialyardError as error:
+            print(f"error: {error}", file=sys.stderr)
+
+    def _exists(self) -> bool:
+        return os.path.exists(self._portal.folder / database.FILE)
+
+
+def main() -> None:
+    listener, record = map(int, sys.argv[1:])
+    for inherited in (listener, record):
+        os.set_inheritable(inherited, False)
+    if lines := sys.stdin.buffer.readlines():  # none, if the start was given up
+        _Server(portals.Portal.parse(lines[0]), json.loads(lines[1])).serve_until_stopped(
+            socket.socket(fileno=listener)
+        )
+
+
+if __name__ == "__main__":
+    main()
