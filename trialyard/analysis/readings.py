@@ -47,6 +47,12 @@ class Readings:
         """Rows are replaced and never changed, so another thread may keep them."""
         return tuple(self._rows[step] for step in sorted(self._rows))
 
+    def forget_curves(self) -> None:
+        """Keeps only what `metrics` needs, and `value` unless it uses the best. A trial may report millions."""
+        if len(self._rows) > 2 * len(self._last_steps) + 100:
+            self._rows = {step: self._rows[step] for step in self._last_steps.values()}
+            self._other_ranks = {key: rank for key, rank in self._other_ranks.items() if key[0] in self._rows}
+
     def metrics(self) -> dict[str, Value]:
         """Each name's final value, or else its last."""
         return {name: self._rows[step][name] for name, step in self._last_steps.items()} | self.finals

@@ -114,6 +114,8 @@ class Ledger:
             entry = self._reported.popitem()[1]
             if entry.attempt and "stop" not in entry.attempt.progress:
                 self._audience.trial_reported(entry.trial, entry.readings)
+            if not (self.spec.is_suite or self.spec.assessor or any(o.use == "best" for o in self.spec.objective)):
+                entry.readings.forget_curves()
 
     def _write_trials(self) -> None:
         while self._changed:

@@ -179,6 +179,8 @@ class Manager(ABC):
         self._store.commit()
         for tenancy in self._tenancies():
             tenancy.flush()
+        if self._searcher:
+            self._searcher.flush()
         if tick:
             self._watcher.progress(self._progress())
             if now - self._synced >= SYNC_S:

@@ -4,6 +4,9 @@ from trialyard.spec.records import State, Trial
 
 SHORT_S = 0.25
 IN_A_ROW = 10
+AHEAD = 4  # very short trials queued at the runner, for each one that runs
+# The shortest get a longer queue, as the manager takes in twenty of them for little more than the cost of five.
+QUEUE_S, MAX_QUEUE = 0.3, 32
 
 
 class Pace:
@@ -14,10 +17,16 @@ class Pace:
 
     def __init__(self) -> None:
         self._short = 0
+        self._typical_s = SHORT_S
 
     def record(self, trial: Trial) -> None:
-        short = trial.started and trial.ended and trial.ended - trial.started < SHORT_S
-        self._short = self._short + 1 if short and trial.state is State.SUCCEEDED else 0
+        seconds = trial.ended - trial.started if trial.started and trial.ended else SHORT_S
+        self._short = self._short + 1 if seconds < SHORT_S and trial.state is State.SUCCEEDED else 0
+        self._typical_s += (min(max(seconds, 1e-4), SHORT_S) - self._typical_s) / IN_A_ROW
+
+    def ahead(self, concurrency: int) -> int:
+        """How many to queue."""
+        return max(AHEAD * concurrency, min(int(concurrency * QUEUE_S / self._typical_s), MAX_QUEUE))
 
     @property
     def is_quick(self) -> bool:

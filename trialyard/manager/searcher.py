@@ -42,17 +42,17 @@ class Searcher:
         self._client = client
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._news = 0  # how many changes it has been told of
+        self._untold: list[Trial] = []
         self._to_judge: dict[int, Callable[[], Trial]] = {}
         self._judging = False
         self._closed = False
         self._source: TrialSource
         self._curves = curves
-        trials = [with_curves(store, trial) if self._curves else trial for trial in store.trials()]
+        trials = [with_curves(store, trial) if self._curves else trial for trial in store.each_trial()]
 
         def build() -> None:
             self._source = source()
-            for trial in trials:
-                self._source.observe(trial)
+            self._tell(trials)
 
         self._jobs.put(build)
         in_background("search", self._work)
@@ -77,6 +77,7 @@ class Searcher:
                 trials.append(trial)
             self._inbox.post(self._answered, trials, last_word, news)
 
+        self.flush()
         self._jobs.put(suggest)
 
     def observe(self, trial: Trial, readings: Readings | None = None) -> None:
@@ -85,7 +86,13 @@ class Searcher:
         self._news += 1
         self.answer = None
         self._to_judge.pop(trial.sequence, None)
-        self._jobs.put(lambda: self._source.observe(trial))
+        self._untold.append(trial)
+
+    def flush(self) -> None:
+        """Hands over what `observe` was given. One by one, the two threads would keep interrupting each other."""
+        if self._untold:
+            trials, self._untold = self._untold, []
+            self._jobs.put(lambda: self._tell(trials))
 
     def consider(self, trial: Trial, readings: Readings) -> None:
         """Asks whether a running trial should stop. Reports that come faster than the answers are judged together."""
@@ -97,10 +104,16 @@ class Searcher:
         self._closed = True
         self._jobs.put(None)
 
+    def _tell(self, trials: list[Trial]) -> None:
+        for trial in trials:
+            if not self._closed:
+                self._source.observe(trial)
+
     def _judge_next(self) -> None:
         if self._to_judge and not self._judging:
             self._judging = True
             trial = self._to_judge.pop(next(iter(self._to_judge)))()
+            self.flush()
             self._jobs.put(lambda: self._inbox.post(self._judged, trial, self._source.should_stop(trial)))
 
     def _judged(self, trial: Trial, reason: str | None) -> None:
@@ -127,3 +140,4 @@ class Searcher:
             self._inbox.post(self._crashed, str(error))
         except BaseException:
             self._inbox.post(self._crashed, traceback.format_exc().rstrip())
+        vars(self).pop("_source", None)  # a long history is not to be held twice, as the next one is built

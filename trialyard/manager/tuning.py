@@ -1,6 +1,8 @@
 """The manager of an experiment: a tuner's trials go to whichever service has room."""
 
-from trialyard.analysis.ranking import best_of, ranked
+import time
+
+from trialyard.analysis.ranking import best_in, ranked
 from trialyard.manager.additions import known_results
 from trialyard.manager.breaker import Breaker
 from trialyard.manager.fleet import Fleet
@@ -19,7 +21,7 @@ from trialyard.spec.leases import label
 from trialyard.spec.records import Done, Proposal, State
 from trialyard.store.writer import Writer
 
-AHEAD = 4  # very short trials queued at the runner, for each one that runs
+RANKING_SHARE = 0.05  # of the time, at most
 
 
 class Tuning(Manager):
@@ -52,14 +54,14 @@ class Tuning(Manager):
 
     def _advance(self, searcher: Searcher, tick: bool) -> tuple[str, str] | None:
         ledger = self._ledger
-        if self._means_changed and self._inbox.now - self._ranked_at >= SYNC_S:
+        if self._means_changed and self._inbox.now >= self._rank_again_at:
             ledger.flush()
             self._rank()  # one repeat cannot tell, and ranking all is too dear for every trial
         self._take_second_opinions(searcher)
         hold = self._hold()
         if hold is None:
             queue = self._fleet.sole() if self._pace.is_quick and not self._heeds_results else None
-            depth = self.spec.trial_concurrency * (1 + AHEAD if queue else 1)
+            depth = self.spec.trial_concurrency + (self._pace.ahead(self.spec.trial_concurrency) if queue else 0)
             self._place(tick, depth, queue)
             if self._may_create() and not searcher.asking and len(ledger) < depth:
                 searcher.ask(self._count, int(min(depth - len(ledger), self._budget - self._count)) if queue else 1)
@@ -150,8 +152,9 @@ class Tuning(Manager):
         return is_best
 
     def _rank(self) -> None:
-        self._best = best_of(self.spec, self._store.trials())
-        self._means_changed, self._ranked_at = False, self._inbox.now
+        began = time.monotonic()
+        self._best, self._means_changed = best_in(self.spec, self._store), False
+        self._rank_again_at = self._inbox.now + max(SYNC_S, (time.monotonic() - began) / RANKING_SHARE)
 
     def _verdict(self, state: str, reason: str) -> tuple[str, str]:
         self._rank()
@@ -160,7 +163,7 @@ class Tuning(Manager):
     def _why_no_result(self, reason: str) -> str:
         if advice := self._breaker.about_names(self.spec):
             return advice
-        if any(trial.values for trial in self._store.trials()):
+        if any(trial.values for trial in self._store.each_trial()):
             return f"No trial ranks: each breaks a metric constraint or is excluded ({reason})."
         failed = self._store.trials(State.FAILED, State.TIMED_OUT)
         first = self._breaker.first_error or (failed and f"Trial {failed[0].sequence}: {failed[0].reason}")
