@@ -1,5 +1,6 @@
 """The life of each open trial: its attempts, what they report, and how they end."""
 
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -198,7 +199,7 @@ class Ledger:
         step, rank = event["step"], event["rank"]
         self._store.add_measurements(entry.trial, node, rank, step, event["values"], event["time"])
         for name, value in event["values"].items():
-            if not entry.readings.add(node, rank, step, name, value):
+            if not entry.readings.add(node, rank, step, sys.intern(name), value):
                 self._note(attempt, f"reported a final '{name}' more than once; the first counts")
         if step is not None and node == 0:
             self._reported[attempt.trial] = entry

@@ -19,7 +19,7 @@ class Observation:
 
     __slots__ = (  # there may be 100,000
         *("_point", "_space", "earlier", "failed", "feasible", "index"),
-        *("losses", "margins", "params", "pending", "tag", "trials"),
+        *("losses", "margins", "params", "pending", "runs", "tag"),
     )
 
     def __init__(self, index: int, first: Trial, space: Space, earlier: bool) -> None:
@@ -27,7 +27,7 @@ class Observation:
         self.params: Params = first.params
         self.tag: Mapping[str, Any] = {} if earlier else first.tag
         self.earlier = earlier  # from a warm start
-        self.trials: dict[int, Trial] = {}  # by repeat
+        self.runs: tuple[Trial, ...] = ()  # a trial for each repeat
         self.pending = True  # a repeat is open, or has yet to be created
         self.failed = False  # it ran and gave nothing; a cancelled or excluded one says nothing either way
         self.losses: tuple[float, ...] | None = None  # per objective, the mean over the repeats that rank
@@ -44,12 +44,17 @@ class Observation:
         return self._point
 
     @property
+    def trials(self) -> dict[int, Trial]:
+        """By repeat."""
+        return dict(enumerate(self.runs)) if self.earlier else {trial.repeat: trial for trial in self.runs}
+
+    @property
     def ranks(self) -> bool:
         return self.losses is not None and self.feasible
 
     @property
     def counted(self) -> list[Trial]:
-        return [trial for trial in self.trials.values() if trial.values and not trial.excluded]
+        return [trial for trial in self.runs if trial.values and not trial.excluded]
 
     def merged(self) -> Trial:
         """The first repeat that ranks, carrying the means of all that do."""
@@ -89,7 +94,7 @@ class History:
         observation = self._by_sequence.get(trial.sequence)
         if observation is None:
             observation = self._by_sequence[trial.sequence] = self._place(trial)
-        observation.trials[trial.repeat] = trial
+        observation.runs = tuple({**observation.trials, trial.repeat: trial}.values()) if observation.runs else (trial,)
         self._update(observation)
 
     def next_repeat(self) -> tuple[Observation, int] | None:
@@ -132,7 +137,7 @@ class History:
                 key = _key(trial.params)
                 if key not in seen:
                     seen[key] = self._new(trial, earlier=True)
-                seen[key].trials[len(seen[key].trials)] = trial
+                seen[key].runs += (trial,)
         for observation in seen.values():
             self._update(observation)
 
@@ -146,7 +151,7 @@ class History:
             alike = (o for o in reversed(self.observations) if o.params == trial.params and not o.earlier)
             found = next((o for o in alike if trial.repeat not in o.trials), None) if trial.repeat else None
             observation = found or self._new(trial)
-        if len(observation.trials) + 1 < self.spec.repeats:
+        if len(observation.runs) + 1 < self.spec.repeats:
             self._short[key] = observation
         else:
             self._short.pop(key, None)
@@ -157,7 +162,7 @@ class History:
         return self.observations[-1]
 
     def _update(self, o: Observation) -> None:
-        trials, counted = o.trials.values(), o.counted
+        trials, counted = o.runs, o.counted
         lacking = not o.earlier and len(trials) < self.spec.repeats and o.point is not None
         o.pending = lacking or any(trial.state.is_open for trial in trials)
         o.failed = not o.pending and not counted and any(map(_has_run, trials))

@@ -71,8 +71,8 @@ class Sampler:
         observations = self._history.observations
         while self._read < len(observations):
             observation = observations[self._read]
-            if observation.point is not None:
-                self._tried[observation.point] = not observation.earlier
+            if (point := observation.point) is not None:
+                self._tried[point] = not observation.earlier
             self._read += 1
 
     def _walk(self, grid: Grid) -> Point | None:

@@ -36,8 +36,8 @@ class Table:
                 np.pad(array, ((0, more), (0, 0))) for array in (self.rows, self.losses, self.margins)
             )
             self.feasible, self._kinds = np.pad(self.feasible, (0, more)), np.pad(self._kinds, (0, more))
-        for index in set(changes[self._read :]):
-            self._write(observations[index])
+        for start in range(self._read, len(changes), 1000):
+            self._write([observations[index] for index in set(changes[start : start + 1000])])
         self._read = len(changes)
 
     def where(self, kind: Kind) -> Indices:
@@ -56,18 +56,24 @@ class Table:
         excess = np.maximum(np.nan_to_num(self.margins[indices], nan=np.inf), 0)
         return indices[np.lexsort((score, ranks(excess).sum(axis=1), ~self.feasible[indices]))]
 
-    def _write(self, o: Observation) -> None:
-        kind = Kind.IGNORED
-        if o.point is not None:
-            self.rows[o.index] = self.cube.row(o.point)
-            if o.pending or o.failed:
-                kind = Kind.PENDING if o.pending else Kind.FAILED
-            elif o.losses is not None:
-                kind = Kind.SCORED
-                self.losses[o.index] = list(map(bounded, o.losses))
-                self.margins[o.index] = list(map(bounded, o.margins))
-                self.feasible[o.index] = o.feasible
-        self._kinds[o.index] = kind
+    def _write(self, changed: list[Observation]) -> None:
+        """Many rows at a time, as numpy takes long over each assignment."""
+        self._kinds[[o.index for o in changed]] = kinds = list(map(_kind, changed))
+        if points := {o.index: self.cube.row(point) for o in changed if (point := o.point) is not None}:
+            self.rows[list(points)] = list(points.values())
+        if scored := [o for o, kind in zip(changed, kinds, strict=True) if kind is Kind.SCORED]:
+            indices = [o.index for o in scored]
+            self.losses[indices] = np.clip([o.losses or () for o in scored], bounded(-np.inf), bounded(np.inf))
+            self.margins[indices] = np.clip([o.margins for o in scored], bounded(-np.inf), bounded(np.inf))
+            self.feasible[indices] = [o.feasible for o in scored]
+
+
+def _kind(o: Observation) -> Kind:
+    if o.point is None:
+        return Kind.IGNORED
+    if o.pending or o.failed:
+        return Kind.PENDING if o.pending else Kind.FAILED
+    return Kind.IGNORED if o.losses is None else Kind.SCORED
 
 
 def ranks(columns: Array) -> Array:
