@@ -77,6 +77,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         where = f"{error.filename}: " if error.filename else ""
         print(f"error: {where}{error.strerror or error}.", file=sys.stderr)
         return 1
+    finally:
+        if argv is None:
+            gc.freeze()  # or they would be searched again on the way out
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trialyard.cli import text
@@ -59,6 +60,7 @@ class Panel(Lines):
         super().__init__(spec)
         self._live = live
         self._unwritten: list[tuple[str, str]] = []
+        self._drawn: Progress | None = None
 
     def _write(self, message: str, colour: str) -> None:
         self._unwritten.append((f"{text.inert(message)}\n", colour))
@@ -76,10 +78,14 @@ class Panel(Lines):
         from rich.table import Table
         from rich.text import Text
 
+        progress = replace(progress, active_s=int(progress.active_s))
+        if progress == self._drawn and not self._unwritten:  # drawing is most of what an idle manager does
+            return
+        self._drawn = progress
         spec, ended = progress.spec, progress.ended.total()
         head = Table.grid(padding=(0, 1))
         count = f"{ended}/{spec.max_trial_number}" if spec.max_trial_number else str(ended)
-        summary = f"{count}  {text.tally(progress.ended)}  {format_duration(int(progress.active_s))}"
+        summary = f"{count}  {text.tally(progress.ended)}  {format_duration(progress.active_s)}"
         head.add_row(ProgressBar(spec.max_trial_number, ended, width=24), Text(summary))
         lines = [_open_trial(trial) for trial in progress.open]
         if progress.open_count > len(lines):

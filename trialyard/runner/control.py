@@ -79,7 +79,7 @@ def release(folder: str) -> None:
             visitor.send(encode([{"type": "shutdown"}]))
         deadline = time.monotonic() + SHUTDOWN_S
         while box.alive() and time.monotonic() < deadline:
-            time.sleep(0.005)
+            time.sleep(0.002)
     if box.alive() or not _left_cleanly(box):
         _sweep(box)
     shutil.rmtree(box.folder, ignore_errors=True)

@@ -12,10 +12,11 @@ from typing import Any, Iterable, Iterator
 from trialyard.runner.room import FULL
 
 CHUNK = 1 << 20
+_ENCODE = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def encode(messages: Iterable[dict[str, Any]]) -> bytes:
-    return "".join([json.dumps(message, separators=(",", ":")) + "\n" for message in messages]).encode()
+    return "".join([_ENCODE(message) + "\n" for message in messages]).encode()
 
 
 def decode(lines: bytes) -> Iterator[dict[str, Any]]:
