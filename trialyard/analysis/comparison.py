@@ -2,13 +2,13 @@
 
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from trialyard.analysis.ranking import best_of, ranked
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import Params, State, Trial
 from trialyard.spec.space import flatten
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -78,7 +78,11 @@ def _services(trials: Sequence[Trial]) -> list[str]:
 
 
 def _differing(runs: Sequence[Run]) -> dict[str, dict[str, Any]]:
-    best = {run.id: flatten(trial.params) for run in runs for trial in ranked(run.spec, run.trials)[:1]}
+    return differing({run.id: flatten(trial.params) for run in runs for trial in ranked(run.spec, run.trials)[:1]})
+
+
+def differing(best: Mapping[str, Params]) -> dict[str, dict[str, Any]]:
+    """Of each experiment's flat parameters, those that are not the same in all."""
     names = dict.fromkeys(name for params in best.values() for name in params)
     by_name = {name: {run: params.get(name) for run, params in best.items()} for name in names}
     return {name: values for name, values in by_name.items() if len(set(map(json.dumps, values.values()))) > 1}

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -93,7 +93,11 @@ def paired(sides: Sequence[Side], others: Sequence[Side]) -> list[Pair]:
 class History:
     """For each case, its last results: entries have schedules of their own, so not every night has them all."""
 
-    def __init__(self, heading: Heading, sides: Sequence[Side], count: int) -> None:
+    def __init__(
+        self, heading: Heading, sides: Sequence[Side], count: int, known: Iterable[Heading] | None = None
+    ) -> None:
+        """It looks among `known`, or else in the home and beside the experiment."""
+        self._known = known
         self.notes: list[str] = []
         self.latest: list[Side] = []  # all of the last run that had anything in common with this one
         self._found: dict[tuple[Any, ...], list[Side]] = {_identity(side.case): [] for side in sides}
@@ -119,18 +123,20 @@ class History:
                 self.latest = self.latest or sides
 
     def _earlier(self, heading: Heading) -> Iterator[Heading]:
-        beside = (path.parent for path in heading.folder.parent.glob(f"*/{database.FILE}"))
         found = {}
-        for folder in dict.fromkeys(path.resolve() for path in (*home.experiments(), *sorted(beside))):
-            try:
-                other = Heading.read(folder)
-            except TrialyardError as error:
-                self.notes.append(f"{folder.name} is left out of the history: {error}")
-                continue
+        for other in self._stored(heading) if self._known is None else self._known:
             alike = (other.suite, other.kind) == (heading.suite, heading.kind)
             if alike and other.when < heading.when and not other.running:
                 found[other.uid] = other  # a copy counts once
         yield from sorted(found.values(), key=lambda other: other.when, reverse=True)
+
+    def _stored(self, heading: Heading) -> Iterator[Heading]:
+        beside = (path.parent for path in heading.folder.parent.glob(f"*/{database.FILE}"))
+        for folder in dict.fromkeys(path.resolve() for path in (*home.experiments(), *sorted(beside))):
+            try:
+                yield Heading.read(folder)
+            except TrialyardError as error:
+                self.notes.append(f"{folder.name} is left out of the history: {error}")
 
 
 def _identity(case: Case) -> tuple[Any, ...]:

@@ -86,16 +86,22 @@ def check_reference(reference: str) -> None:
 
 def against(folder: Path, reference: str, min_effect: float = noise.MIN_EFFECT) -> Verdict:
     """Judges an experiment by another, or by "last:N": the last N results of each run on its channel and hardware."""
-    heading = Heading.read(folder)
+    return among(Heading.read(folder), reference, None, min_effect)
+
+
+def among(
+    heading: Heading, reference: Heading | str, known: Sequence[Heading] | None, min_effect: float = noise.MIN_EFFECT
+) -> Verdict:
+    """As `against`, with the last results taken from `known` if that is given."""
     sides, notes = heading.sides(), []
-    if count := count_of(reference):
-        history = History(heading, sides, count)
+    if count := count_of(reference) if isinstance(reference, str) else None:
+        history = History(heading, sides, count, known)
         pairs, others, notes = [(side, history.of(side)) for side in sides], history.latest, history.notes
         if 0 < (most := max((len(found) for _, found in pairs), default=0)) < count:
             notes.append(f"{heading.id} has {most} earlier run{'s' * (most > 1)} to go by, not {count}.")
     else:
-        other = Heading.read(home.find(reference))
-        others = other.sides()
+        other = Heading.read(home.find(reference)) if isinstance(reference, str) else reference
+        others, reference = other.sides(), reference if isinstance(reference, str) else other.id
         pairs = paired(sides, others)
         if sides and others and not any(found for _, found in pairs):
             raise InputError(f"{heading.id} and {other.id} have no run in common. Name a run of the same suite.")

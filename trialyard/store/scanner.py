@@ -1,0 +1,169 @@
+"""Reads a large experiment in bulk, without getting in its writer's way.
+
+Where the store has no write-ahead log, a writer waits for each statement of a reader's. So each covers only a span of
+the rows. SQLite joins a span into one text, which is many times quicker to take in than its rows one by one.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from trialyard.spec.leases import LEASE, label
+from trialyard.spec.records import State, Trial
+from trialyard.store.reader import Reader, _trial
+
+SPAN = 4000
+STATES = list(State)
+END = 2**62
+_STATE_NUMBER = f"CASE state {' '.join(f'WHEN {state.value!r} THEN {n}' for n, state in enumerate(STATES))} END"
+
+
+class Basics(NamedTuple):
+    """Each is the numbers of a span of trials, with commas. Times are in milliseconds, and 0 where there is none."""
+
+    sequence: str
+    marks: str  # the state's place in STATES, plus 8 if it is excluded, plus 16 for each repeat
+    started: str
+    ended: str
+    objectives: str  # lists, or null
+
+
+class Reports(NamedTuple):
+    """Some of an attempt's numbers with a step. The last four are joined with commas."""
+
+    name: str
+    arrival: str
+    rank: str
+    step: str
+    value: str
+
+
+class Load(NamedTuple):
+    service: str
+    place: str
+    attempts: int
+    failures: int
+    seconds: float
+
+
+class Stay(NamedTuple):
+    """An attempt on its worker."""
+
+    trial: int
+    number: int
+    worker: str
+    started: float | None
+    ended: float | None
+    outcome: str | None
+
+
+class Scanner(Reader):
+    def basics(self) -> Iterator[Basics]:
+        times = (f"coalesce(CAST({name} * 1000 + 0.5 AS INTEGER), 0)" for name in ("started", "ended"))
+        columns = ["sequence", f"{_STATE_NUMBER} + 8 * excluded + 16 * repeat", *times, "coalesce(objectives, 'null')"]
+        query = f"SELECT {', '.join(f'group_concat({c})' for c in columns)} FROM trials WHERE sequence BETWEEN ? AND ?"
+        return (Basics(*self._db.execute(query, span).fetchone()) for span in self._spans())
+
+    def column(self, name: str, last: int) -> Iterator[Any]:
+        """A column of the trials up to `last`, in order. JSON comes decoded."""
+        joined = f"'[' || group_concat({name}) || ']'" if name in ("params", "metrics", "tag") else None
+        query = f"SELECT {joined or f'json_group_array({name})'} FROM trials WHERE sequence BETWEEN ? AND ?"
+        for span in self._spans(last):
+            yield from json.loads(self._db.execute(query, span).fetchone()[0])
+
+    def settings(self, last: int) -> Iterator[int]:
+        """A number for each trial, which is the same for those with the same parameters."""
+        query = "SELECT group_concat(params, char(10)) FROM trials WHERE sequence BETWEEN ? AND ?"
+        for span in self._spans(last):
+            yield from map(hash, self._db.execute(query, span).fetchone()[0].split("\n"))
+
+    def containing(self, word: str) -> list[int]:
+        """The trials with it in their id, state, parameters, reason, service or run, in any letter case."""
+        texts = "id || ' ' || state || ' ' || params || coalesce(reason, '') || ' ' || coalesce(service, '') || ' '"
+        run = "coalesce(json_extract(tag, '$.run'), '')"
+        query = (
+            "SELECT json_group_array(sequence) FROM trials WHERE sequence BETWEEN ? AND ? "
+            f"AND (instr(lower({texts} || iif(json_valid(tag), {run}, '')), lower(?)) OR instr(lower(params), lower(?)))"
+        )
+        replies = (self._db.execute(query, (*span, word, json.dumps(word)[1:-1])).fetchone() for span in self._spans())
+        return [sequence for (found,) in replies for sequence in json.loads(found)]
+
+    def reasons(self, *states: State) -> Iterator[tuple[int, str, str]]:
+        """The sequence, the state and the start of the reason of each trial in these states."""
+        query = (
+            "SELECT json_group_array(json_array(sequence, state, substr(coalesce(reason, ''), 1, 400))) FROM trials "
+            f"WHERE sequence BETWEEN ? AND ? AND state IN ({','.join('?' * len(states))})"
+        )
+        for span in self._spans():
+            yield from json.loads(self._db.execute(query, (*span, *states)).fetchone()[0])
+
+    def numbered(self, sequences: Iterable[int]) -> list[Trial]:
+        """In the order given."""
+        wanted, found = list(map(int, sequences)), {}
+        for start in range(0, len(wanted), 500):
+            some = wanted[start : start + 500]
+            rows = self._db.execute(f"SELECT * FROM trials WHERE sequence IN ({','.join('?' * len(some))})", some)
+            found |= {row[0]: _trial(row) for row in rows.fetchall()}
+        return [found[sequence] for sequence in wanted if sequence in found]
+
+    def following(self, sequence: int, count: int) -> list[Trial]:
+        query = "SELECT * FROM trials WHERE sequence > ? ORDER BY sequence LIMIT ?"
+        return list(map(_trial, self._db.execute(query, (sequence, count)).fetchall()))
+
+    def reports(self, trial: int, attempt: int, name: str | None = None) -> Iterator[Reports]:
+        """Of node 0; of one name, or of all."""
+        ours = "FROM measurements WHERE trial = ?1 AND attempt = ?2 AND rowid > ?3"
+        query = (
+            "SELECT name, group_concat(rowid), group_concat(rank), group_concat(step), "
+            f"group_concat(coalesce(value, 'nan')) {ours} AND rowid <= ?4 AND node = 0 AND step IS NOT NULL "
+            f"AND typeof(value) != 'text' AND {'?5 IS NULL' if name is None else 'name = ?5'} "
+            "GROUP BY name ORDER BY min(rowid)"
+        )
+        edge, done = f"SELECT rowid {ours} ORDER BY rowid LIMIT 1 OFFSET {4 * SPAN}", -1
+        while done < END:
+            (until,) = self._db.execute(edge, (trial, attempt, done)).fetchone() or (END,)
+            yield from map(Reports._make, self._db.execute(query, (trial, attempt, done, until, name)).fetchall())
+            done = until
+
+    def curve_names(self, trial: int, attempt: int) -> list[str]:
+        """Going by its first reports."""
+        query = (
+            "SELECT DISTINCT name FROM (SELECT * FROM measurements WHERE trial = ? AND attempt = ? LIMIT 500) "
+            "WHERE node = 0 AND step IS NOT NULL AND typeof(value) != 'text'"
+        )
+        return [name for (name,) in self._db.execute(query, (trial, attempt)).fetchall()]
+
+    def loads(self) -> Iterator[Load]:
+        """What has run in each place. A place comes once for each span."""
+        query = (
+            "SELECT coalesce(service, a.place), a.place, count(*), "
+            "count(CASE WHEN outcome IN ('failed', 'timed_out', 'lost') THEN 1 END), total(ended - started) "
+            "FROM attempts a LEFT JOIN leases ON id = lease WHERE trial BETWEEN ? AND ? GROUP BY 1, 2"
+        )
+        for span in self._spans():
+            yield from map(Load._make, self._db.execute(query, span).fetchall())
+
+    def stays(self, first: int, last: int) -> list[Stay]:
+        query = (
+            "SELECT json_group_array(json_array(trial, number, coalesce(service, a.place), a.place, started, ended, "
+            "outcome)) FROM attempts a LEFT JOIN leases ON id = lease WHERE trial BETWEEN ? AND ?"
+        )
+        rows = json.loads(self._db.execute(query, (first, last)).fetchone()[0])
+        return [Stay(trial, number, label(service, place), *rest) for trial, number, service, place, *rest in rows]
+
+    def link(self, lease: str) -> str | None:
+        """As `Lease.link`."""
+        row = self._db.execute("SELECT request FROM leases WHERE id = ?", (lease,)).fetchone()
+        link = json.loads(row[0]).get("link") if row else None
+        return None if link is None else str(link).replace(LEASE, lease)
+
+    def has_links(self) -> bool:
+        query = "SELECT request FROM leases WHERE instr(request, '\"link\"')"
+        return any("link" in json.loads(request) for (request,) in self._db.execute(query))
+
+    def _spans(self, last: int = END) -> Iterator[tuple[int, int]]:
+        """Each has a trial in it."""
+        first, query = 0, "SELECT min(sequence) FROM trials WHERE sequence BETWEEN ? AND ?"
+        while (first := self._db.execute(query, (first, last)).fetchone()[0]) is not None:
+            yield first, min(first + SPAN - 1, last)
+            first += SPAN

@@ -1,0 +1,92 @@
+"""What a page may ask for. Each goes through the experiment's manager, or takes its lock if there is none."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic.alias_generators import to_camel
+
+from trialyard.analysis import tensorboard
+from trialyard.errors import InputError
+from trialyard.manager import background, changes, control
+from trialyard.manager.watcher import Watcher
+from trialyard.spec import document
+from trialyard.store import lock
+from trialyard.store.reader import Reader
+from trialyard.web import shapes
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel)
+
+
+class AnyTrials(Body):
+    trials: list[StrictInt | StrictStr] = Field([], max_length=10_000, description="Numbers or ids.")
+
+    @property
+    def names(self) -> list[str]:
+        if "" in self.trials:
+            raise InputError("A trial's id cannot be empty.")
+        return list(map(str, self.trials))
+
+
+class SomeTrials(AnyTrials):
+    trials: Annotated[list[StrictInt | StrictStr], Field(min_length=1, max_length=10_000)]
+
+
+class Exclusion(SomeTrials):
+    excluded: bool = Field(True, description="False lets them count again.")
+
+
+class Addition(Body):
+    params: dict[str, Any] = Field(description="Nested. One that is left out takes its median or its first option.")
+
+
+class Changes(Body):
+    """Only the keys that are given change. Null lifts a limit. A duration is seconds, or text such as 2h."""
+
+    trial_concurrency: StrictInt = 1
+    max_trial_number: StrictInt | None = None
+    max_experiment_duration: float | str | None = None
+    max_trial_duration: float | str | None = None
+    search_space: dict[str, Any] | str = Field({}, description="The whole space, also as YAML or JSON text.")
+
+
+def stop(folder: Path) -> str:
+    return control.stop(folder, Watcher())
+
+
+def resume(folder: Path) -> str:
+    background.resume(folder)
+    return "Resumed. It runs in the background."
+
+
+def retry(folder: Path, given: AnyTrials) -> str:
+    with Reader(folder) as store:
+        trials = changes.to_retry(store, given.names)
+    if not trials:
+        return "No trial has failed, so there is nothing to retry."
+    if answer := control.retry_live(folder, given.names):
+        return answer
+    background.resume(folder, given.names)
+    return f"Resumed, to run {len(trials)} trial{'s' * (len(trials) > 1)} again."
+
+
+def add(folder: Path, given: Addition) -> str:
+    sequence = control.add(folder, given.params)
+    return f"Added trial {sequence}." + ("" if lock.is_held(folder) else " It starts when the experiment is resumed.")
+
+
+def change(folder: Path, given: Changes) -> str:
+    values = given.model_dump(by_alias=True, exclude_unset=True)
+    if not values:
+        raise InputError('Say what to change, such as {"trialConcurrency": 4}.')
+    if isinstance(given.search_space, str):
+        values["searchSpace"] = document.parse(given.search_space, "searchSpace").plain()
+        if not isinstance(values["searchSpace"], dict):  # as text it could name a file
+            raise InputError("searchSpace: expected parameters, such as lr: {_type: uniform, _value: [0, 1]}.")
+    return control.change(folder, values)
+
+
+def board(one: tensorboard.Board) -> shapes.Board:
+    return {"id": one.id, "url": one.url, "trials": [trial.sequence for trial in one.trials]}

@@ -1,0 +1,242 @@
+"""The routes of the JSON API. Their docstrings and types are its OpenAPI description."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from trialyard.analysis import downloads, logs, tensorboard
+from trialyard.errors import InputError
+from trialyard.manager import control
+from trialyard.runner import layout
+from trialyard.web import actions, shapes
+from trialyard.web.catalog import Catalog, Missing, Snapshot
+from trialyard.web.replies import download, encoded, tagged, whole
+from trialyard.web.views import comparing, experiments, plots, suites, trials
+
+ONE = "/experiments/{experiment}"
+MAX_NUMBER = 2**53
+
+router = APIRouter(prefix="/api", responses={"4XX": {"model": shapes.Problem, "description": "Refused"}})
+
+
+async def _catalog(request: Request) -> Catalog:
+    catalog: Catalog = request.app.state.catalog
+    return catalog
+
+
+All = Annotated[Catalog, Depends(_catalog)]
+
+
+def _folder(catalog: All, experiment: str) -> Path:
+    return catalog.folder(experiment)
+
+
+Folder = Annotated[Path, Depends(_folder)]
+Offset = Annotated[int, Query(ge=0, le=MAX_NUMBER)]
+Number = Annotated[int | None, Query(ge=0, le=MAX_NUMBER)]
+Nights = Annotated[int, Query(ge=1, le=120, description="How many of the latest.")]
+Baseline = Annotated[str | None, Query(description="last:N, or an experiment. Default: each night's own, or last:5.")]
+
+
+def _view(request: Request, make: Callable[[Snapshot], object]) -> Response:
+    """Works a reply out once for each version of its experiment."""
+    state = request.app.state
+    seen = state.catalog.look(request.path_params["experiment"])
+    key = request.scope["path"], request.scope["query_string"]
+    return tagged(request, state.replies.get(key, (seen.folder, seen.version), lambda: encoded(make(seen))))
+
+
+def _done(catalog: Catalog, message: str) -> shapes.Message:
+    catalog.changed()
+    return {"message": message}
+
+
+@router.get("/versions", response_model=shapes.Versions)
+def versions(request: Request, catalog: All) -> Response:
+    """What to poll: it opens no store."""
+    return tagged(request, experiments.versions(catalog))
+
+
+@router.get("/experiments", response_model=shapes.Experiments)
+def list_experiments(
+    request: Request, catalog: All, q: str = "", offset: Offset = 0, limit: Annotated[int, Query(ge=1, le=1000)] = 500
+) -> Response:
+    return tagged(request, experiments.experiments(catalog, q, offset, limit))
+
+
+@router.get(ONE, response_model=shapes.Overview)
+def overview(request: Request, experiment: str) -> Response:
+    return _view(request, lambda seen: experiments.overview(seen, request.app.state.nni))
+
+
+@router.get(ONE + "/progress", response_model=shapes.Progress)
+def progress(request: Request, experiment: str) -> Response:
+    """The best so far, over time."""
+    return _view(request, plots.progress)
+
+
+@router.get(ONE + "/trials", response_model=shapes.Trials)
+def list_trials(
+    request: Request,
+    experiment: str,
+    sort: Annotated[str, Query(description=f"{', '.join(trials.FIELDS)}, params.NAME or metrics.NAME")] = "sequence",
+    desc: bool = False,
+    state: Annotated[str, Query(description="States, with commas.")] = "",
+    q: Annotated[str, Query(max_length=300, description="Words, and conditions such as lr<0.01. All must hold.")] = "",
+    offset: Offset = 0,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> Response:
+    states = state.replace(",", " ").split()
+    return _view(request, lambda seen: trials.trials(seen, sort or "sequence", desc, states, q, offset, limit))
+
+
+@router.get(ONE + "/trials/{trial}", response_model=shapes.TrialDetail)
+def one_trial(request: Request, experiment: str, trial: str) -> Response:
+    """By its number or its id."""
+    return _view(request, lambda seen: trials.trial(seen, trial))
+
+
+@router.get(ONE + "/trials/{trial}/log", response_model=shapes.Log)
+def log(
+    request: Request,
+    folder: Folder,
+    trial: str,
+    attempt: Number = None,
+    node: Offset = 0,
+    offset: Number = None,
+    limit: Annotated[int, Query(ge=1, le=4 * logs.PIECE)] = logs.PIECE,
+) -> Response:
+    """Without an offset, the tail. Without an attempt, the latest."""
+    return tagged(request, trials.log(folder, trial, attempt, node, offset, limit))
+
+
+@router.get(ONE + "/trials/{trial}/log.txt", response_class=Response)
+def whole_log(folder: Folder, trial: str, attempt: Number = None, node: Offset = 0) -> Response:
+    one, number, _ = trials.attempt_of(folder, trial, attempt)
+    if (file := logs.open_inside(folder, layout.log(one.id, number, node))) is None:
+        raise Missing(f"Trial {one.sequence} has no such log here.")
+    return download(whole(file), f"trial-{one.sequence}.log", "text/plain")
+
+
+@router.get(ONE + "/curves", response_model=shapes.Curves)
+def curves(
+    request: Request,
+    experiment: str,
+    metric: str | None = None,
+    chosen: Annotated[str, Query(alias="trials", description="Up to 200 numbers, with commas.")] = "",
+    limit: Annotated[int, Query(ge=1, le=200)] = 40,
+) -> Response:
+    words = chosen.replace(",", " ").split()
+    if len(words) > 200 or not all(word.isdecimal() and len(word) < 16 for word in words):
+        raise InputError("trials: expected up to 200 numbers, as in 0,4,7.")
+    return _view(request, lambda seen: plots.curves(seen, metric, list(map(int, words)), limit))
+
+
+@router.get(ONE + "/points", response_model=shapes.Points)
+def points(request: Request, experiment: str) -> Response:
+    """For parallel coordinates, and for the score against each parameter."""
+    return _view(request, plots.points)
+
+
+@router.get(ONE + "/importance", response_model=shapes.Importance)
+def importance(request: Request, catalog: All, experiment: str) -> Response:
+    return _view(request, lambda seen: plots.importance(catalog, seen))
+
+
+@router.get(ONE + "/pareto", response_model=shapes.Pareto)
+def pareto(request: Request, experiment: str) -> Response:
+    return _view(request, plots.pareto)
+
+
+@router.get(ONE + "/timeline", response_model=shapes.Timeline)
+def timeline(request: Request, experiment: str, last: Number = None) -> Response:
+    """Of a thousand trials, up to the number `last`."""
+    return _view(request, lambda seen: plots.timeline(seen, last))
+
+
+@router.get(ONE + "/export", response_class=Response)
+def export(catalog: All, experiment: str, format: Literal["json", "csv"] = "json") -> Response:
+    """What `trialyard export` writes."""
+    folder = catalog.look(experiment).folder  # a store that cannot be read is refused before the download starts
+    pieces, kind = (downloads.as_csv, "text/csv") if format == "csv" else (downloads.as_json, "application/json")
+    return download((text.encode(errors="backslashreplace") for text in pieces(folder)), f"{experiment}.{format}", kind)
+
+
+@router.get("/compare", response_model=shapes.Comparison)
+def compare(request: Request, catalog: All, ids: Annotated[list[str], Query(alias="id")]) -> Response:
+    return tagged(request, comparing.compare(catalog, ids))
+
+
+@router.get("/suites", response_model=shapes.Suites)
+def list_suites(request: Request, catalog: All) -> Response:
+    return tagged(request, suites.suites(catalog))
+
+
+@router.get("/suites/matrix", response_model=shapes.Matrix)
+def matrix(request: Request, catalog: All, name: str, nights: Nights = 14, baseline: Baseline = None) -> Response:
+    return tagged(request, suites.matrix(catalog, name, nights, baseline or None))
+
+
+@router.get("/suites/trend", response_model=shapes.Trend)
+def trend(
+    request: Request, catalog: All, name: str, run: str, nights: Nights = 14, baseline: Baseline = None
+) -> Response:
+    return tagged(request, suites.trend(catalog, name, run, nights, baseline or None))
+
+
+@router.post(ONE + "/stop")
+def stop(catalog: All, folder: Folder) -> shapes.Message:
+    """Answers when nothing of the experiment runs any more."""
+    return _done(catalog, actions.stop(folder))
+
+
+@router.post(ONE + "/resume")
+def resume(catalog: All, folder: Folder) -> shapes.Message:
+    """Starts a manager in the background, with the server's environment."""
+    return _done(catalog, actions.resume(folder))
+
+
+@router.post(ONE + "/cancel")
+def cancel(catalog: All, folder: Folder, given: actions.SomeTrials) -> shapes.Message:
+    return _done(catalog, control.cancel(folder, given.names))
+
+
+@router.post(ONE + "/retry")
+def retry(catalog: All, folder: Folder, given: actions.AnyTrials) -> shapes.Message:
+    """With no trials named, all that failed. An experiment that does not run is resumed."""
+    return _done(catalog, actions.retry(folder, given))
+
+
+@router.post(ONE + "/exclude")
+def exclude(catalog: All, folder: Folder, given: actions.Exclusion) -> shapes.Message:
+    return _done(catalog, control.exclude(folder, given.names, given.excluded))
+
+
+@router.post(ONE + "/add")
+def add(catalog: All, folder: Folder, given: actions.Addition) -> shapes.Message:
+    return _done(catalog, actions.add(folder, given))
+
+
+@router.post(ONE + "/change")
+def change(catalog: All, folder: Folder, given: actions.Changes) -> shapes.Message:
+    return _done(catalog, actions.change(folder, given))
+
+
+@router.get(ONE + "/tensorboards")
+def list_tensorboards(folder: Folder) -> shapes.Boards:
+    return {"boards": list(map(actions.board, tensorboard.running(folder)))}
+
+
+@router.post(ONE + "/tensorboards")
+def start_tensorboard(folder: Folder, given: actions.SomeTrials) -> shapes.Board:
+    return actions.board(tensorboard.start(folder, given.names))
+
+
+@router.delete(ONE + "/tensorboards/{board}")
+def stop_tensorboard(folder: Folder, board: str) -> shapes.Message:
+    if not (found := next((one for one in tensorboard.running(folder) if one.id == board), None)):
+        raise Missing("There is no such TensorBoard. It may have ended.")
+    tensorboard.stop(found)
+    return {"message": "TensorBoard has stopped."}

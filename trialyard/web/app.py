@@ -1,0 +1,86 @@
+"""The whole dashboard as an ASGI app: the API, the pages, and NNI's own. It has no guard: see access.py."""
+
+import importlib.util
+from pathlib import Path
+from urllib.parse import quote
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.responses import FileResponse, RedirectResponse, Response
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+import trialyard
+from trialyard.errors import TrialyardError
+from trialyard.web import api, replies
+from trialyard.web.catalog import Catalog, Memory
+
+STATIC = Path(__file__).with_name("static")
+DESCRIPTION = """Times are seconds since 1970. A measured number that is not finite is "NaN", "Infinity" or "-Infinity".
+Send the token as `Authorization: Bearer TOKEN`. Each GET has an ETag."""
+
+
+def create(catalog: Catalog, nni: bool = False) -> FastAPI:
+    """With `nni`, each experiment also has NNI's REST API and pages, below nni/ID/."""
+    app = FastAPI(
+        title="Trialyard",
+        version=trialyard.__version__,
+        description=DESCRIPTION,
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # those pages load their scripts from other hosts
+        redoc_url=None,
+        redirect_slashes=False,  # it would guess at the address that a proxy has
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.catalog, app.state.replies, app.state.nni = catalog, Memory(60), False
+    for kind in (TrialyardError, OSError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, replies.problem)
+    app.include_router(api.router)
+    app.add_route("/", _index)
+    app.add_route("/plotly.min.js", _plotly)
+    app.mount("/static", StaticFiles(directory=STATIC, check_dir=False))
+    if nni:
+        from trialyard.compat.rest import stock
+
+        app.state.nni = stock.folder() is not None
+        app.add_route("/nni/{experiment}", _with_slash)
+        app.mount("/nni/{experiment}", _Nni(catalog))
+    return app
+
+
+def plotly_file() -> Path:
+    """Found without importing plotly, which is slow."""
+    found = importlib.util.find_spec("plotly")
+    if not found or not found.origin:
+        raise TrialyardError("The plots need plotly. Install it with: pip install plotly")
+    return Path(found.origin).with_name("package_data") / "plotly.min.js"
+
+
+async def _index(request: Request) -> Response:
+    return FileResponse(STATIC / "index.html")
+
+
+async def _plotly(request: Request) -> Response:
+    return FileResponse(plotly_file(), headers={"cache-control": "private, max-age=86400"})
+
+
+async def _with_slash(request: Request) -> Response:
+    return RedirectResponse(f"./{quote(request.path_params['experiment'])}/")
+
+
+class _Nni:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._apps = Memory(4)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = await run_in_threadpool(self._app, scope["path_params"]["experiment"])
+        await app(scope, receive, send)
+
+    def _app(self, name: str) -> ASGIApp:
+        from trialyard.compat import rest
+
+        folder = self._catalog.folder(name)
+        return self._apps.get(name, folder, lambda: rest.app(folder, dashboard=f"../../#/e/{quote(name)}"))

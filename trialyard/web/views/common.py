@@ -1,0 +1,73 @@
+"""Pieces that several replies share."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from trialyard.analysis.columns import Rows
+from trialyard.analysis.readings import label
+from trialyard.analysis.thinning import Curve
+from trialyard.spec.command import as_text
+from trialyard.spec.records import Trial
+from trialyard.spec.space import flatten
+from trialyard.store.scanner import Scanner
+from trialyard.web import shapes
+from trialyard.web.catalog import Snapshot
+
+MAX_COLUMNS = 60
+MAX_TEXT = 200
+
+
+def goals(seen: Snapshot) -> list[shapes.Goal]:
+    return [{"metric": goal.metric, "mode": goal.mode or "maximize"} for goal in seen.spec.objective]
+
+
+def best(seen: Snapshot, store: Scanner, ranked: Rows) -> shapes.Best | None:
+    if not len(ranked):
+        return None
+    (trial,) = store.numbered(seen.columns.sequence[ranked[:1]])
+    return {
+        "sequence": trial.sequence,
+        "id": trial.id,
+        "values": seen.columns.means[ranked[0]].tolist(),
+        "params": flatten(trial.params),
+        "nested": trial.params,
+    }
+
+
+def is_best(seen: Snapshot, trial: Trial) -> bool:
+    return trial.sequence in seen.columns.sequence[seen.columns.ranked[:1]]
+
+
+def curve(seen: Snapshot, trial: Trial, metric: str, whole: Curve, limit: int) -> shapes.Curve:
+    steps, values = whole.thinned(limit)
+    return {
+        "sequence": trial.sequence,
+        "state": trial.state.value,
+        "best": is_best(seen, trial),
+        "metric": metric,
+        "total": len(whole.steps),
+        "step": steps.tolist(),
+        "value": list(map(label, values.tolist())),
+    }
+
+
+def brief(values: Mapping[str, Any], limit: int = MAX_COLUMNS) -> dict[str, Any]:
+    return {name: cut(value) for name, value in itertools.islice(values.items(), limit)}
+
+
+def cut(value: Any, length: int = MAX_TEXT) -> Any:
+    if not isinstance(value, str | list | dict):
+        return label(value)
+    text = as_text(value)
+    return value if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def known(number: float) -> float | None:
+    return None if math.isnan(number) else float(number)
+
+
+def web_link(link: str | None) -> str | None:
+    """A store may come from elsewhere, and a page follows this."""
+    return link if link and link.startswith(("https://", "http://")) else None

@@ -1,0 +1,83 @@
+"""Experiments, and the services within them, side by side."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trialyard.analysis import comparison
+from trialyard.analysis.columns import Mask
+from trialyard.errors import InputError
+from trialyard.spec.records import State
+from trialyard.spec.space import flatten
+from trialyard.store.scanner import Scanner
+from trialyard.web import shapes
+from trialyard.web.catalog import Catalog, Snapshot
+from trialyard.web.views import common, plots, suites
+
+MAX_EXPERIMENTS = 20
+MAX_PAIRS = 100
+MAX_CHANGES = 2000
+
+
+def compare(catalog: Catalog, names: Sequence[str]) -> shapes.Comparison:
+    if not 1 <= len(set(names)) <= MAX_EXPERIMENTS:
+        raise InputError(f"Choose from 1 to {MAX_EXPERIMENTS} experiments to compare.")
+    every = [catalog.look(name) for name in dict.fromkeys(names)]
+    reply: shapes.Comparison = {
+        "experiments": [],
+        "services": [],
+        "parameters": {},
+        "pairs": [],
+        "changes": [],
+        "notes": [],
+    }
+    runs = []
+    for seen in every:
+        with seen.store() as store:
+            whole, *services = _standings(seen, store, plots.POINTS // len(every))
+            family = seen.facts["replayOf"] or seen.facts["uid"]
+            runs.append(comparison.Run(seen.id, seen.spec, store.following(-1, MAX_PAIRS), family))
+        reply["experiments"].append(whole)
+        reply["services"] += services
+    best = {row["experiment"]: row["best"]["params"] for row in reply["experiments"] if row["best"]}
+    reply["parameters"] = dict(list(comparison.differing(best).items())[: common.MAX_COLUMNS])
+    reply["pairs"] = [
+        {"sequence": pair["sequence"], "params": common.brief(flatten(pair["params"]), 20), "results": pair["results"]}
+        for pair in comparison.compare(runs)["pairs"]
+    ]
+    if reply["pairs"] and any(len(seen.columns) > MAX_PAIRS for seen in every):
+        reply["notes"].append(f"Only the first {MAX_PAIRS} trials are paired. `trialyard compare` pairs all.")
+    if len({ascii(common.goals(seen)[0]) for seen in every if seen.spec.objective}) > 1:
+        reply["notes"].append("These experiments have different objectives, so their best values do not compare.")
+    if all(seen.spec.is_suite for seen in every):
+        changes, notes = suites.side_by_side(every)
+        reply["changes"] = changes[:MAX_CHANGES]
+        reply["notes"] += notes + [f"Only {MAX_CHANGES} changes are shown."] * (len(changes) > MAX_CHANGES)
+    return reply
+
+
+def _standings(seen: Snapshot, store: Scanner, points: int) -> list[shapes.Standing]:
+    """The experiment's, and then each service's."""
+    used = np.array(list(store.column("service", seen.columns.last)), dtype=object)
+    names = sorted(set(used) - {None})
+    whole = _standing(seen, store, "+".join(names), np.ones(len(used), dtype=bool), points)
+    return [whole, *(_standing(seen, store, name, used == name, max(2, points // len(names))) for name in names)]
+
+
+def _standing(seen: Snapshot, store: Scanner, service: str, chosen: Mask, points: int) -> shapes.Standing:
+    columns = seen.columns
+    ranked = columns.ranked[chosen[columns.ranked]]
+    seconds = (columns.ended - columns.started)[chosen & columns.where(State.SUCCEEDED)]
+    seconds, found = seconds[~np.isnan(seconds)], columns.finished[ranked[:1]]
+    return {
+        "experiment": seen.id,
+        "name": common.cut(seen.spec.experiment_name),
+        "service": service,
+        "objective": next(iter(common.goals(seen)), None),
+        "trials": int(chosen.sum()),
+        "failures": int((chosen & columns.where(State.FAILED, State.TIMED_OUT)).sum()),
+        "best": common.best(seen, store, ranked),
+        "secondsToBest": common.known(columns.elapsed(found)[0]) if len(found) else None,
+        "medianTrialSeconds": round(float(np.median(seconds)), 3) if len(seconds) else None,
+        "progress": plots.improvements(columns, ranked, points),
+    }

@@ -1,0 +1,170 @@
+"""The list of experiments, and one's overview."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import yaml
+
+from trialyard.analysis import tensorboard
+from trialyard.errors import TrialyardError
+from trialyard.spec.leases import LeaseState, label
+from trialyard.spec.records import State
+from trialyard.store.scanner import Scanner
+from trialyard.web import shapes
+from trialyard.web.catalog import Catalog, Snapshot, digest, version
+from trialyard.web.views import common
+
+MAX_REASONS = 20
+MAX_WORKERS = 200
+MAX_FILE = 200_000
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+
+
+def versions(catalog: Catalog) -> shapes.Versions:
+    each = {name: version(folder) for name, folder in catalog.folders().items()}
+    return {"all": digest(each), "experiments": each}
+
+
+def everything(catalog: Catalog) -> list[shapes.Experiment]:
+    """Newest first."""
+    rows = [_remembered(catalog, name, folder) for name, folder in catalog.folders().items()]
+    return sorted(rows, key=lambda row: -(row["created"] or 0))
+
+
+def experiments(catalog: Catalog, query: str = "", offset: int = 0, limit: int = 500) -> shapes.Experiments:
+    def matches(row: shapes.Experiment) -> bool:
+        texts = [row["id"], row["name"], row["state"], row["tuner"], row["date"], *row["services"]]
+        return all(word in " ".join(filter(None, texts)).lower() for word in query.lower().split())
+
+    rows = list(filter(matches, everything(catalog)))
+    home = str(catalog.home) if catalog.home else None
+    return {"home": home, "total": len(rows), "experiments": rows[offset : offset + limit]}
+
+
+def _remembered(catalog: Catalog, name: str, folder: Path) -> shapes.Experiment:
+    try:
+        return catalog.small.get(
+            ("summary", name, folder), version(folder), lambda: summary(catalog.look(name, folder))
+        )
+    except TrialyardError as error:
+        return {
+            "id": name,
+            "name": None,
+            "state": "unreadable",
+            "reason": common.cut(str(error), 600),
+            "folder": str(folder),
+            "created": None,
+            "ended": None,
+            "activeSeconds": 0,
+            "trials": 0,
+            "maxTrialNumber": None,
+            "counts": {},
+            "objectives": [],
+            "best": None,
+            "tuner": None,
+            "services": [],
+            "suite": None,
+            "date": None,
+        }
+
+
+def summary(seen: Snapshot) -> shapes.Experiment:
+    spec, columns, suite = seen.spec, seen.columns, seen.facts["suite"] or {}
+    return {
+        "id": seen.id,
+        "name": common.cut(spec.experiment_name),
+        "state": seen.state,
+        "reason": common.cut(seen.facts["reason"], 600),
+        "folder": str(seen.folder),
+        "created": seen.facts["created"],
+        "ended": seen.facts["ended"],
+        "activeSeconds": seen.facts["activeSeconds"] or 0,
+        "trials": len(columns),
+        "maxTrialNumber": spec.max_trial_number,
+        "counts": columns.counts(),
+        "objectives": common.goals(seen),
+        "best": float(columns.means[columns.ranked[0], 0]) if len(columns.ranked) else None,
+        "tuner": None if spec.is_suite else spec.tuner.name,
+        "services": [str(section.name) for section in spec.services],
+        "suite": suite.get("name"),
+        "date": suite.get("date"),
+    }
+
+
+def overview(seen: Snapshot, nni: bool = False) -> shapes.Overview:
+    spec = seen.spec
+    with seen.store() as store:
+        best, workers = common.best(seen, store, seen.columns.ranked), _workers(seen, store)
+        states = [state for state in (State.WAITING, State.FAILED, State.TIMED_OUT) if seen.columns.where(state).any()]
+        reasons = _grouped(store.reasons(*states) if states else ())
+    return {
+        "experiment": summary(seen),
+        "best": best,
+        "settings": {
+            "trialConcurrency": spec.trial_concurrency,
+            "maxTrialNumber": spec.max_trial_number,
+            "maxExperimentDuration": spec.max_experiment_duration,
+            "maxTrialDuration": spec.max_trial_duration,
+            "searchSpace": spec.search_space,
+        },
+        "searchSpaceText": _yaml(spec.search_space),
+        "file": common.cut(_yaml(spec.to_file()), MAX_FILE),
+        "waits": [reason for reason in reasons if reason["state"] == State.WAITING][:MAX_REASONS],
+        "failures": [reason for reason in reasons if reason["state"] != State.WAITING][:MAX_REASONS],
+        "workers": workers[:MAX_WORKERS],
+        "workerCount": len(workers),
+        "nni": nni and not spec.is_suite,
+        "tensorboard": tensorboard.installed(),
+    }
+
+
+def _yaml(data: object) -> str:
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
+
+
+def _grouped(reasons: Iterable[tuple[int, str, str]]) -> list[shapes.Reason]:
+    """The commonest first."""
+    groups: dict[tuple[str, str], shapes.Reason] = {}
+    for sequence, state, reason in reasons:
+        # An exit code tells one failure from another. Sizes, addresses and ids further on do not.
+        head, _, rest = reason.partition(": ")
+        key = state, head + rest.translate(_NO_DIGITS) if "code" in head else reason.translate(_NO_DIGITS)
+        if (group := groups.get(key)) is None:
+            group = groups[key] = {"state": state, "reason": reason, "count": 0, "examples": []}
+        group["count"] += 1
+        if group["count"] <= 5:
+            group["examples"].append(sequence)
+    return sorted(groups.values(), key=lambda group: -group["count"])
+
+
+def _workers(seen: Snapshot, store: Scanner) -> list[shapes.Worker]:
+    """Those that are held come first."""
+    workers: dict[str, shapes.Worker] = {}
+
+    def worker(service: str, place: str) -> shapes.Worker:
+        idle: shapes.Worker = {
+            "name": label(service, place),
+            "service": service,
+            "state": LeaseState.RELEASED.value,
+            "nodes": 1,
+            "link": None,
+            "running": [],
+            "attempts": 0,
+            "failures": 0,
+            "busySeconds": 0,
+        }
+        return workers.setdefault(idle["name"], idle)
+
+    for lease in store.leases():
+        held = worker(lease.service, lease.place)
+        held["state"], held["nodes"], held["link"] = lease.state.value, lease.nodes, common.web_link(lease.link)
+    for load in store.loads():
+        used = worker(load.service, load.place)
+        used["attempts"] += load.attempts
+        used["failures"] += load.failures
+        used["busySeconds"] += load.seconds
+    for sequence in seen.columns.sequence[seen.columns.where(State.RUNNING)][:5000].tolist():
+        for stay in store.stays(sequence, sequence):
+            if stay.outcome is None and stay.worker in workers:
+                workers[stay.worker]["running"].append(sequence)
+    return list(workers.values())

@@ -1,0 +1,182 @@
+"""What the plots of one experiment show. Each is thinned to what a page can draw at once."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trialyard.analysis import thinning
+from trialyard.analysis.columns import Columns, Rows, as_floats
+from trialyard.analysis.merging import natural
+from trialyard.analysis.readings import MONITOR
+from trialyard.spec.command import as_text
+from trialyard.spec.ranges import Range
+from trialyard.spec.records import State
+from trialyard.spec.space import flatten
+from trialyard.web import shapes
+from trialyard.web.catalog import Catalog, Snapshot
+from trialyard.web.views import common
+
+POINTS = 1000
+CELLS = 20_000  # points times parameters
+CURVE_POINTS = 8000  # of all curves together
+READ_POINTS = 200_000  # no further curve is read once so many points have been
+MAX_BARS = 3000
+
+
+def progress(seen: Snapshot) -> shapes.Progress:
+    columns = seen.columns
+    return {
+        "objective": next(iter(common.goals(seen)), None),
+        "total": len(columns.ranked),
+        "points": _line(columns, _by_time(columns, thinning.with_best(columns.ranked, POINTS))),
+        "best": improvements(columns, columns.ranked, POINTS),
+    }
+
+
+def improvements(columns: Columns, ranked: Rows, limit: int) -> shapes.Line:
+    rows = _by_time(columns, columns.settled(ranked))
+    if len(rows):
+        losses = columns.losses(rows)[:, 0]
+        rows = rows[np.r_[True, losses[1:] < np.minimum.accumulate(losses[:-1])]]
+    return _line(columns, thinning.spaced(rows, limit))
+
+
+def _by_time(columns: Columns, rows: Rows) -> Rows:
+    rows = np.sort(rows[~np.isnan(columns.finished[rows])])
+    return rows[np.argsort(columns.finished[rows], kind="stable")]
+
+
+def _line(columns: Columns, rows: Rows) -> shapes.Line:
+    return {
+        "sequence": columns.sequence[rows].tolist(),
+        "time": columns.finished[rows].tolist(),
+        "elapsed": columns.elapsed(columns.finished[rows]).tolist(),
+        "value": columns.means[rows, 0].tolist(),
+    }
+
+
+def curves(seen: Snapshot, metric: str | None = None, chosen: Sequence[int] = (), limit: int = 40) -> shapes.Curves:
+    columns = seen.columns
+    begun = np.flatnonzero(~np.isnan(columns.started))
+    running = np.flatnonzero(columns.where(State.RUNNING))[: limit // 4]
+    rows = np.concatenate([columns.ranked[: max(1, limit // 4)], running, thinning.sample(begun, limit)])
+    wanted = list(dict.fromkeys(chosen or columns.sequence[rows].tolist()))[: max(limit, len(chosen))]
+    found: list[shapes.Curve] = []
+    with seen.store() as store:
+        trials = store.numbered(wanted)
+        names = dict.fromkeys(name for trial in trials for name in store.curve_names(trial.sequence, trial.attempts))
+        first = {goal.metric for goal in seen.spec.objective}
+        metrics = sorted(names, key=lambda name: (name not in first, name.startswith(MONITOR)))[:500]
+        metric = metric or next(iter(metrics), None)
+        for trial in trials:
+            if metric is None or sum(curve["total"] for curve in found) > READ_POINTS:
+                break
+            if whole := thinning.curves_of(store, trial, metric).get(metric):
+                found.append(common.curve(seen, trial, metric, whole, min(1000, CURVE_POINTS // len(trials))))
+    return {"metric": metric, "metrics": metrics, "total": len(begun), "curves": found}
+
+
+def points(seen: Snapshot) -> shapes.Points:
+    columns = seen.columns
+    dimensions = [] if seen.spec.is_suite else seen.spec.space.dimensions
+    with seen.store() as store:
+        width = max([len(dimensions), *(len(flatten(t.params)) for t in store.numbered(columns.sequence[:1])), 1])
+        rows = thinning.with_best(columns.ranked, min(POINTS, CELLS // min(width, common.MAX_COLUMNS)))
+        settings = [flatten(trial.params) for trial in store.numbered(columns.sequence[rows])]
+    logs = {one.name for one in dimensions if isinstance(one.domain, Range) and one.domain.log}
+    names = list(dict.fromkeys(name for params in settings for name in params))[: common.MAX_COLUMNS]
+    return {
+        "total": len(columns.ranked),
+        "objectives": common.goals(seen),
+        "sequence": columns.sequence[rows].tolist(),
+        "values": _cloud(columns, rows, len(rows))["values"],
+        "params": [_dimension(name, settings, name in logs) for name in names],
+    }
+
+
+def _dimension(name: str, settings: Sequence[dict[str, Any]], log: bool) -> shapes.Dimension:
+    numbers = as_floats(params[name] for params in settings if name in params)
+    if np.isfinite(numbers).all():
+        values = [params.get(name) for params in settings]
+        log = log and bool((numbers > 0).all())
+        return {"name": name, "log": log, "categorical": False, "categories": [], "values": values}
+    values = [common.cut(as_text(params[name]), 40) if name in params else None for params in settings]
+    categories = sorted({text for text in values if text is not None}, key=natural)
+    return {"name": name, "log": False, "categorical": True, "categories": categories, "values": values}
+
+
+def importance(catalog: Catalog, seen: Snapshot) -> shapes.Importance:
+    columns, spec = seen.columns, seen.spec
+    metric = spec.objective[0].metric if spec.objective else None
+    if metric is None:
+        return {"metric": None, "trials": 0, "shares": [], "note": "A suite has no objective."}
+    from trialyard.analysis import importance as model  # with scipy
+
+    rows = np.flatnonzero(columns.counted)
+    rows = rows if len(rows) < model.MAX_TRIALS * spec.repeats else thinning.sample(rows, model.MAX_TRIALS - 1)
+
+    def fit() -> dict[str, float]:
+        with seen.store() as store:
+            trials = store.numbered(columns.sequence[rows])
+        return model.importance(spec, trials)
+
+    # Most new trials leave a large experiment's sample as it was.
+    basis = hash((rows.tobytes(), columns.values[rows].tobytes(), ascii((spec.search_space, spec.objective))))
+    shares = catalog.small.get(("importance", seen.folder), basis, fit)
+    few = (
+        f"It takes {model.MIN_TRIALS} settings with a result." if len(rows) < model.MIN_TRIALS * spec.repeats else None
+    )
+    return {
+        "metric": metric,
+        "trials": len(rows),
+        "shares": [{"name": name, "share": share} for name, share in shares.items()],
+        "note": None if shares else few or "So far, no parameter explains the results.",
+    }
+
+
+def pareto(seen: Snapshot) -> shapes.Pareto:
+    columns = seen.columns
+    front = columns.front()
+    others = columns.ranked[~np.isin(columns.ranked, front)]
+    return {
+        "objectives": common.goals(seen),
+        "front": _cloud(columns, thinning.spaced(front, POINTS), len(front)),
+        "others": _cloud(columns, thinning.sample(others, POINTS), len(others)),
+    }
+
+
+def _cloud(columns: Columns, rows: Rows, total: int) -> shapes.Cloud:
+    values = columns.means[rows, : len(columns.signs)].T.tolist()
+    return {"total": total, "sequence": columns.sequence[rows].tolist(), "values": values}
+
+
+def timeline(seen: Snapshot, last: int | None = None) -> shapes.Timeline:
+    """Of the trials up to `last`; by default, up to the latest that has started."""
+    columns = seen.columns
+    begun = columns.sequence[~np.isnan(columns.started) & (last is None or columns.sequence <= last)][-POINTS:]
+    first, last = (int(begun[0]), int(begun[-1])) if len(begun) else (0, 0)
+    with seen.store() as store:
+        stays = [stay for stay in store.stays(first, last) if stay.started is not None][-MAX_BARS:]
+    bars: list[shapes.Bar] = []
+    busy: dict[str, list[tuple[float, int]]] = defaultdict(list)  # each lane of a worker, by when it comes free
+    for stay in sorted(stays, key=lambda stay: stay.started or 0):
+        lanes, started = busy[stay.worker], stay.started or 0
+        lane = heapq.heappop(lanes)[1] if lanes and lanes[0][0] <= started else len(lanes)
+        ended = None if stay.outcome is None else stay.ended or started
+        heapq.heappush(lanes, (math.inf if ended is None else ended, lane))
+        bars.append(
+            {
+                "sequence": stay.trial,
+                "attempt": stay.number,
+                "worker": stay.worker,
+                "lane": lane,
+                "started": started,
+                "ended": ended,
+                "state": stay.outcome or State.RUNNING.value,
+            }
+        )
+    return {"total": len(columns), "first": first, "last": last, "bars": bars}

@@ -1,0 +1,180 @@
+"""Suites over their nights: the matrix with verdicts, and each metric against its baseline."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
+
+from trialyard.analysis import direction
+from trialyard.errors import InputError, TrialyardError
+from trialyard.manager.agenda import Standing, as_stored
+from trialyard.spec.records import State
+from trialyard.spec.suite import Run, SuiteSpec, run_id
+from trialyard.web import shapes
+from trialyard.web.catalog import Catalog, Missing, Snapshot, digest, version
+from trialyard.web.views import common, experiments
+
+if TYPE_CHECKING:  # they import scipy
+    from trialyard.analysis.references import Heading, Side
+    from trialyard.analysis.regression import Change
+
+BASELINE = "last:5"
+MAX_CELLS = 5000
+MAX_POINTS = 3000
+_WORST_FIRST = get_args(shapes.Status)
+
+
+class _Judged(NamedTuple):
+    night: shapes.Night
+    runs: dict[str, Run]
+    cells: dict[str, shapes.Cell]
+    changes: list["Change"]
+
+
+def suites(catalog: Catalog) -> shapes.Suites:
+    return {"suites": [{"name": name, "count": len(rows), "latest": rows[-1]} for name, rows in _all(catalog).items()]}
+
+
+def matrix(catalog: Catalog, name: str, nights: int = 14, baseline: str | None = None) -> shapes.Matrix:
+    """`baseline` is last:N or an experiment. By default each night has the one that it was run against."""
+    total, judged = _judged(catalog, name, nights, baseline)
+    runs = {key: run for night in reversed(judged) for key, run in night.runs.items()} | judged[-1].runs
+    rows: list[shapes.SuiteRun] = [
+        {
+            "run": key,
+            "entry": run.entry,
+            "channel": run.channel,
+            "matrix": common.brief(run.matrix),
+            "quarantined": run.quarantined,
+            "cells": [night.cells.get(key) for night in judged],
+        }
+        for key, run in list(runs.items())[: MAX_CELLS // (len(judged) + 1)]
+    ]
+    return {"name": name, "total": total, "nights": [one.night for one in judged], "runs": rows, "runCount": len(runs)}
+
+
+def trend(catalog: Catalog, name: str, run: str, nights: int = 14, baseline: str | None = None) -> shapes.Trend:
+    judged = _judged(catalog, name, nights, baseline)[1]
+    if not any(run in night.runs for night in judged):
+        raise Missing(f"The suite has no run {run!r:.100} in these nights.")
+    points: dict[str, list[shapes.Change]] = defaultdict(list)
+    for night in judged:
+        for change in night.changes:
+            if change.metric and run_id(change.run, change.channel) == run:
+                points[change.metric].append(_change(change))
+    metrics = sorted(points, key=_interest)[: min(common.MAX_COLUMNS, MAX_POINTS // len(judged))]
+    series: list[shapes.Series] = [
+        {"metric": m, "better": points[m][-1]["better"], "points": points[m]} for m in metrics
+    ]
+    return {"name": name, "run": run, "series": series}
+
+
+def side_by_side(every: Sequence[Snapshot]) -> tuple[list[shapes.Change], list[str]]:
+    from trialyard.analysis import regression
+
+    verdict = regression.side_by_side([seen.folder for seen in every])
+    return list(map(_change, verdict.changes)), verdict.notes
+
+
+def _all(catalog: Catalog) -> dict[str, list[shapes.Experiment]]:
+    """Each suite's nights, oldest first. A backfill belongs to the date that it is for."""
+    found = defaultdict(list)
+    for row in sorted(experiments.everything(catalog), key=lambda row: (row["date"] or "", row["created"] or 0)):
+        if row["suite"] is not None:
+            found[row["suite"]].append(row)
+    return dict(sorted(found.items()))
+
+
+def _judged(catalog: Catalog, name: str, nights: int, baseline: str | None) -> tuple[int, list[_Judged]]:
+    from trialyard.analysis.references import count_of
+
+    if not (rows := _all(catalog).get(name)):
+        raise Missing(f"There is no suite {name!r:.100} here.")
+    folders = {row["id"]: Path(row["folder"]) for row in rows}
+    if baseline and baseline not in folders and not (baseline.startswith("last:") and count_of(baseline)):
+        raise InputError(f"The baseline must be last:N, or one of this suite's experiments; not {baseline!r:.80}.")
+    versions = {key: version(folder) for key, folder in folders.items()}
+    headings = {key: _heading(catalog, key, folder, versions[key]) for key, folder in folders.items()}
+
+    def judged(index: int) -> _Judged:
+        key = rows[index]["id"]
+        seen_by = [versions[row["id"]] for row in rows[: index + 1]], versions.get(baseline or "")
+        return catalog.large.get(
+            ("night", key, baseline), digest(seen_by), lambda: _judge(catalog.look(key), headings, baseline)
+        )
+
+    return len(rows), [judged(index) for index in range(len(rows))[-nights:]]
+
+
+def _heading(catalog: Catalog, name: str, folder: Path, now: str) -> "Heading":
+    """One that reads its results once, though each of the following nights asks for them."""
+    from trialyard.analysis.references import Heading
+
+    plain = catalog.small.get(("heading", folder), now, lambda: Heading.read(folder))
+
+    class Remembering(Heading):
+        def sides(self, wanted: Any = lambda case: True) -> list["Side"]:
+            sides = catalog.large.get(("sides", folder), now, lambda: Heading.sides(self))
+            return [side for side in sides if wanted(side.case)]
+
+    return Remembering(**vars(plain) | {"id": name})
+
+
+def _judge(seen: Snapshot, headings: dict[str, "Heading"], baseline: str | None) -> _Judged:
+    from trialyard.analysis import regression
+
+    fact = seen.facts["suite"]
+    own = str(fact.get("against") or "")
+    by_folder = {str(heading.folder): key for key, heading in headings.items()}
+    baseline = baseline or (own if own.lower().startswith("last") else by_folder.get(own, BASELINE))
+    try:
+        verdict = regression.among(headings[seen.id], headings.get(baseline, baseline), list(headings.values()))
+    except TrialyardError as error:
+        verdict = regression.Verdict(notes=[str(error)])
+    with seen.store() as store:
+        agenda = as_stored(cast(SuiteSpec, seen.spec), store.trials())
+    standings = {run.id: agenda.standing(run.id) for run in agenda.spec.runs}
+    # A run that has not ended has not failed.
+    unfinished = {key for key, standing in standings.items() if standing.is_open}
+    changes = [change for change in verdict.changes if run_id(change.run, change.channel) not in unfinished]
+    by_run = defaultdict(list)
+    for change in changes:
+        by_run[run_id(change.run, change.channel)].append(change)
+    failed, compared = any(c.gates for c in changes), any(c.before is not None for c in changes) and not unfinished
+    night: shapes.Night = {
+        "id": seen.id,
+        "date": fact.get("date"),
+        "created": seen.facts["created"],
+        "state": seen.state,
+        "production": bool(fact.get("production")),
+        "baseline": baseline,
+        "verdict": None if seen.state == "running" else "failed" if failed else "passed" if compared else None,
+        "notes": [common.cut(note, 400) for note in verdict.notes[:10]],
+    }
+    cells = {key: _cell(one, by_run[key], next(iter(agenda.trials[key]), None)) for key, one in standings.items()}
+    return _Judged(night, agenda.spec.runs_by_id, cells, changes)
+
+
+def _cell(standing: Standing, changes: Sequence["Change"], first: int | None) -> shapes.Cell:
+    worst = min(changes, key=lambda c: (_WORST_FIRST.index(c.status), _interest(c.metric or "")), default=None)
+    reason = standing.trial.reason if standing.trial and standing.state != State.SUCCEEDED else worst and worst.reason
+    return {
+        "state": str(standing.state),
+        "verdict": cast(shapes.Status, worst.status.value) if worst else None,
+        "metric": worst.metric if worst else None,
+        "value": worst.after if worst else None,
+        "change": worst.change if worst else None,
+        "reason": common.cut(reason, 120),
+        "sequence": standing.trial.sequence if standing.trial else first,
+    }
+
+
+def _interest(metric: str) -> tuple[bool, ...]:
+    """Speeds first."""
+    return metric.startswith("info/"), direction.is_tail(metric), not direction.is_speed(metric)
+
+
+def _change(change: "Change") -> shapes.Change:
+    fields = {name: getattr(change, name) for name in shapes.Change.__annotations__}
+    fields |= {"run": run_id(change.run, change.channel), "reason": common.cut(change.reason)}
+    return cast(shapes.Change, fields | {"status": change.status.value, "reference": common.cut(change.reference)})

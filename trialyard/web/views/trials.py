@@ -1,0 +1,242 @@
+"""A page of trials, one trial, and its log."""
+
+import math
+import operator
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trialyard.analysis import logs
+from trialyard.analysis.columns import Floats, Mask, as_floats, pick
+from trialyard.analysis.comparison import duration
+from trialyard.analysis.readings import MONITOR, label, readings_of
+from trialyard.analysis.thinning import curves_of
+from trialyard.errors import InputError, did_you_mean
+from trialyard.runner import layout
+from trialyard.spec.command import as_text
+from trialyard.spec.records import State, Trial
+from trialyard.spec.space import flatten
+from trialyard.spec.suite import run_id
+from trialyard.store.scanner import STATES, Scanner
+from trialyard.web import shapes
+from trialyard.web.catalog import Missing, Snapshot
+from trialyard.web.views import common
+
+MAX_CURVES = 60
+CURVE_POINTS = 20_000  # of all a trial's curves together
+PAGE_CELLS = 6000  # of parameters, and of metrics, on one page
+FIELDS = ("sequence", "id", "state", "rank", "value", "seconds", "started", "ended", "service", "attempts", "run")
+
+_CONDITION = re.compile(r"([^<>=!]+)(<=|>=|!=|==?|<|>)(.+)", re.DOTALL)
+_TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def trials(
+    seen: Snapshot,
+    sort: str = "sequence",
+    descending: bool = False,
+    states: Sequence[str] = (),
+    query: str = "",
+    offset: int = 0,
+    limit: int = 50,
+) -> shapes.Trials:
+    """`query` has words to look for and conditions such as lr<0.01, all of which must hold."""
+    columns = seen.columns
+    if unknown := [state for state in states if state not in STATES]:
+        raise InputError(f"There is no state {unknown[0]!r:.60}.{did_you_mean(unknown[0], STATES)}")
+    chosen = columns.where(*map(State, states)) if states else np.ones(len(columns), dtype=bool)
+    with seen.store() as store:
+        # The best and the latest say which columns there are, so that these stay from page to page.
+        typical = store.numbered(columns.sequence[np.r_[columns.ranked[:10], np.arange(len(columns))[-30:]]])
+        for term in re.sub(r"\s*([<>]=?|[!=]?=)\s*", r"\1", query).split():
+            chosen &= _matching(seen, store, term, typical)
+        rows = np.flatnonzero(chosen)
+        keys = _sortable(_column(seen, store, sort, typical))[rows]
+        order = np.argsort(-keys if descending else keys, kind="stable")  # NaN is last either way
+        page = store.numbered(columns.sequence[rows[order[offset : offset + limit]]])
+    width = min(common.MAX_COLUMNS, PAGE_CELLS // max(1, len(page)))
+    params, metrics = (names[:width] for names in _names(seen, [*typical, *page]))
+    return {
+        "total": len(columns),
+        "matching": len(rows),
+        "offset": offset,
+        "counts": columns.counts(),
+        "objectives": common.goals(seen),
+        "params": params,
+        "metrics": metrics,
+        "trials": [_brief(_row(seen, trial), params, metrics) for trial in page],
+    }
+
+
+def _names(seen: Snapshot, some: Sequence[Trial]) -> tuple[list[str], list[str]]:
+    params = dict.fromkeys(name for trial in some for name in flatten(trial.params))
+    goals = [goal.metric for goal in seen.spec.objective]
+    return list(params), list(dict.fromkeys([*goals, *(name for trial in some for name in trial.metrics)]))
+
+
+def _column(seen: Snapshot, store: Scanner, name: str, typical: Sequence[Trial]) -> Floats | list[Any]:
+    columns = seen.columns
+    match name:
+        case "sequence" | "rank" | "started" | "ended":
+            return np.asarray(getattr(columns, name), dtype=float)
+        case "value":
+            return columns.values[:, 0]
+        case "seconds":
+            return columns.ended - columns.started
+        case "state":
+            return [STATES[index].value for index in columns.state.tolist()]
+        case "id" | "service" | "attempts":
+            return list(store.column(name, columns.last))
+        case "run":
+            return [_run(tag) for tag in store.column("tag", columns.last)]
+    kind, dot, key = name.partition(".")
+    if not dot or kind not in ("params", "metrics"):
+        params, metrics = _names(seen, typical)
+        params += [] if seen.spec.is_suite else sorted(seen.spec.space.names())
+        if name not in (*params, *metrics):
+            known = [*FIELDS, *params, *metrics][:100]
+            raise InputError(f"There is no column {name!r:.60}.{did_you_mean(name, known)}")
+        kind, key = "params" if name in params else "metrics", name
+    return [pick(values, key) for values in store.column(kind, columns.last)]
+
+
+def _sortable(cells: Floats | list[Any]) -> Floats:
+    """Numbers come before text."""
+    if isinstance(cells, np.ndarray):
+        return cells
+    numbers = as_floats(cells)
+    others = [row for row in np.flatnonzero(np.isnan(numbers)).tolist() if not isinstance(cells[row], float | None)]
+    if others:
+        texts = [as_text(cells[row]) for row in others]
+        places = {text: len(cells) + place for place, text in enumerate(sorted(set(texts)))}
+        numbers = np.where(np.isnan(numbers), np.nan, np.searchsorted(np.sort(numbers), numbers))
+        numbers[others] = [places[text] for text in texts]
+    return numbers
+
+
+def _matching(seen: Snapshot, store: Scanner, term: str, typical: Sequence[Trial]) -> Mask:
+    if not (condition := _CONDITION.fullmatch(term)):
+        found = store.containing(term) + ([int(term)] if re.fullmatch("[0-9]{1,15}", term) else [])
+        return np.isin(seen.columns.sequence, found)
+    name, sign, text = condition.groups()
+    cells = _column(seen, store, name, typical)
+    numbers = cells if isinstance(cells, np.ndarray) else as_floats(cells)
+    try:
+        number = float(text)
+    except ValueError:
+        if sign in _TESTS:
+            raise InputError(f"{term!r:.80}: {sign} needs a number, as in {name:.60}{sign}0.5.") from None
+        number = math.nan
+    if sign in _TESTS:
+        return np.asarray(_TESTS[sign](numbers, number))
+    equal = np.asarray(numbers == number)
+    if isinstance(cells, list):
+        for row in np.flatnonzero(np.isnan(numbers)).tolist():
+            equal[row] = cells[row] is not None and as_text(label(cells[row])).lower() == text.lower()
+    return ~equal if sign == "!=" else equal
+
+
+def _run(tag: Any) -> str | None:
+    return run_id(tag["run"], tag["channel"]) if "entry" in tag else None
+
+
+def _row(seen: Snapshot, trial: Trial) -> shapes.Row:
+    row = seen.columns.row(trial.sequence)
+    rank = None if row is None else common.known(seen.columns.rank[row])
+    return {
+        "sequence": trial.sequence,
+        "id": trial.id,
+        "state": trial.state.value,
+        "reason": trial.reason,
+        "values": list(trial.values) if trial.values else None,
+        "rank": None if rank is None else int(rank),
+        "params": flatten(trial.params),
+        "metrics": {name: label(value) for name, value in trial.metrics.items()},
+        "service": trial.service,
+        "attempts": trial.attempts,
+        "started": trial.started,
+        "ended": trial.ended,
+        "seconds": duration(trial),
+        "excluded": trial.excluded,
+        "run": _run(trial.tag),
+    }
+
+
+def _brief(row: shapes.Row, params: Sequence[str], metrics: Sequence[str]) -> shapes.Row:
+    row["params"] = {name: common.cut(row["params"][name], 80) for name in params if name in row["params"]}
+    row["metrics"] = {name: common.cut(row["metrics"][name], 80) for name in metrics if name in row["metrics"]}
+    row["reason"] = common.cut(row["reason"])
+    return row
+
+
+def named(store: Scanner, name: str) -> Trial:
+    try:
+        return store.trial(name)
+    except InputError as error:
+        raise Missing(str(error)) from None
+
+
+def trial(seen: Snapshot, name: str) -> shapes.TrialDetail:
+    with seen.store() as store:
+        one = named(store, name)
+        curves, row = curves_of(store, one), _row(seen, one)
+        if one.state.is_open and sum(len(curve.steps) for curve in curves.values()) < CURVE_POINTS:
+            row["metrics"] = {metric: label(value) for metric, value in readings_of(store, one).metrics().items()}
+        workers = {stay.number: stay.worker for stay in store.stays(one.sequence, one.sequence)}
+        attempts: list[shapes.Attempt] = [
+            {
+                "number": attempt.number,
+                "worker": workers.get(attempt.number, attempt.place),
+                "link": common.web_link(store.link(attempt.lease)),
+                "started": attempt.started,
+                "ended": attempt.ended,
+                "outcome": attempt.outcome,
+                "reason": common.cut(attempt.reason, 2000),
+                "exitCode": attempt.exit_code,
+                "nodes": logs.nodes(seen.folder, one.id, attempt.number),
+            }
+            for attempt in store.attempts(one.sequence)[-200:]
+        ]
+    row["metrics"] = common.brief(row["metrics"], 2000)
+    objectives = seen.spec.objectives_of(one)
+    first = {goal.metric for goal in objectives}
+    shown = sorted(curves, key=lambda metric: (metric not in first, metric.startswith(MONITOR)))[:MAX_CURVES]
+    limit, output = min(1500, CURVE_POINTS // max(1, len(shown))), seen.folder / layout.output(one.id)
+    return {
+        "trial": row,
+        "nested": one.params,
+        "objectives": [{"metric": goal.metric, "mode": goal.mode or "maximize"} for goal in objectives],
+        "attempts": attempts,
+        "curves": [common.curve(seen, one, metric, curves[metric], limit) for metric in shown],
+        "output": str(output) if output.is_dir() else None,
+    }
+
+
+def attempt_of(folder: Path, name: str, number: int | None) -> tuple[Trial, int, bool]:
+    """The trial, the attempt's number, and whether its log may still grow."""
+    with Scanner(folder) as store:
+        one, managed = named(store, name), store.state() == "running"
+        if number is not None and not 1 <= number <= max(1, one.attempts):
+            raise Missing(f"Trial {one.sequence} has no attempt {number}. It has had {one.attempts}, from 1.")
+        number = number or max(1, one.attempts)
+        attempt = next((attempt for attempt in store.attempts(one.sequence) if attempt.number == number), None)
+    if attempt is None or attempt.outcome is None:
+        return one, number, one.state.is_open
+    # From another machine, the end of a log may come after the end of its trial.
+    return one, number, managed and logs.read(folder, one.id, number, limit=0).size < (attempt.log_size or 0)
+
+
+def log(
+    folder: Path,
+    name: str,
+    attempt: int | None = None,
+    node: int = 0,
+    offset: int | None = None,
+    limit: int = logs.PIECE,
+) -> shapes.Log:
+    one, number, growing = attempt_of(folder, name, attempt)
+    text, start, end, size = logs.read(folder, one.id, number, node, offset, limit)
+    return {"text": text, "start": start, "end": end, "size": size, "attempt": number, "node": node, "open": growing}
