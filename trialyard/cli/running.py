@@ -4,9 +4,11 @@ import contextlib
 import os
 import shlex
 import sys
+from pathlib import Path
 
-from trialyard.analysis.ranking import pareto_front, ranked
+from trialyard.analysis.ranking import best_in, pareto_front
 from trialyard.cli import checking, options, progress, text
+from trialyard.errors import InputError
 from trialyard.manager import changes, checks, control
 from trialyard.manager.outcome import was_missed
 from trialyard.manager.replay import for_replay, replay_facts
@@ -16,6 +18,7 @@ from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
+from trialyard.web import door
 
 
 def run(given: options.Run) -> int:
@@ -24,11 +27,14 @@ def run(given: options.Run) -> int:
         if given.replay:
             loaded = for_replay(checks.resolved(loaded), replay_facts(given.replay)["replay"], given.replay)
         return checking.dry_run(loaded)
+    check_port(given)
     return manage(Session.new(loaded, text.Notices(), given.id, given.replay), given)
 
 
 def resume(given: options.Resume) -> int:
-    return manage(Session.resume(home.find(given.id), text.Notices(), given.set), given)
+    folder = home.find(given.id)
+    check_port(given)
+    return manage(Session.resume(folder, text.Notices(), given.set), given)
 
 
 def retry(given: options.Retry) -> int:
@@ -43,7 +49,14 @@ def retry(given: options.Retry) -> int:
     if answer := control.retry_live(folder, given.trials):
         text.say(answer)
         return 0
+    check_port(given)
     return manage(Session.resume(folder, text.Notices(), given.set, given.trials), given)
+
+
+def check_port(given: options.Managing) -> None:
+    """To be called before anything is created or changed."""
+    if given.port is not None and not given.no_ui:
+        door.check_port(given.port)
 
 
 def manage(session: Session, given: options.Managing) -> int:
@@ -55,21 +68,31 @@ def manage(session: Session, given: options.Managing) -> int:
         text.say(f"The suite {spec.experiment_name} runs on {services}. Its runs: {len(spec.runs)}.")
     else:
         text.say(f"{spec.tuner.name} will {text.goal(spec)} on {services}, {spec.trial_concurrency} at a time.")
-    if given.port is not None:
-        text.say("--port has no effect: this version has no dashboard.")
+    dashboard = None if given.no_ui else _dashboard(folder, given.port)
     if given.detach and _detach(session):
+        if dashboard:
+            dashboard.close(forked=True)
         print(session.id)
         text.say(f"It runs in the background. Watch it with: trialyard status {name}")
         return 0
-    with progress.shown(spec) as session.watcher:
-        ending = session.run()
+    with contextlib.ExitStack() as stack:
+        if dashboard:
+            stack.callback(dashboard.close)
+            dashboard.attend()
+        with progress.shown(spec) as session.watcher:
+            ending = session.run()
     with Reader(folder) as store:
-        spec, trials, counts = spec_of(store), store.trials(), store.counts()
+        spec, counts = spec_of(store), store.counts()
+        front = pareto_front(spec, store.trials()) if len(spec.objective) > 1 else []
+        best = None if front else best_in(spec, store)
+        missed = any(map(was_missed, store.trials(State.SKIPPED)))
     if ending.state == "failed":
         text.say(f"error: {ending.reason}")
     else:
         text.say(f"Done: {ending.reason}." if ending.state == "done" else f"{ending.reason.capitalize()}.")
     text.say(f"Trials: {text.tally(counts)}.")
+    if dashboard:
+        text.say(f"To see it in the dashboard again: trialyard ui {name}")
     if ending.left_behind:
         text.say(control.left_behind_message(name, ending.left_behind))
     regressed = 0
@@ -78,23 +101,33 @@ def manage(session: Session, given: options.Managing) -> int:
 
         regressed = suite_report.show(folder, stopped=ending.state == "stopped")
     with contextlib.suppress(BrokenPipeError):  # the exit status still has to tell
-        if len(spec.objective) > 1 and (front := pareto_front(spec, trials)):
+        if front:
             print(text.front_table(spec, front))
-        elif best := ranked(spec, trials):
-            print(text.best_trial(spec, best[0]))
+        elif best:
+            print(text.best_trial(spec, best))
     failures = counts[State.FAILED] + counts[State.TIMED_OUT]
     if ending.state == "stopped":
         text.say(f"To go on: trialyard resume {name}")
         return 130
     if ending.state == "failed":
         if "resume with" not in ending.reason:
-            command = "retry" if failures or any(map(was_missed, trials)) else "resume"
+            command = "retry" if failures or missed else "resume"
             text.say(f"When that is put right: trialyard {command} {name}")
         return 1
     if given.strict and failures:
         text.say(f"error: --strict, and {failures} trials failed or timed out. See: trialyard trials {name}")
         return 1
     return regressed
+
+
+def _dashboard(folder: Path, port: int | None) -> door.Door | None:
+    try:
+        dashboard = door.Door(folder, port, text.say)
+    except (InputError, OSError) as error:  # the experiment exists by now, and does not need one
+        text.say(f"There is no dashboard: {error}")
+        return None
+    text.say(f"Dashboard: {dashboard.link}")
+    return dashboard
 
 
 def _detach(session: Session) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.export import record, timestamp, trials_csv
-from trialyard.analysis.ranking import best_of, pareto_front
+from trialyard.analysis.ranking import best_in, best_of, pareto_front
 from trialyard.analysis.readings import with_curves
 from trialyard.cli import options, text
 from trialyard.errors import InputError, TrialyardError
@@ -213,8 +213,8 @@ def _links(store: Reader) -> dict[int, str]:
 
 
 def _overview(store: Reader) -> dict[str, Any]:
-    spec, state, every = spec_of(store), store.state(), store.trials()
-    top = best_of(spec, every)
+    spec, state, counts = spec_of(store), store.state(), store.counts()
+    top = best_in(spec, store)
     return {
         "id": store.id,
         "name": spec.experiment_name,
@@ -224,8 +224,8 @@ def _overview(store: Reader) -> dict[str, Any]:
         "services": [section.name for section in spec.services],
         "trialConcurrency": spec.trial_concurrency,
         "maxTrialNumber": spec.max_trial_number,
-        "trials": len(every),
-        "counts": Counter(trial.state.value for trial in every),
+        "trials": counts.total(),
+        "counts": Counter({state.value: count for state, count in counts.items()}),
         "best": record(top) if top else None,
         "activeSeconds": round(store.fact("activeSeconds", 0), 3),
         "created": timestamp(store.fact("created")),

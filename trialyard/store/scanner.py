@@ -79,13 +79,14 @@ class Scanner(Reader):
 
     def containing(self, word: str) -> list[int]:
         """The trials with it in their id, state, parameters, reason, service or run, in any letter case."""
-        texts = "id || ' ' || state || ' ' || params || coalesce(reason, '') || ' ' || coalesce(service, '') || ' '"
-        run = "coalesce(json_extract(tag, '$.run'), '')"
+        run = "CASE WHEN tag != '{}' AND json_valid(tag) THEN json_extract(tag, '$.run') END"
+        texts = f"lower(printf('%s %s %s %s %s %s', id, state, params, reason, service, {run}))"
+        escaped = json.dumps(word)[1:-1]  # as it is stored in parameters
         query = (
             "SELECT json_group_array(sequence) FROM trials WHERE sequence BETWEEN ? AND ? "
-            f"AND (instr(lower({texts} || iif(json_valid(tag), {run}, '')), lower(?)) OR instr(lower(params), lower(?)))"
+            f"AND (instr({texts}, lower(?3)) OR (?3 != ?4 AND instr(lower(params), lower(?4))))"
         )
-        replies = (self._db.execute(query, (*span, word, json.dumps(word)[1:-1])).fetchone() for span in self._spans())
+        replies = (self._db.execute(query, (*span, word, escaped)).fetchone() for span in self._spans())
         return [sequence for (found,) in replies for sequence in json.loads(found)]
 
     def reasons(self, *states: State) -> Iterator[tuple[int, str, str]]:

@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import math
 import time
 from collections.abc import Collection, Iterator
 from urllib.parse import quote, urlencode, urlsplit
@@ -47,7 +48,8 @@ class Guard:
     def __init__(
         self, app: ASGIApp, tokens: Collection[str] | None, hosts: Collection[str] = (), prefix: str = ""
     ) -> None:
-        self.browsed = -float("inf")  # when a browser last asked, on the monotonic clock
+        # Of the requests that were let through: how many are under way, when the last ended, and a browser's last.
+        self.busy, self.asked, self.browsed = 0, -math.inf, -math.inf
         self._app = app
         self._tokens = None if tokens is None else [token.encode() for token in tokens if token]
         self._hosts = {host.lower() for host in hosts}
@@ -68,8 +70,14 @@ class Guard:
 
         path = scope["path"]
         whole = path if path.startswith(f"{self._prefix}/") else self._prefix + path
-        answer = self._answer(scope, Headers(scope=scope)) or self._app
-        return await answer({**scope, "path": whole, "root_path": self._prefix}, receive, with_headers)
+        if answer := self._answer(scope, asked := Headers(scope=scope)):
+            return await answer(scope, receive, with_headers)
+        self.busy += 1
+        try:
+            return await self._app({**scope, "path": whole, "root_path": self._prefix}, receive, with_headers)
+        finally:
+            self.busy, self.asked = self.busy - 1, time.monotonic()
+            self.browsed = self.asked if "sec-fetch-mode" in asked else self.browsed
 
     def _answer(self, scope: Scope, headers: Headers) -> Response | None:
         """None lets the request through."""
@@ -87,11 +95,7 @@ class Guard:
             return None
         if self._holds(query.get("token", "")):
             return None if scope["method"] != "GET" or "/api/" in path else _admitted(host, path, query, headers)
-        if any(map(self._holds, _cookies(headers))):
-            self.browsed = time.monotonic()
-            return None
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        return None if scheme.lower() == "bearer" and self._holds(token.strip()) else _refusal(headers, 401, NO_TOKEN)
+        return None if any(map(self._holds, _offered(headers))) else _refusal(headers, 401, NO_TOKEN)
 
     def _holds(self, token: str) -> bool:
         return any(hmac.compare_digest(token.encode(errors="replace"), ours) for ours in self._tokens or ())
@@ -124,7 +128,10 @@ def _is_address(name: str) -> bool:
         return False
 
 
-def _cookies(headers: Headers) -> Iterator[str]:
+def _offered(headers: Headers) -> Iterator[str]:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        yield token.strip()
     for cookie in ";".join(headers.getlist("cookie")).split(";"):
         name, _, value = cookie.strip().partition("=")
         if name.startswith(COOKIE):

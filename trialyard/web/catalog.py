@@ -78,9 +78,13 @@ class Snapshot:
 
 
 class Catalog:
-    """Those in the home, and those in `folders`: each an experiment, or a folder of them."""
+    """Those in the home, and those in `folders`: each an experiment, or a folder of them.
 
-    def __init__(self, folders: Sequence[Path] = (), home: bool = True) -> None:
+    Those of `history` are not shown, and serve as the baselines of suites.
+    """
+
+    def __init__(self, folders: Sequence[Path] = (), home: bool = True, history: "Catalog | None" = None) -> None:
+        self.history = history
         self.home = homes.home() if home else None
         self.small = Memory(5000)  # for summaries
         self.large = Memory(200)  # for what a suite's night has measured

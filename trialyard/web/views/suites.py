@@ -91,19 +91,23 @@ def _judged(catalog: Catalog, name: str, nights: int, baseline: str | None) -> t
     if not (rows := _all(catalog).get(name)):
         raise Missing(f"There is no suite {name!r:.100} here.")
     folders = {row["id"]: Path(row["folder"]) for row in rows}
+    for row in _all(catalog.history).get(name, []) if catalog.history else ():
+        folders.setdefault(row["id"], Path(row["folder"]))
     if baseline and baseline not in folders and not (baseline.startswith("last:") and count_of(baseline)):
         raise InputError(f"The baseline must be last:N, or one of this suite's experiments; not {baseline!r:.80}.")
     versions = {key: version(folder) for key, folder in folders.items()}
     headings = {key: _heading(catalog, key, folder, versions[key]) for key, folder in folders.items()}
 
-    def judged(index: int) -> _Judged:
-        key = rows[index]["id"]
-        seen_by = [versions[row["id"]] for row in rows[: index + 1]], versions.get(baseline or "")
+    def judged(key: str) -> _Judged:
+        # A night that runs is no baseline, and must not have all the others judged anew each time it is asked for.
+        basis = [
+            (other, versions[other]) for other in folders if other in (key, baseline) or not headings[other].running
+        ]
         return catalog.large.get(
-            ("night", key, baseline), digest(seen_by), lambda: _judge(catalog.look(key), headings, baseline)
+            ("night", key, baseline), digest(basis), lambda: _judge(catalog.look(key), headings, baseline)
         )
 
-    return len(rows), [judged(index) for index in range(len(rows))[-nights:]]
+    return len(rows), [judged(row["id"]) for row in rows[-nights:]]
 
 
 def _heading(catalog: Catalog, name: str, folder: Path, now: str) -> "Heading":

@@ -1,0 +1,64 @@
+"""Runs the dashboard: for `trialyard ui`, and as the program that a manager's Door starts."""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import uvicorn
+
+from trialyard.web import app
+from trialyard.web.access import Guard
+from trialyard.web.address import Address, Note
+from trialyard.web.catalog import Catalog
+
+# After its run, it ends when nothing has asked for so long. A hidden tab may ask only once a minute.
+PAGE_S, SCRIPT_S = 75, 3
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, guard: Guard, wanted: Callable[[], bool]) -> None:
+        config = uvicorn.Config(
+            guard,
+            log_level="error",
+            access_log=False,  # an address may have the token in it
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=3,
+        )
+        super().__init__(config)
+        self._guard, self._wanted, self._began = guard, wanted, time.monotonic()
+
+    async def on_tick(self, counter: int) -> bool:
+        now, guard = time.monotonic(), self._guard
+        idle = not guard.busy and now - max(guard.asked, self._began) > SCRIPT_S and now - guard.browsed > PAGE_S
+        return await super().on_tick(counter) or (idle and not self._wanted())
+
+
+def serve(listener: socket.socket, guard: Guard, wanted: Callable[[], bool] = lambda: True) -> None:
+    """Until a signal, or until it is idle and no longer `wanted`."""
+    _Server(guard, wanted).run([listener])
+
+
+def main() -> None:
+    orders = json.loads(sys.stdin.readline())
+    address = Address(*orders["address"])
+    manager = threading.Thread(target=os.read, args=(0, 1), daemon=True)
+    manager.start()
+    with contextlib.ExitStack() as stack:
+        if orders["note"]:
+            stack.callback(Note(Path(orders["note"][0]), orders["note"][1]).leave)
+        folders = list(map(Path, orders["folders"]))
+        guard = Guard(app.create(Catalog(folders, home=not folders), nni=True), [address.token], prefix=address.prefix)
+        serve(socket.socket(fileno=orders["listener"]), guard, manager.is_alive)
+
+
+if __name__ == "__main__":
+    main()
