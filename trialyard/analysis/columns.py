@@ -70,7 +70,7 @@ class Columns:
         return row if row < len(self) and self.sequence[row] == sequence else None
 
     def losses(self, rows: Rows) -> Floats:
-        return self.means[rows, : len(self.signs)] * self.signs
+        return np.asarray(self.means[rows, : len(self.signs)] * self.signs)
 
     def settled(self, rows: Rows) -> Rows:
         """A setting with repeats to come may be lucky, so it counts only while no other has ended."""
@@ -93,7 +93,7 @@ class Columns:
             while len(left):
                 kept[left[0]] = True
                 left = left[(distinct[left] < distinct[left[0]]).any(axis=1)]
-        return rows[kept[np.cumsum(first) - 1]]
+        return np.compress(kept[np.cumsum(first) - 1], rows)
 
     def elapsed(self, times: Floats) -> Floats:
         """For how long some trial had run by then. The hours in which an experiment lay stopped say nothing of it."""
@@ -105,7 +105,7 @@ class Columns:
         covered = np.maximum.accumulate(np.maximum(starts, np.nan_to_num(self.ended[begun], nan=times.max())))
         idle = np.r_[starts[0], np.maximum(0, starts[1:] - covered[:-1])].cumsum()
         latest = np.maximum(np.searchsorted(starts, times, side="right") - 1, 0)
-        return np.maximum(0, np.minimum(times, covered[latest]) - idle[latest]).round(3)
+        return np.asarray(np.maximum(0, np.minimum(times, covered[latest]) - idle[latest]).round(3))
 
     def _pool(self, settings: Iterable[int], repeat: NDArray[np.int64], repeats: int) -> Rows:
         """The first row that counts of each setting. One that is proposed again starts anew."""
@@ -137,13 +137,13 @@ class Columns:
 
     def _feasible(self, store: Scanner, rows: Rows, constraints: Sequence[Constraint]) -> Rows:
         names = list({name for constraint in constraints for name in constraint.names})
-        known = {name: column for column in ("params", "metrics") for name, column in self._found(store, column, names)}
+        known = dict(self._found(store, "params", names)) | dict(self._found(store, "metrics", names))
         if len(known) < len(names):
             return rows[:0]
         cells = zip(*(known[name] for name in names), strict=True) if names else [()] * len(self)
         checked = ({name: x for name, x in zip(names, row, strict=True) if x is not None} for row in cells)
         holds = np.array([all((c.check(values) or (False,))[0] for c in constraints) for values in checked])
-        return rows[holds[rows]]
+        return np.compress(holds[rows], rows)
 
     def _found(self, store: Scanner, column: str, names: Sequence[str]) -> Iterable[tuple[str, list[Any]]]:
         table = [[pick(values, name) for name in names] for values in store.column(column, self.last)]

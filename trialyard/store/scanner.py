@@ -100,7 +100,8 @@ class Scanner(Reader):
 
     def numbered(self, sequences: Iterable[int]) -> list[Trial]:
         """In the order given."""
-        wanted, found = list(map(int, sequences)), {}
+        wanted = list(map(int, sequences))
+        found: dict[int, Trial] = {}
         for start in range(0, len(wanted), 500):
             some = wanted[start : start + 500]
             rows = self._db.execute(f"SELECT * FROM trials WHERE sequence IN ({','.join('?' * len(some))})", some)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
 
@@ -121,7 +122,7 @@ def _heading(catalog: Catalog, name: str, folder: Path, now: str) -> "Heading":
             sides = catalog.large.get(("sides", folder), now, lambda: Heading.sides(self))
             return [side for side in sides if wanted(side.case)]
 
-    return Remembering(**vars(plain) | {"id": name})
+    return replace(Remembering(**vars(plain)), id=name)
 
 
 def _judge(seen: Snapshot, headings: dict[str, "Heading"], baseline: str | None) -> _Judged:
@@ -164,7 +165,7 @@ def _cell(standing: Standing, changes: Sequence["Change"], first: int | None) ->
     reason = standing.trial.reason if standing.trial and standing.state != State.SUCCEEDED else worst and worst.reason
     return {
         "state": str(standing.state),
-        "verdict": cast(shapes.Status, worst.status.value) if worst else None,
+        "verdict": worst.status.value if worst else None,
         "metric": worst.metric if worst else None,
         "value": worst.after if worst else None,
         "change": worst.change if worst else None,
