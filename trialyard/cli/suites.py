@@ -80,6 +80,7 @@ def _start(given: options.Run, in_waves: bool) -> int:
             {"runs": list(map(suite.describe, runs)), "requests": checking.requests(suite.loaded(runs))}
         )
         return 0
+    running.check_port(given)
     if given.date is None:
         return running.manage(Session.new(suite.loaded(runs), text.Notices(), given.id, suite=fact), given)
     return _once(given, suite, runs, fact)
