@@ -111,6 +111,11 @@ def find(folder: Path) -> Portal | None:
     return portal if alive else None
 
 
+def recorded(folder: Path) -> Portal | None:
+    """Also one that was killed."""
+    return _read(record_of(folder))[0]
+
+
 def running() -> list[Portal]:
     found = map(_read, sorted((home.home() / ".portals").glob("*.json")))
     return [portal for portal, alive in found if portal and alive]
@@ -144,7 +149,7 @@ def stop(folder: Path, watcher: Watcher, settings: Sequence[str] = ()) -> None:
                 if time.monotonic() > deadline:
                     os.kill(portal.pid, signal.SIGKILL)
                 time.sleep(0.02)
-    if _read(record_of(folder))[0] and not find(folder):  # that of a killed one
+    if recorded(folder) and not find(folder):
         record_of(folder).unlink(missing_ok=True)
     if not (portal and portal.view):
         control.stop(folder, watcher, settings)  # the portal has tried, but only its log would say why it failed

@@ -1,0 +1,115 @@
+"""NNI's `Experiment`, with one import changed."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.yard import ID, WAIT_S, choice, wait_for
+from trialyard.compat.nni import Experiment, RunMode
+from trialyard.compat.rest import portals
+
+MODEL = """
+import nni
+
+params = {"features": 512, "lr": 0.001, "momentum": 0}
+params.update(nni.get_next_parameter())
+nni.report_intermediate_result(params["momentum"] / 2)
+nni.report_final_result(params["momentum"])
+"""
+# The calls of NNI's quick start, but for the port.
+SCRIPT = """
+from trialyard.compat.nni import Experiment
+
+experiment = Experiment("local")
+experiment.config.trial_command = "python model.py"
+experiment.config.trial_code_directory = "."
+experiment.config.search_space = {
+    "features": {"_type": "choice", "_value": [128, 256, 512, 1024]},
+    "lr": {"_type": "loguniform", "_value": [0.0001, 0.1]},
+    "momentum": {"_type": "uniform", "_value": [0, 1]},
+}
+experiment.config.tuner.name = "TPE"
+experiment.config.tuner.class_args["optimize_mode"] = "maximize"
+experiment.config.max_trial_number = 4
+experiment.config.trial_concurrency = 2
+assert experiment.run(0) is True
+
+results = experiment.export_data()
+assert len(results) == 4 and all(result.value == result.parameter["momentum"] for result in results)
+"""
+
+
+@pytest.mark.parametrize("genuine", [False, pytest.param(True, marks=pytest.mark.nni)])
+def test_a_script_runs_and_its_end_stops_the_server(yard, request, genuine):
+    script = SCRIPT
+    if genuine:  # it is installed beside us, and for the trials
+        nni = request.getfixturevalue("nni")
+        script = f"import sys; sys.path.append({str(nni.static().parents[1])!r}); import nni.experiment\n{script}"
+        script = script.replace("python model.py", f"{nni.executable} model.py")
+    yard.file("model.py", MODEL)
+    done = subprocess.run(
+        [sys.executable, yard.file("main.py", script)], cwd=yard.project, capture_output=True, text=True, timeout=WAIT_S
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Web portal URLs: http://127.0.0.1:" in done.stdout and "without one" in done.stdout
+    assert portals.running() == []
+
+
+def test_start_steer_resume_and_view(yard, capsys):
+    experiment = Experiment("local", ID)
+    config = experiment.config
+    config.trial_command, config.trial_code_directory = "python actor.py", yard.project
+    config.search_space = {"all": choice({"x": 1, "do": "steps:1"}, {"x": 2, "do": "wait"}, {"x": 3, "do": "wait"})}
+    config.tuner.name = "Batch"
+    config.env = {"STAGE": str(yard.stage), "SEEN_PASSWORD": "hunter2"}
+    experiment.url_prefix = "mine"
+    assert not experiment.has_checkpoint()
+    experiment.start(0, run_mode=RunMode.Foreground)
+    try:
+        other = Experiment.connect(experiment.port)
+        other.update_trial_concurrency(2)
+        wait_for(lambda: "Updated trialConcurrency" in capsys.readouterr().out, "the manager's log")
+        yard.wait_starts(3)
+        yard.wait_states("succeeded", "running", "running")
+        first, second, _ = other.list_trial_jobs()
+        other.kill_trial_job(second.trialJobId)
+        wait_for(lambda: other.get_trial_job(second.trialJobId).status == "USER_CANCELED")
+        assert (first.hyperParameters[0].parameters["x"], first.finalMetricData[0].data) == (1, 1)
+        assert [(one.type, one.data) for one in other.get_job_metrics()[first.trialJobId]] == [
+            ("PERIODICAL", 1),
+            ("FINAL", 1),
+        ]
+        assert experiment.get_experiment_metadata(other.id)["prefixUrl"] == "mine"
+        with pytest.raises(RuntimeError, match="maxTrialNumber"):
+            experiment.update_max_trial_number(-1)
+        other.stop()
+        assert (other.port, experiment.get_status()) == (None, "STOPPED")
+    finally:
+        experiment.stop()
+    wait_for(lambda: not portals.running())
+
+    def kill_the_portal():
+        wait_for(lambda: experiment.port and len(yard.starts()) == 4)
+        os.kill(portals.find(yard.folder).pid, signal.SIGKILL)
+
+    killer = threading.Thread(target=kill_the_portal)
+    killer.start()
+    try:
+        assert experiment.run_or_resume(0) is False
+    finally:
+        killer.join()
+        experiment.stop()
+    said = capsys.readouterr().err
+    assert "The stored trialConcurrency of exp will be used" in said and "was killed" in said
+    assert [start["env"]["SEEN_PASSWORD"] for start in yard.starts()] == ["hunter2"] * 4
+    assert not any(b"hunter2" in path.read_bytes() for path in yard.home.rglob("*") if path.is_file())
+    yard.assert_nothing_left()
+
+    viewed = Experiment.view(ID, 0, non_blocking=True)
+    assert (viewed.get_status(), viewed.config.tuner.name, len(viewed.export_data())) == ("VIEWED", "Batch", 1)
+    viewed.stop()
+    assert portals.running() == []
