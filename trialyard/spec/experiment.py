@@ -35,7 +35,7 @@ class Spec(SearchSpec):
     launch: Launch | None = Field(None, description="Runs the command as several ranks.")
     monitor: Monitor | None = Field(None, description="Samples CPU, memory and GPUs while a trial runs.")
     env: Env = Field(default_factory=dict, description="Environment variables for trials.")
-    preload: list[str] = Field(default_factory=list, description="Accepted; trials start cold.")
+    preload: list[str] = Field(default_factory=list, description="Modules to import once. Trials are then forked.")
     collect: Literal["best", "all", "none"] = Field("best", description="Output folders to bring back.")
     on_end: Hook | None = Field(None, description="A command or a webhook, for when the run ends.")
     max_log_size: Megabytes = Field(1024, description="Per attempt. Past it, only the end is kept.")
