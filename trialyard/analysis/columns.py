@@ -1,8 +1,8 @@
 """All of an experiment's trials as arrays, ranked as `ranking` ranks them. A trial takes under 100 bytes."""
 
-import json
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from trialyard.spec.constraints import Constraint
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State
 from trialyard.spec.space import flatten
-from trialyard.store.scanner import STATES, Scanner
+from trialyard.store.scanner import STATES, Scanner, decoded
 
 Rows = NDArray[np.intp]
 Floats = NDArray[np.float64]
@@ -146,20 +146,27 @@ class Columns:
         return np.compress(holds[rows], rows)
 
     def _found(self, store: Scanner, column: str, names: Sequence[str]) -> Iterable[tuple[str, list[Any]]]:
-        table = [[pick(values, name) for name in names] for values in store.column(column, self.last)]
-        for name, cells in zip(names, zip(*table, strict=True), strict=True):
+        for name, cells in picked(store.column(column, self.last), names).items():
             if any(cell is not None for cell in cells):
                 means = self._mean(as_floats(cells)).tolist() if column == "metrics" else [math.nan] * len(cells)
                 yield name, [cell if math.isnan(mean) else mean for cell, mean in zip(cells, means, strict=True)]
 
 
-def pick(values: Mapping[str, Any], name: str) -> Any:
-    """By its dotted name."""
-    return values[name] if name in values else flatten(values).get(name) if "." in name else None
+def picked(rows: Iterator[Mapping[str, Any]], names: Iterable[str]) -> dict[str, list[Any]]:
+    """For each dotted name its value in each row, or None. Only a few rows are in memory at a time."""
+    cells: dict[str, list[Any]] = {name: [] for name in names}
+    nested = any("." in name for name in cells)
+    while cells and (some := list(itertools.islice(rows, 1000))):
+        some = list(map(flatten, some)) if nested else some
+        for name, found in cells.items():
+            found += [row.get(name) for row in some]
+    return cells
 
 
-def as_floats(cells: Iterable[Any]) -> Floats:
+def as_floats(cells: Sequence[Any]) -> Floats:
     """NaN for what is no number."""
+    if set(map(type, cells)) <= {float, type(None)}:
+        return np.array(cells, dtype=float)
     return np.array([x if type(x) is float or (type(x) is int and abs(x) < 1e308) else math.nan for x in cells], float)
 
 
@@ -168,9 +175,9 @@ def _whole(texts: Iterable[str]) -> NDArray[np.int64]:
 
 
 def _values(text: str, width: int) -> Floats:
-    count = text.count("[") + text.count("null")
-    numbers = np.fromstring(text.replace("[", "").replace("]", "").replace("null", ",".join(["nan"] * width)), sep=",")
-    if len(numbers) == count * width:
-        return numbers.reshape(count, width)
+    flat = text.replace("[", "").replace("]", "").replace("null", ",".join(["NaN"] * width))
+    numbers = np.array(decoded(f"[{flat}]"), dtype=float)
+    if len(numbers) == (text.count("[") + text.count("null")) * width:
+        return numbers.reshape(-1, width)
     # The runs of a suite each have objectives of their own.
-    return np.array([[*(row or ()), *[math.nan] * width][:width] for row in json.loads(f"[{text}]")])
+    return np.array([[*(row or ()), *[math.nan] * width][:width] for row in decoded(f"[{text}]")], dtype=float)

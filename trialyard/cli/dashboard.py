@@ -43,6 +43,7 @@ def ui(given: options.Ui) -> None:
         text.say(f"This link opens the dashboard of {home.home()}. Ctrl-C ends it.")
         if not local:
             text.say("Whoever has the link can run trials as you, and it is not encrypted. `ssh -L` is safer.")
+        app.warm_up()
         server.serve(listener, guard)
 
 

@@ -8,6 +8,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from trialyard.spec.leases import LEASE, label
 from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader, _trial
@@ -69,7 +71,7 @@ class Scanner(Reader):
         joined = f"'[' || group_concat({name}) || ']'" if name in ("params", "metrics", "tag") else None
         query = f"SELECT {joined or f'json_group_array({name})'} FROM trials WHERE sequence BETWEEN ? AND ?"
         for span in self._spans(last):
-            yield from json.loads(self._db.execute(query, span).fetchone()[0])
+            yield from decoded(self._db.execute(query, span).fetchone()[0])
 
     def settings(self, last: int) -> Iterator[int]:
         """A number for each trial, which is the same for those with the same parameters."""
@@ -169,3 +171,11 @@ class Scanner(Reader):
         while (first := self._db.execute(query, (first, last)).fetchone()[0]) is not None:
             yield first, min(first + SPAN - 1, last)
             first += SPAN
+
+
+def decoded(text: str) -> Any:
+    """Three times as quick as the standard library, which is left with what only it takes, such as half a surrogate."""
+    try:
+        return from_json(text, cache_strings="keys")
+    except ValueError:
+        return json.loads(text)

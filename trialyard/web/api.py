@@ -13,7 +13,7 @@ from trialyard.runner import layout
 from trialyard.web import actions, shapes
 from trialyard.web.catalog import Catalog, Missing, Snapshot
 from trialyard.web.replies import download, encoded, tagged, whole
-from trialyard.web.views import comparing, experiments, plots, suites, trials
+from trialyard.web.views import comparing, experiments, plots, selection, suites, trials
 
 ONE = "/experiments/{experiment}"
 MAX_NUMBER = 2**53
@@ -81,7 +81,7 @@ def progress(request: Request, experiment: str) -> Response:
 def list_trials(
     request: Request,
     experiment: str,
-    sort: Annotated[str, Query(description=f"{', '.join(trials.FIELDS)}, params.NAME or metrics.NAME")] = "sequence",
+    sort: Annotated[str, Query(description=f"{', '.join(selection.FIELDS)}, params.NAME or metrics.NAME")] = "sequence",
     desc: bool = False,
     state: Annotated[str, Query(description="States, with commas.")] = "",
     q: Annotated[str, Query(max_length=300, description="Words, and conditions such as lr<0.01. All must hold.")] = "",

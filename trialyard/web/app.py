@@ -1,5 +1,8 @@
 """The whole dashboard as an ASGI app: the API, the pages, and NNI's own. It has no guard: see access.py."""
 
+import contextlib
+import functools
+import gzip
 import importlib.util
 from pathlib import Path
 from urllib.parse import quote
@@ -16,6 +19,7 @@ import trialyard
 from trialyard.errors import TrialyardError
 from trialyard.web import api, replies
 from trialyard.web.catalog import Catalog, Memory
+from trialyard.web.views import common
 
 STATIC = Path(__file__).with_name("static")
 DESCRIPTION = """Times are seconds since 1970. A measured number that is not finite is "NaN", "Infinity" or "-Infinity".
@@ -62,8 +66,23 @@ async def _index(request: Request) -> Response:
     return FileResponse(STATIC / "index.html")
 
 
-async def _plotly(request: Request) -> Response:
-    return FileResponse(plotly_file(), headers={"cache-control": "private, max-age=86400"})
+@functools.cache
+def _zipped_plotly() -> bytes:
+    return gzip.compress(plotly_file().read_bytes(), 1)
+
+
+def _plotly(request: Request) -> Response:
+    headers = {"cache-control": "private, max-age=86400", "vary": "accept-encoding"}
+    if "gzip" not in request.headers.get("accept-encoding", ""):
+        return FileResponse(plotly_file(), headers=headers)
+    return Response(_zipped_plotly(), 200, headers | {"content-encoding": "gzip"}, "text/javascript")
+
+
+def warm_up() -> None:
+    """Does now what the first pages would wait for."""
+    common.import_scipy()
+    with contextlib.suppress(TrialyardError, OSError):  # a page will say so
+        _zipped_plotly()
 
 
 async def _with_slash(request: Request) -> Response:
@@ -83,4 +102,5 @@ class _Nni:
         from trialyard.compat import rest
 
         folder = self._catalog.folder(name)
-        return self._apps.get(name, folder, lambda: rest.app(folder, dashboard=f"../../#/e/{quote(name)}"))
+        page, siblings = f"../../#/e/{quote(name)}", self._catalog.home is not None
+        return self._apps.get(name, folder, lambda: rest.app(folder, dashboard=page, siblings=siblings))

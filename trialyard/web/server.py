@@ -1,6 +1,7 @@
 """Runs the dashboard: for `trialyard ui`, and as the program that a manager's Door starts."""
 
 import contextlib
+import gc
 import json
 import os
 import socket
@@ -52,6 +53,7 @@ def main() -> None:
     address = Address(*orders["address"])
     manager = threading.Thread(target=os.read, args=(0, 1), daemon=True)
     manager.start()
+    gc.set_threshold(20_000)  # as the command line does: reading makes many objects, and none in cycles
     with contextlib.ExitStack() as stack:
         if orders["note"]:
             stack.callback(Note(Path(orders["note"][0]), orders["note"][1]).leave)

@@ -1,7 +1,9 @@
 """Pieces that several replies share."""
 
+import importlib
 import itertools
 import math
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +19,15 @@ from trialyard.web.catalog import Snapshot
 
 MAX_COLUMNS = 60
 MAX_TEXT = 200
+
+_importing = threading.Lock()
+
+
+def import_scipy() -> None:
+    """And the analyses that need it. It is slow, and two threads that import it at once may each find half of it."""
+    with _importing:
+        for name in ("importance", "regression"):
+            importlib.import_module(f"trialyard.analysis.{name}")
 
 
 def goals(seen: Snapshot) -> list[shapes.Goal]:

@@ -99,7 +99,7 @@ def points(seen: Snapshot) -> shapes.Points:
 
 
 def _dimension(name: str, settings: Sequence[dict[str, Any]], log: bool) -> shapes.Dimension:
-    numbers = as_floats(params[name] for params in settings if name in params)
+    numbers = as_floats([params[name] for params in settings if name in params])
     if np.isfinite(numbers).all():
         values = [params.get(name) for params in settings]
         log = log and bool((numbers > 0).all())
@@ -114,7 +114,8 @@ def importance(catalog: Catalog, seen: Snapshot) -> shapes.Importance:
     metric = spec.objective[0].metric if spec.objective else None
     if metric is None:
         return {"metric": None, "trials": 0, "shares": [], "note": "A suite has no objective."}
-    from trialyard.analysis import importance as model  # with scipy
+    common.import_scipy()
+    from trialyard.analysis import importance as model
 
     rows = np.flatnonzero(columns.counted)
     rows = rows if len(rows) < model.MAX_TRIALS * spec.repeats else thinning.sample(rows, model.MAX_TRIALS - 1)

@@ -1,37 +1,27 @@
 """A page of trials, one trial, and its log."""
 
-import math
-import operator
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from trialyard.analysis import logs
-from trialyard.analysis.columns import Floats, Mask, as_floats, pick
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.readings import MONITOR, label, readings_of
 from trialyard.analysis.thinning import curves_of
-from trialyard.errors import InputError, did_you_mean
+from trialyard.errors import InputError
 from trialyard.runner import layout
-from trialyard.spec.command import as_text
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import Trial
 from trialyard.spec.space import flatten
-from trialyard.spec.suite import run_id
-from trialyard.store.scanner import STATES, Scanner
+from trialyard.store.scanner import Scanner
 from trialyard.web import shapes
 from trialyard.web.catalog import Missing, Snapshot
 from trialyard.web.views import common
+from trialyard.web.views.selection import Selection, run_of
 
 MAX_CURVES = 60
 CURVE_POINTS = 20_000  # of all a trial's curves together
 PAGE_CELLS = 6000  # of parameters, and of metrics, on one page
-FIELDS = ("sequence", "id", "state", "rank", "value", "seconds", "started", "ended", "service", "attempts", "run")
-
-_CONDITION = re.compile(r"([^<>=!]+)(<=|>=|!=|==?|<|>)(.+)", re.DOTALL)
-_TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def trials(
@@ -45,18 +35,11 @@ def trials(
 ) -> shapes.Trials:
     """`query` has words to look for and conditions such as lr<0.01, all of which must hold."""
     columns = seen.columns
-    if unknown := [state for state in states if state not in STATES]:
-        raise InputError(f"There is no state {unknown[0]!r:.60}.{did_you_mean(unknown[0], STATES)}")
-    chosen = columns.where(*map(State, states)) if states else np.ones(len(columns), dtype=bool)
     with seen.store() as store:
         # The best and the latest say which columns there are, so that these stay from page to page.
         typical = store.numbered(columns.sequence[np.r_[columns.ranked[:10], np.arange(len(columns))[-30:]]])
-        for term in re.sub(r"\s*([<>]=?|[!=]?=)\s*", r"\1", query).split():
-            chosen &= _matching(seen, store, term, typical)
-        rows = np.flatnonzero(chosen)
-        keys = _sortable(_column(seen, store, sort, typical))[rows]
-        order = np.argsort(-keys if descending else keys, kind="stable")  # NaN is last either way
-        page = store.numbered(columns.sequence[rows[order[offset : offset + limit]]])
+        rows = Selection(seen, store, *_names(seen, typical)).rows(sort, descending, states, query)
+        page = store.numbered(columns.sequence[rows[offset : offset + limit]])
     width = min(common.MAX_COLUMNS, PAGE_CELLS // max(1, len(page)))
     params, metrics = (names[:width] for names in _names(seen, [*typical, *page]))
     return {
@@ -77,72 +60,6 @@ def _names(seen: Snapshot, some: Sequence[Trial]) -> tuple[list[str], list[str]]
     return list(params), list(dict.fromkeys([*goals, *(name for trial in some for name in trial.metrics)]))
 
 
-def _column(seen: Snapshot, store: Scanner, name: str, typical: Sequence[Trial]) -> Floats | list[Any]:
-    columns = seen.columns
-    match name:
-        case "sequence" | "rank" | "started" | "ended":
-            return np.asarray(getattr(columns, name), dtype=float)
-        case "value":
-            return columns.values[:, 0]
-        case "seconds":
-            return columns.ended - columns.started
-        case "state":
-            return [STATES[index].value for index in columns.state.tolist()]
-        case "id" | "service" | "attempts":
-            return list(store.column(name, columns.last))
-        case "run":
-            return [_run(tag) for tag in store.column("tag", columns.last)]
-    kind, dot, key = name.partition(".")
-    if not dot or kind not in ("params", "metrics"):
-        params, metrics = _names(seen, typical)
-        params += [] if seen.spec.is_suite else sorted(seen.spec.space.names())
-        if name not in (*params, *metrics):
-            known = [*FIELDS, *params, *metrics][:100]
-            raise InputError(f"There is no column {name!r:.60}.{did_you_mean(name, known)}")
-        kind, key = "params" if name in params else "metrics", name
-    return [pick(values, key) for values in store.column(kind, columns.last)]
-
-
-def _sortable(cells: Floats | list[Any]) -> Floats:
-    """Numbers come before text."""
-    if isinstance(cells, np.ndarray):
-        return cells
-    numbers = as_floats(cells)
-    others = [row for row in np.flatnonzero(np.isnan(numbers)).tolist() if not isinstance(cells[row], float | None)]
-    if others:
-        texts = [as_text(cells[row]) for row in others]
-        places = {text: len(cells) + place for place, text in enumerate(sorted(set(texts)))}
-        numbers = np.where(np.isnan(numbers), np.nan, np.searchsorted(np.sort(numbers), numbers))
-        numbers[others] = [places[text] for text in texts]
-    return numbers
-
-
-def _matching(seen: Snapshot, store: Scanner, term: str, typical: Sequence[Trial]) -> Mask:
-    if not (condition := _CONDITION.fullmatch(term)):
-        found = store.containing(term) + ([int(term)] if re.fullmatch("[0-9]{1,15}", term) else [])
-        return np.isin(seen.columns.sequence, found)
-    name, sign, text = condition.groups()
-    cells = _column(seen, store, name, typical)
-    numbers = cells if isinstance(cells, np.ndarray) else as_floats(cells)
-    try:
-        number = float(text)
-    except ValueError:
-        if sign in _TESTS:
-            raise InputError(f"{term!r:.80}: {sign} needs a number, as in {name:.60}{sign}0.5.") from None
-        number = math.nan
-    if sign in _TESTS:
-        return np.asarray(_TESTS[sign](numbers, number))
-    equal = np.asarray(numbers == number)
-    if isinstance(cells, list):
-        for row in np.flatnonzero(np.isnan(numbers)).tolist():
-            equal[row] = cells[row] is not None and as_text(label(cells[row])).lower() == text.lower()
-    return ~equal if sign == "!=" else equal
-
-
-def _run(tag: Any) -> str | None:
-    return run_id(tag["run"], tag["channel"]) if "entry" in tag else None
-
-
 def _row(seen: Snapshot, trial: Trial) -> shapes.Row:
     row = seen.columns.row(trial.sequence)
     rank = None if row is None else common.known(seen.columns.rank[row])
@@ -161,7 +78,7 @@ def _row(seen: Snapshot, trial: Trial) -> shapes.Row:
         "ended": trial.ended,
         "seconds": duration(trial),
         "excluded": trial.excluded,
-        "run": _run(trial.tag),
+        "run": run_of(trial.tag),
     }
 
 
