@@ -140,9 +140,10 @@ class Scanner(Reader):
     def loads(self) -> Iterator[Load]:
         """What has run in each place. A place comes once for each span."""
         query = (
-            "SELECT coalesce(service, a.place), a.place, count(*), "
-            "count(CASE WHEN outcome IN ('failed', 'timed_out', 'lost') THEN 1 END), total(ended - started) "
-            "FROM attempts a LEFT JOIN leases ON id = lease WHERE trial BETWEEN ? AND ? GROUP BY 1, 2"
+            "SELECT coalesce(service, a.place), a.place, sum(n), sum(bad), total(seconds) FROM ("
+            "SELECT lease, min(place) place, count(*) n, total(ended - started) seconds, "
+            "count(CASE WHEN outcome IN ('failed', 'timed_out', 'lost') THEN 1 END) bad "
+            "FROM attempts WHERE trial BETWEEN ? AND ? GROUP BY lease) a LEFT JOIN leases ON id = lease GROUP BY 1, 2"
         )
         for span in self._spans():
             yield from map(Load._make, self._db.execute(query, span).fetchall())
