@@ -19,6 +19,18 @@ from tests.yard import WAIT_S, wait_for
 from trialyard.runner import processes
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# NNI gives its server 3 seconds to start, and its tuner 10. These give it longer, for a busy machine.
+_PATIENT_NNICTL = f"""
+from nni.experiment import launcher, rest
+from nni.tools.nnictl.nnictl import parse_args
+launcher._check_rest_server.__defaults__, rest.timeout = ({WAIT_S}, None), {WAIT_S}
+parse_args()
+"""
+_PATIENT_NODE = """
+const {setTimeout, setInterval} = globalThis;
+globalThis.setTimeout = (call, ms, ...more) => setTimeout(call, ms >= 10000 ? 18 * ms : ms, ...more);
+globalThis.setInterval = (call, ms, ...more) => setInterval(call, ms >= 5000 ? 18 * ms : ms, ...more);
+"""
 
 
 class Answer(NamedTuple):
@@ -79,7 +91,9 @@ class Nni:
         self.home = Path(root) / "nni-home"
         self.home.mkdir()
         self.experiments = self.home / "nni-experiments"
+        (patience := self.home / "patience.js").write_text(_PATIENT_NODE)
         self._own = {
+            "NODE_OPTIONS": f"--require {json.dumps(str(patience), ensure_ascii=False)}",
             "HOME": str(self.home),
             "NNI_CONFIG_DIR": str(self.home / "config"),
             "PATH": f"{self.executable.parent}{os.pathsep}{os.environ['PATH']}",
@@ -92,7 +106,7 @@ class Nni:
         return self._run([self.executable, "-c", code, *arguments], cwd)
 
     def ctl(self, *arguments, cwd=None):
-        return self._run([self.executable.with_name("nnictl"), *arguments], cwd)
+        return self.python(_PATIENT_NNICTL, *arguments, cwd=cwd)
 
     def create(self, config):
         port = free_port()

@@ -1,16 +1,23 @@
-"""A portal's process, which compat/rest/portals.py starts: NNI's REST API and web UI for one experiment.
+"""A portal's process, which compat/rest/portals.py starts: NNI's API and UI, and our dashboard, for one experiment.
 
 Its arguments are two inherited files: the listening socket, and its locked record. Its stdin says the rest.
 """
 
+import functools
 import json
 import os
 import socket
 import sys
 import threading
 from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
 
 import uvicorn
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import JSONResponse
+from starlette.routing import Mount, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trialyard.compat.rest import portals
 from trialyard.compat.rest.routes import Api
@@ -27,12 +34,20 @@ class _Server(uvicorn.Server):
         self._settings = settings
         self._asked_to_stop = threading.Event()
         self._api = Api(portal.folder, view=portal.view, settings=settings, on_stop=self._asked_to_stop.set)
-        app = Guard(self._api.app(None), None, prefix=portal.prefix or "")
+        theirs = self._api.app(dashboard=f"dashboard/#/e/{quote(portal.folder.name)}")
+        routes = [Mount("/dashboard", self._serve_dashboard), Mount("", theirs)]
+        app = Guard(Router(routes, redirect_slashes=False), None, prefix=portal.prefix or "")
         super().__init__(
             uvicorn.Config(
                 app, log_level="warning", lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=10
             )
         )
+
+    async def _serve_dashboard(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] not in ("GET", "HEAD") and (refusal := self._api.why_unchangeable()):
+            return await JSONResponse({"error": refusal}, 403)(scope, receive, send)
+        app = await run_in_threadpool(_dashboard, self._portal.folder)
+        return await app(scope, receive, send)
 
     def handle_exit(self, sig: int, frame: object) -> None:
         self._asked_to_stop.set()
@@ -62,6 +77,13 @@ class _Server(uvicorn.Server):
 
     def _exists(self) -> bool:
         return os.path.exists(self._portal.folder / database.FILE)
+
+
+@functools.cache
+def _dashboard(folder: Path) -> ASGIApp:
+    from trialyard.web import app, catalog  # most portals are never asked for it
+
+    return app.create(catalog.Catalog([folder], home=False))
 
 
 def main() -> None:

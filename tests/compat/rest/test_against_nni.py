@@ -78,8 +78,8 @@ def survey(port):
 def test_the_same_grid_gives_the_same_parameters_and_shapes(yard, nni):
     yard.file("trial.py", TRIAL)
     config = yard.file("exp.yml", json.dumps(CONFIG))
-    genuine = nni.create(config)
     portal = portals.create(load_file(config), Watcher(), 0, None, ID)
+    genuine = nni.create(config)
     genuine.wait("DONE")
     wait_for(lambda: portal.call("GET", "/check-status")["status"] == "DONE")
     theirs, ours = survey(genuine.port), survey(portal.port)

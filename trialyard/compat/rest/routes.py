@@ -93,11 +93,14 @@ class Api:
         ]
         return _forgiving(Starlette(routes=routes, exception_handlers={HTTPException: _refusal}))
 
-    def _changeable(self) -> Path:
+    def why_unchangeable(self) -> str | None:
         if self._view:
-            raise InputError("The experiment is only viewed here. To change it, stop the view and resume it.")
-        if self.stopping:
-            raise InputError("The experiment is stopping. To change it, resume it.")
+            return "The experiment is only viewed here. To change it, stop the view and resume it."
+        return "The experiment is stopping. To change it, resume it." if self.stopping else None
+
+    def _changeable(self) -> Path:
+        if refusal := self.why_unchangeable():
+            raise InputError(refusal)
         return self._folder
 
     def _status(self, _: Request) -> Json:

@@ -20,8 +20,37 @@ _POLICY = (
     "default-src 'self'; script-src 'self' {hashes}; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "font-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
+# Its icons are in those fonts, and would be empty boxes. These characters stand in for them.
+_ICONS = {
+    "✓": "CheckMark Completed StatusCircleCheckmark Accept",
+    "✕": "Cancel Clear ErrorBadge ChromeClose",
+    "⊘": "StatusCircleBlock Blocked Blocked2 DisableUpdates",
+    "✎": "Edit",
+    "❐": "Copy",
+    "↓": "Download SortDown MarketDown",
+    "↑": "SortUp Market",
+    "↗": "LineChart",
+    "↻": "Refresh",
+    "↩": "ReplyAll RevToggleKey",
+    "▸": "ChevronRight ChevronRightMed",
+    "◂": "ChevronLeft",
+    "▾": "ChevronDown",
+    "◷": "Timer ReminderTime",
+    "≡": "BulletedList Equalizer",
+    "⚠": "Warning Important Info",
+    "○": "CircleRing",
+}
+_STYLE = (
+    "<style>i[data-icon-name]{font-size:0!important}i[data-icon-name]::before{font:14px/1 sans-serif;content:'•'}"
+    + "".join(
+        f"i[data-icon-name={name} i]::before{{content:'{sign}'}}"
+        for sign, names in _ICONS.items()
+        for name in names.split()
+    )
+    + "</style>"
+)
 _LINK = (
-    '<a href="{url}" style="position:fixed;left:0;bottom:0;z-index:1000;padding:6px 12px;background:#0071bc;'
+    '<a href="{url}" style="position:fixed;left:320px;top:16px;z-index:1000;padding:8px 12px;background:#0071bc;'
     'color:#fff;font:14px sans-serif;text-decoration:none">Trialyard dashboard</a>'
 )
 _MISSING = """<!doctype html><html lang="en"><head><meta charset="utf-8"><title>NNI's web UI is not installed</title>
@@ -63,6 +92,6 @@ def _page(text: str, dashboard: str | None) -> Response:
     policy = _POLICY.format(hashes=" ".join(f"'sha256-{base64.b64encode(one).decode()}'" for one in digests))
     link = _LINK.format(url=html.escape(dashboard)) if dashboard else ""
     return HTMLResponse(
-        text.replace("</body>", f"{link}</body>"),
+        text.replace("</body>", f"{_STYLE}{link}</body>"),
         headers={"Content-Security-Policy": policy, "Cache-Control": "no-cache"},
     )
