@@ -1,6 +1,7 @@
 """The manager of an experiment: a tuner's trials go to whichever service has room."""
 
 import time
+from dataclasses import replace
 
 from trialyard.analysis.ranking import best_in, ranked
 from trialyard.manager.additions import known_results
@@ -8,12 +9,13 @@ from trialyard.manager.breaker import Breaker
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry
-from trialyard.manager.loop import SYNC_S, Manager, headline
+from trialyard.manager.loop import SYNC_S, Ending, Manager, headline
 from trialyard.manager.pace import Pace
 from trialyard.manager.replay import Replay
 from trialyard.manager.searcher import Searcher, TrialSource
 from trialyard.manager.tenancy import Tenancy
 from trialyard.manager.watcher import Watcher
+from trialyard.search.base import Run
 from trialyard.search.source import Source, heeds_results
 from trialyard.services.base import Service
 from trialyard.spec.experiment import Spec
@@ -33,6 +35,13 @@ class Tuning(Manager):
         self._pace = Pace()
         self._breaker = Breaker(self._best is not None)
         self._heeds_results = True
+        self._run = Run(store.folder, resumed=self._count > 0)
+
+    def run(self, stop_reason: str | None = None) -> Ending:
+        try:
+            return super().run(stop_reason)
+        finally:
+            self._run.close("failed")  # unless the verdict has closed it
 
     def _plan(self) -> None:
         self._fleet.plan(self.spec.trial_concurrency)
@@ -44,10 +53,11 @@ class Tuning(Manager):
         spec, replay = self.spec, self._store.fact("replay")
         earlier = known_results(self._store, spec)
         self._heeds_results = replay is None and heeds_results(spec)
+        run = self._run = replace(self._run, build=self._run.build + 1)
 
         def source() -> TrialSource:
             if replay is None:
-                return Source(spec, checkpoints=self._checkpoints, earlier=earlier)
+                return Source(spec, checkpoints=self._checkpoints, earlier=earlier, run=run)
             return Replay([Proposal(**row) for row in replay])
 
         return Searcher(source, spec.assessor is not None and replay is None, self._store, self._inbox, self)
@@ -158,6 +168,8 @@ class Tuning(Manager):
 
     def _verdict(self, state: str, reason: str) -> tuple[str, str]:
         self._rank()
+        if (error := self._run.close(state)) and state == "done":  # over the last results
+            return "failed", f"The tuner failed.\n{error}"
         return ("failed", self._why_no_result(reason)) if state == "done" and self._best is None else (state, reason)
 
     def _why_no_result(self, reason: str) -> str:

@@ -7,7 +7,9 @@ every resume, so whatever it remembers must follow from the history. All calls c
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
@@ -22,6 +24,22 @@ class Arguments(BaseModel):
     """A mapping under `classArgs`. Its keys may be written in any letter case, or in camelCase."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One manager's run of a search. Tuners and stoppers are built anew after each change, but what they put in
+    `kept` lasts until the run ends. Each such thing has `close(state)`, which returns its error or None."""
+
+    folder: Path | None = None  # the experiment's
+    resumed: bool = False
+    build: int = 0  # rises with each change. The thread of an earlier build may still be finishing a call
+    kept: dict[str, Any] = field(default_factory=dict)
+
+    def close(self, state: str) -> str | None:
+        """`state` is done, stopped or failed. Gives the first error. May be repeated."""
+        errors = [self.kept.pop(name).close(state) for name in list(self.kept)]
+        return next(filter(None, errors), None)
 
 
 class Tuner(ABC):
@@ -52,6 +70,12 @@ class Tuner(ABC):
     def check(cls, spec: SearchSpec) -> list[str]:
         """Raises InputError for an experiment that it cannot run. Returns notices to print."""
         return []
+
+    def attach(self, run: Run) -> None:  # noqa: B027
+        """Called once, before the history holds any of this experiment's trials."""
+
+    def observed(self, trial: Trial) -> None:  # noqa: B027
+        """Called when the history has taken in a trial, for a tuner that cannot wait for the next `suggest`."""
 
     @abstractmethod
     def choose(self, rng: random.Random) -> Point | None:
@@ -86,6 +110,9 @@ class Stopper(ABC):
         self.history = history
         assessor = history.spec.assessor
         self.args = self.Args.model_validate(assessor.class_args if assessor else {})
+
+    def attach(self, run: Run) -> None:  # noqa: B027
+        """Called once, before the history holds any of this experiment's trials."""
 
     def record(self, trial: Trial, curve: Sequence[float]) -> None:  # noqa: B027
         """Gets a trial's losses so far: before each `judge`, and when it ends, reopens or is excluded."""

@@ -27,21 +27,49 @@ ARCHITECTURE_SEARCH = ("ppo", "regularizedevolution", "networkmorphism")
 def resolve(spec: S) -> tuple[S, list[str]]:
     """The spec with canonical names, a direction and a seed; and notices to print. Idempotent."""
     notices: list[str] = []
-    tuner, default_mode = _stand_in(spec.tuner, notices)
-    tuner, tuner_class = _algorithm("tuner", "tuner", tuner)
-    assessor = _algorithm("stopper", "assessor", spec.assessor)[0] if spec.assessor else None
+    tuner, default_mode = spec.tuner, None
+    if not (tuner_class := _adapted("tuner", tuner, notices)):
+        tuner, default_mode = _stand_in(tuner, notices)
+        tuner, tuner_class = _algorithm("tuner", "tuner", tuner)
+    assessor = spec.assessor
+    if assessor and not _adapted("stopper", assessor, notices):
+        assessor = _algorithm("stopper", "assessor", assessor)[0]
     objectives = _objectives(spec, tuner, assessor, default_mode or tuner_class.default_mode, notices)
     if assessor and tuner_class.schedules:
         notices.append(f"{tuner.name} sets each trial's length itself, so the assessor is not used.")
         assessor = None
     if assessor and len(objectives) > 1:
         notices.append(f"{assessor.name} stops trials by the first objective only: {objectives[0].metric}.")
-    seed = _seed(spec.seed, tuner.class_args.get("seed"), notices)
+    seed = _seed(spec.seed, tuner.class_args.get("seed") if "seed" in tuner_class.Args.model_fields else None, notices)
     spec = spec.model_copy(update={"tuner": tuner, "assessor": assessor, "objective": objectives, "seed": seed})
     _check_fit(spec, tuner_class)
     notices += tuner_class.check(spec)
     _check_constraints(spec)
     return spec, notices
+
+
+def implementation(kind: str, algorithm: Algorithm) -> Any:
+    """The class of a resolved spec's tuner or stopper."""
+    return _adapted(kind, algorithm, []) or plugins.load(kind, algorithm.name)
+
+
+def _adapted(kind: str, algorithm: Algorithm, notices: list[str]) -> Any:
+    """An entry point of `trialyard.adapters` makes a tuner or stopper class of an algorithm that was written for
+    another tool, having checked its arguments; or it gives None, as that is not one of its own."""
+    if algorithm.name.lower() in plugins.installed(kind) and not algorithm.class_name:
+        return None
+    for name in plugins.installed("adapter"):
+        if adapted := plugins.load("adapter", name)(kind, algorithm, notices):
+            return adapted
+    if algorithm.class_name:
+        raise InputError("className needs Trialyard's NNI adapter, which is not registered. Install Trialyard again.")
+    return None
+
+
+def stated_mode(algorithm: Algorithm | None) -> Mode | None:
+    """A foreign algorithm's arguments have not been through our checks."""
+    word = str(algorithm.class_args.get("optimize_mode")).lower() if algorithm else None
+    return "minimize" if word == "minimize" else "maximize" if word == "maximize" else None
 
 
 def _stand_in(tuner: Algorithm, notices: list[str]) -> tuple[Algorithm, Mode | None]:
@@ -77,9 +105,8 @@ def _algorithm(kind: str, block: str, algorithm: Algorithm) -> tuple[Algorithm, 
 def _objectives(
     spec: SearchSpec, tuner: Algorithm, assessor: Algorithm | None, default: Mode | None, notices: list[str]
 ) -> list[Objective]:
-    asked = {a.name: a.class_args.get("optimize_mode") for a in (tuner, assessor) if a}
-    tuners, assessors = asked[tuner.name], assessor.class_args.get("optimize_mode") if assessor else None
-    stated = tuners or (None if default else assessors)
+    asked = {a.name: stated_mode(a) for a in (tuner, assessor) if a}
+    stated = stated_mode(tuner) or (None if default else stated_mode(assessor))
     objectives: list[Objective] = []
     for index, objective in enumerate(spec.objective or [Objective()]):
         if any(objective.metric == other.metric for other in objectives):

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from trialyard.search.base import Stopper, Tuner
+from trialyard.search.base import Run, Stopper, Tuner
 from trialyard.search.goals import Goals
 from trialyard.search.history import History
-from trialyard.search.resolution import resolve
-from trialyard.spec import plugins
+from trialyard.search.resolution import implementation, resolve
 from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.spec.search import SearchSpec
 
@@ -19,13 +18,17 @@ class Source:
     `spec` has been through `resolve`. `checkpoints` is PBT's root folder, `earlier` the warm start's trials.
     """
 
-    def __init__(self, spec: SearchSpec, *, checkpoints: str = "", earlier: Sequence[Trial] = ()) -> None:
+    def __init__(
+        self, spec: SearchSpec, *, checkpoints: str = "", earlier: Sequence[Trial] = (), run: Run | None = None
+    ) -> None:
         self.history = History(spec, earlier=earlier)
         self._goals = Goals(self.history)
-        self._tuner: Tuner = plugins.load("tuner", spec.tuner.name)(self.history, checkpoints)
+        self._tuner: Tuner = implementation("tuner", spec.tuner)(self.history, checkpoints)
+        self._tuner.attach(run or Run())
         self._stopper: Stopper | None = None
         if spec.assessor:
-            self._stopper = plugins.load("stopper", spec.assessor.name)(self.history)
+            self._stopper = stopper = implementation("stopper", spec.assessor)(self.history)
+            stopper.attach(run or Run())
         self._judged: dict[int, int] = {}  # per running trial, how many of its reports
 
     @property
@@ -36,6 +39,7 @@ class Source:
     def observe(self, trial: Trial) -> None:
         """Call when a trial is created (before the next `suggest`), ends, reopens or is excluded."""
         self.history.observe(trial)
+        self._tuner.observed(trial)
         if self._stopper:
             self._judged.pop(trial.sequence, None)
             self._stopper.record(trial, [] if trial.excluded else self.history.curve(trial))
@@ -66,9 +70,9 @@ class Source:
 def heeds_results(spec: SearchSpec) -> bool:
     """Whether the next trial of a resolved spec, or there being one, depends on how the running ones end."""
     goals = spec.patience or any(objective.target is not None for objective in spec.objective)
-    return bool(goals or plugins.load("tuner", spec.tuner.name).learns)
+    return bool(goals or implementation("tuner", spec.tuner).learns)
 
 
 def added_parameters(spec: SearchSpec) -> set[str]:
     """The names that the tuner of a resolved spec gives to trials beyond the space's."""
-    return set(plugins.load("tuner", spec.tuner.name).adds)
+    return set(implementation("tuner", spec.tuner).adds)

@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_serializer, model_validator
 
+from trialyard.errors import InputError
+from trialyard.spec import plugins
 from trialyard.spec.base import Block
 from trialyard.spec.space import Space
+from trialyard.spec.values import PathText
 
 Mode = Literal["minimize", "maximize"]
+UNKNOWN = "<any>"
 
 
 class Objective(Block):
@@ -25,8 +29,26 @@ class Objective(Block):
 
 
 class Algorithm(Block):
-    name: str = Field(description="A built-in or installed algorithm, in any letter case.")
+    name: str = Field("", description="A built-in, installed or registered algorithm, in any letter case.")
+    class_name: str | None = Field(None, description="In place of a name: a class written for NNI, as module.Class.")
+    code_directory: PathText | None = Field(None, description="Where that module is, unless it is installed.")
     class_args: dict[str, Any] = Field(default_factory=dict, description="Its arguments.")
+
+    @model_validator(mode="after")
+    def _named(self) -> Self:
+        """A class goes by its className wherever a name is shown."""
+        if self.class_name and self.name not in ("", self.class_name):
+            raise InputError("give either name or className. With --set, replace the whole block.", ("className",))
+        if self.code_directory and not self.class_name:
+            raise InputError("it is of use only with className. Add that, or remove this.", ("codeDirectory",))
+        if not (self.name or self.class_name):
+            raise InputError("is required, or else className.", ("name",))
+        self.__dict__["name"] = self.class_name or self.name
+        return self
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, dump: Any) -> Any:
+        return {key: value for key, value in dump(self).items() if key != "name" or not self.class_name}
 
 
 class SearchSpec(Block):
@@ -53,9 +75,24 @@ class SearchSpec(Block):
 
     @cached_property
     def space(self) -> Space:
-        return Space(self.search_space, bare=self.tuner.name.lower() in ("batch", "batchtuner"))
+        try:
+            return Space(self.search_space, bare=self.tuner.name.lower() in ("batch", "batchtuner"))
+        except InputError:
+            if self.tuner.name.lower() in plugins.installed("tuner"):
+                raise
+        # A foreign tuner reads the space itself, and may have types of its own. Of those we know only the name.
+        known = {name: node if is_space({name: node}) else UNKNOWN for name, node in self.search_space.items()}
+        return Space(known if is_space(known) else {"parameters": UNKNOWN})
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         copy = super().model_copy(update=update, deep=deep)
         copy.__dict__.pop("space", None)  # pydantic would carry the cached space over a change
         return copy
+
+
+def is_space(raw: Mapping[str, Any]) -> bool:
+    try:
+        Space(raw)
+    except InputError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Runs tuners and assessors that were written on NNI's base classes."""

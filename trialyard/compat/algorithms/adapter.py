@@ -1,0 +1,135 @@
+"""The entry point through which the core finds classes written for NNI: by className, or by a name that is not ours."""
+
+import importlib.util
+import os
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from pydantic import ConfigDict
+
+from trialyard.compat.algorithms import registry
+from trialyard.compat.algorithms.assessing import Assessing
+from trialyard.compat.algorithms.examining import NO_ADVISORS, Recipe, examine
+from trialyard.compat.algorithms.process import PYTHON
+from trialyard.compat.algorithms.proposing import Proposing
+from trialyard.errors import InputError, did_you_mean
+from trialyard.search.base import Arguments, Run, Stopper, Tuner
+from trialyard.search.resolution import STAND_INS
+from trialyard.spec import plugins
+from trialyard.spec.node import fold
+from trialyard.spec.records import Done, Proposal, Trial, Wait
+from trialyard.spec.search import Algorithm, SearchSpec
+from trialyard.spec.space import Space
+
+
+class AnyArguments(Arguments):
+    model_config = ConfigDict(extra="allow")
+
+
+class NniTuner(Tuner):
+    Args = AnyArguments  # type: ignore[assignment]
+    recipe: ClassVar[Recipe]
+
+    @classmethod
+    def check(cls, spec: SearchSpec) -> list[str]:
+        try:
+            Space(spec.search_space)
+        except InputError as error:
+            if cls.recipe.class_name.startswith(registry.NNIS):
+                raise
+            return [f"The search space goes to {cls.recipe.name} as it is. Our own tuners would refuse it: {error}"]
+        return []
+
+    def attach(self, run: Run) -> None:
+        self._proposing: Proposing = run.kept.setdefault("tuner", Proposing(self.recipe, run))
+        self._proposing.adopt(self.history, run.build)
+
+    def observed(self, trial: Trial) -> None:
+        self._proposing.observed(self.history, trial)
+
+    def choose(self, rng: random.Random) -> None:
+        return None
+
+    def suggest(self) -> Proposal | Wait | Done:
+        for point in reversed(self._starts):
+            if not self.sampler.tried(point, here=True):
+                return Proposal(self.space.params(point))
+        return self._proposing.suggest(self.history)
+
+
+class NniAssessor(Stopper):
+    Args = AnyArguments  # type: ignore[assignment]
+    recipe: ClassVar[Recipe]
+
+    def attach(self, run: Run) -> None:
+        self._assessing: Assessing = run.kept.setdefault("assessor", Assessing(self.recipe, run))
+        self._assessing.adopt(self.history, run.build)
+
+    def record(self, trial: Trial, curve: Sequence[float]) -> None:
+        self._assessing.record(self.history, trial)
+
+    def judge(self, trial: Trial, curve: Sequence[float], judged: int) -> str | None:
+        return self._assessing.judge(self.history, trial)
+
+
+def adapt(kind: str, algorithm: Algorithm, notices: list[str]) -> type | None:
+    block = "tuner" if kind == "tuner" else "assessor"
+    if algorithm.class_name:
+        code = algorithm.code_directory and os.path.abspath(algorithm.code_directory)
+        recipe = Recipe(block, algorithm.name, algorithm.class_name, code, algorithm.class_args)
+    elif found := _registered(block, algorithm) or (block == "tuner" and _rarer(algorithm, notices)):
+        recipe = found
+    else:
+        _suggest_registered(kind, block, algorithm.name)
+        return None
+    findings = examine(recipe, (block, "className" if algorithm.class_name else "name"))
+    if findings.crash:
+        notices.append(f"{recipe.who} cannot be imported, so a run will fail: {findings.crash}")
+    base = NniTuner if block == "tuner" else NniAssessor
+    return type(base.__name__, (base,), {"recipe": recipe, "default_mode": findings.mode})
+
+
+def _registered(block: str, algorithm: Algorithm) -> Recipe | None:
+    for entry in registry.registered():
+        if entry.goes_by(algorithm.name):
+            if entry.meta.get("isAdvisor"):
+                raise InputError(NO_ADVISORS, (block, "name"))
+            if entry.kind == block:
+                return entry.recipe(algorithm.class_args)
+    return None
+
+
+def _rarer(algorithm: Algorithm, notices: list[str]) -> Recipe | None:
+    """NNI's own tuner, if it can be imported. If not, the core has one that stands in."""
+    short = fold(algorithm.name).removesuffix("tuner")
+    if short not in registry.RARER or not (os.environ.get(PYTHON) or importlib.util.find_spec("nni")):
+        return None
+    name, class_name, extra = registry.RARER[short]
+    recipe = Recipe("tuner", name, registry.NNIS + class_name)
+    try:
+        crash = examine(recipe, ("tuner", "name"), arguments=False).crash
+    except InputError:
+        return None
+    if crash:
+        notices.append(f"NNI's own {name} cannot be imported ({crash}). For it, run: pip install {extra}")
+        return None
+    # What the stand-in forgives must not fail once NNI is installed: none of these takes a seed.
+    arguments = {"optimize_mode": STAND_INS[short][1]} | ({"algorithm_name": "tpe"} if short == "tpelegacy" else {})
+    for key, value in algorithm.class_args.items():
+        if fold(key) == "seed":
+            notices.append(f"NNI's {name} takes no seed.")
+        else:
+            arguments[key] = value
+    return replace(recipe, arguments=arguments)
+
+
+def _suggest_registered(kind: str, block: str, name: str) -> None:
+    """The core knows only its own names."""
+    short = fold(name).removesuffix(block)
+    if short not in (*map(fold, plugins.installed(kind)), *STAND_INS):
+        known = [entry for entry in registry.entries() if entry.kind == block]
+        hint = did_you_mean(name, [entry.name for entry in known])
+        if any(entry.file and f"'{entry.name}'?" in hint for entry in known):
+            raise InputError(f"unknown {block} '{name}'.{hint}", (block, "name"))

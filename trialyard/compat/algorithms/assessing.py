@@ -1,0 +1,84 @@
+"""Shows an NNI assessor each report of each trial, once and in order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from trialyard.analysis.readings import with_curves
+from trialyard.compat.algorithms.examining import Recipe
+from trialyard.compat.algorithms.keeping import Keeping, as_reported
+from trialyard.compat.algorithms.process import Process
+from trialyard.search.base import Run
+from trialyard.search.history import History
+from trialyard.spec.records import State, Trial
+from trialyard.store.reader import Reader
+
+
+@dataclass
+class Shown:
+    attempt: int
+    count: int = 0
+    verdict: str | None = None
+
+
+class Assessing(Keeping):
+    """An assessor has no `import_data`. A new object catches up by being shown the trials that have ended."""
+
+    def __init__(self, recipe: Recipe, run: Run) -> None:
+        super().__init__(recipe, run)
+        self._shown: dict[str, Shown] = {}
+        self._ended: dict[str, Trial] = {}
+
+    def record(self, history: History, trial: Trial) -> None:
+        with self._turn(history) as current:
+            if current:
+                self._record(trial)
+
+    def judge(self, history: History, trial: Trial) -> str | None:
+        with self._turn(history) as current:
+            return self._show(self._started(), trial) if current else None
+
+    def _adopted(self) -> None:
+        self._started()
+
+    def _last_news(self, store: Reader) -> None:
+        for trial in store.trials():
+            if trial.id not in self._ended:
+                self._record(with_curves(store, trial))
+
+    def _started(self) -> Process:
+        if self._process:
+            return self._process
+        process = self._create()
+        self._shown.clear()
+        for trial in self._ended.values():
+            self._end(process, trial)
+        return process
+
+    def _record(self, trial: Trial) -> None:
+        if trial.excluded and self._ended.pop(trial.id, None):
+            self._drop()  # only a new object can forget it
+        elif trial.state.is_open:
+            self._ended.pop(trial.id, None)
+        elif not trial.excluded and trial.id not in self._ended:
+            self._end(self._started(), trial)
+            self._ended[trial.id] = trial
+
+    def _end(self, process: Process, trial: Trial) -> None:
+        self._show(process, trial)
+        del self._shown[trial.id]
+        process.call("end_assessed", trial.id, trial.state is State.SUCCEEDED)
+
+    def _show(self, process: Process, trial: Trial) -> str | None:
+        shown = self._shown.get(trial.id)
+        if shown is None or shown.attempt != trial.attempts:
+            shown = self._shown[trial.id] = Shown(trial.attempts)
+        if not shown.verdict and (values := self._values(trial)[shown.count :]):
+            bad = process.call("assess", trial.id, shown.count, values, trial.state is not State.SUCCEEDED)
+            shown.count += len(values)
+            shown.verdict = bad and f"{self._recipe.name} judged it bad at report {bad}"
+        return shown.verdict
+
+    def _values(self, trial: Trial) -> list[Any]:
+        metric = self._history.spec.objective[0].metric
+        rows = (row for row in trial.intermediate if isinstance(row.get(metric), int | float))
+        return [as_reported(row[metric], {k: v for k, v in row.items() if k != "step"}) for row in rows]

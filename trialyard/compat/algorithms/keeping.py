@@ -1,0 +1,107 @@
+"""What a tuner and an assessor share: one object of the user's class, kept for as long as a manager runs."""
+
+import contextlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from trialyard.compat.algorithms.examining import Recipe
+from trialyard.compat.algorithms.process import Crashed, Process
+from trialyard.errors import TrialyardError
+from trialyard.search.base import Run
+from trialyard.search.history import History
+from trialyard.spec.records import Value
+from trialyard.store.reader import Reader
+
+LAST_CALLS_S = {"done": 600, "failed": 5, "stopped": 5}  # by the state that the run ends in
+
+
+class Keeping(ABC):
+    """The core builds its tuner anew after each change, in a new thread and with a new history. NNI's classes
+    count on living through the run, so the calls of the latest build go to the same object."""
+
+    def __init__(self, recipe: Recipe, run: Run) -> None:
+        self._recipe = recipe
+        self._folder = run.folder
+        self._resumed = run.resumed
+        self._lock = threading.Lock()
+        self._build = -1
+        self._history: History
+        self._process: Process | None = None
+        self._error: TrialyardError | None = None
+        self._closed = False
+
+    def adopt(self, history: History, build: int) -> None:
+        with self._lock:
+            if build > self._build:
+                self._build, self._history = build, history
+        with self._turn(history) as current:
+            if current:
+                self._adopted()
+
+    def close(self, state: str) -> str | None:
+        """Passes on what has ended since the last call, and lets the object say goodbye. Gives its crash."""
+        timer = threading.Timer(LAST_CALLS_S[state], self._give_up)
+        timer.start()
+        try:
+            with contextlib.suppress(TrialyardError), self._turn(self._history):
+                if self._process and self._folder:
+                    with Reader(self._folder) as store:
+                        self._last_news(store)
+                if self._process:
+                    self._process.call("leave", "_on_error" if state == "failed" else "_on_exit")
+                self._closed = True
+        except BaseException:
+            self._give_up()
+            raise
+        finally:
+            timer.cancel()
+        self._drop()
+        return str(self._error) if self._error else None
+
+    @abstractmethod
+    def _adopted(self) -> None:
+        """The history is a new one, and holds none of the experiment's trials yet."""
+
+    @abstractmethod
+    def _last_news(self, store: Reader) -> None: ...
+
+    @contextlib.contextmanager
+    def _turn(self, history: History) -> Iterator[bool]:
+        """False for a build that has been superseded."""
+        with self._lock:
+            if self._error:
+                raise self._error
+            try:
+                yield history is self._history and not self._closed
+            except Crashed as error:
+                self._error = None if self._closed else error
+                raise
+
+    def _create(self) -> Process:
+        spec, recipe = self._history.spec, self._recipe
+        level = getattr(spec, "log_level", None) or ("debug" if getattr(spec, "debug", None) else "info")
+        env = {"NNI_MODE": "resume" if self._resumed else "start", "NNI_LOG_LEVEL": level}
+        if (gpus := getattr(spec, "tuner_gpu_indices", None)) is not None:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
+        process = self._process = Process(recipe.who, recipe.code, self._folder, env)
+        process.call("create", recipe.class_name, recipe.arguments, spec.objective[0].mode)
+        if self._resumed:
+            process.call("tell", "load_checkpoint")
+        return process
+
+    def _drop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.close()
+
+    def _give_up(self) -> None:
+        self._closed = True
+        if process := self._process:
+            process.kill()
+
+
+def as_reported(objective: Value, metrics: Mapping[str, Value]) -> Any:
+    """In NNI's form: a number, or a dict that has it under `default`."""
+    return {**metrics, "default": objective} if len(metrics) > 1 else objective

@@ -1,0 +1,200 @@
+"""Asks an NNI tuner for trials, and tells it what became of each under the id that it was given."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from trialyard.analysis.readings import readings_of
+from trialyard.compat.algorithms.examining import Recipe
+from trialyard.compat.algorithms.keeping import Keeping, as_reported
+from trialyard.compat.algorithms.process import Crashed, Process
+from trialyard.compat.algorithms.registry import NNIS
+from trialyard.search.base import Run
+from trialyard.search.history import History, Observation
+from trialyard.spec.constraints import Constraint
+from trialyard.spec.records import Done, Params, Proposal, State, Trial, Value, Wait
+from trialyard.spec.search import is_space
+from trialyard.spec.space import flatten
+from trialyard.store.reader import Reader
+
+# Tags of a trial: the id that the tuner knew it by, and that the tuner proposed it beyond its own search space.
+ID, OUTSIDE = "parameterId", "outside"
+MAX_REFUSED = 1000  # proposals in a row that break a constraint
+COMMIT_S = 10
+
+
+class Proposing(Keeping):
+    """A setting goes by the id of its first trial. A result that the present object did not ask for reaches it
+    through `import_data`."""
+
+    def __init__(self, recipe: Recipe, run: Run) -> None:
+        super().__init__(recipe, run)
+        self._next_id = 0
+        self._space: Mapping[str, Any] = {}  # as the object knows it
+        self._asked: dict[str, list[tuple[Any, Params]]] = {}  # the proposals that wait for a setting's end
+        self._told: dict[str, object] = {}  # the settings whose result it has, with that result
+        self._before: dict[str, list[str]] = {}  # the settings that are older than the object, by their parameters
+        # Of the present history:
+        self._settings: dict[str, Observation] = {}
+        self._read = 0
+        self._whole = False  # it has all the experiment's trials
+        self._offered = False  # the first of the proposals is about to become a trial
+
+    def observed(self, history: History, trial: Trial) -> None:
+        with self._turn(history) as current:
+            if current and self._process:
+                if self._offered:
+                    self._asked[trial.id], self._offered = [self._process.delivered.popleft()], False
+                self._catch_up(self._process)
+
+    def suggest(self, history: History) -> Proposal | Wait | Done:
+        with self._turn(history) as current:
+            if not current:
+                return Wait("the search has changed")
+            process = self._process or self._start()
+            if not self._whole:
+                self._take_back(process)
+            return self._next(process)
+
+    def _adopted(self) -> None:
+        self._settings, self._read, self._whole, self._offered = {}, 0, False, False
+        space = self._history.spec.search_space
+        if space != self._space and self._recipe.class_name.startswith(NNIS):
+            self._drop()  # Metis cannot take a second space
+        if not (process := self._process):
+            return
+        if space != self._space:
+            stale = list(process.delivered)
+            process.delivered.clear()
+            self._space = space
+            process.call("tell", "update_search_space", space)
+            for parameter_id, _ in stale:
+                process.call("conclude", parameter_id, None, None, False)
+        self._catch_up(process)
+
+    def _last_news(self, store: Reader) -> None:
+        if self._process:
+            self._pass_on(self._process, History(self._history.spec, store.trials()).observations)
+
+    def _start(self) -> Process:
+        self._asked, self._told, self._before, self._read = {}, {}, defaultdict(list), 0
+        for setting in self._history.observations:
+            if not setting.earlier:
+                self._before[_key(setting.params)].append(_first(setting).id)
+            if isinstance(known := setting.tag.get(ID), int):
+                self._next_id = max(self._next_id, known + 1)
+        process, self._space = self._create(), self._history.spec.search_space
+        process.call("tell", "update_search_space", self._space)
+        self._catch_up(process, starting=True)
+        return process
+
+    def _take_back(self, process: Process) -> None:
+        """The manager drops an answer that was on its way when the search changed."""
+        self._whole = True
+        for name in [name for name in self._asked if name not in self._settings]:
+            for parameter_id, params in self._asked.pop(name):
+                if self._history.spec.space.point(params) is None:  # the change may have been to the space
+                    process.call("conclude", parameter_id, None, None, False)
+                else:
+                    process.delivered.appendleft((parameter_id, params))
+
+    def _next(self, process: Process) -> Proposal | Wait | Done:
+        spec, name, refused = self._history.spec, self._recipe.name, 0
+        while refused < MAX_REFUSED:
+            if not process.delivered:
+                self._next_id += 1
+                if not process.call("generate", self._next_id - 1):
+                    if any(setting.pending for setting in self._history.observations):
+                        return Wait(f"{name} has no trial to give before another ends")
+                    process.call("linger")
+                if not process.delivered:
+                    return Done(f"{name} has no more trials")
+            parameter_id, params = process.delivered[0]
+            if not isinstance(params, dict):
+                raise Crashed(self._recipe.who, f"It proposed {params!r:.200}, but a trial's parameters are a dict.")
+            older = self._before.get(_key(params))
+            if older and (setting := self._settings.get(older.pop(0))):
+                # After a resume, a seeded or counting tuner starts over. What has run answers from the store.
+                self._asked.setdefault(_first(setting).id, []).append(process.delivered.popleft())
+                self._pass_on(process, [setting])
+            elif any((met := Constraint(text).check(flatten(params))) and not met[0] for text in spec.constraints):
+                process.delivered.popleft()
+                process.call("conclude", parameter_id, None, None, False)
+                refused += 1
+            else:
+                self._offered = True
+                outside = {OUTSIDE: True} if spec.space.point(params) is None else {}
+                return Proposal(params, tag={ID: parameter_id, **outside})
+        return Done(f"{MAX_REFUSED:,} proposals of {name} in a row broke the constraints")
+
+    def _catch_up(self, process: Process, starting: bool = False) -> None:
+        changes, observations = self._history.changes, self._history.observations
+        changed = [observations[index] for index in dict.fromkeys(changes[self._read :])]
+        self._read = len(changes)
+        self._settings |= {_first(setting).id: setting for setting in changed if not setting.earlier}
+        self._pass_on(process, changed, starting)
+
+    def _pass_on(self, process: Process, settings: Iterable[Observation], starting: bool = False) -> None:
+        records: list[tuple[Params, Any]] = []
+        for setting in settings:
+            first = _first(setting)
+            if setting.earlier:
+                for number, trial in setting.trials.items():
+                    if (name := f"{number} {_key(setting.params)}") not in self._told and self._fits(setting):
+                        self._told[name] = None
+                        records.append((setting.params, as_reported(trial.value or 0.0, trial.metrics)))
+                continue
+            if setting.pending:
+                continue
+            # As in NNI, a trial that was stopped early has no result.
+            whole = any(trial.state in (State.SUCCEEDED, State.CANCELLED) for trial in setting.counted)
+            if self._told.get(first.id, setting.losses) != setting.losses:
+                return self._drop()  # it has been excluded, and only a new object can forget it
+            asked, is_news = self._asked.pop(first.id, []), whole and first.id not in self._told
+            value = self._value(setting) if whole and (asked or is_news) else None
+            for parameter_id, _ in asked:
+                process.call("conclude", parameter_id, value, first.id, whole)
+            if is_news and not asked:
+                if setting.tag.get("added") and not starting:
+                    process.call("offer", setting.params, value, first.id)
+                elif self._fits(setting):
+                    records.append((setting.params, value))
+            if whole:
+                self._told[first.id] = setting.losses
+        if records:
+            process.call("import_data", records)
+        return None
+
+    def _fits(self, setting: Observation) -> bool:
+        """A result from another search space makes many tuners crash."""
+        return setting.point is not None or OUTSIDE in setting.tag or not is_space(self._space)
+
+    def _value(self, setting: Observation) -> Any:
+        trial = setting.merged()
+        return as_reported(trial.value or 0.0, self._finals(trial) if len(trial.metrics) > 1 else trial.metrics)
+
+    def _finals(self, trial: Trial) -> Mapping[str, Value]:
+        """A trial's metrics include the last of what it reported only on the way. The store can tell them apart,
+        once the manager has committed the turn in which it told us."""
+        if not self._folder:
+            return trial.metrics
+        deadline = time.monotonic() + COMMIT_S
+        with Reader(self._folder) as store:
+            while not (finals := readings_of(store, trial).finals) and time.monotonic() < deadline:
+                if store.has_trial(trial.id) and not store.trial(str(trial.sequence)).state.is_open:
+                    finals = readings_of(store, trial).finals
+                    break
+                time.sleep(0.01)
+        metric = self._history.spec.objective[0].metric
+        return {name: x for name, x in trial.metrics.items() if name in finals} if metric in finals else trial.metrics
+
+
+def _first(setting: Observation) -> Trial:
+    return next(iter(setting.trials.values()))
+
+
+def _key(params: Params) -> str:
+    """The same for 6 and 6.0."""
+    return json.dumps(json.loads(json.dumps(params), parse_int=float), sort_keys=True)
