@@ -115,10 +115,10 @@ def _objectives(
         if not objective.mode and not stated and objective.metric != "default":
             notices.append(f"No direction is given for '{objective.metric}', so it is {mode}d. Set objective.mode.")
         objectives.append(objective.model_copy(update={"mode": mode}))
-    for name, mode in asked.items():
-        if mode and mode != objectives[0].mode:
+    for name, own in asked.items():
+        if own and own != objectives[0].mode:
             notices.append(
-                f"{name} has optimize_mode {mode}, but follows the experiment's direction: "
+                f"{name} has optimize_mode {own}, but follows the experiment's direction: "
                 f"{objectives[0].mode}. Set objective.mode to change it."
             )
     return objectives

@@ -4,7 +4,6 @@ import importlib.util
 import os
 import random
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar
 
 from pydantic import ConfigDict
@@ -107,7 +106,10 @@ def _rarer(algorithm: Algorithm, notices: list[str]) -> Recipe | None:
     if short not in registry.RARER or not (os.environ.get(PYTHON) or importlib.util.find_spec("nni")):
         return None
     name, class_name, extra = registry.RARER[short]
-    recipe = Recipe("tuner", name, registry.NNIS + class_name)
+    # None of these takes a seed. The stand-in does, and a file must not fail once NNI is installed.
+    arguments = {key: value for key, value in algorithm.class_args.items() if key != "seed"}
+    preset = {"algorithm_name": "tpe"} if short == "tpelegacy" else {}
+    recipe = Recipe("tuner", name, registry.NNIS + class_name, None, preset | arguments)
     try:
         crash = examine(recipe, ("tuner", "name"), arguments=False).crash
     except InputError:
@@ -115,14 +117,9 @@ def _rarer(algorithm: Algorithm, notices: list[str]) -> Recipe | None:
     if crash:
         notices.append(f"NNI's own {name} cannot be imported ({crash}). For it, run: pip install {extra}")
         return None
-    # What the stand-in forgives must not fail once NNI is installed: none of these takes a seed.
-    arguments = {"optimize_mode": STAND_INS[short][1]} | ({"algorithm_name": "tpe"} if short == "tpelegacy" else {})
-    for key, value in algorithm.class_args.items():
-        if fold(key) == "seed":
-            notices.append(f"NNI's {name} takes no seed.")
-        else:
-            arguments[key] = value
-    return replace(recipe, arguments=arguments)
+    if arguments != algorithm.class_args:
+        notices.append(f"NNI's {name} takes no seed.")
+    return recipe
 
 
 def _suggest_registered(kind: str, block: str, name: str) -> None:

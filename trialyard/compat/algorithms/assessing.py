@@ -55,7 +55,8 @@ class Assessing(Keeping):
         return process
 
     def _record(self, trial: Trial) -> None:
-        if trial.excluded and self._ended.pop(trial.id, None):
+        if trial.excluded and trial.id in self._ended:
+            del self._ended[trial.id]
             self._drop()  # only a new object can forget it
         elif trial.state.is_open:
             self._ended.pop(trial.id, None)

@@ -88,7 +88,7 @@ class Process:
         while not poller.poll(500) and self._child.poll() is None:
             pass
         line = stdout.readline() if poller.poll(0) else b""
-        reply = json.loads(line) if line.endswith(b"\n") else {"error": self._death()}
+        reply: dict[str, Any] = json.loads(line) if line.endswith(b"\n") else {"error": self._death()}
         if "error" in reply:
             self.close()
             raise Crashed(self._who, reply["error"])

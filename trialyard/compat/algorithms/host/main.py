@@ -70,15 +70,17 @@ class Host:
             "needs": [p.name for p in named if p.default is p.empty],
             "mode": mode and mode_of(mode.default),
         }
-        check = load(validator)().validate_class_args if validator else dict
+        checker = load(validator)() if validator else None
         try:
-            check(**arguments)
+            if checker:
+                checker.validate_class_args(**arguments)
         except Exception as error:
             return {**facts, "invalid": str(error) or type(error).__name__}
         return facts
 
     def create(self, name: str, arguments: dict[str, Any], mode: str) -> None:
         factory = load(name)
+        mend_metis()
         if not logging.getLogger().handlers:  # the genuine package has set this up
             logging.basicConfig(level=logging.INFO, format="[%(asctime)s] %(levelname)s (%(name)s) %(message)s")
         parameter = mode_parameter(factory)
@@ -164,6 +166,13 @@ class Host:
                     return self._with_values(call)
                 raise
         return call(lambda value: value if isinstance(value, dict) else {"default": value})
+
+
+def mend_metis() -> None:
+    """It hands scipy a starting point of the shape (1, n), which scipy flattened up to 1.10 and now refuses."""
+    module: Any = sys.modules.get("nni.algorithms.hpo.metis_tuner.lib_acquisition_function")
+    if minimize := getattr(module, "minimize", None):
+        module.minimize = lambda fun, x0, **more: minimize(fun, x0.ravel(), **more)
 
 
 def plain(value: Any) -> Any:
