@@ -42,7 +42,7 @@ class NniTuner(Tuner):
         return []
 
     def attach(self, run: Run) -> None:
-        self._proposing: Proposing = run.kept.setdefault("tuner", Proposing(self.recipe, run))
+        self._proposing: Proposing = run.kept.setdefault("tuner", Proposing(self.recipe, run, self.history))
         self._proposing.adopt(self.history, run.build)
 
     def observed(self, trial: Trial) -> None:
@@ -63,7 +63,7 @@ class NniAssessor(Stopper):
     recipe: ClassVar[Recipe]
 
     def attach(self, run: Run) -> None:
-        self._assessing: Assessing = run.kept.setdefault("assessor", Assessing(self.recipe, run))
+        self._assessing: Assessing = run.kept.setdefault("assessor", Assessing(self.recipe, run, self.history))
         self._assessing.adopt(self.history, run.build)
 
     def record(self, trial: Trial, curve: Sequence[float]) -> None:

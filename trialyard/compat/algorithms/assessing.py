@@ -23,8 +23,8 @@ class Shown:
 class Assessing(Keeping):
     """An assessor has no `import_data`. A new object catches up by being shown the trials that have ended."""
 
-    def __init__(self, recipe: Recipe, run: Run) -> None:
-        super().__init__(recipe, run)
+    def __init__(self, recipe: Recipe, run: Run, history: History) -> None:
+        super().__init__(recipe, run, history)
         self._shown: dict[str, Shown] = {}
         self._ended: dict[str, Trial] = {}
 

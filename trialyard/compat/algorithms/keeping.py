@@ -21,13 +21,13 @@ class Keeping(ABC):
     """The core builds its tuner anew after each change, in a new thread and with a new history. NNI's classes
     count on living through the run, so the calls of the latest build go to the same object."""
 
-    def __init__(self, recipe: Recipe, run: Run) -> None:
+    def __init__(self, recipe: Recipe, run: Run, history: History) -> None:
         self._recipe = recipe
         self._folder = run.folder
         self._resumed = run.resumed
         self._lock = threading.Lock()
         self._build = -1
-        self._history: History
+        self._history = history
         self._process: Process | None = None
         self._error: TrialyardError | None = None
         self._closed = False

@@ -29,8 +29,8 @@ class Proposing(Keeping):
     """A setting goes by the id of its first trial. A result that the present object did not ask for reaches it
     through `import_data`."""
 
-    def __init__(self, recipe: Recipe, run: Run) -> None:
-        super().__init__(recipe, run)
+    def __init__(self, recipe: Recipe, run: Run, history: History) -> None:
+        super().__init__(recipe, run, history)
         self._next_id = 0
         self._space: Mapping[str, Any] = {}  # as the object knows it
         self._asked: dict[str, list[tuple[Any, Params]]] = {}  # the proposals that wait for a setting's end
