@@ -96,7 +96,7 @@ class Stored:
 
 @dataclass
 class Managing:
-    port: int | None = value("N", "serve the dashboard on this port", int)
+    port: int | None = value("N", "the dashboard's port (default: 8642, or the next that is free)", int)
     no_ui: bool = switch("start no dashboard")
     detach: bool = switch("print the id, and run in the background")
     strict: bool = switch("exit with 1 if any trial fails")
