@@ -5,10 +5,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from trialyard.errors import InputError, TrialyardError
     from trialyard.experiment import Experiment, Result
+    from trialyard.function.tuning import tune
     from trialyard.search.interactive import Search
 
 __version__ = "0.1.0"
-__all__ = ["Experiment", "InputError", "Result", "Search", "TrialyardError"]
+__all__ = ["Experiment", "InputError", "Result", "Search", "TrialyardError", "tune"]
 
 _HOMES = {
     "Experiment": "trialyard.experiment",
@@ -16,6 +17,7 @@ _HOMES = {
     "Result": "trialyard.experiment",
     "Search": "trialyard.search.interactive",
     "TrialyardError": "trialyard.errors",
+    "tune": "trialyard.function.tuning",
 }
 
 

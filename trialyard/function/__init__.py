@@ -1,0 +1,1 @@
+"""`trialyard.tune`: a Python function as an experiment's trial."""

@@ -1,0 +1,117 @@
+"""Pickles a function for another process, and finds the modules which that will have to import."""
+
+import inspect
+import io
+import os
+import pickle
+import site
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from trialyard.errors import InputError, explain
+
+
+class Packed(NamedTuple):
+    data: bytes
+    modules: list[str]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Notes the modules that it refers to by name."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: dict[str, None] = {}
+
+    def reducer_override(self, thing: Any) -> Any:
+        if thing is os.environ:  # a copy would hold the caller's secrets, and none of the trial's variables
+            return getattr, (os, "environ")
+        reduced = super().reducer_override(thing)
+        if isinstance(thing, types.ModuleType):
+            name = thing.__name__
+        else:
+            name = (
+                thing.__module__ if reduced is NotImplemented and isinstance(thing, type | types.FunctionType) else ""
+            )
+        if name in sys.modules and name != "__main__":
+            self.modules[name] = None
+        return reduced
+
+
+def pack(function: Callable[..., Any], metric: str) -> Packed:
+    """Raises InputError, which names the variable that cannot be pickled if it can."""
+    with ExitStack() as undo:
+        try:
+            packed = _dump((function, metric))
+            while missing := {name for name in packed.modules if not _importable(name)} - _by_value():
+                for name in missing:
+                    cloudpickle.register_pickle_by_value(sys.modules[name])
+                    undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+                packed = _dump((function, metric))
+            pickle.loads(packed.data)
+        except Exception as error:
+            culprit = next(_culprits(function, set()), "something")
+            raise InputError(
+                f"The function cannot be sent to a worker process, as it uses {culprit} that cannot be pickled: "
+                f"{explain(error)} Make that inside the function, or in a module that it imports."
+            ) from None
+        copied = _by_value()
+    return Packed(packed.data, [name for name in packed.modules if name not in copied])
+
+
+def search_path() -> str:
+    """What this process has on `sys.path` beyond a fresh interpreter's own, such as the script's folder."""
+    standard = sysconfig.get_path("stdlib")
+    own = {standard, os.path.join(standard, "lib-dynload"), *site.getsitepackages(), site.getusersitepackages()}
+    paths = dict.fromkeys(os.path.abspath(entry) for entry in sys.path)
+    return os.pathsep.join(path for path in paths if path not in own and os.path.exists(path))
+
+
+def _dump(thing: Any) -> Packed:
+    pickler = _Pickler(file := io.BytesIO())
+    pickler.dump(thing)
+    return Packed(file.getvalue(), list(pickler.modules))
+
+
+def _by_value() -> set[str]:
+    return set(cloudpickle.list_registry_pickle_by_value())
+
+
+def _importable(name: str) -> bool:
+    """Not if it was loaded from a path, nor if it is being imported now: then that is what calls `tune`."""
+    top = name.partition(".")[0]
+    specs = [getattr(sys.modules.get(one), "__spec__", None) for one in (top, name)]
+    if any(getattr(spec, "_initializing", False) for spec in specs):
+        return False
+    found = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
+    return found is not None and (specs[0] is None or found.origin == specs[0].origin)
+
+
+def _culprits(function: Any, seen: set[int]) -> Iterator[str]:
+    seen.add(id(function))
+    if inspect.isfunction(function):
+        # Generator expressions and inner functions have names of their own.
+        codes = [function.__code__]
+        for code in codes:
+            codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
+        used = {name: function.__globals__.get(name) for code in codes for name in code.co_names}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            used[name] = cell.cell_contents if cell != types.CellType() else None
+        defaults = inspect.signature(function).parameters.values()
+        used |= {parameter.name: parameter.default for parameter in defaults}
+    else:
+        used = getattr(getattr(function, "__self__", function), "__dict__", {})
+    for name, value in used.items():
+        try:
+            pickle.loads(_dump(value).data)
+        except Exception:
+            if not inspect.isfunction(value):
+                yield f"a {type(value).__name__}, `{name}`,"
+            elif id(value) not in seen:
+                yield from _culprits(value, seen)

@@ -1,0 +1,148 @@
+"""Runs a function's trials as an ordinary local experiment."""
+
+import inspect
+import os
+import shlex
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from trialyard.errors import InputError, TrialyardError
+from trialyard.experiment import Experiment, Result
+from trialyard.function import packing
+from trialyard.manager.session import Session
+from trialyard.manager.watcher import Watcher
+from trialyard.runner import call
+from trialyard.spec.records import State, Trial
+
+SHOWN_FAILURES = 5
+
+_ARGUMENTS = {
+    "searchSpace": "space",
+    "maxTrialNumber": "trials",
+    "trialConcurrency": "concurrency",
+    "maxTrialDuration": "time_limit",
+    "objective.mode": "mode",
+    "objective.metric": "metric",
+}
+
+
+def tune(
+    function: Callable[[dict[str, Any]], Any],
+    space: Mapping[str, Any],
+    trials: int = 50,
+    concurrency: int = 4,
+    mode: str = "minimize",
+    *,
+    metric: str = "default",
+    time_limit: float | str | None = None,
+    tuner: str | Mapping[str, Any] = "Auto",
+    assessor: str | Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    id: str | None = None,
+    preload: Sequence[str] | None = None,
+) -> Result:
+    """Calls `function(params)` in a process of its own for each trial. Blocks until the experiment ends.
+
+    The function returns a number, or a dict of metrics of which `metric` is the objective. `time_limit` is for one
+    call, in seconds or as "5m". `preload` defaults to the modules that the function refers to.
+
+    Raises InputError before anything starts, TrialyardError if the experiment fails, and KeyboardInterrupt after a
+    clean stop on Ctrl-C.
+    """
+    if call.LOADING in os.environ:
+        raise InputError('A worker imported a module that calls tune(). Put that under `if __name__ == "__main__":`.')
+    _check_callable(function)
+    packed = packing.pack(function, metric)
+    config = {
+        "experimentName": getattr(function, "__name__", type(function).__name__).strip("<>"),
+        # -P: the caller's own search path says whether the working directory is on it.
+        "trialCommand": shlex.join([sys.executable, "-P", "-m", call.__name__]),
+        "env": {"PYTHONPATH": packing.search_path(), call.LOADING: "1"},
+        "preload": [*packed.modules, "trialyard.trial", "pickle"] if preload is None else preload,
+        "searchSpace": _plain(space),
+        "objective": {"metric": metric, "mode": mode},
+        "maxTrialNumber": trials,
+        "trialConcurrency": concurrency,
+        "maxTrialDuration": time_limit,
+        "tuner": tuner,
+        "assessor": assessor,
+        "seed": seed,
+    }
+    try:
+        experiment = _Calls({key: value for key, value in config.items() if value is not None}, packed.data)
+    except InputError as error:
+        raise InputError(_in_our_words(str(error))) from None
+    return experiment.run(id)
+
+
+class _Calls(Experiment):
+    def __init__(self, config: Mapping[str, Any], pickled: bytes) -> None:
+        super().__init__(config)
+        self._pickled = pickled
+
+    def _run(self, session: Session) -> Result:
+        path = session.lock.folder / call.FILE
+        try:
+            with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(self._pickled)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            with session.lock:
+                raise TrialyardError(f"The function cannot be stored in {path}: {error.strerror}.") from None
+        session.watcher = _Lines()
+        session.watcher.notice(f"Experiment {session.id} in {session.lock.folder}")
+        try:
+            return super()._run(session)
+        except KeyboardInterrupt:
+            opened = f'trialyard.Experiment.open("{session.id}")'
+            session.watcher.notice(f"Stopped. The results so far: {opened}.result()\nTo go on: {opened}.resume()")
+            raise
+
+
+class _Lines(Watcher):
+    """Few enough for a notebook's cell."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+
+    def notice(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+    def trial_ended(self, trial: Trial, is_best: bool) -> None:
+        if is_best:
+            self.notice(f"trial {trial.sequence} is the best so far: {trial.value:.6g}")
+        elif trial.state in (State.FAILED, State.TIMED_OUT):
+            self._failures += 1
+            if self._failures <= SHOWN_FAILURES:
+                more = " (further failures are in result.trials)" * (self._failures == SHOWN_FAILURES)
+                self.notice(f"trial {trial.sequence} {trial.state}: {trial.reason}{more}")
+
+
+def _check_callable(function: Any) -> None:
+    fix = "Give tune() a plain function of one argument, the dict of parameters."
+    if not callable(function):
+        raise InputError(f"function: this {type(function).__name__} cannot be called. {fix}")
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise InputError(f"function: a call would not run it, as it is async or yields. {fix}")
+    try:
+        inspect.signature(function).bind({})
+    except TypeError as error:
+        raise InputError(f"function: {error}. {fix}") from None
+    except ValueError:  # built in, with no signature to check
+        pass
+
+
+def _plain(value: Any) -> Any:
+    """With lists for the arrays and ranges in which Python users give options."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value.tolist() if type(value).__module__ == "numpy" and hasattr(value, "tolist") else value
+
+
+def _in_our_words(message: str) -> str:
+    key = next((key for key in _ARGUMENTS if message.startswith(key)), None)
+    return _ARGUMENTS[key] + message.removeprefix(key) if key else message

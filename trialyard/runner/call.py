@@ -1,0 +1,30 @@
+"""`python -m trialyard.runner.call`: the trial of `trialyard.tune`, which calls the experiment's pickled function."""
+
+from __future__ import annotations
+
+import os
+import pickle
+
+from trialyard import trial
+from trialyard.runner import layout
+
+FILE = "function.pickle"  # in the experiment's folder: the function, and the objective's name
+LOADING = "TRIALYARD_LOADING_FUNCTION"  # set until then, as a module that is imported for it must not tune
+
+
+def main() -> None:
+    folder = trial.output_dir()[: -len(layout.output(os.environ["TRIALYARD_TRIAL"]))]
+    with open(os.path.join(folder, FILE), "rb") as file:
+        function, metric = pickle.load(file)
+    os.environ.pop(LOADING, None)
+    result = function(trial.params())
+    if result is None:  # it may have reported
+        return
+    values = trial._numbers(result if hasattr(result, "items") else {metric: result}, "", hasattr(result, "items"))
+    if metric == "default" and len(values) == 1:
+        values[metric] = next(iter(values.values()))
+    trial._send(values, None)
+
+
+if __name__ == "__main__":
+    main()
