@@ -1,6 +1,7 @@
-"""A forked trial behaves as a fresh process does. Each program runs cold and warm in one suite, and they are compared."""
+"""A forked trial behaves as a fresh process does. Where it could not, it starts cold, and the run says why."""
 
-import json
+import gzip
+import importlib.util
 import os
 import sys
 import textwrap
@@ -24,7 +25,8 @@ atexit.register(print, "heavy's exit handler")
 """
 START = """
 import heavy, os, sys
-if __name__ == "__main__":
+os.dup2(1, 2)  # or the order of the two streams in a log would vary
+if __name__ != "__mp_main__":
     heavy.trial.report(forked=heavy.pid != os.getpid())
 """
 PROGRAMS = {
@@ -92,9 +94,11 @@ COMMANDS = {
 }
 
 
-def run_suite(yard, entries, **keys):
-    yard.file("s.yml", yaml.safe_dump({"entries": entries, "concurrency": 2, "exclusive": False, **keys}))
-    said = yard.cli("suite", "run", "s.yml", "--id", ID, code=int("quarantine" not in keys and "fails" in entries)).err
+def run_suite(yard, entries):
+    """The trials of each entry, which may fail, and what the command said."""
+    named = {name: {**entry, "parameters": {"name": name}} for name, entry in entries.items()}
+    yard.file("s.yml", yaml.safe_dump({"entries": named, "concurrency": 2, "exclusive": False, "quarantine": ["*"]}))
+    said = yard.cli("suite", "run", "s.yml", "--id", ID).err
     runs = {name: [] for name in entries}
     for trial in yard.trials():
         trial["folder"] = yard.folder / "trials" / trial["id"]
@@ -110,18 +114,20 @@ def pairs(tmp_path_factory):
     yard.file("src/heavy.py", HEAVY)
     entries = {}
     for name, text in PROGRAMS.items():
-        yard.file(f"src/{name}_.py", START.replace('__name__ == "__main__"', '"mp" not in __name__') + textwrap.dedent(text))
+        yard.file(f"src/{name}_.py", START + textwrap.dedent(text))
     for name, command in COMMANDS.items():
-        # Buffered, where the order of the two streams in a log cannot vary.
-        env = {"PYTHONUNBUFFERED": "" if name in ("ending", "pools") else "1", "PYTHONPATH": "" if "src/" in command else "src"}
+        env = {
+            "PYTHONUNBUFFERED": "" if name in ("ending", "pools") else "1",
+            "PYTHONPATH": "" if "src/" in command else "src",
+        }
         entry = {"command": command, "env": env}
-        entries[f"{name}-cold"] = {**entry, "parameters": {"name": f"{name}-cold"}}
-        entries[f"{name}-warm"] = {**entry, "parameters": {"name": f"{name}-warm"}, "preload": ["heavy"], "repeats": 2}
+        entries[f"{name}-cold"] = entry
+        entries[f"{name}-warm"] = {**entry, "preload": ["heavy"], "repeats": 2}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRIALYARD_HOME", str(yard.home))
         patch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
         try:
-            yield run_suite(yard, entries, quarantine=["*"])[0]
+            yield run_suite(yard, entries)[0]
         finally:
             yard.close()
 
@@ -133,17 +139,94 @@ def test_a_forked_trial_gives_what_a_fresh_one_gives(pairs, name):
     assert len(pairs[f"{name}-warm"]) == 2
     for warm in pairs[f"{name}-warm"]:
         assert warm["metrics"]["forked"] == 1
-        lines = [trial["log"].replace("-warm", "-cold").splitlines() for trial in (warm, cold)]
-        assert sorted(lines[0]) == sorted(lines[1])  # two streams share a log
-        assert warm["metrics"]["node/return_code"] == cold["metrics"]["node/return_code"]
+        assert warm["log"].replace("-warm", "-cold") == cold["log"]
+        assert (warm["state"], warm["reason"]) == (cold["state"], cold["reason"])
 
 
 def test_it_ends_in_the_interpreters_order_and_loses_no_output(pairs):
-    import gzip
-
     for trial in pairs["ending-warm"]:
-        order = ["a thread that is waited for", "exit handler", "heavy's exit handler", "finalised with posix", "from C"]
+        order = [
+            "a thread that is waited for",
+            "exit handler",
+            "heavy's exit handler",
+            "finalised with posix",
+            "from C",
+        ]
         assert trial["log"].splitlines()[1:] == order
         assert (trial["folder"] / "output/text").read_text() == "never flushed"
         assert gzip.decompress((trial["folder"] / "output/packed").read_bytes()) == b"never closed"
         assert trial["reason"].startswith("exit code 7")
+
+
+def draws(yard, imports, seeding, drawing):
+    """What is drawn where nothing seeds, where the script does, and where a preloaded module does. And once cold."""
+    yard.file("plain.py", f"import os, {imports}\npid = os.getpid()")
+    yard.file("seeding.py", f"from plain import *\n{seeding}")
+    ending = f"print(pid != os.getpid(), {drawing})"
+    yard.file("script.py", f"from plain import *\nimport sys\nif sys.argv[1:]: import seeding\n{ending}")
+    entries = {
+        "unseeded": {"command": "python script.py", "preload": ["plain"], "repeats": 2},
+        "by-script": {"command": "python script.py seed", "preload": ["plain"]},
+        "by-import": {"command": "python script.py seed", "preload": ["seeding"], "repeats": 2},
+        "cold": {"command": "python script.py seed"},
+    }
+    runs, said = run_suite(yard, entries)
+    found = {name: [trial["log"].split() for trial in trials] for name, trials in runs.items()}
+    [cold] = found.pop("cold")
+    assert "still being imported" in said or {words[0] for logs in found.values() for words in logs} == {"True"}, said
+    assert [words[1:] for words in found["by-script"] + found["by-import"]] == [cold[1:]] * 3
+    first, second = (words[1:] for words in found["unseeded"])
+    assert first
+    assert not set(first) & set(second)
+
+
+def test_seeds(yard):
+    drawing = "random.random(), (numpy.random.rand(300, 300) @ numpy.ones((300, 300))).sum()"  # BLAS has its threads
+    draws(yard, "random, numpy.random", "random.seed(3), numpy.random.seed(3)", drawing)
+
+
+@pytest.mark.stack
+def test_torchs_seeds_and_threads(yard):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("needs torch")
+    drawing = "(torch.rand(500, 500, dtype=float) @ torch.ones(500, 500, dtype=float)).sum().item()"
+    draws(yard, "torch", "torch.manual_seed(3)", drawing)
+
+
+UNSAFE = {
+    "thread": ("import threading as t; t.Thread(target=t.Event().wait, daemon=True).start()", "a Python thread"),
+    "native": (
+        "import ctypes as c; libc = c.CDLL(None); libc.pthread_create(c.byref(c.c_ulong()), None, libc.pause, None)",
+        "native threads",
+    ),
+    # There is no GPU in the tests. This is how torch says that it has started CUDA.
+    "cuda": ("import sys; is_initialized = lambda: True; sys.modules['torch.cuda'] = sys.modules[__name__]", "CUDA"),
+    "params": ("from trialyard import trial; mine = trial.params()", "reads TRIALYARD_PARAMS"),
+    "copy": ("import os; kept = dict(os.environ)", "a copy of the environment"),
+    "argv": ("import argparse; argparse.ArgumentParser().parse_known_args()", "reads sys.argv"),
+    "socket": ("import socket; kept = socket.socketpair()", "a socket open"),
+    "folder": ("import tempfile; kept = tempfile.TemporaryDirectory()", "a temporary folder"),
+    "process": ("import os; os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '600')", "started a process"),
+    "crash": ("import os; b'_preload.py' in open('/proc/self/cmdline', 'rb').read() and os._exit(3)", "died while"),
+}
+
+
+def test_what_makes_a_fork_unsafe_starts_trials_cold_and_is_said_once(yard):
+    yard.file("check.py", "import os, sys\nprint(__import__(sys.argv[1]).pid == os.getpid())")
+    yard.file("late.py", "import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport check")
+    entries, reasons = {}, [reason for _, reason in UNSAFE.values()]
+    for name, (source, _) in {**UNSAFE, "safe": ("", "")}.items():
+        yard.file(f"{name}_.py", f"{source}\nimport os\npid = os.getpid()")
+        entries[name] = {"command": f"python check.py {name}_", "preload": [f"{name}_"]}
+    safe = entries.pop("safe")
+    entries["missing"] = {**safe, "preload": ["safe_", "nowhere"], "repeats": 2}
+    entries["shell"] = {**safe, "command": "true && python check.py safe_", "repeats": 2}
+    entries["launch"] = {**safe, "launch": "local"}
+    entries["late"] = {**safe, "command": "python late.py safe_"}
+    reasons += ["No module named 'nowhere'", "not plain Python", "a launch mode", "sets OMP_NUM_THREADS"]
+    runs, said = run_suite(yard, entries)
+    assert {name: {(t["state"], "True" in t["log"]) for t in trials} for name, trials in runs.items()} == {
+        name: {("succeeded", True)} for name in entries
+    }
+    notices = [line for line in said.splitlines() if line.startswith("Trials start cold")]
+    assert {reason: sum(reason in line for line in notices) for reason in reasons} == dict.fromkeys(reasons, 1)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -142,6 +143,18 @@ def test_after_a_crash_nothing_is_left_running_and_no_result_is_lost(yard, comma
     wait_for(lambda: not alive(pid))
     yard.cli(*command)
     assert [(t["state"], t["value"]) for t in yard.trials()] == [("succeeded", 1), ("cancelled", None)]
+    yard.assert_nothing_left()
+
+
+def test_preloaded_trials_are_forked_and_leave_nothing(yard):
+    yard.file("heavy.py", "import os\nfrom trialyard import trial\npid = os.getpid()")
+    yard.file("warm.py", "import heavy, os\nheavy.trial.report(forked=heavy.pid != os.getpid())\nimport actor")
+    yard.write(["hide print:hello", "fail"], trialCommand="python warm.py", preload=["heavy"], trialConcurrency=2)
+    yard.run()
+    good, bad = yard.trials()
+    assert (good["value"], bad["reason"]) == (1, "exit code 3: the reason it failed")
+    assert good["metrics"]["forked"] == bad["metrics"]["forked"] == (sys.platform == "linux")
+    assert yard.cli("logs", ID, 0).out == "hello\n"
     yard.assert_nothing_left()
 
 

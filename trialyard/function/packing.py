@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import marshal
 import os
 import pickle
 import site
@@ -32,6 +33,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
         if thing is os.environ:  # a copy would hold the caller's secrets, and none of the trial's variables
             return getattr, (os, "environ")
+        if isinstance(thing, types.CodeType):  # cloudpickle would drop the file's name from tracebacks
+            return marshal.loads, (marshal.dumps(thing),)
         reduced = super().reducer_override(thing)
         if isinstance(thing, types.ModuleType):
             name = thing.__name__

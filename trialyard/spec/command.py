@@ -9,7 +9,7 @@ from typing import Any
 from trialyard.errors import InputError, Key, did_you_mean
 from trialyard.spec.space import flatten
 
-_PLACEHOLDER = re.compile(r"\{\{\s*([^{}\n]+?)\s*\}\}")
+_PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\n]*[^{}\s])\s*+\}\}")
 _HEREDOC = re.compile(r"<<-?\s*(?:'([^']+)'|\"([^\"]+)\"|\\?([A-Za-z_]\w*))")
 # Beside these, bash would read even plain text as more: $OUT{{name}}, ~{{name}}, {{n}}>file.
 _GLUED_BEFORE = re.compile(r"(\$\w+|[~{])\Z")

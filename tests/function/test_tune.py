@@ -1,0 +1,149 @@
+"""`trialyard.tune`, from this process and from scripts."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import trialyard
+from tests.test_docs import ROOT, blocks
+from tests.yard import Background, choice, wait_for
+from trialyard import trial
+
+SPACE = {"x": {"_type": "uniform", "_value": [-5, 5]}}
+
+
+@pytest.fixture(autouse=True)
+def in_project(yard, monkeypatch):
+    monkeypatch.chdir(yard.project)
+
+
+def grid(function, options, **arguments):
+    result = trialyard.tune(function, {"x": {"_type": "choice", "_value": options}}, tuner="GridSearch", **arguments)
+    return result, {one.params["x"]: one for one in result.trials}
+
+
+def test_a_closure_runs_as_an_ordinary_experiment(yard):
+    calls = [10]
+
+    def objective(params):
+        calls.append(params["x"])
+        trial.report(step=1, loss=99)
+        print("called in", os.getcwd())
+        return {"loss": np.float32(sum(calls)), "kind": "text"}
+
+    result, by_x = grid(objective, np.arange(3), metric="loss", mode="maximize", id="exp")
+    assert (result.state, result.best.params, calls) == ("done", {"x": 2}, [10])
+    assert {x: one.metrics for x, one in by_x.items()} == {x: {"loss": 10 + x, "kind": "text"} for x in range(3)}
+    assert list(result.best.intermediate) == [{"step": 1, "loss": 99}]
+    assert "objective" in yard.cli("list", "--json").out
+    assert yard.cli("logs", "exp", 0).out == f"called in {yard.project}\n"
+    assert not list(yard.home.rglob("actor.py"))
+    yard.assert_nothing_left()
+
+
+def test_a_crash_costs_one_trial():
+    acts = {"raise": lambda: 1 / 0, "segv": lambda: ctypes.string_at(0), "exit": lambda: os._exit(9), "ok": lambda: 4}
+    result, by_x = grid(lambda params: acts[params["x"]](), list(acts))
+    assert result.best.value == 4
+    assert "ZeroDivisionError" in by_x["raise"].reason
+    assert "SIGSEGV" in by_x["segv"].reason
+    assert "exit code 9" in by_x["exit"].reason
+    assert __file__ in (result.folder / "trials" / by_x["raise"].id / "attempt-1/log").read_text()
+
+
+def test_a_hang_is_ended_and_the_next_trial_runs(yard):
+    with pytest.raises(trialyard.TrialyardError, match="No trial gave a result"):
+        grid(lambda params: time.sleep(600), [1, 2], time_limit=0.1, concurrency=1, id="exp")
+    assert yard.states() == ["timed_out"] * 2
+    yard.assert_nothing_left()
+
+
+def test_a_seed_repeats_the_trials_and_a_lone_metric_is_the_objective():
+    runs = [trialyard.tune(lambda p: {"loss": p["x"]}, SPACE, 3, tuner="Random", seed=5) for _ in range(2)]
+    assert [one.params["x"] for one in runs[0].trials] == [one.value for one in runs[1].trials]
+
+
+def test_the_assessor_stops_a_poor_call():
+    def objective(params):
+        for step in range(3):
+            trial.report(params["x"], step=step)
+        time.sleep(600 if params["x"] == 9 else 0)
+
+    space = {"all": choice({"x": 1}, {"x": 9})}
+    result = trialyard.tune(objective, space, concurrency=1, tuner="Batch", assessor="Medianstop")
+    assert [(one.state, one.value) for one in result.trials] == [("succeeded", 1), ("early_stopped", 9)]
+
+
+def test_the_callers_environment_is_not_stored(monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "s3cret-value")
+    environ = os.environ
+    result, _ = grid(lambda params: len(environ["MY_TOKEN"] + environ["TRIALYARD_SEQUENCE"]), [1])
+    assert result.best.value == 13
+    assert b"s3cret-value" not in (result.folder / "function.pickle").read_bytes()
+
+
+def holding_a_lock():
+    guard = threading.Lock()
+
+    def inner():
+        return guard
+
+    return lambda params: inner()
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        (holding_a_lock(), {}, "uses a lock, `guard`, that cannot be pickled"),
+        (lambda x, y: 0, {}, "one argument, the dict of parameters"),
+        (3, {}, "cannot be called"),
+        (len, {"trials": 0}, "^trials: "),
+        (len, {"mode": "min"}, "^mode: .*minimize"),
+        (len, {"time_limit": "soon"}, "^time_limit: "),
+        (len, {"tuner": "tpee"}, "Did you mean 'TPE'"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_starts(yard, function, arguments, message):
+    with pytest.raises(trialyard.InputError, match=message):
+        trialyard.tune(function, SPACE, **arguments)
+    assert not yard.home.exists()
+
+
+def test_a_script_without_a_guard_goes_on_after_ctrl_c(yard):
+    gate = str(yard.stage / "gate")
+    beside = f"import os, time\ndef score(x):\n    while x > 1 and not os.path.exists({gate!r}): time.sleep(0.01)\n    return x"
+    yard.file("src/beside.py", beside)
+    # A module that tunes while it is imported cannot be imported again by the workers.
+    tuning = f"""import beside, trialyard
+def objective(params): return beside.score(params["x"])
+trialyard.tune(objective, {dict(all=choice({"x": 1}, {"x": 2}, {"x": 3}))}, concurrency=1, tuner="Batch", id="exp")"""
+    yard.file("src/tuning.py", tuning)
+    script = yard.file("src/script.py", "import signal\nsignal.signal(2, signal.default_int_handler)\nimport tuning")
+    run = Background([sys.executable, script], yard.root / "log", start_new_session=True)
+    try:
+        wait_for(lambda: yard.states()[:2] == ["succeeded", "running"])
+        os.killpg(run.process.pid, signal.SIGINT)
+        wait_for(lambda: run.process.poll() is not None)
+    finally:
+        run.kill()
+    assert 'trialyard.Experiment.open("exp").resume()' in run.text
+    yard.assert_nothing_left()
+    yard.open()
+    result = trialyard.Experiment.open("exp").resume()
+    assert [(one.value, one.attempts) for one in result.trials[:2]] == [(1, 1), (2, 2)]
+    assert result.trials[2].value == 3
+
+
+def test_the_manuals_examples(yard):
+    script = yard.file("script.py", "\n".join(blocks(ROOT / "docs/tune.md", "python")))
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1] == "12"
+    assert len(yard.json("list", "--json")) == 2
