@@ -118,12 +118,16 @@ def test_bad_input_is_refused_before_anything_starts(yard, function, arguments, 
 
 def test_a_script_without_a_guard_goes_on_after_ctrl_c(yard):
     gate = str(yard.stage / "gate")
-    beside = f"import os, time\ndef score(x):\n    while x > 1 and not os.path.exists({gate!r}): time.sleep(0.01)\n    return x"
+    beside = f"""import os, time
+def score(x):
+    while x > 1 and not os.path.exists({gate!r}): time.sleep(0.01)
+    return x"""
     yard.file("src/beside.py", beside)
     # A module that tunes while it is imported cannot be imported again by the workers.
+    space = {"all": choice({"x": 1}, {"x": 2}, {"x": 3})}
     tuning = f"""import beside, trialyard
 def objective(params): return beside.score(params["x"])
-trialyard.tune(objective, {dict(all=choice({"x": 1}, {"x": 2}, {"x": 3}))}, concurrency=1, tuner="Batch", id="exp")"""
+trialyard.tune(objective, {space}, concurrency=1, tuner="Batch", id="exp")"""
     yard.file("src/tuning.py", tuning)
     script = yard.file("src/script.py", "import signal\nsignal.signal(2, signal.default_int_handler)\nimport tuning")
     run = Background([sys.executable, script], yard.root / "log", start_new_session=True)

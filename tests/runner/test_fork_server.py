@@ -1,6 +1,5 @@
 """The runner keeps its promises with a fork server, also with one that fails."""
 
-import json
 import os
 import selectors
 import signal
@@ -44,7 +43,10 @@ def test_a_server_that_dies_or_hangs_costs_no_trial(yard):
 
 
 def test_whole_trees_are_ended_on_time_and_after_a_killed_runner(yard):
-    write(yard, ["1/hide 1/mark:hidden 1/hang", "hide mark:again hang"])
+    write(yard, ["1/mark:hidden 1/hang", "hide mark:again hang"])
+    # This one never calls exec, so all that it shows of an environment is the server's memory.
+    orphan = "import os, time\nif not os.fork():\n    os.setsid()\n    os.fork() or time.sleep(600)\n    os._exit(0)\n"
+    yard.file("warm.py", f"{orphan}os.wait()\n{(yard.project / 'warm.py').read_text()}")
     run = yard.start()
     wait_for((yard.stage / "hidden").exists)
     first = yard.survivors()
@@ -132,8 +134,8 @@ def test_the_manuals_example(yard):
     yard.file("exp.yml", blocks(page, "yaml")[0])
     yard.file("train.py", blocks(page, "python")[0])
     said = yard.run("--set", "maxTrialNumber=3").err
-    assert "start cold" not in said or "still being imported" in said
-    assert all(0.3 < trial["value"] <= 1 for trial in yard.trials()), json.dumps(yard.trials())
+    assert "cold in spite" not in said or "still being imported" in said
+    assert all(0.3 < trial["value"] <= 1 for trial in yard.trials())
 
 
 @pytest.mark.parametrize(

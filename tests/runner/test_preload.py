@@ -48,7 +48,8 @@ PROGRAMS = {
         import atexit, ctypes, gzip, threading
         class Last:
             def __del__(self):
-                print("finalised with", os.name)
+                print("finalised with", os.name, flush=True)
+                ctypes.CDLL(None).puts(b"from C")
         last, folder = Last(), heavy.trial.output_dir()
         last.cycle = last
         last.file = open(f"{folder}/text", "w")
@@ -57,7 +58,6 @@ PROGRAMS = {
         heavy.seen[0].write("never closed")
         atexit.register(print, "exit handler")
         threading.Thread(target=lambda: (threading.main_thread().join(), print("a thread that is waited for"))).start()
-        ctypes.CDLL(None).puts(b"from C")
         sys.exit(7)
     """,
     "daemon": """
