@@ -15,7 +15,9 @@ from trialyard.spec.secrets import VARIABLE, is_literal_secret, secrets_in
 BUILT_IN = ("suite", "entry", "run", "channel", "date")
 
 _NAME = r"[^\W\d][\w.-]*"
-_PLACEHOLDER = re.compile(rf"\{{\{{\s*({_NAME}|date:[^{{}}\n]*[^{{}}\s]|{_NAME}(?:\s*[*/+]\s*|\s+-\s+)[\w.-]+)\s*\}}\}}")
+_PLACEHOLDER = re.compile(
+    rf"\{{\{{\s*({_NAME}|date:[^{{}}\n]*[^{{}}\s]|{_NAME}(?:\s*[*/+]\s*|\s+-\s+)[\w.-]+)\s*\}}\}}"
+)
 _SUM = re.compile(rf"({_NAME})(?:\s*([*/+])\s*|\s+(-)\s+)([\w.-]+)")
 _OPERATORS = {"*": operator.mul, "/": operator.truediv, "+": operator.add, "-": operator.sub}
 
