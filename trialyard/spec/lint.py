@@ -34,8 +34,6 @@ def doubts(spec: Spec) -> Iterator[tuple[Key, str]]:
                         (*where, "gpuIndices"),
                         "every trial sees all of these. Set trialGpuNumber to share them out.",
                     )
-    if spec.preload:
-        yield ("preload",), "has no effect in this version: trials start cold."
 
 
 def preview(domain: Range | Choice) -> str:
