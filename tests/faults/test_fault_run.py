@@ -3,11 +3,15 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.faults.storm import Storm
+from trialyard.manager import control
 from trialyard.store import database
+from trialyard.store.reader import Reader
+from trialyard.store.writer import Writer
 
 FINAL = "FROM measurements WHERE trial = {trial} AND attempt = {attempt} AND step IS NULL"
 STEP = FINAL.replace("IS NULL", "= 0")
@@ -46,3 +50,29 @@ def test_random_faults_cost_no_result_and_the_oracle_would_notice(yard, sshd):
         cat.stdin.flush()
         cat.stdout.readline()  # it has started
         assert kinds(storm) == {"orphan"}
+
+
+def test_no_commit_holds_an_attempt_without_its_trials_row(yard, monkeypatch):
+    """The second service's lease is synced to disk in the same turn that starts the second trial."""
+    commit, apart = Writer.commit, []
+
+    def commit_and_look(store):
+        commit(store)
+        with Reader(store.folder) as seen:
+            apart.extend(trial for trial in seen.trials() if len(seen.attempts(trial.sequence)) != trial.attempts)
+
+    def widen():
+        try:
+            yard.wait_starts(1)
+            control.update(yard.folder, ["trialConcurrency=4"])
+            yard.wait_starts(2)
+        finally:
+            yard.open()
+
+    monkeypatch.setattr(Writer, "commit", commit_and_look)
+    yard.write(["wait", "wait"], trainingService=[{"platform": "local", "name": name} for name in "ab"])
+    with ThreadPoolExecutor() as pool:
+        widening = pool.submit(widen)
+        yard.run("--no-ui")
+    widening.result()
+    assert apart == []

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -12,6 +14,8 @@ from trialyard.spec.records import Trial
 from trialyard.spec.space import flatten
 
 _FIRST_COLUMNS = ("id", "sequence", "state", "value", "service", "attempts", "started", "ended", "reason")
+_SIGNS = "-=+@\uff0d\uff1d\uff0b\uff20"  # and their full-width forms
+_AFTER_SEMICOLON = re.compile(rf';(?=[\s"]*[{_SIGNS}])')
 
 
 def record(trial: Trial) -> dict[str, Any]:
@@ -67,7 +71,14 @@ def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
 
 
 def _cell(value: Any) -> str:
-    """A spreadsheet would run text that starts like a formula. An apostrophe in front keeps it text."""
-    if isinstance(value, str) and (value[:1] in ("\t", "\r") or value.lstrip()[:1] in ("=", "+", "-", "@")):
-        return f"'{value}"
-    return "" if value is None else as_text(value)
+    """A spreadsheet would run text that starts like a formula. An apostrophe in front keeps it text.
+
+    Where the comma is the decimal mark, a spreadsheet starts a new cell at each semicolon.
+    """
+    if value is None:
+        return ""
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return as_text(value)
+    text = as_text(value)
+    guarded = _AFTER_SEMICOLON.sub(";'", text)
+    return f"'{guarded}" if text[:1] in ("\t", "\r") or text.lstrip().startswith(tuple(_SIGNS)) else guarded

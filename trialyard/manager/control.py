@@ -56,7 +56,7 @@ def delete(folder: Path, watcher: Watcher, settings: Sequence[str] = (), force: 
             if not force:
                 raise type(error)(f"{error}\nNothing was deleted. To delete it all the same, add --force.") from None
             watcher.notice(str(error))
-        home.remove(folder)
+    home.remove(folder)  # a network file system would keep the open lock file, and so its folder
 
 
 def update(folder: Path, settings: Sequence[str]) -> str:

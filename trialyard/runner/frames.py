@@ -10,6 +10,10 @@ def frame(header: dict[str, Any], body: bytes = b"") -> bytes:
     return json.dumps({**header, "size": len(body)}).encode() + b"\n" + body
 
 
+class Garbled(EOFError):
+    """Something else has written to the stream, so it is of no more use."""
+
+
 class Frames:
     """`read` blocks for some bytes, and returns none at the end of the stream."""
 
@@ -23,7 +27,13 @@ class Frames:
         return self._take(end + 1)
 
     def next(self) -> tuple[dict[str, Any], bytes]:
-        header = json.loads(self.line())
+        line = self.line()
+        try:
+            header = json.loads(line)
+        except (ValueError, RecursionError):
+            header = None
+        if not isinstance(header, dict) or type(header.get("size")) is not int or header["size"] < 0:
+            raise Garbled(line[:80].decode(errors="replace").strip())
         while len(self._buffer) < header["size"]:
             self._fill()
         return header, self._take(header["size"])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from trialyard.runner import bundle, install
-from trialyard.runner.frames import Frames, frame
+from trialyard.runner.frames import Frames, Garbled, frame
 from trialyard.services.base import SETUP_FAILED, Channel, ServiceError
 from trialyard.services.snapshot import Snapshot
 
@@ -29,7 +29,7 @@ folder = os.path.join(os.path.abspath(os.path.expanduser(given["base"])), given[
 try:
     install(folder, given["files"])
 except OSError as error:
-    problem = f"cannot write to {given['base']}: {error.strerror}. Change workingDirectory."
+    problem = f"cannot write to {given['base']}: {error.strerror}. Put that right, or change workingDirectory."
     sys.exit(json.dumps({"size": 0, "error": problem}))
 sys.path.insert(0, folder)
 from trialyard.runner.relay import serve
@@ -119,6 +119,11 @@ class StreamChannel(Channel):
     def _next(self) -> tuple[dict[str, Any], bytes]:
         try:
             return self._frames.next()
+        except Garbled as line:
+            raise ServiceError(
+                f"another program writes into the connection: {str(line)!r}. Redirect the output of whatever "
+                "setupCommand or the login scripts leave running."
+            ) from None
         except EOFError:
             raise ServiceError("the connection was closed.") from None
 

@@ -1,6 +1,7 @@
 """The numeric parameter types: what makes their `_value` valid, and which numbers they can give."""
 
 import math
+import sys
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -23,6 +24,8 @@ ARGUMENTS = {
     "stepped": ("low", "high", "step"),
 }
 MAX_EXPONENT = 700  # exp() of more overflows a float
+MAX_SIZE = 1e307
+_TOO_WIDE = "the range is too wide to draw from. Narrow it."
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class Range:
         return self.snap(self.low + share * (self.high - self.low))
 
     def holds(self, value: Any) -> bool:
-        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e308:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= sys.float_info.max:
             return False
         if self.step is None:
             return self.low <= value <= self.high
@@ -129,8 +132,8 @@ def parse_range(kind: str, raw: Any, key: Key) -> Range:
         return _normal(kind, a, b, step, key)
     if a > b:
         raise InputError(f"the low bound {a} is above the high bound {b}. Swap them.", key)
-    if not math.isfinite((float(b) - float(a)) / (step or 1)):
-        raise InputError("the range is too wide to draw from. Narrow it.", key)
+    if not all(math.isfinite(x / (step or 1)) for x in (a, b, float(b) - float(a))):
+        raise InputError(_TOO_WIDE, key)
     if "log" in kind and a <= 0:
         raise InputError(f"{kind} needs bounds above 0. Give the values (1e-5), not exponents (-5).", key)
     if kind == "randint":
@@ -150,6 +153,10 @@ def _normal(kind: str, mean: float, sigma: float, step: float | None, key: Key) 
         raise InputError(f"sigma must be above 0, not {sigma}.", key)
     if "log" in kind and abs(mean) + 8 * sigma > MAX_EXPONENT:
         raise InputError(f"{kind} takes the mean and sigma of the logarithm; these would overflow.", key)
+    if not (abs(mean) + 8.0 * sigma) / min(step or 1, 1) < MAX_SIZE or (step and step > MAX_SIZE):
+        raise InputError(_TOO_WIDE, key)
+    if "log" in kind and step and mean + 8 * sigma - math.log(step) > MAX_EXPONENT:
+        raise InputError(_TOO_WIDE, key)
     return Range(kind, 0 if "log" in kind else -math.inf, math.inf, step, mean, sigma)
 
 

@@ -64,6 +64,7 @@ class Space:
         if _field(raw, "_type") is not None:
             raise InputError("the parameter needs a name: write NAME: {_type: ..., _value: ...}.", key)
         self.dimensions: list[Dimension] = []
+        self.ignored: list[Key] = []  # keys beside a _type and a _value. NNI passes over them too
         self.overlaps = False  # whether two points might give equal parameters
         for name, node in raw.items():
             _refuse_lookalike(node, (*key, name))
@@ -127,6 +128,7 @@ class Space:
                 others = [f"'{k}'" for k in node if str(k).lower() not in ("_type", "_value")]
                 hint = f" Did you mean '{needed}' for {others[0]}?" if others else ""
                 raise InputError(f"'{needed}' is missing.{hint}", key)
+        self.ignored += [(*key, k) for k in node if not str(k).startswith("_")]
         written, value = str(_field(node, "_type")), _field(node, "_value")
         kind, index, value_key = written.strip().lower(), len(self.dimensions), (*key, "_value")
         if kind not in TYPES:

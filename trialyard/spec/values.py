@@ -23,12 +23,12 @@ _SECONDS = {
 _MEGABYTES = {
     prefix + suffix: 1024.0**power for power, prefix in enumerate("kmgt", start=-1) for suffix in ("", "b", "i", "ib")
 } | {"b": 1024.0**-2}
-_AMOUNT = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)\s*")
+_AMOUNT = re.compile(r"((?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?)\s*([a-z]+)\s*")
 
 
 def _amount(raw: Any, units: dict[str, float], expected: str) -> float:
     """A bare number, or a sum of numbers with units."""
-    text = str(raw).strip().lower()
+    text = str(raw).strip().lower().removeprefix("+")
     total = number(text)
     if total is None and len(text) < 100 and not _AMOUNT.sub("", text):
         parts = _AMOUNT.findall(text)
@@ -50,7 +50,7 @@ def _megabytes(raw: Any) -> int:
 
 def _gpu_list(raw: Any) -> list[int]:
     parts = [str(part).strip() for part in (raw if isinstance(raw, list) else str(raw).split(","))]
-    if not parts or not all(part.isascii() and part.isdigit() for part in parts):
+    if not parts or not all(re.fullmatch(r"[0-9]{1,9}", part) for part in parts):
         raise ValueError(f"expected GPU numbers from 0, such as [0, 1], not {raw!r:.40}")
     indices = [int(part) for part in parts]
     if len(set(indices)) < len(indices):
