@@ -208,7 +208,8 @@ class _Builder:
                     if not isinstance(source.value, dict):
                         raise label.error("'<<' merges mappings only.")
                     merged = source.value | merged
-            elif name in own and not node.says_the_same(own[name]):
+            # The same value twice leaves no doubt, except in a list, where the next item's dash may be missing.
+            elif name in own and (int in map(type, key) or not node.says_the_same(own[name])):
                 raise replace(label, key=(*key, name)).given_twice(own[name], name)
             else:
                 own[name] = node
