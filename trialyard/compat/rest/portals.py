@@ -15,6 +15,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -238,12 +239,12 @@ def _open(
     settings: Sequence[str],
     manage: Callable[[], None] | None,
 ) -> Portal:
-    """`manage` starts the manager, while the server loads. Without it, the portal is a view."""
+    """`manage` starts the manager, while the server loads. Without it, it is a view, and writes nothing."""
     folder = folder.resolve()
     with Reader(folder) as store:
         name = store.id
-    output = folder / OUTPUT if os.access(folder, os.W_OK) else Path(os.devnull)
-    with _claimed(folder) as record, output.open("ab") as log:
+    with _claimed(folder) as record, (folder / OUTPUT).open("a+b") if manage else tempfile.TemporaryFile() as log:
+        earlier = log.tell()
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "trialyard.web.portal", str(listener.fileno()), str(record.fileno())],
             stdin=subprocess.PIPE,
@@ -271,7 +272,8 @@ def _open(
                 process.stdin.close()
             if not isinstance(error, client.Unreachable | BrokenPipeError):
                 raise
-            last = output.read_text(errors="replace").strip().rpartition("\n")[2]
+            log.seek(earlier)
+            last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise TrialyardError(f"The server did not start: {last or error}") from None
     threading.Thread(target=process.wait, daemon=True).start()  # NNI's client would wait for a zombie for ever
     return portal
