@@ -38,6 +38,9 @@ def test_without_a_manager_it_waits_for_the_next_one(yard):
         control.change(yard.folder, {"tuner": "TPE"})
     with pytest.raises(InputError, match="trialConcurrency"):
         control.change(yard.folder, {"trialConcurrency": 0})
+    for values in ({"maxExperimentDuration": "${env:HOME}"}, {"searchSpace": "exp.yml"}):
+        with pytest.raises(InputError, match="not a file or a variable"):
+            control.change(yard.folder, values)
     control.change(yard.folder, {"maxTrialNumber": 2})
     with pytest.raises(InputError, match="Result 2 has no finite number for default"):
         control.import_results(yard.folder, [({"x": 5}, 5), ({"x": 2}, "NaN")])

@@ -11,7 +11,13 @@ from trialyard.store.reader import Reader
 
 
 def stop(given: options.Change) -> None:
-    text.say(control.stop(home.find(given.id), text.Notices(), given.set))
+    from trialyard.compat.rest import portals
+
+    folder = home.find(given.id)
+    text.say(control.stop(folder, text.Notices(), given.set))
+    if portal := portals.find(folder):
+        portals.stop(folder, text.Notices(), given.set)
+        text.say(f"Stopped its server on port {portal.port}.")
 
 
 def update(given: options.Change) -> None:

@@ -74,6 +74,9 @@ def update(folder: Path, settings: Sequence[str]) -> str:
 def change(folder: Path, values: Mapping[str, Any]) -> str:
     """Like `update`, with top-level keys as data, such as {"trialConcurrency": 4}. Each is replaced whole."""
     changes.check_live(values)
+    for key, value in values.items():  # they may come from a web client, which must not read our files or variables
+        if not isinstance(value, Mapping) if key == "searchSpace" else "${" in str(value):
+            raise InputError("give the value itself, not a file or a variable.", (key,))
 
     def act(store: Writer) -> str:
         changes.update_live(store, values)
@@ -150,6 +153,8 @@ def left_behind_message(experiment_id: str, left: Sequence[str]) -> str:
 
 def _purge(store: Reader, watcher: Watcher, settings: Sequence[str]) -> None:
     places = {(lease.service, lease.place): lease for lease in store.leases(released=True)}
+    if not places:  # its spec may then be one that cannot run here, as after an import
+        return
     for service in services_named({name for name, _ in places}, stored(store, settings).spec, store, watcher.notice):
         with contextlib.closing(service):
             for lease in [lease for lease in places.values() if lease.service == service.name]:
