@@ -24,7 +24,6 @@ from trialyard.compat.rest.routes import Api
 from trialyard.errors import TrialyardError
 from trialyard.manager import control
 from trialyard.manager.watcher import Watcher
-from trialyard.store import database
 from trialyard.web.access import Guard
 
 
@@ -32,6 +31,7 @@ class _Server(uvicorn.Server):
     def __init__(self, portal: portals.Portal, settings: Sequence[str]) -> None:
         self._portal = portal
         self._settings = settings
+        self._held = os.open(portal.folder, os.O_RDONLY)  # so that no later folder gets its inode
         self._asked_to_stop = threading.Event()
         self._api = Api(portal.folder, view=portal.view, settings=settings, on_stop=self._asked_to_stop.set)
         theirs = self._api.app(dashboard=f"dashboard/#/e/{quote(portal.folder.name)}")
@@ -76,7 +76,11 @@ class _Server(uvicorn.Server):
             print(f"error: {error}", file=sys.stderr)
 
     def _exists(self) -> bool:
-        return os.path.exists(self._portal.folder / database.FILE)
+        """False once it is deleted or moved, even if another experiment has taken its place."""
+        try:
+            return os.path.samestat(os.fstat(self._held), os.stat(self._portal.folder))
+        except OSError:
+            return False
 
 
 @functools.cache

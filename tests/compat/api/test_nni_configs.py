@@ -32,7 +32,13 @@ def test_placeholders_are_filled_or_dropped(tmp_path, monkeypatch):
     assert data["trainingService"]["useActiveGpu"] is True and not data.keys() & {"assessor", "advisor"}
     copy = config.canonical_copy()
     assert (copy.tuner.name, copy.advisor, copy.assessor) == ("Hyperband", None, None)
-    assert filled("local").advisor.class_args == {}
+
+    config = filled("local")
+    config.tuner.class_name, config.tuner.code_directory = "mine.Tuner", "."
+    config.assessor = nni.CustomAlgorithmConfig(class_name="mine.Assessor")
+    assert [config.json()[key] for key in ("tuner", "assessor")] == [
+        {"className": f"mine.{name}", "codeDirectory": str(tmp_path)} for name in ("Tuner", "Assessor")
+    ]
 
 
 def test_a_file_may_be_incomplete_and_keeps_its_folder(yard):

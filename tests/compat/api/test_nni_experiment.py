@@ -1,5 +1,7 @@
 """NNI's `Experiment`, with one import changed."""
 
+import contextlib
+import http.client
 import os
 import signal
 import subprocess
@@ -111,5 +113,8 @@ def test_start_steer_resume_and_view(yard, capsys):
 
     viewed = Experiment.view(ID, 0, non_blocking=True)
     assert (viewed.get_status(), viewed.config.tuner.name, len(viewed.export_data())) == ("VIEWED", "Batch", 1)
-    viewed.stop()
-    assert portals.running() == []
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", viewed.port, timeout=WAIT_S)) as connection:
+        connection.request("POST", f"/dashboard/api/experiments/{ID}/resume")
+        assert b"only viewed" in connection.getresponse().read()
+    yard.cli("delete", ID)
+    wait_for(lambda: not portals.running(), "the view to end with its experiment")
