@@ -30,10 +30,10 @@ def resolve(spec: S) -> tuple[S, list[str]]:
     tuner, default_mode = spec.tuner, None
     if not (tuner_class := _adapted("tuner", tuner, notices)):
         tuner, default_mode = _stand_in(tuner, notices)
-        tuner, tuner_class = _algorithm("tuner", "tuner", tuner)
+        tuner, tuner_class = built_in("tuner", "tuner", tuner)
     assessor = spec.assessor
     if assessor and not _adapted("stopper", assessor, notices):
-        assessor = _algorithm("stopper", "assessor", assessor)[0]
+        assessor = built_in("stopper", "assessor", assessor)[0]
     objectives = _objectives(spec, tuner, assessor, default_mode or tuner_class.default_mode, notices)
     if assessor and tuner_class.schedules:
         notices.append(f"{tuner.name} sets each trial's length itself, so the assessor is not used.")
@@ -92,7 +92,8 @@ def _stand_in(tuner: Algorithm, notices: list[str]) -> tuple[Algorithm, Mode | N
     return Algorithm(name=other, class_args=kept), mode
 
 
-def _algorithm(kind: str, block: str, algorithm: Algorithm) -> tuple[Algorithm, Any]:
+def built_in(kind: str, block: str, algorithm: Algorithm) -> tuple[Algorithm, Any]:
+    """One that has an entry point, under its own name and with its arguments checked; and its class."""
     points = plugins.installed(kind)
     spellings = {folded(name): name for name in points}
     short = folded(algorithm.name).removesuffix(block)  # NNI also has GPTuner, BatchTuner, ...

@@ -1,0 +1,98 @@
+"""Finds the passwords and tokens in NNI's settings, and keeps them out of all that is copied."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from pydantic.alias_generators import to_snake
+
+from trialyard.compat.importing.database import decoded
+from trialyard.spec.secrets import MASK
+
+# Narrower than for our own files: a class argument such as `metric_key`, or a flag such as --pad_token, is needed.
+_NAME = re.compile(
+    r"pass_?(word|wd|phrase)$|(^|_)secret(_key)?$|(api|access|account|private)_?key(_id)?$|credentials?$|"
+    r"connection_string$|^(?!(.*_)?(pad|eos|bos|unk|sep|cls|mask|start|end|max|num)_token$)(.*_)?(api|auth)?token$"
+)
+_WORD = r"""("[^"]*"|'[^']*'|[^\s;&|'"]+)"""
+_IN_COMMAND = re.compile(rf"(?<![\w-])(?:(\w+)=|--([\w-]+)[= ](?!-))(?={_WORD})")
+_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s$]+)@")
+DISTINCT = 6  # a secret of fewer characters may be part of anything
+CHUNK = 1 << 20
+
+
+def is_secret(name: object) -> bool:
+    return bool(_NAME.search(to_snake(str(name).replace("-", "_"))))
+
+
+class Secrets:
+    def __init__(self, configs: list[dict[str, Any]]) -> None:
+        self.values = {value for value in _found(configs) if value.strip()}
+        forms = {form for value in self.values for form in (value, json.dumps(value)[1:-1], repr(value)[1:-1])}
+        ordered = sorted(forms, key=len, reverse=True)
+        self._distinct = [form for form in ordered if len(form) >= DISTINCT]
+        patterns = [
+            re.escape(form) if len(form) >= DISTINCT else rf"(?<!\w){re.escape(form)}(?!\w)" for form in ordered
+        ]
+        self._pattern = re.compile("|".join(patterns).encode(errors="replace")) if forms else None
+        self._longest = 4 * max(map(len, forms), default=0)
+
+    def text(self, text: str) -> str:
+        """For what is only read by people."""
+        return self._masked(text.encode(errors="replace")).decode(errors="replace")
+
+    def data(self, data: Any) -> Any:
+        """For settings and parameters, which have to keep working."""
+        if isinstance(data, dict):
+            return {key: self.data(value) for key, value in data.items()}
+        if isinstance(data, list):
+            return list(map(self.data, data))
+        for form in self._distinct if isinstance(data, str) else ():
+            data = data.replace(form, MASK)
+        return data
+
+    def copy(self, source: BinaryIO, target: BinaryIO) -> None:
+        held = b""  # a secret may lie across two chunks
+        while chunk := source.read(CHUNK):
+            data = self._masked(held + chunk)
+            cut = max(0, len(data) - self._longest)
+            target.write(data[:cut])
+            held = data[cut:]
+        target.write(held)
+
+    def _masked(self, data: bytes) -> bytes:
+        return self._pattern.sub(MASK.encode(), data) if self._pattern else data
+
+
+def with_variables(command: str) -> tuple[str, list[str]]:
+    """The command with a variable in place of each secret that is written into it; and their names."""
+    names = []
+    for found in reversed(list(_written(command))):
+        names.append(name := (found[1] or found[2]).upper().replace("-", "_"))
+        command = f'{command[: found.start(3)]}"${name}"{command[found.end(3) :]}'
+    return command, names[::-1]
+
+
+def _written(command: str) -> Iterator[re.Match[str]]:
+    end = 0
+    for found in _IN_COMMAND.finditer(command):
+        if found.start() >= end and is_secret(found[1] or found[2]) and not re.match(r'"?[$`]', found[3]):
+            end = found.end(3)
+            yield found
+
+
+def _found(data: Any, name: str = "") -> Iterator[str]:
+    if isinstance(data, str) and isinstance(inner := decoded(data), dict | list):  # v1 nests JSON in text
+        data = inner
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from () if key == "searchSpace" else _found(value, key)
+    elif isinstance(data, list):
+        for item in data:
+            yield from _found(item, name)
+    elif is_secret(name) and isinstance(data, str | int) and not isinstance(data, bool):
+        yield str(data)
+    elif isinstance(data, str):
+        yield from _IN_URL.findall(data)
+        yield from (found[3].strip("'\"") for found in _written(data))
