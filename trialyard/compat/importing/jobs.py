@@ -85,6 +85,9 @@ def jobs_of(stored: Stored, folder: Path) -> list[Job]:
         if metric.trial in jobs and metric.type in ("FINAL", "PERIODICAL"):
             starts = jobs[metric.trial].starts
             next(s for s in reversed(starts) if s.since <= (metric.time or 0)).metrics.append(metric)
+    for job in jobs.values():
+        if job.status == "SUCCEEDED" and len(job.starts) > 1 and not job.starts[-1].metrics:  # the clock went back
+            job.starts[-1].metrics, job.starts[-2].metrics = job.starts[-2].metrics, []
     return _in_order(list(jobs.values()))
 
 
@@ -102,7 +105,7 @@ def read_log(folder: Path, jobs: list[Job]) -> list[str] | None:
                 states.append(found[1])
             for cause, pattern in _CAUSES.items() if "cancel" in line else ():
                 if (found := pattern.search(line)) and found[1] in by_id:
-                    by_id[found[1]].cause = by_id[found[1]].cause or cause
+                    by_id[found[1]].cause = (cause == "shutdown" and by_id[found[1]].cause) or cause
     return states
 
 

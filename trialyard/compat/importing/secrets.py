@@ -18,6 +18,8 @@ _NAME = re.compile(
 _WORD = r"""("[^"]*"|'[^']*'|[^\s;&|'"]+)"""
 _IN_COMMAND = re.compile(rf"(?<![\w-])(?:(\w+)=|--([\w-]+)[= ](?!-))(?={_WORD})")
 _IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s$]+)@")
+# A password that is also the user's name would be given away by a mask there.
+_PLACE = re.compile(r"^(platform|host|user|username)$|(Directory|KeyFile|MountPoint|pythonPath)$")
 DISTINCT = 6  # a secret of fewer characters may be part of anything
 CHUNK = 1 << 20
 
@@ -45,7 +47,7 @@ class Secrets:
     def data(self, data: Any) -> Any:
         """For settings and parameters, which have to keep working."""
         if isinstance(data, dict):
-            return {key: self.data(value) for key, value in data.items()}
+            return {key: value if _PLACE.search(key) else self.data(value) for key, value in data.items()}
         if isinstance(data, list):
             return list(map(self.data, data))
         for form in self._distinct if isinstance(data, str) else ():

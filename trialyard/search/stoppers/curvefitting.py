@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from trialyard.search.base import Stopper
 from trialyard.search.history import History
@@ -17,8 +17,8 @@ MIN_FITTED = 4  # each shape has three unknowns
 class Curvefitting(Stopper):
     class Args(Stopper.Args):
         epoch_num: PositiveInt = 20
-        start_step: PositiveInt = 6
-        threshold: float = Field(0.95, gt=0)
+        start_step: NonNegativeInt = 6
+        threshold: float = Field(0.95, ge=0)
         gap: PositiveInt = 1
 
     args: Args

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from trialyard.search.models.cube import Array
 from trialyard.search.models.parzen import MAX_KERNELS, Parzen
@@ -17,12 +17,12 @@ class BOHB(Brackets, CubeTuner):
     class Args(Brackets.Args):
         min_budget: PositiveFloat = 1
         max_budget: PositiveFloat = 3
-        min_points_in_model: PositiveInt | None = None
+        min_points_in_model: NonNegativeInt | None = None
         top_n_percent: float = Field(15, gt=0, lt=100)
         num_samples: int = Field(64, ge=1, le=10_000)
         random_fraction: float = Field(1 / 3, ge=0, le=1)
         bandwidth_factor: PositiveFloat = 3
-        min_bandwidth: PositiveFloat = 0.001
+        min_bandwidth: NonNegativeFloat = 0.001
         config_space: str | None = None
 
         @model_validator(mode="after")

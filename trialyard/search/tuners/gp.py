@@ -1,9 +1,9 @@
 """NNI's GP tuner: Auto's machinery, with the settings that NNI's class args choose."""
 
 import math
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from scipy.special import log_ndtr
 
 from trialyard.search.base import Tuner
@@ -22,7 +22,7 @@ class GP(Auto):
         utility: Literal["ei", "ucb", "poi"] = "ei"
         kappa: NonNegativeFloat = 5
         xi: NonNegativeFloat = 0
-        nu: PositiveFloat = 2.5
+        nu: Annotated[PositiveFloat, BeforeValidator(lambda nu: 100 if nu == math.inf else nu)] = 2.5  # for JSON
         alpha: NonNegativeFloat = 1e-6
         cold_start_num: NonNegativeInt = 10
         selection_num_warm_up: NonNegativeInt = 1000

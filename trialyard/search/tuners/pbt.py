@@ -27,9 +27,9 @@ class PBT(Tuner):
     class Args(Tuner.Args):
         all_checkpoint_dir: str | None = None
         population_size: PositiveInt = 10
-        factor: float = Field(0.2, gt=0, le=1)
+        factor: float = Field(0.2, gt=0)
         resample_probability: float = Field(0.25, ge=0, le=1)
-        fraction: float = Field(0.2, gt=0, le=0.5)
+        fraction: float = Field(0.2, gt=0, le=1)
 
     args: Args
     default_mode: ClassVar[Mode | None] = "maximize"

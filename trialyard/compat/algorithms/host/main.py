@@ -84,7 +84,7 @@ class Host:
         if not logging.getLogger().handlers:  # the genuine package has set this up
             logging.basicConfig(level=logging.INFO, format="[%(asctime)s] %(levelname)s (%(name)s) %(message)s")
         parameter = mode_parameter(factory)
-        own = arguments.get("optimize_mode", parameter and parameter.default)
+        own: Any = arguments.get("optimize_mode", parameter and parameter.default)
         if own is inspect.Parameter.empty or mode_of(own) not in (mode, None):
             arguments["optimize_mode"] = type(own)(mode) if hasattr(own, "value") else mode
         self.algorithm = factory(**arguments)
@@ -96,7 +96,8 @@ class Host:
 
     def leave(self, hook: str) -> None:
         algorithm, self.algorithm = self.algorithm, None
-        getattr(algorithm, hook, dict)()
+        if hasattr(algorithm, hook):
+            getattr(algorithm, hook)()
 
     def generate(self, parameter_id: int) -> bool:
         def deliver(parameter_id: Any, parameters: Any) -> None:
