@@ -27,8 +27,6 @@ KILL_S = 30
 
 def update(folder: Path, key: str, value: Any, settings: Sequence[str] = ()) -> None:
     """`key` is one of UPDATE_TYPES' values. `settings` give a manager the secrets that are not stored."""
-    if isinstance(value, str) and "${" in value:  # the error about it would show the variable's value
-        raise InputError("give the value itself, not a variable.", (key,))
     control.change(folder, {key: value})
     if key != "trialConcurrency":
         _revive(folder, settings)

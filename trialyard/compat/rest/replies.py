@@ -13,14 +13,13 @@ from trialyard.compat.rest.wire import Json, dumps, milliseconds, plain
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_stored
 from trialyard.spec.records import State, Trial
-from trialyard.store.reader import Reader, _trial
+from trialyard.store.scanner import END, Scanner
 
-LAST = 2**62  # a sequence number beyond all
 PAGE = 500  # trials read at once
 PAGE_ROWS = 20_000  # a page ends early with this many rows
 
 
-class _Store(Reader):
+class _Store(Scanner):
     def spec_text(self) -> str:
         return str(self._db.execute("SELECT value FROM facts WHERE name = 'spec'").fetchone()[0])
 
@@ -30,10 +29,6 @@ class _Store(Reader):
 
     def next_sequence(self) -> int:
         return int(self._db.execute("SELECT coalesce(max(sequence) + 1, 0) FROM trials").fetchone()[0])
-
-    def page_from(self, first: int, last: int) -> list[Trial]:
-        query = "SELECT * FROM trials WHERE sequence BETWEEN ? AND ? ORDER BY sequence LIMIT ?"
-        return list(map(_trial, self._db.execute(query, (first, last, PAGE))))
 
     def timed(self, trial: Trial) -> Iterator[Timed]:
         rows = self._db.execute(
@@ -122,11 +117,11 @@ class Replies:
         return next(self._jobs(None, found.sequence, found.sequence)) if found else None
 
     def trials(self, status: str | None = None) -> Iterator[Json]:
-        return self._jobs(status, 0, LAST)
+        return self._jobs(status, 0, END)
 
     def metrics(self, trial_id: str | None = None, kind: str | None = None) -> Iterator[Json]:
         if trial_id is None:
-            return self.metrics_between(0, LAST, kind)
+            return self.metrics_between(0, END, kind)
         found = self.stored_trial(trial_id)
         return self.metrics_between(found.sequence, found.sequence, kind) if found else iter(())
 
@@ -137,7 +132,7 @@ class Replies:
 
         return self._each(rows, first, last)
 
-    def metrics_version(self, first: int = 0, last: int = LAST) -> str:
+    def metrics_version(self, first: int = 0, last: int = END) -> str:
         """Changes when those trials' metrics do, and costs little: the stock UI asks for them all at each poll."""
         with _Store(self.folder) as store:
             digest = hashlib.sha256(f"{store.fact('uid')}{store.spec_text()}".encode())
@@ -155,7 +150,7 @@ class Replies:
                 lasts.append((trial.id, trial.sequence, last))
             return [records.metric(trial, final)] if final else []
 
-        yield from self._each(rows, 0, LAST)
+        yield from self._each(rows, 0, END)
         yield from (records.metric(Trial(name, sequence, {}), last) for name, sequence, last in lasts)
 
     def exported(self) -> Iterator[Json]:
@@ -165,7 +160,7 @@ class Replies:
                 return []
             return [{"parameter": plain(trial.params), "value": final.value, "trialJobId": trial.id}]
 
-        return self._each(rows, 0, LAST)
+        return self._each(rows, 0, END)
 
     def _jobs(self, status: str | None, first: int, last: int) -> Iterator[Json]:
         def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
@@ -177,17 +172,16 @@ class Replies:
         return self._each(rows, first, last)
 
     def _each(self, rows_of: Callable[[_Store, Spec, Trial], list[Json]], first: int, last: int) -> Iterator[Json]:
-        more = True
-        while more:
+        while first <= last:
             rows: list[Json] = []
             with _Store(self.folder) as store:
-                spec, trials = self._spec_of(store), store.page_from(first, last)
-                more = len(trials) == PAGE
+                spec, last = self._spec_of(store), min(last, store.next_sequence() - 1)
+                trials = store.numbered(range(first, min(first + PAGE, last + 1)))
+                first += PAGE
                 for trial in trials:
                     rows += rows_of(store, spec, trial)
-                    first = trial.sequence + 1
                     if len(rows) >= PAGE_ROWS:
-                        more = True
+                        first = trial.sequence + 1
                         break
             yield from rows
 

@@ -19,12 +19,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from trialyard.analysis import tensorboard
 from trialyard.compat.rest import actions, files, stock, wire
 from trialyard.compat.rest.client import BASE
-from trialyard.compat.rest.replies import LAST, Replies
+from trialyard.compat.rest.replies import Replies
 from trialyard.compat.rest.wire import Json
 from trialyard.errors import InputError, TrialyardError, explain
 from trialyard.manager import control
 from trialyard.manager.watcher import Watcher
 from trialyard.store import home
+from trialyard.store.scanner import END
 
 VERSION = "3.0.0"  # of the API that is spoken here
 MAX_BODY = 50 << 20
@@ -151,7 +152,7 @@ class Api:
         return {"sequenceId": actions.add(self._changeable(), request.state.body, self._settings)}
 
     def _metrics(self, request: Request) -> Response:
-        first, last = (min(request.path_params.get(name, end), LAST) for name, end in (("first", 0), ("last", LAST)))
+        first, last = (min(request.path_params.get(name, end), END) for name, end in (("first", 0), ("last", END)))
         headers = {"ETag": f'"{self._replies.metrics_version(first, last)}"', "Cache-Control": "private, no-cache"}
         if request.headers.get("if-none-match") == headers["ETag"]:
             return Response(status_code=304, headers=headers)
