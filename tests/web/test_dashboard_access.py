@@ -1,0 +1,93 @@
+"""The guard: token, Host, Origin and URL prefix."""
+
+import pytest
+from starlette.testclient import TestClient
+
+from tests.web.searches import losses, search
+from trialyard.web import app
+from trialyard.web.access import Guard
+from trialyard.web.catalog import Catalog
+
+TOKEN = "0123456789abcdef"
+BEARER = {"authorization": f"Bearer {TOKEN}"}
+
+
+@pytest.fixture(scope="module")
+def dashboard(tmp_path_factory):
+    folder = search(tmp_path_factory.mktemp("access") / "exp", losses(1))
+    return app.create(Catalog([folder], home=False), nni=True)
+
+
+def client(dashboard, url="http://localhost:9000", tokens=(TOKEN,), **options):
+    return TestClient(Guard(dashboard, tokens, **options), base_url=url, follow_redirects=False)
+
+
+def test_everything_needs_the_token(dashboard):
+    http = client(dashboard)
+    paths = ["/", "/static/app.js", "/plotly.min.js", "/api/experiments", "/api/openapi.json"]
+    for path in [*paths, "/nni/exp/api/v1/nni/check-status"]:
+        for wrong in ({}, {"authorization": "Bearer "}, {"authorization": "Bearer no"}, {"cookie": "trialyard-1=no"}):
+            assert http.get(path, headers=wrong).status_code == 401
+        assert http.get(path, params={"token": "é"}).status_code == 401
+        reply = http.get(path, headers=BEARER)
+        assert reply.status_code == 200 and reply.num_bytes_downloaded < 2_000_000
+    assert "trialyard ui" in http.post("/api/experiments/exp/stop").json()["error"]
+    assert client(dashboard, tokens=[""]).get("/?token=").status_code == 401
+
+
+def test_the_link_leaves_a_cookie_that_another_port_does_not_replace(dashboard):
+    http = client(dashboard)
+    reply = http.get(f"/?token={TOKEN}")
+    assert (reply.status_code, reply.headers["location"]) == (303, "./")
+    assert reply.headers["set-cookie"] == f"trialyard-9000={TOKEN}; HttpOnly; SameSite=Lax"
+    other = client(dashboard, "http://localhost:9001", ["another"])
+    other.cookies = http.cookies
+    other.get("/?token=another")
+    http.cookies = other.cookies
+    assert [one.get("/api/versions").status_code for one in (http, other)] == [200, 200]
+
+
+@pytest.mark.parametrize(
+    "headers, status",
+    [
+        ({"host": "127.0.0.1:1234", "origin": "http://127.0.0.1:1234"}, 200),  # through ssh -L
+        ({"host": "[::1]:9000"}, 200),
+        ({"host": "lab.example", "origin": "https://lab.example"}, 200),
+        ({"origin": "https://lab.example"}, 200),  # the proxy has rewritten Host
+        ({"origin": "https://hub.example", "x-forwarded-host": "hub.example"}, 200),
+        ({"origin": "https://hub.example", "sec-fetch-site": "same-origin"}, 200),
+        ({"host": "other.example:9000", "origin": "http://other.example:9000"}, 403),
+        ({"host": "localhost.other.example"}, 403),
+        ({"host": "other.example@localhost"}, 403),
+        ({"host": "["}, 403),
+        ({"origin": "http://other.example"}, 403),
+        ({"origin": "http://localhost:9001", "sec-fetch-site": "same-site"}, 403),
+        ({"origin": "null"}, 403),
+    ],
+)
+def test_host_and_origin_are_checked_even_with_the_token(dashboard, headers, status):
+    http = client(dashboard, hosts=["lab.example"])
+    assert http.post("/api/experiments/exp/retry", json={}, headers=BEARER | headers).status_code == status
+
+
+def test_without_a_token_only_loopback_is_answered(dashboard):
+    assert client(dashboard, "http://127.0.0.1", None).get("/api/versions").status_code == 200
+    elsewhere = client(dashboard, "http://192.0.2.1", None)  # in this process: nothing is sent
+    assert elsewhere.get("/api/versions", headers={"host": "localhost"}).status_code == 403
+
+
+def test_pages_may_load_nothing_from_elsewhere(dashboard):
+    for reply in (client(dashboard).get("/", headers=BEARER), client(dashboard).get("/")):
+        policy = reply.headers["content-security-policy"]
+        assert "default-src 'none'; script-src 'self';" in policy and "frame-ancestors 'none'" in policy
+        assert reply.headers["x-content-type-options"] == "nosniff"
+
+
+def test_a_prefix_may_be_kept_by_the_proxy_or_taken_off(dashboard):
+    http = client(dashboard, prefix="/team/yard")
+    assert http.get(f"/team/yard?token={TOKEN}").headers["location"] == f"./yard/?token={TOKEN}"
+    for prefix in ("/team/yard", ""):
+        for path in ("/", "/static/app.js", "/api/experiments/exp", "/nni/exp/api/v1/nni/check-status"):
+            assert http.get(prefix + path, headers=BEARER).status_code == 200
+    assert http.get("/team/yard/nni/exp", headers=BEARER).headers["location"] == "./exp/"
+    assert http.get("/team/yard/api/openapi.json", headers=BEARER).json()["servers"] == [{"url": "/team/yard"}]

@@ -1,0 +1,219 @@
+"""The server's life: started by `ui` or for a `run`, shared, and never left behind."""
+
+import contextlib
+import errno
+import http.server
+import os
+import re
+import signal
+import socket
+import subprocess
+import threading
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+
+from tests.web.searches import losses, search
+from tests.yard import WAIT_S, wait_for
+from trialyard.web import address, door, server
+from trialyard.web.access import Guard
+
+LINK = re.compile(r"(http://\S+/)\?token=(\w+)(#\S*)?\s")
+
+
+def link_in(text):
+    return wait_for(lambda: LINK.search(text()), "the link").groups()
+
+
+def servers(yard):
+    listing = subprocess.run(["ps", "axww", "-o", "command="], capture_output=True, errors="replace").stdout
+    return [line for line in listing.splitlines() if "trialyard.web.server" in line and f"{yard.root}/" in line]
+
+
+def notes(yard):
+    return list(yard.home.glob(".*dashboard*"))
+
+
+def browser(**options):
+    return httpx.Client(trust_env=False, timeout=WAIT_S, follow_redirects=True, verify=False, **options)
+
+
+@pytest.fixture
+def busy_port():
+    with address.bound(0) as taken:
+        yield taken.getsockname()[1]
+
+
+@pytest.fixture
+def listeners(monkeypatch):
+    """All that this process opens. A port that is free again may be another test's at once, so it tells nothing."""
+    opened, bound = [], address.bound
+    monkeypatch.setattr(address, "bound", lambda *place: opened.append(bound(*place)) or opened[-1])
+    return opened
+
+
+def test_a_run_that_nobody_looks_at_starts_no_server_and_moves_off_a_busy_port(yard, monkeypatch, busy_port, listeners):
+    monkeypatch.setattr(address, "DEFAULT_PORT", busy_port)
+    monkeypatch.setattr(address, "NEAR_PORTS", 1)
+    started = []
+    monkeypatch.setattr(door.Door, "_start", lambda *_: started.append(True))
+    yard.write(["fail"])
+    said = yard.run(code=1).err
+    base, _, page = link_in(lambda: said)
+    assert urlsplit(base).port != busy_port and page == "#/e/exp"
+    assert "trialyard ui exp" in said
+    assert (started, notes(yard), [one.fileno() for one in listeners]) == ([], [], [-1])
+
+
+def test_a_busy_port_is_refused_before_anything_is_created(yard, busy_port):
+    yard.write(["print:1"])
+    yard.file("suite.yml", "name: s\nentries: {a: {command: 'true'}}\n")
+    for command in (["run", "exp.yml"], ["suite", "run", "suite.yml"], ["ui"]):
+        assert f"Port {busy_port} is in use" in yard.cli(*command, "--port", busy_port, code=2).err
+    assert "up to 65535" in yard.run("--port", "70000", code=2).err
+    assert not yard.home.exists()
+    search(yard.folder, losses(1))
+    assert "is in use" in yard.cli("resume", "exp", "--port", busy_port, code=2).err
+    assert yard.json("status", "exp", "--json")["state"] == "done"
+
+
+def test_bad_options_of_ui_are_named(yard):
+    short = yard.file("token", "tooshort\n")
+    for flags, problem in [
+        (["--token-file", short], "at least 16"),
+        (["--token-file", "nowhere"], "nowhere"),
+        (["--url-prefix", "/a/../b"], "--url-prefix"),
+        (["--allow-host", "*"], "--allow-host"),
+        (["--host", "192.0.2.1"], "Cannot listen on 192.0.2.1"),
+        (["missing"], "no experiment 'missing'"),
+    ]:
+        said = yard.cli("ui", *flags, code=2).err
+        assert problem in said and "tooshort" not in said
+
+
+def test_runs_share_a_server_that_starts_on_demand_and_ends_after_a_kill(yard):
+    yard.write(["wait"])
+    first = yard.start("run", "exp.yml", "--id", "exp", "--port", "0")
+    base, token, _ = link_in(lambda: first.text)
+    second = yard.start("run", "exp.yml", "--id", "other", "--detach")
+    assert link_in(second.finish) == (base, token, "#/e/other")
+    (note,) = notes(yard)
+    assert (servers(yard), note.stat().st_mode & 0o777) == ([], 0o600)
+    assert token in yard.cli("ui", "--port", urlsplit(base).port, code=2).err
+    with browser() as http:
+        assert "<title>Trialyard</title>" in http.get(f"{base}?token={token}").text
+        (command,) = servers(yard)
+        assert token not in command
+        assert http.post(f"{base}api/experiments/other/stop").json() == {"message": "Stopped other."}
+        assert http.get(f"{base}api/experiments/exp").json()["experiment"]["state"] == "running"
+    first.kill()
+    wait_for(lambda: not servers(yard), "the server to end")
+    assert notes(yard) == []
+    assert token not in (yard.home / "other" / "manager.out").read_text()
+
+
+def test_a_run_takes_over_the_address_that_it_shared(yard, monkeypatch):
+    yard.folder.mkdir(parents=True)
+    first, second = (door.Door(yard.folder, port, print) for port in (0, None))
+    assert first.link == second.link
+    # The port itself is not let go, as another test might get it.
+    listener, freed, started = first._listener.dup(), threading.Event(), threading.Event()
+
+    def bound(port):
+        if not freed.is_set() or started.is_set() or port != listener.getsockname()[1]:
+            raise OSError(errno.EADDRINUSE, "in use")
+        return listener
+
+    monkeypatch.setattr(door, "bound", bound)
+    monkeypatch.setattr(door, "POLL_S", 0.01)
+    monkeypatch.setattr(door.Door, "_start", lambda *_: started.set())
+    second.attend()
+    first.close()
+    assert len(notes(yard)) == 1
+    with socket.create_connection(listener.getsockname()):
+        freed.set()
+        assert started.wait(WAIT_S)
+    second.close()
+    assert notes(yard) == []
+
+
+def test_a_dead_servers_note_is_not_believed_and_neither_is_one_that_others_can_read(yard):
+    os.close(address.Note.write(address.Address(1, "dead")).fd)
+    assert address.Note.join() is None and notes(yard) == []
+    note = address.Note.write(address.Address(1, "seen"))
+    note.path.chmod(0o644)
+    assert address.Note.join() is None
+    note.leave()
+
+
+def test_an_open_page_keeps_the_server_after_its_run(monkeypatch):
+    async def hello(scope, receive, send):
+        await send({"type": "http.response.start", "status": 204})
+        await send({"type": "http.response.body"})
+
+    running, ticks = [True], []
+    monkeypatch.setattr(server, "SCRIPT_S", 0)
+    monkeypatch.setattr(server, "PAGE_S", 10**6)
+    tick = server._Server.on_tick
+    monkeypatch.setattr(server._Server, "on_tick", lambda *given: ticks.append(1) or tick(*given))
+    with address.bound(0) as listener, browser(headers={"sec-fetch-mode": "cors"}) as http:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        thread = threading.Thread(target=server.serve, args=(listener, Guard(hello, None), lambda: bool(running)))
+        thread.daemon = True
+        thread.start()
+        assert http.get(url).status_code == 204
+        running.clear()
+        ticks.clear()
+        wait_for(lambda: len(ticks) > 2)
+        assert http.get(url).status_code == 204
+        monkeypatch.setattr(server, "PAGE_S", 0)
+        wait_for(lambda: not thread.is_alive(), "the server to end")
+
+
+@contextlib.contextmanager
+def proxy(target):
+    """Serves the target below /hub/, and rewrites Host, as nginx does by default."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            assert self.path.startswith("/hub/"), f"{self.path} is outside the prefix"
+            headers = {name: value for name, value in self.headers.items() if name.lower() != "host"}
+            headers |= {"x-forwarded-host": self.headers["host"], "accept-encoding": "identity"}
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            with browser() as behind:
+                url = target + self.path.removeprefix("/hub/")
+                reply = behind.request(self.command, url, headers=headers, content=body, follow_redirects=False)
+            self.send_response(reply.status_code)
+            for name, value in reply.headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+        do_POST = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as front:
+        threading.Thread(target=front.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{front.server_port}"
+        front.shutdown()
+
+
+def test_ui_serves_a_moved_folder_behind_a_proxy_and_is_shared_with_a_run(yard, monkeypatch):
+    monkeypatch.setenv("TRIALYARD_UI_TOKEN", own := "my-own-lasting-token")
+    ui = yard.start("ui", search(yard.root / "moved", losses(1, 2)), "--port", "0", "--url-prefix", "yard/")
+    base, token, page = link_in(lambda: ui.text)
+    assert (urlsplit(base).path, page) == ("/yard/", "#/e/moved")
+    with proxy(base) as front, browser(headers={"origin": front}) as http:
+        index = http.get(f"{front}/hub/?token={token}")
+        assert index.url == f"{front}/hub/" and [cookie.path for cookie in http.cookies.jar] == ["/hub"]
+        for name in re.findall(r'(?:src|href)="([^"]+)"', index.text):
+            http.get(index.url.join(name)).raise_for_status()
+        http.post(f"{front}/hub/api/experiments/moved/exclude", json={"trials": [0]}).raise_for_status()
+        http.cookies.clear()
+        overview = http.get(f"{front}/hub/api/experiments/moved", headers={"authorization": f"Bearer {own}"})
+        assert overview.json()["best"]["sequence"] == 1
+    yard.write(["print:1"])
+    assert link_in(lambda: yard.run().err) == (base, token, "#/e/exp")
+    assert own not in notes(yard)[0].read_text()
+    ui.signal(signal.SIGTERM)
+    assert own not in ui.finish(0) and notes(yard) == []
