@@ -10,6 +10,7 @@ import pytest
 
 from tests.analysis import stores
 from tests.web.searches import LOSS, SIZE, START, Api, losses, search, settle, strict
+from tests.yard import choice
 from trialyard.analysis import downloads
 from trialyard.store.writer import Writer
 from trialyard.web.catalog import Catalog
@@ -104,6 +105,17 @@ def test_points_say_how_to_draw_each_parameter(api):
     assert (name["name"], name["categorical"], name["values"][1:]) == ("opt.name", True, [None, "adam"])
 
 
+def test_options_that_double_get_a_log_scale(yard):
+    space = {"batch": choice(32, 64, 128), "layers": choice(1, 2, 3, 4), "mixed": choice(1, 10, 100, "auto")}
+    search(yard.folder, [{"params": {"batch": 32, "layers": 1, "mixed": 1}} | losses(1)[0]], searchSpace=space)
+    assert [one["log"] for one in Api().get(f"{E}/points")["params"]] == [True, False, False]
+
+
+def test_a_running_trial_shows_its_latest_report(yard):
+    search(yard.folder, [{"state": "running", "curve": [float(n) for n in range(300)]}])
+    assert Api().get(f"{E}/trials")["trials"][0]["metrics"] == {"loss": 299}
+
+
 def test_importance_finds_the_parameter_that_matters(yard):
     space = {name: {"_type": "uniform", "_value": [0, 20]} for name in "xy"}
     rows = [{"params": {"x": n, "y": n * 7 % 20}, "metrics": {"loss": float(n)}} for n in range(20)]
@@ -160,8 +172,6 @@ def test_a_suite_has_verdicts_and_trends_against_its_baseline(yard):
     assert series["points"][1].items() <= expected.items()
     assert api.get("suites/trend", name="s", run="a", baseline="n2")["series"][0]["points"][3]["reference"] == "n2"
     assert "last:N" in api.get("suites/matrix", 400, name="s", baseline=str(yard.home / "n1"))
-    alone = Api(Catalog([yard.home / "n4"], home=False, history=Catalog())).get("suites/matrix", name="s")
-    assert [night["verdict"] for night in alone["nights"]] == ["failed"]
     assert "regressed" in [change["status"] for change in api.get("compare", id=["n1", "n4"])["changes"]]
 
 
@@ -175,7 +185,7 @@ def test_a_damaged_or_newer_store_is_one_row_with_its_error(yard, api):
     assert [name for name, row in rows.items() if row["state"] != "unreadable"] == ["exp"]
     assert "Upgrade Trialyard" in rows["newer"]["reason"]
     assert "damaged" in rows["cut"]["reason"]
-    assert "cannot be read" in api.get("experiments/odd", 409)
+    assert "cannot be read" in api.get("experiments/odd", 400)
     assert api.get("suites") == {"suites": []}
 
 
@@ -251,10 +261,12 @@ def test_many_trials_and_long_curves_give_small_replies_that_keep_the_best(yard)
 
 def test_wide_trials_with_long_text_give_small_replies(yard):
     params = {f"{n}{'p' * 150}": "\x01é" * 150 for n in range(70)}
-    search(yard.folder, [{"params": params | {"x": n + 1}, "metrics": {"loss": 1.0}} for n in range(200)])
+    rows = [{"params": params | {"x": n + 1}, "metrics": {"loss": 1.0}} for n in range(200)]
+    search(yard.folder, rows, searchSpace={"x": choice(*(f"{n}{'o' * 10_000}" for n in range(100)))})
     api = Api()  # it checks each reply's size
     assert len(api.get(f"{E}/trials", limit=200)["trials"]) == 200
     assert api.get(f"{E}/points")["sequence"][0] == 0
+    assert "too large" in api.get(E)["searchSpaceText"]
 
 
 def test_a_reader_holds_nothing_between_its_statements_and_changes_nothing(yard, api, monkeypatch):

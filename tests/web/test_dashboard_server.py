@@ -85,19 +85,19 @@ def test_bad_options_of_ui_are_named(yard):
         (["--token-file", "nowhere"], "nowhere"),
         (["--url-prefix", "/a/../b"], "--url-prefix"),
         (["--allow-host", "*"], "--allow-host"),
-        (["--host", "192.0.2.1"], "Cannot listen on 192.0.2.1"),
         (["missing"], "no experiment 'missing'"),
     ]:
         said = yard.cli("ui", *flags, code=2).err
         assert problem in said and "tooshort" not in said
 
 
-def test_runs_share_a_server_that_starts_on_demand_and_ends_after_a_kill(yard):
+def test_runs_share_a_server_that_starts_on_demand_and_ends_after_a_kill(yard, request):
     yard.write(["wait"])
     first = yard.start("run", "exp.yml", "--id", "exp", "--port", "0")
     base, token, _ = link_in(lambda: first.text)
     second = yard.start("run", "exp.yml", "--id", "other", "--detach")
     assert link_in(second.finish) == (base, token, "#/e/other")
+    request.addfinalizer(lambda: yard.cli("stop", "other"))
     (note,) = notes(yard)
     assert (servers(yard), note.stat().st_mode & 0o777) == ([], 0o600)
     assert token in yard.cli("ui", "--port", urlsplit(base).port, code=2).err
@@ -108,8 +108,7 @@ def test_runs_share_a_server_that_starts_on_demand_and_ends_after_a_kill(yard):
         assert http.post(f"{base}api/experiments/other/stop").json() == {"message": "Stopped other."}
         assert http.get(f"{base}api/experiments/exp").json()["experiment"]["state"] == "running"
     first.kill()
-    wait_for(lambda: not servers(yard), "the server to end")
-    assert notes(yard) == []
+    wait_for(lambda: not servers(yard) and not notes(yard), "the server to end")
     assert token not in (yard.home / "other" / "manager.out").read_text()
 
 

@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from trialyard.analysis.export import record, trials_csv
+from trialyard.analysis.export import csv_columns, csv_row, record, to_csv
 from trialyard.analysis.readings import with_curves
 from trialyard.spec.records import Trial
-from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
 
 BATCH = 1000
@@ -37,27 +35,10 @@ def as_json(folder: Path) -> Iterator[str]:
 
 
 def as_csv(folder: Path) -> Iterator[str]:
-    """The header needs every column, so the trials that bring a new one are found first, and lead each batch."""
-    leaders: list[Trial] = []
-    columns: set[tuple[str, str]] = set()
-    last = -1
-    for trial in (trial for batch in _batches(folder) for trial in batch):
-        own = {*(("params", name) for name in flatten(trial.params)), *(("metrics", name) for name in trial.metrics)}
-        if not leaders or not own <= columns:
-            leaders.append(trial)
-            columns |= own
-        last = trial.sequence
-    lead = trials_csv(leaders)
-    # Of two blocks of the same rows, the second has no header.
-    yield lead[: 2 * len(lead) - len(trials_csv(leaders * 2))]
+    columns = csv_columns(trial for batch in _batches(folder) for trial in batch)
+    yield to_csv(columns, [])
     for batch in _batches(folder):
-        # A trial that has ended meanwhile may have a metric with no column.
-        fitting = (
-            replace(trial, metrics={name: x for name, x in trial.metrics.items() if ("metrics", name) in columns})
-            for trial in batch
-            if trial.sequence <= last
-        )
-        yield trials_csv([*leaders, *fitting])[len(lead) :]
+        yield to_csv(columns, map(csv_row, batch), header=False)
 
 
 def _batches(folder: Path) -> Iterator[list[Trial]]:

@@ -48,24 +48,29 @@ def timestamp(seconds: float | None) -> str | None:
 
 
 def trials_csv(trials: Iterable[Trial]) -> str:
-    rows = []
-    first = dict.fromkeys(_FIRST_COLUMNS)
+    every = list(trials)
+    return to_csv(csv_columns(every), map(csv_row, every))
+
+
+def csv_columns(trials: Iterable[Trial]) -> list[str]:
+    first, params, metrics = dict.fromkeys(_FIRST_COLUMNS), dict[str, Any](), dict[str, Any]()
     for trial in trials:
-        full = record(trial)
         first |= _of_suite(trial)
-        row = {column: full.get(column) for column in first}
-        rows.append(row | flatten(full["params"], "params") | flatten(full["metrics"], "metrics"))
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    return to_csv(
-        [*first, *(n for start in ("params.", "metrics.") for n in names if n.startswith(start))],
-        rows,
-    )
+        params |= flatten(trial.params, "params")
+        metrics |= flatten(trial.metrics, "metrics")
+    return [*first, *params, *metrics]
 
 
-def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+def csv_row(trial: Trial) -> dict[str, Any]:
+    full = record(trial)
+    return full | flatten(full["params"], "params") | flatten(full["metrics"], "metrics")
+
+
+def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], header: bool = True) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_cell, columns))
+    if header:
+        writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 

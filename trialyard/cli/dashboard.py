@@ -74,9 +74,10 @@ def _prefix(given: str) -> str:
 
 def _own_token(file: str | None) -> list[str]:
     """It is neither printed nor stored. The link has another, which lasts as long as the server."""
-    if file is None and not os.environ.get(TOKEN_VARIABLE):
+    variable = os.environ.pop(TOKEN_VARIABLE, "")  # or the trials of an experiment resumed from a page would have it
+    if file is None and not variable:
         return []
-    token = document.read_text(Path(file).expanduser()) if file is not None else os.environ[TOKEN_VARIABLE]
+    token = document.read_text(Path(file).expanduser()) if file is not None else variable
     if not re.fullmatch(r"[A-Za-z0-9_.~+/=-]{16,1000}", token.strip()):
         raise InputError(
             f"The token in {file or f'${TOKEN_VARIABLE}'} must be one word of at least 16 letters, digits and _.~+/=-. "

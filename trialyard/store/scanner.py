@@ -5,6 +5,7 @@ the rows. SQLite joins a span into one text, which is many times quicker to take
 """
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from pydantic_core import from_json
 
 from trialyard.spec.leases import LEASE, label
 from trialyard.spec.records import State, Trial
-from trialyard.store.reader import Reader, _trial
+from trialyard.store.reader import Measurement, Reader, _trial
 
 SPAN = 4000
 STATES = list(State)
@@ -128,6 +129,15 @@ class Scanner(Reader):
             (until,) = self._db.execute(edge, (trial, attempt, done)).fetchone() or (END,)
             yield from map(Reports._make, self._db.execute(query, (trial, attempt, done, until, name)).fetchall())
             done = until
+
+    def latest(self, trial: int, attempt: int) -> list[Measurement]:
+        """Its last hundred measurements, oldest first."""
+        query = (
+            "SELECT node, rank, step, name, value FROM measurements WHERE trial = ? AND attempt = ? "
+            "ORDER BY rowid DESC LIMIT 100"
+        )
+        rows = map(Measurement._make, reversed(self._db.execute(query, (trial, attempt)).fetchall()))
+        return [row._replace(value=math.nan) if row.value is None else row for row in rows]
 
     def curve_names(self, trial: int, attempt: int) -> list[str]:
         """Going by its first reports."""

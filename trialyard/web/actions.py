@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, StrictStr
 from pydantic.alias_generators import to_camel
 
 from trialyard.analysis import tensorboard
@@ -47,8 +47,8 @@ class Changes(Body):
 
     trial_concurrency: StrictInt = 1
     max_trial_number: StrictInt | None = None
-    max_experiment_duration: float | str | None = None
-    max_trial_duration: float | str | None = None
+    max_experiment_duration: StrictFloat | str | None = None
+    max_trial_duration: StrictFloat | str | None = None
     search_space: dict[str, Any] | str = Field({}, description="The whole space, also as YAML or JSON text.")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.security import HTTPBearer
 
 from trialyard.analysis import downloads, logs, tensorboard
 from trialyard.errors import InputError
@@ -18,7 +19,11 @@ from trialyard.web.views import comparing, experiments, plots, selection, suites
 ONE = "/experiments/{experiment}"
 MAX_NUMBER = 2**53
 
-router = APIRouter(prefix="/api", responses={"4XX": {"model": shapes.Problem, "description": "Refused"}})
+router = APIRouter(
+    prefix="/api",
+    dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the description: the guard checks it
+    responses={"4XX": {"model": shapes.Problem, "description": "Refused"}},
+)
 
 
 async def _catalog(request: Request) -> Catalog:

@@ -38,7 +38,11 @@ def create(catalog: Catalog, nni: bool = False) -> FastAPI:
         redirect_slashes=False,  # it would guess at the address that a proxy has
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.catalog, app.state.replies, app.state.nni = catalog, Memory(60), False
+    app.state.catalog, app.state.replies, app.state.nni = (
+        catalog,
+        Memory(20_000_000, lambda body: len(body) + 10_000),
+        False,
+    )
     for kind in (TrialyardError, OSError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, replies.problem)
     app.include_router(api.router)

@@ -1,22 +1,21 @@
 """The experiments that a server shows, and what it remembers of them between requests."""
 
 import contextlib
+import hashlib
 import os
 import re
 import threading
 import time
-import zlib
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from trialyard.analysis.columns import Columns
 from trialyard.errors import InputError, TrialyardError, explain
+from trialyard.spec.load import load_stored
 from trialyard.store import database, lock
 from trialyard.store import home as homes
 from trialyard.store.scanner import Scanner
-from trialyard.store.specs import spec_of
 
 T = TypeVar("T")
 
@@ -31,26 +30,36 @@ class Missing(InputError):
 
 
 class Memory:
-    """Keeps the latest few results, each for one version of what it was made from."""
+    """Keeps the latest results, each for one version of what it was made from, up to a weight in all."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._kept: OrderedDict[Hashable, tuple[Hashable, Any]] = OrderedDict()
+    def __init__(self, limit: int, weigh: Callable[[Any], int] = lambda result: 1) -> None:
+        self._room, self._weigh = limit, weigh
+        self._kept: dict[Hashable, tuple[Hashable, Any]] = {}  # the last used comes last
         self._lock = threading.Lock()
 
     def latest(self, key: Hashable) -> Any:
-        return self._kept.get(key, (None, None))[1]
+        with self._lock:
+            return self._kept.get(key, (None, None))[1]
 
     def get(self, key: Hashable, version: Hashable, make: Callable[[], T]) -> T:
-        kept = self._kept.get(key)
+        with self._lock:
+            kept = self._kept.get(key)
         if kept is None or kept[0] != version:
             kept = version, make()
         with self._lock:
+            self._forget(key)
             self._kept[key] = kept
-            self._kept.move_to_end(key)
-            if len(self._kept) > self._size:
-                self._kept.popitem(last=False)
+            self._room -= self._weigh(kept[1])
+            while self._room < 0 and len(self._kept) > 1:
+                self._forget(next(iter(self._kept)))
         return cast(T, kept[1])
+
+    def _forget(self, key: Hashable) -> None:
+        if kept := self._kept.pop(key, None):
+            self._room += self._weigh(kept[1])
+
+
+_specs = Memory(20)  # a large search space takes long to check, and seldom changes
 
 
 class Snapshot:
@@ -60,7 +69,9 @@ class Snapshot:
         self.began = time.monotonic()
         self.id, self.folder, self.version = name, folder, version
         with self.store() as store:
-            self.state, self.spec = store.state(), spec_of(store)
+            self.state, stored = store.state(), store.fact("spec")
+            self.spec_version = digest(stored)
+            self.spec = _specs.get(self.spec_version, None, lambda: load_stored(stored))
             self.facts = {fact: store.fact(fact) for fact in _FACTS}
             self.columns = Columns(store, self.spec)
         rests = self.state == "running" and len(self.columns) > LARGE
@@ -78,18 +89,14 @@ class Snapshot:
 
 
 class Catalog:
-    """Those in the home, and those in `folders`: each an experiment, or a folder of them.
+    """Those in the home, and those in `folders`: each an experiment, or a folder of them."""
 
-    Those of `history` are not shown, and serve as the baselines of suites.
-    """
-
-    def __init__(self, folders: Sequence[Path] = (), home: bool = True, history: "Catalog | None" = None) -> None:
-        self.history = history
+    def __init__(self, folders: Sequence[Path] = (), home: bool = True) -> None:
         self.home = homes.home() if home else None
         self.small = Memory(5000)  # for summaries
-        self.large = Memory(200)  # for what a suite's night has measured
+        self.large = Memory(400)  # for what a suite's night has measured
         self._given = [Path(folder).absolute() for folder in folders]
-        self._snapshots = Memory(8)
+        self._snapshots = Memory(500_000, lambda seen: len(seen.columns) + 5000)
         self._reading: dict[Path, threading.Lock] = {}
         self._acted = 0.0
 
@@ -144,7 +151,7 @@ def version(folder: Path) -> str:
 
 def digest(data: object) -> str:
     text = data if isinstance(data, bytes) else ascii(data).encode()
-    return f"{zlib.crc32(text):08x}{zlib.adler32(text):08x}"
+    return hashlib.blake2b(text, digest_size=12).hexdigest()
 
 
 def _experiments(place: Path) -> list[Path]:

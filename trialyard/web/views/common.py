@@ -2,10 +2,11 @@
 
 import importlib
 import itertools
+import json
 import math
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from trialyard.analysis.columns import Rows
 from trialyard.analysis.readings import label
@@ -16,6 +17,8 @@ from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
 from trialyard.web import shapes
 from trialyard.web.catalog import Snapshot
+
+T = TypeVar("T")
 
 MAX_COLUMNS = 60
 MAX_TEXT = 200
@@ -73,6 +76,21 @@ def cut(value: Any, length: int = MAX_TEXT) -> Any:
         return label(value)
     text = as_text(value)
     return value if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def size(data: object) -> int:
+    """At least the bytes that it takes in a reply."""
+    return len(json.dumps(data))
+
+
+def fitting(items: Iterable[T], room: int, weigh: Callable[[T], int] = size) -> list[T]:
+    """The first that fit into so many bytes."""
+    kept = []
+    for item in items:
+        if (room := room - weigh(item)) < 0:
+            break
+        kept.append(item)
+    return kept
 
 
 def known(number: float) -> float | None:

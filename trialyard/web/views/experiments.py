@@ -2,22 +2,27 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from trialyard.analysis import tensorboard
 from trialyard.errors import TrialyardError
+from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import LeaseState, label
 from trialyard.spec.records import State
 from trialyard.store.scanner import Scanner
 from trialyard.web import shapes
-from trialyard.web.catalog import Catalog, Snapshot, digest, version
+from trialyard.web.catalog import Catalog, Memory, Snapshot, digest, version
 from trialyard.web.views import common
 
 MAX_REASONS = 20
 MAX_WORKERS = 200
 MAX_FILE = 200_000
 _NO_DIGITS = str.maketrans("", "", "0123456789")
+_TOO_LARGE = "# This search space is too large to be shown. Change it with `trialyard update`.\n"
+
+_written = Memory(20)
 
 
 def versions(catalog: Catalog) -> shapes.Versions:
@@ -93,6 +98,7 @@ def summary(seen: Snapshot) -> shapes.Experiment:
 
 def overview(seen: Snapshot, nni: bool = False) -> shapes.Overview:
     spec = seen.spec
+    space, space_text, file = _written.get(seen.spec_version, None, lambda: _as_written(spec))
     with seen.store() as store:
         best, workers = common.best(seen, store, seen.columns.ranked), _workers(seen, store)
         states = [state for state in (State.WAITING, State.FAILED, State.TIMED_OUT) if seen.columns.where(state).any()]
@@ -105,10 +111,10 @@ def overview(seen: Snapshot, nni: bool = False) -> shapes.Overview:
             "maxTrialNumber": spec.max_trial_number,
             "maxExperimentDuration": spec.max_experiment_duration,
             "maxTrialDuration": spec.max_trial_duration,
-            "searchSpace": spec.search_space,
+            "searchSpace": space,
         },
-        "searchSpaceText": _yaml(spec.search_space),
-        "file": common.cut(_yaml(spec.to_file()), MAX_FILE),
+        "searchSpaceText": space_text,
+        "file": file,
         "waits": [reason for reason in reasons if reason["state"] == State.WAITING][:MAX_REASONS],
         "failures": [reason for reason in reasons if reason["state"] != State.WAITING][:MAX_REASONS],
         "workers": workers[:MAX_WORKERS],
@@ -116,6 +122,13 @@ def overview(seen: Snapshot, nni: bool = False) -> shapes.Overview:
         "nni": nni and not spec.is_suite,
         "tensorboard": tensorboard.installed(),
     }
+
+
+def _as_written(spec: Spec) -> tuple[dict[str, Any], str, str]:
+    """The search space as data and as text, and the whole experiment."""
+    if common.size(spec.search_space) > MAX_FILE:
+        return {}, _TOO_LARGE, _TOO_LARGE + common.cut(_yaml(spec.to_file() | {"searchSpace": {}}), MAX_FILE)
+    return spec.search_space, _yaml(spec.search_space), common.cut(_yaml(spec.to_file()), MAX_FILE)
 
 
 def _yaml(data: object) -> str:

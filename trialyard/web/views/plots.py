@@ -15,13 +15,14 @@ from trialyard.analysis.readings import MONITOR
 from trialyard.spec.command import as_text
 from trialyard.spec.ranges import Range
 from trialyard.spec.records import State
-from trialyard.spec.space import flatten
+from trialyard.spec.space import Choice, flatten
 from trialyard.web import shapes
 from trialyard.web.catalog import Catalog, Snapshot
 from trialyard.web.views import common
 
 POINTS = 1000
 CELLS = 20_000  # points times parameters
+POINTS_BYTES = 1_500_000
 CURVE_POINTS = 8000  # of all curves together
 READ_POINTS = 200_000  # no further curve is read once so many points have been
 MAX_BARS = 3000
@@ -87,15 +88,26 @@ def points(seen: Snapshot) -> shapes.Points:
         width = max([len(dimensions), *(len(flatten(t.params)) for t in store.numbered(columns.sequence[:1])), 1])
         rows = thinning.with_best(columns.ranked, min(POINTS, CELLS // min(width, common.MAX_COLUMNS)))
         settings = [flatten(trial.params) for trial in store.numbered(columns.sequence[rows])]
-    logs = {one.name for one in dimensions if isinstance(one.domain, Range) and one.domain.log}
+    logs = {one.name for one in dimensions if _is_log(one.domain)}
     names = list(dict.fromkeys(name for params in settings for name in params))[: common.MAX_COLUMNS]
     return {
         "total": len(columns.ranked),
         "objectives": common.goals(seen),
         "sequence": columns.sequence[rows].tolist(),
         "values": _cloud(columns, rows, len(rows))["values"],
-        "params": [_dimension(name, settings, name in logs) for name in names],
+        "params": common.fitting((_dimension(name, settings, name in logs) for name in names), POINTS_BYTES),
     }
+
+
+def _is_log(domain: Range | Choice) -> bool:
+    """Also for options such as 32, 64, 128 and 256, which lie more evenly on such a scale."""
+    if isinstance(domain, Range):
+        return domain.log
+    numbers = np.sort(as_floats(domain.options))
+    if len(numbers) < 3 or not (numbers > 0).all() or numbers[-1] < 4 * numbers[0]:
+        return False
+    steps, ratios = np.diff(numbers), np.diff(np.log(numbers))
+    return bool(ratios.max() / ratios.sum() < steps.max() / steps.sum())
 
 
 def _dimension(name: str, settings: Sequence[dict[str, Any]], log: bool) -> shapes.Dimension:
@@ -104,7 +116,7 @@ def _dimension(name: str, settings: Sequence[dict[str, Any]], log: bool) -> shap
         values = [params.get(name) for params in settings]
         log = log and bool((numbers > 0).all())
         return {"name": name, "log": log, "categorical": False, "categories": [], "values": values}
-    values = [common.cut(as_text(params[name]), 40) if name in params else None for params in settings]
+    values = [common.cut(as_text(params[name]), 120) if name in params else None for params in settings]
     categories = sorted({text for text in values if text is not None}, key=natural)
     return {"name": name, "log": False, "categorical": True, "categories": categories, "values": values}
 

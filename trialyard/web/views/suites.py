@@ -94,8 +94,6 @@ def _judged(catalog: Catalog, name: str, nights: int, baseline: str | None) -> t
     if not (rows := _all(catalog).get(name)):
         raise Missing(f"There is no suite {name!r:.100} here.")
     folders = {row["id"]: Path(row["folder"]) for row in rows}
-    for row in _all(catalog.history).get(name, []) if catalog.history else ():
-        folders.setdefault(row["id"], Path(row["folder"]))
     if baseline and baseline not in folders and not (baseline.startswith("last:") and count_of(baseline)):
         raise InputError(f"The baseline must be last:N, or one of this suite's experiments; not {baseline!r:.80}.")
     versions = {key: version(folder) for key, folder in folders.items()}

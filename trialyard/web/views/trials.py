@@ -1,17 +1,18 @@
 """A page of trials, one trial, and its log."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from trialyard.analysis import logs
 from trialyard.analysis.comparison import duration
-from trialyard.analysis.readings import MONITOR, label, readings_of
+from trialyard.analysis.readings import MONITOR, Readings, label
 from trialyard.analysis.thinning import curves_of
 from trialyard.errors import InputError
 from trialyard.runner import layout
-from trialyard.spec.records import Trial
+from trialyard.spec.records import State, Trial
 from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
 from trialyard.web import shapes
@@ -21,7 +22,8 @@ from trialyard.web.views.selection import Selection, run_of
 
 MAX_CURVES = 60
 CURVE_POINTS = 20_000  # of all a trial's curves together
-PAGE_CELLS = 6000  # of parameters, and of metrics, on one page
+PAGE_BYTES = 700_000  # of parameters, and of metrics, on one page
+MAX_CELL = 80
 
 
 def trials(
@@ -40,8 +42,10 @@ def trials(
         typical = store.numbered(columns.sequence[np.r_[columns.ranked[:10], np.arange(len(columns))[-30:]]])
         rows = Selection(seen, store, *_names(seen, typical)).rows(sort, descending, states, query)
         page = store.numbered(columns.sequence[rows[offset : offset + limit]])
-    width = min(common.MAX_COLUMNS, PAGE_CELLS // max(1, len(page)))
-    params, metrics = (names[:width] for names in _names(seen, [*typical, *page]))
+        shown = [_row(seen, store, trial) for trial in page]
+    names = _names(seen, [*typical, *page])
+    params = _columns(names[0], [row["params"] for row in shown])
+    metrics = _columns(names[1], [row["metrics"] for row in shown])
     return {
         "total": len(columns),
         "matching": len(rows),
@@ -50,7 +54,7 @@ def trials(
         "objectives": common.goals(seen),
         "params": params,
         "metrics": metrics,
-        "trials": [_brief(_row(seen, trial), params, metrics) for trial in page],
+        "trials": [_brief(row, params, metrics) for row in shown],
     }
 
 
@@ -60,7 +64,17 @@ def _names(seen: Snapshot, some: Sequence[Trial]) -> tuple[list[str], list[str]]
     return list(params), list(dict.fromkeys([*goals, *(name for trial in some for name in trial.metrics)]))
 
 
-def _row(seen: Snapshot, trial: Trial) -> shapes.Row:
+def _columns(names: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    def size(name: str) -> int:
+        return common.size([(name, common.cut(row[name], MAX_CELL)) for row in rows if name in row])
+
+    return common.fitting(names[: common.MAX_COLUMNS], PAGE_BYTES, size)
+
+
+def _row(seen: Snapshot, store: Scanner, trial: Trial) -> shapes.Row:
+    """A running trial's metrics are its latest reports."""
+    latest = store.latest(trial.sequence, trial.attempts) if trial.state is State.RUNNING else None
+    metrics = trial.metrics if latest is None else Readings(latest).metrics()
     row = seen.columns.row(trial.sequence)
     rank = None if row is None else common.known(seen.columns.rank[row])
     return {
@@ -71,7 +85,7 @@ def _row(seen: Snapshot, trial: Trial) -> shapes.Row:
         "values": list(trial.values) if trial.values else None,
         "rank": None if rank is None else int(rank),
         "params": flatten(trial.params),
-        "metrics": {name: label(value) for name, value in trial.metrics.items()},
+        "metrics": {name: label(value) for name, value in metrics.items()},
         "service": trial.service,
         "attempts": trial.attempts,
         "started": trial.started,
@@ -83,8 +97,8 @@ def _row(seen: Snapshot, trial: Trial) -> shapes.Row:
 
 
 def _brief(row: shapes.Row, params: Sequence[str], metrics: Sequence[str]) -> shapes.Row:
-    row["params"] = {name: common.cut(row["params"][name], 80) for name in params if name in row["params"]}
-    row["metrics"] = {name: common.cut(row["metrics"][name], 80) for name in metrics if name in row["metrics"]}
+    row["params"] = {name: common.cut(row["params"][name], MAX_CELL) for name in params if name in row["params"]}
+    row["metrics"] = {name: common.cut(row["metrics"][name], MAX_CELL) for name in metrics if name in row["metrics"]}
     row["reason"] = common.cut(row["reason"])
     return row
 
@@ -99,9 +113,7 @@ def named(store: Scanner, name: str) -> Trial:
 def trial(seen: Snapshot, name: str) -> shapes.TrialDetail:
     with seen.store() as store:
         one = named(store, name)
-        curves, row = curves_of(store, one), _row(seen, one)
-        if one.state.is_open and sum(len(curve.steps) for curve in curves.values()) < CURVE_POINTS:
-            row["metrics"] = {metric: label(value) for metric, value in readings_of(store, one).metrics().items()}
+        curves, row = curves_of(store, one), _row(seen, store, one)
         workers = {stay.number: stay.worker for stay in store.stays(one.sequence, one.sequence)}
         attempts: list[shapes.Attempt] = [
             {
