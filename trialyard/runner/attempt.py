@@ -49,6 +49,7 @@ class Attempt:
         self.end_from: float | None = None  # when its processes are to be told to end
         self.told = False
         self.recorded = False  # its pid is in the spool, for whoever has to clean up after the runner
+        self.watched = False  # its pipes wake the runner
         self.pipes: dict[int, int] = {}  # fd to stream number
         self.extras: Extras | None = None
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import resource
 import selectors
 import signal
 import subprocess
@@ -17,9 +16,10 @@ from trialyard.runner.attempt import Attempt, Start, base_environment
 from trialyard.runner.family import Families
 from trialyard.runner.lifetime import Lifetime
 from trialyard.runner.mailbox import Bell, Handover, Mailbox, decode, read_lines
+from trialyard.runner.output import TAIL
 from trialyard.runner.processes import GRACE_S
 from trialyard.runner.room import Room
-from trialyard.runner.spawn import spawn
+from trialyard.runner.spawn import spawn_trial
 from trialyard.runner.spool import Spool
 
 if TYPE_CHECKING:
@@ -28,10 +28,13 @@ if TYPE_CHECKING:
 LINGER_S = 0.5  # for what outlives the command, such as a `tee`, to finish by itself
 GIVE_UP_S = 30.0  # on a process that SIGKILL does not end
 TICK_S = 0.05
+LOOKS_PER_S = 2000  # at running attempts' files. With many of them, ticks come less often
+BATCH_S = 0.25  # how long the manager may be left asleep while orders are queued
 SCAN_S = 1.0
 PROBE_S = 3.0
 HINT_S = (0.3, 60.0)  # imports cannot matter to a trial that is shorter or longer
 FIRST_CONTACT_S = 3600.0  # until a manager says how long to wait for it
+NO_FILES = "its runner may open no more files. Raise the hard limit (ulimit -Hn)"
 
 
 class Runner:
@@ -65,10 +68,12 @@ class Runner:
         self._slots = 0
         self._exit_code = 0
         self._oom_kills = processes.oom_kills()
-        self._ticked = self._scanned = self._probed = self._attended = time.monotonic()
+        self._ticked = self._scanned = self._probed = self._attended = self._rung = time.monotonic()
         self._ping = 0
         self._warm: Warm | None = None
         self._hinted = False
+        self._terse = False  # the last attempt was very short, and printed only a little, all to stdout
+        self._max_running = 0
 
     def run(self) -> int:
         self._listen()
@@ -78,23 +83,24 @@ class Runner:
             self._reap()
             self._start_queued()
             now = time.monotonic()
-            tick = now - self._ticked >= TICK_S
-            if tick:
+            tick_s = min(max(TICK_S, len(self._running) / LOOKS_PER_S), SCAN_S)
+            tick = now - self._ticked >= tick_s
+            if tick or (self._leaving and self._unscanned and not self._running):
                 self._tick(now)
-            self._spool.flush(ring=tick, can_wait=len(self._queue) > self._slots)  # then it hears of several at once
+            can_wait = len(self._queue) > 2 * self._slots  # then the manager hears of many ends at once
+            if ring := tick and (not can_wait or now - self._rung >= BATCH_S):
+                self._rung = now
+            self._spool.flush(ring, can_wait)
             if self._leaving and not (self._running or self._unscanned or self._strays):
                 break
             busy = self._running or self._queue or self._leaving or self._strays or self._bell.fd is None
-            for key, _ in self._selector.select(TICK_S if busy else 0.5):
+            for key, _ in self._selector.select(tick_s if busy else 0.5):
                 key.data()
         self._spool.emit("exit", reason=self._leaving, code=self._exit_code)
         self._spool.flush()
         return self._exit_code
 
     def _listen(self) -> None:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError, OSError):  # three files for each running trial
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 8192 if hard < 0 else min(hard, 8192)), hard))
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -122,6 +128,7 @@ class Runner:
                 self._stop(name, "stopped")
             elif kind == "limit":
                 self._slots = command["slots"]
+                self._max_running = processes.make_room_for(self._slots)
                 for attempt in self._running.values():
                     attempt.limit_s = command.get("limit", attempt.limit_s)  # in a suite, each has its own
                 for order in self._queue.values():
@@ -162,22 +169,25 @@ class Runner:
             self._ended(name, cause=cause, code=None)
 
     def _start_queued(self) -> None:
-        for name, order in list(self._queue.items()):
-            if len(self._running) >= self._slots:  # it was sent in advance, or `limit` is yet to come
+        for name, order in list(self._queue.items()) if len(self._running) < self._slots else ():
+            if len(self._running) >= self._slots:  # it was sent in advance
                 break
             if self._room.full:
                 break
             if not self._running and not self._lifetime.admits(order):
                 self._leaving = "idle"  # the manager gives the trial to a new job
                 break
-            cards = self._pool.take()
+            crowded = len(self._running) >= self._max_running
+            cards = None if crowded else self._pool.take()
             if cards is None:
                 if not order.get("waits"):
                     order["waits"] = True
-                    self._spool.emit("waiting", attempt=name, reason=self._pool.capacity()[1])
+                    self._spool.emit("waiting", attempt=name, reason=NO_FILES if crowded else self._pool.capacity()[1])
                 continue
             env = {**self._env, **self._pool.environment(cards)}
-            start: Start | None = self._warmth().starter(order, self._settings, env) if "preload" in order else spawn
+            start: Start | None = spawn_trial
+            if "preload" in order:
+                start = self._warmth().starter(order, self._settings, env)
             if start is None:  # the fork server's answer wakes the loop
                 self._pool.give_back(cards)
                 break
@@ -194,8 +204,8 @@ class Runner:
                 continue
             attempt.gpus = cards
             self._running[name] = attempt
-            for fd in attempt.pipes:
-                self._selector.register(fd, selectors.EVENT_READ, functools.partial(self._pump, attempt, fd))
+            if not (self._terse and self._queue):  # else it may well be over by the next tick, and wakes us only once
+                self._watch(attempt)
             emit("started", gpus=cards)
 
     def _warmth(self) -> Warm:
@@ -213,6 +223,12 @@ class Runner:
 
     # Processes
 
+    def _watch(self, attempt: Attempt) -> None:
+        if not attempt.watched:
+            attempt.watched = True
+            for fd in attempt.pipes:
+                self._selector.register(fd, selectors.EVENT_READ, functools.partial(self._pump, attempt, fd))
+
     def _pump(self, attempt: Attempt, fd: int) -> bool:
         moved = attempt.pump(fd)
         if moved is None:
@@ -220,7 +236,8 @@ class Runner:
         return bool(moved)
 
     def _close_pipe(self, attempt: Attempt, fd: int) -> None:
-        self._selector.unregister(fd)
+        if attempt.watched:
+            self._selector.unregister(fd)
         os.close(fd)
         del attempt.pipes[fd]
 
@@ -254,7 +271,9 @@ class Runner:
         if brief and not attempt.pipes and not attempt.killed_from_outside and attempt.group_is_gone():
             self._unscanned = True
             self._finish(attempt)
-        elif attempt.end_from is None:
+            return
+        self._watch(attempt)
+        if attempt.end_from is None:
             attempt.end_from = now + LINGER_S
             self._ticked = 0
 
@@ -264,6 +283,7 @@ class Runner:
             self._close_pipe(attempt, fd)
         attempt.close()
         output = attempt.output
+        self._terse = time.monotonic() - attempt.began < 2 * TICK_S and output.size <= TAIL and not output.error_tail
         del self._running[attempt.id]
         self._pool.give_back(attempt.gpus)
         if not self._hinted and attempt.code == 0:
@@ -298,9 +318,11 @@ class Runner:
         self._ticked = now
         for attempt in self._running.values():
             if not attempt.recorded and now - attempt.began > TICK_S:  # at once, this would wait for its exec
+                self._watch(attempt)
                 attempt.recorded, pid = True, attempt.process.pid
                 self._spool.emit("process", of=attempt.id, pid=pid, born=processes.born(pid))
-            attempt.reports.read_files()
+            if attempt.watched:
+                attempt.reports.read_files()
             if attempt.limit_s is not None and now - attempt.began > attempt.limit_s:
                 attempt.end("timeout")
         ending = [attempt for attempt in self._running.values() if attempt.end_from is not None]

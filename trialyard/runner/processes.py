@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import resource
 import subprocess
 import sys
 from typing import Iterable, NamedTuple
 
 HAS_PROC = os.path.exists("/proc/self/stat")
 GRACE_S = 5.0  # from SIGTERM to SIGKILL
+SPARE_FILES = 48  # the runner's own
 
 
 class Process(NamedTuple):
@@ -30,6 +32,17 @@ def adopt_orphans() -> bool:
         return bool(ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) == 0)  # PR_SET_CHILD_SUBREAPER
     except (ImportError, OSError, AttributeError):
         return False
+
+
+def make_room_for(trials: int) -> int:
+    """Raises the limit of open files, and gives the number of trials that fit. Each takes three."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = max(8192, 3 * trials + SPARE_FILES)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(hard, wanted), hard))
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return trials if soft < 0 else max(1, (soft - SPARE_FILES) // 3)
 
 
 def table() -> dict[int, Process]:
