@@ -29,7 +29,7 @@ Start = Callable[[str, str, Dict[str, str], int, int], Process]  # as `spawn`
 
 
 class Attempt:
-    """Started on construction, which raises OSError or ValueError if that cannot be done."""
+    """Started on construction, or by `begin` if `start` is None. Both raise OSError or ValueError if they fail."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Attempt:
         settings: dict[str, Any],
         env: dict[str, str],
         emit: Emit,
-        start: Start = spawn,
+        start: Start | None = spawn,
     ) -> None:
         self.order = order
         self.id: str = order["attempt"]
@@ -82,14 +82,20 @@ class Attempt:
             "NNI_OUTPUT_DIR": output,
         }
         command = order["command"]
-        if not _EXTRAS.isdisjoint(order):
+        if not is_plain(order):
             from trialyard.runner.extras import Extras
 
             self.extras = Extras(order, folder, env, self.reports)
             command = self.extras.command(settings, sources)
         log = os.path.join(root, layout.log(trial, order["number"], node))
         self.output = Output(log, settings["maxLogBytes"], self.reports, order.get("logFrom", 0))
-        self._start(command, cwd, env, start)
+        self._plan = command, cwd, env
+        if start:
+            self.begin(start)
+
+    def begin(self, start: Start) -> None:
+        self.limit_s = self.order.get("limit")
+        self._start(*self._plan, start)
         if self.extras:
             self.extras.started()
 
@@ -157,6 +163,10 @@ class Attempt:
         except PermissionError:
             pass
         return False
+
+
+def is_plain(order: dict[str, Any]) -> bool:
+    return _EXTRAS.isdisjoint(order)
 
 
 def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle: str, mark: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 from trialyard.runner import processes
@@ -14,6 +15,12 @@ class Families:
         self._adopts = processes.adopt_orphans()
         # The attempts that a process may belong to: exactly one, unless it hid before it was first seen.
         self._owners: dict[tuple[int, str], frozenset[str]] = {}
+
+    def has_only(self, leaders: dict[str, int]) -> bool:
+        """Whether it is certain, without a scan, that no ended attempt has left a process: that would be our child."""
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
+            return self._adopts and set(map(int, file.read().split())) <= set(leaders.values())
+        return False
 
     def scan(
         self, leaders: dict[str, int], spare: int | None, idle: frozenset[str] = frozenset()

@@ -12,6 +12,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from trialyard.runner import gpus, processes
+from trialyard.runner.ahead import Ahead
 from trialyard.runner.attempt import Attempt, Start, base_environment
 from trialyard.runner.family import Families
 from trialyard.runner.lifetime import Lifetime
@@ -59,6 +60,7 @@ class Runner:
         self._env: dict[str, str] = {}
         self._seen: set[str] = set()
         self._queue: dict[str, dict[str, Any]] = {}
+        self._ahead = Ahead()
         self._running: dict[str, Attempt] = {}
         self._strays: dict[int, float] = {}  # left by attempts that have ended, with when they were told to go
         self._unscanned = False
@@ -91,6 +93,8 @@ class Runner:
             if ring := tick and (not can_wait or now - self._rung >= BATCH_S):
                 self._rung = now
             self._spool.flush(ring, can_wait)
+            if self._terse and self._queue and self._pool.capacity()[0] is None and not self._room.full:  # no GPUs
+                self._ahead.fill(self._queue.values(), self._prepared)
             if self._leaving and not (self._running or self._unscanned or self._strays):
                 break
             busy = self._running or self._queue or self._leaving or self._strays or self._bell.fd is None
@@ -147,6 +151,7 @@ class Runner:
     def _configure(self, settings: dict[str, Any]) -> None:
         self._settings, self._capacity = {**settings, "commands": self._box.commands}, None
         self._inherited = self._handover.take() or self._inherited
+        self._ahead.clear()
         self._env = base_environment(self._inherited, settings, self._bundle, self._mark)
         try:
             self._pool.configure(settings["gpus"], self._env.get("CUDA_VISIBLE_DEVICES"))
@@ -166,6 +171,7 @@ class Runner:
             self._running[name].end(cause)
         elif self._queue.pop(name, None) or name not in self._seen:
             self._seen.add(name)
+            self._ahead.drop(name)
             self._ended(name, cause=cause, code=None)
 
     def _start_queued(self) -> None:
@@ -184,17 +190,16 @@ class Runner:
                     order["waits"] = True
                     self._spool.emit("waiting", attempt=name, reason=NO_FILES if crowded else self._pool.capacity()[1])
                 continue
-            env = {**self._env, **self._pool.environment(cards)}
             start: Start | None = spawn_trial
             if "preload" in order:
-                start = self._warmth().starter(order, self._settings, env)
+                start = self._warmth().starter(order, self._settings, self._environment(cards))
             if start is None:  # the fork server's answer wakes the loop
                 self._pool.give_back(cards)
                 break
             del self._queue[name]
-            emit = functools.partial(self._spool.emit, attempt=name)
             try:
-                attempt = Attempt(order, self._root, self._settings, env, emit, start)
+                attempt = self._ahead.take(name) or self._prepared(order, cards)
+                attempt.begin(start)
             except (OSError, ValueError) as error:
                 self._pool.give_back(cards)
                 if self._room.probe():
@@ -206,7 +211,14 @@ class Runner:
             self._running[name] = attempt
             if not (self._terse and self._queue):  # else it may well be over by the next tick, and wakes us only once
                 self._watch(attempt)
-            emit("started", gpus=cards)
+            self._spool.emit("started", attempt=name, gpus=cards)
+
+    def _prepared(self, order: dict[str, Any], cards: list[str] | None = None) -> Attempt:
+        emit = functools.partial(self._spool.emit, attempt=order["attempt"])
+        return Attempt(order, self._root, self._settings, self._environment(cards or []), emit, start=None)
+
+    def _environment(self, cards: list[str]) -> dict[str, str]:
+        return {**self._env, **self._pool.environment(cards)}
 
     def _warmth(self) -> Warm:
         if self._warm is None:
@@ -341,6 +353,8 @@ class Runner:
     def _end_processes(self, ending: list[Attempt], now: float) -> None:
         self._scanned, self._unscanned = now, False
         leaders = {name: attempt.process.pid for name, attempt in self._running.items()}
+        if not ending and not self._strays and self._families.has_only(leaders):
+            return
         idle = self._warm.labels if self._warm else frozenset()
         found = self._families.scan(leaders, self._probe[0].pid if self._probe else None, idle)
         for attempt in ending:

@@ -49,7 +49,8 @@ class Output:
 
     def close(self) -> None:
         for partial in self._partial.values():
-            self._reports.read_output(partial)
+            if partial:
+                self._reports.read_output(partial)
         if self._dropped:
             self._write(f"\n[trialyard left out {self._dropped} bytes here: see maxLogSize]\n".encode())
         self._write(bytes(self._overflow))

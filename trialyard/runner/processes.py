@@ -12,7 +12,7 @@ from typing import Iterable, NamedTuple
 
 HAS_PROC = os.path.exists("/proc/self/stat")
 GRACE_S = 5.0  # from SIGTERM to SIGKILL
-SPARE_FILES = 48  # the runner's own
+SPARE_FILES = 64  # the runner's own
 
 
 class Process(NamedTuple):

@@ -17,6 +17,7 @@ _TAG = re.compile(r"(?<![\w./-])trialyard: *(?=\{)")
 _NNI_LINE = re.compile(r"NNISDK_MEb'(.*)'\s*$")
 _PYTHON_FLOAT = re.compile(r"(?<=:)\s*(-?)(nan|inf)(?=\s*[,}])")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_BREAKS = re.compile(r"[\r\n]+")
 _DECODER = json.JSONDecoder()
 
 Emit = Callable[..., None]  # (event type, **fields)
@@ -88,7 +89,7 @@ class Reports:
             return
         if not self._line_readers and b"trialyard:" not in lines and b"NNISDK_ME" not in lines:
             return
-        for line in re.split(r"[\r\n]+", _ESCAPE.sub("", lines.decode(errors="replace"))):
+        for line in _BREAKS.split(_ESCAPE.sub("", lines.decode(errors="replace"))):
             if "trialyard:" in line:
                 self._tagged(line)
             elif "NNISDK_ME" in line and (match := _NNI_LINE.search(line)):
@@ -205,6 +206,8 @@ class _Followed:
         self._offset = 0
 
     def read(self, to_end: bool) -> None:
+        if not self._offset and not os.access(self._path, os.F_OK):  # the usual case, and much cheaper than an error
+            return
         try:
             size = os.stat(self._path).st_size
             if size == self._offset:
@@ -228,6 +231,8 @@ class _Followed:
 
 def _as_json(line: str) -> str:
     """Python prints nan and inf where JSON readers expect NaN and Infinity."""
+    if "nan" not in line and "inf" not in line:
+        return line
     return _PYTHON_FLOAT.sub(lambda match: "NaN" if match[2] == "nan" else f"{match[1]}Infinity", line)
 
 
