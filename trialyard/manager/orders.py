@@ -10,6 +10,7 @@ from trialyard.spec.experiment import Spec
 from trialyard.spec.launch import Launch, rounds
 from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Params, Trial
+from trialyard.spec.task import Task
 
 SOON_S = 30  # for an idle runner to wait for a manager, where its spool outlives it
 ORPHAN_S = 3600  # and where it does not
@@ -32,6 +33,7 @@ class Orders:
     def __init__(self, spec: Spec, experiment_id: str) -> None:
         self.spec = spec
         self._id = experiment_id
+        self._task: Task | None = None
 
     @cached_property
     def _commands(self) -> dict[str, list[Command]]:
@@ -78,7 +80,9 @@ class Orders:
 
     def start(self, trial: Trial, tenancy: Tenancy, node: int) -> Message:
         """For the trial's latest attempt."""
-        task, lease = self.spec.task_of(trial), tenancy.lease
+        if self._task is None or self.spec.is_suite:  # else all trials have the same, which is dear to make
+            self._task = self.spec.task_of(trial)
+        task, lease = self._task, tenancy.lease
         if task.command is None:
             roles = self._commands[lease.service]
         else:

@@ -25,7 +25,7 @@ def decode(lines: bytes) -> Iterator[dict[str, Any]]:
         if line:
             try:
                 message = json.loads(line)
-            except ValueError:
+            except (ValueError, RecursionError):
                 continue
             if isinstance(message, dict):
                 yield message

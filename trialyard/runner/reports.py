@@ -137,7 +137,10 @@ class Reports:
     def _own_record(self, line: str) -> None:
         record = _json_object(line)
         if isinstance(record.get("values"), dict):
-            self._report(record["values"], record.get("step"), record.get("rank"))
+            rank = record.get("rank")
+            self._report(
+                record["values"], record.get("step"), rank if type(rank) is int and 0 <= rank < 2**31 else None
+            )
         elif isinstance(record.get("note"), str):
             self.note(record["note"], _printable(record["note"]))
         elif isinstance(record.get("verdict"), str):
@@ -148,7 +151,7 @@ class Reports:
     def _nni_record(self, text: str) -> None:
         record = _json_object(text)
         if record.get("type") in ("FINAL", "PERIODICAL"):
-            with contextlib.suppress(ValueError, KeyError, TypeError):
+            with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
                 value = _untrick(json.loads(record["value"]))
                 step = None if record["type"] == "FINAL" else record["sequence"]
                 self._report(value if isinstance(value, dict) else {"default": value}, step)
