@@ -70,7 +70,7 @@ def experiment(
     }
     (folder / "experiment.json").write_text(json.dumps(config | ({"tuner": tuner} if tuner else {})))
     name = f"{name}-{os.urandom(4).hex()}"
-    result = timed([TRIALYARD, "run", "experiment.json", "--id", name, "--no-ui"], folder)
+    result = timed([TRIALYARD, "run", "experiment.json", "--id", name], folder)
     exported = json.loads(subprocess.check_output([TRIALYARD, "export", name]))
     if sum(trial["value"] == trial["params"]["x"] ** 2 for trial in exported) != trials:
         sys.exit(f"{name}: a result is missing or wrong")

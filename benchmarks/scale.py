@@ -74,11 +74,11 @@ class Command:
 def run(name: str, command: str, trials: int, concurrency: int = 2, open_files: int | None = None) -> Command:
     config = {"trialCommand": command, "searchSpace": SPACE, "tuner": "Random", "maxTrialNumber": trials}
     Path(f"{name}.json").write_text(json.dumps(config | {"trialConcurrency": concurrency}))
-    return Command("run", f"{name}.json", "--id", name, "--no-ui", open_files=open_files)
+    return Command("run", f"{name}.json", "--id", name, open_files=open_files)
 
 
 def resume(name: str, **settings: object) -> Command:
-    return Command("resume", name, "--no-ui", *(f"--set={key}={value}" for key, value in settings.items()))
+    return Command("resume", name, *(f"--set={key}={value}" for key, value in settings.items()))
 
 
 def store(name: str) -> Reader:

@@ -210,35 +210,7 @@ class Fleet:
                 if site.release_due and site.retry_at <= self._inbox.now:
                     site.release_due = False
                     tenancy.release(self.tenant.gather)
-                continue
-            gone = tenancy.status.reason if tenancy.status and tenancy.status.state == "gone" else None
-            patience, paid = site.service.section.lost_after, site.service.paid
-            lost = gone is not None and not site.service.keeps_files  # else its channel tells, once all is read
-            if stopping or lost:
-                patience = min(patience, LAST_CALL_S if paid and not lost else IMPATIENT_S)
-            # The other nodes' spools may still hold a result, so they get time to be read.
-            drained = tenancy.lease.nodes == 1 or self._inbox.now - tenancy.status_since > IMPATIENT_S
-            if gone is not None and drained and site.place and not site.place.spool_survives and not tenancy.reachable:
-                self.broke(tenancy, gone, False)  # there is nothing left to read
-            elif overdue := tenancy.overdue():
-                alone = not any(other.ready or other.attempts for other in self.tenancies.values())
-                if alone:
-                    self.tenant.never_started(tenancy, f"{tenancy.lease.label}: {overdue}")
-                self.broke(tenancy, overdue, permanent=alone)
-            elif stopping and tenancy.between_generations:
-                self.release(tenancy, "")
-            elif stopping and paid and tenancy.attempts and not (lost or tenancy.reachable):
-                self._last_call(site, tenancy)
-            elif tenancy.silent_s > patience and stopping and tenancy.attempts and gone is None:
-                site.give_up()
-            elif tenancy.silent_s > patience:
-                tenancy.trouble = gone or tenancy.trouble or "It does not answer."
-                self.broke(
-                    tenancy,
-                    f"out of reach for {format_duration(patience)}: {tenancy.trouble}",
-                    False,
-                )
-            elif not tenancy.attempts:
+            elif not self._handle_trouble(site, tenancy, stopping) and not tenancy.attempts:
                 spent = site not in usable or (site.place and site.place.once and tenancy.started)
                 if spent or not needed:
                     self.release(tenancy, "")
@@ -318,6 +290,39 @@ class Fleet:
         elif self._inbox.now - self._moving_at > FULL_S:
             raise paused("; ".join(full.values()), self._store.folder)
 
+    def _handle_trouble(self, site: _Site, tenancy: Tenancy, stopping: bool) -> bool:
+        """For workers that are gone, have not come, or are silent. False if there is nothing to do about them."""
+        gone = tenancy.status.reason if tenancy.status and tenancy.status.state == "gone" else None
+        lost = gone is not None and not site.service.keeps_files  # else its channel tells, once all is read
+        patience = _patience_s(site.service, stopping, lost)
+        if gone is not None and self._nothing_left_to_read(site, tenancy):
+            self.broke(tenancy, gone, False)
+        elif overdue := tenancy.overdue():
+            self._never_came(tenancy, overdue)
+        elif stopping and tenancy.between_generations:
+            self.release(tenancy, "")
+        elif stopping and site.service.paid and tenancy.attempts and not (lost or tenancy.reachable):
+            self._last_call(site, tenancy)
+        elif tenancy.silent_s <= patience:
+            return False
+        elif stopping and tenancy.attempts and gone is None:
+            site.give_up()
+        else:
+            tenancy.trouble = gone or tenancy.trouble or "It does not answer."
+            self.broke(tenancy, f"out of reach for {format_duration(patience)}: {tenancy.trouble}", False)
+        return True
+
+    def _nothing_left_to_read(self, site: _Site, tenancy: Tenancy) -> bool:
+        """Of a lease that is gone. The other nodes' spools may still hold a result, so they get time to be read."""
+        drained = tenancy.lease.nodes == 1 or self._inbox.now - tenancy.status_since > IMPATIENT_S
+        return drained and site.place is not None and not site.place.spool_survives and not tenancy.reachable
+
+    def _never_came(self, tenancy: Tenancy, reason: str) -> None:
+        alone = not any(other.ready or other.attempts for other in self.tenancies.values())
+        if alone:
+            self.tenant.never_started(tenancy, f"{tenancy.lease.label}: {reason}")
+        self.broke(tenancy, reason, permanent=alone)
+
     def _last_call(self, site: _Site, tenancy: Tenancy) -> None:
         """For a paid lease that a stop cannot reach. If its platform answers, the fault is not in our own network."""
         waited_s = self._inbox.now - self._running_at
@@ -370,6 +375,13 @@ class Fleet:
         for lease, status in statuses.items():
             if lease in self.tenancies:
                 self.tenancies[lease].note_status(status)
+
+
+def _patience_s(service: Service, stopping: bool, lost: bool) -> float:
+    """How long its workers may be silent."""
+    if not (stopping or lost):
+        return service.section.lost_after
+    return min(service.section.lost_after, LAST_CALL_S if service.paid and not lost else IMPATIENT_S)
 
 
 def _label(site: _Site) -> str:

@@ -303,22 +303,9 @@ class Tenancy:
             self.trouble = None
             self.service.context.notify(f"{self.lease.label}: connected.")
         for event in events:
-            if event.get("n", 0) <= worker.number:
-                continue
-            worker.number = event["n"]
-            if event["type"] == "capacity":
-                worker.configured, worker.slots, worker.why_full = True, event["slots"], event["reason"]
-                self.refusal = None
-            elif event["type"] == "refused":
-                self.refusal = event["reason"]
-            elif event["type"] in ("leaving", "exit"):
-                # A job that leaves the queue while the manager is away is stopped by its courier. That is no failure.
-                unattended = event["reason"] == "stopped" and not (worker.met or worker.configured or self.started)
-                self.left = worker.left = "idle" if unattended else event["reason"]
-            elif event["type"] == "notice":
-                self.service.context.notify_once(event["text"])
-            elif "attempt" in event:
-                self._owner.event(self, node, event)
+            if event.get("n", 0) > worker.number:
+                worker.number = event["n"]
+                self._take(worker, node, event)
         if events:  # in the transaction that holds what they caused, so each counts once
             self._store.save_spool(self.lease.id, node, offset, worker.number)
         if self.refusal and not self.attempts:  # trials from before a resume may finish first
@@ -329,6 +316,21 @@ class Tenancy:
             if self._is_replaced(worker):
                 worker.up = False
         self._end_if_over()
+
+    def _take(self, worker: _Worker, node: int, event: Message) -> None:
+        if event["type"] == "capacity":
+            worker.configured, worker.slots, worker.why_full = True, event["slots"], event["reason"]
+            self.refusal = None
+        elif event["type"] == "refused":
+            self.refusal = event["reason"]
+        elif event["type"] in ("leaving", "exit"):
+            # A job that leaves the queue while the manager is away is stopped by its courier. That is no failure.
+            unattended = event["reason"] == "stopped" and not (worker.met or worker.configured or self.started)
+            self.left = worker.left = "idle" if unattended else event["reason"]
+        elif event["type"] == "notice":
+            self.service.context.notify_once(event["text"])
+        elif "attempt" in event:
+            self._owner.event(self, node, event)
 
     def _end_if_over(self) -> None:
         """One runner's end is the lease's, but not before the others have told what they knew by then."""
