@@ -28,7 +28,9 @@ function page() {
     )),
     h("main",
       suites.map(({ name, matrix, trends }) =>
-        section(`Suite ${name}`, h("h1", `Suite ${name}`), when(matrix, matrixCard), trends.map((trend) => when(trend, trendCard)))),
+        section(`Suite ${name}`, h("h1", `Suite ${name}`), matrixCard(matrix),
+          trends.length < matrix.runCount && hint(`The metrics of ${trends.length} of the ${matrix.runCount} runs follow, failing ones first.`),
+          trends.map((trend) => when(trend, trendCard)))),
       comparison && section("Comparison", h("h1", "Comparison"), when(comparison, (data) => comparisonCards(data, query))),
       experiments.map(({ overview, progress, trials, ...analysis }) => {
         const { experiment } = overview.data;

@@ -1,0 +1,146 @@
+"""Experiments as one HTML file: the dashboard's own scripts, and the replies that they would have asked for."""
+
+import base64
+import html
+import posixpath
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from trialyard.errors import TrialyardError
+from trialyard.web import shapes
+from trialyard.web.app import STATIC, plotly_file
+from trialyard.web.catalog import Catalog, Snapshot
+from trialyard.web.replies import encoded
+from trialyard.web.views import comparing, experiments, plots, suites, trials
+
+BEST_TRIALS = 20
+SUITE_TRIALS = 200
+CURVES = 40
+NIGHTS = 14
+TRENDS = 30  # runs of a suite whose metrics are plotted
+ENTRY = "report.js"
+STYLES = ("theme.css", "layout.css", "controls.css")
+POLICY = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; img-src data: blob:"
+_IMPORT = re.compile(r'^(import .* from ")(\.[^"]+)";$', re.MULTILINE)
+
+
+def render(folders: Sequence[Path]) -> str:
+    catalog = Catalog([*folders, *_earlier_nights(folders)], home=False)
+    names = {folder: name for name, folder in catalog.folders().items()}
+    chosen = list(dict.fromkeys(names[folder.resolve()] for folder in folders))
+    sections = [_experiment(catalog, catalog.look(name)) for name in chosen]
+    rows: list[shapes.Experiment] = [section["overview"]["data"]["experiment"] for section in sections]
+    in_suites = dict.fromkeys(row["suite"] for row in rows if row["suite"] is not None)
+    replies = {
+        "written": time.time(),
+        "experiments": sections,
+        "comparison": _reply(comparing.compare, catalog, chosen) if len(chosen) > 1 else None,
+        "suites": [_suite(catalog, name, len(chosen)) for name in in_suites],
+    }
+    return _page(", ".join(chosen), replies)
+
+
+def _earlier_nights(folders: Sequence[Path]) -> list[Path]:
+    """A suite's run is judged by those before it in the home, so they belong to its report."""
+    given = [row for row in experiments.everything(Catalog(folders, home=False)) if row["suite"] is not None]
+    at_home = experiments.everything(Catalog()) if given else []
+    return [
+        Path(row["folder"])
+        for row in at_home
+        if any(row["suite"] == own["suite"] and _when(row) < _when(own) for own in given)
+    ]
+
+
+def _when(row: shapes.Experiment) -> tuple[str, float]:
+    return row["date"] or "", row["created"] or 0
+
+
+def _reply(make: Callable[..., Any], *arguments: object) -> dict[str, Any]:
+    """A part that cannot be made says why in its place, as on the dashboard."""
+    try:
+        return {"data": make(*arguments)}
+    except TrialyardError as error:
+        return {"error": str(error)}
+
+
+def _experiment(catalog: Catalog, seen: Snapshot) -> dict[str, Any]:
+    overview = experiments.overview(seen, False)
+    overview["experiment"]["folder"] = ""  # a report is passed on, and does not show it
+    order, limit = ("sequence", SUITE_TRIALS) if seen.spec.is_suite else ("rank", BEST_TRIALS)
+    parts = {
+        "overview": {"data": overview},
+        "trials": _reply(trials.trials, seen, order, False, [], "", 0, limit),
+        "curves": _reply(plots.curves, seen, None, [], CURVES),
+        "timeline": _reply(plots.timeline, seen, None),
+    }
+    if not seen.spec.is_suite:
+        parts["progress"] = _reply(plots.progress, seen)
+        parts["points"] = _reply(plots.points, seen)
+        parts["importance"] = _reply(plots.importance, catalog, seen)
+    if len(seen.spec.objective) > 1:
+        parts["pareto"] = _reply(plots.pareto, seen)
+    return parts
+
+
+def _suite(catalog: Catalog, name: str, at_least: int) -> dict[str, Any]:
+    nights = max(NIGHTS, at_least)
+    matrix = suites.matrix(catalog, name, nights)
+    runs = sorted(matrix["runs"], key=_is_fine)[:TRENDS]
+    trends = [_reply(suites.trend, catalog, name, run["run"], nights) for run in runs]
+    return {"name": name, "matrix": matrix, "trends": trends}
+
+
+def _is_fine(run: shapes.SuiteRun) -> bool:
+    latest = run["cells"][-1]
+    return not latest or latest["verdict"] not in ("regressed", "failed", "vanished")
+
+
+def _page(title: str, replies: object) -> str:
+    styles = "".join((STATIC / name).read_text(encoding="utf-8") for name in STYLES)
+    plotly = re.sub(r"<(?=/script|!--)", r"\\x3C", plotly_file().read_text(encoding="utf-8"), flags=re.IGNORECASE)
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{html.escape(title)} · Trialyard</title>
+<link rel="icon" href="{_data_url("image/svg+xml", (STATIC / "icon.svg").read_text(encoding="utf-8"))}">
+<style>{styles}</style>
+</head>
+<body class="report">
+<div id="root"></div>
+<noscript>This report needs JavaScript.</noscript>
+<script type="application/json" id="replies">{_embedded(replies)}</script>
+<script type="importmap">{_embedded({"imports": _modules(ENTRY, {})})}</script>
+<script>{plotly}</script>
+<script type="module">import "{ENTRY}";</script>
+</body>
+</html>
+"""
+
+
+def _embedded(data: object) -> str:
+    """With no `<`, so that nothing in it can end its element."""
+    return encoded(data).decode().replace("<", "\\u003c")
+
+
+def _modules(name: str, found: dict[str, str]) -> dict[str, str]:
+    """A module and all that it imports. A data URL has no folder, so each import gets its module's whole name."""
+
+    def renamed(match: re.Match[str]) -> str:
+        other = posixpath.normpath(posixpath.join(posixpath.dirname(name), match[2]))
+        _modules(other, found)
+        return f'{match[1]}{other}";'
+
+    if name not in found:
+        found[name] = ""
+        found[name] = _data_url("text/javascript", _IMPORT.sub(renamed, (STATIC / name).read_text(encoding="utf-8")))
+    return found
+
+
+def _data_url(kind: str, text: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(text.encode()).decode()}"
