@@ -41,16 +41,21 @@ PAGES = {
     "suite": "#/suites/nightly",
 }
 VISITS = ("first visit", "again", "first, while it runs")
-# The page's own clock starts with the navigation, and is read when the frame that shows the mark has been drawn.
+# The page's own clock starts with the navigation, and is read when the frame that shows the thing has been drawn.
 STOPWATCH = """
 window.times = {};
+const done = (plot) => plot.querySelector(".main-svg") || plot.getBoundingClientRect().top >= innerHeight;
+const reached = {
+  text: () => document.body?.dataset.text,
+  ready: () => document.body?.dataset.ready && [...document.querySelectorAll(".plot")].every(done),
+};
 new MutationObserver(() => {
   for (const mark of ["text", "ready"]) {
-    if (!document.body?.dataset[mark] || mark in times) continue;
+    if (mark in times || !reached[mark]()) continue;
     times[mark] = null;
     requestAnimationFrame(() => setTimeout(() => (times[mark] = performance.now() / 1000)));
   }
-}).observe(document, { subtree: true, attributeFilter: ["data-text", "data-ready"] });
+}).observe(document, { subtree: true, childList: true, attributeFilter: ["data-text", "data-ready"] });
 """
 
 

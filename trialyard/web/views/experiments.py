@@ -32,7 +32,7 @@ def versions(catalog: Catalog) -> shapes.Versions:
 
 def everything(catalog: Catalog) -> list[shapes.Experiment]:
     """Newest first."""
-    rows = [_remembered(catalog, name, folder) for name, folder in catalog.folders().items()]
+    rows = [remembered(catalog, name, folder) for name, folder in catalog.folders().items()]
     return sorted(rows, key=lambda row: -(row["created"] or 0))
 
 
@@ -46,7 +46,8 @@ def experiments(catalog: Catalog, query: str = "", offset: int = 0, limit: int =
     return {"home": home, "total": len(rows), "experiments": rows[offset : offset + limit]}
 
 
-def _remembered(catalog: Catalog, name: str, folder: Path) -> shapes.Experiment:
+def remembered(catalog: Catalog, name: str, folder: Path) -> shapes.Experiment:
+    """Its summary, or why there is none."""
     try:
         return catalog.small.get(
             ("summary", name, folder), version(folder), lambda: summary(catalog.look(name, folder))

@@ -1,5 +1,6 @@
 """Suites over their nights: the matrix with verdicts, and each metric against its baseline."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.agenda import Standing, as_stored
 from trialyard.spec.records import State
 from trialyard.spec.suite import Run, SuiteSpec, run_id
+from trialyard.store.reader import Reader
 from trialyard.web import shapes
 from trialyard.web.catalog import Catalog, Missing, Snapshot, digest, version
 from trialyard.web.views import common, experiments
@@ -81,10 +83,23 @@ def side_by_side(every: Sequence[Snapshot]) -> tuple[list[shapes.Change], list[s
 def _all(catalog: Catalog) -> dict[str, list[shapes.Experiment]]:
     """Each suite's nights, oldest first. A backfill belongs to the date that it is for."""
     found = defaultdict(list)
-    for row in sorted(experiments.everything(catalog), key=lambda row: (row["date"] or "", row["created"] or 0)):
+    folders = {name: folder for name, folder in catalog.folders().items() if _is_suite(catalog, folder)}
+    rows = (experiments.remembered(catalog, name, folder) for name, folder in folders.items())
+    for row in sorted(rows, key=lambda row: (row["date"] or "", row["created"] or 0)):
         if row["suite"] is not None:
             found[row["suite"]].append(row)
     return dict(sorted(found.items()))
+
+
+def _is_suite(catalog: Catalog, folder: Path) -> bool:
+    """Without reading its trials, of which a search may have very many."""
+
+    def look() -> bool:
+        with contextlib.suppress(TrialyardError, ValueError), Reader(folder) as store:
+            return bool(store.fact("suite"))
+        return False
+
+    return catalog.small.get(("is suite", folder), version(folder), look)
 
 
 def _judged(catalog: Catalog, name: str, nights: int, baseline: str | None) -> tuple[int, list[_Judged]]:
