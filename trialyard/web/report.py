@@ -1,15 +1,17 @@
 """Experiments as one HTML file: the dashboard's own scripts, and the replies that they would have asked for."""
 
 import base64
+import contextlib
 import html
 import posixpath
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import TrialyardError
+from trialyard.spec.secrets import MASK, secrets_in
 from trialyard.web import shapes
 from trialyard.web.app import STATIC, plotly_file
 from trialyard.web.catalog import Catalog, Snapshot
@@ -22,9 +24,9 @@ CURVES = 40
 NIGHTS = 14
 TRENDS = 30  # runs of a suite whose metrics are plotted
 ENTRY = "report.js"
-STYLES = ("theme.css", "layout.css", "controls.css")
+STYLES = ("theme.css", "layout.css", "controls.css", "tables.css", "plots.css")
 POLICY = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; img-src data: blob:"
-_IMPORT = re.compile(r'^(import .* from ")(\.[^"]+)";$', re.MULTILINE)
+_IMPORT = re.compile(r'^(import [^;]* from ")(\.[^"]+)";$', re.MULTILINE)
 
 
 def render(folders: Sequence[Path]) -> str:
@@ -40,7 +42,30 @@ def render(folders: Sequence[Path]) -> str:
         "comparison": _reply(comparing.compare, catalog, chosen) if len(chosen) > 1 else None,
         "suites": [_suite(catalog, name, len(chosen)) for name in in_suites],
     }
-    return _page(", ".join(chosen), replies)
+    secrets = {text for name in names.values() for text in _secrets(catalog, name)}
+    return _page(", ".join(chosen), _masked(replies, sorted(secrets, key=len, reverse=True)))
+
+
+def _secrets(catalog: Catalog, name: str) -> Iterator[str]:
+    """Those that can still be read from their file or variable."""
+    with contextlib.suppress(TrialyardError):
+        for secret in secrets_in(catalog.look(name).spec):
+            with contextlib.suppress(TrialyardError):
+                text = secret.reveal().strip()
+                if len(text) >= (1 if secret.sounds_secret else 8):  # ${env:RANK} would mask every 0
+                    yield text
+
+
+def _masked(data: Any, secrets: Sequence[str], key: str = "") -> Any:
+    """The reason for a failure quotes the trial's last line, and a trial may print a secret."""
+    if isinstance(data, dict):
+        return {name: _masked(value, secrets, name) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_masked(value, secrets) for value in data]
+    if key == "reason" and isinstance(data, str):
+        for secret in secrets:
+            data = data.replace(secret, MASK)
+    return data
 
 
 def _earlier_nights(folders: Sequence[Path]) -> list[Path]:

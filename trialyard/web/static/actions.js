@@ -34,7 +34,10 @@ export const resumeButton = (id) => button("resume", () => send(id, "resume"), i
 export const retryAllButton = (id) => button("retry all", () => send(id, "retry", { trials: [] }), "Retry all failed");
 
 export function stopButton(id) {
-  const content = h("p", "Its running trials end, and its workers are released. Results stay, and you can resume it later.");
+  const content = h(
+    "p",
+    "Its running trials end, and its workers are released. Results stay, and you can resume it later.",
+  );
   const form = { title: `Stop ${id}?`, content, verb: "Stop", danger: true, submit: () => send(id, "stop") };
   return h("button.danger", { onclick: () => ask(form) }, icon("stop"), "Stop");
 }
@@ -48,12 +51,19 @@ export function trialButtons(id, trials, { suite }) {
   const exclude = (label, excluded) => (sequences, some) =>
     button(label, () => send(id, "exclude", { trials: sequences, excluded }), label, some);
   return [
-    those(isOpen, (sequences, some) => h("button.danger", { onclick: () => askToCancel(id, sequences) }, "Cancel", some)),
-    those((trial) => RETRIABLE.includes(trial.state), (sequences, some) =>
-      button("retry", () => send(id, "retry", { trials: sequences }), "Retry", some)),
+    those(isOpen, (sequences, some) =>
+      h("button.danger", { onclick: () => askToCancel(id, sequences) }, "Cancel", some),
+    ),
+    those(
+      (trial) => RETRIABLE.includes(trial.state),
+      (sequences, some) => button("retry", () => send(id, "retry", { trials: sequences }), "Retry", some),
+    ),
     !suite && those((trial) => !trial.excluded && !isOpen(trial), exclude("Exclude", true)),
     !suite && those((trial) => trial.excluded, exclude("Include again", false)),
-    those((trial) => trial.started, (sequences) => tensorboardButton(id, sequences)),
+    those(
+      (trial) => trial.started,
+      (sequences) => tensorboardButton(id, sequences),
+    ),
   ];
 }
 
@@ -78,16 +88,32 @@ function tensorboardButton(id, trials) {
 }
 
 export const boardList = (id, boards) =>
-  boards.map((board) => h("span.row", { key: board.id },
-    outside(board.url, `TensorBoard of ${board.trials.length === 1 ? `trial ${board.trials[0]}` : plural(board.trials.length, "trial")}`),
-    button(`end ${board.id}`, async () => (await post(of(id, ["tensorboards", board.id]), {}, "DELETE")).message, "End"),
-  ));
+  boards.map((board) =>
+    h(
+      "span.row",
+      { key: board.id },
+      outside(
+        board.url,
+        `TensorBoard of ${board.trials.length === 1 ? `trial ${board.trials[0]}` : plural(board.trials.length, "trial")}`,
+      ),
+      button(
+        `end ${board.id}`,
+        async () => (await post(of(id, ["tensorboards", board.id]), {}, "DELETE")).message,
+        "End",
+      ),
+    ),
+  );
 
 export function addButton(id, params, label = "Add a trial") {
   const submit = (fields) => send(id, "add", { params: parsed(fields.params) });
   const area = h("textarea", { name: "params", rows: 12, spellcheck: "false", value: JSON.stringify(params, null, 2) });
   const content = field("Parameters", area, "As JSON. They must lie in the search space.");
-  return h("button", { onclick: () => ask({ title: "Add a trial", content, verb: "Add", submit }) }, icon("add"), label);
+  return h(
+    "button",
+    { onclick: () => ask({ title: "Add a trial", content, verb: "Add", submit }) },
+    icon("add"),
+    label,
+  );
 }
 
 function parsed(json) {
@@ -102,7 +128,8 @@ function parsed(json) {
 export function example(space) {
   if (Array.isArray(space)) return space.map(example);
   if (space?.constructor !== Object) return space;
-  if (!("_type" in space)) return Object.fromEntries(Object.entries(space).map(([name, part]) => [name, example(part)]));
+  if (!("_type" in space))
+    return Object.fromEntries(Object.entries(space).map(([name, part]) => [name, example(part)]));
   const first = space._value?.[0];
   return space._type === "lognormal" ? Math.exp(first) : example(first);
 }
@@ -123,17 +150,26 @@ export function settingsButton({ experiment, settings, searchSpaceText }) {
     maxTrialDuration: spelt(settings.maxTrialDuration),
     searchSpace: searchSpaceText,
   };
-  const input = (name, props) => h("input", { name, value: shown[name], placeholder: "no limit", autocomplete: "off", ...props });
-  const concurrency = field("Concurrency", input("trialConcurrency", { type: "number", required: true, placeholder: null }));
+  const input = (name, props) =>
+    h("input", { name, value: shown[name], placeholder: "no limit", autocomplete: "off", ...props });
+  const concurrency = field(
+    "Concurrency",
+    input("trialConcurrency", { type: "number", required: true, placeholder: null }),
+  );
   const content = [
-    h("div.fields",
+    h(
+      "div.fields",
       concurrency,
       !experiment.suite && field("Trial budget", input("maxTrialNumber", { type: "number" })),
       field("Time budget", input("maxExperimentDuration"), "Such as 90m or 2h"),
       !experiment.suite && field("Time per trial", input("maxTrialDuration")),
     ),
     !experiment.suite &&
-      field("Search space", h("textarea", { name: "searchSpace", rows: 14, spellcheck: "false", value: searchSpaceText }), "As YAML or JSON."),
+      field(
+        "Search space",
+        h("textarea", { name: "searchSpace", rows: 14, spellcheck: "false", value: searchSpaceText }),
+        "As YAML or JSON.",
+      ),
   ];
   // Only what was edited is sent, so that a change made elsewhere meanwhile stays.
   const submit = (fields) => {
@@ -142,11 +178,20 @@ export function settingsButton({ experiment, settings, searchSpaceText }) {
     if (!edited.length) return "Nothing was changed.";
     return send(experiment.id, "change", Object.fromEntries(edited.map(([name, typed]) => [name, read(typed)])));
   };
-  return h("button", { onclick: () => ask({ title: "Settings", content, verb: "Apply", submit }) }, icon("sliders"), "Settings");
+  return h(
+    "button",
+    { onclick: () => ask({ title: "Settings", content, verb: "Apply", submit }) },
+    icon("sliders"),
+    "Settings",
+  );
 }
 
 export const exportLinks = (id) =>
   ["csv", "json"].map((format) => {
-    const props = { href: `api/${of(id, ["export"], { format })}`, download: `${id}.${format}`, title: "Export all trials" };
+    const props = {
+      href: `api/${of(id, ["export"], { format })}`,
+      download: `${id}.${format}`,
+      title: "Export all trials",
+    };
     return h("a.button", props, icon("download"), format.toUpperCase());
   });

@@ -38,18 +38,23 @@ function page({ parts, query }) {
 
 function topBar(section) {
   const item = ([name, label]) => h("a", { href: `#/${name}`, "aria-current": name === section && "page" }, label);
-  return h("header.top", h("div",
-    h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
-    h("a.brand", { href: "#/", "aria-label": "Trialyard" }, icon("logo"), h("span", "Trialyard")),
-    h("nav", { "aria-label": "Sections" }, Object.entries(SECTIONS).map(item)),
-    h("span.push"),
-    themeButton(),
-  ));
+  return h(
+    "header.top",
+    h(
+      "div",
+      h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
+      h("a.brand", { href: "#/", "aria-label": "Trialyard" }, icon("logo"), h("span", "Trialyard")),
+      h("nav", { "aria-label": "Sections" }, Object.entries(SECTIONS).map(item)),
+      h("span.push"),
+      themeButton(),
+    ),
+  );
 }
 
 function trouble() {
   if (connection.refused) return notice("bad", connection.refused);
-  const advice = "The server does not answer, so this page may be out of date. It goes on by itself when the server is back.";
+  const advice =
+    "The server does not answer, so this page may be out of date. It goes on by itself when the server is back.";
   return connection.lost && h("div.stuck", { role: "alert" }, notice("warn", advice));
 }
 
@@ -78,7 +83,9 @@ addEventListener("hashchange", ({ oldURL, newURL }) => {
   closeDialog();
   scrollTo(0, 0);
   // The link that was followed may be gone, and the keyboard would then start again from the top.
-  queueMicrotask(() => document.activeElement === document.body && document.querySelector("main").focus({ preventScroll: true }));
+  queueMicrotask(
+    () => document.activeElement === document.body && document.querySelector("main").focus({ preventScroll: true }),
+  );
 });
 
 mount(document.getElementById("root"), frame);

@@ -39,16 +39,27 @@ function forget(event) {
 
 export function dialog() {
   const form = current;
-  return h("dialog", { onclose: forget, "aria-label": form?.title }, form &&
-    h("form.stack", { key: form.title, onsubmit: send },
-      h("h2", form.title),
-      form.content,
-      form.error && notice("bad", form.error),
-      h("div.row",
-        h("button.push", { type: "button", onclick: closeDialog }, "Close"),
-        h("button.primary", { class: form.danger && "danger", "aria-disabled": !!form.busy }, form.verb, form.busy && "…"),
+  return h(
+    "dialog",
+    { onclose: forget, "aria-label": form?.title },
+    form &&
+      h(
+        "form.stack",
+        { key: form.title, onsubmit: send },
+        h("h2", form.title),
+        form.content,
+        form.error && notice("bad", form.error),
+        h(
+          "div.row",
+          h("button.push", { type: "button", onclick: closeDialog }, "Close"),
+          h(
+            "button.primary",
+            { class: form.danger && "danger", "aria-disabled": !!form.busy },
+            form.verb,
+            form.busy && "…",
+          ),
+        ),
       ),
-    ),
   );
 }
 

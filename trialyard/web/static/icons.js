@@ -15,4 +15,5 @@ const PATHS = {
   outside: "M7 3.5H3V13h9.5V9M9.5 2.5h4v4M13.5 2.5L7.5 8.5",
 };
 
-export const icon = (name) => h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, h("path", { d: PATHS[name] }));
+export const icon = (name) =>
+  h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, h("path", { d: PATHS[name] }));

@@ -20,18 +20,34 @@ const section = (name, ...content) => h("section.stack", { key: name, "aria-labe
 function page() {
   const { query } = route();
   return [
-    h("header.top", h("div",
-      h("span.brand", icon("logo"), h("span", "Trialyard")),
-      hint(`Report of ${moment(written)}`),
-      h("span.push"),
-      themeButton(),
-    )),
-    h("main",
+    h(
+      "header.top",
+      h(
+        "div",
+        h("span.brand", icon("logo"), h("span", "Trialyard")),
+        hint(`Report of ${moment(written)}`),
+        h("span.push"),
+        themeButton(),
+      ),
+    ),
+    h(
+      "main",
       suites.map(({ name, matrix, trends }) =>
-        section(`Suite ${name}`, h("h1", `Suite ${name}`), matrixCard(matrix),
-          trends.length < matrix.runCount && hint(`The metrics of ${trends.length} of the ${matrix.runCount} runs follow, failing ones first.`),
-          trends.map((trend) => when(trend, trendCard)))),
-      comparison && section("Comparison", h("h1", "Comparison"), when(comparison, (data) => comparisonCards(data, query))),
+        section(
+          `Suite ${name}`,
+          h("h1", `Suite ${name}`),
+          matrixCard(matrix),
+          trends.length < matrix.runCount &&
+            hint(`The metrics of ${trends.length} of the ${matrix.runCount} runs follow, failing ones first.`),
+          trends.map((trend) => when(trend, trendCard)),
+        ),
+      ),
+      comparison &&
+        section(
+          "Comparison",
+          h("h1", "Comparison"),
+          when(comparison, (data) => comparisonCards(data, query)),
+        ),
       experiments.map(({ overview, progress, trials, ...analysis }) => {
         const { experiment } = overview.data;
         const cards = [overviewCards(overview.data, progress, trials), analysisCards(experiment.id, analysis, query)];

@@ -19,9 +19,15 @@ function dismiss(one) {
 }
 
 export const toasts = () =>
-  h("div.toasts", { role: "status", "aria-label": "Messages" }, [...shown].map((one) =>
-    h("div.notice.heading", { key: one.key, class: `tone-${one.tone}` },
-      h("span", one.message),
-      h("button.plain", { onclick: () => dismiss(one), "aria-label": "Dismiss" }, "×"),
+  h(
+    "div.toasts",
+    { role: "status", "aria-label": "Messages" },
+    [...shown].map((one) =>
+      h(
+        "div.notice.heading",
+        { key: one.key, class: `tone-${one.tone}` },
+        h("span", one.message),
+        h("button.plain", { onclick: () => dismiss(one), "aria-label": "Dismiss" }, "×"),
+      ),
     ),
-  ));
+  );

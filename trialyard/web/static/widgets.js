@@ -4,10 +4,19 @@ import { isReport } from "./api.js";
 import { h } from "./dom.js";
 import { count, exact, text, words } from "./format.js";
 import { icon } from "./icons.js";
-import { hrefWith, route, setQuery, trialHref } from "./route.js";
+import { href, hrefWith, route, setQuery, trialHref } from "./route.js";
 import { toast } from "./toasts.js";
 
-export const STATES = ["succeeded", "early_stopped", "failed", "timed_out", "cancelled", "skipped", "running", "waiting"];
+export const STATES = [
+  "succeeded",
+  "early_stopped",
+  "failed",
+  "timed_out",
+  "cancelled",
+  "skipped",
+  "running",
+  "waiting",
+];
 const TONES = {
   good: ["succeeded", "done", "improved", "passed"],
   bad: ["failed", "regressed", "vanished", "lost", "unreadable"],
@@ -40,17 +49,25 @@ export function when({ data, error }, describe) {
 }
 
 export const facts = (pairs) =>
-  h("dl.facts", pairs.filter((pair) => pair && pair[1] != null).map(([name, fact]) => [h("dt", name), h("dd", fact)]));
+  h(
+    "dl.facts",
+    pairs.filter((pair) => pair && pair[1] != null).map(([name, fact]) => [h("dt", name), h("dd", fact)]),
+  );
 
 /** Shortened to fit a cell. Its tooltip has all of it. */
-export const cell = (value, digits) => h("span.clip", { title: value == null ? null : exact(value) }, text(value, digits));
+export const cell = (value, digits) =>
+  h("span.clip", { title: value == null ? null : exact(value) }, text(value, digits));
 
 /** Each column is {title, show(row), class, sorted}; one that is false is left out. */
 export function table(columns, rows, { key, rowClass, tall } = {}) {
   const shown = columns.filter(Boolean);
   const head = shown.map((c) => h("th", { scope: "col", class: c.class, "aria-sort": c.sorted }, c.title));
   const body = rows.map((row) =>
-    h("tr", { key: key?.(row), class: rowClass?.(row) }, shown.map((c) => h("td", { class: c.class }, c.show(row)))),
+    h(
+      "tr",
+      { key: key?.(row), class: rowClass?.(row) },
+      shown.map((c) => h("td", { class: c.class }, c.show(row))),
+    ),
   );
   return h("div.scroll", { class: tall && "tall" }, h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
@@ -58,7 +75,11 @@ export function table(columns, rows, { key, rowClass, tall } = {}) {
 /** `parts` are [tone, amount]. */
 export function bar(parts, total, label) {
   const piece = ([tone, amount]) => h("span", { class: `tone-${tone}`, style: `width: ${(100 * amount) / total}%` });
-  return h("div.bar", { role: "img", "aria-label": label, title: label }, parts.filter((part) => part[1] > 0).map(piece));
+  return h(
+    "div.bar",
+    { role: "img", "aria-label": label, title: label },
+    parts.filter((part) => part[1] > 0).map(piece),
+  );
 }
 
 export const total = (counts) => Object.values(counts).reduce((sum, amount) => sum + amount, 0);
@@ -66,32 +87,54 @@ export const total = (counts) => Object.values(counts).reduce((sum, amount) => s
 export function progress(counts, budget) {
   const states = STATES.filter((state) => counts[state]);
   const label = states.map((state) => `${count(counts[state])} ${words(state)}`).join(", ") || "no trials";
-  return bar(states.map((state) => [toneOf(state), counts[state]]), Math.max(total(counts), budget ?? 0), label);
+  return bar(
+    states.map((state) => [toneOf(state), counts[state]]),
+    Math.max(total(counts), budget ?? 0),
+    label,
+  );
 }
 
 /** A report is one page, so it has no links. */
-export const link = (href, ...content) => (isReport ? h("span", content) : h("a", { href }, content));
+export const link = (to, ...content) => (isReport ? h("span", content) : h("a", { href: to }, content));
 export const trialLink = (id, sequence, label = `trial ${sequence}`) => link(trialHref(id, sequence), label);
 
 /** Only the web's own schemes, since the address comes from a platform. */
-export const outside = (href, label) =>
-  /^https?:\/\//i.test(href ?? "") && h("a", { href, target: "_blank", rel: "noreferrer" }, label, " ", icon("outside"));
+export const outside = (to, label) =>
+  /^https?:\/\//i.test(to ?? "") &&
+  h("a", { href: to, target: "_blank", rel: "noreferrer" }, label, " ", icon("outside"));
 
 /** `options` are values, or [value, label]. */
 export function select(label, options, chosen, choose) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
   const props = { "aria-label": label, value: String(chosen), onchange: (event) => choose(event.target.value) };
-  return h("select", props, pairs.map(([value, name]) => h("option", { key: value, value: String(value) }, name)));
+  return h(
+    "select",
+    props,
+    pairs.map(([value, name]) => h("option", { key: value, value: String(value) }, name)),
+  );
 }
 
 export const checkbox = (label, checked, change) =>
   h("input", { type: "checkbox", "aria-label": label, checked, onchange: (event) => change(event.target.checked) });
 
-export const chip = (key, pressed, onclick, ...content) => h("button.chip", { key, "aria-pressed": pressed, onclick }, content);
+export const chip = (key, pressed, onclick, ...content) =>
+  h("button.chip", { key, "aria-pressed": pressed, onclick }, content);
+
+/** Whether the plot called `name` has a log scale, and the switch for it. It is offered only if it would hide no value. */
+export function logScale(name, values) {
+  const possible = values.length > 0 && !values.some((value) => typeof value === "number" && value <= 0);
+  const chosen = route().query.getAll("log");
+  const log = possible && chosen.includes(name);
+  const flip = () => setQuery({ log: log ? chosen.filter((other) => other !== name) : [...chosen, name] });
+  return { log, toggle: possible && chip("log", log, flip, "Log scale") };
+}
 
 export function copyButton(label, content) {
   const onclick = async () => {
-    const copied = await navigator.clipboard?.writeText(content).then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(content).then(
+      () => true,
+      () => false,
+    );
     if (copied || copyBySelection(content)) toast("Copied.");
     else toast("The browser did not allow copying.", "bad");
   };
@@ -114,13 +157,25 @@ let typing;
 
 /** Puts what is typed into the URL's `q`, once the typing pauses. */
 export function searchBox(label, placeholder) {
+  const here = () => href(route().parts);
+  const home = here();
+  // The box also reports a change as it leaves with its page.
+  const onchange = ({ target }) => {
+    clearTimeout(typing);
+    const differs = target.value !== (route().query.get("q") ?? "");
+    if (!differs || here() !== home) return;
+    target.dataset.q = target.value;
+    setQuery({ q: target.value, page: null });
+  };
   const oninput = ({ target }) => {
     clearTimeout(typing);
-    typing = setTimeout(() => target.isConnected && setQuery({ q: target.value, page: null }), 200);
+    typing = setTimeout(() => onchange({ target }), 200);
   };
-  // The URL leads only while the user is elsewhere, as after the browser's Back.
-  const own = (input) => input === document.activeElement || (input.value = route().query.get("q") ?? "");
-  const onchange = ({ target }) => setQuery({ q: target.value, page: null });
+  // What is typed stays, until the URL changes in another way, as by the browser's Back.
+  const own = (input) => {
+    const q = route().query.get("q") ?? "";
+    if (q !== input.dataset.q) input.value = input.dataset.q = q;
+  };
   return h("input", { type: "search", "aria-label": label, placeholder, spellcheck: "false", own, oninput, onchange });
 }
 
@@ -131,13 +186,17 @@ export function pager(page, size, matching) {
   const go = (label, to) =>
     h("a.button", { href: hrefWith({ page: to > 1 ? to : null }), "aria-disabled": to === page }, label);
   const shown = `${count((page - 1) * size + 1)}–${count(Math.min(page * size, matching))} of ${count(matching)}`;
-  return h("nav.row", { "aria-label": "Pages" },
+  return h(
+    "nav.row",
+    { "aria-label": "Pages" },
     page <= last && matching > 0 && hint(shown),
-    (last > 1 || page > 1) && h("div.row.push",
-      go("First", 1),
-      go("Previous", Math.min(Math.max(page - 1, 1), last)),
-      go("Next", Math.min(page + 1, last)),
-      go("Last", last),
-    ),
+    (last > 1 || page > 1) &&
+      h(
+        "div.row.push",
+        go("First", 1),
+        go("Previous", Math.min(Math.max(page - 1, 1), last)),
+        go("Next", Math.min(page + 1, last)),
+        go("Last", last),
+      ),
   );
 }

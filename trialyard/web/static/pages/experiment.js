@@ -12,14 +12,30 @@ const TABS = { "": "Overview", trials: "Trials", analysis: "Analysis" };
 
 export function experimentFrame(id, tab, content) {
   const { data: overview, error } = watch(of(id));
-  if (error) return empty(h("h1", `Cannot show ${id}`), h("p", { role: "alert" }, error), h("a", { href: "#/" }, "See all experiments"));
+  if (error)
+    return empty(
+      h("h1", `Cannot show ${id}`),
+      h("p", { role: "alert" }, error),
+      h("a", { href: "#/" }, "See all experiments"),
+    );
   const boards = overview?.tensorboard && watch(of(id, ["tensorboards"])).data?.boards;
-  return h("div.stack", { key: id },
-    overview ? heading(overview.experiment, actions(overview)) : h("div.heading", h("div", h("h1", id), h("p", "\u00a0"))),
-    h("nav.tabs", { "aria-label": "Experiment" },
+  return h(
+    "div.stack",
+    { key: id },
+    overview
+      ? heading(overview.experiment, actions(overview))
+      : h("div.heading", h("div", h("h1", id), h("p", "\u00a0"))),
+    h(
+      "nav.tabs",
+      { "aria-label": "Experiment" },
       Object.entries(TABS).map(([name, label]) =>
-        h("a", { href: href(name ? ["e", id, name] : ["e", id]), "aria-current": name === tab && "page" },
-          label, name === "trials" && overview && hint(count(overview.experiment.trials)))),
+        h(
+          "a",
+          { href: href(name ? ["e", id, name] : ["e", id]), "aria-current": name === tab && "page" },
+          label,
+          name === "trials" && overview && hint(count(overview.experiment.trials)),
+        ),
+      ),
       overview?.nni && h("a.push", { href: `${url(["nni", id])}/`, target: "_blank" }, "NNI's view", icon("outside")),
     ),
     overview && warning(overview.experiment),
@@ -28,12 +44,19 @@ export function experimentFrame(id, tab, content) {
   );
 }
 
-export function heading({ id, name, state, objectives, tuner, services, suite, date }, buttons) {
+export function heading({ id, name, state, reason, objectives, tuner, services, suite, date }, buttons) {
   const goal = objectives.map(({ mode, metric }) => `${mode} ${metric}`).join(", ");
   const purpose = suite ? ["suite ", link(href(["suites", suite]), suite), ` for ${date}`] : `${goal} with ${tuner}`;
-  return h("div.heading",
-    h("div",
-      h("div.row", h("h1", suite || !name ? id : name), h("span", { role: "status", "aria-label": "State" }, badge(state))),
+  return h(
+    "div.heading",
+    h(
+      "div",
+      h(
+        "div.row",
+        h("h1", suite || !name ? id : name),
+        h("span", { role: "status", "aria-label": "State" }, badge(state)),
+        (state === "done" || state === "stopped") && hint(reason),
+      ),
       h("p.muted", name && !suite && `${id} · `, purpose, services.length > 0 && ` · on ${services.join(", ")}`),
     ),
     buttons && h("div.row", buttons),
@@ -53,5 +76,8 @@ function actions(overview) {
 
 export function warning({ state, reason }) {
   if (state === "failed") return notice("bad", reason ?? "It failed.");
-  return state === "interrupted" && notice("warn", "Its manager died, and trials may still run. Resume it to take them over, or stop it to end them.");
+  return (
+    state === "interrupted" &&
+    notice("warn", "Its manager died, and trials may still run. Resume it to take them over, or stop it to end them.")
+  );
 }

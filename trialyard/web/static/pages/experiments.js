@@ -13,10 +13,14 @@ export function experimentsPage(query) {
   const page = pageOf(query);
   const reply = watch(url(["experiments"], { q: query.get("q"), offset: (page - 1) * PAGE, limit: PAGE }));
   const compare = href(["compare"], { id: [...chosen] });
-  return h("div.stack", { key: "experiments" },
-    h("div.heading",
+  return h(
+    "div.stack",
+    { key: "experiments" },
+    h(
+      "div.heading",
       h("div", h("h1", "Experiments"), h("p.muted.small", reply.data?.home)),
-      h("div.row",
+      h(
+        "div.row",
         chosen.size > 0 && h("a.button", { href: compare }, `Compare ${chosen.size}`),
         searchBox("Filter experiments", "Filter"),
       ),
@@ -31,7 +35,12 @@ export function experimentsPage(query) {
 const nothing = (filtered) =>
   filtered
     ? empty("No experiment matches.")
-    : empty(h("h2", "No experiments yet"), "Start one with ", h("code", "trialyard run FILE"), ". It shows up here by itself.");
+    : empty(
+        h("h2", "No experiments yet"),
+        "Start one with ",
+        h("code", "trialyard run FILE"),
+        ". It shows up here by itself.",
+      );
 
 function choose(id, on) {
   if (on) chosen.add(id);
@@ -44,12 +53,30 @@ function list(experiments) {
     {
       title: h("span.unseen", "Compare"),
       class: "tick",
-      show: ({ id, state }) => state !== "unreadable" && checkbox(`Select ${id}`, chosen.has(id), (on) => choose(id, on)),
+      show: ({ id, state }) =>
+        state !== "unreadable" && checkbox(`Select ${id}`, chosen.has(id), (on) => choose(id, on)),
     },
-    { title: "Experiment", show: (e) => [h("a.strong", { href: href(["e", e.id]) }, e.id), h("div.muted.small", about(e))] },
+    {
+      title: "Experiment",
+      show: (e) => [h("a.strong", { href: href(["e", e.id]) }, e.id), h("div.muted.small", about(e))],
+    },
     { title: "State", show: (e) => h("span", { title: e.reason }, badge(e.state)) },
-    { title: "Trials", show: (e) => [count(e.trials), e.maxTrialNumber && hint(` of ${count(e.maxTrialNumber)}`), progress(e.counts, e.maxTrialNumber)] },
-    { title: "Best", class: "number", show: (e) => [h("span.strong", text(e.best)), e.best != null && h("div.muted.small", cell(e.objectives[0]?.metric))] },
+    {
+      title: "Trials",
+      show: (e) => [
+        count(e.trials),
+        e.maxTrialNumber && hint(` of ${count(e.maxTrialNumber)}`),
+        progress(e.counts, e.maxTrialNumber),
+      ],
+    },
+    {
+      title: "Best",
+      class: "number",
+      show: (e) => [
+        h("span.strong", text(e.best)),
+        e.best != null && h("div.muted.small", cell(e.objectives[0]?.metric)),
+      ],
+    },
     { title: "Tuner", show: (e) => (e.suite ? hint("suite") : cell(e.tuner)) },
     { title: "Service", show: (e) => cell(e.services.join(", ") || null) },
     { title: "Time", class: "number", show: (e) => duration(e.activeSeconds) },

@@ -30,7 +30,10 @@ class Follower {
   attach(element) {
     const first = !this.element;
     this.element = element;
-    patch(element, this.pieces.map((piece) => h("span", { key: piece.key }, (piece.plain ??= plain(piece.text)))));
+    patch(
+      element,
+      this.pieces.map((piece) => h("span", { key: piece.key }, (piece.plain ??= plain(piece.text)))),
+    );
     if (this.fromBottom != null) element.scrollTop = element.scrollHeight - this.fromBottom;
     else if (this.following) element.scrollTop = element.scrollHeight;
     this.fromBottom = null;
@@ -77,7 +80,11 @@ class Follower {
     if (start !== this.start) return;
     this.pieces.unshift({ key: this.made++, text: reply.text });
     const { scrollHeight, scrollTop, clientHeight } = this.element;
-    Object.assign(this, { start: reply.start, following: false, fromBottom: scrollHeight - scrollTop + clientHeight / 2 });
+    Object.assign(this, {
+      start: reply.start,
+      following: false,
+      fromBottom: scrollHeight - scrollTop + clientHeight / 2,
+    });
   }
 
   scrolled() {
@@ -103,18 +110,49 @@ export function logCard(id, sequence, attempts, query) {
   };
   const tools = [
     !log.following && h("button", { key: "end", onclick: toEnd }, "To the end"),
-    log.start > 0 && h("button", { key: "earlier", onclick: () => log.guarded(() => log.readEarlier()) }, "Show earlier"),
+    log.start > 0 &&
+      h("button", { key: "earlier", onclick: () => log.guarded(() => log.readEarlier()) }, "Show earlier"),
     attempts.length > 1 &&
-      select("Attempt", attempts.map(({ number }) => [number, `attempt ${number}`]), attempt.number, (number) => setQuery({ attempt: number })),
-    attempt.nodes.length > 1 && select("Node", attempt.nodes.map((number) => [number, `node ${number}`]), node, (number) => setQuery({ node: number })),
-    log.size > 0 && h("a.button", { href: `api/${of(id, ["trials", sequence, "log.txt"], which)}`, download: true }, icon("download"), "Download"),
+      select(
+        "Attempt",
+        attempts.map(({ number }) => [number, `attempt ${number}`]),
+        attempt.number,
+        (number) => setQuery({ attempt: number }),
+      ),
+    attempt.nodes.length > 1 &&
+      select(
+        "Node",
+        attempt.nodes.map((number) => [number, `node ${number}`]),
+        node,
+        (number) => setQuery({ node: number }),
+      ),
+    log.size > 0 &&
+      h(
+        "a.button",
+        { href: `api/${of(id, ["trials", sequence, "log.txt"], which)}`, download: true },
+        icon("download"),
+        "Download",
+      ),
   ];
-  const note = log.size > 0 && [log.start > 0 && `${bytes(log.end - log.start)} of `, bytes(log.size), log.open && " · live"];
+  const note = log.size > 0 && [
+    log.start > 0 && `${bytes(log.end - log.start)} of `,
+    bytes(log.size),
+    log.open && " · live",
+  ];
   const nothing = log.size == null ? "Loading…" : log.open ? "Nothing has been printed yet." : "Nothing was printed.";
-  return card("Log", { note, tools },
+  return card(
+    "Log",
+    { note, tools },
     log.error && notice("bad", log.error),
     h("pre.log", {
-      ...{ key: log.key, tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Output", "data-empty": log.error ? "" : nothing },
+      ...{
+        key: log.key,
+        tabindex: 0,
+        role: "log",
+        "aria-live": "off",
+        "aria-label": "Output",
+        "data-empty": log.error ? "" : nothing,
+      },
       own: (element) => log.attach(element),
       onscroll: () => log.scrolled(),
     }),

@@ -4,14 +4,29 @@ import { retryAllButton } from "../actions.js";
 import { isReport, of, watch } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, exact, MISSING, moment, plural, text, words } from "../format.js";
-import { plot } from "../plots/plot.js";
+import { plot, preload } from "../plots/plot.js";
 import { progressFigure } from "../plots/progress.js";
 import { href } from "../route.js";
-import { badge, bar, card, cell, copyButton, dot, empty, facts, hint, link, outside, progress } from "../widgets.js";
+import {
+  badge,
+  bar,
+  card,
+  cell,
+  copyButton,
+  dot,
+  empty,
+  facts,
+  hint,
+  link,
+  logScale,
+  outside,
+  progress,
+} from "../widgets.js";
 import { STATES, table, tile, trialLink, when } from "../widgets.js";
 import { trialTable } from "./trials.js";
 
 export function overviewPage(id) {
+  preload();
   const history = watch(of(id, ["progress"]));
   const top = watch(of(id, ["trials"], { sort: "rank", limit: 5 }));
   return when(watch(of(id)), (overview) => overviewCards(overview, history, top));
@@ -32,38 +47,79 @@ export function overviewCards(overview, history, top) {
 }
 
 function tiles({ experiment, settings, best }) {
-  const { id, counts, trials, maxTrialNumber, activeSeconds, objectives, state, reason } = experiment;
+  const { id, counts, trials, maxTrialNumber, activeSeconds, objectives, state } = experiment;
   const { running = 0, waiting = 0 } = counts;
   const limit = settings.maxExperimentDuration;
   const outOf = (whole) => whole && h("small", ` of ${whole}`);
   const tally = STATES.filter((name) => counts[name]).map((name) =>
-    h("span", { key: name }, dot(name), " ", link(href(["e", id, "trials"], { state: name }), `${count(counts[name])} ${words(name)}`)));
-  return h("div.tiles",
+    h(
+      "span",
+      { key: name },
+      dot(name),
+      " ",
+      link(href(["e", id, "trials"], { state: name }), `${count(counts[name])} ${words(name)}`),
+    ),
+  );
+  return h(
+    "div.tiles",
     objectives.length > 0 &&
-      tile(`Best ${objectives[0].metric}`, best ? text(best.values[0]) : MISSING, hint(best ? trialLink(id, best.sequence) : "no result yet")),
-    h("div.twice", tile("Trials ended", [count(trials - running - waiting), outOf(count(maxTrialNumber ?? trials))], progress(counts, maxTrialNumber), h("div.small.tallies", tally))),
-    state === "running"
-      ? tile("Running", [count(running), outOf(count(settings.trialConcurrency))], hint(waiting ? `${count(waiting)} waiting` : "none waiting"))
-      : tile("Concurrency", count(settings.trialConcurrency), state !== "failed" && hint(reason)),
-    tile("Time", [duration(activeSeconds), outOf(limit && duration(limit))],
+      tile(
+        `Best ${objectives[0].metric}`,
+        best ? text(best.values[0]) : MISSING,
+        hint(best ? trialLink(id, best.sequence) : "no result yet"),
+      ),
+    h(
+      "div.twice",
+      tile(
+        "Trials ended",
+        [count(trials - running - waiting), outOf(count(maxTrialNumber ?? trials))],
+        progress(counts, maxTrialNumber),
+        h("div.small.tallies", tally),
+      ),
+    ),
+    state === "running" || running > 0
+      ? tile(
+          "Running",
+          [count(running), outOf(count(settings.trialConcurrency))],
+          hint(waiting ? `${count(waiting)} waiting` : "none waiting"),
+        )
+      : tile("Concurrency", count(settings.trialConcurrency), hint("no trial runs now")),
+    tile(
+      "Time",
+      [duration(activeSeconds), outOf(limit && duration(limit))],
       limit && bar([["accent", activeSeconds]], Math.max(limit, activeSeconds), "Share of the time budget"),
-      hint(`since ${moment(experiment.created)}`)),
+      hint(`since ${moment(experiment.created)}`),
+    ),
   );
 }
 
 function bestSoFar(id, history) {
-  const { points, total } = history.data ?? {};
+  const { points, best, total } = history.data ?? {};
   const note = points?.value.length < total && `with ${count(points.value.length)} of ${plural(total, "result")}`;
-  return card("Best so far", { note }, when(history, (data) =>
-    data.best.value.length || data.total ? plot("Best so far", progressFigure, [id, data], { height: 260 }) : empty("No trial has a result yet.")));
+  const { log, toggle } = logScale("progress", [...(points?.value ?? []), ...(best?.value ?? [])]);
+  return card(
+    "Best so far",
+    { note, tools: toggle },
+    when(history, (data) =>
+      data.total
+        ? plot("Best so far", progressFigure, [id, data, log], { height: 260, key: log })
+        : empty("No trial has a result yet."),
+    ),
+  );
 }
 
 function bestParameters({ best, experiment }) {
   if (!best) return card("Best parameters", {}, empty("No trial has a result yet."));
   const others = experiment.objectives.length > 1;
-  return card("Best parameters", { tools: copyButton("Copy", JSON.stringify(best.nested, null, 2)) },
+  return card(
+    "Best parameters",
+    { tools: copyButton("Copy", JSON.stringify(best.nested, null, 2)) },
     parameters(best.params),
-    others && h("footer", hint(experiment.objectives.map((goal, index) => `${goal.metric} ${text(best.values[index])}`).join(" · "))),
+    others &&
+      h(
+        "footer",
+        hint(experiment.objectives.map((goal, index) => `${goal.metric} ${text(best.values[index])}`).join(" · ")),
+      ),
   );
 }
 
@@ -74,12 +130,16 @@ export const parameters = (params) =>
 
 function leaders({ id, suite }, reply) {
   const trials = reply.trials.filter((trial) => suite || trial.rank);
-  const tools = !isReport && h("a.small", { href: href(["e", id, "trials"], suite ? {} : { sort: "rank" }) }, "All trials");
+  const tools =
+    !isReport && h("a.small", { href: href(["e", id, "trials"], suite ? {} : { sort: "rank" }) }, "All trials");
   const note = trials.length < reply.total && `${count(trials.length)} of ${count(reply.total)}`;
-  return trials.length > 0 && card(suite ? "Trials" : "Best trials", { note, tools }, trialTable(id, { ...reply, trials }));
+  return (
+    trials.length > 0 && card(suite ? "Trials" : "Best trials", { note, tools }, trialTable(id, { ...reply, trials }))
+  );
 }
 
-const someTrials = (id, sequences) => sequences.map((sequence, index) => [index > 0 && ", ", trialLink(id, sequence, sequence)]);
+const someTrials = (id, sequences) =>
+  sequences.map((sequence, index) => [index > 0 && ", ", trialLink(id, sequence, sequence)]);
 
 function reasons(id, title, groups, tools) {
   const columns = [
@@ -97,11 +157,19 @@ function workers({ experiment, workers, workerCount }) {
     { title: "Service", show: (worker) => cell(worker.service) },
     { title: "State", show: (worker) => badge(worker.state) },
     workers.some((worker) => worker.nodes > 1) && { title: "Nodes", class: "number", show: (worker) => worker.nodes },
-    { title: "Running", class: "wrap", show: (worker) => (worker.running.length ? someTrials(experiment.id, worker.running) : MISSING) },
+    {
+      title: "Running",
+      class: "wrap",
+      show: (worker) => (worker.running.length ? someTrials(experiment.id, worker.running) : MISSING),
+    },
     { title: "Attempts", class: "number", show: (worker) => count(worker.attempts) },
     { title: "Failures", class: "number", show: (worker) => count(worker.failures) },
     { title: "Trial time", class: "number", show: (worker) => duration(worker.busySeconds) },
   ];
   const note = workers.length < workerCount && `${count(workers.length)} of ${count(workerCount)}`;
-  return card("Workers", { note }, workers.length ? table(columns, workers, { tall: true }) : empty("No worker has been leased."));
+  return card(
+    "Workers",
+    { note },
+    workers.length ? table(columns, workers, { tall: true }) : empty("No worker has been leased."),
+  );
 }

@@ -20,7 +20,9 @@ export function suitesPage() {
   const none = empty(h("h2", "No suite has run yet"), "Run one with ", h("code", "trialyard suite run FILE"), ".");
   return [
     h("h1", "Suites"),
-    when(watch("suites"), ({ suites }) => h("section.card", suites.length ? table(columns, suites, { key: ({ name }) => name }) : none)),
+    when(watch("suites"), ({ suites }) =>
+      h("section.card", suites.length ? table(columns, suites, { key: ({ name }) => name }) : none),
+    ),
   ];
 }
 
@@ -31,12 +33,31 @@ export function suitePage(name, query) {
   // At first, the run that most needs a look.
   const run = query.get("run") ?? (runs.find(({ cells }) => toneOf(outcome(cells.at(-1))) === "bad") ?? runs[0])?.run;
   const baselines = new Set(["last:1", "last:5", "last:10", ...nights.map(({ id }) => id), view.baseline ?? "last:5"]);
-  return h("div.stack", { key: name },
-    h("div.heading",
+  return h(
+    "div.stack",
+    { key: name },
+    h(
+      "div.heading",
       h("div", h("h1", name), h("p.muted", "Each run is set against its baseline. Choose a run to see its metrics.")),
-      h("div.row",
-        h("label.row", hint("Baseline"), select("Baseline", [["", "each date's own"], ...baselines], view.baseline ?? "", (baseline) => setQuery({ baseline }))),
-        h("label.row", hint("Show"), select("Dates", [...new Set(["7", "14", "30", "60", view.nights ?? "14"])].map((n) => [n, `the last ${n}`]), view.nights ?? 14, (n) => setQuery({ nights: n }))),
+      h(
+        "div.row",
+        h(
+          "label.row",
+          hint("Baseline"),
+          select("Baseline", [["", "each date's own"], ...baselines], view.baseline ?? "", (baseline) =>
+            setQuery({ baseline }),
+          ),
+        ),
+        h(
+          "label.row",
+          hint("Show"),
+          select(
+            "Dates",
+            [...new Set(["7", "14", "30", "60", view.nights ?? "14"])].map((n) => [n, `the last ${n}`]),
+            view.nights ?? 14,
+            (n) => setQuery({ nights: n }),
+          ),
+        ),
       ),
     ),
     when(reply, (matrix) => matrixCard(matrix, run)),
@@ -48,12 +69,18 @@ const outcome = (found) => (found?.state === "succeeded" ? (found.verdict ?? fou
 
 export function matrixCard({ nights, runs, runCount }, chosen) {
   const name = ({ run, quarantined }) => [
-    isReport ? cell(run) : h("a", { href: hrefWith({ run }), "aria-current": run === chosen, onclick: showTrend }, cell(run)),
+    isReport
+      ? cell(run)
+      : h("a", { href: hrefWith({ run }), "aria-current": run === chosen, onclick: showTrend }, cell(run)),
     quarantined && [" ", badge("quarantined")],
   ];
   const column = (night, index) => ({
     title: [
-      h("div", { title: `${night.id}, against ${night.baseline}` }, link(href(["e", night.id]), night.date ?? night.id)),
+      h(
+        "div",
+        { title: `${night.id}, against ${night.baseline}` },
+        link(href(["e", night.id]), night.date ?? night.id),
+      ),
       badge(night.verdict ?? (night.state === "done" ? "no verdict" : night.state)),
     ],
     class: "night",
@@ -62,9 +89,15 @@ export function matrixCard({ nights, runs, runCount }, chosen) {
   // The newest come first, so that they are in sight however many there are.
   const columns = [{ title: "Run", class: "strong", show: name }, ...nights.map(column).reverse()];
   const note = runs.length < runCount && `${count(runs.length)} of ${count(runCount)} runs`;
-  return card("Verdicts", { note },
+  return card(
+    "Verdicts",
+    { note },
     table(columns, runs, { key: ({ run }) => run, rowClass: ({ run }) => run === chosen && "chosen" }),
-    nights.at(-1)?.notes.length > 0 && h("footer", nights.at(-1).notes.map((line) => h("p.muted.small", line))),
+    nights.at(-1)?.notes.length > 0 &&
+      h(
+        "footer",
+        nights.at(-1).notes.map((line) => h("p.muted.small", line)),
+      ),
   );
 }
 
@@ -75,16 +108,28 @@ function matrixCell(night, found) {
   const title = [metric && `${metric} ${text(value)}`, reason].filter(Boolean).join("\n");
   const tone = outcome(found) === "succeeded" ? "muted" : toneOf(outcome(found));
   const target = !isReport && sequence != null && trialHref(night.id, sequence);
-  return h(target ? "a.verdict" : "span.verdict", { href: target, title, class: `tone-${tone}` },
+  return h(
+    target ? "a.verdict" : "span.verdict",
+    { href: target, title, class: `tone-${tone}` },
     h("span", words(outcome(found))),
     h("small", change != null ? percent(change) : value != null ? text(value, 4) : "\u00a0"),
   );
 }
 
 export function trendCard({ run, series }) {
-  const one = (line) => h("div", { key: line.metric },
-    h("h3", line.metric, line.better && hint(` · ${line.better} is better`)),
-    plot(`${line.metric} of ${run}`, trendFigure, [line], { height: 250 }),
+  const one = (line) =>
+    h(
+      "div",
+      { key: line.metric },
+      h("h3", line.metric, line.better && hint(` · ${line.better} is better`)),
+      plot(`${line.metric} of ${run}`, trendFigure, [line], { height: 250 }),
+    );
+  return h(
+    "div.trend",
+    card(
+      `Metrics of ${run}`,
+      {},
+      series.length ? h("div.columns", series.map(one)) : empty("This run has no results."),
+    ),
   );
-  return h("div.trend", card(`Metrics of ${run}`, {}, series.length ? h("div.columns", series.map(one)) : empty("This run has no results.")));
 }

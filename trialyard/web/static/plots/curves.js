@@ -3,7 +3,7 @@
 import { text, words } from "../format.js";
 import { trialHref } from "../route.js";
 import { color } from "../theme.js";
-import { finite, hover, seriesColor, title } from "./plot.js";
+import { finite, hover, seriesColor, title, valueAxis } from "./plot.js";
 
 // In the order of drawing.
 const KINDS = {
@@ -28,23 +28,34 @@ function joined(curves, id) {
     y: each((curve, i) => finite(curve.value[i])),
     customdata: id && each((curve) => trialHref(id, curve.sequence)),
     hovertext: each((curve, i) =>
-      hover(id && `trial ${curve.sequence}, ${words(curve.state)}`, `step ${text(curve.step[i])}: ${text(curve.value[i])}`)),
+      hover(
+        id && `trial ${curve.sequence}, ${words(curve.state)}`,
+        `step ${text(curve.step[i])}: ${text(curve.value[i])}`,
+      ),
+    ),
     hoverinfo: "text",
     mode: dotted ? "lines+markers" : "lines",
-    marker: { size: dotted ? each((curve, i) => (lonely(curve, i) ? 6 : 0)).map(Number) : 0, line: { width: 0 }, opacity: 1 },
+    marker: {
+      size: dotted ? each((curve, i) => (lonely(curve, i) ? 6 : 0)).map(Number) : 0,
+      line: { width: 0 },
+      opacity: 1,
+    },
   };
 }
 
 function crosses(curves, id) {
   const broken = curves.flatMap((curve) =>
-    curve.value.flatMap((value, i) => (finite(value) === null ? [{ curve, value, step: curve.step[i] }] : [])));
+    curve.value.flatMap((value, i) => (finite(value) === null ? [{ curve, value, step: curve.step[i] }] : [])),
+  );
   return {
     name: "not finite",
     x: broken.map(({ step }) => step),
     y: broken.map(() => 0.03),
     yaxis: "y2",
     customdata: id && broken.map(({ curve }) => trialHref(id, curve.sequence)),
-    hovertext: broken.map(({ curve, step, value }) => hover(id && `trial ${curve.sequence}`, `step ${text(step)}: ${value}`)),
+    hovertext: broken.map(({ curve, step, value }) =>
+      hover(id && `trial ${curve.sequence}`, `step ${text(step)}: ${value}`),
+    ),
     hoverinfo: "text",
     mode: "markers",
     marker: { symbol: "x", size: 6, color: color("bad") },
@@ -61,9 +72,23 @@ export function curveFigure(curve) {
 /** With `named`, each trial has its own colour. */
 export function curvesFigure(id, { metric, curves }, log, named) {
   const lines = named
-    ? curves.map((curve, index) => ({ ...joined([curve], id), name: `trial ${curve.sequence}`, line: { color: seriesColor(index), width: 2 } }))
-    : Object.entries(KINDS).map(([name, { tone, width, opacity }]) =>
-      ({ ...joined(curves.filter((curve) => kindOf(curve) === name), id), name, opacity, line: { color: color(tone), width } }));
-  const layout = { ...STRIP, showlegend: true, xaxis: { title: title("step") }, yaxis: { title: title(metric), type: log ? "log" : "linear" } };
-  return { traces: [...lines, crosses(curves, id)].map((trace) => ({ ...trace, uid: trace.name.replaceAll(" ", "-") })), layout };
+    ? curves.map((curve, index) => ({
+        ...joined([curve], id),
+        name: `trial ${curve.sequence}`,
+        line: { color: seriesColor(index), width: 2 },
+      }))
+    : Object.entries(KINDS).map(([name, { tone, width, opacity }]) => ({
+        ...joined(
+          curves.filter((curve) => kindOf(curve) === name),
+          id,
+        ),
+        name,
+        opacity,
+        line: { color: color(tone), width },
+      }));
+  const layout = { ...STRIP, showlegend: true, xaxis: { title: title("step") }, yaxis: valueAxis(metric, log) };
+  return {
+    traces: [...lines, crosses(curves, id)].map((trace) => ({ ...trace, uid: trace.name.replaceAll(" ", "-") })),
+    layout,
+  };
 }

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { clip } from "../format.js";
 import { color, theme } from "../theme.js";
 
+const SOURCE = "plotly.min.js";
 const SERIES = ["accent", "best", "good", "pink", "teal", "violet", "warn", "bad"];
 const CONFIG = {
   displaylogo: false,
@@ -22,10 +23,19 @@ let pressed = false;
 /** plotly reads tags and entities in any text. */
 export const inert = (text, length = 80) =>
   clip(String(text), length).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-export const hover = (...lines) => lines.filter(Boolean).map((line) => inert(line)).join("<br>");
+export const hover = (...lines) =>
+  lines
+    .filter(Boolean)
+    .map((line) => inert(line))
+    .join("<br>");
 export const finite = (value) => (typeof value === "number" ? value : null);
 export const seriesColor = (index) => color(SERIES[index % SERIES.length]);
 export const title = (text) => ({ text: inert(text, 48) });
+export const valueAxis = (metric, log) => ({
+  title: title(metric),
+  type: log ? "log" : "linear",
+  minorloglabels: "complete",
+});
 
 /** `figure(...inputs)` gives {traces, layout}, and is called again only when an input is another object.
  *  The user's zoom lasts as long as `key`. A click on a point whose `customdata` is a link follows it. */
@@ -59,16 +69,25 @@ function schedule(element) {
   drawAll();
 }
 
+/** Fetches plotly while the server works out its replies. It runs only when a plot needs it. */
+export function preload() {
+  if (document.querySelector("link[rel=preload]")) return;
+  const hint = { rel: "preload", as: "script", href: SOURCE, fetchPriority: "low" };
+  document.head.append(Object.assign(document.createElement("link"), hint));
+}
+
 function load() {
-  library ??= window.Plotly ?? new Promise((resolve, reject) => {
-    const script = Object.assign(document.createElement("script"), { src: "plotly.min.js" });
-    script.onload = () => resolve(window.Plotly);
-    script.onerror = () => {
-      library = null;
-      reject(new Error("The plots could not be loaded. Reload the page."));
-    };
-    document.head.append(script);
-  });
+  library ??=
+    window.Plotly ??
+    new Promise((resolve, reject) => {
+      const script = Object.assign(document.createElement("script"), { src: SOURCE });
+      script.onload = () => resolve(window.Plotly);
+      script.onerror = () => {
+        library = null;
+        reject(new Error("The plots could not be loaded. Reload the page."));
+      };
+      document.head.append(script);
+    });
   return library;
 }
 
@@ -118,7 +137,14 @@ async function draw(Plotly, element) {
 function styled({ xaxis, yaxis, ...layout }, element) {
   const [muted, grid, line, card] = ["muted", "grid", "line", "card"].map(color);
   const axis = (own = {}) => ({
-    ...{ gridcolor: grid, linecolor: line, zeroline: false, automargin: true, exponentformat: "e", ticklabelstandoff: 4 },
+    ...{
+      gridcolor: grid,
+      linecolor: line,
+      zeroline: false,
+      automargin: true,
+      exponentformat: "e",
+      ticklabelstandoff: 4,
+    },
     ...own,
     title: { standoff: 8, font: { size: 12 }, ...own.title },
   });
@@ -131,7 +157,12 @@ function styled({ xaxis, yaxis, ...layout }, element) {
     paper_bgcolor: card,
     plot_bgcolor: card,
     hovermode: "closest",
-    hoverlabel: { bgcolor: card, bordercolor: color("edge"), font: { family, size: 12, color: color("text") }, align: "left" },
+    hoverlabel: {
+      bgcolor: card,
+      bordercolor: color("edge"),
+      font: { family, size: 12, color: color("text") },
+      align: "left",
+    },
     modebar: { bgcolor: card },
     showlegend: false,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },

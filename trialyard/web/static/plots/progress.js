@@ -3,13 +3,21 @@
 import { duration, text } from "../format.js";
 import { trialHref } from "../route.js";
 import { color } from "../theme.js";
-import { hover, inert, seriesColor, title } from "./plot.js";
+import { hover, inert, seriesColor, title, valueAxis } from "./plot.js";
 
-const UNITS = [["days", 86400], ["hours", 3600], ["minutes", 60], ["seconds", 1]];
+const UNITS = [
+  ["days", 86400],
+  ["hours", 3600],
+  ["minutes", 60],
+  ["seconds", 1],
+];
 
 function timeAxis(longest) {
   const [name, seconds] = UNITS.find((unit) => longest >= 3 * unit[1]) ?? UNITS.at(-1);
-  return { scaled: (elapsed) => elapsed / seconds, xaxis: { title: title(`running time, in ${name}`), rangemode: "tozero" } };
+  return {
+    scaled: (elapsed) => elapsed / seconds,
+    xaxis: { title: title(`running time, in ${name}`), rangemode: "tozero" },
+  };
 }
 
 const marks = (id, line, metric, xs, heading) => ({
@@ -17,18 +25,26 @@ const marks = (id, line, metric, xs, heading) => ({
   y: line.value,
   customdata: line.sequence.map((sequence) => trialHref(id, sequence)),
   hovertext: line.value.map((value, i) =>
-    hover(heading, `trial ${line.sequence[i]}`, `${metric} ${text(value)}`, `after ${duration(line.elapsed[i])}`)),
+    hover(heading, `trial ${line.sequence[i]}`, `${metric} ${text(value)}`, `after ${duration(line.elapsed[i])}`),
+  ),
   hoverinfo: "text",
 });
 
 /** The steps go on to `end`, as the best stays the best. */
-const steps = (xs, values, end, tint) =>
-  ({ x: [...xs, end], y: [...values, values.at(-1)], mode: "lines", line: { shape: "hv", width: 2, color: tint }, hoverinfo: "skip" });
+const steps = (xs, values, end, tint) => ({
+  x: [...xs, end],
+  y: [...values, values.at(-1)],
+  mode: "lines",
+  line: { shape: "hv", width: 2, color: tint },
+  hoverinfo: "skip",
+});
 
-export function progressFigure(id, { objective, points, best }) {
+export function progressFigure(id, { objective, points, best }, log) {
   const end = Math.max(0, ...points.elapsed, ...best.elapsed);
   const { scaled, xaxis } = timeAxis(end);
-  const [every, improvements] = [points, best].map((line) => marks(id, line, objective.metric, line.elapsed.map(scaled)));
+  const [every, improvements] = [points, best].map((line) =>
+    marks(id, line, objective.metric, line.elapsed.map(scaled)),
+  );
   const size = points.value.length > 300 ? 4 : 7;
   return {
     traces: [
@@ -36,7 +52,7 @@ export function progressFigure(id, { objective, points, best }) {
       steps(improvements.x, best.value, scaled(end), color("best")),
       { ...improvements, mode: "markers", marker: { size: 8, color: color("best") } },
     ],
-    layout: { xaxis, yaxis: { title: title(objective.metric) } },
+    layout: { xaxis, yaxis: valueAxis(objective.metric, log) },
   };
 }
 
@@ -53,10 +69,23 @@ export function raceFigure(standings, metric, byService, byTrial) {
     const end = byTrial && !byService ? trials - 1 : 1.05 * longest;
     return [
       { ...steps(xs, progress.value, end, tint), name: inert(name, 40), legendgroup: inert(name) },
-      { ...marks(experiment, progress, metric, xs, name), mode: "markers", marker: { size: 7, color: tint }, showlegend: false, legendgroup: inert(name) },
+      {
+        ...marks(experiment, progress, metric, xs, name),
+        mode: "markers",
+        marker: { size: 7, color: tint },
+        showlegend: false,
+        legendgroup: inert(name),
+      },
     ];
   });
-  return { traces, layout: { showlegend: true, xaxis: byTrial ? { title: title("trial") } : time.xaxis, yaxis: { title: title(metric) } } };
+  return {
+    traces,
+    layout: {
+      showlegend: true,
+      xaxis: byTrial ? { title: title("trial") } : time.xaxis,
+      yaxis: { title: title(metric) },
+    },
+  };
 }
 
 // Trials end out of order.

@@ -3,35 +3,50 @@
 import { text } from "../format.js";
 import { trialHref } from "../route.js";
 import { color } from "../theme.js";
-import { finite, hover, inert, title } from "./plot.js";
+import { finite, hover, inert, title, valueAxis } from "./plot.js";
 
 // Sets the points of one category a little apart, the same way each time.
 const jitter = (sequence) => (((sequence * 0.618034) % 1) - 0.5) * 0.36;
 
-export function scoreFigure(id, points, index, goal) {
+export function scoreFigure(id, points, index, goal, logScore) {
   const { name, log, categorical, categories, values } = points.params[index];
   const { metric, mode } = points.objectives[goal];
   const scores = points.values[goal];
   const best = goal ? scores.indexOf(Math[mode === "maximize" ? "max" : "min"](...scores)) : 0;
   const present = values.flatMap((value, row) => (value === null ? [] : [row]));
   const trace = (rows, marker) => ({
-    x: rows.map((row) => (categorical ? categories.indexOf(values[row]) + jitter(points.sequence[row]) : finite(values[row]))),
+    x: rows.map((row) =>
+      categorical ? categories.indexOf(values[row]) + jitter(points.sequence[row]) : finite(values[row]),
+    ),
     y: rows.map((row) => scores[row]),
     customdata: rows.map((row) => trialHref(id, points.sequence[row])),
-    hovertext: rows.map((row) => hover(`trial ${points.sequence[row]}`, `${name} ${text(values[row])}`, `${metric} ${text(scores[row])}`)),
+    hovertext: rows.map((row) =>
+      hover(`trial ${points.sequence[row]}`, `${name} ${text(values[row])}`, `${metric} ${text(scores[row])}`),
+    ),
     hoverinfo: "text",
     mode: "markers",
     marker,
   });
   const scale = categorical
-    ? { tickvals: categories.map((_, at) => at), ticktext: categories.map((label) => inert(label, 14)), range: [-0.5, categories.length - 0.5], showgrid: false }
+    ? {
+        tickvals: categories.map((_, at) => at),
+        ticktext: categories.map((label) => inert(label, 14)),
+        range: [-0.5, categories.length - 0.5],
+        showgrid: false,
+      }
     : numericAxis(log, values);
   return {
     traces: [
       trace(present, { size: present.length > 300 ? 4 : 6, color: color("accent"), opacity: 0.5 }),
-      trace(present.filter((row) => row === best), { size: 9, color: color("best") }),
+      trace(
+        present.filter((row) => row === best),
+        { size: 9, color: color("best") },
+      ),
     ],
-    layout: { xaxis: { title: { ...title(name), font: { size: 12, color: color("text") } }, ...scale }, yaxis: { title: title(metric) } },
+    layout: {
+      xaxis: { title: { ...title(name), font: { size: 12, color: color("text") } }, ...scale },
+      yaxis: valueAxis(metric, logScore),
+    },
   };
 }
 
@@ -50,12 +65,16 @@ export function paretoFigure(id, { objectives, front, others }, x, y) {
       x: rows.map((row) => values[x][row]),
       y: rows.map((row) => values[y][row]),
       customdata: rows.map((row) => trialHref(id, sequence[row])),
-      hovertext: rows.map((row) => hover(`trial ${sequence[row]}`, ...objectives.map(({ metric }, i) => `${metric} ${text(values[i][row])}`))),
+      hovertext: rows.map((row) =>
+        hover(`trial ${sequence[row]}`, ...objectives.map(({ metric }, i) => `${metric} ${text(values[i][row])}`)),
+      ),
       hoverinfo: "text",
       ...rest,
     };
   };
-  const axis = ({ metric, mode }) => ({ title: title(`${metric} (${mode === "maximize" ? "higher" : "lower"} is better)`) });
+  const axis = ({ metric, mode }) => ({
+    title: title(`${metric} (${mode === "maximize" ? "higher" : "lower"} is better)`),
+  });
   // With more objectives the front is a surface, and a line through its shadow would mislead.
   const mode = objectives.length === 2 ? "lines+markers" : "markers";
   const line = { width: 1.5, color: color("best"), shape: objectives[x].mode === "maximize" ? "vh" : "hv" };

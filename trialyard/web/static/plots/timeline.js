@@ -15,31 +15,51 @@ export function lanesOf(bars) {
   return lanes.sort((a, b) => a.worker.localeCompare(b.worker, "en", { numeric: true }) || a.lane - b.lane);
 }
 
-export function timelineFigure(id, { bars }) {
+/** Open attempts reach to `clock`, or without one to the last thing that happened. */
+export function timelineFigure(id, { bars }, clock) {
   const lanes = lanesOf(bars);
   const rows = new Map(lanes.map((bar, row) => [laneKey(bar), row]));
-  const now = Math.max(Date.now() / 1000, ...bars.map((bar) => bar.started));
-  const traces = [...new Set(bars.map((bar) => bar.state))].sort().map((state) => {
-    const own = bars.filter((bar) => bar.state === state);
-    const seconds = (bar) => (bar.ended ?? now) - bar.started;
-    return {
-      type: "bar",
-      orientation: "h",
-      uid: state,
-      name: words(state),
-      base: own.map((bar) => localTime(bar.started)),
-      x: own.map((bar) => 1000 * seconds(bar)),
-      y: own.map((bar) => rows.get(laneKey(bar))),
-      width: 0.72,
-      customdata: own.map((bar) => trialHref(id, bar.sequence)),
-      hovertext: own.map((bar) =>
-        hover(`trial ${bar.sequence}, attempt ${bar.attempt}`, `${words(state)}, ${duration(seconds(bar))}`, bar.worker)),
-      hoverinfo: "text",
-      marker: { color: color(toneOf(state)), opacity: 0.8, line: { color: color("card"), width: bars.length / lanes.length > 100 ? 0 : 1 } },
-    };
-  });
+  const now = Math.max(clock, ...bars.map((bar) => bar.ended ?? bar.started));
+  const traces = [...new Set(bars.map((bar) => bar.state))]
+    .sort()
+    .reverse()
+    .map((state) => {
+      const own = bars.filter((bar) => bar.state === state);
+      const seconds = (bar) => (bar.ended ?? now) - bar.started;
+      const tint = color(toneOf(state));
+      // A gap parts the many, and an outline keeps a quick failure in sight.
+      const line =
+        state === "succeeded"
+          ? { color: color("card"), width: bars.length / lanes.length > 100 ? 0 : 1 }
+          : { color: tint, width: 1 };
+      return {
+        type: "bar",
+        orientation: "h",
+        uid: state,
+        name: words(state),
+        base: own.map((bar) => localTime(bar.started)),
+        x: own.map((bar) => 1000 * seconds(bar)),
+        y: own.map((bar) => rows.get(laneKey(bar))),
+        width: 0.72,
+        customdata: own.map((bar) => trialHref(id, bar.sequence)),
+        hovertext: own.map((bar) =>
+          hover(
+            `trial ${bar.sequence}, attempt ${bar.attempt}`,
+            `${words(state)}, ${duration(seconds(bar))}`,
+            bar.worker,
+          ),
+        ),
+        hoverinfo: "text",
+        marker: { color: tint, opacity: 0.8, line },
+      };
+    });
   const firsts = lanes.flatMap(({ worker }, row) => (worker === lanes[row - 1]?.worker ? [] : [row]));
   const labelled = firsts.filter((_, index) => index % Math.ceil(firsts.length / MOST_LABELS) === 0);
-  const yaxis = { tickvals: labelled, ticktext: labelled.map((row) => inert(lanes[row].worker, 28)), autorange: "reversed", showgrid: false };
+  const yaxis = {
+    tickvals: labelled,
+    ticktext: labelled.map((row) => inert(lanes[row].worker, 28)),
+    autorange: "reversed",
+    showgrid: false,
+  };
   return { traces, layout: { barmode: "overlay", showlegend: true, xaxis: { type: "date", showgrid: true }, yaxis } };
 }

@@ -6,38 +6,84 @@ import { color } from "../theme.js";
 import { toneOf } from "../widgets.js";
 import { finite, hover, inert } from "./plot.js";
 
-const MOST_LABELS = 8;
+const MOST_LABELS = 6;
 
 export function trendFigure({ points }) {
   // By position, as a date may have several runs.
   const x = points.map((_, index) => index);
-  const edge = (sign) => points.map(({ before, limit }) =>
-    (finite(before) === null || finite(limit) === null ? null : before + sign * Math.abs(before * limit)));
+  const edge = (sign) =>
+    points.map(({ before, limit }) =>
+      finite(before) === null || finite(limit) === null ? null : before + sign * Math.abs(before * limit),
+    );
   const [low, high] = [edge(-1), edge(1)];
   const tone = ({ status }) => color(toneOf(status) === "muted" ? "accent" : toneOf(status));
   const texts = {
     customdata: points.map(({ experiment }) => href(["e", experiment])),
-    hovertext: points.map((point) => hover(
-      `${point.date ?? point.experiment}: ${point.status}`,
-      point.after != null && `${text(point.after)}${point.change == null ? "" : ` (${percent(point.change)})`}`,
-      point.before != null && `baseline ${text(point.before)}`,
-      point.reason,
-    )),
+    hovertext: points.map((point) =>
+      hover(
+        `${point.date ?? point.experiment}: ${point.status}`,
+        point.after != null && `${text(point.after)}${point.change == null ? "" : ` (${percent(point.change)})`}`,
+        point.before != null && `baseline ${text(point.before)}`,
+        point.reason,
+      ),
+    ),
     hoverinfo: "text",
   };
-  const band = { type: "bar", x, base: low, y: high.map((top, i) => (top === null ? null : top - low[i])), width: 1 };
-  const missing = points.map(({ after, before, status }) => (finite(after) === null && toneOf(status) === "bad" ? finite(before) : null));
+  const judged = x.filter((i) => low[i] !== null);
+  const band = {
+    type: "bar",
+    x: judged,
+    base: judged.map((i) => low[i]),
+    y: judged.map((i) => high[i] - low[i]),
+    width: 1,
+  };
+  const missing = points.map(({ after, before, status }) =>
+    finite(after) === null && toneOf(status) === "bad" ? finite(before) : null,
+  );
   const labelled = x.filter((index) => (points.length - 1 - index) % Math.ceil(points.length / MOST_LABELS) === 0);
   return {
     traces: [
-      { ...band, name: "within the limit", marker: { color: color("faint"), opacity: 0.22, line: { width: 0 } }, hoverinfo: "skip" },
-      { name: "baseline", x, y: points.map(({ before }) => finite(before)), mode: "lines", line: { color: color("muted"), width: 1.2, dash: "dot", shape: "hvh" }, hoverinfo: "skip" },
-      { name: "result", x, y: points.map(({ after }) => finite(after)), ...texts, mode: "lines+markers", line: { color: color("accent"), width: 2 }, marker: { size: 9, color: points.map(tone) } },
-      { name: "no result", x, y: missing, ...texts, mode: "markers", marker: { symbol: "x", size: 9, color: color("bad") }, showlegend: missing.some((at) => at !== null) },
+      {
+        ...band,
+        name: "within the limit",
+        opacity: 0.25,
+        marker: { color: color("faint"), line: { width: 0 } },
+        hoverinfo: "skip",
+      },
+      {
+        name: "baseline",
+        x,
+        y: points.map(({ before }) => finite(before)),
+        mode: "lines",
+        line: { color: color("muted"), width: 1.2, dash: "dot", shape: "hvh" },
+        hoverinfo: "skip",
+      },
+      {
+        name: "result",
+        x,
+        y: points.map(({ after }) => finite(after)),
+        ...texts,
+        mode: "lines+markers",
+        line: { color: color("accent"), width: 2 },
+        marker: { size: 9, color: points.map(tone) },
+      },
+      {
+        name: "no result",
+        x,
+        y: missing,
+        ...texts,
+        mode: "markers",
+        marker: { symbol: "x", size: 9, color: color("bad") },
+        showlegend: missing.some((at) => at !== null),
+      },
     ],
     layout: {
       showlegend: true,
-      xaxis: { tickvals: labelled, ticktext: labelled.map((index) => inert(points[index].date ?? points[index].experiment, 16)), showgrid: false },
+      xaxis: {
+        tickvals: labelled,
+        ticktext: labelled.map((index) => inert(points[index].date ?? points[index].experiment, 16)),
+        showgrid: false,
+      },
     },
   };
 }
