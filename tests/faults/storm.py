@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import signal
+import sqlite3
 import time
 from collections import Counter
 from pathlib import Path
@@ -14,18 +15,19 @@ from tests.faults.oracle import Harm, Journal, problems
 from tests.yard import ID, WAIT_S, wait_for
 from trialyard.manager.ledger import LOST_TRIES
 from trialyard.runner import processes
+from trialyard.store import database
 
 CONCURRENCY = 4
 ENDLESS = 10**6
 
 
 class Storm:
-    def __init__(self, yard, server, seed):
+    def __init__(self, yard, server, seed, warm=False):
+        """Without a server, the trials are local and very short. Only then are they queued at the runner."""
         self.yard, self.server = yard, server
         self.journal, self.harm, self.counts = Journal(yard.stage), Harm(), Counter()
         self._random = random.Random(seed)
         self._manager = None
-        self._losses = Counter()  # by trial, the deaths of runners that it may have been sent to
         # Each tries its fault once, and says whether there was something to hit.
         self._faults = {
             "manager killed": self._kill_manager,
@@ -34,10 +36,14 @@ class Storm:
             "connection cut": self._cut,
             "spool line torn": lambda: self._kill_runner(torn=True),
         }
+        if not server:
+            del self._faults["connection cut"]
         shutil.copy(Path(__file__).with_name("witness.py"), yard.project)
         yard.write(
-            trialCommand="python3 -S witness.py",
-            trainingService=[{"platform": "local"}, server.service()],
+            trialCommand="python3 witness.py" if warm else "python3 -S witness.py",
+            preload=["json"] if warm else [],
+            searchSpace={"pause": {"_type": "uniform", "_value": [0, 0.25 if server else 0.0001]}},
+            trainingService=[{"platform": "local"}, *([server.service()] if server else [])],
             trialConcurrency=CONCURRENCY,
             maxTrialNumber=ENDLESS,
             retries=100,
@@ -50,7 +56,9 @@ class Storm:
         self._random.shuffle(kinds)
         plan = [(kind, self._random.uniform(0, 0.3), self._random.random() < 0.5) for kind in kinds]
         self._manager = self.yard.start("run", "exp.yml", "--id", ID, "--no-ui")
-        wait_for(lambda: len({run["runner"] for run in self.journal.runs()}) > 1, "trials on both services")
+        wait_for(
+            lambda: len({run["runner"] for run in self.journal.runs()}) > bool(self.server), "trials on each service"
+        )
         for kind, pause_s, at_once in plan:
             if at_once:  # else this fault, too, may come while no manager lives
                 self._revive()
@@ -94,7 +102,7 @@ class Storm:
 
     def _kill_trial(self):
         for run in self._shuffled(self.journal.runs()[-3 * CONCURRENCY :]):
-            if processes.variable([run["pid"]], "TRIALYARD_ATTEMPT") == {run["pid"]: run["attempt"]}:
+            if processes.born(run["pid"]) == run["born"]:
                 self.harm.killed_trials.add(run["token"])
                 processes.send_signal([run["pid"]], signal.SIGKILL)
                 return True
@@ -108,15 +116,18 @@ class Storm:
 
     def _kill_runner(self, torn=False):
         """With `torn`, it dies in the middle of writing a result that no trial has reported."""
+        # A trial that is lost again and again is meant to fail. The store may be behind by one loss for each service.
+        if self._most_losses() + 2 > LOST_TRIES:
+            return False
         for mark in self._shuffled(sorted({run["runner"] for run in self.journal.runs()[-10 * CONCURRENCY :]})):
             for path in self._spools(mark) if mark not in self.harm.killed_runners else ():
                 # The manager removes the spool of a dead runner, so it is held open.
-                with contextlib.suppress(FileNotFoundError), path.open("r+b", buffering=0) as spool:
-                    if self._strike(mark, path, spool, torn):
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError), path.open("r+b", buffering=0) as spool:
+                    if self._strike(mark, spool, torn):
                         return True
         return False
 
-    def _strike(self, mark, path, spool, torn):
+    def _strike(self, mark, spool, torn):
         ready = _whole_lines(spool)[0]
         pid = ready["pid"]
         if processes.born(pid) != ready["born"]:
@@ -124,21 +135,28 @@ class Storm:
         _halt(pid)
         events = _whole_lines(spool)
         ended = {event["attempt"] for event in events if event["type"] == "ended"}
-        with path.with_name("commands").open("rb") as commands:
-            at_risk = {c["attempt"] for c in _whole_lines(commands) if c["type"] == "start"} - ended
-        trials = {attempt.partition(".")[0] for attempt in at_risk}
-        # A trial that is lost again and again is meant to fail. One loss is spared for a start that is on its way.
-        if any(self._losses[trial] >= LOST_TRIES - 2 for trial in trials):
-            os.kill(pid, signal.SIGCONT)
-            return False
-        self._losses.update(trials)
         if torn:
+            at_risk = {run["attempt"] for run in self.journal.runs() if run["runner"] == mark} - ended
             false = {"n": events[-1]["n"] + 1, "type": "report", "time": time.time(), "step": None, "rank": 0}
             line = json.dumps(false | {"attempt": min(at_risk, default="none.1"), "values": {"default": 0.5}})
             spool.write(line[: self._random.choice([len(line), self._random.randrange(1, len(line))])].encode())
         self.harm.killed_runners[mark] = ended
         os.kill(pid, signal.SIGKILL)
         return True
+
+    def _most_losses(self):
+        """Of any open trial. Opened to read only, so that a killed manager's log is left for the next one."""
+        query = (
+            "SELECT count(*) FROM attempts JOIN trials ON sequence = trial "
+            "WHERE outcome = 'lost' AND state IN ('waiting', 'running') GROUP BY trial"
+        )
+        address = f"{(self.yard.folder / database.FILE).as_uri()}?mode=ro"
+        with (
+            contextlib.suppress(sqlite3.OperationalError),
+            contextlib.closing(sqlite3.connect(address, uri=True)) as db,
+        ):
+            return max((count for (count,) in db.execute(query)), default=0)
+        return LOST_TRIES
 
     def _spools(self, mark):
         below = f"runners/{mark.partition('.')[0]}/spool"
@@ -161,6 +179,6 @@ def _halt(pid):
     """Returns once the process writes no more."""
     os.kill(pid, signal.SIGSTOP)
     deadline = time.monotonic() + WAIT_S
-    while Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "T":
+    while Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "TZ":
         assert time.monotonic() < deadline, f"process {pid} does not stop"
         time.sleep(0.001)

@@ -21,7 +21,9 @@ def report(step, value):
 
 token = int.from_bytes(os.urandom(5), "big")  # no two processes report the same numbers
 params = trial.params()
-record(attempt=os.environ["TRIALYARD_ATTEMPT"], params=params, runner=os.environ["TRIALYARD_RUNNER"])
+with open("/proc/self/stat") as stat:
+    born = stat.read().rpartition(")")[2].split()[19]  # tells this process from a later one with its pid
+record(attempt=os.environ["TRIALYARD_ATTEMPT"], params=params, runner=os.environ["TRIALYARD_RUNNER"], born=born)
 if token % 3 == 0 and os.fork() == 0:  # a descendant that would outlive the run
     os.setsid()
     os.closerange(0, 3)
@@ -30,6 +32,6 @@ if token % 3 == 0 and os.fork() == 0:  # a descendant that would outlive the run
 curve = [token + step / 8 for step in range(1 + token % 7)]
 for step, value in enumerate(curve):
     report(step, value)
-    time.sleep(params["x"] / 4)
+    time.sleep(params["pause"])
 record(curve=curve, final=-token)
 report(None, -token)

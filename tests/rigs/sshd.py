@@ -93,7 +93,10 @@ class Sshd:
         return processes.with_descendants(processes.table(), [self._process.pid]) - {self._process.pid}
 
     def cut(self):
-        processes.send_signal(self.sessions(), signal.SIGKILL)
+        # Older ones first, or a shell could still tell the client that its child was killed.
+        sessions = self.sessions()
+        born = {pid: process.born for pid, process in processes.table().items() if pid in sessions}
+        processes.send_signal(sorted(born, key=lambda pid: (born[pid].zfill(20), pid)), signal.SIGKILL)
 
     def down(self):
         self._process.send_signal(signal.SIGSTOP)  # so that no new connection slips in

@@ -9,6 +9,7 @@ import paramiko
 from trialyard.services.base import ServiceError
 from trialyard.services.ssh.login import Login
 
+FEWEST_TRIES = 3  # that a server is taken to allow before it hangs up
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
@@ -37,7 +38,7 @@ def authenticate(transport: paramiko.Transport, login: Login) -> None:
 def _try_keys(
     transport: paramiko.Transport, login: Login, agent: "paramiko.Agent | _NoAgent", tried: list[str]
 ) -> None:
-    for name, key in _keys(login, agent, tried):
+    for count, (name, key) in enumerate(_keys(login, agent, tried), 1):
         if not transport.is_active() and tried:  # it has had enough of wrong keys
             return
         tried.append(name)
@@ -46,6 +47,8 @@ def _try_keys(
             return
         except paramiko.AuthenticationException as error:
             if isinstance(error, paramiko.BadAuthenticationType) or "timeout" in str(error).lower():
+                raise
+            if "shut down" in str(error) and count < FEWEST_TRIES:  # the connection dropped, which is no refusal
                 raise
 
 
