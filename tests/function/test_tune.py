@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -87,6 +88,22 @@ def test_the_callers_environment_is_not_stored(monkeypatch):
     result, _ = grid(lambda params: len(environ["MY_TOKEN"] + environ["TRIALYARD_SEQUENCE"]), [1])
     assert result.best.value == 13
     assert b"s3cret-value" not in (result.folder / "function.pickle").read_bytes()
+
+
+def test_each_call_draws_its_own_numbers_and_inner_imports_are_preloaded(yard, monkeypatch):
+    yard.file("inner.py", "import os\npid = os.getpid()")
+    monkeypatch.syspath_prepend(yard.project)
+    draw, rand = random.random, np.random.rand
+
+    def objective(params):
+        import inner
+
+        return {"default": draw(), "numpy": rand(), "forked": inner.pid != os.getpid()}
+
+    first, second = (one.metrics for one in grid(objective, [1, 2])[0].trials)
+    assert first["default"] != second["default"]
+    assert first["numpy"] != second["numpy"]
+    assert first["forked"] == (sys.platform == "linux")
 
 
 def holding_a_lock():

@@ -1,6 +1,7 @@
 """The runner keeps its promises with a fork server, also with one that fails."""
 
 import os
+import re
 import selectors
 import signal
 import sys
@@ -106,19 +107,21 @@ def test_with_python_3_8(yard, sshd):
     assert all(servers(yard, 2))
 
 
-def test_run_suggests_preload_when_imports_dominate(yard):
-    # The second import takes as long as all that came before it, so that this holds on a machine of any speed.
+@pytest.mark.parametrize(("path", "name"), [("site/library/part.py", "library.part"), ("own.py", "own")])
+def test_run_suggests_preload_when_imports_dominate(yard, path, name):
+    # Each later import takes as long as all that came before it, so that this holds on a machine of any speed.
     slow = """import os, time
 began, again = os.path.getmtime("exp.yml"), os.path.exists("imported")
 open("imported", "w").close()
 time.sleep(time.time() - began if again else 0.4)"""
     yard.file("site/library/__init__.py", "")
-    yard.file("site/library/part.py", slow)
+    yard.file("site/library/part.py", "")
     yard.file("own.py", "import json\nfrom library import part")
-    yard.file("train.py", "import own, actor")
+    yard.file(path, f"from library import part\n{slow}" if name == "own" else slow)
+    yard.file("train.py", "import own\n__import__('actor')")
     yard.write(["", "wait"], trialCommand="python train.py", env={"PYTHONPATH": "site"})
     run = yard.start()
-    wait_for(lambda: "preload: [library.part]" in run.text, "the hint")
+    wait_for(lambda: re.search(rf"preload: \[(library.part, )?{name}]", run.text), "the hint")
     yard.open()
     run.finish()
     yard.assert_nothing_left()

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="trials are fork
 # Tells a trial whether it was forked. What it prints, and its exit handler, belong in every log.
 HEAVY = """
 import atexit, multiprocessing, os, nni
+from sys import argv
 from trialyard import trial
 pid, seen, data = os.getpid(), [], open(__file__, "rb", buffering=0)
 os.environ["SET_BY_IMPORT"] = "yes"
@@ -32,7 +33,7 @@ if __name__ != "__mp_main__":
 PROGRAMS = {
     "process": """
         import json, signal, threading, nni, __main__
-        heavy.seen.append(1)
+        heavy.seen.append(heavy.argv == sys.argv)
         print(sys.argv[0], sys.argv[2:], sys.argv[1] == os.environ["TRIALYARD_OUTPUT_DIR"], type(sys.argv))
         print(sys.path, os.getcwd(), __file__, __spec__, __package__, type(__loader__), vars(__main__) is globals())
         print(sorted(globals()), sorted(os.environ), heavy.seen, heavy.data.read(20), repr(sys.stdin.read()))

@@ -1,5 +1,7 @@
 """Pickles a function for another process, and finds the modules which that will have to import."""
 
+import dis
+import importlib.machinery
 import inspect
 import io
 import marshal
@@ -17,6 +19,9 @@ import cloudpickle
 
 from trialyard.errors import InputError, explain
 
+# Copies of these would store the caller's secrets, and give every trial the same random numbers.
+_PER_PROCESS = [("os", "environ"), ("random", "_inst"), ("numpy.random.mtrand", "_rand")]
+
 
 class Packed(NamedTuple):
     data: bytes
@@ -31,9 +36,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.modules: dict[str, None] = {}
 
     def reducer_override(self, thing: Any) -> Any:
-        if thing is os.environ:  # a copy would hold the caller's secrets, and none of the trial's variables
-            return getattr, (os, "environ")
+        for module, name in _PER_PROCESS:
+            if module in sys.modules and thing is getattr(sys.modules[module], name):
+                return getattr, (sys.modules[module], name)
         if isinstance(thing, types.CodeType):  # cloudpickle would drop the file's name from tracebacks
+            self.modules.update(dict.fromkeys(_imported_inside(thing)))
             return marshal.loads, (marshal.dumps(thing),)
         reduced = super().reducer_override(thing)
         if isinstance(thing, types.ModuleType):
@@ -52,7 +59,7 @@ def pack(function: Callable[..., Any], metric: str) -> Packed:
     with ExitStack() as undo:
         try:
             packed = _dump((function, metric))
-            while missing := {name for name in packed.modules if not _importable(name)} - _by_value():
+            while missing := set(filter(_needs_copying, packed.modules)) - _by_value():
                 for name in missing:
                     cloudpickle.register_pickle_by_value(sys.modules[name])
                     undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
@@ -86,14 +93,29 @@ def _by_value() -> set[str]:
     return set(cloudpickle.list_registry_pickle_by_value())
 
 
-def _importable(name: str) -> bool:
-    """Not if it was loaded from a path, nor if it is being imported now: then that is what calls `tune`."""
+def _imported_inside(code: types.CodeType) -> list[str]:
+    """Nothing for a function that uses the environment, as it may set a variable for what it then imports."""
+    if "environ" in code.co_names:
+        return []
+    names = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+    names += [name for inner in code.co_consts if inspect.iscode(inner) for name in _imported_inside(inner)]
+    return [name for name in names if name and name != "__main__" and _find(name.partition(".")[0])]
+
+
+def _find(top: str) -> importlib.machinery.ModuleSpec | None:
+    return next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
+
+
+def _needs_copying(name: str) -> bool:
+    """If it was loaded from a path, or is being imported now: then that is what calls `tune`."""
+    if name not in sys.modules:
+        return False
     top = name.partition(".")[0]
     specs = [getattr(sys.modules.get(one), "__spec__", None) for one in (top, name)]
     if any(getattr(spec, "_initializing", False) for spec in specs):
-        return False
-    found = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
-    return found is not None and (specs[0] is None or found.origin == specs[0].origin)
+        return True
+    found = _find(top)
+    return found is None or (specs[0] is not None and found.origin != specs[0].origin)
 
 
 def _culprits(function: Any, seen: set[int]) -> Iterator[str]:

@@ -23,13 +23,13 @@ class Families:
         return False
 
     def scan(
-        self, leaders: dict[str, int], spare: int | None, idle: frozenset[str] = frozenset()
+        self, leaders: dict[str, int], spare: int | None, idle: dict[str, int] | None = None
     ) -> dict[Process, frozenset[str]]:
         """Every process that trials started, with its owners. `leaders` are the running attempts' pids.
 
-        Those with a label in `idle` are left out, and not remembered: a fork server's child becomes a trial later.
+        `idle` has fork servers' labels and pids. Theirs are left out, and not remembered: a child becomes a trial later.
         """
-        table = processes.table()
+        table, idle = processes.table(), idle or {}
         if self._adopts:
             ours = processes.with_descendants(table, [os.getpid()]) - {os.getpid()}
             ours -= processes.with_descendants(table, [spare] if spare else [])
@@ -37,7 +37,7 @@ class Families:
             marked = [pid for pid, mark in processes.variable(table, "TRIALYARD_RUNNER").items() if mark == self._mark]
             known = [p.pid for p in table.values() if p.session in leaders.values() or (p.pid, p.born) in self._owners]
             ours = processes.with_descendants(table, marked + known)
-        by_session = {pid: attempt for attempt, pid in leaders.items()}
+        by_session = {pid: attempt for attempt, pid in {**idle, **leaders}.items()}
         new = [pid for pid in ours if (pid, table[pid].born) not in self._owners]
         labels = processes.variable([p for p in new if table[p].session not in by_session], "TRIALYARD_ATTEMPT")
 
@@ -53,6 +53,6 @@ class Families:
                     return frozenset([label] if label else leaders)
                 process = table[process.parent]
 
-        found = {table[pid]: names for pid in ours if idle.isdisjoint(names := owners(table[pid]))}
+        found = {table[pid]: names for pid in ours if idle.keys().isdisjoint(names := owners(table[pid]))}
         self._owners = {(process.pid, process.born): names for process, names in found.items()}
         return found

@@ -34,8 +34,9 @@ class Image:
         getenv.restype = ctypes.c_void_p
         self._label = getenv(b"TRIALYARD_ATTEMPT"), len(os.environ["TRIALYARD_ATTEMPT"])
 
-    def take(self, files: list[int]) -> None:
-        """After the imports. `files` are those that they left open."""
+    def take(self, files: list[int], argv: list[str]) -> None:
+        """After the imports. `files` are those that they left open, and `argv` is the list that they saw."""
+        self._argv = argv
         self._offsets = {fd: os.lseek(fd, 0, os.SEEK_CUR) for fd in files}
         self._exit = Exit()
 
@@ -56,7 +57,7 @@ class Image:
             if printed := order["printed"][stream - 1]:  # by the imports
                 os.write(stream, printed.encode("latin-1"))
         self._own_environment(order["env"])
-        sys.argv[1:] = order["arguments"]
+        sys.argv[1:] = self._argv[1:] = order["arguments"]
         if hasattr(sys, "orig_argv"):
             program = [self._target] if self._kind == "script" else [self._kind, self._target]
             sys.orig_argv[:] = [*self._interpreter, *program, *order["arguments"]]

@@ -30,6 +30,7 @@ class Child:
     def start(self, order: dict[str, Any], stdout: int, stderr: int) -> bool:
         """If this fails, the child sees its channel close, and exits."""
         with self._channel, contextlib.suppress(OSError):
+            os.kill(self.pid, 0)  # one that the runner has reaped already would be waited for in vain
             fork_wire.send(self._channel, order, [stdout, stderr])
             return True
         return False
@@ -63,7 +64,7 @@ class Server:
         self._channel, theirs = _pair()
         pipes = os.pipe(), os.pipe()
         self._pipes = {pipes[0][0]: 1, pipes[1][0]: 2}
-        self._pid = 0
+        self.pid = 0
         for fd in (self._channel.fileno(), *self._pipes):
             selector.register(fd, selectors.EVENT_READ, self._attend)
         try:
@@ -82,7 +83,7 @@ class Server:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-            self._pid, process.returncode = process.pid, 0  # the runner reaps it
+            self.pid, process.returncode = process.pid, 0  # the runner reaps it
         except BaseException:
             self.close()
             raise
@@ -112,9 +113,9 @@ class Server:
         if self.closed:
             return
         self.closed = True
-        if self._pid:
+        if self.pid:
             with contextlib.suppress(OSError):
-                os.killpg(self._pid, signal.SIGKILL)
+                os.killpg(self.pid, signal.SIGKILL)
         for channel in [self._channel, *(self._asked[:1] if self._asked else ())]:
             self._selector.unregister(channel)
             channel.close()
@@ -141,10 +142,10 @@ class Server:
     def _read_output(self) -> None:
         for fd, stream in list(self._pipes.items()):
             with contextlib.suppress(BlockingIOError):
-                if data := os.read(fd, 1 << 20):
-                    self.output[stream] = (self.output[stream] + data)[-MAX_OUTPUT:]
-                else:
+                if not (data := os.read(fd, 1 << 20)):
                     self._close_pipe(fd)
+                elif self.answer is None:  # what it says at a fork, no fresh process would
+                    self.output[stream] = (self.output[stream] + data)[-MAX_OUTPUT:]
 
     def _close_pipe(self, fd: int) -> None:
         self._selector.unregister(fd)

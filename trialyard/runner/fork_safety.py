@@ -30,12 +30,17 @@ class Unsafe(Exception):
 
 
 class Watch:
-    """Around the imports. `refuse` ends the process at once, as a module may catch any exception."""
+    """Around the imports. `refuse` ends the process at once, as a module may catch any exception.
 
-    def __init__(self, refuse: Callable[[str], None]) -> None:
+    If `strict`, a look at the arguments is refused too: the module may be about to do the trial's work.
+    """
+
+    def __init__(self, refuse: Callable[[str], None], strict: bool) -> None:
+        self.argv = _watched_argv(self._read_arguments)  # a module may keep it
         self.reads: dict[str, str] = {}  # what may differ between trials, and who read it
         self.files: list[int] = []  # that the imports left open
         self._refuse = refuse
+        self._strict = strict
         self._variables: set[str] = set()
         self._folders: dict[str, str] = {}
         self._fds = _open_fds()
@@ -43,7 +48,7 @@ class Watch:
 
     def __enter__(self) -> None:
         self._replace(os.environ, "__class__", _watched_environ(self._read))
-        self._replace(sys, "argv", _watched_argv(lambda: self.reads.setdefault(ARGUMENTS, _importing())))
+        self._replace(sys, "argv", self.argv)
         mkdtemp = tempfile.mkdtemp
 
         def noting(*args: Any, **keywords: Any) -> Any:
@@ -59,6 +64,11 @@ class Watch:
     def _replace(self, owner: object, name: str, value: object) -> None:
         self._undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
+
+    def _read_arguments(self) -> None:
+        if self._strict:
+            self._refuse(f"{_importing()} reads {ARGUMENTS}")
+        self.reads.setdefault(ARGUMENTS, _importing())
 
     def _read(self, name: str) -> None:
         self._variables.add(name)

@@ -40,14 +40,14 @@ def main(bundle: str) -> NoReturn:
         request, _ = fork_wire.receive(channel)
         _look_fresh(request["kind"], request["target"])
         image = Image(request)
-        watch = Watch(lambda why: last_word({"unsafe": why}))
+        watch = Watch(lambda why: last_word({"unsafe": why}), strict=request["survey"])
         with watch, image.seeds:
             seconds = _import(request["modules"], request["survey"])
         _flush()
         watch.check(request["target"] if request["kind"] == "script" else None)
         if request["survey"]:
             last_word({"seconds": seconds})
-        image.take(watch.files)
+        image.take(watch.files, watch.argv)
         gc.freeze()  # or each child's collections would write to every page, and so copy it
         fork_wire.send(channel, {"reads": watch.reads})
         child = _serve(channel)

@@ -14,10 +14,9 @@ LEAST_S = 0.25  # of imports, below which nobody would care
 MAX_FILES = 50
 
 
-def libraries(program: Program, cwd: str, bundle: str) -> list[str]:
-    """What the program and its own modules import at their top level, beyond the standard library.
-
-    Its own modules are only read, as importing one may do anything. `from a import b` gives `a`, and the guess `a.b`.
+def guesses(program: Program, cwd: str, bundle: str) -> list[list[str]]:
+    """What to time: the libraries that the program and its own modules import at their top level, and next, if those
+    are not the cause, its own modules too. `from a import b` gives both `a` and `a.b`, which may be no module.
     """
     standard = os.path.dirname(os.__file__)
     known = [standard, os.path.join(standard, "lib-dynload"), bundle]
@@ -26,19 +25,21 @@ def libraries(program: Program, cwd: str, bundle: str) -> list[str]:
         files = [os.path.join(cwd, program.target)]
     else:
         files = _own_files(home, f"{program.target}.__main__") if program.kind == "-m" else []
-    names: dict[str, None] = {}
+    libraries: dict[str, None] = {}
+    modules: dict[str, None] = {}
     for count, path in enumerate(files):  # which grows
         for name in _imports(path, home) if count < MAX_FILES else ():
             top = name.partition(".")[0]
             if own := _own_files(home, name):
                 files += [file for file in own if file not in files]
+                modules.update({} if count else {name: None})
             elif not (top in sys.builtin_module_names or PathFinder.find_spec(top, [*known, home])):
-                names[name] = None
-    return list(names)
+                libraries[name] = None
+    return [[*libraries]] * bool(libraries) + [[*libraries, *modules]] * bool(modules)
 
 
 def hint(seconds: dict[str, float], trial_s: float) -> str | None:
-    """`seconds` has the libraries that could be imported."""
+    """`seconds` has the modules that could be imported."""
     total = sum(seconds.values())
     if total < max(LEAST_S, trial_s / 2):
         return None

@@ -355,7 +355,7 @@ class Runner:
         leaders = {name: attempt.process.pid for name, attempt in self._running.items()}
         if not ending and not self._strays and self._families.has_only(leaders):
             return
-        idle = self._warm.labels if self._warm else frozenset()
+        idle = self._warm.labels if self._warm else None
         found = self._families.scan(leaders, self._probe[0].pid if self._probe else None, idle)
         for attempt in ending:
             pids = {process.pid for process, owners in found.items() if owners & leaders.keys() == {attempt.id}}

@@ -43,9 +43,9 @@ class Warm:
         self._said: set[str] = set()
 
     @property
-    def labels(self) -> frozenset[str]:
-        """What its processes have in place of an attempt's id."""
-        return frozenset(server.label for server in self._servers.values() if not server.closed)
+    def labels(self) -> dict[str, int]:
+        """What each server's processes have in place of an attempt's id, and its pid."""
+        return {server.label: server.pid for server in self._servers.values() if not server.closed}
 
     def close(self) -> bool:
         """True if there was a server, whose imports may have left processes."""
@@ -58,15 +58,20 @@ class Warm:
         """Suggests `preload`, in a while, if imports were most of a cold trial's time and forking is safe."""
         env = {**shared_by_trials(order, self._root, settings, env), GPUS: ""}
         parsed = plain_python(order["command"], env) if self._adopts and _RANKED.isdisjoint(order) else None
-        modules = import_hint.libraries(parsed[0], env["PWD"], self._bundle) if parsed else []
+        if not parsed:
+            return
+        program = parsed[0]
+        guesses = import_hint.guesses(program, env["PWD"], self._bundle)
 
         def surveyed(answer: dict[str, Any]) -> None:
             if text := import_hint.hint(answer.get("seconds", {}), trial_s):
                 self._say(text)
+            elif guesses and "unsafe" not in answer:
+                with contextlib.suppress(OSError, ValueError):
+                    server = Server(program, guesses.pop(0), env, self._bundle, self._selector, surveyed)
+                    self._servers[server.label] = server
 
-        if parsed and modules:
-            with contextlib.suppress(OSError, ValueError):
-                self._servers["survey"] = Server(parsed[0], modules, env, self._bundle, self._selector, surveyed)
+        surveyed({})
 
     def starter(self, order: dict[str, Any], settings: dict[str, Any], env: dict[str, str]) -> Start | None:
         """What starts the order's process. None if that has to wait: the runner is woken, and asks again."""
