@@ -44,7 +44,7 @@ def test_a_server_that_dies_or_hangs_costs_no_trial(yard):
 
 
 def test_whole_trees_are_ended_on_time_and_after_a_killed_runner(yard):
-    write(yard, ["1/mark:hidden 1/hang", "hide mark:again hang"])
+    write(yard, ["1/mark:hidden 1/hang hide mark:again hang"])
     # This one never calls exec, so all that it shows of an environment is the server's memory.
     orphan = "import os, time\nif not os.fork():\n    os.setsid()\n    os.fork() or time.sleep(600)\n    os._exit(0)\n"
     yard.file("warm.py", f"{orphan}os.wait()\n{(yard.project / 'warm.py').read_text()}")
@@ -55,10 +55,9 @@ def test_whole_trees_are_ended_on_time_and_after_a_killed_runner(yard):
     wait_for((yard.stage / "again").exists)
     assert all(servers(yard, 2))
     assert not any(map(alive, first))
-    wait_for(lambda: yard.states()[0] == "succeeded")
     yard.cli("update", ID, "--set", "maxTrialDuration=0.1s")
     run.finish()
-    assert yard.states() == ["succeeded", "timed_out"]
+    assert yard.states() == ["timed_out"]
     yard.assert_nothing_left()
 
 

@@ -27,7 +27,7 @@ class Families:
     ) -> dict[Process, frozenset[str]]:
         """Every process that trials started, with its owners. `leaders` are the running attempts' pids.
 
-        `idle` has fork servers' labels and pids. Theirs are left out, and not remembered: a child becomes a trial later.
+        `idle` has fork servers' labels and pids. Theirs are left out and forgotten, as a child becomes a trial.
         """
         table, idle = processes.table(), idle or {}
         if self._adopts:
