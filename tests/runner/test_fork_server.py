@@ -18,6 +18,8 @@ from trialyard.runner.spawn import spawn
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="trials are forked only on Linux")
 
+RUN = ("run", "exp.yml", "--id", ID, "--no-ui")
+
 
 def write(yard, acts, heavy="", **keys):
     yard.file("heavy.py", f"import os\npid = os.getpid()\n{heavy}")
@@ -33,7 +35,7 @@ def servers(yard, count):
 
 def test_a_server_that_dies_or_hangs_costs_no_trial(yard):
     write(yard, ["wait:0", "wait:1", "wait:2", ""])
-    run = yard.start()
+    run = yard.start(*RUN)
     for number, fault in enumerate([signal.SIGKILL, signal.SIGSTOP, signal.SIGKILL]):
         os.kill(servers(yard, number + 1)[-1], fault)
         yard.open(str(number))
@@ -48,7 +50,7 @@ def test_whole_trees_are_ended_on_time_and_after_a_killed_runner(yard):
     # This one never calls exec, so all that it shows of an environment is the server's memory.
     orphan = "import os, time\nif not os.fork():\n    os.setsid()\n    os.fork() or time.sleep(600)\n    os._exit(0)\n"
     yard.file("warm.py", f"{orphan}os.wait()\n{(yard.project / 'warm.py').read_text()}")
-    run = yard.start()
+    run = yard.start(*RUN)
     wait_for((yard.stage / "hidden").exists)
     first = yard.survivors()
     os.kill(yard.runners()[0], signal.SIGKILL)
@@ -56,14 +58,14 @@ def test_whole_trees_are_ended_on_time_and_after_a_killed_runner(yard):
     assert all(servers(yard, 2))
     assert not any(map(alive, first))
     yard.cli("update", ID, "--set", "maxTrialDuration=0.1s")
-    run.finish()
+    run.finish(1)
     assert yard.states() == ["timed_out"]
     yard.assert_nothing_left()
 
 
 def test_a_slow_import_leaves_the_runner_free_to_stop(yard):
     write(yard, [""], heavy="import time; time.sleep(600)")
-    run = yard.start()
+    run = yard.start(*RUN)
     wait_for(lambda: any("preloading heavy" in str(t["reason"]) or t["started"] for t in yard.trials()))
     yard.cli("stop", ID)
     run.finish(130)
@@ -92,7 +94,7 @@ def test_trials_do_not_wait_for_an_import_that_hangs(tmp_path, monkeypatch):
 def test_each_trial_has_its_own_gpu(yard, monkeypatch, heavy, forked):
     Gpus(yard.root / "gpus", 2).put_on_path(monkeypatch)
     write(yard, ["mark:a wait:b", "mark:b wait:a"], heavy, trialGpuNumber=1, trialConcurrency=2)
-    assert ("heavy reads CUDA_VISIBLE_DEVICES" in yard.run().err) == bool(heavy)
+    assert ("heavy reads CUDA_VISIBLE_DEVICES" in yard.cli(*RUN).err) == bool(heavy)
     assert sorted(start["env"]["CUDA_VISIBLE_DEVICES"] for start in yard.starts()) == ["0", "1"]
     assert sum(map(bool, servers(yard, 2))) == forked
 
@@ -101,7 +103,7 @@ def test_with_python_3_8(yard, sshd):
     old = os.environ.get("TRIALYARD_TEST_OLD_PYTHON") or pytest.skip("needs TRIALYARD_TEST_OLD_PYTHON, a Python 3.8")
     yard.service = sshd().service({"pythonPath": old})
     write(yard, ["", "fail"], heavy="import sys; assert sys.version_info < (3, 9)")
-    yard.run()
+    yard.cli(*RUN)
     assert [trial["reason"] for trial in yard.trials()] == [None, "exit code 3: the reason it failed"]
     assert all(servers(yard, 2))
 
@@ -119,7 +121,7 @@ time.sleep(time.time() - began if again else 0.4)"""
     yard.file(path, f"from library import part\n{slow}" if name == "own" else slow)
     yard.file("train.py", "import own\n__import__('actor')")
     yard.write(["", "wait"], trialCommand="python train.py", env={"PYTHONPATH": "site"})
-    run = yard.start()
+    run = yard.start(*RUN)
     wait_for(lambda: re.search(rf"preload: \[(library.part, )?{name}]", run.text), "the hint")
     yard.open()
     run.finish()
@@ -135,7 +137,7 @@ def test_the_manuals_example(yard):
     page = ROOT / "docs/preload.md"
     yard.file("exp.yml", blocks(page, "yaml")[0])
     yard.file("train.py", blocks(page, "python")[0])
-    said = yard.run("--set", "maxTrialNumber=3").err
+    said = yard.run("--no-ui", "--set", "maxTrialNumber=3").err
     assert "cold in spite" not in said or "still being imported" in said
     assert all(0.3 < trial["value"] <= 1 for trial in yard.trials())
 

@@ -91,7 +91,7 @@ COMMANDS = {
     **{name: f"python src/{name}_.py" for name in PROGRAMS},
     "process": """python  -B src/process_.py "$TRIALYARD_OUTPUT_DIR" \\\n 'a "$HOME" b' --x""",
     "module": "python -uW ignore -m traceback_",
-    "inline": "python -Oc 'import traceback_' word",
+    "inline": "python -Oc 'import sys; print(sys.argv, sys.path, sorted(globals()), __debug__); import daemon_' word",
 }
 
 
@@ -99,7 +99,7 @@ def run_suite(yard, entries):
     """The trials of each entry, which may fail, and what the command said."""
     named = {name: {**entry, "parameters": {"name": name}} for name, entry in entries.items()}
     yard.file("s.yml", yaml.safe_dump({"entries": named, "concurrency": 2, "exclusive": False, "quarantine": ["*"]}))
-    said = yard.cli("suite", "run", "s.yml", "--id", ID).err
+    said = yard.cli("suite", "run", "s.yml", "--id", ID, "--no-ui").err
     runs = {name: [] for name in entries}
     for trial in yard.trials():
         trial["folder"] = yard.folder / "trials" / trial["id"]

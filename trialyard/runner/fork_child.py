@@ -84,6 +84,9 @@ class Image:
         """The exit code, or a signal below 0."""
         names = vars(sys.modules["__main__"])
         names.update(__builtins__=builtins, __annotations__={}, __loader__=BuiltinImporter)
+        # It may have been frozen with the server's objects, and has to be collected at the end like any trial's.
+        ctypes.pythonapi.PyObject_GC_UnTrack(ctypes.py_object(names))
+        ctypes.pythonapi.PyObject_GC_Track(ctypes.py_object(names))
         try:
             if self._kind == "-m":
                 runpy._run_module_as_main(self._target)  # type: ignore[attr-defined]
