@@ -160,7 +160,7 @@ class Storm:
 
     def _spools(self, mark):
         below = f"runners/{mark.partition('.')[0]}/spool"
-        return [*self.yard.folder.glob(below), *self.server.home.glob(f"*/*/{below}")]
+        return [*self.yard.folder.glob(below), *self.yard.root.glob(f"sshd*/home/*/*/{below}")]
 
     def _shuffled(self, items):
         return self._random.sample(items, len(items))

@@ -21,6 +21,7 @@ READING = [
     ["best", ID],
     ["export", ID],
     ["compare", ID, "other"],
+    ["report", ID, "-o", "report.html"],
     ["suite", "summary", ID],
     ["suite", "baseline", ID],
     ["suite", "diagnose", ID],
@@ -149,5 +150,7 @@ def test_every_command_reads_format_1_and_leaves_it_as_it_is(yard):
     table = csv.DictReader(yard.cli("export", ID, "--format", "csv").out.splitlines())
     assert [(row["params.x"], row["metrics.odd"]) for row in table] == [("3", "NaN"), ("2", ""), ("1", "NaN")]
     assert "other" in yard.cli("compare", ID, "other").out
+    yard.cli("report", ID, "-o", "report.html")
+    assert "q18x0" in (yard.project / "report.html").read_text()
     assert "loss" in yard.cli("suite", "summary", ID).out
     assert contents(yard.folder) == before
