@@ -91,7 +91,7 @@ COMMANDS = {
     **{name: f"python src/{name}_.py" for name in PROGRAMS},
     "process": """python  -B src/process_.py "$TRIALYARD_OUTPUT_DIR" \\\n 'a "$HOME" b' --x""",
     "module": "python -uW ignore -m traceback_",
-    "inline": "python -Oc 'import sys, heavy; print(sys.argv, sys.path, sorted(globals()), __debug__); import daemon_' word",
+    "inline": "python -Oc 'import sys, heavy; print(sys.argv, sys.path, dir(), __debug__); import daemon_' word",
 }
 
 
