@@ -32,9 +32,12 @@ def resolve(spec: S) -> tuple[S, list[str]]:
         tuner, default_mode = _stand_in(tuner, notices)
         tuner, tuner_class = built_in("tuner", "tuner", tuner)
     assessor = spec.assessor
-    if assessor and not _adapted("stopper", assessor, notices):
+    default_mode = default_mode or tuner_class.default_mode
+    if assessor and (foreign := _adapted("stopper", assessor, notices)):
+        default_mode = default_mode or stated_mode(assessor) or foreign.default_mode
+    elif assessor:
         assessor = built_in("stopper", "assessor", assessor)[0]
-    objectives = _objectives(spec, tuner, assessor, default_mode or tuner_class.default_mode, notices)
+    objectives = _objectives(spec, tuner, assessor, default_mode, notices)
     if assessor and tuner_class.schedules:
         notices.append(f"{tuner.name} sets each trial's length itself, so the assessor is not used.")
         assessor = None
@@ -68,7 +71,8 @@ def _adapted(kind: str, algorithm: Algorithm, notices: list[str]) -> Any:
 
 def stated_mode(algorithm: Algorithm | None) -> Mode | None:
     """A foreign algorithm's arguments have not been through our checks."""
-    word = str(algorithm.class_args.get("optimize_mode")).lower() if algorithm else None
+    arguments = algorithm.class_args.items() if algorithm else ()
+    word = next((str(value).lower() for key, value in arguments if folded(key) == "optimizemode"), None)
     return "minimize" if word == "minimize" else "maximize" if word == "maximize" else None
 
 

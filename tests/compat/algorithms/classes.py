@@ -104,13 +104,19 @@ class Seeded(Counting):
         return {"x": self.rng.random()}
 
 
+class Hanging(Counting):
+    def generate_parameters(self, parameter_id, **kwargs):
+        note("hanging")
+        threading.Event().wait()
+
+
 class Wordy(Counting):
     def generate_parameters(self, parameter_id, **kwargs):
         return "x=1"
 
 
 class Picky(Assessor):
-    def __init__(self, least, as_bool=False):
+    def __init__(self, least, as_bool=False, optimize_mode="minimize"):
         self.least, self.as_bool = least, as_bool
 
     def assess_trial(self, trial_job_id, trial_history):

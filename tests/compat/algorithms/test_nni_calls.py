@@ -1,10 +1,12 @@
 """Which calls a class written for NNI gets, with the test in the manager's place."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
-from tests.yard import choice
+from tests.yard import choice, wait_for
+from trialyard.compat.algorithms import keeping
 from trialyard.errors import TrialyardError
 from trialyard.search.base import Run
 from trialyard.search.source import Source, resolve
@@ -175,6 +177,16 @@ def test_the_callback_may_come_from_a_thread(manager):
     assert m.ask() is Done
 
 
+def test_a_tuner_that_hangs_does_not_hold_up_a_stop(manager, calls, monkeypatch):
+    monkeypatch.setitem(keeping.LAST_CALLS_S, "stopped", 0)
+    m = manager("Hanging")
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(m.ask)
+        wait_for(lambda: calls("hanging"))
+        assert m.run.close("stopped") is None
+        assert "killed" in str(asking.exception())
+
+
 def test_parameters_must_be_a_dict(manager):
     with pytest.raises(TrialyardError, match="It proposed 'x=1', but"):
         manager("Wordy").ask()
@@ -185,6 +197,7 @@ def test_an_assessor_sees_each_report_once_and_catches_up_after_a_resume(yard, m
     m = manager(
         None, assessor={"className": "mine.Picky", "codeDirectory": str(yard.project / "algos"), "classArgs": arguments}
     )
+    assert m.spec.objective[0].mode == "minimize"  # its default, as Random has none
     for _ in range(3):
         m.ask()
     assert m.report(0, 5, 4) is None

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -203,12 +204,19 @@ def test_what_nnictl_registered_runs_and_a_subclass_of_nnis_tpe_resumes(yard, ge
     assert len({x for x, value in pairs(yard) if value == 10 * x}) == 6
 
 
-@pytest.mark.nni
-def test_nnis_rarer_tuners_run_where_they_can_be_imported(yard, genuine):
+def test_a_rarer_tuner_that_lacks_its_packages_has_a_stand_in(yard, calls, monkeypatch):
+    yard.file("site/nni/algorithms/hpo/smac_tuner.py", "import smac_is_not_here")
+    yard.file("site/nni/__init__.py", "")
+    monkeypatch.setenv("PYTHONPATH", str(yard.project / "site"), prepend=os.pathsep)
+    monkeypatch.setenv("TRIALYARD_NNI_PYTHON", sys.executable)
     write(yard, "SMAC")
     said = yard.cli("validate", "exp.yml").err
     assert "pip install 'nni[SMAC]'" in said and "SMAC runs as Auto" in said
-    arguments = {"cold_start_num": 2, "selection_num_starting_points": 2, "no_candidates": True}
+
+
+@pytest.mark.nni
+def test_nnis_own_metis_runs(yard, genuine):
+    arguments = {"cold_start_num": 2, "selection_num_starting_points": 2, "noCandidates": True, "seed": 1}
     write(yard, {"name": "MetisTuner", "classArgs": arguments}, maxTrialNumber=3)
     assert "MetisTuner will maximize" in yard.run().err
     assert len(pairs(yard)) == 3 and "Metis_Tuner" in (yard.folder / "log" / "dispatcher.log").read_text()

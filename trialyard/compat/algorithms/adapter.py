@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from pydantic import ConfigDict
+from pydantic.alias_generators import to_snake
 
 from trialyard.compat.algorithms import registry
 from trialyard.compat.algorithms.assessing import Assessing
@@ -106,8 +107,11 @@ def _rarer(algorithm: Algorithm, notices: list[str]) -> Recipe | None:
     if short not in registry.RARER or not (os.environ.get(PYTHON) or importlib.util.find_spec("nni")):
         return None
     name, class_name, extra = registry.RARER[short]
-    # None of these takes a seed. The stand-in does, and a file must not fail once NNI is installed.
-    arguments = {key: value for key, value in algorithm.class_args.items() if key != "seed"}
+    # A file that runs with the stand-in must not fail once NNI is installed, for a seed or for its spelling.
+    arguments = {to_snake(key): value for key, value in algorithm.class_args.items() if value is not None}
+    seed = arguments.pop("seed", None)
+    if isinstance(mode := arguments.get("optimize_mode"), str):
+        arguments["optimize_mode"] = mode.lower()
     preset = {"algorithm_name": "tpe"} if short == "tpelegacy" else {}
     recipe = Recipe("tuner", name, registry.NNIS + class_name, None, preset | arguments)
     try:
@@ -117,7 +121,7 @@ def _rarer(algorithm: Algorithm, notices: list[str]) -> Recipe | None:
     if crash:
         notices.append(f"NNI's own {name} cannot be imported ({crash}). For it, run: pip install {extra}")
         return None
-    if arguments != algorithm.class_args:
+    if seed is not None:
         notices.append(f"NNI's {name} takes no seed.")
     return recipe
 

@@ -1,6 +1,7 @@
 """What a tuner and an assessor share: one object of the user's class, kept for as long as a manager runs."""
 
 import contextlib
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,7 @@ from trialyard.search.history import History
 from trialyard.spec.records import Value
 from trialyard.store.reader import Reader
 
-LAST_CALLS_S = {"done": 600, "failed": 5, "stopped": 5}  # by the state that the run ends in
+LAST_CALLS_S = {"done": 60, "failed": 5, "stopped": 5}  # by the state that the run ends in
 
 
 class Keeping(ABC):
@@ -42,14 +43,15 @@ class Keeping(ABC):
 
     def close(self, state: str) -> str | None:
         """Passes on what has ended since the last call, and lets the object say goodbye. Gives its crash."""
+        self._build = sys.maxsize  # no later one takes over
         timer = threading.Timer(LAST_CALLS_S[state], self._give_up)
         timer.start()
         try:
-            with contextlib.suppress(TrialyardError), self._turn(self._history):
-                if self._process and self._folder:
+            with contextlib.suppress(TrialyardError), self._turn(self._history) as alive:
+                if alive and self._process and self._folder:
                     with Reader(self._folder) as store:
                         self._last_news(store)
-                if self._process:
+                if alive and self._process:
                     self._process.call("leave", "_on_error" if state == "failed" else "_on_exit")
                 self._closed = True
         except BaseException:

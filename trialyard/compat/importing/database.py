@@ -137,7 +137,8 @@ def _tables(db: sqlite3.Connection, folder: Path) -> Stored:
         raise NothingToImport(f"The experiment in {folder} never started, so there is nothing to import.")
     if not profiles or not isinstance(decoded(profiles[-1][0]), dict):
         raise ValueError("its settings are missing, or are not JSON")
-    configs = [config for text in (row[0] for row in profiles) if isinstance(config := decoded(text), dict)]
+    texts = dict.fromkeys(row[0] for row in reversed(profiles))  # NNI writes them again every ten seconds
+    configs = [config for text in reversed(texts) if isinstance(config := decoded(text), dict)]
     _, name, started, ended, active_s = profiles[-1]
     active_s = (_seconds(active_s) or 0) * 1000
     return Stored(

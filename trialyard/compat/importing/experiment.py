@@ -117,6 +117,8 @@ def _fill(store: Writer, stored: Stored, imported: Imported, code: Path | None) 
     imported.notes[:0] = _notes(imported, trials, len(again), adder.without_log)
     if orphans := {metric.trial for metric in stored.metrics} - {job.id for job in jobs}:
         imported.notes.append(f"Left out the reports of {len(orphans)} trials of which NNI stored nothing else.")
+    if not stored.ended and not done:
+        imported.notes.append("NNI has not stopped it. If it still runs there, what comes later is not imported.")
     imported.before_resume = [secrets.text(note) for note in dict.fromkeys(settings.notes)]
 
 

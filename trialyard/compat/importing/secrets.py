@@ -17,7 +17,7 @@ _NAME = re.compile(
 )
 _WORD = r"""("[^"]*"|'[^']*'|[^\s;&|'"]+)"""
 _IN_COMMAND = re.compile(rf"(?<![\w-])(?:(\w+)=|--([\w-]+)[= ](?!-))(?={_WORD})")
-_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s$]+)@")
+_IN_URL = re.compile(r"(://[^/:@\s]*:)([^/@\s$]+)@")
 # A password that is also the user's name would be given away by a mask there.
 _PLACE = re.compile(r"^(platform|host|user|username)$|(Directory|KeyFile|MountPoint|pythonPath)$")
 DISTINCT = 6  # a secret of fewer characters may be part of anything
@@ -50,9 +50,11 @@ class Secrets:
             return {key: value if _PLACE.search(key) else self.data(value) for key, value in data.items()}
         if isinstance(data, list):
             return list(map(self.data, data))
-        for form in self._distinct if isinstance(data, str) else ():
+        if not isinstance(data, str):
+            return data
+        for form in self._distinct:
             data = data.replace(form, MASK)
-        return data
+        return _IN_URL.sub(rf"\1{MASK}@", data)
 
     def copy(self, source: BinaryIO, target: BinaryIO) -> None:
         held = b""  # a secret may lie across two chunks
@@ -96,5 +98,5 @@ def _found(data: Any, name: str = "") -> Iterator[str]:
     elif is_secret(name) and isinstance(data, str | int) and not isinstance(data, bool):
         yield str(data)
     elif isinstance(data, str):
-        yield from _IN_URL.findall(data)
+        yield from (found[2] for found in _IN_URL.finditer(data))
         yield from (found[3].strip("'\"") for found in _written(data))

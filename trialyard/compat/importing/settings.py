@@ -143,9 +143,9 @@ class Settings:
 
     def _with_algorithms(self, spec: Spec) -> Spec:
         tuner, default = self._algorithm("tuner", spec.tuner)
-        assessor = spec.assessor and self._algorithm("assessor", spec.assessor)[0]
-        mode = stated_mode(tuner) or default or stated_mode(assessor)
-        if not mode and (tuner.class_name or not _is_ours(tuner)):
+        assessor, assessors = self._algorithm("assessor", spec.assessor) if spec.assessor else (None, None)
+        mode = stated_mode(tuner) or default or stated_mode(assessor) or assessors
+        if not mode and not _is_ours(tuner):
             self.notes.append("No direction is stored, so it maximizes. If not: --set objective.mode=minimize")
         seed = tuner.class_args.get("seed")
         seed = seed if isinstance(seed, int) and seed >= 0 else random.SystemRandom().randrange(2**31)
