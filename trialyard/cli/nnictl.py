@@ -1,11 +1,15 @@
 """NNI's command line: its commands and flags. Nothing heavy is imported here, so that `--help` is instant."""
 
 import argparse
+import contextlib
 import importlib
+import sys
 from typing import Any
 
 import trialyard
 from trialyard.errors import InputError
+
+NNI_VERSION = "3.0"
 
 Option = tuple[tuple[str, ...], dict[str, Any]]
 
@@ -32,7 +36,7 @@ def _port(text: str) -> int:
 
 _ID = _option("id", "an experiment's id, or a prefix of it. Default: the one that is not stopped", nargs="?")
 _NEEDED_ID = _option("id", "an experiment's id, or a prefix of it")
-_PORT = _option("--port -p", "the port of the REST API and the web UI. Default: 8080", type=_port)
+_PORT = _option("--port -p", "the port of the REST API and the web UI. Default: 8080, or the next free one", type=_port)
 _PREFIX = _option("--url_prefix -u", "serve below this path")
 _FOLDER = _option("--experiment_dir -e", "the folder that holds the experiment's folder")
 _STARTING = (
@@ -50,8 +54,8 @@ _LOG = (
 _NAME = _option("name", "the algorithm's name")
 
 
-def _value(help: str) -> tuple[Option, ...]:
-    return _ID, _option("--value -v", help, required=True)
+def _value(help: str, kind: Any = _count) -> tuple[Option, ...]:
+    return _ID, _option("--value -v", help, required=True, type=kind)
 
 
 # Command -> its function below compat/nnictl, its line in the help, and its options.
@@ -69,7 +73,7 @@ COMMANDS: dict[str, tuple[str, str, tuple[Option, ...]]] = {
         (
             _option("id", "an id, a prefix of one, or a prefix and * for all that match", nargs="?"),
             _option("--port -p", "the experiment on this port", type=_port),
-            _switch("--all -a", "all experiments that nnictl or NNI's Python API serves"),
+            _switch("--all -a", "all that nnictl or NNI's Python API started"),
         ),
     ),
     "update searchspace": (
@@ -78,7 +82,7 @@ COMMANDS: dict[str, tuple[str, str, tuple[Option, ...]]] = {
         (_ID, _option("--filename -f", "the new space, as JSON or YAML", required=True)),
     ),
     "update concurrency": ("changing.concurrency", "Change how many trials run at once", _value("a number")),
-    "update duration": ("changing.duration", "Change the time limit", _value("such as 90m or 2h")),
+    "update duration": ("changing.duration", "Change the time limit", _value("such as 90m or 2h", str)),
     "update trialnum": ("changing.trial_number", "Change the number of trials", _value("a number")),
     "trial ls": (
         "showing.trials",
@@ -96,7 +100,7 @@ COMMANDS: dict[str, tuple[str, str, tuple[Option, ...]]] = {
     "experiment delete": (
         "changing.delete",
         "Delete an experiment and its files, after asking",
-        (_option("id", "an experiment's whole id", nargs="?"), _switch("--all", "all experiments")),
+        (_option("id", "an experiment's id", nargs="?"), _switch("--all", "all that nnictl has served")),
     ),
     "experiment export": (
         "exporting.export",
@@ -114,7 +118,7 @@ COMMANDS: dict[str, tuple[str, str, tuple[Option, ...]]] = {
         (_ID, _option("--filename -f", "a JSON list of {parameter, value}", required=True)),
     ),
     "experiment save": (
-        "archives.save",
+        "saving.save",
         "Pack a stopped experiment into a zip file",
         (
             _NEEDED_ID,
@@ -123,7 +127,7 @@ COMMANDS: dict[str, tuple[str, str, tuple[Option, ...]]] = {
         ),
     ),
     "experiment load": (
-        "archives.load",
+        "loading.load",
         "Unpack an experiment that Trialyard or NNI saved",
         (
             _option("--path -p", "the zip file", required=True),
@@ -134,8 +138,8 @@ COMMANDS: dict[str, tuple[str, str, tuple[Option, ...]]] = {
     ),
     "config show": ("showing.config", "Print an experiment's settings, as JSON", (_ID,)),
     "webui url": ("showing.url", "Print the web UI's address", (_ID,)),
-    "log stdout": ("showing.stdout", "Print the manager's log", _LOG),
-    "log stderr": ("showing.stderr", "Print the manager's errors", _LOG),
+    "log stdout": ("showing.stdout", "Print the manager's output", _LOG),
+    "log stderr": ("showing.stderr", "Print the manager's notices, and how each run ended", _LOG),
     "log trial": (
         "showing.trial_folders",
         "Print where the trials' logs are",
@@ -172,9 +176,27 @@ REFUSED = {
 def main(argv: list[str]) -> int:
     if argv and argv[0] in REFUSED:
         raise InputError(f"`nnictl {argv[0]}` is not supported. {REFUSED[argv[0]]}")
-    given = _parser().parse_args(argv)
+    parser = _parser()
+    given = parser.parse_args(argv)
+    if given.version:  # scripts compare it with NNI's versions
+        print(NNI_VERSION)
+        print(f"This is trialyard {trialyard.__version__}, standing in for NNI.", file=sys.stderr)
+    elif given.function is None:
+        parser.print_help()
+    else:
+        _run(given)
+    return 0
+
+
+def _run(given: argparse.Namespace) -> None:
+    from trialyard.cli import text
+
     module, _, name = given.function.partition(".")
-    return int(getattr(importlib.import_module(f"trialyard.compat.nnictl.{module}"), name)(given) or 0)
+    given.watcher = text.Notices()
+    command = getattr(importlib.import_module(f"trialyard.compat.nnictl.{module}"), name)
+    with contextlib.closing(command(given)) as lines:
+        for line in lines:
+            print(text.inert(line), flush=True)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -183,8 +205,9 @@ def _parser() -> argparse.ArgumentParser:
         description="NNI's command line. To switch: alias nnictl='trialyard nnictl'",
         epilog="What differs from NNI is in docs/migrating-from-nni.md.",
     )
-    parser.add_argument("--version", "-v", action="version", version=f"3.0 (trialyard {trialyard.__version__})")
-    groups = {"": parser.add_subparsers(metavar="COMMAND", required=True)}
+    parser.add_argument("--version", "-v", action="store_true", help="print the version of NNI that this follows")
+    parser.set_defaults(function=None)
+    groups = {"": parser.add_subparsers(metavar="COMMAND")}
     for command, (function, summary, options) in COMMANDS.items():
         group, _, name = command.rpartition(" ")
         if group not in groups:

@@ -15,6 +15,8 @@ def doubts(spec: Spec) -> Iterator[tuple[Key, str]]:
     for dimension in spec.space.dimensions:
         if doubt := _about_dimension(dimension):
             yield dimension.key, doubt
+    for unused in spec.space.ignored:
+        yield unused, "is not used: a parameter has only _type and _value. If it is a parameter, indent it less."
     for index, section in enumerate(spec.services):
         key: Key = ("trainingService", index)
         blocks: dict[Key, object] = {key: section}

@@ -1,0 +1,144 @@
+"""stop, update, trial kill, experiment import and experiment delete."""
+
+import contextlib
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trialyard.compat.nnictl import finding
+from trialyard.compat.rest import actions, portals
+from trialyard.errors import InputError, TrialyardError
+from trialyard.manager import checks, control
+from trialyard.spec import document
+from trialyard.spec.load import load_data
+from trialyard.store import home
+from trialyard.store.reader import Reader
+from trialyard.store.specs import stored
+
+
+def stop(given: Namespace) -> Iterator[str]:
+    """With nothing to stop it succeeds, as scripts call it to be sure."""
+    folders, problems = _to_stop(given), []
+    if not folders:
+        yield f"INFO:  There is no {'such ' if given.id or given.port else ''}experiment running..."
+    for folder in folders:
+        yield f"INFO:  Stopping experiment {folder.name}"
+        try:
+            portals.stop(folder, given.watcher)
+        except TrialyardError as error:  # one that fails must not leave the others running
+            problems.append(f"{folder.name}: {error}")
+        else:
+            yield "INFO:  Stop experiment success."
+    if problems:
+        raise TrialyardError("\n".join(problems))
+
+
+def _to_stop(given: Namespace) -> list[Path]:
+    name = given.id or ""
+    if given.all and (name or given.port):
+        raise InputError("--all stops every experiment. Give either that, or an id or a port.")
+    if given.port:
+        found = [portal for portal in portals.running() if portal.port == given.port]
+        if found and not found[0].id.startswith(name.removesuffix("*")):
+            raise InputError(f"Port {given.port} belongs to {found[0].id}, not to {name}.")
+        return [portal.folder for portal in found]
+    alive = {*finding.running(), *filter(_holds_workers, finding.served())}
+    matches = sorted(folder for folder in alive if folder.name.startswith(name.removesuffix("*")))
+    if given.all or name.endswith("*") or not (name or matches):
+        return matches
+    if len(matches) == 1 and not finding.is_ours(home.home() / name):
+        return matches
+    return [finding.one(name)]
+
+
+def _holds_workers(folder: Path) -> bool:
+    """Trials outlive a manager and a server that were killed."""
+    with contextlib.suppress(TrialyardError), Reader(folder) as store:
+        return bool(store.leases())
+    return False
+
+
+def search_space(given: Namespace) -> Iterator[str]:
+    folder = _changeable(given)
+    with Reader(folder) as store:  # read as an experiment's own file is, so that a mistake gets its line
+        spec = checks.resolved(stored(store, [f"searchSpaceFile={json.dumps(given.filename)}"])).spec
+    yield _updated(folder, "searchSpace", spec.search_space, "searchSpace")
+
+
+def concurrency(given: Namespace) -> Iterator[str]:
+    yield _updated(_changeable(given), "trialConcurrency", given.value, "concurrency")
+
+
+def duration(given: Namespace) -> Iterator[str]:
+    yield _updated(_changeable(given), "maxExperimentDuration", given.value, "duration")
+
+
+def trial_number(given: Namespace) -> Iterator[str]:
+    yield _updated(_changeable(given), "maxTrialNumber", given.value, "trialnum")
+
+
+def _updated(folder: Path, key: str, value: Any, label: str) -> str:
+    with Reader(folder) as store:
+        load_data({**store.fact("spec"), key: value})  # to the server, bad input is a failure like any other
+    if portal := portals.find(folder):  # it revives one that is done, with the secrets that it was started with
+        [kind] = [kind for kind, its_key in actions.UPDATE_TYPES.items() if its_key == key]
+        portal.call("PUT", f"/experiment?update_type={kind}", {"params": {key: value}})
+    else:
+        control.change(folder, {key: value})
+    return f"INFO:  Update {label} success!"
+
+
+def kill(given: Namespace) -> Iterator[str]:
+    actions.kill(_changeable(given), given.trial_id)
+    yield f"INFO:  Killed trial {given.trial_id}."
+
+
+def import_results(given: Namespace) -> Iterator[str]:
+    folder, rows = _changeable(given), document.read(Path(given.filename).expanduser())
+    try:
+        actions.import_data(folder, rows.plain())
+    except InputError as error:
+        raise InputError(f"{given.filename}: {error}") from None
+    yield f"INFO:  Imported {len(rows.value)} results for the tuner."
+
+
+def _changeable(given: Namespace) -> Path:
+    folder = finding.one(given.id)
+    if (portal := portals.find(folder)) and portal.view:
+        raise InputError(f"{portal.id} is only being viewed. To change it: nnictl stop {portal.id}")
+    return folder
+
+
+def delete(given: Namespace) -> Iterator[str]:
+    if bool(given.id) == given.all:
+        raise InputError("Give an experiment's id, or --all.")
+    folders = finding.served() if given.all else [finding.one(given.id)]
+    if busy := [folder.name for folder in folders if not finding.is_stopped(folder)]:
+        raise InputError(f"Nothing was deleted, as {', '.join(busy)} is not stopped. First: nnictl stop {busy[0]}")
+    if not folders:
+        yield "INFO:  Cannot find experiments."
+        return
+    names = " ".join(folder.name for folder in folders)
+    yield f"INFO: This action will delete experiment {names}, and it's not recoverable."
+    if _agreed():
+        for folder in folders:
+            try:
+                control.delete(folder, given.watcher)
+            except TrialyardError as error:
+                raise type(error)(
+                    str(error).replace("add --force", f"run trialyard delete {folder.name} --force")
+                ) from None
+            yield f"INFO:  Deleted {folder}."
+        yield "INFO:  Done."
+
+
+def _agreed() -> bool:
+    while True:
+        try:
+            answer = input("INFO: do you want to continue?[y/N]:").strip().lower()
+        except EOFError:
+            raise InputError("Nothing was deleted, as there was no answer. In a script: echo y | nnictl ...") from None
+        if answer in ("", "n", "no", "y", "yes"):
+            return answer.startswith("y")

@@ -1,0 +1,61 @@
+"""Which experiment a command means."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+
+from trialyard.compat.rest import portals
+from trialyard.errors import InputError
+from trialyard.store import database, home, lock
+
+OUTPUT = "manager.out"  # what a detached manager prints
+NNI_DATABASE = "db/nni.sqlite"
+
+
+def served() -> list[Path]:
+    """Those that have had NNI's server. `--all` and `*` mean these, and so spare what `trialyard run` started."""
+    return [folder.resolve() for folder in home.experiments() if (folder / portals.OUTPUT).exists()]
+
+
+def is_stopped(folder: Path) -> bool:
+    return portals.find(folder) is None and not lock.is_held(folder)
+
+
+def running() -> list[Path]:
+    """Not stopped, in NNI's sense: one that is done is served until `stop`."""
+    folders = [portal.folder.resolve() for portal in portals.running()]
+    return sorted({*folders, *filter(lock.is_held, served())})
+
+
+def one(name: str | None) -> Path:
+    if name:
+        return _named(name)
+    folders = running()
+    if len(folders) > 1:
+        raise InputError(f"Several experiments are running. Give one's id: {', '.join(f.name for f in folders)}.")
+    if not folders:
+        raise InputError("There is no experiment running. Give a stopped one's id: see `nnictl experiment list --all`.")
+    return folders[0]
+
+
+def _named(name: str) -> Path:
+    if not is_ours(home.home() / name) and (theirs := stored_by_nni(name)):
+        raise InputError(f"NNI stored {name}. Take it over first: trialyard import-nni {theirs}")
+    return home.find(name)
+
+
+def is_ours(folder: Path) -> bool:
+    return os.path.isfile(folder / database.FILE)
+
+
+def is_nnis(folder: Path) -> bool:
+    return os.path.isfile(folder / NNI_DATABASE)
+
+
+def stored_by_nni(name: str) -> Path | None:
+    """NNI's list of experiments says where those with a working directory of their own are."""
+    parents = [Path("~/nni-experiments").expanduser()]
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        parents.insert(0, Path(json.loads((parents[0] / ".experiment").read_bytes())[name]["logDir"]))
+    return next((parent / name for parent in parents if is_nnis(parent / name)), None)

@@ -1,0 +1,132 @@
+"""experiment save: a zip file in NNI's layout, with no secret in it."""
+
+import contextlib
+import json
+import mmap
+import os
+import shutil
+import sqlite3
+import tarfile
+import tempfile
+import zipfile
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from trialyard.compat.nnictl import finding
+from trialyard.errors import InputError
+from trialyard.services.base import Context
+from trialyard.services.snapshot import take_snapshot
+from trialyard.spec.experiment import Spec
+from trialyard.spec.node import Node
+from trialyard.spec.secrets import file_holds_secret, secrets_in
+from trialyard.store import database, lock
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+
+# At the top of an experiment's folder, these belong to the processes of this machine. The store is copied apart.
+_OF_THIS_MACHINE = ("runners", lock.REQUESTS, "*.lock", f"{database.FILE}*", "portal.*")
+_LOGIN_FILES = ("sshKeyFile", "kubeconfig")
+_PRIVATE_KEY = b"PRIVATE KEY-----"
+_SHORTEST_SECRET = 6  # a shorter one turns up by chance
+
+
+def save(given: Namespace) -> Iterator[str]:
+    folder = finding.one(given.id)
+    with Reader(folder) as store:
+        name, uid, spec = store.id, store.fact("uid"), spec_of(store)
+        if store.leases() or not finding.is_stopped(folder):
+            raise InputError(f"Only a stopped experiment can be saved. First: nnictl stop {name}")
+    target = Path(given.path or ".").expanduser() / f"nni_experiment_{name}.zip"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Written elsewhere first: the target may lie in the code, and half a zip must not pass for a whole one.
+    with tempfile.TemporaryFile(dir=target.parent) as scratch:
+        with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive, lock.Lock(folder):
+            _add_store(archive, folder, target.parent)
+            for path in _files(folder, spec, given.watcher.notice):
+                archive.write(path, f"experiment/{path.relative_to(folder)}")
+            archive.writestr("nnictl/.experiment", json.dumps({"id": name, "experimentName": spec.experiment_name}))
+            archive.writestr("searchSpace/search_space.json", json.dumps(spec.search_space, indent=2))
+            if given.saveCodeDir:
+                _add_code(archive, Context(spec, folder, uid, given.watcher.notice), target.name)
+        scratch.seek(0)
+        with target.open("wb") as file:
+            shutil.copyfileobj(scratch, file)
+    yield f"INFO:  Save to {target} success!"
+
+
+def _add_store(archive: zipfile.ZipFile, folder: Path, scratch: Path) -> None:
+    """Through SQLite, as some of it may still be in its write-ahead log."""
+    with tempfile.NamedTemporaryFile(dir=scratch) as copy, database.explained(folder):
+        with (
+            contextlib.closing(database.connect(folder, write=False)) as source,
+            contextlib.closing(sqlite3.connect(copy.name)) as target,
+        ):
+            source.backup(target)
+        archive.write(copy.name, f"experiment/{database.FILE}")
+
+
+def _files(folder: Path, spec: Spec, notice: Callable[[str], None]) -> Iterator[Path]:
+    """The store holds no secret, but a trial may have printed one, or copied the experiment file."""
+    values = [*_secret_values(spec), _PRIVATE_KEY]
+    for top in sorted(folder.iterdir()):
+        if any(map(top.match, _OF_THIS_MACHINE)):
+            continue
+        for path in [top] if top.is_symlink() else [top, *sorted(top.rglob("*"))]:
+            if path.is_symlink():
+                notice(f"Left out: {path.relative_to(folder)} (a link).")
+            elif path.is_file():
+                if _holds_secret(path, values):
+                    notice(f"Left out: {path.relative_to(folder)} (holds a secret).")
+                else:
+                    yield path
+
+
+def _secret_values(spec: Spec) -> list[bytes]:
+    logins, values = list(secrets_in(spec, skip="env")), []
+    for secret in secrets_in(spec):
+        if secret in logins or secret.sounds_secret:
+            with contextlib.suppress(InputError):
+                values.append(os.fsencode(secret.reveal()))
+    return [value for value in values if len(value) >= _SHORTEST_SECRET]
+
+
+def _holds_secret(path: Path, values: list[bytes]) -> bool:
+    if path.stat().st_size:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if any(content.find(value) >= 0 for value in values):
+                return True
+    return path.suffix in (".yml", ".yaml") and file_holds_secret(path)
+
+
+def _add_code(archive: zipfile.ZipFile, context: Context, own_name: str) -> None:
+    """What would go to another machine: without ignored files, logins and files that hold a secret."""
+    snapshot = take_snapshot(context.spec.services[0], context, list(_logins(Node.of(context.spec.to_json()))))
+    with tempfile.TemporaryFile() as packed:
+        packed.writelines(snapshot.chunks())
+        packed.seek(0)
+        with tarfile.open(fileobj=packed) as tar:
+            for member in tar:
+                if member.issym():
+                    context.notify(f"Left out: {member.name} (a link).")
+                elif member.name != own_name and (source := tar.extractfile(member)):
+                    if _PRIVATE_KEY in source.read(1 << 16):  # also a cloud's login file
+                        context.notify(f"Left out: {member.name} (holds a secret).")
+                        continue
+                    source.seek(0)
+                    entry = zipfile.ZipInfo(f"code/{member.name}")
+                    entry.external_attr, entry.compress_type = member.mode << 16, zipfile.ZIP_DEFLATED
+                    with archive.open(entry, "w", force_zip64=True) as file:
+                        shutil.copyfileobj(source, file)
+
+
+def _logins(node: Node) -> Iterator[Path]:
+    if isinstance(node.value, dict | list):
+        for child in node.value.values() if isinstance(node.value, dict) else node.value:
+            yield from _logins(child)
+    elif node.key[-1] in _LOGIN_FILES:
+        yield Path(node.as_text())
+    elif node.key[-1] == "openpaiConfigFile":
+        with contextlib.suppress(OSError):
+            if b"secrets" in (path := Path(node.as_text())).read_bytes():
+                yield path
