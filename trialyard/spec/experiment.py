@@ -92,6 +92,7 @@ class Spec(SearchSpec):
     def task_of(self, trial: Trial) -> Task:
         return Task.model_construct(  # it is asked for with every start, and all has been checked
             values={},
+            preload=[],
             env={},
             time_limit=self.max_trial_duration,
             retries=self.retries,
