@@ -4,7 +4,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from tests.web.searches import losses, search
-from trialyard.web import app
+from trialyard.web import app, plotly
 from trialyard.web.access import Guard
 from trialyard.web.catalog import Catalog
 
@@ -91,3 +91,11 @@ def test_a_prefix_may_be_kept_by_the_proxy_or_taken_off(dashboard):
             assert http.get(prefix + path, headers=BEARER).status_code == 200
     assert http.get("/team/yard/nni/exp", headers=BEARER).headers["location"] == "./exp/"
     assert http.get("/team/yard/api/openapi.json", headers=BEARER).json()["servers"] == [{"url": "/team/yard"}]
+
+
+def test_plotly_sets_up_only_bars_unless_its_bundle_is_laid_out_otherwise():
+    modules = 'var b=K(m=>{m.exports={moduleType:"trace",name:"bar"}});var a$=K(m=>{m.exports=b()});var z=1;'
+    bundle = f"{modules}P.register([a$(){',other()' * 30}]);"
+    assert plotly.lean(bundle) == f"{modules}P.register([a$()]);"
+    for other in (bundle.replace('"bar"', '"box"'), bundle.replace("var a$", "let a$"), modules):
+        assert plotly.lean(other) == other

@@ -11,6 +11,7 @@ from trialyard.analysis.cases import Case, cases_of
 from trialyard.analysis.noise import Observed
 from trialyard.analysis.observing import observe
 from trialyard.errors import InputError, TrialyardError
+from trialyard.spec.experiment import Spec
 from trialyard.store import database, home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -62,9 +63,10 @@ class Heading:
         with Reader(self.folder) as store:
             return [case.name for case in cases_of(store, spec_of(store))]
 
-    def sides(self, wanted: Callable[[Case], bool] = lambda case: True) -> list[Side]:
+    def sides(self, wanted: Callable[[Case], bool] = lambda case: True, spec: Spec | None = None) -> list[Side]:
+        """`spec` is the experiment's, if the caller has it already."""
         with Reader(self.folder) as store:
-            cases = filter(wanted, cases_of(store, spec_of(store)))
+            cases = filter(wanted, cases_of(store, spec or spec_of(store)))
             return [Side(self.id, self.date, case, observe(store, case)) for case in cases]
 
 

@@ -1,9 +1,6 @@
 """The whole dashboard as an ASGI app: the API, the pages, and NNI's own. It has no guard: see access.py."""
 
 import contextlib
-import functools
-import gzip
-import importlib.util
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import trialyard
 from trialyard.errors import TrialyardError
-from trialyard.web import api, replies
+from trialyard.web import api, plotly, replies
 from trialyard.web.catalog import Catalog, Memory
 from trialyard.web.views import common
 
@@ -58,35 +55,22 @@ def create(catalog: Catalog, nni: bool = False) -> FastAPI:
     return app
 
 
-def plotly_file() -> Path:
-    """Found without importing plotly, which is slow."""
-    found = importlib.util.find_spec("plotly")
-    if not found or not found.origin:
-        raise TrialyardError("The plots need plotly. Install it with: pip install plotly")
-    return Path(found.origin).with_name("package_data") / "plotly.min.js"
-
-
 async def _index(request: Request) -> Response:
     return FileResponse(STATIC / "index.html")
-
-
-@functools.cache
-def _zipped_plotly() -> bytes:
-    return gzip.compress(plotly_file().read_bytes(), 1)
 
 
 def _plotly(request: Request) -> Response:
     headers = {"cache-control": "private, max-age=86400", "vary": "accept-encoding"}
     if "gzip" not in request.headers.get("accept-encoding", ""):
-        return FileResponse(plotly_file(), headers=headers)
-    return Response(_zipped_plotly(), 200, headers | {"content-encoding": "gzip"}, "text/javascript")
+        return Response(plotly.script(), 200, headers, "text/javascript")
+    return Response(plotly.zipped(), 200, headers | {"content-encoding": "gzip"}, "text/javascript")
 
 
 def warm_up() -> None:
     """Does now what the first pages would wait for."""
     common.import_scipy()
     with contextlib.suppress(TrialyardError, OSError):  # a page will say so
-        _zipped_plotly()
+        plotly.zipped()
 
 
 async def _with_slash(request: Request) -> Response:

@@ -13,8 +13,9 @@ from typing import Any
 from trialyard.errors import TrialyardError
 from trialyard.spec.secrets import MASK, secrets_in
 from trialyard.web import shapes
-from trialyard.web.app import STATIC, plotly_file
+from trialyard.web.app import STATIC
 from trialyard.web.catalog import Catalog, Snapshot
+from trialyard.web.plotly import script as plotly_script
 from trialyard.web.replies import encoded
 from trialyard.web.views import comparing, experiments, plots, suites, trials
 
@@ -125,7 +126,7 @@ def _is_fine(run: shapes.SuiteRun) -> bool:
 
 def _page(title: str, replies: object) -> str:
     styles = "".join((STATIC / name).read_text(encoding="utf-8") for name in STYLES)
-    plotly = re.sub(r"<(?=/script|!--)", r"\\x3C", plotly_file().read_text(encoding="utf-8"), flags=re.IGNORECASE)
+    plotly = re.sub(r"<(?=/script|!--)", r"\\x3C", plotly_script(), flags=re.IGNORECASE)
     return f"""<!doctype html>
 <html lang="en">
 <head>

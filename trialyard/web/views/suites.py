@@ -130,11 +130,14 @@ def _heading(catalog: Catalog, name: str, folder: Path, now: str) -> "Heading":
     """One that reads its results once, though each of the following nights asks for them."""
     from trialyard.analysis.references import Heading
 
+    def read(heading: Heading) -> list["Side"]:
+        return Heading.sides(heading, spec=catalog.look(name, folder).spec)
+
     plain = catalog.small.get(("heading", folder), now, lambda: Heading.read(folder))
 
     class Remembering(Heading):
-        def sides(self, wanted: Any = lambda case: True) -> list["Side"]:
-            sides = catalog.large.get(("sides", folder), now, lambda: Heading.sides(self))
+        def sides(self, wanted: Any = lambda case: True, spec: Any = None) -> list["Side"]:
+            sides = catalog.large.get(("sides", folder), now, lambda: read(self))
             return [side for side in sides if wanted(side.case)]
 
     return replace(Remembering(**vars(plain)), id=name)
