@@ -1,4 +1,6 @@
+import contextlib
 import errno
+import fcntl
 import os
 import resource
 import subprocess
@@ -39,9 +41,17 @@ class SmallDisk:
 
     def free(self):
         self._filler.unlink()
+        wait_for_runners_to_see_room(self._filler.parent)
 
     def close(self):
         self._holder.communicate()
+
+
+def wait_for_runners_to_see_room(folder):
+    """On a slow machine, a resume could be paused again before they have looked."""
+    for spool in folder.glob("*/runners/*/spool"):
+        with contextlib.suppress(FileNotFoundError), spool.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
 
 
 def _fill(file):
@@ -136,6 +146,7 @@ def test_a_store_and_a_spool_that_cannot_grow(yard):
     said = yard.cli("resume", ID, "--no-ui", "--set", "trainingService.orphanTimeout=0.1", code=1).err
     assert f"local: the disk of {yard.folder} is full, so the run is paused" in said
     limit_files(runner, resource.RLIM_INFINITY)
+    wait_for_runners_to_see_room(yard.home)
     yard.cli("resume", ID, "--no-ui", "--set", "trainingService.orphanTimeout=")
     assert_whole(yard.trials())
     assert len(yard.starts()) == 4

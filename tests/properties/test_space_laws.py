@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.properties.drawing import DATA, SCALARS, examples
 from trialyard.errors import InputError
+from trialyard.spec.load import load_data
 from trialyard.spec.ranges import ARGUMENTS, parse_range
 from trialyard.spec.space import TYPES, Space
 
@@ -88,3 +89,9 @@ def test_any_parameter_is_refused_or_can_be_drawn_from(kind, value, share, stran
     assert space.point(params) is not None
     with contextlib.suppress(InputError):
         space.complete({"x": stranger}, ())
+
+
+def test_a_key_beside_type_and_value_is_not_dropped_in_silence():
+    space = {"lr": {"_type": "uniform", "_value": [0, 1], "log": True}}
+    [notice] = load_data({"trialCommand": "true", "searchSpace": space}).notices
+    assert notice.startswith("searchSpace.lr.log: is not used")
