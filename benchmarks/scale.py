@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import trialyard
+from trialyard.runner.mailbox import decode
 from trialyard.spec.records import State
 from trialyard.store.reader import Reader
 
@@ -37,6 +38,7 @@ REPORTERS = {
     "trial.report": "from trialyard import trial\nfor n in range({count}): trial.report(step=n, default=n)",
     "printed": """for n in range({count}): print('trialyard: {{"step": %d, "default": %d}}' % (n, n))""",
 }
+STARTED: list[subprocess.Popen[bytes]] = []
 
 
 class Command:
@@ -51,6 +53,7 @@ class Command:
         self.began = time.time()
         with self._output.open("w") as file:
             self.process = subprocess.Popen([TRIALYARD, *arguments], stdout=file, stderr=file, preexec_fn=limit)
+        STARTED.append(self.process)
 
     def running(self) -> bool:
         return os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
@@ -108,8 +111,8 @@ def ms_per_trial(times: list[float]) -> float:
 def runner_of(name: str) -> tuple[int, Path]:
     """Its process id and its spool."""
     (spool,) = Path("home", name).glob("runners/*/spool")
-    with spool.open() as file:
-        return int(json.loads(file.readline())["pid"]), spool
+    with spool.open("rb") as file:
+        return int(next(decode(file.read(4096)), {"pid": 0})["pid"]), spool
 
 
 def cpu_s(pid: int) -> float:
@@ -179,7 +182,7 @@ def live_changes(total: int) -> None:
         Command("update", "many", "--set", "trialConcurrency=3").wait()
         manager.until(lambda: count("many", State.RUNNING) == 3)
         update_s = time.time() - began
-        add_s = Command("add", "many", "x=0.5", "rate=0.1", "layers=2", "optimizer=sgd").wait().seconds
+        add_s = Command("add", "many", "{x: 0.5}").wait().seconds
     manager.wait()
     print(f"  live: update {update_s:.1f} s until the next trial, add {add_s:.1f} s; {manager.mb:.0f} MB")
 
@@ -234,8 +237,13 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ["TRIALYARD_HOME"] = os.path.abspath("home")
-        for name in given.parts or parts:
-            parts[name](given)
+        try:
+            for name in given.parts or parts:
+                parts[name](given)
+        finally:
+            for process in STARTED:
+                process.terminate()
+                process.wait()
 
 
 if __name__ == "__main__":
