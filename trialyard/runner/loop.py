@@ -175,8 +175,8 @@ class Runner:
             self._ended(name, cause=cause, code=None)
 
     def _start_queued(self) -> None:
-        for name, order in list(self._queue.items()) if len(self._running) < self._slots else ():
-            if len(self._running) >= self._slots:  # it was sent in advance
+        for name, order in list(self._queue.items()):
+            if len(self._running) >= self._slots:  # it was sent in advance, or `limit` is yet to come
                 break
             if self._room.full:
                 break
@@ -279,8 +279,9 @@ class Runner:
         now = time.monotonic()
         # Reading the process table costs more than a very short trial does. If one of those left something
         # that holds neither its output nor its group, the next regular scan finds it.
-        brief = now - attempt.began < SCAN_S and not attempt.gpus and attempt.end_from is None
-        if brief and not attempt.pipes and not attempt.killed_from_outside and attempt.group_is_gone():
+        brief = now - attempt.began < SCAN_S and not attempt.gpus
+        tidy = attempt.end_from is None and not attempt.pipes and not attempt.killed_from_outside
+        if tidy and attempt.group_is_gone() and (brief or self._families.has_only(self._leaders())):
             self._unscanned = True
             self._finish(attempt)
             return
@@ -350,9 +351,12 @@ class Runner:
         elif self._unattended_s(now) > self._settings.get("orphanTimeout", FIRST_CONTACT_S):
             self._leaving = self._leaving or "idle"
 
+    def _leaders(self) -> dict[str, int]:
+        return {name: attempt.process.pid for name, attempt in self._running.items()}
+
     def _end_processes(self, ending: list[Attempt], now: float) -> None:
         self._scanned, self._unscanned = now, False
-        leaders = {name: attempt.process.pid for name, attempt in self._running.items()}
+        leaders = self._leaders()
         if not ending and not self._strays and self._families.has_only(leaders):
             return
         idle = self._warm.labels if self._warm else None
