@@ -9,6 +9,7 @@ from typing import Any
 
 ASLEEP_S = 2.0  # a longer gap between two turns of the loop means that the process was not running
 _MAX_BATCH = 200
+_MAX_BATCH_S = 0.1  # a flood of reports must not keep the loop from committing, or from hearing a stop
 
 
 class Inbox:
@@ -24,11 +25,13 @@ class Inbox:
         self._calls.put((function, arguments))
 
     def serve(self, timeout_s: float) -> None:
-        """Waits for a call, then runs all that are there."""
+        """Waits for a call, then runs those that are there."""
         with contextlib.suppress(queue.Empty):
             call = self._calls.get(timeout=timeout_s)
             self._advance()
             for _ in range(_MAX_BATCH):
+                if time.monotonic() - self._last > _MAX_BATCH_S:
+                    break
                 call[0](*call[1])
                 call = self._calls.get_nowait()
             call[0](*call[1])
