@@ -86,12 +86,12 @@ def write_all(yard):
 
     odd = [math.nan, math.inf, -math.inf]
     broken = [({"x": 0.5}, {"loss": one}, {"curve": [1.0, one, 2.0], "reason": "not finite"}) for one in odd]
-    fine = [({"x": 0.25}, {"loss": 1.0, "other": math.nan}, {"curve": odd})]
-    write(yard, "nan", broken + fine, searchSpace={"x": momentum}, objective=goal("loss"))
+    fine = [({"x": 0.25, "seed": 2**63 + 1}, {"loss": 1.0, "other": math.nan}, {"curve": odd})]
+    write(yard, "nan", broken + fine, searchSpace={"x": momentum, "seed": 2**63 + 1}, objective=goal("loss"))
 
     for day in range(1, 6):
         runs = {
-            "even": stores.repeats(100, 101, 99),
+            "even": stores.repeats(100, 101, 99) if day != 4 else [stores.trial(state="failed", reason="broke")],
             "slower": stores.repeats(*(n * (2 if day == 5 else 1) for n in (50, 51, 49))),
             NAME: stores.repeats(math.nan if day == 3 else 7, metric=HTML),
         }

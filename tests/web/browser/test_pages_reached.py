@@ -11,7 +11,7 @@ import pytest
 
 from tests.rigs import browser
 from tests.web.browser import samples
-from tests.web.browser.dashboard import button, card, expect, figure, go, link, numbers, row
+from tests.web.browser.dashboard import Dashboard, button, card, expect, figure, go, link, numbers, row
 
 pytestmark = pytest.mark.browser
 PREFIX = "/user/me/proxy/"
@@ -105,11 +105,18 @@ class Passing(BaseHTTPRequestHandler):
         pass
 
 
-def test_all_works_below_a_prefix_and_again_after_a_lost_connection(yard, served):
+def test_all_works_below_a_prefix_and_again_after_a_lost_connection(yard):
+    browser.chromium()
     space = {"x": {"_type": "uniform", "_value": [0, 1]}}
     trials = [({"x": n / 4}, {"loss": float(n)}, {"log": "printed\n"}) for n in range(3)]
     samples.write(yard, "exp", trials, searchSpace=space, objective=samples.goal("loss"))
-    with contextlib.closing(Proxy(served.link)) as proxy, browser.tab(lambda problem: "502" in problem) as page:
+    # Only the link to it is of interest here. tests/compat has the genuine one.
+    stock = yard.file("extra/nni_node/static/index.html", '<link rel="icon" href="data:,"><body>stock</body>')
+    with (
+        contextlib.closing(Dashboard(yard, PYTHONPATH=str(stock.parents[2]))) as served,
+        contextlib.closing(Proxy(served.link)) as proxy,
+        browser.tab(lambda problem: "status of 502" in problem) as page,
+    ):
         page.goto(proxy.link + "#/e/exp")
         expect(page).to_have_url(re.compile(f"{PREFIX}#/e/exp$"))
         figure(page, "Best so far")
@@ -129,4 +136,8 @@ def test_all_works_below_a_prefix_and_again_after_a_lost_connection(yard, served
         proxy.cut_off = False
         expect(row(page, 1)).to_contain_text("excluded")
         expect(page.get_by_role("alert")).to_have_count(0)
-        assert all(urlsplit(url).path.startswith(PREFIX) for url in page.requested)
+
+        with page.context.expect_page() as opened:
+            link(page, "NNI's view").click()
+        expect(opened.value.locator("body")).to_contain_text("stock")
+        assert all(urlsplit(url).path.startswith(PREFIX) for url in page.requested if url.startswith("http"))

@@ -137,7 +137,7 @@ def test_a_suite_shows_its_verdicts_and_each_metric_against_its_baseline(stored)
         assert (drawn["result"], drawn["baseline"]) == ([50, 50, 50, 50, 100], [None, 50, 50, 50, 50])
 
         link(page, "even").click()
-        figure(page, "step_time_ms of even")
+        expect(figure(page, "step_time_ms of even").locator(".legendtext")).to_contain_text(["no result"])
         page.get_by_label("Baseline", exact=True).select_option("night-5")
         expect(slower.last).to_contain_text("improved")
         slower.first.click()
@@ -177,6 +177,7 @@ def test_html_in_a_name_a_parameter_a_metric_or_a_log_shows_as_text(stored):
 def test_nan_and_infinities_are_labelled_and_break_no_page(stored):
     with stored.open("#/e/nan", viewport={"width": 1280, "height": 2400}) as page:
         expect(card(page, "Best loss")).to_contain_text("trial 3")
+        expect(card(page, "Best parameters")).to_contain_text(str(2**63 + 1))
         figure(page, "Best so far")
         go(page, "#/e/nan/trials?sort=value")
         expect(page.locator("tbody tr")).to_have_count(4)

@@ -3,7 +3,7 @@
 import { of, post } from "./api.js";
 import { ask, field } from "./dialog.js";
 import { h, redraw } from "./dom.js";
-import { plural } from "./format.js";
+import { parse, plural } from "./format.js";
 import { icon } from "./icons.js";
 import { toast } from "./toasts.js";
 import { outside } from "./widgets.js";
@@ -118,7 +118,7 @@ export function addButton(id, params, label = "Add a trial") {
 
 function parsed(json) {
   try {
-    return JSON.parse(json);
+    return parse(json);
   } catch (error) {
     throw new Error(`The parameters are not valid JSON: ${error.message}`);
   }

@@ -1,6 +1,7 @@
 // Replies of the server, kept fresh. A page reads what it needs with watch(), and is drawn again when that changes.
 
 import { redraw } from "./dom.js";
+import { parse } from "./format.js";
 import { url } from "./route.js";
 
 const EVERY_MS = 1500;
@@ -103,7 +104,7 @@ async function refresh(path, entry) {
   Object.assign(entry, { busy: true, stale: false, due: Infinity });
   try {
     entry.body = await request(path);
-    if (entry.body !== body) entry.data = JSON.parse(entry.body);
+    if (entry.body !== body) entry.data = parse(entry.body);
     entry.error = null;
   } catch (problem) {
     // Without a connection, what we have is still worth seeing.

@@ -30,6 +30,7 @@ async function send(event) {
   }
   form.busy = false;
   redraw();
+  queueMicrotask(() => document.querySelector("dialog .notice")?.scrollIntoView({ block: "nearest" }));
 }
 
 function forget(event) {

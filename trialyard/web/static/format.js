@@ -2,6 +2,13 @@
 
 export const MISSING = "–";
 
+/** JSON in which a whole number that a double cannot hold, such as a seed, keeps its digits. */
+export function parse(json) {
+  if (!JSON.rawJSON || !/[^\d.]\d{16}/.test(json)) return JSON.parse(json);
+  const inexact = (value, source) => !Number.isSafeInteger(value) && /^-?\d+$/.test(source);
+  return JSON.parse(json, (_, value, { source }) => (inexact(value, source) ? JSON.rawJSON(source) : value));
+}
+
 export function number(value, digits = 5) {
   if (Number.isInteger(value) && Math.abs(value) < 1e12) return String(value);
   const size = Math.abs(value);

@@ -1,7 +1,7 @@
 // A report: the dashboard's cards on one page, from the replies that the file holds.
 
 import { h, mount } from "./dom.js";
-import { moment } from "./format.js";
+import { moment, parse } from "./format.js";
 import { icon } from "./icons.js";
 import { analysisCards } from "./pages/analysis.js";
 import { comparisonCards } from "./pages/compare.js";
@@ -13,7 +13,7 @@ import { route } from "./route.js";
 import { themeButton } from "./theme.js";
 import { hint, when } from "./widgets.js";
 
-const { written, comparison, suites, experiments } = JSON.parse(document.getElementById("replies").textContent);
+const { written, comparison, suites, experiments } = parse(document.getElementById("replies").textContent);
 
 const section = (name, ...content) => h("section.stack", { key: name, "aria-label": name }, content);
 
@@ -39,7 +39,7 @@ function page() {
           matrixCard(matrix),
           trends.length < matrix.runCount &&
             hint(`The metrics of ${trends.length} of the ${matrix.runCount} runs follow, failing ones first.`),
-          trends.map((trend) => when(trend, trendCard)),
+          trends.map((trend) => when(trend, (data) => trendCard(data, matrix))),
         ),
       ),
       comparison &&

@@ -179,7 +179,7 @@ export function searchBox(label, placeholder) {
   return h("input", { type: "search", "aria-label": label, placeholder, spellcheck: "false", own, oninput, onchange });
 }
 
-export const pageOf = (query) => Math.max(1, Math.min(parseInt(query.get("page")) || 1, 1e9));
+export const pageOf = (query) => Math.max(1, Math.min(parseInt(query.get("page"), 10) || 1, 1e9));
 
 export function pager(page, size, matching) {
   const last = Math.max(1, Math.ceil(matching / size));

@@ -77,6 +77,7 @@ export function comparisonCards({ experiments, services, parameters, pairs, chan
 }
 
 function standings(rows) {
+  const tuned = rows.some(({ objective }) => objective);
   const columns = [
     {
       title: "Experiment",
@@ -86,13 +87,16 @@ function standings(rows) {
       ],
     },
     { title: "Service", show: (row) => cell(row.service || null) },
-    { title: "Objective", show: ({ objective }) => cell(objective && `${objective.mode} ${objective.metric}`) },
-    {
+    tuned && {
+      title: "Objective",
+      show: ({ objective }) => cell(objective && `${objective.mode} ${objective.metric}`),
+    },
+    tuned && {
       title: "Best",
       class: "number strong",
       show: (row) => (row.best ? trialLink(row.experiment, row.best.sequence, text(row.best.values[0])) : MISSING),
     },
-    { title: "Time to best", class: "number", show: (row) => duration(row.secondsToBest) },
+    tuned && { title: "Time to best", class: "number", show: (row) => duration(row.secondsToBest) },
     { title: "Trials", class: "number", show: (row) => count(row.trials) },
     { title: "Failures", class: "number", show: (row) => count(row.failures) },
     { title: "Median trial", class: "number", show: (row) => duration(row.medianTrialSeconds) },

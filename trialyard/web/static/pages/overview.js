@@ -28,7 +28,8 @@ import { trialTable } from "./trials.js";
 export function overviewPage(id) {
   preload();
   const history = watch(of(id, ["progress"]));
-  const top = watch(of(id, ["trials"], { sort: "rank", limit: 5 }));
+  const order = watch(of(id)).data?.experiment.suite ? { limit: 30 } : { sort: "rank", limit: 5 };
+  const top = watch(of(id, ["trials"], order));
   return when(watch(of(id)), (overview) => overviewCards(overview, history, top));
 }
 

@@ -33,6 +33,7 @@ export function suitePage(name, query) {
   // At first, the run that most needs a look.
   const run = query.get("run") ?? (runs.find(({ cells }) => toneOf(outcome(cells.at(-1))) === "bad") ?? runs[0])?.run;
   const baselines = new Set(["last:1", "last:5", "last:10", ...nights.map(({ id }) => id), view.baseline ?? "last:5"]);
+  const spans = [...new Set(["7", "14", "30", "60", view.nights ?? "14"])].map((n) => [n, `the last ${n}`]);
   return h(
     "div.stack",
     { key: name },
@@ -51,17 +52,14 @@ export function suitePage(name, query) {
         h(
           "label.row",
           hint("Show"),
-          select(
-            "Dates",
-            [...new Set(["7", "14", "30", "60", view.nights ?? "14"])].map((n) => [n, `the last ${n}`]),
-            view.nights ?? 14,
-            (n) => setQuery({ nights: n }),
-          ),
+          select("Dates", spans, view.nights ?? 14, (n) => setQuery({ nights: n })),
         ),
       ),
     ),
     when(reply, (matrix) => matrixCard(matrix, run)),
-    run && when(watch(url(["suites", "trend"], { ...view, run })), trendCard),
+    run &&
+      reply.data &&
+      when(watch(url(["suites", "trend"], { ...view, run })), (trend) => trendCard(trend, reply.data)),
   );
 }
 
@@ -116,13 +114,13 @@ function matrixCell(night, found) {
   );
 }
 
-export function trendCard({ run, series }) {
+export function trendCard({ run, series }, matrix) {
   const one = (line) =>
     h(
       "div",
       { key: line.metric },
       h("h3", line.metric, line.better && hint(` · ${line.better} is better`)),
-      plot(`${line.metric} of ${run}`, trendFigure, [line], { height: 250 }),
+      plot(`${line.metric} of ${run}`, trendFigure, [line, matrix, run], { height: 250 }),
     );
   return h(
     "div.trend",

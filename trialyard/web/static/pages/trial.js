@@ -10,6 +10,7 @@ import { trialHref } from "../route.js";
 import { badge, card, cell, copyButton, empty, facts, hint, notice, outside, table, toneOf, when } from "../widgets.js";
 import { logCard } from "./log.js";
 import { parameters } from "./overview.js";
+import { secondsOf } from "./trials.js";
 
 export function trialPage(id, sequence, query) {
   const experiment = watch(of(id)).data?.experiment;
@@ -23,7 +24,7 @@ export function trialPage(id, sequence, query) {
       h(
         "div.columns.thirds",
         card("Parameters", { tools: copyButton("Copy", JSON.stringify(nested, null, 2)) }, parameters(trial.params)),
-        card("Results", {}, results(detail)),
+        card("Results", { note: trial.state === "running" && "so far" }, results(detail)),
         card("Details", {}, details(detail)),
       ),
       curves.length > 0 &&
@@ -87,7 +88,7 @@ const details = ({ trial, output }) =>
     ["Id", h("span.mono", trial.id)],
     ["Service", trial.service],
     trial.started && ["Started", moment(trial.started, 19)],
-    trial.seconds != null && ["Time", duration(trial.seconds)],
+    trial.started && ["Time", duration(secondsOf(trial))],
     output && ["Files", h("span.mono", output)],
   ]);
 

@@ -1,7 +1,7 @@
 // The table of trials. Its order, filters and page are in the URL.
 
 import { trialButtons } from "../actions.js";
-import { of, watch } from "../api.js";
+import { isReport, of, watch } from "../api.js";
 import { h, redraw } from "../dom.js";
 import { count, duration, moment, words } from "../format.js";
 import { href, hrefWith, setQuery } from "../route.js";
@@ -89,6 +89,10 @@ function selectColumn(trials) {
   };
 }
 
+/** Of a running trial, so far. */
+export const secondsOf = ({ seconds, state, started }) =>
+  seconds ?? (state === "running" && started && !isReport ? Math.max(Date.now() / 1000 - started, 0) : null);
+
 const lookup = (values, name) => (Object.hasOwn(values, name) ? (values[name] ?? "null") : null);
 
 /** With an `order`, it can be sorted and its rows selected. */
@@ -136,7 +140,7 @@ export function trialTable(id, { trials, objectives, params, metrics }, order) {
       "metrics",
       metrics.filter((name) => !objectives.some(({ metric }) => metric === name)),
     ),
-    column("Time", "seconds", (trial) => duration(trial.seconds), { style: "number divide" }),
+    column("Time", "seconds", (trial) => duration(secondsOf(trial)), { style: "number divide" }),
     trials.some((trial) => trial.reason) && {
       title: "Reason",
       show: (trial) => trial.reason && h("span.muted", cell(trial.reason)),

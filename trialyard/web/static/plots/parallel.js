@@ -56,7 +56,7 @@ function axisOf({ name, log, categorical, categories, values }) {
   if (known.length < places.length) ticks.push({ y: NONE, label: "none" });
   const at = (pixel) => (high === low ? low + y(low) - pixel : low + ((BOTTOM - pixel) / (BOTTOM - TOP)) * span);
   const pixel = (where) => (high === low ? y(low) - (where - low) : y(where));
-  return { name, places, ys: places.map(y), ticks, at, pixel };
+  return { name, ys: places.map(y), ticks, at, pixel };
 }
 
 function roundValues(low, high, log) {
@@ -131,10 +131,7 @@ function draw(element) {
       ranges.size
         ? [hint(chosen), h("button.plain", { onclick: clear }, "Clear")]
         : hint("Drag along an axis to choose trials."),
-      h("span.push"),
-      hint("worst"),
-      h("span.ramp"),
-      hint(`best ${metric}`),
+      h("span.row.push", hint("worst"), h("span.ramp"), hint(`best ${metric}`)),
     ),
   ]);
 }

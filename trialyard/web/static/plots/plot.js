@@ -55,7 +55,9 @@ export function plot(label, figure, inputs, { height = 300, key = label } = {}) 
   return h("div.plot", { key, own, role: "figure", "aria-label": label, style: `height: ${height}px` });
 }
 
-const resizes = new ResizeObserver((changes) => changes.forEach(({ target }) => schedule(target)));
+const resizes = new ResizeObserver((changes) => {
+  for (const { target } of changes) schedule(target);
+});
 const sight = new IntersectionObserver(
   (changes) => {
     for (const { target, isIntersecting } of changes) plots.get(target).visible = isIntersecting;

@@ -8,7 +8,18 @@ import { finite, hover, inert } from "./plot.js";
 
 const MOST_LABELS = 6;
 
-export function trendFigure({ points }) {
+/** A date on which the run failed has no metrics, but should not pass unseen. */
+function withFailures(points, { nights, runs }, run) {
+  const cells = runs.find((row) => row.run === run)?.cells ?? [];
+  return nights.flatMap(({ id, date }, index) => {
+    const own = points.filter(({ experiment }) => experiment === id);
+    const { verdict, reason } = cells[index] ?? {};
+    return own.length || toneOf(verdict) !== "bad" ? own : [{ experiment: id, date, status: verdict, reason }];
+  });
+}
+
+export function trendFigure(series, matrix, run) {
+  const points = withFailures(series.points, matrix, run);
   // By position, as a date may have several runs.
   const x = points.map((_, index) => index);
   const edge = (sign) =>
@@ -37,8 +48,9 @@ export function trendFigure({ points }) {
     y: judged.map((i) => high[i] - low[i]),
     width: 1,
   };
+  const usual = finite(points.findLast(({ after }) => finite(after) !== null)?.after);
   const missing = points.map(({ after, before, status }) =>
-    finite(after) === null && toneOf(status) === "bad" ? finite(before) : null,
+    finite(after) === null && toneOf(status) === "bad" ? (finite(before) ?? usual) : null,
   );
   const labelled = x.filter((index) => (points.length - 1 - index) % Math.ceil(points.length / MOST_LABELS) === 0);
   return {
