@@ -186,6 +186,20 @@ def test_seeds(yard):
     draws(yard, "random, numpy.random", "random.seed(3), numpy.random.seed(3)", drawing)
 
 
+def test_a_modules_own_generators_are_renewed_unless_it_seeded_them(yard):
+    made = """import copy, random, numpy.random as r
+free = [random.Random(), r.default_rng(), r.RandomState(), r.default_rng()]
+free[3].random()
+fixed = [random.Random(1), copy.copy(random.Random(2)), r.default_rng(2**127), r.RandomState(4), r.default_rng()]
+fixed[4].bit_generator.state = r.PCG64(5).state"""
+    yard.file("made.py", made)
+    yard.file("script.py", "from made import *\nprint(*(one.random() for one in free + fixed))")
+    runs, said = run_suite(yard, {"warm": {"command": "python script.py", "preload": ["made"], "repeats": 2}})
+    assert "cold in spite" not in said or "still being imported" in said
+    first, second = (trial["log"].split() for trial in runs["warm"])
+    assert [one == other for one, other in zip(first, second, strict=True)] == [False] * 4 + [True] * 5
+
+
 @pytest.mark.stack
 def test_torchs_seeds_and_threads(yard):
     if not importlib.util.find_spec("torch"):
@@ -206,6 +220,7 @@ UNSAFE = {
     "copy": ("import os; kept = dict(os.environ)", "a copy of the environment"),
     "argv": ("import argparse; argparse.ArgumentParser().parse_known_args()", "reads sys.argv"),
     "socket": ("import socket; kept = socket.socketpair()", "a socket open"),
+    "lock": ("import multiprocessing; kept = multiprocessing.get_context('fork').Lock()", "shared memory"),
     "folder": ("import tempfile; kept = tempfile.TemporaryDirectory()", "a temporary folder"),
     "process": ("import os; os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '600')", "started a process"),
     "crash": ("import os; b'_preload.py' in open('/proc/self/cmdline', 'rb').read() and os._exit(3)", "died while"),

@@ -80,6 +80,9 @@ class Watch:
     def check(self, script: str | None) -> None:
         """After the imports. Raises Unsafe."""
         self._check_files()
+        with open("/proc/self/maps", "rb") as maps:
+            if re.search(rb" rw.s .* \(deleted\)$", maps.read(), re.M):
+                raise Unsafe("an import made shared memory or a multiprocessing lock, which trials would share")
         _check_threads()
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:

@@ -1,7 +1,10 @@
-"""Gives a forked trial the global random generators that a fresh process would have after the same imports."""
+"""Gives a forked trial the random generators that a fresh process would have after the same imports."""
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import os
 import random
 import sys
 from typing import Any
@@ -16,21 +19,50 @@ class Seeds:
         self._state: Any = None
         self._numpy: Any = None
         self._torch: Any = None
+        self._own: dict[int, random.Random] = {}  # that modules made for themselves, with no seed
+        self._own_bits: list[Any] = []  # the same for numpy
+        self._entropy: set[int] = set()  # what the system gave them
+        self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> None:
         def seed(a: Any = None, version: int = 2) -> None:
             self._seeded = a is not None
             self._seed(a, version)
 
+        def seed_own(own: random.Random, a: Any = None, version: int = 2) -> None:
+            self._own.pop(id(own), None)
+            if a is None:
+                self._own[id(own)] = own
+            real_seed(own, a, version)
+
+        def restore_own(own: random.Random, state: Any) -> None:
+            self._own.pop(id(own), None)
+            real_restore(own, state)
+
+        def urandom(size: int) -> bytes:
+            self._entropy.add(int.from_bytes(drawn := os.urandom(size), "big"))
+            return drawn
+
+        real_seed, real_restore = random.Random.seed, random.Random.setstate
         self._state = random.getstate()
-        random.seed = seed
+        for owner, name, stand_in in [
+            (random, "seed", seed),
+            (random.Random, "seed", seed_own),
+            (random.Random, "setstate", restore_own),
+            (random, "_urandom", urandom),  # numpy draws through `secrets`, and that through this
+        ]:
+            self._undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, stand_in)
 
     def __exit__(self, *_: object) -> None:
-        random.seed = self._seed
+        self._undo.close()
         self._state = random.getstate() if self._seeded and random.getstate() != self._state else None
         numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
         if numpy and _unseeded(numpy):
             self._numpy = numpy
+        if kind := getattr(numpy, "BitGenerator", None):
+            found = [one for one in gc.get_objects() if issubclass(type(one), kind)]
+            self._own_bits = [bits for bits in found if _began_with(bits, self._entropy)]
         if torch and hasattr(torch, "default_generator") and torch.initial_seed() >> 40:  # people pick shorter ones
             self._torch = torch
 
@@ -38,10 +70,23 @@ class Seeds:
         """In the child."""
         if self._state:  # `random` seeds itself anew at every fork
             random.setstate(self._state)
+        for own in self._own.values():
+            random.Random.seed(own)
+        for bits in self._own_bits:
+            bits.__init__()
         if self._numpy:
             self._numpy.seed()
         if self._torch:
             self._torch.default_generator.seed()  # CUDA's generators do not exist yet
+
+
+def _began_with(bits: Any, entropy: set[int]) -> bool:
+    """And was given no other state since. Only PCG's increment shows that once numbers have been drawn."""
+    with contextlib.suppress(Exception):
+        if bits._seed_seq.entropy in entropy:
+            now, first = bits.state["state"], type(bits)(bits._seed_seq).state["state"]
+            return bool(now["inc"] == first["inc"]) if "inc" in now else repr(now) == repr(first)
+    return False
 
 
 def _unseeded(numpy_random: Any) -> bool:
