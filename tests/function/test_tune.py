@@ -162,6 +162,35 @@ trialyard.tune(objective, {space}, concurrency=1, tuner="Batch", id="exp")"""
     assert result.trials[2].value == 3
 
 
+SCRIPT = """
+import functools, multiprocessing, pickle, trialyard
+scale = 1
+class Model:
+    def score(self): return scale
+@functools.lru_cache(maxsize=3)
+def steps(n): return n and 1 + steps(n - 1)
+def objective(params):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pickle.loads(pickle.dumps(Model())).score() * pool.apply(steps, [5])
+def best(function):
+    return trialyard.tune(function, {"x": {"_type": "choice", "_value": [1]}}, 1, tuner="Random").best.value
+first = best(objective)
+scale = 2
+print(first, Model().score(), best(lambda params: best(objective)))
+"""
+
+
+def test_a_scripts_classes_and_cached_functions_work_in_a_call_and_stay_as_they_are(yard):
+    done = subprocess.run([sys.executable, yard.file("script.py", SCRIPT)], capture_output=True, text=True)
+    assert done.stdout == "5.0 2 10.0\n", done.stderr
+
+
+@pytest.mark.parametrize(("value", "message"), [(None, "returned None"), ({"a": 1, "b": 2}, "the argument `metric`")])
+def test_a_useless_result_is_explained_in_the_terms_of_tune(value, message):
+    with pytest.raises(trialyard.TrialyardError, match=message):
+        grid(lambda params: value, [1])
+
+
 def test_the_manuals_examples(yard):
     script = yard.file("script.py", "\n".join(blocks(ROOT / "docs/tune.md", "python")))
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)

@@ -1,12 +1,12 @@
 """Pickles a function for another process, and finds the modules which that will have to import."""
 
 import dis
+import functools
 import importlib.machinery
 import inspect
 import io
 import marshal
 import os
-import pickle
 import site
 import sys
 import sysconfig
@@ -21,6 +21,7 @@ from trialyard.errors import InputError, explain
 
 # Copies of these would store the caller's secrets, and give every trial the same random numbers.
 _PER_PROCESS = [("os", "environ"), ("random", "_inst"), ("numpy.random.mtrand", "_rand")]
+_CACHED = functools._lru_cache_wrapper
 
 
 class Packed(NamedTuple):
@@ -29,11 +30,12 @@ class Packed(NamedTuple):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the modules that it refers to by name."""
+    """Notes the modules that it refers to by name, and what it copies from the script or notebook."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.modules: dict[str, None] = {}
+        self.from_main: dict[str, Any] = {}
 
     def reducer_override(self, thing: Any) -> Any:
         for module, name in _PER_PROCESS:
@@ -42,6 +44,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(thing, types.CodeType):  # cloudpickle would drop the file's name from tracebacks
             self.modules.update(dict.fromkeys(_imported_inside(thing)))
             return marshal.loads, (marshal.dumps(thing),)
+        if isinstance(thing, type | types.FunctionType | _CACHED):
+            if vars(sys.modules["__main__"]).get(called := getattr(thing, "__qualname__", "")) is thing:
+                self.from_main[called] = thing
+            if isinstance(thing, _CACHED):
+                if thing.__module__ in {"__main__", *_by_value()} or "<" in called:  # it would go by its name
+                    how = thing.cache_parameters()
+                    return (lambda plain, how: functools.lru_cache(**how)(plain)), (thing.__wrapped__, how)
+                self.modules[thing.__module__] = None
         reduced = super().reducer_override(thing)
         if isinstance(thing, types.ModuleType):
             name = thing.__name__
@@ -64,7 +74,6 @@ def pack(function: Callable[..., Any], metric: str) -> Packed:
                     cloudpickle.register_pickle_by_value(sys.modules[name])
                     undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
                 packed = _dump((function, metric))
-            pickle.loads(packed.data)
         except Exception as error:
             culprit = next(_culprits(function, set()), "something")
             raise InputError(
@@ -84,8 +93,10 @@ def search_path() -> str:
 
 
 def _dump(thing: Any) -> Packed:
+    """Never to be loaded in this process: cloudpickle would give the caller's own classes copies of their methods."""
     pickler = _Pickler(file := io.BytesIO())
     pickler.dump(thing)
+    pickler.dump(dict(pickler.from_main))
     return Packed(file.getvalue(), list(pickler.modules))
 
 
@@ -103,7 +114,8 @@ def _imported_inside(code: types.CodeType) -> list[str]:
 
 
 def _find(top: str) -> importlib.machinery.ModuleSpec | None:
-    return next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
+    specs = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return next(filter(None, specs), None)
 
 
 def _needs_copying(name: str) -> bool:
@@ -134,7 +146,7 @@ def _culprits(function: Any, seen: set[int]) -> Iterator[str]:
         used = getattr(getattr(function, "__self__", function), "__dict__", {})
     for name, value in used.items():
         try:
-            pickle.loads(_dump(value).data)
+            _dump(value)
         except Exception:
             if not inspect.isfunction(value):
                 yield f"a {type(value).__name__}, `{name}`,"

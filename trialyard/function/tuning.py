@@ -99,6 +99,10 @@ class _Calls(Experiment):
             opened = f'trialyard.Experiment.open("{session.id}")'
             session.watcher.notice(f"Stopped. The results so far: {opened}.result()\nTo go on: {opened}.resume()")
             raise
+        except TrialyardError as error:
+            if "--set objective.metric=" in str(error):
+                raise TrialyardError(f"{error} In tune(), the argument `metric` names the objective.") from None
+            raise
 
 
 class _Lines(Watcher):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import sys
 from pathlib import Path
 
 from trialyard.runner import fork_wire
@@ -22,7 +23,7 @@ sys.exit(main(bundle))
 @functools.lru_cache(maxsize=None)
 def contents() -> tuple[str, dict[str, str]]:
     """A name that follows from the content, and the files."""
-    runner = Path(__file__).parent
+    runner = Path(sys.modules["trialyard"].__path__[-1], "runner")  # inside a trial, the first is a bundle
     paths = {f"trialyard/runner/{path.name}": path for path in runner.glob("*.py")}
     paths.update({f"nni/{path.name}": path for path in (runner / "standins" / "nni").glob("*.py")})
     paths["trialyard/__init__.py"] = runner / "standins" / "package.py"

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import os
 import pickle
+import sys
+import types
 
 from trialyard import trial
 from trialyard.runner import layout
 
-FILE = "function.pickle"  # in the experiment's folder: the function, and the objective's name
+FILE = "function.pickle"  # in the experiment's folder: the function and the objective's name, then `__main__`'s names
 LOADING = "TRIALYARD_LOADING_FUNCTION"  # set until then, as a module that is imported for it must not tune
 
 
 def main() -> None:
     folder = trial.output_dir()[: -len(layout.output(os.environ["TRIALYARD_TRIAL"]))]
     with open(os.path.join(folder, FILE), "rb") as file:
-        function, metric = pickle.load(file)
+        stored = pickle.Unpickler(file)
+        function, metric = stored.load()
+        # There `pickle` looks for the script's classes and functions: to save a model, or to feed a pool.
+        script = sys.modules["__main__"] = types.ModuleType("__main__")
+        vars(script).update(stored.load())
     os.environ.pop(LOADING, None)
     result = function(trial.params())
-    if result is None:  # it may have reported
+    if result is None:
+        if not os.path.exists(reports := os.environ["TRIALYARD_REPORTS"]) or not os.path.getsize(reports):
+            print("The function returned None. Return a number, or a dict of metrics.")
         return
     values = trial._numbers(result if hasattr(result, "items") else {metric: result}, "", hasattr(result, "items"))
     if metric == "default" and len(values) == 1:
