@@ -90,6 +90,9 @@ class Auto(CubeTuner):
             return climb(self.cube, score, starts, rng, self.anywhere, self.leaders)
 
     def _opening(self) -> Array:
+        centre = self.cube.snap(np.full((1, self.cube.width), 0.5))
+        if self.sampler.admits(self.cube.point(centre[0])):  # so a worker starts, and preloads, during the import
+            return centre
         if self._design is None:
             from scipy.stats import qmc  # slow to import, and `validate` never gets here
 
