@@ -128,6 +128,26 @@ time.sleep(time.time() - began if again else 0.4)"""
     yard.assert_nothing_left()
 
 
+def test_a_run_that_ends_before_the_imports_are_timed_has_the_hint_too(yard):
+    # The first trial's import is slow, and the next one, which is the timed one, never ends.
+    slow = """import os, time
+if not os.path.exists("imported"):
+    open("imported", "w").close()
+    time.sleep(0.4)
+elif "TRIALYARD_TRIAL" not in dict(os.environ):
+    open("timing", "w").close()
+    time.sleep(600)
+else:
+    while not os.path.exists("timing"):
+        time.sleep(0.01)
+    time.sleep(os.path.getmtime("timing") - os.path.getmtime("exp.yml"))"""
+    yard.file("own.py", slow)
+    yard.file("train.py", "import own\n__import__('actor')")
+    yard.write(["", ""], trialCommand="python train.py", maxTrialNumber=2)
+    assert "preload: [own]" in yard.cli(*RUN).err
+    yard.assert_nothing_left()
+
+
 @pytest.mark.parametrize(("imports_s", "trial_s"), [(0.1, 0.15), (2, 5)])
 def test_no_hint_where_imports_matter_little(imports_s, trial_s):
     assert import_hint.hint({"numpy": imports_s}, trial_s) is None

@@ -72,6 +72,7 @@ class Orders:
             "metrics": [source.to_json() for source in self.spec.metrics],
             "maxLogBytes": self.spec.max_log_size << 20,
             "hintPreload": self._may_gain and not place.once,
+            "trialsInAll": self.spec.max_trial_number,
             "cwd": ".",
             "env": {},
             "gpus": {"count": section.trial_gpu_number},

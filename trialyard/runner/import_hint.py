@@ -11,6 +11,7 @@ from typing import Iterator
 from trialyard.runner.python_command import Program
 
 LEAST_S = 0.25  # of imports, below which nobody would care
+START_S = 0.1  # of the process that times them
 MAX_FILES = 50
 
 
@@ -46,8 +47,19 @@ def hint(seconds: dict[str, float], trial_s: float) -> str | None:
     costly = {name.partition(".")[0] for name, took in seconds.items() if took > total / 50}
     names = [name for name in seconds if name.partition(".")[0] in costly]
     names = [name for name in names if not any(other.startswith(f"{name}.") for other in names)]
+    return _words(f"about {min(total, trial_s):.1f} s", trial_s, names)
+
+
+def early_hint(guessed: list[str], so_far_s: float, trial_s: float) -> str | None:
+    """For a run that ends while the imports are still being timed."""
+    if so_far_s < max(LEAST_S, trial_s / 2) + START_S:
+        return None
+    return _words("over half", trial_s, [name for name in guessed if name.rpartition(".")[0] not in guessed])
+
+
+def _words(share: str, trial_s: float, names: list[str]) -> str:
     return (
-        f"Imports take about {min(total, trial_s):.1f} s of a trial's {trial_s:.1f} s. "
+        f"Imports take {share} of a trial's {trial_s:.1f} s. "
         f"To pay for them once, add to the experiment file: preload: [{', '.join(names)}]"
     )
 

@@ -299,6 +299,8 @@ class Runner:
         self._terse = time.monotonic() - attempt.began < 2 * TICK_S and output.size <= TAIL and not output.error_tail
         del self._running[attempt.id]
         self._pool.give_back(attempt.gpus)
+        if self._warm and attempt.order["sequence"] + 1 == self._settings.get("trialsInAll"):
+            self._warm.end_survey()
         if not self._hinted and attempt.code == 0:
             self._hint(attempt)
         self._ended(

@@ -41,6 +41,7 @@ class Warm:
         self._refusals: dict[Hashable, str] = {}
         self._losses: dict[Hashable, int] = {}
         self._said: set[str] = set()
+        self._survey: tuple[Server, list[str], float] | None = None  # with its modules, and the trial's seconds
 
     @property
     def labels(self) -> dict[str, int]:
@@ -64,14 +65,25 @@ class Warm:
         guesses = import_hint.guesses(program, env["PWD"], self._bundle)
 
         def surveyed(answer: dict[str, Any]) -> None:
+            self._survey = None
             if text := import_hint.hint(answer.get("seconds", {}), trial_s):
                 self._say(text)
             elif guesses and "unsafe" not in answer:
                 with contextlib.suppress(OSError, ValueError):
-                    server = Server(program, guesses.pop(0), env, self._bundle, self._selector, surveyed)
+                    server = Server(program, modules := guesses.pop(0), env, self._bundle, self._selector, surveyed)
                     self._servers[server.label] = server
+                    self._survey = server, modules, trial_s
 
         surveyed({})
+
+    def end_survey(self) -> None:
+        """As the last trial ends: no manager would be there to hear a later answer."""
+        if self._survey:
+            server, modules, trial_s = self._survey
+            text = import_hint.early_hint(modules, time.monotonic() - server.began, trial_s)
+            if text and not server.closed:
+                self._say(text)
+                server.close()
 
     def starter(self, order: dict[str, Any], settings: dict[str, Any], env: dict[str, str]) -> Start | None:
         """What starts the order's process. None if that has to wait: the runner is woken, and asks again."""
