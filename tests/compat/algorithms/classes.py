@@ -8,6 +8,7 @@ import threading
 
 import nni
 from nni.assessor import Assessor, AssessResult
+from nni.runtime.msg_dispatcher_base import MsgDispatcherBase
 from nni.tuner import Tuner
 from nni.utils import OptimizeMode, extract_scalar_reward
 
@@ -128,7 +129,7 @@ class Picky(Assessor):
         note("assessed", trial_job_id, success)
 
 
-class Advisor:
+class Advisor(MsgDispatcherBase):
     def handle_request_trial_jobs(self, data):
         pass
 

@@ -151,7 +151,7 @@ def test_an_assessors_crash_is_named(yard, calls):
     ],
 )
 def test_what_could_never_run_is_refused_first(yard, calls, tuner, words):
-    yard.file("algos/advisor.py", "from nni.runtime.msg_dispatcher_base import MsgDispatcherBase")
+    yard.file("algos/advisor.py", "from nni.runtime.tuner_command_channel import *\nclass A(MsgDispatcherBase): pass")
     yard.file("algos/subclass.py", "from nni.algorithms.hpo.tpe_tuner import TpeTuner")
     write(yard, tuner)
     said = yard.run(code=2).err

@@ -101,7 +101,7 @@ def _import(recipe: Recipe) -> dict[str, Any]:
 
 def _check_import(recipe: Recipe, facts: dict[str, Any], key: Key) -> None:
     missing, module = facts.get("noModule", ""), recipe.class_name.rpartition(".")[0]
-    if "MsgDispatcherBase" in recipe.source + facts["traceback"]:
+    if re.search(rf"class {recipe.class_name.split('.')[-1]}\([^)]*MsgDispatcherBase", recipe.source):
         raise InputError(NO_ADVISORS, key)
     if missing.startswith("nni."):
         raise InputError(f"{recipe.name} needs {missing}, which is not in Trialyard's stand-in for NNI. {INSTALL}", key)

@@ -1,0 +1,1 @@
+"""Only what lets a module that also holds an advisor be imported."""
