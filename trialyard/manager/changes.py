@@ -62,7 +62,7 @@ def save_spec(store: Writer, spec: Spec) -> None:
         raise InputError(f"{', '.join(held)} still holds a lease. Run `trialyard stop {store.id}` first.")
     if spec.warm_start != before.warm_start or (spec.warm_start and spec.objective != before.objective):
         store.set_facts(earlier=checks.earlier_trials(spec)[0])
-    store.set_facts(spec=spec.to_store())
+    store.set_facts(spec=spec.to_store(), revision=store.fact("revision", 0) + (spec.to_store() != before.to_store()))
     if spec.objective != before.objective:
         for trial in store.trials():
             store.update_trial(_judged_anew(store, spec, trial))

@@ -10,6 +10,7 @@ from trialyard.spec.experiment import Spec
 from trialyard.spec.launch import Launch, rounds
 from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Params, Trial
+from trialyard.spec.secrets import names_to_mask
 from trialyard.spec.task import Task
 
 SOON_S = 30  # for an idle runner to wait for a manager, where its spool outlives it
@@ -62,6 +63,9 @@ class Orders:
         settings = dict(place.settings)
         if "perNode" in settings:
             settings |= settings.pop("perNode")[node]
+        holders = [section, *getattr(section, "machine_list", ())]
+        if masked := sorted({name for holder in holders for name in names_to_mask(holder.env)}):
+            settings["masked"] = masked
         return {
             "type": "configure",
             "experiment": self._id,

@@ -9,7 +9,7 @@ import signal
 import time
 from typing import TYPE_CHECKING, Any, Callable, Dict, Protocol
 
-from trialyard.runner import layout
+from trialyard.runner import layout, masking
 from trialyard.runner.output import Output
 from trialyard.runner.reports import Emit, Reports
 from trialyard.runner.spawn import spawn
@@ -88,7 +88,8 @@ class Attempt:
             self.extras = Extras(order, folder, env, self.reports)
             command = self.extras.command(settings, sources)
         log = os.path.join(root, layout.log(trial, order["number"], node))
-        self.output = Output(log, settings["maxLogBytes"], self.reports, order.get("logFrom", 0))
+        secrets = masking.values_of(settings["masked"], env) if "masked" in settings else None
+        self.output = Output(log, settings["maxLogBytes"], self.reports, order.get("logFrom", 0), secrets)
         self._plan = command, cwd, env
         if start:
             self.begin(start)

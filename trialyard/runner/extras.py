@@ -59,6 +59,7 @@ class Extras:
             **{key: settings[key] for key in ("node", "nodes", "commands")},
             "cwd": self._env["PWD"],
             "exits": self._exits,
+            "masked": settings.get("masked", []),
             "scratch": self._scratch,
             "sources": [source for source in sources if "regex" in source or source.get("jsonl") == "-"],
         }

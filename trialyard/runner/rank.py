@@ -17,6 +17,7 @@ import time
 from typing import Any
 
 from trialyard.runner.mailbox import decode
+from trialyard.runner.masking import Masker, values_of
 from trialyard.runner.output import MAX_LINE, TAIL
 from trialyard.runner.reports import Reports, append
 from trialyard.runner.spawn import spawn
@@ -88,7 +89,7 @@ def main() -> int:
     process = spawn(command, plan["cwd"], env, subprocess.PIPE, subprocess.PIPE, new_session=False)
     if told:  # before there was a command to hear it
         process.terminate()
-    error = _pass_on(process, reports)
+    error = Masker(values_of(plan["masked"], env)).finish(_pass_on(process, reports))
     code = process.wait()
     if forwarder.folder:
         reports.read_files(to_end=True)

@@ -170,6 +170,15 @@ def reveal_all(env: Mapping[str, Secret | str]) -> dict[str, str]:
     return {name: value.reveal() if isinstance(value, Secret) else value for name, value in env.items()}
 
 
+def names_to_mask(env: Mapping[str, Secret | str]) -> Iterator[str]:
+    """The variables whose values no log may show. `DATA: ${env:DATA}` is not one: a path is needed in a traceback."""
+    for name, value in env.items():
+        if isinstance(value, Secret):
+            sources = [source for source in VARIABLE.findall(value.origin) if SECRET_NAME.search(source)]
+            if sources or value.sounds_secret or SECRET_NAME.search(to_snake(name)):
+                yield from (name, *sources)
+
+
 def secrets_in(data: object, skip: str = "") -> Iterator[Secret]:
     """`skip` names a field that is not looked into."""
     if isinstance(data, Secret):

@@ -147,6 +147,7 @@ def test_changes_and_their_refusals(yard):
     served.call("PUT", "/experiment?update_type=MAX_EXEC_DURATION", {"params": {"maxExperimentDuration": "90m"}})
     params = served.get("/experiment")["params"]
     assert (params["searchSpace"], params["maxExperimentDuration"]) == (space, 5400)
+    assert served.get("/experiment")["revision"] == 2
     assert served.get("/check-status")["status"] == "STOPPED"  # only one that is DONE revives
     served.call("POST", "/experiment/import-data", served.get("/export-data"))
     assert served.get("/experiment/imported-data") == ['[{"parameter":{"x":1},"value":1}]']

@@ -72,7 +72,7 @@ class Replies:
                 "startTime": milliseconds(store.fact("created", 0)),
                 **({"endTime": milliseconds(ended)} if ended else {}),
                 "nextSequenceId": store.next_sequence(),
-                "revision": 0,  # the store keeps only the latest
+                "revision": store.fact("revision", 0),
             }
 
     def metadata(self) -> Json:
