@@ -16,11 +16,12 @@ from urllib.parse import quote
 import uvicorn
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import JSONResponse
-from starlette.routing import Mount, Router
+from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trialyard.compat.rest import portals
 from trialyard.compat.rest.routes import Api
+from trialyard.compat.rest.stock import with_slash
 from trialyard.errors import TrialyardError
 from trialyard.manager import control
 from trialyard.manager.watcher import Watcher
@@ -35,7 +36,11 @@ class _Server(uvicorn.Server):
         self._asked_to_stop = threading.Event()
         self._api = Api(portal.folder, view=portal.view, settings=settings, on_stop=self._asked_to_stop.set)
         theirs = self._api.app(dashboard=f"dashboard/#/e/{quote(portal.folder.name)}")
-        routes = [Mount("/dashboard", self._serve_dashboard), Mount("", theirs)]
+        routes = [
+            Route("/dashboard", lambda _: with_slash("dashboard")),
+            Mount("/dashboard", self._serve_dashboard),
+            Mount("", theirs),
+        ]
         app = Guard(Router(routes, redirect_slashes=False), None, prefix=portal.prefix or "")
         super().__init__(
             uvicorn.Config(
@@ -60,7 +65,7 @@ class _Server(uvicorn.Server):
 
     def _wind_up(self) -> None:
         """It answers STOPPING for as long as trials are ending."""
-        while not self._asked_to_stop.wait(1) and self._exists():
+        while not self._asked_to_stop.wait(1) and self._exists() and self._portal.owner in (0, os.getppid()):
             pass
         self._api.stopping = True
         try:

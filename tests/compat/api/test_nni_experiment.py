@@ -61,6 +61,37 @@ def test_a_script_runs_and_its_end_stops_the_server(yard, request, genuine):
     assert portals.running() == []
 
 
+KILLED = """
+import os, signal
+import numpy as np
+from trialyard.compat.nni import Experiment, ExperimentConfig
+
+experiment = Experiment(ExperimentConfig.load("exp.yml"), "exp")
+experiment.config.search_space["x"] = {"_type": "choice", "_value": np.arange(3)}
+experiment.config.tuner.name = "Random"
+experiment.start(0)
+if not os.fork():
+    raise SystemExit
+os.wait()
+experiment.update_max_trial_number(np.int64(5))
+print("still served", flush=True)
+signal.pause()
+"""
+
+
+def test_the_experiment_ends_with_a_killed_script_and_not_with_its_child(yard):
+    yard.write(searchSpace={"do": "wait"})
+    with subprocess.Popen([sys.executable, "-c", KILLED], cwd=yard.project, stdout=subprocess.PIPE) as script:
+        try:
+            assert b"still served\n" in script.stdout
+            yard.wait_starts(1)
+        finally:
+            script.kill()
+    wait_for(lambda: not portals.running(), "the portal to end")
+    assert portals.status(yard.folder)["status"] == "STOPPED"
+    yard.assert_nothing_left()
+
+
 def test_start_steer_resume_and_view(yard, capsys):
     experiment = Experiment("local", ID)
     config = experiment.config

@@ -52,6 +52,7 @@ def test_a_portal_outlives_done_revives_and_stops(yard):
     assert fetch(portal, path, Host="example.invalid")[0] == 403
     assert fetch(portal, path, Origin="http://example.invalid")[0] == 403
     assert 'href="dashboard/#/e/exp"' in fetch(portal, "/a/b/")[1]
+    assert fetch(portal, "/a/b/dashboard")[0] == 307
     assert [fetch(portal, f"/a/b/dashboard/api/experiments/{name}")[0] for name in (ID, "other")] == [200, 404]
     with pytest.raises(InputError, match="served already"):
         portals.resume(yard.folder, 0)

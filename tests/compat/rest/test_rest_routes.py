@@ -122,6 +122,23 @@ def test_trials_and_metrics(yard, monkeypatch, page):
     assert brief(poll(etag).json())[-1] == brief(served.get("/metric-data-latest"))[-1] == ("e", "PERIODICAL", 1, "4.0")
 
 
+def test_a_poll_sees_changes_to_trials_that_had_ended(yard):
+    def poll():
+        return [(job["status"], job.get("message")) for job in served.get("/trial-jobs")]
+
+    served = Served()
+    served.add("a", State.SUCCEEDED, (None, {"default": 1.0, "loss": 2.0}), values=(1.0,))
+    assert poll() == poll() == [("SUCCEEDED", None)]
+    assert '"default": 1.0' in brief(served.get("/metric-data-latest"))[0][3]
+    yard.cli("update", ID, "--set", "objective={metric: loss, mode: minimize}")
+    assert '"default": 2.0' in brief(served.get("/metric-data-latest"))[0][3]
+    poll()
+    yard.cli("exclude", ID, "a")
+    assert poll() == [("SUCCEEDED", "excluded from the ranking")]
+    served.add("b", State.FAILED)
+    assert poll()[1:] == [("FAILED", None)]
+
+
 def test_the_objective_is_default_and_the_direction_is_the_true_one(yard):
     served = Served(tuner="TPE", objective={"metric": "loss", "use": "best"})
     served.add("a", State.SUCCEEDED, (0, {"loss": 0.1}), (1, {"loss": 0.3}), (2, {"lr": 1.0}), values=(0.1,))

@@ -13,6 +13,7 @@ from trialyard.spec import document, v1
 from trialyard.spec.base import Block
 from trialyard.spec.build import Builder, platform_name
 from trialyard.spec.node import Node, fold
+from trialyard.spec.search import Algorithm
 from trialyard.spec.sections import SECTIONS, Section
 from trialyard.spec.values import LocalPath
 
@@ -100,8 +101,9 @@ class Config:
                 value = os.path.realpath(self._base / os.path.expanduser(value))
             if isinstance(value, Config):
                 value = value._data() or None  # a placeholder that was not filled
-            elif isinstance(value, list):
+            elif isinstance(value, list | tuple):
                 value = [item._data() if isinstance(item, Config) else item for item in value]
+            value = builtin(value)
             if value is not None and (value != self._defaults[name] or name in self._preset):
                 data[to_camel(name)] = value
         return data
@@ -111,6 +113,8 @@ class Config:
         kinds = self._kinds.get(name, ())
         if isinstance(value, list):
             return [self._nested(name, item) for item in value]
+        if isinstance(value, str) and Algorithm in kinds:  # `tuner: TPE`
+            value = {"name": value}
         if isinstance(value, dict) and Section in kinds:
             platform = next((item for key, item in value.items() if fold(key) == "platform"), None)
             known = SECTIONS.get(platform_name(str(platform)))
@@ -132,6 +136,15 @@ def class_of(section: type[Section]) -> type[Config]:
     platform = next(name for name, known in SECTIONS.items() if known is section)
     name = section.__name__.replace("Section", "Config")
     return _CLASSES.get(section) or type(name, (Config,), {}, block=section, platform=platform)
+
+
+def builtin(value: Any) -> Any:
+    """Scripts compute their values: NumPy's, tuples and ranges become numbers and lists."""
+    if isinstance(value, dict):
+        return {key: builtin(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(builtin, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _parts(annotation: Any) -> Iterator[Any]:

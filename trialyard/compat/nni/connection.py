@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import quote
 
+from trialyard.compat.nni.config import builtin
 from trialyard.compat.nni.results import TrialJob, TrialMetricData, TrialResult
 from trialyard.compat.rest import client
 from trialyard.compat.rest.wire import Json
@@ -62,7 +63,7 @@ class Connection:
         self._call("DELETE", f"/trial-jobs/{quote(trial_job_id)}")
 
     def _update(self, kind: str, **values: Any) -> None:
-        self._call("PUT", f"/experiment?update_type={kind}", {"params": values})
+        self._call("PUT", f"/experiment?update_type={kind}", {"params": builtin(values)})
 
     def _call(self, method: str, path: str, body: Any = None) -> Any:
         if self.port is None:

@@ -60,26 +60,27 @@ class Experiment(Connection):
 
     def start(self, port: int = 8080, debug: bool = False, run_mode: RunMode = RunMode.Background) -> None:
         """Returns once it runs. `debug` is accepted, and changes nothing."""
+        tied = run_mode is not RunMode.Detach
         if self._action == "view":
-            portal = portals.view(self._folder(), port, self.url_prefix)
+            portal = portals.view(self._folder(), port, self.url_prefix, tied)
         elif self._action == "resume":
-            portal = portals.resume(self._folder(), port, self.url_prefix, self._secrets)
+            portal = portals.resume(self._folder(), port, self.url_prefix, self._secrets, tied)
         elif self.config is None:
             raise InputError("This experiment has no config. Give one, or call resume() or view().")
         else:
             loaded = self.config.loaded()
             self._secrets = portals.unstored_secrets(loaded.spec)
-            portal = portals.create(loaded, _Notices(), port, self.url_prefix, self.id)
+            portal = portals.create(loaded, _Notices(), port, self.url_prefix, self.id, tied)
         self._portal, self.port = portal, portal.port
-        if run_mode is not RunMode.Detach:
-            atexit.register(self.stop)
+        if tied:
+            atexit.register(self._stop_at_exit)
         print(f"Experiment ID: {self.id}\nWeb portal URLs: {portal.url}\n{portals.NOTICE}", flush=True)
         if run_mode is RunMode.Foreground:
             threading.Thread(target=self._print_log, args=(portal,), daemon=True).start()
 
     def stop(self) -> None:
         """Returns when the server has gone and no trial runs."""
-        atexit.unregister(self.stop)
+        atexit.unregister(self._stop_at_exit)
         if self._portal:
             if portals.recorded(self._portal.folder) == self._portal:  # else it was stopped, and may be another's now
                 portals.stop(self._portal.folder, _Notices(), self._secrets)
@@ -108,7 +109,7 @@ class Experiment(Connection):
     def view(self, port: int = 8080, non_blocking: bool = False) -> "Experiment":
         """Read-only. It blocks until Ctrl-C; or else it outlives the script."""
         viewed = _reopened(self, "view")
-        viewed.start(port, run_mode=RunMode.Detach)
+        viewed.start(port, run_mode=RunMode.Detach if non_blocking else RunMode.Background)
         if not non_blocking:
             try:
                 with contextlib.suppress(KeyboardInterrupt):
@@ -144,6 +145,10 @@ class Experiment(Connection):
 
     def get_status(self) -> str:
         return str(self._status()["status"])
+
+    def _stop_at_exit(self) -> None:
+        if self._portal and self._portal.owner == os.getpid():  # not the exit of a child that the script forked
+            self.stop()
 
     def _status(self) -> Json:
         try:

@@ -52,6 +52,7 @@ class Portal:
     pid: int
     view: bool
     host: str = ""
+    owner: int = 0  # the process that started it, if it is to stop when that has gone
 
     @property
     def url(self) -> str:
@@ -67,16 +68,24 @@ class Portal:
 
 
 def create(
-    loaded: Loaded, watcher: Watcher, port: int = 8080, prefix: str | None = None, experiment_id: str | None = None
+    loaded: Loaded,
+    watcher: Watcher,
+    port: int = 8080,
+    prefix: str | None = None,
+    experiment_id: str | None = None,
+    tied: bool = False,
 ) -> Portal:
-    """Stores a new experiment, and starts its manager and its portal. If any of that fails, nothing is left."""
+    """Stores a new experiment, and starts its manager and its portal. If any of that fails, nothing is left.
+
+    With `tied`, both stop when this process ends, even by a signal.
+    """
     prefix = checked_prefix(prefix)
     with _listening(port) as listener:
         session = Session.new(loaded, watcher, experiment_id)
         with session.lock:
             folder, settings = session.lock.folder, unstored_secrets(session.spec)
         try:
-            return _open(folder, listener, prefix, settings, lambda: background.resume(folder, settings=settings))
+            return _open(folder, listener, prefix, settings, lambda: background.resume(folder, settings=settings), tied)
         except BaseException:
             with contextlib.suppress(TrialyardError):
                 control.stop(folder, watcher, settings)
@@ -84,7 +93,9 @@ def create(
             raise
 
 
-def resume(folder: Path, port: int = 8080, prefix: str | None = None, settings: Sequence[str] = ()) -> Portal:
+def resume(
+    folder: Path, port: int = 8080, prefix: str | None = None, settings: Sequence[str] = (), tied: bool = False
+) -> Portal:
     """An experiment whose manager still lives only gets its portal back."""
     prefix, managed = checked_prefix(prefix), lock.is_held(folder)
     _refuse_second(folder)
@@ -95,16 +106,16 @@ def resume(folder: Path, port: int = 8080, prefix: str | None = None, settings: 
                 background.resume(folder, settings=settings)
                 undo.callback(control.stop, folder, Watcher(), settings)
 
-        portal = _open(folder, listener, prefix, settings, manage)
+        portal = _open(folder, listener, prefix, settings, manage, tied)
         undo.pop_all()
         return portal
 
 
-def view(folder: Path, port: int = 8080, prefix: str | None = None) -> Portal:
+def view(folder: Path, port: int = 8080, prefix: str | None = None, tied: bool = False) -> Portal:
     prefix = checked_prefix(prefix)
     _refuse_second(folder)
     with _listening(port) as listener:
-        return _open(folder, listener, prefix, (), None)
+        return _open(folder, listener, prefix, (), None, tied)
 
 
 def find(folder: Path) -> Portal | None:
@@ -238,6 +249,7 @@ def _open(
     prefix: str | None,
     settings: Sequence[str],
     manage: Callable[[], None] | None,
+    tied: bool,
 ) -> Portal:
     """`manage` starts the manager, while the server loads. Without it, it is a view, and writes nothing."""
     folder = folder.resolve()
@@ -257,7 +269,8 @@ def _open(
         try:
             port = listener.getsockname()[1]
             listener.close()  # so that a call fails, and does not wait, if the server dies
-            portal = Portal(name, folder, port, prefix, process.pid, manage is None, socket.gethostname())
+            owner = os.getpid() if tied else 0
+            portal = Portal(name, folder, port, prefix, process.pid, manage is None, socket.gethostname(), owner)
             if manage:
                 manage()
             text = json.dumps(asdict(portal), default=str)

@@ -5,6 +5,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from trialyard.compat.rest import portals, profile, records
@@ -17,6 +18,7 @@ from trialyard.store.scanner import END, Scanner
 
 PAGE = 500  # trials read at once
 PAGE_ROWS = 20_000  # a page ends early with this many rows
+KEPT = 10_000  # trials whose rows are kept for the next poll. The stock UI cannot show more
 
 
 class _Store(Scanner):
@@ -39,6 +41,15 @@ class _Store(Scanner):
         for node, rank, step, name, value, at in rows:
             yield node, rank, step, name, math.nan if value is None else value, at
 
+    def page_version(self, first: int, last: int) -> int | None:
+        """Changes when those trials do. None while one of them is open."""
+        text, is_open = self._db.execute(
+            "SELECT json_group_array(json_array(id, state, attempts, ended, objectives, reason, excluded)), "
+            "max(state IN (?, ?)) FROM trials WHERE sequence BETWEEN ? AND ?",
+            (State.WAITING, State.RUNNING, first, last),
+        ).fetchone()
+        return None if is_open else hash((text, self.spec_text()))
+
     def marks(self, first: int, last: int) -> Iterable[object]:
         """For each trial, something that changes when its reports do."""
         return self._db.execute(
@@ -46,6 +57,9 @@ class _Store(Scanner):
             "WHERE trial = sequence AND attempt = attempts)) FROM trials WHERE sequence BETWEEN ? AND ?",
             (first, last),
         )
+
+
+_RowsOf = Callable[[_Store, Spec, Trial], list[Json]]
 
 
 class Replies:
@@ -56,6 +70,8 @@ class Replies:
         self._spec: tuple[str, Spec] | None = None
         # By sequence, for trials that have ended: what the entry is valid for, the last intermediate, and the final.
         self._ends: dict[int, tuple[object, Report | None, Report | None]] = {}
+        # By list and first sequence: the page's version, its rows, and where the next page starts.
+        self._pages: dict[tuple[str, int], tuple[int, list[Json], int]] = {}
 
     def status(self) -> Json:
         with _Store(self.folder) as store:
@@ -117,7 +133,7 @@ class Replies:
         return next(self._jobs(None, found.sequence, found.sequence)) if found else None
 
     def trials(self, status: str | None = None) -> Iterator[Json]:
-        return self._jobs(status, 0, END)
+        return self._jobs(status, 0, END, "" if status else "jobs")
 
     def metrics(self, trial_id: str | None = None, kind: str | None = None) -> Iterator[Json]:
         if trial_id is None:
@@ -142,16 +158,13 @@ class Replies:
 
     def latest_metrics(self) -> Iterator[Json]:
         """All finals, then each trial's last intermediate."""
-        lasts: list[tuple[str, int, Report]] = []
 
-        def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
-            last, final = self._ends_of(store, spec, trial)
-            if last:
-                lasts.append((trial.id, trial.sequence, last))
-            return [records.metric(trial, final)] if final else []
+        def rows(which: int, store: _Store, spec: Spec, trial: Trial) -> list[Json]:
+            report = self._ends_of(store, spec, trial)[which]
+            return [records.metric(trial, report)] if report else []
 
-        yield from self._each(rows, 0, END)
-        yield from (records.metric(Trial(name, sequence, {}), last) for name, sequence, last in lasts)
+        yield from self._each(partial(rows, 1), 0, END, "finals")
+        yield from self._each(partial(rows, 0), 0, END, "lasts")
 
     def exported(self) -> Iterator[Json]:
         def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
@@ -162,28 +175,35 @@ class Replies:
 
         return self._each(rows, 0, END)
 
-    def _jobs(self, status: str | None, first: int, last: int) -> Iterator[Json]:
+    def _jobs(self, status: str | None, first: int, last: int, kept_as: str = "") -> Iterator[Json]:
         def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
             if status not in (None, records.STATUSES[trial.state]):
                 return []
             final = self._ends_of(store, spec, trial)[1] if trial.state is State.SUCCEEDED else None
             return [records.job(self.folder, trial, final)]
 
-        return self._each(rows, first, last)
+        return self._each(rows, first, last, kept_as)
 
-    def _each(self, rows_of: Callable[[_Store, Spec, Trial], list[Json]], first: int, last: int) -> Iterator[Json]:
+    def _each(self, rows_of: _RowsOf, first: int, last: int, kept_as: str = "") -> Iterator[Json]:
+        """A list that is polled gives `kept_as`, a name. Its rows are then shared, and not to be changed."""
         while first <= last:
-            rows: list[Json] = []
             with _Store(self.folder) as store:
-                spec, last = self._spec_of(store), min(last, store.next_sequence() - 1)
-                trials = store.numbered(range(first, min(first + PAGE, last + 1)))
-                first += PAGE
-                for trial in trials:
-                    rows += rows_of(store, spec, trial)
-                    if len(rows) >= PAGE_ROWS:
-                        first = trial.sequence + 1
-                        break
+                last, key = min(last, store.next_sequence() - 1), (kept_as, first)
+                until = min(first + PAGE - 1, last)
+                version = store.page_version(first, until) if kept_as and first < KEPT else None
+                known = self._pages.get(key)
+                rows, first = known[1:] if known and known[0] == version else self._page(store, rows_of, first, until)
+                if version is not None:
+                    self._pages[key] = version, rows, first
             yield from rows
+
+    def _page(self, store: _Store, rows_of: _RowsOf, first: int, last: int) -> tuple[list[Json], int]:
+        spec, rows = self._spec_of(store), list[Json]()
+        for trial in store.numbered(range(first, last + 1)):
+            rows += rows_of(store, spec, trial)
+            if len(rows) >= PAGE_ROWS:
+                return rows, trial.sequence + 1
+        return rows, last + 1
 
     def _ends_of(self, store: _Store, spec: Spec, trial: Trial) -> tuple[Report | None, Report | None]:
         objective = _objective(spec, trial)
