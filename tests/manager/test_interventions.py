@@ -15,6 +15,7 @@ def test_trials_are_added_and_cancelled_while_it_runs(yard):
     first = yard.wait_starts(1)[0]
     assert yard.cli("add", ID, "{x: 0.25}").out == "1\n"
     assert "x: 7 is not a number from 0" in yard.cli("add", ID, "{x: 7}", code=2).err
+    assert "PARAM:1: x: a space is missing" in yard.cli("add", ID, "{x:7}", code=2).err
     assert "Parameters are a mapping" in yard.cli("add", ID, "7", code=2).err
     assert yard.cli("add", ID, "{x: 7}", "--anywhere").out == "2\n"
     yard.cli("cancel", ID, "0")

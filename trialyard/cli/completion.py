@@ -26,6 +26,8 @@ def answer() -> None:
             groups[group] = groups[""].add_parser(group).add_subparsers()
         parents = [main.parser_of(name)] if options_class else []
         parser = groups[group].add_parser(word, help=summary, parents=parents, add_help=False)
+        if not options_class:  # it parses its own words, among which are files
+            parser.add_argument("words", nargs=argparse.REMAINDER)
         for action in parser._actions:
             if action.dest in _NAME_EXPERIMENTS and action.option_strings != ["--id"]:  # that one names a new one
                 action.completer = _experiments  # type: ignore[attr-defined]

@@ -5,7 +5,6 @@ from trialyard.cli.sweeping import release_expired
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import control
 from trialyard.spec import document
-from trialyard.spec.node import COMMAND_LINE
 from trialyard.store import home, lock
 from trialyard.store.reader import Reader
 
@@ -28,7 +27,7 @@ def update(given: options.Change) -> None:
 
 def add(given: options.Add) -> None:
     folder = home.find(given.id)
-    print(sequence := control.add(folder, document.parse(given.params, COMMAND_LINE).plain(), given.anywhere))
+    print(sequence := control.add(folder, document.parse(given.params, "PARAM").plain(), given.anywhere))
     hint = "" if lock.is_held(folder) else f" The experiment is not running; to go on: trialyard resume {given.id}"
     text.say(f"Added trial {sequence}.{hint}")
 

@@ -107,7 +107,7 @@ def cancelled(store: Reader) -> set[int]:
 
 def cancel(store: Writer, names: Sequence[str]) -> str:
     """Notes the wish, which the manager then carries out."""
-    trials = [store.trial(name) for name in names]
+    trials = {trial.sequence: trial for trial in map(store.trial, names)}.values()
     for trial in trials:
         if not trial.state.is_open:
             raise InputError(f"Trial {trial.sequence} has already ended: it is {trial.state}.")
