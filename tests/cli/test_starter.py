@@ -25,7 +25,7 @@ def test_completion_in_bash(yard):
     (yard.home / "first/experiment.sqlite").touch()
     yard.write()
     lines = {"res": "resume", "suite ba": "backfill baseline", "status fi": "first", "run --dr": "--dry-run"}
-    lines |= {"run exp": "exp.yml", "compare first f": "first"}
+    lines |= {"run exp": "exp.yml", "compare first f": "first", "nnictl create --config exp": "exp.yml"}
     press_tab = "COMP_POINT=${#COMP_LINE}; _python_argcomplete trialyard; echo ${COMPREPLY[*]}"
     script = yard.cli("completion", "bash").out
     script += "".join(f'COMP_LINE="trialyard {line}"; {press_tab}\n' for line in lines)
