@@ -5,8 +5,9 @@ every resume, so whatever it remembers must follow from the history. All calls c
 """
 
 import random
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -35,6 +36,7 @@ class Run:
     resumed: bool = False
     build: int = 0  # rises with each change. The thread of an earlier build may still be finishing a call
     kept: dict[str, Any] = field(default_factory=dict)
+    notify: Callable[[str], None] = lambda text: print(text, file=sys.stderr)  # from any thread
 
     def close(self, state: str) -> str | None:
         """`state` is done, stopped or failed. Gives the first error. May be repeated."""

@@ -28,7 +28,7 @@ def resolve(spec: S) -> tuple[S, list[str]]:
     """The spec with canonical names, a direction and a seed; and notices to print. Idempotent."""
     notices: list[str] = []
     tuner, default_mode = spec.tuner, None
-    if not (tuner_class := _adapted("tuner", tuner, notices)):
+    if not (tuner_class := _adapted("tuner", tuner, notices, spec)):
         tuner, default_mode = _stand_in(tuner, notices)
         tuner, tuner_class = built_in("tuner", "tuner", tuner)
     assessor = spec.assessor
@@ -56,13 +56,14 @@ def implementation(kind: str, algorithm: Algorithm) -> Any:
     return _adapted(kind, algorithm, []) or plugins.load(kind, algorithm.name)
 
 
-def _adapted(kind: str, algorithm: Algorithm, notices: list[str]) -> Any:
+def _adapted(kind: str, algorithm: Algorithm, notices: list[str], spec: SearchSpec | None = None) -> Any:
     """An entry point of `trialyard.adapters` makes a tuner or stopper class of an algorithm that was written for
-    another tool, having checked its arguments; or it gives None, as that is not one of its own."""
+    another tool, having checked its arguments; or it gives None, as that is not one of its own.
+    With `spec`, it may also decline one that does not suit the experiment."""
     if algorithm.name.lower() in plugins.installed(kind) and not algorithm.class_name:
         return None
     for name in plugins.installed("adapter"):
-        if adapted := plugins.load("adapter", name)(kind, algorithm, notices):
+        if adapted := plugins.load("adapter", name)(kind, algorithm, notices, spec):
             return adapted
     if algorithm.class_name:
         raise InputError("className needs Trialyard's NNI adapter, which is not registered. Install Trialyard again.")

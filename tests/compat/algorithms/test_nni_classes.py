@@ -204,19 +204,54 @@ def test_what_nnictl_registered_runs_and_a_subclass_of_nnis_tpe_resumes(yard, ge
     assert len({x for x, value in pairs(yard) if value == 10 * x}) == 6
 
 
-def test_a_rarer_tuner_that_lacks_its_packages_has_a_stand_in(yard, calls, monkeypatch):
-    yard.file("site/nni/algorithms/hpo/smac_tuner.py", "import smac_is_not_here")
+@pytest.fixture
+def installed(yard, calls, monkeypatch):
+    """An `nni` whose SMAC lacks a package, and whose Metis always proposes x = 1 until its third result."""
     yard.file("site/nni/__init__.py", "")
+    yard.file("site/nni/algorithms/hpo/smac_tuner.py", "import smac_is_not_here")
+    yard.file(
+        "site/nni/algorithms/hpo/metis_tuner.py",
+        """class MetisTuner:
+    def __init__(self, optimize_mode="maximize"): self.left = 3
+    def update_search_space(self, space): pass
+    def generate_multiple_parameters(self, ids, **kwargs): return [{"x": 1.0}]
+    def receive_trial_result(self, *arguments, **kwargs): self.import_data([])
+    def import_data(self, data): self.left -= 1; 1 / self.left
+""",
+    )
     monkeypatch.setenv("PYTHONPATH", str(yard.project / "site"), prepend=os.pathsep)
     monkeypatch.setenv("TRIALYARD_NNI_PYTHON", sys.executable)
-    write(yard, "SMAC")
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"tuner": "SMAC"}, "pip install 'nni[SMAC]'"),
+        ({"tuner": {"name": "Metis", "classArgs": {"seed": 1}}}, "seed: unknown argument"),
+        ({"searchSpace": {"x": choice("a", "b")}}, "searchSpace.x"),
+        ({"searchSpace": {"x": {"_type": "loguniform", "_value": [1, 2]}}}, "searchSpace.x"),
+        ({"constraints": ["x > 1"]}, "constraints"),
+        ({"objective": [{"metric": "a"}, {"metric": "b"}]}, "several objectives"),
+    ],
+)
+def test_ours_stands_in_for_a_rarer_tuner_that_cannot_take_the_experiment(yard, installed, keys, words):
+    write(yard, **{"tuner": "Metis", **keys})
     said = yard.cli("validate", "exp.yml").err
-    assert "pip install 'nni[SMAC]'" in said and "SMAC runs as Auto" in said
+    assert words in said and "runs as Auto" in said
+
+
+def test_ours_replaces_a_rarer_tuners_repeats_and_takes_over_when_it_crashes(yard, installed):
+    write(yard, "Metis", searchSpace={"x": choice(1, 2, 3, 4)})
+    said = yard.run().err
+    assert said.count("runs as Auto") == 1 and "ZeroDivisionError" in said
+    assert pairs(yard)[0] == (1, 10) and sorted(pairs(yard)) == [(x, 10 * x) for x in range(1, 5)]
 
 
 @pytest.mark.nni
 def test_nnis_own_metis_runs(yard, genuine):
-    arguments = {"cold_start_num": 2, "selection_num_starting_points": 2, "noCandidates": True, "seed": 1}
-    write(yard, {"name": "MetisTuner", "classArgs": arguments}, maxTrialNumber=3)
-    assert "MetisTuner will maximize" in yard.run().err
-    assert len(pairs(yard)) == 3 and "Metis_Tuner" in (yard.folder / "log" / "dispatcher.log").read_text()
+    arguments = {"cold_start_num": 2, "selection_num_starting_points": 2, "noCandidates": True}
+    write(yard, {"name": "MetisTuner", "classArgs": arguments})
+    said = yard.run().err
+    assert "MetisTuner will maximize" in said and "Auto" not in said
+    assert sorted(pairs(yard)) == [(1, 10), (2, 20), (3, 30)]
+    assert "Metis_Tuner" in (yard.folder / "log" / "dispatcher.log").read_text()

@@ -1,18 +1,15 @@
 """The entry point through which the core finds classes written for NNI: by className, or by a name that is not ours."""
 
-import importlib.util
 import os
 import random
 from collections.abc import Sequence
 from typing import ClassVar
 
 from pydantic import ConfigDict
-from pydantic.alias_generators import to_snake
 
-from trialyard.compat.algorithms import registry
+from trialyard.compat.algorithms import rarer, registry
 from trialyard.compat.algorithms.assessing import Assessing
-from trialyard.compat.algorithms.examining import NO_ADVISORS, Recipe, examine
-from trialyard.compat.algorithms.process import PYTHON
+from trialyard.compat.algorithms.examining import NNIS, NO_ADVISORS, Recipe, examine
 from trialyard.compat.algorithms.proposing import Proposing
 from trialyard.errors import InputError, did_you_mean
 from trialyard.search.base import Arguments, Run, Stopper, Tuner
@@ -37,7 +34,7 @@ class NniTuner(Tuner):
         try:
             Space(spec.search_space)
         except InputError as error:
-            if cls.recipe.class_name.startswith(registry.NNIS):
+            if cls.recipe.class_name.startswith(NNIS):
                 raise
             return [f"The search space goes to {cls.recipe.name} as it is. Our own tuners would refuse it: {error}"]
         return []
@@ -74,13 +71,15 @@ class NniAssessor(Stopper):
         return self._assessing.judge(self.history, trial)
 
 
-def adapt(kind: str, algorithm: Algorithm, notices: list[str]) -> type | None:
+def adapt(kind: str, algorithm: Algorithm, notices: list[str], spec: SearchSpec | None = None) -> type | None:
     block = "tuner" if kind == "tuner" else "assessor"
     if algorithm.class_name:
         code = algorithm.code_directory and os.path.abspath(algorithm.code_directory)
         recipe = Recipe(block, algorithm.name, algorithm.class_name, code, algorithm.class_args)
-    elif found := _registered(block, algorithm) or (block == "tuner" and _rarer(algorithm, notices)):
+    elif found := _registered(block, algorithm):
         recipe = found
+    elif block == "tuner" and (own := rarer.tuner_class(algorithm, notices, spec)):
+        return own
     else:
         _suggest_registered(kind, block, algorithm.name)
         return None
@@ -99,31 +98,6 @@ def _registered(block: str, algorithm: Algorithm) -> Recipe | None:
             if entry.kind == block:
                 return entry.recipe(algorithm.class_args)
     return None
-
-
-def _rarer(algorithm: Algorithm, notices: list[str]) -> Recipe | None:
-    """NNI's own tuner, if it can be imported. If not, the core has one that stands in."""
-    short = fold(algorithm.name).removesuffix("tuner")
-    if short not in registry.RARER or not (os.environ.get(PYTHON) or importlib.util.find_spec("nni")):
-        return None
-    name, class_name, extra = registry.RARER[short]
-    # A file that runs with the stand-in must not fail once NNI is installed, for a seed or for its spelling.
-    arguments = {to_snake(key): value for key, value in algorithm.class_args.items() if value is not None}
-    seed = arguments.pop("seed", None)
-    if isinstance(mode := arguments.get("optimize_mode"), str):
-        arguments["optimize_mode"] = mode.lower()
-    preset = {"algorithm_name": "tpe"} if short == "tpelegacy" else {}
-    recipe = Recipe("tuner", name, registry.NNIS + class_name, None, preset | arguments)
-    try:
-        crash = examine(recipe, ("tuner", "name"), arguments=False).crash
-    except InputError:
-        return None
-    if crash:
-        notices.append(f"NNI's own {name} cannot be imported ({crash}). For it, run: pip install {extra}")
-        return None
-    if seed is not None:
-        notices.append(f"NNI's {name} takes no seed.")
-    return recipe
 
 
 def _suggest_registered(kind: str, block: str, name: str) -> None:

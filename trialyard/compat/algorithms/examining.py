@@ -12,6 +12,7 @@ from trialyard.compat.algorithms.process import PYTHON, Crashed, Process, python
 from trialyard.errors import InputError, Key, did_you_mean
 from trialyard.spec.search import Mode
 
+NNIS = "nni.algorithms.hpo."  # where NNI's own classes are
 INSTALL = f"Run: pip install nni==3.0 'setuptools<80', or set {PYTHON} to a Python that has it."
 NO_ADVISORS = (
     "NNI's custom advisors are not supported. Write it as a subclass of trialyard.search.base.Tuner, whose "

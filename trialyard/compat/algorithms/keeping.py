@@ -78,8 +78,11 @@ class Keeping(ABC):
             try:
                 yield history is self._history and not self._closed
             except Crashed as error:
-                self._error = None if self._closed else error
-                raise
+                self._crashed(error)
+
+    def _crashed(self, error: Crashed) -> None:
+        self._error = None if self._closed else error
+        raise error
 
     def _create(self) -> Process:
         spec, recipe = self._history.spec, self._recipe

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from trialyard.analysis.readings import readings_of
-from trialyard.compat.algorithms.examining import Recipe
+from trialyard.compat.algorithms.examining import NNIS, Recipe
 from trialyard.compat.algorithms.keeping import Keeping, as_reported
 from trialyard.compat.algorithms.process import Crashed, Process
-from trialyard.compat.algorithms.registry import NNIS
 from trialyard.search.base import Run
 from trialyard.search.history import History, Observation
 from trialyard.spec.constraints import Constraint

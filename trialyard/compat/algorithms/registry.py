@@ -9,7 +9,8 @@ from typing import Any
 import yaml
 
 from trialyard.compat.algorithms import process
-from trialyard.compat.algorithms.examining import NO_ADVISORS, Recipe, examine
+from trialyard.compat.algorithms.examining import NNIS, NO_ADVISORS, Recipe, examine
+from trialyard.compat.algorithms.rarer import RARER
 from trialyard.errors import InputError, did_you_mean
 from trialyard.spec import document, plugins
 from trialyard.spec.node import Node
@@ -17,14 +18,6 @@ from trialyard.spec.node import Node
 FILE = "registered_algorithms.yml"
 KINDS = ("tuner", "assessor", "advisor")
 _KEYS = ("builtinName", "className", "classArgsValidator", "alias", "classArgs", "acceptClassArgs")
-# NNI's tuners that we have no twin of, by their folded names: name, class and what they need beyond NNI.
-RARER = {
-    "metis": ("Metis", "metis_tuner.MetisTuner", "scikit-learn"),
-    "smac": ("SMAC", "smac_tuner.SMACTuner", "'nni[SMAC]'"),
-    "dngo": ("DNGO", "dngo_tuner.DNGOTuner", "'nni[DNGO]'"),
-    "tpelegacy": ("TPE_legacy", "hyperopt_tuner.HyperoptTuner", "'nni[Anneal]'"),
-}
-NNIS = "nni.algorithms.hpo."
 
 
 @dataclass(frozen=True)
@@ -60,7 +53,10 @@ def entries() -> list[Entry]:
         for kind, group in (("tuner", "tuner"), ("assessor", "stopper"))
         for point in plugins.installed(group).values()
     ]
-    rarer = [Entry("tuner", {"builtinName": n, "className": NNIS + c, "source": "nni"}) for n, c, _ in RARER.values()]
+    rarer = [
+        Entry("tuner", {"builtinName": one.name, "className": NNIS + one.path, "source": "nni"})
+        for one in RARER.values()
+    ]
     return [*own, *rarer, *registered()]
 
 
