@@ -147,6 +147,11 @@ def test_the_objective_is_default_and_the_direction_is_the_true_one(yard):
     assert served.get("/experiment")["params"]["tuner"] == {"name": "TPE", "classArgs": {"optimize_mode": "minimize"}}
 
 
+def test_a_constant_is_a_choice_as_the_stock_ui_needs(yard):
+    served = Served(searchSpace={"x": choice(1, 2), "epochs": 3})
+    assert served.get("/experiment")["params"]["searchSpace"] == {"x": choice(1, 2), "epochs": choice(3)}
+
+
 def test_no_secret_is_served(yard, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "hunter2")
     served = Served(env={"PASSWORD": "hunter2", "TOKEN": "${env:MY_TOKEN}"})
@@ -166,7 +171,7 @@ def test_changes_and_their_refusals(yard):
     assert (params["searchSpace"], params["maxExperimentDuration"]) == (space, 5400)
     assert served.get("/experiment")["revision"] == 2
     assert served.get("/check-status")["status"] == "STOPPED"  # only one that is DONE revives
-    served.call("POST", "/experiment/import-data", served.get("/export-data"))
+    assert served.call("POST", "/experiment/import-data", served.get("/export-data")) is None
     assert served.get("/experiment/imported-data") == ['[{"parameter":{"x":1},"value":1}]']
     assert served.call("POST", "/experiment", params) == {"experiment_id": ID}
     assert served.call("POST", "/trial-jobs", {"x": 3}) == {"sequenceId": 1}

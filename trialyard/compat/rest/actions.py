@@ -60,11 +60,11 @@ def kill(folder: Path, trial_id: str) -> None:
         time.sleep(0.05)
 
 
-def import_data(folder: Path, rows: Any) -> None:
+def import_data(folder: Path, rows: Any) -> str:
     """Also takes what /export-data gives, whose values are JSON in strings."""
     if not isinstance(rows, list):
         raise InputError('Expected a list, such as [{"parameter": {"lr": 0.1}, "value": 0.9}].')
-    control.import_results(folder, [_result(row, number) for number, row in enumerate(rows, 1)])
+    return control.import_results(folder, [_result(row, number) for number, row in enumerate(rows, 1)])
 
 
 def _result(row: Any, number: int) -> tuple[dict[str, Any], Any]:

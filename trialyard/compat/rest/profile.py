@@ -27,6 +27,11 @@ def params(spec: Spec, working_directory: Path | str | None = None) -> Json:
         **given,
         "tuner": given.get("tuner") or {"name": spec.tuner.name},
     }
+    # The stock UI's page of trials is blank without a space, as in a suite, or with a constant in it.
+    config["searchSpace"] = {
+        name: one if isinstance(one, dict) or spec.tuner.class_name else {"_type": "choice", "_value": [one]}
+        for name, one in given.get("searchSpace", {}).items()
+    }
     if working_directory:
         config["experimentWorkingDirectory"] = str(working_directory)
     if spec.objective and spec.objective[0].mode:

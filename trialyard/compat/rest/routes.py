@@ -66,7 +66,7 @@ class Api:
             ("DELETE", "/experiment", self._stop),
             ("GET", "/experiment-metadata", self._metadata),
             ("GET", "/experiments-info", self._experiments),
-            ("POST", "/experiment/import-data", lambda r: actions.import_data(self._changeable(), r.state.body)),
+            ("POST", "/experiment/import-data", self._import),
             ("GET", "/experiment/imported-data", lambda _: replies.imported()),
             ("PUT", "/experiment/cluster-metadata", _cluster_metadata),
             ("GET", "/job-statistics", lambda _: replies.statistics()),
@@ -150,6 +150,9 @@ class Api:
 
     def _add(self, request: Request) -> Json:
         return {"sequenceId": actions.add(self._changeable(), request.state.body, self._settings)}
+
+    def _import(self, request: Request) -> None:
+        actions.import_data(self._changeable(), request.state.body)
 
     def _metrics(self, request: Request) -> Response:
         first, last = (min(request.path_params.get(name, end), END) for name, end in (("first", 0), ("last", END)))
