@@ -17,11 +17,12 @@ def values_of(names: Iterable[str], env: Mapping[str, str]) -> list[bytes]:
 
 
 class Masker:
-    """For one stream. It holds back only what could be the start of a secret."""
+    """For one stream. It holds back only what could be the start of a secret. A short one counts only as a word."""
 
     def __init__(self, values: list[bytes]) -> None:
         self._values = values
-        self._pattern = re.compile(b"|".join(map(re.escape, values)) or b"(?!)")
+        forms = (re.escape(one) if len(one) >= SHORTEST else rb"(?<!\w)%b(?!\w)" % re.escape(one) for one in values)
+        self._pattern = re.compile(b"|".join(forms) or b"(?!)")
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:

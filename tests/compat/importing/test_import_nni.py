@@ -49,7 +49,7 @@ def test_results_get_their_true_parameters_and_the_search_goes_on(yard, stored):
     nni.trial("12345", 3, 4)
     before = contents(nni.folder)
     said = yard.cli("import-nni", nni.folder).out
-    assert "4 trials" in said and "Repaired 3 " in said and "1 were under way" in said and "verify" not in said
+    assert "4 trials" in said and "Repaired 3 " in said and "1 was under way" in said and "verify" not in said
     assert rows(yard, "id", "state", "value") == [
         (2, "AAAAA", "succeeded", 20),
         (3, "BBBBB", "failed", None),
@@ -93,7 +93,7 @@ def test_what_cannot_be_verified_is_named(yard, stored):
     nni.report("ghost", 5, 1.0)
     (result,) = yard.json("import-nni", nni.folder, "--json")
     assert result["unverified"] == ["mute0", "mute1", "alone"]
-    for words in ("Could not verify the parameters of 2", "Excluded 1", "reports of 1 trials"):
+    for words in ("Could not verify the parameters of 2", "Excluded 1", "did not store: ghost"):
         assert words in " ".join(result["notes"])
     assert yard.json("status", OLD, "--json")["best"] is None
 
@@ -137,7 +137,7 @@ def test_curves_logs_and_imported_data_come_along(yard, stored, v3):
     nni.trial("added", None, 2)
     nni.start("empty", 1, 3)
     nni.event("empty", "SUCCEEDED")
-    assert "Left out 1 rows" in yard.cli("import-nni", nni.folder).out
+    assert "Left out 1 of" in yard.cli("import-nni", nni.folder).out
     assert rows(yard, "state", "value") == [(1, "succeeded", 10), (2, "succeeded", 20), (3, "failed", None)]
     first = yard.trials(OLD)[0]
     assert first["intermediate"] == [{"step": 0, "default": 1.5}, {"step": 1, "default": 2, "loss.val": "NaN"}]
@@ -196,6 +196,22 @@ def test_no_secret_is_copied(yard, stored, monkeypatch):
         spec = spec_of(store)
     assert spec.trial_command == 'WANDB_API_KEY="$WANDB_API_KEY" sh trial.sh --hf-token "$HF_TOKEN" --pad_token x'
     assert spec.tuner.class_args == {"metric_key": 1}
+
+
+def test_neither_a_common_word_as_password_nor_a_clock_that_went_back_spoils_a_result(yard, stored):
+    machines = [{"host": word, "user": "me", "password": word} for word in ("default", "choice", "minimize")]
+    nni = stored(
+        trainingService={"platform": "remote", "machineList": machines},
+        tuner={"name": "Random", "classArgs": {"optimize_mode": "minimize"}},
+    )
+    nni.start("first", 0, 1)
+    nni.report("first", 0, 10)
+    nni.event("first", "SUCCEEDED", after=-500)
+    import_experiment(nni.folder)
+    with Reader(yard.home / OLD) as store:
+        spec, trial = spec_of(store), store.trial("first")
+    assert (spec.search_space, spec.objective[0].mode) == (nni.config["searchSpace"], "minimize")
+    assert (trial.values, trial.ended) == ((10,), trial.started)
 
 
 @pytest.mark.parametrize(

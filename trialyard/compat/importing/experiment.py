@@ -41,7 +41,7 @@ class Imported:
     def lines(self) -> list[str]:
         repair = f"Repaired {self.repaired} that NNI had paired with the wrong parameters."
         return [
-            f"Imported {self.source} as {self.id}: {self.trials} trials.",
+            f"Imported {self.source} as {self.id}: {self.trials} trial{'s' * (self.trials != 1)}.",
             f"  {repair if self.repaired else 'Repaired 0: none was found paired with the wrong parameters.'}",
             *(f"  {note}" for note in self.notes),
             *([f"  Before `trialyard resume {self.id}`:"] if self.before_resume else []),
@@ -116,7 +116,7 @@ def _fill(store: Writer, stored: Stored, imported: Imported, code: Path | None) 
     imported.trials = len(trials)
     imported.notes[:0] = _notes(imported, trials, len(again), adder.without_log)
     if orphans := {metric.trial for metric in stored.metrics} - {job.id for job in jobs}:
-        imported.notes.append(f"Left out the reports of {len(orphans)} trials of which NNI stored nothing else.")
+        imported.notes.append(f"Left out the reports whose trial NNI did not store: {_some(sorted(orphans))}.")
     if not stored.ended and not done:
         imported.notes.append("NNI has not stopped it. If it still runs there, what comes later is not imported.")
     imported.before_resume = [secrets.text(note) for note in dict.fromkeys(settings.notes)]
@@ -132,9 +132,9 @@ def _notes(imported: Imported, trials: list[Trial], again: int, without_log: int
     if lost:
         yield f"Excluded {len(lost)} from the ranking, as NNI did not store their parameters: {_some(lost)}."
     if again:
-        yield f"{again} were under way when NNI stopped. A resume runs them again."
+        yield f"{again} {'was' if again == 1 else 'were'} under way when NNI stopped, and will run again on a resume."
     if without_log:
-        yield f"{without_log} have no log in the folder."
+        yield f"The folder has no log for {without_log}."
 
 
 def _some(names: list[str]) -> str:
@@ -157,7 +157,7 @@ def _imported_data(stored: Stored, secrets: Secrets, notes: list[str]) -> list[l
                     unusable += 1
             imports += [rows] if rows else []
     if unusable:
-        notes.append(f"Left out {unusable} rows of its imported data, which lack parameters or a finite value.")
+        notes.append(f"Left out {unusable} of its imported results, for lack of parameters or a finite value.")
     return imports
 
 

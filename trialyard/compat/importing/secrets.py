@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 from pydantic.alias_generators import to_snake
 
 from trialyard.compat.importing.database import decoded
+from trialyard.runner.masking import SHORTEST, Masker
 from trialyard.spec.secrets import MASK
 
 # Narrower than for our own files: a class argument such as `metric_key`, or a flag such as --pad_token, is needed.
@@ -18,9 +19,8 @@ _NAME = re.compile(
 _WORD = r"""("[^"]*"|'[^']*'|[^\s;&|'"]+)"""
 _IN_COMMAND = re.compile(rf"(?<![\w-])(?:(\w+)=|--([\w-]+)[= ](?!-))(?={_WORD})")
 _IN_URL = re.compile(r"(://[^/:@\s]*:)([^/@\s$]+)@")
-# A password that is also the user's name would be given away by a mask there.
-_PLACE = re.compile(r"^(platform|host|user|username)$|(Directory|KeyFile|MountPoint|pythonPath)$")
-DISTINCT = 6  # a secret of fewer characters may be part of anything
+# A password that is also the user's name, or one of NNI's own words, would be given away by a mask there.
+_PLACE = re.compile(r"^(platform|host|user|username|_type|optimize_mode)$|(Directory|KeyFile|MountPoint|pythonPath)$")
 CHUNK = 1 << 20
 
 
@@ -33,16 +33,12 @@ class Secrets:
         self.values = {value for value in _found(configs) if value.strip()}
         forms = {form for value in self.values for form in (value, json.dumps(value)[1:-1], repr(value)[1:-1])}
         ordered = sorted(forms, key=len, reverse=True)
-        self._distinct = [form for form in ordered if len(form) >= DISTINCT]
-        patterns = [
-            re.escape(form) if len(form) >= DISTINCT else rf"(?<!\w){re.escape(form)}(?!\w)" for form in ordered
-        ]
-        self._pattern = re.compile("|".join(patterns).encode(errors="replace")) if forms else None
-        self._longest = 4 * max(map(len, forms), default=0)
+        self._distinct = [form for form in ordered if len(form) >= SHORTEST]
+        self._bytes = [form.encode(errors="replace") for form in ordered]
 
     def text(self, text: str) -> str:
         """For what is only read by people."""
-        return self._masked(text.encode(errors="replace")).decode(errors="replace")
+        return Masker(self._bytes).finish(text.encode(errors="replace")).decode(errors="replace")
 
     def data(self, data: Any) -> Any:
         """For settings and parameters, which have to keep working."""
@@ -50,23 +46,17 @@ class Secrets:
             return {key: value if _PLACE.search(key) else self.data(value) for key, value in data.items()}
         if isinstance(data, list):
             return list(map(self.data, data))
-        if not isinstance(data, str):
+        if not isinstance(data, str) or data == "default":  # the objective's name
             return data
         for form in self._distinct:
             data = data.replace(form, MASK)
         return _IN_URL.sub(rf"\1{MASK}@", data)
 
     def copy(self, source: BinaryIO, target: BinaryIO) -> None:
-        held = b""  # a secret may lie across two chunks
+        masker = Masker(self._bytes)
         while chunk := source.read(CHUNK):
-            data = self._masked(held + chunk)
-            cut = max(0, len(data) - self._longest)
-            target.write(data[:cut])
-            held = data[cut:]
-        target.write(held)
-
-    def _masked(self, data: bytes) -> bytes:
-        return self._pattern.sub(MASK.encode(), data) if self._pattern else data
+            target.write(masker.feed(chunk))
+        target.write(masker.finish())
 
 
 def with_variables(command: str) -> tuple[str, list[str]]:

@@ -47,7 +47,7 @@ class Trials:
             attempt = Attempt(sequence, name, number, PLACE, PLACE, start.started, _last_sign(start), LOST, INTERRUPTED)
             if number < len(job.starts):
                 self._store.save_attempt(attempt)
-        attempt.ended = job.ended or attempt.ended
+        attempt.ended = max(job.ended, attempt.started or 0) if job.ended else attempt.ended  # the clock may go back
         outcome = self._outcome(job, trial, readings)
         reasons = [outcome.reason, job.message if outcome.state != State.SUCCEEDED else None]
         if pair.evidence == "lost":
