@@ -19,11 +19,16 @@ from tests.yard import WAIT_S, wait_for
 from trialyard.runner import processes
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-# NNI gives its server 3 seconds to start, and its tuner 10. These give it longer, for a busy machine.
+# NNI gives a request 5 or 20 seconds, its server 3 to start, and its tuner 10. These give longer, for a busy machine.
+_PATIENT_REQUESTS = f"""
+import requests
+_send = requests.Session.send
+requests.Session.send = lambda *given, **more: _send(*given, **dict(more, timeout={WAIT_S}))
+"""
 _PATIENT_NNICTL = f"""
-from nni.experiment import launcher, rest
+from nni.experiment import launcher
 from nni.tools.nnictl.nnictl import parse_args
-launcher._check_rest_server.__defaults__, rest.timeout = ({WAIT_S}, None), {WAIT_S}
+launcher._check_rest_server.__defaults__ = ({WAIT_S}, None)
 parse_args()
 """
 _PATIENT_NODE = """
@@ -97,13 +102,14 @@ class Nni:
             "HOME": str(self.home),
             "NNI_CONFIG_DIR": str(self.home / "config"),
             "PATH": f"{self.executable.parent}{os.pathsep}{os.environ['PATH']}",
+            "OPENBLAS_NUM_THREADS": "1",  # idle ones spin
             "NO_PROXY": "*",
             "no_proxy": "*",
             "NNI_OF": str(self.home),
         }
 
     def python(self, code, *arguments, cwd=None):
-        return self._run([self.executable, "-c", code, *arguments], cwd)
+        return self._run([self.executable, "-c", _PATIENT_REQUESTS + code, *arguments], cwd)
 
     def ctl(self, *arguments, cwd=None):
         return self.python(_PATIENT_NNICTL, *arguments, cwd=cwd)

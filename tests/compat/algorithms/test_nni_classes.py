@@ -40,13 +40,11 @@ def genuine(calls, monkeypatch):
     if not (python := os.environ.get("TRIALYARD_TEST_NNI_PYTHON")):
         pytest.skip("needs the genuine NNI: run .ci/browser")
     monkeypatch.setenv("TRIALYARD_NNI_PYTHON", python)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # idle ones spin
     return Path(python)
 
 
-@pytest.mark.parametrize("base", ["ours", pytest.param("genuine", marks=pytest.mark.nni)])
-def test_a_v1_experiment_runs_its_own_tuner_and_assessor(yard, calls, base, request):
-    if base == "genuine":
-        request.getfixturevalue("genuine")
+def test_a_v1_experiment_runs_its_own_tuner_and_assessor(yard, calls):
     yard.file("space.json", json.dumps({"x": choice(1, 2, 3)}))
     yard.file(
         "trial.py",
@@ -248,10 +246,13 @@ def test_ours_replaces_a_rarer_tuners_repeats_and_takes_over_when_it_crashes(yar
 
 
 @pytest.mark.nni
-def test_nnis_own_metis_runs(yard, genuine):
+def test_nnis_own_metis_runs_beside_an_assessor_on_the_genuine_base_class(yard, calls, genuine):
     arguments = {"cold_start_num": 2, "selection_num_starting_points": 2, "noCandidates": True}
-    write(yard, {"name": "MetisTuner", "classArgs": arguments})
+    command = REPORT.replace("{", '{"step": 1, ', 1) + f"; {REPORT}"
+    tuner = {"name": "MetisTuner", "classArgs": arguments}
+    write(yard, tuner, assessor=mine("Picky", least=1), trialCommand=command, maxTrialNumber=3)
     said = yard.run().err
     assert "MetisTuner will maximize" in said and "Auto" not in said
     assert sorted(pairs(yard)) == [(1, 10), (2, 20), (3, 30)]
+    assert sorted(call[2] for call in calls("assess")) == [[10], [20], [30]]
     assert "Metis_Tuner" in (yard.folder / "log" / "dispatcher.log").read_text()
