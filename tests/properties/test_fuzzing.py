@@ -225,8 +225,6 @@ def test_a_long_run_of_blanks_hangs_no_parser(start):
 def test_spellings_that_nni_takes():
     assert [values._seconds("1e3s"), values._seconds("+1h"), values._megabytes("1e3mb")] == [1000, 3600, 1000]
     assert document.parse("a: [1]\na: [1]", "file").plain() == {"a": [1]}
-    found = document.parse('{"a": [NaN,\n-Infinity, "NaN"], "b": Infinity}', "file")
-    assert (repr(found.plain()), found.value["b"].line) == ("{'a': [nan, -inf, 'NaN'], 'b': inf}", 2)
 
 
 def test_noise_on_a_stream_is_named():

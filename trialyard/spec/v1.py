@@ -28,6 +28,7 @@ _ALGORITHM: Table = {
     "codeDir": "codeDirectory",
     "includeIntermediateResults": None,
 }
+_WHAT_RUNS = ("taskRoles", "command", "trialCommand")
 _COMMON: Table = {
     "maxTrialNumPerGpu": "maxTrialNumberPerGpu",
     "reuse": "reuseMode",
@@ -198,7 +199,8 @@ class _Converter:
     def service(self, platform: str, place: Node, trial: Node) -> Node:
         table = _COMMON | _PLATFORM.get(platform, {})
         block = self._root.get(_BLOCKS.get(platform, "")) or place.holding({})
-        if (template := block.get("configPath")) and not trial.get("taskRoles"):
+        runs = [node.get(key) for node in (self._root, self._root.get("trial") or trial, block) for key in _WHAT_RUNS]
+        if (template := block.get("configPath")) and not any(runs):
             raise template.error(
                 "a whole Framework of your own is not supported. Describe its roles under trial.taskRoles, "
                 "and the rest of its pods under podTemplate."
@@ -209,10 +211,11 @@ class _Converter:
         keys = _keys(SECTIONS[platform]) if platform in SECTIONS else []
         section, fields = self.known(section, keys, table), set(map(fold, keys))
         for folded, (name, child) in self.renamed(trial, table).entries().items():
-            overruled = platform == "openpai" and section.get(name)  # by paiConfig, as in NNI
-            if folded in fields and not overruled:
+            if folded in fields:
+                if platform == "openpai" and (other := section.get(name)) and not other.says_the_same(child):
+                    self._notices.append(other.describe("not used, as trial has it too. NNI takes this one. Keep one."))
                 section = section.with_(name, self._roles(child, folded) if folded in _ROLES else child)
-            elif overruled or folded in _ANY_TRIAL_KEY:
+            elif folded in _ANY_TRIAL_KEY:
                 self.dropped[f"trial.{child.key[-1] if child.key else name}"] = None
             else:
                 self.known(trial.holding({name: child}), keys, [*_TRIAL, *table])

@@ -125,7 +125,7 @@ FULL_V1 = {
         trainingServicePlatform: pai
         trial: {{command: run, codeDir: ., {_SIZE}, virtualCluster: v, nniManagerNFSMountPath: code,
           containerNFSMountPath: /m, paiStorageConfigName: s, paiConfigPath: job.yml}}
-        paiConfig: {{userName: u, token: t, host: h, reuse: true, gpuNum: 2, cpuNum: 3, memoryMB: 1024,
+        paiConfig: {{userName: u, token: t, host: h, reuse: true, gpuNum: 2,
           maxTrialNumPerGpu: 1, useActiveGpu: true}}""",
     "aml": f"""
         trainingServicePlatform: aml
@@ -229,6 +229,7 @@ MORE_V1 = [
     "{maxTrialNum: 3, maxTrialNumber: 3}",
     "{trainingServicePlatform: remote, machineList: [{ip: h, username: u, passwd: p, preCommand: ls}]}",
     FULL_V1["pai"].replace("token: t", "token: t, passWord: p"),
+    FULL_V1["pai"].replace(_SIZE, "image: img").replace("token: t", "token: t, cpuNum: 3, memoryMB: 1024"),
     FULL_V1["kubeflow"]
     .replace("reuse: true", "reuse: false")
     .replace("Name: a, azureShare: s", "Name: abc, azureShare: sss"),

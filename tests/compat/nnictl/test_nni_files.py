@@ -127,7 +127,7 @@ def test_what_nni_accepts_we_accept_and_read_alike(yard):
         ({**corpus.V1, "trainingService": None, "trainingServicePlatform": "dlts"}, "'dlts' is not supported"),
         ({"trainingService": {"platform": "dlc"}}, "'dlc' is not supported"),
         (
-            {"trainingService": None, "trainingServicePlatform": "frameworkcontroller"}
+            {"trainingService": None, "trialCommand": None, "trainingServicePlatform": "frameworkcontroller"}
             | {"frameworkcontrollerConfig": {"configPath": "job.yml"}},
             "a whole Framework of your own is not supported",
         ),
@@ -136,6 +136,21 @@ def test_what_nni_accepts_we_accept_and_read_alike(yard):
 def test_each_omission_is_refused_by_name(yard, keys, named):
     yard.file("exp.yml", yaml.safe_dump(corpus.V2 | keys))
     assert re.search(rf"exp\.yml:\d+: .*{named}", yard.cli("validate", "exp.yml", code=2).err)
+
+
+def test_doubtful_files_are_read_with_a_notice(yard):
+    def read(text):
+        yard.file("exp.yml", f"searchSpacePath: space.json\ntrial: {{command: run, cpuNum: 2}}\n{text}")
+        return load_file(yard.project / "exp.yml")
+
+    yard.file("space.json", '{"norm": {"_type": "choice", "_value": [1, Infinity]}}')
+    storage = "paiStorageConfigName: s, nniManagerNFSMountPath: ., containerNFSMountPath: /m"
+    loaded = read(f"trainingServicePlatform: pai\npaiConfig: {{userName: u, token: t, host: h, cpuNum: 3, {storage}}}")
+    assert loaded.spec.search_space["norm"]["_value"] == [1, "Infinity"]
+    assert loaded.spec.services[0].trial_cpu_number == 2
+    assert re.search("paiConfig.cpuNum: not used.*gets Infinity as text", " ".join(loaded.notices))
+    loaded = read("trainingServicePlatform: frameworkcontroller\nframeworkcontrollerConfig: {configPath: job.yml}")
+    assert "no effect: configPath" in " ".join(loaded.notices)
 
 
 def test_nnis_ways_to_say_nothing_and_to_say_it_twice(yard):

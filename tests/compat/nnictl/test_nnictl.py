@@ -200,8 +200,8 @@ def test_reading_and_changing_need_no_server(yard, ctl):
     assert "bad.json: " in ctl("experiment", "import", ID, "-f", "bad.json", code=2).err
     yard.file("space.json", '{"all": {"_type": "choice", "_value": [{"x": 2}]},\n"y": {"_type": "no", "_value": 1}}')
     assert "space.json:2: y._type" in ctl("update", "searchspace", ID, "-f", "space.json", code=2).err
-    yard.file("space.json", '{"all": {"_type": "choice", "_value": [{"x": 2}]}}')
-    ctl("update", "searchspace", ID, "-f", "space.json")
+    yard.file("space.json", '{"all": {"_type": "choice", "_value": [{"x": 2}], "misplaced": 1}}')
+    assert "all.misplaced: is not used" in ctl("update", "searchspace", ID, "-f", "space.json").err
     assert ctl.json("config", "show", ID)["searchSpace"]["all"]["_value"] == [{"x": 2}]
     assert (ctl.status(ID), len(ctl.states(ID))) == ("STOPPED", 4)
     assert f"nnictl view {ID}" in ctl("webui", "url", ID, code=2).err

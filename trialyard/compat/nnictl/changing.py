@@ -63,8 +63,10 @@ def _holds_workers(folder: Path) -> bool:
 def search_space(given: Namespace) -> Iterator[str]:
     folder = _changeable(given)
     with Reader(folder) as store:  # read as an experiment's own file is, so that a mistake gets its line
-        spec = checks.resolved(stored(store, [f"searchSpaceFile={json.dumps(given.filename)}"])).spec
-    yield _updated(folder, "searchSpace", spec.search_space, "searchSpace")
+        loaded = checks.resolved(stored(store, [f"searchSpaceFile={json.dumps(given.filename, ensure_ascii=False)}"]))
+    for notice in loaded.notices:
+        given.watcher.notice(notice)
+    yield _updated(folder, "searchSpace", loaded.spec.search_space, "searchSpace")
 
 
 def concurrency(given: Namespace) -> Iterator[str]:
