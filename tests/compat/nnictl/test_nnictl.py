@@ -196,6 +196,8 @@ def test_reading_and_changing_need_no_server(yard, ctl):
     assert [(float(row["reward"]), row["more"]) for row in rows] == [(5, ""), (9, "{'on': True}"), (1, "")]
 
     assert "3 results" in ctl("experiment", "import", ID, "-f", "out.json").out
+    yard.file("other.json", '[{"parameter": {"lr": 1}, "value": 1}]')
+    assert "0 lie in the search space" in ctl("experiment", "import", ID, "-f", "other.json").out
     yard.file("bad.json", '[{"parameter": {"x": 1}}]')
     assert "bad.json: " in ctl("experiment", "import", ID, "-f", "bad.json", code=2).err
     yard.file("space.json", '{"all": {"_type": "choice", "_value": [{"x": 2}]},\n"y": {"_type": "no", "_value": 1}}')

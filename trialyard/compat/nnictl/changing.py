@@ -100,10 +100,10 @@ def kill(given: Namespace) -> Iterator[str]:
 def import_results(given: Namespace) -> Iterator[str]:
     folder, rows = _changeable(given), document.read(Path(given.filename).expanduser())
     try:
-        actions.import_data(folder, rows.plain())
+        outcome = actions.import_data(folder, rows.plain())
     except InputError as error:
         raise InputError(f"{given.filename}: {error}") from None
-    yield f"INFO:  Imported {len(rows.value)} results for the tuner."
+    yield f"INFO:  {outcome}"
 
 
 def _changeable(given: Namespace) -> Path:
