@@ -42,4 +42,7 @@ def use(tmp_path, work):
     program = tmp_path / "venv/bin/trialyard"
     run(program, "configure", "--ts", "remote", "--remote_host", "gpu1", **options)
     assert "gpu1" in (work / "config/training_service.yml").read_text()
-    assert "  x: 3\n" in run(program, "run", "exp.json", **options)
+    assert "  x: 3\n" in run(program, "run", "exp.json", "--id", work.name, **options)
+    shipped = set(run("git", "ls-files", "trialyard", cwd=ROOT).splitlines())
+    [site] = tmp_path.glob("venv/lib/*/site-packages")
+    assert [name for name in shipped if not (site / name).exists()] == []

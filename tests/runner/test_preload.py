@@ -36,7 +36,8 @@ PROGRAMS = {
         heavy.seen.append(heavy.argv == sys.argv)
         print(sys.argv[0], sys.argv[2:], sys.argv[1] == os.environ["TRIALYARD_OUTPUT_DIR"], type(sys.argv))
         print(sys.path, os.getcwd(), __file__, __spec__, __package__, type(__loader__), vars(__main__) is globals())
-        print(sorted(globals()), sorted(os.environ), heavy.seen, heavy.data.read(20), repr(sys.stdin.read()))
+        variables = sorted(os.environ.keys() - {"_", "PWD", "SHLVL"})  # a shell sets these
+        print(sorted(globals()), variables, heavy.seen, heavy.data.read(20), repr(sys.stdin.read()))
         print([(s.write_through, s.line_buffering, s.encoding, s.seekable()) for s in (sys.stdout, sys.stderr)])
         print(len(os.listdir("/proc/self/fd")), os.getsid(0) == os.getpid(), threading.enumerate()[0].name, sys.flags)
         print([signal.getsignal(number) for number in range(1, 32)], signal.set_wakeup_fd(-1))
