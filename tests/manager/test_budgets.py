@@ -4,6 +4,7 @@ import json
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -162,6 +163,31 @@ def test_very_short_trials_are_queued_ahead_but_never_run_beyond_the_concurrency
         yard.open()
         thread.join()
     assert yard.states() == ["succeeded"] * 15 + ["cancelled"] * 3
+
+
+@pytest.mark.parametrize(("act", "last"), [("wait fail", "cancelled"), ("wait", "succeeded")])
+def test_failures_hold_queued_trials_back_until_a_result_comes(yard, monkeypatch, act, last):
+    monkeypatch.setattr(pace, "SHORT_S", 600)
+    monkeypatch.setattr(pace, "IN_A_ROW", 1)
+    yard.write(["", act, "wait:first fail", act, "", ""], trialConcurrency=2, maxConsecutiveFailures=1)
+    experiment = trialyard.Experiment.from_file(yard.project / "exp.yml")
+
+    def runner_was_told(text):
+        return any(text in path.read_text() for path in yard.folder.glob("runners/*/commands"))
+
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(experiment.run, ID)
+        try:
+            yard.wait_starts(3)
+            wait_for(lambda: runner_was_told('"sequence":5'))
+            yard.open("first")
+            wait_for(lambda: runner_was_told('"slots":0'))
+        finally:
+            yard.open("first")
+            yard.open()
+    assert ("maxConsecutiveFailures" in str(run.exception())) == (last == "cancelled")
+    assert yard.states()[4:] == [last] * 2
+    assert (len(yard.starts()) > 4) == (last == "succeeded")
 
 
 def test_an_update_without_a_manager_is_stored_for_resume(yard):

@@ -44,6 +44,7 @@ class Ledger:
         self._audience = audience
         self.unplaced: dict[int, Entry] = {}  # by sequence, in the order they are to start
         self.placed: dict[str, Entry] = {}  # by attempt id
+        self.held = False  # runners start none of the trials that are queued there
         self._changed: dict[int, Trial] = {}
         self._reported: dict[int, Entry] = {}
         store.before_commit = self._write_trials
@@ -103,6 +104,9 @@ class Ledger:
             self._store.save_attempt(entry.attempt)
             entry.tenancy.send(stop_order(entry.attempt.id))
 
+    def limit(self) -> Message:
+        return self.orders.limit() | ({"slots": 0} if self.held else {})
+
     def follow_logs(self) -> None:
         for entry in self.placed.values():
             if entry.tenancy and entry.attempt and entry.attempt.started:
@@ -142,7 +146,7 @@ class Ledger:
                 tenancy.send(order, node)
                 if "meeting" in entry.attempt.progress:
                     tenancy.send(meet_order(entry.attempt), node)
-        tenancy.send(self.orders.limit(), node)
+        tenancy.send(self.limit(), node)
 
     def event(self, tenancy: Tenancy, node: int, event: Message) -> None:
         kind, entry = event["type"], self.placed.get(event["attempt"])

@@ -201,6 +201,10 @@ class Manager(ABC):
             if entry.trial.state is State.WAITING and entry.trial.sequence >= first:
                 self._ledger.stop(entry, State.CANCELLED, reason)
 
+    def _send_limit(self) -> None:
+        for tenancy in self._tenancies():
+            tenancy.send(self._ledger.limit())
+
     def _say_wait(self, text: str) -> None:
         if text not in self._said_waits:
             self._said_waits.append(text)
@@ -290,8 +294,7 @@ class Manager(ABC):
         self.spec = changes.update_live(self._store, values)
         self._ledger.orders = Orders(self.spec, self._store.id)
         self._plan()
-        for tenancy in self._tenancies():
-            tenancy.send(self._ledger.orders.limit())
+        self._send_limit()
         self._withdraw(self._budget, "maxTrialNumber was lowered")
         return f"Updated {', '.join(values)}." if values else "Nothing has changed."
 

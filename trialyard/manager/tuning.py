@@ -10,6 +10,7 @@ from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry
 from trialyard.manager.loop import SYNC_S, Ending, Manager, headline
+from trialyard.manager.pace import AHEAD as AHEAD
 from trialyard.manager.pace import Pace
 from trialyard.manager.replay import Replay
 from trialyard.manager.searcher import Searcher, TrialSource
@@ -69,6 +70,7 @@ class Tuning(Manager):
             self._rank()  # one repeat cannot tell, and ranking all is too dear for every trial
         self._take_second_opinions(searcher)
         hold = self._hold()
+        self._hold_queue(hold is not None)
         if hold is None:
             queue = self._fleet.sole() if self._pace.is_quick and not self._heeds_results else None
             depth = self.spec.trial_concurrency + (self._pace.ahead(self.spec.trial_concurrency) if queue else 0)
@@ -78,6 +80,8 @@ class Tuning(Manager):
         elif tick:
             if hold[0] == "done":
                 self._withdraw(0, hold[1])
+            elif ledger.held and all(entry.trial.state is State.WAITING for entry in ledger.placed.values()):
+                self._withdraw(0, headline(hold[1]))  # no result can come that would lift the hold
             self._explain_waits(headline(hold[1]), say=bool(ledger.placed))
         if not ledger.placed and (hold or not (ledger.unplaced or self._may_create())):
             return hold or self._natural_end(searcher)
@@ -95,6 +99,13 @@ class Tuning(Manager):
         if self._ledger.unplaced and (errors := self._fleet.all_down()):
             return "failed", f"No service can run trials.\n{errors}"
         return None
+
+    def _hold_queue(self, hold: bool) -> None:
+        """Trials that were queued in advance are new trials too, and may no longer be short."""
+        held = hold and (self._ledger.held or len(self._ledger.placed) > self.spec.trial_concurrency)
+        if held != self._ledger.held:
+            self._ledger.held = held
+            self._send_limit()
 
     def _may_create(self) -> bool:
         return self._count < self._budget and self._searcher is not None and self._searcher.answer is None

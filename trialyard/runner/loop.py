@@ -348,7 +348,8 @@ class Runner:
         self._room.watch(now, bool(self._running), self._spool.stuck)
         if self._room.hopeless(now) and not self._settings.get("waitsForRoom"):
             self._leaving = self._leaving or "its disk is full"
-        if self._running or self._queue or self._spool.stuck:  # events that are only in memory would go with it
+        # Events that are only in memory would go with it. A queue that is held needs a manager to go on.
+        if self._running or (self._queue and self._slots) or self._spool.stuck:
             self._attended = now
         elif self._unattended_s(now) > self._settings.get("orphanTimeout", FIRST_CONTACT_S):
             self._leaving = self._leaving or "idle"
