@@ -95,6 +95,18 @@ def test_every_command_refuses_it_untouched_and_list_goes_on(yard, spoil, messag
     assert not yard.folder.exists()
 
 
+def test_a_page_that_ran_out_of_room_is_no_damage_while_the_log_has_it(tmp_path):
+    path = format_1(tmp_path / "live")
+    size = path.stat().st_size
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("INSERT INTO facts VALUES ('long', ?)", [f'"{"x" * 3 * PAGE}"'])
+        left = shutil.copytree(path.parent, tmp_path / "left")
+    (left / database.FILE).write_bytes(path.read_bytes()[: size + 100])
+    with Reader(left) as store:
+        assert store.fact("long") == "x" * 3 * PAGE
+
+
 def test_any_zeroed_page_or_unreadable_row_is_found(tmp_path):
     sound = format_1(tmp_path / "sound")
     rows = [

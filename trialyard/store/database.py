@@ -112,7 +112,7 @@ def _is_full(folder: Path) -> bool:
         found = os.statvfs(folder)
     except OSError:
         return False
-    return found.f_blocks > 0 and found.f_bavail * found.f_frsize < 1 << 20
+    return found.f_blocks > 0 and not found.f_flag & os.ST_RDONLY and found.f_bavail * found.f_frsize < 1 << 20
 
 
 def paused(cause: str, folder: Path) -> TrialyardError:

@@ -41,7 +41,7 @@ def _check(folder: Path, version: tuple[int, int, int]) -> None:
         db.text_factory = bytes
         db.execute("BEGIN")
         try:
-            flaw = _flaw(db, version[1])
+            flaw = _flaw(db, folder / database.FILE)
         except sqlite3.OperationalError as error:
             if not str(error).startswith("no such"):
                 raise
@@ -50,10 +50,11 @@ def _check(folder: Path, version: tuple[int, int, int]) -> None:
             raise sqlite3.DatabaseError(flaw)
 
 
-def _flaw(db: sqlite3.Connection, size: int) -> str | None:
+def _flaw(db: sqlite3.Connection, path: Path) -> str | None:
     if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
         return str(verdict.decode(errors="replace").splitlines()[-1])
-    if size % db.execute("PRAGMA page_size").fetchone()[0]:
+    # A write that ran out of room leaves part of a page. The log has the whole, and a journal has been undone by now.
+    if _size(path) % db.execute("PRAGMA page_size").fetchone()[0] and not _size(Path(f"{path}-wal")):
         return "its last page is cut short"
     for table in ("measurements", "spools"):
         db.execute(f"SELECT 1 FROM {table} LIMIT 1")
@@ -70,6 +71,13 @@ def _flaw(db: sqlite3.Connection, size: int) -> str | None:
         if db.execute(f"SELECT 1 FROM {table} WHERE state NOT IN ({','.join('?' * len(states))})", states).fetchone():
             return f"a row of {table} has an unknown state"
     return None
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
 
 
 def _holds(text: bytes, kind: type) -> bool:
