@@ -1,5 +1,6 @@
 """What makes very short trials cheap and a long history light changes no result."""
 
+import math
 import random
 import shutil
 import subprocess
@@ -12,8 +13,10 @@ from tests.yard import ID, WAIT_S, choice, wait_for
 from trialyard.analysis.ranking import best_in, best_of
 from trialyard.analysis.readings import Readings
 from trialyard.manager.pace import AHEAD, IN_A_ROW, MAX_QUEUE, Pace
+from trialyard.search.models.cube import Cube
 from trialyard.spec.load import load_data
 from trialyard.spec.records import State, Trial
+from trialyard.spec.space import Space
 from trialyard.store import writer
 
 QUICK = """
@@ -116,6 +119,31 @@ def test_the_best_of_a_store_is_the_best_of_its_trials(tmp_path, keys):
             store.update_trial(trial)
         assert store.trials() == trials
         assert best_in(spec, store) == best_of(spec, trials)
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        ("uniform", [0, 3]),
+        ("uniform", [1, 1]),
+        ("loguniform", [0.001, 3]),
+        ("randint", [0, 3]),
+        ("quniform", [0, 3, 0.5]),
+        ("normal", [0, 1]),
+        ("lognormal", [0, 1]),
+        ("choice", [1, 1.0, True, "a", None, [2]]),
+    ],
+)
+def test_the_quick_ways_from_parameters_to_rows_agree_with_the_general_ones(kind, arguments):
+    parameter = {"x": {"_type": kind, "_value": arguments}}
+    flat, nested = Space(parameter), Space({"in": parameter})
+    values = [0, 0.001, 0.3, 0.5, 1, 1.0, 2, 3, 3.0, -1, 9, True, False, "a", None, [2], math.inf, math.nan]
+    points = [flat.point({"x": value}) for value in values]
+    assert repr(points) == repr([nested.point({"in": {"x": value}}) for value in values])
+    assert flat.point({}) is None
+    cube, inside = Cube(flat), [point[0] for point in points if point]
+    for column in (inside, [*inside, None]):
+        assert repr(cube.axes[0].positions(column).tolist()) == repr([cube.row((x,))[0] for x in column])
 
 
 def test_forgetting_curves_keeps_each_last_value():

@@ -13,7 +13,8 @@ from trialyard.spec.constraints import Constraint
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State
 from trialyard.spec.space import flatten
-from trialyard.store.scanner import STATES, Scanner, decoded
+from trialyard.store.reader import decoded
+from trialyard.store.scanner import STATES, Scanner
 
 Rows = NDArray[np.intp]
 Floats = NDArray[np.float64]

@@ -10,7 +10,7 @@ from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry
 from trialyard.manager.loop import SYNC_S, Ending, Manager, headline
-from trialyard.manager.pace import AHEAD as AHEAD
+from trialyard.manager.pace import AHEAD as AHEAD  # released under this name
 from trialyard.manager.pace import Pace
 from trialyard.manager.replay import Replay
 from trialyard.manager.searcher import Searcher, TrialSource

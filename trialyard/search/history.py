@@ -20,6 +20,7 @@ class Observation:
     __slots__ = (  # there may be 100,000
         *("_point", "_space", "earlier", "failed", "feasible", "index"),
         *("losses", "margins", "params", "pending", "runs", "tag"),
+        *("__dict__", "__weakref__"),  # for what a plug-in attaches; made only then
     )
 
     def __init__(self, index: int, first: Trial, space: Space, earlier: bool) -> None:

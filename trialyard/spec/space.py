@@ -73,6 +73,11 @@ class Space:
         options = only.options if isinstance(only, _Slot) else ()
         if bare and not others and options and all(isinstance(option, dict) for option in options):
             self._template = only
+        slots = self._template.items() if isinstance(self._template, dict) else ()
+        self._top = [
+            (name, self.dimensions[slot.index].domain, slot.plain) for name, slot in slots if isinstance(slot, _Slot)
+        ]
+        self._flat = len(self._top) == len(slots) == len(self.dimensions)
 
     def active(self, point: Sequence[float | None]) -> Point:
         """`point` with None for each dimension that its choices switch off."""
@@ -89,6 +94,8 @@ class Space:
 
     def point(self, params: Mapping[str, Any]) -> Point | None:
         """The reverse of `params`, or None if they lie outside the space. Extra top-level names pass."""
+        if self._flat and (point := self._obvious_point(params)):
+            return point
         found: dict[int, float] = {}
         if isinstance(self._template, dict):
             params = {name: params[name] for name in self._template if name in params}
@@ -178,6 +185,25 @@ class Space:
                 return
         labels = [o.get("_name", o) if isinstance(o, Mapping) else o for o in domain.options]
         raise InputError(f"{value!r:.60} is not one of the options {labels!r:.200}.", key)
+
+    def _obvious_point(self, params: Mapping[str, Any]) -> Point | None:
+        """The usual case at a quarter of the cost, for a long history. None leaves the verdict to `_match`."""
+        point = []
+        for name, domain, plain in self._top:
+            value: Any = params.get(name)
+            kind = type(value)
+            if isinstance(domain, Choice):
+                value = plain.get((kind is bool, value)) if kind in (str, int, float, bool) else None
+            elif kind is float and domain.step is None:
+                value = value if domain.low < value < domain.high else None
+            elif kind is int and domain.type == "randint":
+                value = value if domain.low <= value <= domain.high else None
+            else:
+                value = domain.snap(value) if domain.holds(value) else None
+            if value is None:
+                return None
+            point.append(value)
+        return tuple(point)
 
     def _match(self, template: Any, value: Any, found: dict[int, float]) -> bool:
         if isinstance(template, _Slot):

@@ -1,5 +1,6 @@
 """Reads an experiment, running or not. Any number of readers may; none can disturb the writer."""
 
+import functools
 import itertools
 import json
 import math
@@ -9,12 +10,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from pydantic_core import from_json
+
 from trialyard.errors import InputError
 from trialyard.spec.leases import Attempt, Lease, LeaseState
 from trialyard.spec.records import State, Trial, Value
 from trialyard.store import database, lock, soundness
 
 _BATCH = 1000  # rows
+_state = functools.cache(State)
 
 
 class Measurement(NamedTuple):
@@ -152,7 +156,7 @@ def _trials(rows: list[Any]) -> Iterator[Trial]:
         id_,
         sequence,
         _decoded(params),
-        map(State, state),
+        map(_state, state),
         reason,
         [tuple(numbers) if numbers else None for numbers in _decoded(values)],
         _decoded(metrics),
@@ -169,7 +173,15 @@ def _trials(rows: list[Any]) -> Iterator[Trial]:
 
 def _decoded(texts: Sequence[str | None]) -> list[Any]:
     """As one document. That is several times faster than one by one, and equal keys share their memory."""
-    values: list[Any] = json.loads(f"[{','.join([text or 'null' for text in texts])}]")
+    values: list[Any] = decoded(f"[{','.join([text or 'null' for text in texts])}]")
     if len(values) != len(texts):
         raise json.JSONDecodeError("a field holds several values", "", 0)
     return values
+
+
+def decoded(text: str) -> Any:
+    """Three times as quick as the standard library, which is left with what only it takes, such as half a surrogate."""
+    try:
+        return from_json(text, cache_strings="keys")
+    except ValueError:
+        return json.loads(text)

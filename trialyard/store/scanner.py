@@ -9,11 +9,9 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
-
 from trialyard.spec.leases import LEASE, label
 from trialyard.spec.records import State, Trial
-from trialyard.store.reader import Measurement, Reader, _trial
+from trialyard.store.reader import Measurement, Reader, _trial, decoded
 
 SPAN = 4000
 STATES = list(State)
@@ -182,11 +180,3 @@ class Scanner(Reader):
         while (first := self._db.execute(query, (first, last)).fetchone()[0]) is not None:
             yield first, min(first + SPAN - 1, last)
             first += SPAN
-
-
-def decoded(text: str) -> Any:
-    """Three times as quick as the standard library, which is left with what only it takes, such as half a surrogate."""
-    try:
-        return from_json(text, cache_strings="keys")
-    except ValueError:
-        return json.loads(text)

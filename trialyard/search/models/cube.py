@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,16 @@ class Axis:
         if self._range is None or value in self._positions:
             return float(self._positions[value])
         return self._position(self._range, value)
+
+    def positions(self, values: Sequence[Any]) -> Array:
+        """`position` of each, and NaN for None."""
+        domain = self._range
+        bounded = domain and domain.step is None and not self.normal and self._low != self._high
+        if domain and bounded and None not in values:
+            scaled: Array = np.array(list(map(math.log, values)) if domain.log else values, dtype=float)
+            return np.clip((scaled - self._low) / (self._high - self._low), 0.0, 1.0)
+        known = {value: math.nan if value is None else self.position(value) for value in set(values)}
+        return np.array([known[value] for value in values])
 
     def value(self, position: float) -> float:
         if self._values or self._range is None:

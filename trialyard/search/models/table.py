@@ -59,8 +59,9 @@ class Table:
     def _write(self, changed: list[Observation]) -> None:
         """Many rows at a time, as numpy takes long over each assignment."""
         self._kinds[[o.index for o in changed]] = kinds = list(map(_kind, changed))
-        if points := {o.index: self.cube.row(point) for o in changed if (point := o.point) is not None}:
-            self.rows[list(points)] = list(points.values())
+        points = {o.index: point for o in changed if (point := o.point) is not None}
+        for column, values in enumerate(zip(*points.values(), strict=True)):
+            self.rows[list(points), column] = self.cube.axes[column].positions(values)
         if scored := [o for o, kind in zip(changed, kinds, strict=True) if kind is Kind.SCORED]:
             indices = [o.index for o in scored]
             self.losses[indices] = np.clip([o.losses or () for o in scored], bounded(-np.inf), bounded(np.inf))
