@@ -15,6 +15,7 @@ from pathlib import Path
 
 from trialyard.compat.nnictl import finding
 from trialyard.errors import InputError
+from trialyard.runner import masking
 from trialyard.services.base import Context
 from trialyard.services.snapshot import take_snapshot
 from trialyard.spec.experiment import Spec
@@ -28,7 +29,6 @@ from trialyard.store.specs import spec_of
 _OF_THIS_MACHINE = ("runners", lock.REQUESTS, "*.lock", f"{database.FILE}*", "portal.*")
 _LOGIN_FILES = ("sshKeyFile", "kubeconfig")
 _PRIVATE_KEY = b"PRIVATE KEY-----"
-_SHORTEST_SECRET = 6  # a shorter one turns up by chance
 
 
 def save(given: Namespace) -> Iterator[str]:
@@ -88,7 +88,7 @@ def _secret_values(spec: Spec) -> list[bytes]:
         if secret in logins or secret.sounds_secret:
             with contextlib.suppress(InputError):
                 values.append(os.fsencode(secret.reveal()))
-    return [value for value in values if len(value) >= _SHORTEST_SECRET]
+    return [value for value in values if len(value) >= masking.SHORTEST]
 
 
 def _holds_secret(path: Path, values: list[bytes]) -> bool:
