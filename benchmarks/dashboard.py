@@ -1,10 +1,13 @@
 """How soon each page of the dashboard is usable in Chromium, on a large experiment.
 
-    .ci/browser python benchmarks/dashboard.py [--trials 100000] [--log-mb 600] [--rounds 3] [--only PAGE...]
+    .ci/browser python benchmarks/dashboard.py [--trials 100000] [--log-mb 600] [--rounds 3] [--keep FOLDER]
 
-Each trial has ten intermediate points. A page is usable when its text and tables are shown, and complete when the plots
-in sight are drawn too. A first visit is to a new server, with an empty browser cache. In the last visit a writer holds
-the experiment and adds 100 trials a second. Times are medians. Linux only, for the server's peak memory.
+Each trial has ten intermediate points. There are two times for each visit: when text, tables and controls work, and
+when the plots in sight are drawn too. Times are medians. Linux only, for the server's peak memory.
+
+cold: a new `trialyard ui`, as soon as it has printed its link, and an empty browser cache.
+warm: the same page again, in a new tab.
+while it runs: an empty browser cache, and a writer that holds the experiment and adds 100 trials a second.
 """
 
 import argparse
@@ -27,6 +30,7 @@ import dashboard_stores as stores
 from playwright.sync_api import sync_playwright
 
 from trialyard.store.lock import Lock
+from trialyard.store.reader import Reader
 from trialyard.store.writer import Writer
 
 LAST_LINE = "the very last line"
@@ -40,14 +44,14 @@ PAGES = {
     "compare": "#/compare?id=big&id=small",
     "suite": "#/suites/nightly",
 }
-VISITS = ("first visit", "again", "first, while it runs")
+VISITS = ("cold", "warm", "while it runs")
 # The page's own clock starts with the navigation, and is read when the frame that shows the thing has been drawn.
 STOPWATCH = """
 window.times = {};
 const done = (plot) => plot.querySelector(".main-svg") || plot.getBoundingClientRect().top >= innerHeight;
 const reached = {
   text: () => document.body?.dataset.text,
-  ready: () => document.body?.dataset.ready && [...document.querySelectorAll(".plot")].every(done),
+  ready: () => document.body?.dataset.text && [...document.querySelectorAll(".plot")].every(done),
 };
 new MutationObserver(() => {
   for (const mark of ["text", "ready"]) {
@@ -55,7 +59,7 @@ new MutationObserver(() => {
     times[mark] = null;
     requestAnimationFrame(() => setTimeout(() => (times[mark] = performance.now() / 1000)));
   }
-}).observe(document, { subtree: true, childList: true, attributeFilter: ["data-text", "data-ready"] });
+}).observe(document, { subtree: true, childList: true, attributeFilter: ["data-text"] });
 """
 
 
@@ -66,7 +70,6 @@ class Server:
         argv = [sys.executable, "-m", "trialyard", "ui", "--port", "0"]
         self._process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
         self.link = self._process.stdout.readline().strip()
-        self.fetch("api/versions")
 
     def fetch(self, path: str) -> int:
         """The size of the reply."""
@@ -131,25 +134,25 @@ def visit(context, server: Server, name: str, sizes: dict[str, int]) -> tuple[fl
 def measure(browser, home: Path, names: list[str], rounds: int) -> None:
     times, sizes = defaultdict(list), {}
 
-    def go_round(*visits: str) -> None:
-        for _, name in itertools.product(range(rounds), names):
-            with contextlib.closing(Server()) as server, browser.new_context() as context:
-                for kind in visits:
-                    times[name, kind].append(visit(context, server, name, sizes))
-
-    with contextlib.closing(Server()) as server:  # one that has seen everything, for its memory
-        with browser.new_context() as context:
-            for name in names:
-                visit(context, server, name, sizes)
+    visits = list(itertools.product(range(rounds), names))
+    with browser.new_context() as context:  # the browser's own start is not the page's
+        context.new_page().set_content("<p>Text")
+    for _, name in visits:
+        with browser.new_context() as context, contextlib.closing(Server()) as server:
+            for kind in VISITS[:2]:
+                times[name, kind].append(visit(context, server, name, sizes))
+    with contextlib.closing(Server()) as server:  # one that sees everything, for its memory
         alone = {}
         for path in ("importance", "trials/1/log", "export?format=csv"):
             began = time.monotonic()
             server.fetch(f"api/experiments/big/{path}")
             alone[path] = time.monotonic() - began
-    go_round(*VISITS[:2])
-    with running(home / "big") as slowest:
-        go_round(VISITS[2])
-    print(f"\nSeconds until usable / complete\n\n| Page | {' | '.join(VISITS)} |\n|---|---|---|---|")
+        with running(home / "big") as slowest:
+            for _, name in visits:
+                with browser.new_context() as context:
+                    times[name, VISITS[2]].append(visit(context, server, name, sizes))
+    print("\nSeconds until text and controls work / until the plots in sight are drawn\n")
+    print(f"| Page | {' | '.join(VISITS)} |\n|---|---|---|---|")
     for name in names:
         medians = (map(statistics.median, zip(*times[name, kind], strict=True)) for kind in VISITS)
         print(f"| {name} | {' | '.join(f'{usable:.2f} / {complete:.2f}' for usable, complete in medians)} |")
@@ -179,7 +182,10 @@ def main() -> None:
             stores.search(home / "big", given.trials)
             stores.log(home / "big", 1, given.log_mb, LAST_LINE)
             os.sync()
-        print(f"{given.trials:,} trials, {given.trials * stores.STEPS:,} intermediate points, a {given.log_mb} MB log")
+        with Reader(home / "big") as store:  # one that is kept grows with each use
+            trials = store.counts().total()
+        log_mb = max(path.stat().st_size for path in (home / "big").rglob("log")) / 1e6
+        print(f"{trials:,} trials, {trials * stores.STEPS:,} intermediate points, a {log_mb:.0f} MB log")
         chromium = os.environ.get("TRIALYARD_TEST_CHROMIUM", "/usr/bin/chromium")
         flags = ["--disable-gpu", "--disable-software-rasterizer"]
         measure(playwright.chromium.launch(executable_path=chromium, args=flags), home, given.only, given.rounds)

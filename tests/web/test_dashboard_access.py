@@ -99,3 +99,12 @@ def test_plotly_sets_up_only_bars_unless_its_bundle_is_laid_out_otherwise():
     assert plotly.lean(bundle) == f"{modules}P.register([a$()]);"
     for other in (bundle.replace('"bar"', '"box"'), bundle.replace("var a$", "let a$"), modules):
         assert plotly.lean(other) == other
+
+
+def test_plotly_loses_only_the_modules_that_nothing_calls():
+    used = "var K=1;var z=K(m=>{});var a=K(m=>{});var x,e$=L(()=>{z()});"
+    unused = "var b=K(m=>{a();c()});var c=K(m=>{b()});"
+    entry = "var M=K((e,m)=>{var P=e$();P.register([]);m.exports=P});return M();/*! licences */"
+    assert plotly.pruned(used + unused + entry) == used + entry
+    other = used + unused + entry.replace("return M", "M")
+    assert plotly.pruned(other) == other

@@ -16,8 +16,10 @@ import pytest
 
 from tests.web.searches import losses, search
 from tests.yard import WAIT_S, wait_for
+from trialyard.store import database
 from trialyard.web import address, door, server
 from trialyard.web.access import Guard
+from trialyard.web.catalog import Catalog
 
 LINK = re.compile(r"(http://\S+/)\?token=(\w+)(#\S*)?\s")
 
@@ -135,6 +137,27 @@ def test_a_run_takes_over_the_address_that_it_shared(yard, monkeypatch):
         assert started.wait(WAIT_S)
     second.close()
     assert notes(yard) == []
+
+
+def test_a_run_ends_though_a_fork_of_it_still_has_its_descriptors(yard):
+    opened = door.Door(yard.folder, 0, print)
+    opened.attend()
+    with opened._wake.dup():
+        closing = threading.Thread(target=opened.close, daemon=True)
+        closing.start()
+        wait_for(lambda: not closing.is_alive(), "the dashboard to close")
+
+
+def test_large_stores_are_read_ahead_and_a_damaged_one_does_no_harm(yard, monkeypatch):
+    search(yard.folder, losses(1, 2))
+    (yard.home / "damaged").mkdir()
+    (yard.home / "damaged" / database.FILE).write_text("no store")
+    read = []
+    monkeypatch.setattr(server, "AHEAD_BYTES", 0)
+    monkeypatch.setattr(server.experiments, "overview", read.append)
+    with server.reading_ahead(catalog := Catalog()):
+        wait_for(lambda: read)
+    assert [seen.id for seen in read] == [catalog.look("exp").id]
 
 
 def test_a_dead_servers_note_is_not_believed_and_neither_is_one_that_others_can_read(yard):

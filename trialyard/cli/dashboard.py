@@ -39,11 +39,12 @@ def ui(given: options.Ui) -> None:
             stack.callback(note.leave)
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)))
         only = catalog.name_of(folders[0]) if len(folders) == 1 else None
+        stack.enter_context(server.reading_ahead(catalog))
+        app.warm_up()
         print(address.link(only, socket.gethostname() if host in EVERYWHERE else host), flush=True)
         text.say(f"This link opens the dashboard of {home.home()}. Ctrl-C ends it.")
         if not local:
             text.say("Whoever has the link can run trials as you, and it is not encrypted. `ssh -L` is safer.")
-        app.warm_up()
         server.serve(listener, guard)
 
 

@@ -1,24 +1,22 @@
 """The whole dashboard as an ASGI app: the API, the pages, and NNI's own. It has no guard: see access.py."""
 
 import contextlib
-from pathlib import Path
 from urllib.parse import quote
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.responses import FileResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import trialyard
 from trialyard.errors import TrialyardError
-from trialyard.web import api, plotly, replies
+from trialyard.web import api, bundle, plotly, replies
 from trialyard.web.catalog import Catalog, Memory
 from trialyard.web.views import common
 
-STATIC = Path(__file__).with_name("static")
 DESCRIPTION = """Times are seconds since 1970. A measured number that is not finite is "NaN", "Infinity" or "-Infinity".
 Send the token as `Authorization: Bearer TOKEN`. Each GET has an ETag."""
 
@@ -44,8 +42,10 @@ def create(catalog: Catalog, nni: bool = False) -> FastAPI:
         app.add_exception_handler(kind, replies.problem)
     app.include_router(api.router)
     app.add_route("/", _index)
+    app.add_route("/dashboard.js", _script)
+    app.add_route("/dashboard.css", _styles)
     app.add_route("/plotly.min.js", _plotly)
-    app.mount("/static", StaticFiles(directory=STATIC, check_dir=False))
+    app.mount("/static", StaticFiles(directory=bundle.STATIC, check_dir=False))
     if nni:
         from trialyard.compat.rest import stock
 
@@ -56,7 +56,15 @@ def create(catalog: Catalog, nni: bool = False) -> FastAPI:
 
 
 async def _index(request: Request) -> Response:
-    return FileResponse(STATIC / "index.html")
+    return replies.tagged(request, (bundle.STATIC / "index.html").read_bytes(), "text/html")
+
+
+async def _script(request: Request) -> Response:
+    return replies.tagged(request, bundle.script("app.js").encode(), "text/javascript")
+
+
+async def _styles(request: Request) -> Response:
+    return replies.tagged(request, bundle.styles().encode(), "text/css")
 
 
 def _plotly(request: Request) -> Response:
@@ -68,7 +76,8 @@ def _plotly(request: Request) -> Response:
 
 def warm_up() -> None:
     """Does now what the first pages would wait for."""
-    common.import_scipy()
+    common.import_scipy("importance", "regression")
+    bundle.script("app.js")
     with contextlib.suppress(TrialyardError, OSError):  # a page will say so
         plotly.zipped()
 

@@ -68,6 +68,7 @@ class Snapshot:
     def __init__(self, name: str, folder: Path, version: str) -> None:
         self.began = time.monotonic()
         self.id, self.folder, self.version = name, folder, version
+        self.scans = Memory(4)  # what took a pass over all trials
         with self.store() as store:
             self.state, stored = store.state(), store.fact("spec")
             self.spec_version = digest(stored)

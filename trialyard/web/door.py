@@ -57,9 +57,10 @@ class Door:
 
     def close(self, forked: bool = False) -> None:
         """A server goes on while a page is open. With `forked`, the other process keeps the address."""
-        self._wake.close()
         if self._thread:
+            self._wake.send(b".")  # closing it would not do: a process that a tuner has forked has it too
             self._thread.join()
+        self._wake.close()
         self._woken.close()
         if self._listener:
             self._listener.close()
@@ -128,6 +129,8 @@ class Door:
     @staticmethod
     def _let_go(server: subprocess.Popen[bytes]) -> None:
         assert server.stdin
+        with contextlib.suppress(BrokenPipeError):
+            server.stdin.write(b".")
         server.stdin.close()
         threading.Thread(target=server.wait, daemon=True).start()
 

@@ -4,11 +4,14 @@ import functools
 import gzip
 import importlib.util
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from trialyard.errors import TrialyardError
 
 _KINDS = re.compile(r"(?<=\.register\(\[)([\w$]+)\(\)(?:,[\w$]+\(\)){20,}(?=\]\))")
+_ENTRY = re.compile(r"\}\);var ([\w$]+)=([\w$]+)\([^;]*;[^;]*\.register\([^;]*;[^;]*\}\);return \1\(\)")
+_CALLED = re.compile(r"\)\(([\w$]+)")  # backwards, which is several times quicker
 
 
 def plotly_file() -> Path:
@@ -21,7 +24,7 @@ def plotly_file() -> Path:
 
 @functools.cache
 def script() -> str:
-    return lean(plotly_file().read_text(encoding="utf-8"))
+    return pruned(lean(plotly_file().read_text(encoding="utf-8")))
 
 
 @functools.cache
@@ -40,6 +43,31 @@ def lean(bundle: str) -> str:
     if not kinds or not alias or 'moduleType:"trace",name:"bar"' not in _module(bundle, alias[1]):
         return bundle
     return f"{bundle[: kinds.start()]}{kinds[1]}(){bundle[kinds.end() :]}"
+
+
+def pruned(bundle: str) -> str:
+    """Leaves out the modules that nothing calls: of a lean bundle, three quarters. The licences at its end stay.
+
+    esbuild makes each module a function without arguments, which its users call. Any other bundle stays whole.
+    """
+    entry = _ENTRY.search(bundle, max(0, len(bundle) - 20_000))
+    if not entry:
+        return bundle
+    wrap = re.escape(entry[2])
+    pieces = re.split(rf"\}}\);(?=var [\w$]+={wrap}\()", bundle)
+    # After the module that a piece starts with, it may have further ones.
+    defined = re.compile(rf"[ ,]([\w$]+)=(?:{wrap}\(|[\w$]+\(\(\)=>)")
+    places = defaultdict(list)
+    for place, piece in enumerate(pieces):
+        for name in defined.findall(piece):
+            places[name].append(place)
+    kept, wanted = set(), [0, len(pieces) - 1]
+    while wanted:
+        if (place := wanted.pop()) not in kept:
+            kept.add(place)
+            for name in set(_CALLED.findall(pieces[place][::-1])):
+                wanted += places[name[::-1]]
+    return "});".join(pieces[place] for place in sorted(kept))
 
 
 def _module(bundle: str, name: str) -> str:

@@ -29,13 +29,13 @@ def _labelled(data: Any) -> Any:
     return list(map(_labelled, data)) if isinstance(data, list | tuple) else label(data)
 
 
-def tagged(request: Request, data: object) -> Response:
+def tagged(request: Request, data: object, kind: str = "application/json") -> Response:
     """With no body if the asker has it already."""
     body = data if isinstance(data, bytes) else encoded(data)
     headers = {"etag": f'"{digest(body)}"'}
     if headers["etag"] in request.headers.get("if-none-match", ""):
         return Response(None, 304, headers)
-    return Response(body, 200, headers, "application/json")
+    return Response(body, 200, headers, kind)
 
 
 def download(pieces: Iterator[bytes], name: str, kind: str) -> Response:

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import html
-import posixpath
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +11,7 @@ from typing import Any
 
 from trialyard.errors import TrialyardError
 from trialyard.spec.secrets import MASK, secrets_in
-from trialyard.web import shapes
-from trialyard.web.app import STATIC
+from trialyard.web import bundle, shapes
 from trialyard.web.catalog import Catalog, Snapshot
 from trialyard.web.plotly import script as plotly_script
 from trialyard.web.replies import encoded
@@ -25,9 +23,7 @@ CURVES = 40
 NIGHTS = 14
 TRENDS = 30  # runs of a suite whose metrics are plotted
 ENTRY = "report.js"
-STYLES = ("theme.css", "layout.css", "controls.css", "tables.css", "plots.css")
 POLICY = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; img-src data: blob:"
-_IMPORT = re.compile(r'^(import [^;]* from ")(\.[^"]+)";$', re.MULTILINE)
 
 
 def render(folders: Sequence[Path]) -> str:
@@ -125,7 +121,7 @@ def _is_fine(run: shapes.SuiteRun) -> bool:
 
 
 def _page(title: str, replies: object) -> str:
-    styles = "".join((STATIC / name).read_text(encoding="utf-8") for name in STYLES)
+    icon = (bundle.STATIC / "icon.svg").read_text(encoding="utf-8")
     plotly = re.sub(r"<(?=/script|!--)", r"\\x3C", plotly_script(), flags=re.IGNORECASE)
     return f"""<!doctype html>
 <html lang="en">
@@ -134,16 +130,15 @@ def _page(title: str, replies: object) -> str:
 <meta http-equiv="Content-Security-Policy" content="{POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{html.escape(title)} · Trialyard</title>
-<link rel="icon" href="{_data_url("image/svg+xml", (STATIC / "icon.svg").read_text(encoding="utf-8"))}">
-<style>{styles}</style>
+<link rel="icon" href="{_data_url("image/svg+xml", icon)}">
+<style>{bundle.styles()}</style>
 </head>
 <body class="report">
 <div id="root"></div>
 <noscript>This report needs JavaScript.</noscript>
 <script type="application/json" id="replies">{_embedded(replies)}</script>
-<script type="importmap">{_embedded({"imports": _modules(ENTRY, {})})}</script>
 <script>{plotly}</script>
-<script type="module">import "{ENTRY}";</script>
+<script type="module" src="{_data_url("text/javascript", bundle.script(ENTRY))}"></script>
 </body>
 </html>
 """
@@ -152,20 +147,6 @@ def _page(title: str, replies: object) -> str:
 def _embedded(data: object) -> str:
     """With no `<`, so that nothing in it can end its element."""
     return encoded(data).decode().replace("<", "\\u003c")
-
-
-def _modules(name: str, found: dict[str, str]) -> dict[str, str]:
-    """A module and all that it imports. A data URL has no folder, so each import gets its module's whole name."""
-
-    def renamed(match: re.Match[str]) -> str:
-        other = posixpath.normpath(posixpath.join(posixpath.dirname(name), match[2]))
-        _modules(other, found)
-        return f'{match[1]}{other}";'
-
-    if name not in found:
-        found[name] = ""
-        found[name] = _data_url("text/javascript", _IMPORT.sub(renamed, (STATIC / name).read_text(encoding="utf-8")))
-    return found
 
 
 def _data_url(kind: str, text: str) -> str:

@@ -8,18 +8,21 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import uvicorn
 
+from trialyard.store import database
 from trialyard.web import app
 from trialyard.web.access import Guard
 from trialyard.web.address import Address, Note
 from trialyard.web.catalog import Catalog
+from trialyard.web.views import experiments
 
 # After its run, it ends when nothing has asked for so long. A hidden tab may ask only once a minute.
 PAGE_S, SCRIPT_S = 75, 3
+AHEAD, AHEAD_BYTES = 3, 10_000_000  # how many stores are read before a page asks, and from what size
 
 
 class _Server(uvicorn.Server):
@@ -48,6 +51,31 @@ def serve(listener: socket.socket, guard: Guard, wanted: Callable[[], bool] = la
     _Server(guard, wanted).run([listener])
 
 
+@contextlib.contextmanager
+def reading_ahead(catalog: Catalog) -> Iterator[None]:
+    """Reads the latest large experiments once, while the server and the browser start."""
+    ended = threading.Event()
+
+    def read() -> None:
+        large = {}
+        for name, folder in catalog.folders().items():
+            with contextlib.suppress(OSError):
+                if (found := os.stat(folder / database.FILE)).st_size >= AHEAD_BYTES:
+                    large[name] = -found.st_mtime
+        for name in sorted(large, key=large.__getitem__)[:AHEAD]:
+            with contextlib.suppress(Exception):  # its page will say what is wrong
+                if not ended.is_set():
+                    experiments.overview(catalog.look(name))
+
+    thread = threading.Thread(target=read, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
 def main() -> None:
     orders = json.loads(sys.stdin.readline())
     address = Address(*orders["address"])
@@ -58,7 +86,8 @@ def main() -> None:
         if orders["note"]:
             stack.callback(Note(Path(orders["note"][0]), orders["note"][1]).leave)
         folders = list(map(Path, orders["folders"]))
-        guard = Guard(app.create(Catalog(folders, home=not folders), nni=True), [address.token], prefix=address.prefix)
+        catalog = Catalog(folders, home=not folders)
+        guard = Guard(app.create(catalog, nni=True), [address.token], prefix=address.prefix)
         serve(socket.socket(fileno=orders["listener"]), guard, manager.is_alive)
 
 

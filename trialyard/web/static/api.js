@@ -95,8 +95,9 @@ export function watching(describe) {
   return described;
 }
 
-/** The watched paths that have not been answered yet. */
-export const awaited = () => [...watched].filter((path) => !entries.get(path).body && !entries.get(path).error);
+/** Whether all that is watched has been answered, but for importance, which may take seconds more. */
+export const isComplete = () =>
+  [...watched].every((path) => entries.get(path).body || entries.get(path).error || path.endsWith("/importance"));
 
 async function refresh(path, entry) {
   const started = performance.now();

@@ -1,6 +1,6 @@
 // The dashboard: its frame, and which page a URL shows.
 
-import { awaited, connection, startPolling, watching } from "./api.js";
+import { connection, isComplete, startPolling, watching } from "./api.js";
 import { closeDialog, dialog } from "./dialog.js";
 import { h, mount, redraw } from "./dom.js";
 import { icon } from "./icons.js";
@@ -67,10 +67,10 @@ function frame() {
   return [topBar(section), h("main", { tabindex: -1 }, trouble(), content), dialog(), toasts()];
 }
 
-// For benchmarks and tests: which URL's text is on show, and which one's plots. Importance may take seconds more.
+// The first plots wait for the text. The marks are for benchmarks and tests: which URL's text is on show, and plots.
 async function markReady() {
   const here = location.hash || "#/";
-  if (awaited().some((path) => !path.endsWith("/importance"))) return;
+  if (!isComplete()) return;
   document.body.dataset.text = here;
   await drawAll();
   if (here === (location.hash || "#/")) document.body.dataset.ready = here;

@@ -26,7 +26,8 @@ export function text(value, digits) {
 }
 
 export const exact = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-export const count = (amount) => amount.toLocaleString("en-US");
+// By hand, as the first use of a locale holds up the page.
+export const count = (amount) => String(amount).replace(/\B(?=(\d{3})+$)/g, ",");
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
 export const clip = (string, length) => (string.length > length ? `${string.slice(0, length - 1)}…` : string);

@@ -26,10 +26,10 @@ MAX_TEXT = 200
 _importing = threading.Lock()
 
 
-def import_scipy() -> None:
-    """And the analyses that need it. It is slow, and two threads that import it at once may each find half of it."""
+def import_scipy(*analyses: str) -> None:
+    """As far as these need it. It is slow, and two threads that import it at once may each find half of it."""
     with _importing:
-        for name in ("importance", "regression"):
+        for name in analyses:
             importlib.import_module(f"trialyard.analysis.{name}")
 
 

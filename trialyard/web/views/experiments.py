@@ -101,9 +101,10 @@ def overview(seen: Snapshot, nni: bool = False) -> shapes.Overview:
     spec = seen.spec
     space, space_text, file = _written.get(seen.spec_version, None, lambda: _as_written(spec))
     with seen.store() as store:
-        best, workers = common.best(seen, store, seen.columns.ranked), _workers(seen, store)
+        best = common.best(seen, store, seen.columns.ranked)
+        workers = seen.scans.get("workers", None, lambda: _workers(seen, store))
         states = [state for state in (State.WAITING, State.FAILED, State.TIMED_OUT) if seen.columns.where(state).any()]
-        reasons = _grouped(store.reasons(*states) if states else ())
+        reasons = seen.scans.get("reasons", None, lambda: _grouped(store.reasons(*states) if states else ()))
     return {
         "experiment": summary(seen),
         "best": best,

@@ -126,7 +126,7 @@ def importance(catalog: Catalog, seen: Snapshot) -> shapes.Importance:
     metric = spec.objective[0].metric if spec.objective else None
     if metric is None:
         return {"metric": None, "trials": 0, "shares": [], "note": "A suite has no objective."}
-    common.import_scipy()
+    common.import_scipy("importance")
     from trialyard.analysis import importance as model
 
     rows = np.flatnonzero(columns.counted)

@@ -73,7 +73,7 @@ def trend(catalog: Catalog, name: str, run: str, nights: int = 14, baseline: str
 
 
 def side_by_side(every: Sequence[Snapshot]) -> tuple[list[shapes.Change], list[str]]:
-    common.import_scipy()
+    common.import_scipy("regression")
     from trialyard.analysis import regression
 
     verdict = regression.side_by_side([seen.folder for seen in every])
@@ -103,7 +103,7 @@ def _is_suite(catalog: Catalog, folder: Path) -> bool:
 
 
 def _judged(catalog: Catalog, name: str, nights: int, baseline: str | None) -> tuple[int, list[_Judged]]:
-    common.import_scipy()
+    common.import_scipy("regression")
     from trialyard.analysis.references import count_of
 
     if not (rows := _all(catalog).get(name)):

@@ -40,7 +40,8 @@ def trials(
     with seen.store() as store:
         # The best and the latest say which columns there are, so that these stay from page to page.
         typical = store.numbered(columns.sequence[np.r_[columns.ranked[:10], np.arange(len(columns))[-30:]]])
-        rows = Selection(seen, store, *_names(seen, typical)).rows(sort, descending, states, query)
+        selection, view = Selection(seen, store, *_names(seen, typical)), (sort, descending, tuple(states), query)
+        rows = seen.scans.get(view, None, lambda: selection.rows(*view))
         page = store.numbered(columns.sequence[rows[offset : offset + limit]])
         shown = [_row(seen, store, trial) for trial in page]
     names = _names(seen, [*typical, *page])

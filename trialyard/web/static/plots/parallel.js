@@ -12,11 +12,21 @@ const charts = new WeakMap();
 const resizes = new ResizeObserver((changes) =>
   changes.forEach(({ target }) => requestAnimationFrame(() => draw(target))),
 );
+// A thousand lines take a while, so they wait until they are nearly in sight.
+const sight = new IntersectionObserver(
+  (changes) => {
+    for (const { target } of changes.filter((change) => change.isIntersecting)) {
+      sight.unobserve(target);
+      resizes.observe(target);
+    }
+  },
+  { rootMargin: "100px" },
+);
 
 export function parallel(id, points, goal) {
   const own = (element) => {
     const chart = charts.get(element) ?? { ranges: new Map() };
-    if (!charts.has(element)) resizes.observe(element);
+    if (!charts.has(element)) (isReport ? resizes : sight).observe(element);
     charts.set(element, chart);
     if (chart.points === points && chart.goal === goal) return;
     Object.assign(chart, { id, points, goal, axes: axesOf(points), tints: tintsOf(points, goal) });

@@ -1,6 +1,6 @@
 // Puts a plotly figure on a page. plotly loads only after the text is on show, and draws only what is in sight.
 
-import { isReport } from "../api.js";
+import { isComplete, isReport } from "../api.js";
 import { h } from "../dom.js";
 import { clip } from "../format.js";
 import { color, theme } from "../theme.js";
@@ -104,7 +104,7 @@ async function drawEach() {
     await painted();
     for (const element of outdated) if (!element.isConnected) forget(element);
     const element = [...outdated].find((one) => plots.get(one).visible);
-    if (!element || pressed) break;
+    if (!element || pressed || !(window.Plotly || isComplete())) break;
     try {
       await draw(await load(), element);
     } catch (error) {

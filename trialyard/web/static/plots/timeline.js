@@ -12,7 +12,8 @@ const laneKey = ({ worker, lane }) => `${lane} ${worker}`;
 /** One bar of each row, from the top. */
 export function lanesOf(bars) {
   const lanes = [...new Map(bars.map((bar) => [laneKey(bar), bar])).values()];
-  return lanes.sort((a, b) => a.worker.localeCompare(b.worker, "en", { numeric: true }) || a.lane - b.lane);
+  const place = ({ worker }) => worker.replace(/\d+/g, (digits) => digits.padStart(12, "0"));
+  return lanes.sort((a, b) => (place(a) > place(b)) - (place(a) < place(b)) || a.lane - b.lane);
 }
 
 /** Open attempts reach to `clock`, or without one to the last thing that happened. */

@@ -1,0 +1,42 @@
+"""The pages' modules as one script, and their styles as one sheet. One request is much quicker than thirty."""
+
+import functools
+import posixpath
+import re
+from pathlib import Path
+
+STATIC = Path(__file__).with_name("static")
+STYLES = ("theme.css", "layout.css", "controls.css", "tables.css", "plots.css")
+
+# The only forms that the modules use. They do not import in a circle, and export nothing that is assigned again.
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "(\.[^"]+)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export ((?:const|class|function|async function) (\w+))", re.MULTILINE)
+
+
+@functools.cache
+def styles() -> str:
+    return "".join(map(_read, STYLES))
+
+
+@functools.cache
+def script(entry: str) -> str:
+    """A module that does what `entry` does."""
+    blocks: dict[str, str] = {}
+
+    def add(name: str) -> None:
+        def imported(match: re.Match[str]) -> str:
+            other = posixpath.normpath(posixpath.join(posixpath.dirname(name), match[2]))
+            if other not in blocks:
+                add(other)
+            return f'const {match[1]} = modules["{other}"];'
+
+        text = _IMPORT.sub(imported, _read(name))
+        names, text = ", ".join(match[2] for match in _EXPORT.finditer(text)), _EXPORT.sub(r"\1", text)
+        blocks[name] = f'{{ // {name}\n{text}modules["{name}"] = {{ {names} }};\n}}\n'
+
+    add(entry)
+    return "const modules = {};\n" + "".join(blocks.values())
+
+
+def _read(name: str) -> str:
+    return (STATIC / name).read_text(encoding="utf-8")
