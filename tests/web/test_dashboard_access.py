@@ -102,7 +102,7 @@ def test_plotly_sets_up_only_bars_unless_its_bundle_is_laid_out_otherwise():
 
 
 def test_plotly_loses_only_the_modules_that_nothing_calls():
-    used = "var K=1;var z=K(m=>{});var a=K(m=>{});var x,e$=L(()=>{z()});"
+    used = "var L=(e,t)=>()=>1;var K=(e,t)=>()=>2;var z=K(m=>{});var a=K(m=>{});var x,e$=L(()=>{z()});"
     unused = "var b=K(m=>{a();c()});var c=K(m=>{b()});"
     entry = "var M=K((e,m)=>{var P=e$();P.register([]);m.exports=P});return M();/*! licences */"
     assert plotly.pruned(used + unused + entry) == used + entry

@@ -11,6 +11,7 @@ from trialyard.errors import TrialyardError
 
 _KINDS = re.compile(r"(?<=\.register\(\[)([\w$]+)\(\)(?:,[\w$]+\(\)){20,}(?=\]\))")
 _ENTRY = re.compile(r"\}\);var ([\w$]+)=([\w$]+)\([^;]*;[^;]*\.register\([^;]*;[^;]*\}\);return \1\(\)")
+_WRAP = re.compile(r"([\w$]+)=\([\w,]+\)=>\(\)=>")
 _CALLED = re.compile(r"\)\(([\w$]+)")  # backwards, which is several times quicker
 
 
@@ -51,12 +52,13 @@ def pruned(bundle: str) -> str:
     esbuild makes each module a function without arguments, which its users call. Any other bundle stays whole.
     """
     entry = _ENTRY.search(bundle, max(0, len(bundle) - 20_000))
-    if not entry:
+    if not entry or len(_WRAP.findall(bundle, 0, 10_000)) != 2:  # one for each style of module
         return bundle
     wrap = re.escape(entry[2])
     pieces = re.split(rf"\}}\);(?=var [\w$]+={wrap}\()", bundle)
     # After the module that a piece starts with, it may have further ones.
-    defined = re.compile(rf"[ ,]([\w$]+)=(?:{wrap}\(|[\w$]+\(\(\)=>)")
+    wraps = "|".join([wrap, *map(re.escape, _WRAP.findall(pieces[0]))])
+    defined = re.compile(rf"[ ,]([\w$]+)=(?:{wraps})\(")
     places = defaultdict(list)
     for place, piece in enumerate(pieces):
         for name in defined.findall(piece):
