@@ -104,7 +104,11 @@ async function drawEach() {
     await painted();
     for (const element of outdated) if (!element.isConnected) forget(element);
     const element = [...outdated].find((one) => plots.get(one).visible);
-    if (!element || pressed || !(window.Plotly || isComplete())) break;
+    if (!element || pressed) break;
+    if (!window.Plotly) {
+      if (!isComplete()) break;
+      await painted(); // the text may have come since the last frame
+    }
     try {
       await draw(await load(), element);
     } catch (error) {
