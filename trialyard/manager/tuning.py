@@ -36,7 +36,7 @@ class Tuning(Manager):
         self._pace = Pace()
         self._breaker = Breaker(self._best is not None)
         self._heeds_results = True
-        self._run = Run(store.folder, resumed=self._count > 0)
+        self._run = Run(store.folder, resumed=self._count > 0, notify=lambda text: inbox.post(self.notify, text))
 
     def run(self, stop_reason: str | None = None) -> Ending:
         try:

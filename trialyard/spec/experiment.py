@@ -47,7 +47,7 @@ class Spec(SearchSpec):
         description="One service, or a list.",
     )
     shared_storage: SharedStorage | None = None
-    tuner_gpu_indices: GpuList | None = Field(None, description="Accepted; no built-in tuner uses a GPU.")
+    tuner_gpu_indices: GpuList | None = Field(None, description="For a custom tuner or assessor.")
     nni_manager_ip: str | None = Field(None, description="Accepted, and not needed.")
     use_annotation: bool | None = None
     debug: bool | None = None
