@@ -47,7 +47,7 @@ apt_install() {
 
 # For CI: every extra that a test needs. Left to itself, pip would take a CUDA build of torch, of several GB.
 use_full_venv() {
-  use_venv .venv-full test,lint,aml,models,ray,tpu,xla torch==2.13.0
+  use_venv .venv-full test,lint,aml,models,ray,tensorboard,tpu,xla torch==2.13.0
 }
 
 # For CI: the genuine NNI, in an environment that does not have Trialyard.
