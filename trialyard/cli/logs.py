@@ -42,9 +42,10 @@ def logs(given: options.Logs) -> None:
             attempt = attempts.get(number)
             ended = attempt.outcome is not None if attempt else not trial.state.is_open
             on_its_way = attempt and not given.node and offset < (attempt.log_size or 0)
-            if not given.follow or not managed:
+            # The run may have ended between two looks, with a whole attempt that is yet to be shown.
+            if not given.follow or (not managed and trial.attempts <= number):
                 break
-            if ended and not on_its_way:
+            if not managed or (ended and not on_its_way):
                 if given.attempt or not (trial.state.is_open or trial.attempts > number):
                     break
                 number, offset = number + 1, 0
