@@ -25,6 +25,17 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Repeats:
+    """What a mean over the repeats of one setting rests on."""
+
+    trials: tuple[int, ...]  # the sequence numbers of all its repeats, whatever became of them
+    count: int  # how many gave a result, and so are in the mean
+    failed: int  # how many diverged, crashed or ran out of time without one
+    pending: int  # how many are running, or have yet to start
+    spread: tuple[float, ...] | None  # each objective's standard deviation; None with a single result
+
+
+@dataclass(frozen=True, slots=True)
 class Trial:
     """One setting of the parameters, and what became of it."""
 
@@ -46,6 +57,10 @@ class Trial:
     # The source's own JSON note (a rung, a generation), from which it rebuilds itself.
     tag: Mapping[str, Any] = field(default_factory=dict)
     excluded: bool = False
+    # It failed only because its worker was lost or never came up, which says nothing about its parameters.
+    lost: bool = False
+    # Set where the trial stands for all the repeats of its setting. Its values and metrics are then their means.
+    repeats: Repeats | None = None
 
     @property
     def value(self) -> float | None:
