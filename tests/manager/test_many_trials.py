@@ -106,7 +106,8 @@ def test_the_best_of_a_store_is_the_best_of_its_trials(tmp_path, keys):
     rng, trials = random.Random(0), []
     for n in range(1200):  # more than one batch, and full of ties
         metrics = {"a": float(rng.randrange(9)), "b": float(rng.randrange(9))}
-        trial = Trial(f"t{n}", n, {"x": n // spec.repeats}, State.FAILED, repeat=n % spec.repeats, metrics=metrics)
+        trial = Trial(f"t{n}", n, {"x": n // spec.repeats}, State.FAILED, attempts=1)
+        trial = replace(trial, repeat=n % spec.repeats, metrics=metrics)
         if rng.random() < 0.8:
             values = tuple(metrics[objective.metric] for objective in spec.objective)
             trial = replace(trial, state=State.SUCCEEDED, values=values, excluded=rng.random() < 0.3, service="local")

@@ -93,6 +93,7 @@ def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
 def reopened(store: Writer, trial: Trial) -> Trial:
     """Makes a trial that has ended wait for another attempt, with all its tries ahead of it."""
     trial = replace(trial, state=State.WAITING, reason="is to run again", values=None, metrics={}, ended=None)
+    trial = replace(trial, lost=False)
     store.forgive(trial.sequence)
     store.update_trial(trial)
     if trial.sequence in (unwanted := cancelled(store)):

@@ -98,6 +98,7 @@ class Ledger:
     def stop(self, entry: Entry, state: State, reason: str) -> None:
         if not entry.attempt or not entry.tenancy:
             del self.unplaced[entry.trial.sequence]
+            self._update(entry, lost=state is State.FAILED)
             self._end(entry, Outcome(state, reason), "", time.time())
         elif "stop" not in entry.attempt.progress:
             entry.attempt.progress["stop"] = [state, reason]
@@ -268,6 +269,7 @@ class Ledger:
             self._requeue(entry, why)
             return
         if outcome.state == LOST:
+            self._update(entry, lost=True)
             outcome, reason = Outcome(State.FAILED), f"lost {LOST_TRIES + 1} times; the last time, {reason}"
         files.keep_output(self.spec, self._store.folder, tenancy, attempt)
         self._end(entry, outcome._replace(reason=reason), end.get("tail", ""), attempt.ended)

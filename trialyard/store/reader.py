@@ -19,6 +19,12 @@ from trialyard.store import database, lock, soundness
 
 _BATCH = 1000  # rows
 _state = functools.cache(State)
+# `Trial.lost`, as an expression over a row of the trials.
+LOST = (
+    "CASE WHEN state = 'failed' THEN attempts = 0 OR EXISTS "
+    "(SELECT 1 FROM attempts WHERE trial = sequence AND number = trials.attempts AND outcome = 'lost') ELSE 0 END"
+)
+TRIALS = f"SELECT *, {LOST} FROM trials"
 
 
 class Measurement(NamedTuple):
@@ -79,7 +85,7 @@ class Reader:
     def each_trial(self, *states: State) -> Iterator[Trial]:
         """The same, without holding them all in memory. Change nothing before the last has been read."""
         where = f"WHERE state IN ({','.join('?' * len(states))})" if states else ""
-        cursor = self._db.execute(f"SELECT * FROM trials {where} ORDER BY sequence", states)
+        cursor = self._db.execute(f"{TRIALS} {where} ORDER BY sequence", states)
         while rows := cursor.fetchmany(_BATCH):
             yield from _trials(rows)
 
@@ -102,9 +108,9 @@ class Reader:
     def trial(self, name: str) -> Trial:
         """By id, by a prefix that only one id has, or by sequence number."""
         if name.isascii() and name.isdigit() and len(name) < 18:
-            rows = self._db.execute("SELECT * FROM trials WHERE sequence = ?", (int(name),)).fetchall()
+            rows = self._db.execute(f"{TRIALS} WHERE sequence = ?", (int(name),)).fetchall()
         else:
-            query = "SELECT * FROM trials WHERE substr(id, 1, length(?1)) = ?1 LIMIT 2"
+            query = f"{TRIALS} WHERE substr(id, 1, length(?1)) = ?1 LIMIT 2"
             rows = self._db.execute(query, (name,)).fetchall()
         if len(rows) != 1:
             problem = "several trials' ids start with" if rows else "it has no trial"
@@ -148,9 +154,8 @@ def _trial(row: tuple[Any, ...]) -> Trial:
 
 
 def _trials(rows: list[Any]) -> Iterator[Trial]:
-    sequence, id_, params, state, reason, values, metrics, service, attempts, started, ended, repeat, tag, excluded = (
-        zip(*rows, strict=True)
-    )
+    sequence, id_, params, state, reason, values, metrics, service, *rest = zip(*rows, strict=True)
+    attempts, started, ended, repeat, tag, excluded, lost = rest
     return map(
         Trial,
         id_,
@@ -168,6 +173,7 @@ def _trials(rows: list[Any]) -> Iterator[Trial]:
         repeat,
         _decoded(tag),
         map(bool, excluded),
+        map(bool, lost),
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from trialyard.spec.leases import LEASE, label
 from trialyard.spec.records import State, Trial
-from trialyard.store.reader import Measurement, Reader, _trial, decoded
+from trialyard.store.reader import TRIALS, Measurement, Reader, _trial, decoded
 
 SPAN = 4000
 STATES = list(State)
@@ -105,12 +105,12 @@ class Scanner(Reader):
         found: dict[int, Trial] = {}
         for start in range(0, len(wanted), 500):
             some = wanted[start : start + 500]
-            rows = self._db.execute(f"SELECT * FROM trials WHERE sequence IN ({','.join('?' * len(some))})", some)
+            rows = self._db.execute(f"{TRIALS} WHERE sequence IN ({','.join('?' * len(some))})", some)
             found |= {row[0]: _trial(row) for row in rows.fetchall()}
         return [found[sequence] for sequence in wanted if sequence in found]
 
     def following(self, sequence: int, count: int) -> list[Trial]:
-        query = "SELECT * FROM trials WHERE sequence > ? ORDER BY sequence LIMIT ?"
+        query = f"{TRIALS} WHERE sequence > ? ORDER BY sequence LIMIT ?"
         return list(map(_trial, self._db.execute(query, (sequence, count)).fetchall()))
 
     def reports(self, trial: int, attempt: int, name: str | None = None) -> Iterator[Reports]:
