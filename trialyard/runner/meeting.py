@@ -12,7 +12,6 @@ import itertools
 import os
 import queue
 import secrets
-import shutil
 import signal
 import socket
 import sys
@@ -21,6 +20,7 @@ import time
 from typing import Any, Callable, Dict, Iterator, Mapping
 
 from trialyard.runner.mailbox import decode, encode, read_lines
+from trialyard.runner.pipelines import shell_argv
 
 CONNECT_S = 5.0
 PATIENCE_S = 120.0  # for a name to resolve: a cluster's DNS may lag behind its pods
@@ -167,8 +167,8 @@ def main(commands: str, command: str) -> int:
         time.sleep(0.05)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
         signal.signal(number, signal.SIG_DFL)
-    shell = shutil.which("bash") or "/bin/sh"
-    os.execve(shell, [shell, "-c", command], {**os.environ, **(master or {})})
+    argv = shell_argv(command)
+    os.execve(argv[0], argv, {**os.environ, **(master or {})})
 
 
 def is_loopback(address: str) -> bool:

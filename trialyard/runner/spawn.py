@@ -12,6 +12,8 @@ import signal
 import subprocess
 from typing import Any
 
+from trialyard.runner.pipelines import shell_argv
+
 # Words made of harmless characters and of quotes that expand nothing.
 _SIMPLE = re.compile(r"""(?:[\w@%+=:,./ -]|'[^']*'|"[^"$`\\]*")+""")
 _FRESH: dict[str, Any] = {"setsid": True, "setsigdef": (signal.SIGPIPE, signal.SIGXFSZ)}  # Python ignores these two
@@ -69,7 +71,7 @@ def spawn(
     if words:
         with contextlib.suppress(OSError):  # bash words the error better, and runs scripts that lack a #! line
             return start(words)
-    return start([shutil.which("bash") or "/bin/sh", "-c", command])
+    return start(shell_argv(command))
 
 
 class Spawned:

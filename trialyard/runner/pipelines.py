@@ -1,0 +1,131 @@
+"""Makes a pipeline fail when a program in front of a pipe crashes.
+
+bash gives a pipeline the exit code of its last program, so `python train.py | tee log` hides a crash. Its option
+`pipefail` goes too far the other way: it fails `yes | program` and `ls | head`, in which the writer is meant to be
+cut off. So each pipeline is followed by a check of its own, which knows what each of its programs may exit with.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from dataclasses import dataclass, field
+
+SIGPIPE = 141  # as bash reports it
+BROKEN_PIPE = (1, 120)  # Python and Node ignore SIGPIPE, and exit with one of these when their reader has gone
+NO_MATCH = 1
+
+# Its arguments are the pipeline's exit code, its harmless endings as " position:code ", and each program's exit code.
+# It takes one line, so that bash's messages give the line numbers that the user wrote.
+_CHECK = (
+    "trialyard_check_pipe() { "
+    'local last=$1 harmless=$2 position=0; shift 2; [ "$last" = 0 ] || return "$last"; '
+    "while [ $# -gt 1 ]; do "
+    f'case "$1" in 0|{SIGPIPE}) ;; *) [[ $harmless == *" $position:$1 "* ]] || return "$1";; esac; '
+    "position=$((position + 1)); shift; "
+    "done; }; "
+)
+_TOKEN = re.compile(
+    r"""
+    (?P<blank> [ \t]+ | \\\n | \#[^\n]* )
+    | (?P<word> (?: '[^']*' | "(?:[^"\\]|\\.)*" | `[^`]*` | \$\{[^}]*\} | \\. | [<>]&|&>|>\| | [^\s;&|()'"`\\] )+ )
+    | (?P<operator> && | \|\| | \|& | [|;&\n()] )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+# In these, brackets, quotes and bars have other meanings: here-documents, case, tests, arithmetic and nested quotes.
+_HARD_TO_READ = re.compile(r"""(?<!<)<<(?!<)|\bcase\b.*\besac\b|\[\[|\(\(|\$'|"[^"]*\$\([^")]*\"""", re.DOTALL)
+_OPENERS = ("{", "if", "for", "while", "until", "select")
+_CLOSERS = ("}", "fi", "done")
+_LEAD_INS = ("!", "time", "then", "else", "elif", "do")
+_SEARCHERS = ("grep", "egrep", "fgrep", "zgrep", "rg")
+_STOPS_SEARCHING = re.compile(r"-[a-zA-Z]*[qml]\d*|--(quiet|silent|max-count.*)")
+
+
+@dataclass
+class _Pipeline:
+    start: int | None = None
+    end: int = 0
+    programs: list[list[str]] = field(default_factory=lambda: [[]])  # the words of each
+    substituted: bool = False  # it is inside $(...) or <(...), where it only yields text
+
+
+def shell_argv(command: str) -> list[str]:
+    """How to run a trial's command in a shell."""
+    bash = shutil.which("bash")
+    return [bash, "-c", checked(command)] if bash else ["/bin/sh", "-c", command]
+
+
+def checked(command: str) -> str:
+    """The command with a check after each pipeline. One that looks at its pipelines itself is left as it is."""
+    if "|" not in command or "PIPESTATUS" in command or "pipefail" in command:
+        return command
+    pipelines = None if _HARD_TO_READ.search(command) else _pipelines(command)
+    if pipelines is None:  # then only the pipeline that runs last is checked
+        harmless = [f"0:{code}" for code in BROKEN_PIPE] if re.search(r"\|\s*head\b[^;&\n]*\s*\Z", command) else []
+        return f"{_CHECK}{command}\n\n{_call(harmless)}"
+    insertions = [(pipeline.start or 0, "{ ") for pipeline in pipelines]
+    insertions += [(pipeline.end, f"; {_call(_harmless(pipeline.programs))}; }}") for pipeline in pipelines]
+    for position, text in sorted(insertions, reverse=True):
+        command = command[:position] + text + command[position:]
+    return _CHECK + command if pipelines else command
+
+
+def _call(harmless: list[str]) -> str:
+    return f'trialyard_check_pipe "$?" " {" ".join(harmless)} " "${{PIPESTATUS[@]}}"'
+
+
+def _harmless(programs: list[list[str]]) -> list[str]:
+    """The exit codes that are no crash, each with the position of the program."""
+    found: list[str] = []
+    for position, words in enumerate(programs):
+        if any(_leaves_early(later) for later in programs[position + 1 :]):
+            found += (f"{position}:{code}" for code in BROKEN_PIPE)
+        elif _name(words) in _SEARCHERS:
+            found.append(f"{position}:{NO_MATCH}")
+    return found
+
+
+def _leaves_early(words: list[str]) -> bool:
+    return _name(words) == "head" or (_name(words) in _SEARCHERS and any(map(_STOPS_SEARCHING.fullmatch, words)))
+
+
+def _name(words: list[str]) -> str:
+    return next((os.path.basename(word) for word in words if "=" not in word), "")
+
+
+def _pipelines(command: str) -> list[_Pipeline] | None:
+    """Those of two or more programs. None if the command cannot be followed."""
+    ended: list[_Pipeline] = []
+    nested = [_Pipeline()]  # the pipeline that is being read, after those that enclose it
+    position = 0
+    while position < len(command):
+        token = _TOKEN.match(command, position)
+        if token is None:
+            return None
+        text, position, pipeline = token[0], token.end(), nested[-1]
+        words = pipeline.programs[-1]
+        continues = text == "\n" and len(pipeline.programs) > 1 and not words
+        if token.lastgroup == "blank" or continues or (text in _LEAD_INS and not words):
+            continue
+        if text in ("|", "|&"):
+            pipeline.programs.append([])
+        elif text == ")" or (text in _CLOSERS and not words):
+            if len(nested) == 1:
+                return None
+            ended.append(nested.pop())
+            nested[-1].end = position
+        elif token.lastgroup == "operator" and text != "(":
+            ended.append(pipeline)
+            nested[-1] = _Pipeline(substituted=pipeline.substituted)
+        else:
+            if text == "(" or (text in _OPENERS and not words):
+                nested.append(_Pipeline(substituted=pipeline.substituted or bool(words)))
+            if pipeline.start is None:
+                pipeline.start = token.start()
+            pipeline.end = position
+            words.append(text)
+    if len(nested) > 1:
+        return None
+    return [one for one in ended + nested if len(one.programs) > 1 and one.programs[-1] and not one.substituted]
