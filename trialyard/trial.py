@@ -44,7 +44,7 @@ def output_dir() -> str:
 
 
 def report(value: Any = None, /, *, step: Any = None, **metrics: Any) -> None:
-    """Reports named numbers. Without `step` they are final.
+    """Reports named numbers. Without `step` they are the trial's result; of several such, the last counts.
 
     `value` is a mapping of more of them, or a single number, which gets the name `default`.
     Numpy scalars and one-element arrays and tensors count as numbers; anything else raises TypeError.
@@ -95,7 +95,8 @@ def _rank(env: Mapping[str, str]) -> int:
     return next((int(rank) for rank in ranks if rank.isdecimal()), 0)
 
 
-def _send(values: dict[str, Any], step: Any) -> None:
+def _send(values: dict[str, Any], step: Any, once: bool = False) -> None:
+    """With `once`, a final result stands whatever follows, as in NNI."""
     if step is not None:
         step = _number("step", step)
         step = int(step) if step.is_integer() else step
@@ -103,7 +104,7 @@ def _send(values: dict[str, Any], step: Any) -> None:
     if not path:
         print("trialyard:", json.dumps(values if step is None else {"step": step, **values}), flush=True)
         return
-    record = {"step": step, "rank": _rank(os.environ), "values": values}
+    record = {"step": step, "rank": _rank(os.environ), "values": values, "once": once}
     # One unbuffered append, so that records of many processes stay whole. The first newline ends the
     # remains of a writer that was killed.
     line = f"\n{json.dumps(record)}\n".encode()

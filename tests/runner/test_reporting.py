@@ -50,13 +50,13 @@ print('trialyard: {"default": "3", "step": 2}trialyard: {"default": -inf, "step"
 print('''    print('trialyard: {"default": 99}')''')
 sys.stdout.flush()
 sys.stdout.buffer.write(b"\xff\xfe not text\n")
-print("trialyard: {'default': 98}")
+print('trialyard: {"default": 9 8}')
 print('trialyard: {"default": 5, "note": "fine", "val": {"acc": 0.5}}')
 """,
     )
     assert [row["default"] for row in result["intermediate"]] == [1, "NaN", 3, "-Infinity"]
     assert result["metrics"] == {"default": 5, "note": "fine", "val.acc": 0.5}
-    assert "ignored a line" in result["reason"]
+    assert "could not read the line" in result["reason"]
 
 
 def test_sources_read_a_program_that_cannot_be_edited(yard):
@@ -102,10 +102,10 @@ else:
 def test_each_odd_ending_has_its_visible_outcome(yard):
     acts = ["final:5", "print:score=0.9 exit", "steps:2 exit", "final:100 fail", "kill"]
     yard.write([*acts, "final:nan exit", "final:inf exit", "final:-inf exit"], trialConcurrency=2)
-    assert "Best: trial 0" in yard.run().out
+    assert "Best: trial 2" in yard.run().out
     two, none, steps, crashed, killed, *odd = yard.trials()
-    assert (two["state"], two["value"]) == ("succeeded", 5)
-    assert "more than once; the first counts" in two["reason"]
+    assert (two["state"], two["value"]) == ("succeeded", 1)
+    assert [row["default"] for row in two["intermediate"]] == [5, 1]
     assert none["state"] == "failed"
     assert 'trialyard: {"default": 0.4}' in none["reason"]
     assert "score=0.9" in none["reason"]

@@ -43,6 +43,10 @@ class Readings:
                 self._other_ranks.pop((step, name), None)
         return True
 
+    @property
+    def curve_names(self) -> list[str]:
+        return list(self._last_steps)
+
     def intermediate(self) -> tuple[Mapping[str, Value], ...]:
         """Rows are replaced and never changed, so another thread may keep them."""
         return tuple(self._rows[step] for step in sorted(self._rows))
@@ -76,8 +80,14 @@ class Readings:
 
 
 def readings_of(store: Reader, trial: Trial) -> Readings:
-    """Of its latest attempt."""
-    return Readings(store.measurements(trial.sequence, trial.attempts))
+    return Readings(store.measurements(trial.sequence, counted_attempt(store, trial)))
+
+
+def counted_attempt(store: Reader, trial: Trial) -> int:
+    """The number of the attempt whose reports count: the latest, unless that was a retry that gave no value."""
+    if trial.attempts > 1 and not trial.state.is_open and (earlier := store.earlier_result(trial.sequence)):
+        return earlier.attempt
+    return trial.attempts
 
 
 def with_curves(store: Reader, trial: Trial) -> Trial:

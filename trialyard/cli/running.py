@@ -9,7 +9,7 @@ from pathlib import Path
 from trialyard.analysis.ranking import best_in, pareto_front
 from trialyard.cli import checking, options, progress, text
 from trialyard.errors import InputError
-from trialyard.manager import changes, checks, control
+from trialyard.manager import checks, control, retries
 from trialyard.manager.outcome import was_missed
 from trialyard.manager.replay import for_replay, replay_facts
 from trialyard.manager.session import Session
@@ -40,7 +40,7 @@ def resume(given: options.Resume) -> int:
 def retry(given: options.Retry) -> int:
     folder = home.find(given.id)
     with Reader(folder) as store:
-        if not changes.to_retry(store, given.trials):
+        if not retries.to_retry(store, given.trials):
             text.say("No trial has failed, so there is nothing to retry.")
             return 0
         live = store.state() == "running"

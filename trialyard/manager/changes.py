@@ -8,7 +8,7 @@ from typing import Any
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError
 from trialyard.manager import checks
-from trialyard.manager.outcome import NO_VALUE, judge_values, was_missed
+from trialyard.manager.outcome import NO_VALUE, judge_values
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_data
 from trialyard.spec.records import State, Trial
@@ -75,29 +75,6 @@ def _judged_anew(store: Reader, spec: Spec, trial: Trial) -> Trial:
         outcome = judge_values(spec, trial, readings_of(store, trial), None)
         reason = trial.reason if trial.state is State.SUCCEEDED and outcome.values else outcome.reason
         return replace(trial, state=State(outcome.state), reason=reason, values=outcome.values)
-    return trial
-
-
-def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
-    """The named trials, or else all that failed, timed out or were missed, with no result."""
-    if not names:
-        ended = store.trials(State.FAILED, State.TIMED_OUT) + list(filter(was_missed, store.trials(State.SKIPPED)))
-        return [trial for trial in ended if not trial.excluded and not trial.values]
-    trials = {trial.sequence: trial for trial in map(store.trial, names)}
-    for trial in trials.values():
-        if trial.state.is_open or trial.state is State.SUCCEEDED:
-            raise InputError(f"Trial {trial.sequence} is {trial.state}. Only one that did not succeed can be retried.")
-    return list(trials.values())
-
-
-def reopened(store: Writer, trial: Trial) -> Trial:
-    """Makes a trial that has ended wait for another attempt, with all its tries ahead of it."""
-    trial = replace(trial, state=State.WAITING, reason="is to run again", values=None, metrics={}, ended=None)
-    trial = replace(trial, lost=False)
-    store.forgive(trial.sequence)
-    store.update_trial(trial)
-    if trial.sequence in (unwanted := cancelled(store)):
-        store.set_facts(cancelled=sorted(unwanted - {trial.sequence}))
     return trial
 
 

@@ -1,15 +1,15 @@
 """The life of each open trial: its attempts, what they report, and how they end."""
 
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from trialyard.analysis.readings import Readings, readings_of
-from trialyard.manager import files
+from trialyard.manager import files, retries
 from trialyard.manager.orders import Orders, meet_order, stop_order
 from trialyard.manager.outcome import LOST, Outcome, judge
+from trialyard.manager.recording import Recorder
 from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.runner import layout
 from trialyard.spec.experiment import Spec
@@ -42,6 +42,7 @@ class Ledger:
         self.orders = orders
         self._store = store
         self._audience = audience
+        self._recorder = Recorder(store)
         self.unplaced: dict[int, Entry] = {}  # by sequence, in the order they are to start
         self.placed: dict[str, Entry] = {}  # by attempt id
         self.held = False  # runners start none of the trials that are queued there
@@ -83,10 +84,12 @@ class Ledger:
         trial, lease = entry.trial, tenancy.lease
         del self.unplaced[trial.sequence]
         attempt = Attempt(trial.sequence, trial.id, trial.attempts + 1, lease.id, lease.place)
-        entry.readings = Readings()
         self._bind(entry, attempt, tenancy)
-        self._store.save_attempt(attempt)
         self._update(entry, attempts=attempt.number, service=lease.service, reason=f"is next on {lease.label}")
+        # A benchmark's earlier figures are no part of a later run, whereas a training may go on from a checkpoint.
+        goes_on = attempt.number > 1 and self.spec.objectives_of(trial)
+        entry.readings = self._recorder.inherit(entry.trial, attempt) if goes_on else Readings()
+        self._store.save_attempt(attempt)
         for node in range(lease.nodes):
             tenancy.send(self.orders.start(entry.trial, tenancy, node), node)
 
@@ -201,12 +204,10 @@ class Ledger:
         files.gather(self.spec, self._store, tenancy)
 
     def _report(self, entry: Entry, attempt: Attempt, node: int, event: Message) -> None:
-        step, rank = event["step"], event["rank"]
-        self._store.add_measurements(entry.trial, node, rank, step, event["values"], event["time"])
-        for name, value in event["values"].items():
-            if not entry.readings.add(node, rank, step, sys.intern(name), value):
-                self._note(attempt, f"reported a final '{name}' more than once; the first counts")
-        if step is not None and node == 0:
+        entry.readings = self._recorder.make_way(entry.trial, attempt, entry.readings, node, event)
+        for name in self._recorder.add(entry.trial, entry.readings, node, event):
+            self._note(attempt, f"reported a final '{name}' more than once; the first counts")
+        if event["step"] is not None and node == 0:
             self._reported[attempt.trial] = entry
 
     def _note(self, attempt: Attempt, text: str) -> None:
@@ -236,7 +237,13 @@ class Ledger:
                 tenancy.send(stop_order(attempt.id))
 
     def _judge(self, entry: Entry, end: Message, stop: list[str] | None) -> Outcome:
-        return judge(self.spec, entry.trial, end, stop, entry.readings)
+        assert entry.attempt
+        objectives = self.spec.objectives_of(entry.trial)
+        finished = self._recorder.has_finished(entry.attempt, entry.readings, objectives)
+        outcome = judge(self.spec, entry.trial, end, stop, entry.readings, finished)
+        if outcome.values and self._recorder.is_inherited(entry.attempt, entry.readings, objectives[0].metric):
+            self._note(entry.attempt, "its value is from an earlier attempt, as the last one reported none")
+        return outcome
 
     def _may_run_again(self, trial: Trial, state: str) -> bool:
         if state == LOST:
@@ -280,6 +287,8 @@ class Ledger:
         self._update(entry, state=State.WAITING, reason=why or "is to start", **changes)
 
     def _end(self, entry: Entry, outcome: Outcome, tail: str, ended: float) -> None:
+        if entry.trial.attempts:
+            outcome, entry.readings = retries.best_ending(self._store, self.spec, entry.trial, outcome, entry.readings)
         self._update(
             entry,
             state=State(outcome.state),

@@ -13,7 +13,7 @@ from typing import Any
 
 from trialyard.analysis.readings import Readings
 from trialyard.errors import TrialyardError
-from trialyard.manager import additions, changes
+from trialyard.manager import additions, changes, retries
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry, Ledger
@@ -155,7 +155,7 @@ class Manager(ABC):
 
     def _reopen(self, trial: Trial) -> Trial:
         self._ended[trial.state] -= 1
-        self._ledger.take_back(trial := changes.reopened(self._store, trial))
+        self._ledger.take_back(trial := retries.reopened(self._store, trial))
         return trial
 
     # One turn of the loop
@@ -280,7 +280,7 @@ class Manager(ABC):
         elif kind == "import":
             text = additions.import_results(self._store, request["rows"])
         elif kind == "retry":
-            trials = changes.to_retry(self._store, request["trials"])
+            trials = retries.to_retry(self._store, request["trials"])
             for trial in trials:
                 self._reopen(trial)
             text = f"{len(trials)} trials will run again."

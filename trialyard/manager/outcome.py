@@ -1,12 +1,14 @@
 """What the end of an attempt means for its trial."""
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trialyard.analysis.readings import Readings, label
+from trialyard.runner.reports import LAST_LINE
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
+from trialyard.spec.search import Objective
 from trialyard.spec.values import format_duration
 
 LOST = "lost"
@@ -14,6 +16,7 @@ NO_VALUE = "exited with 0, but"  # starts the reason of a trial that another obj
 CANNOT_RUN = "cannot run here: "  # and that of one which says so itself
 MISSED = "missed: "  # and that of one whose capacity never came
 
+_READABLE = 'Print one mapping on one line, with a number as its step, such as trialyard: {"loss": 0.4}'
 _SIGNAL_HINTS = {"SIGKILL": " (out of memory?)", "SIGSEGV": " (a crash in native code)"}
 
 
@@ -23,19 +26,27 @@ class Outcome(NamedTuple):
     values: tuple[float, ...] | None = None
 
 
-def judge(spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | None, readings: Readings) -> Outcome:
-    """`end` is the runner's event, and `stop` the [state, reason] with which the manager asked for the end."""
-    outcome = _judge(spec, trial, end, stop, readings)
+def judge(
+    spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | None, readings: Readings, finished: bool
+) -> Outcome:
+    """`end` is the runner's event, and `stop` the [state, reason] with which the manager asked for the end.
+
+    `finished` tells that the attempt has given its final report.
+    """
+    outcome = _judge(spec, trial, end, stop, readings, finished)
     if end.get("diskFull") and outcome.state in (State.FAILED, State.TIMED_OUT, LOST):
         return Outcome(LOST, f"its worker's disk was full; {outcome.reason}")
     return outcome
 
 
-def _judge(spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | None, readings: Readings) -> Outcome:
+def _judge(
+    spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | None, readings: Readings, finished: bool
+) -> Outcome:
     cause, code = end["cause"], end["code"]
     objectives = spec.objectives_of(trial)
     values = readings.values(objectives) or None
-    finished = values is not None and all(objective.metric in readings.finals for objective in objectives)
+    unread = _unread_result(end.get("unread", {}), objectives)
+    finished = finished and values is not None and not unread
     if cause == "stopped" and stop and stop[0] == State.CANCELLED and finished:
         return Outcome(State.CANCELLED, f"{stop[1]} after its final report, which counts", values)
     if cause == "stopped" and stop:
@@ -57,7 +68,15 @@ def _judge(spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | N
         return Outcome(State.FAILED, "ran out of memory (OOMKilled). Raise memorySize")
     if code:
         return Outcome(State.FAILED, _failure(code, end["error"] or end["tail"]))
+    if unread:
+        return Outcome(State.FAILED, f"its last result cannot be read: {unread}. {_READABLE}")
     return judge_values(spec, trial, readings, end["tail"])
+
+
+def _unread_result(unread: Mapping[str, str], objectives: Sequence[Objective]) -> str | None:
+    """The last tagged line, or the last that names an objective, if the runner could not read it."""
+    names = [LAST_LINE, *(objective.metric for objective in objectives)]
+    return next((unread[name] for name in names if name in unread), None)
 
 
 def judge_values(spec: Spec, trial: Trial, readings: Readings, tail: str | None) -> Outcome:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import changes, checks, hook
+from trialyard.manager import changes, checks, hook, retries
 from trialyard.manager.benchmarking import Benchmarking
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.loop import Ending, Manager
@@ -97,8 +97,8 @@ class Session:
                     self._services = checks.ready_services(loaded, context)
                 hook.check(self.spec)
                 changes.save_spec(store, self.spec)
-                for trial in [] if retry is None else changes.to_retry(store, retry):
-                    changes.reopened(store, trial)
+                for trial in [] if retry is None else retries.to_retry(store, retry):
+                    retries.reopened(store, trial)
                 store.set_facts(state="running", reason=None, ended=None, **facts)
                 store.commit()
             undo.pop_all()

@@ -66,7 +66,8 @@ class Attempt:
             file.write(f'{{{record}, "parameters": {params}}}'.encode())
         sources = order.get("metrics", settings["metrics"])
         shared = _claim(output, self.id, node, sources) if settings["nodes"] > 1 else None
-        self.reports = Reports(folder, output, sources, emit, shared=shared)
+        secrets = masking.values_of(settings["masked"], env) if "masked" in settings else None
+        self.reports = Reports(folder, output, sources, emit, shared=shared, secrets=secrets)
         env = {  # fork_wire.OWN_VARIABLES lists these
             **env,
             "TRIALYARD_ATTEMPT": self.id,
@@ -88,7 +89,6 @@ class Attempt:
             self.extras = Extras(order, folder, env, self.reports)
             command = self.extras.command(settings, sources)
         log = os.path.join(root, layout.log(trial, order["number"], node))
-        secrets = masking.values_of(settings["masked"], env) if "masked" in settings else None
         self.output = Output(log, settings["maxLogBytes"], self.reports, order.get("logFrom", 0), secrets)
         self._plan = command, cwd, env
         if start:

@@ -310,6 +310,7 @@ class Runner:
             size=output.size,
             tail=output.tail.decode(errors="surrogateescape"),
             error=output.error_tail.decode(errors="replace") if attempt.code else "",
+            **({"unread": attempt.reports.unread} if attempt.reports.unread else {}),
             **self._memory_verdict(attempt),
             **self._room.verdict(attempt.began, attempt.code, output.error_tail),
             **self._lifetime.ended(attempt.id, attempt.cause),

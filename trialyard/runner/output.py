@@ -6,6 +6,7 @@ import os
 
 from trialyard.runner.masking import Masker
 from trialyard.runner.reports import Reports
+from trialyard.runner.tagged_lines import TAG
 
 TAIL = 4096  # bytes that travel with the `ended` event
 KEPT_END = 1 << 20  # of a log past its limit
@@ -43,7 +44,12 @@ class Output:
             self._reports.read_output(partial + data[:end])
             partial = b""
         partial += data[end:]
-        self._partial[stream] = partial if len(partial) <= MAX_LINE else partial[-TAIL:]
+        if len(partial) > MAX_LINE:  # it is read in pieces, which are not cut inside a report
+            tag = partial.rfind(TAG.encode(), -2 * TAIL)
+            cut = tag if tag >= 0 else len(partial) - len(TAG)
+            self._reports.read_output(partial[:cut])
+            partial = partial[cut:]
+        self._partial[stream] = partial
 
     def close(self) -> None:
         for stream, masker in self._maskers.items():

@@ -82,17 +82,20 @@ def main() -> int:
         mpi.for_rank(env)
 
     forwarder = _Forwarder(plan, rank, env)
-    reports = Reports(forwarder.folder, "", plan["sources"], forwarder.emit, rank)
+    secrets = values_of(plan["masked"], env)
+    reports = Reports(forwarder.folder, "", plan["sources"], forwarder.emit, rank, secrets=secrets, forwards=True)
     if forwarder.folder:
         env["TRIALYARD_REPORTS"] = reports.path
     command = env.pop("TRIALYARD_COMMAND")
     process = spawn(command, plan["cwd"], env, subprocess.PIPE, subprocess.PIPE, new_session=False)
     if told:  # before there was a command to hear it
         process.terminate()
-    error = Masker(values_of(plan["masked"], env)).finish(_pass_on(process, reports))
+    error = Masker(secrets).finish(_pass_on(process, reports))
     code = process.wait()
     if forwarder.folder:
         reports.read_files(to_end=True)
+    if reports.unread:
+        append({"unread": reports.unread})
     lines = [line.strip() for line in error.decode(errors="replace").splitlines() if line.strip()]
     lines = [line for line in lines if not _TORCH_WARNING.match(line)]
     said = next((f"killed by {known.name}" for known in signal.Signals if known == -code), "".join(lines[-1:])[:250])

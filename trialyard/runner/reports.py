@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import math
 import os
 import re
+from collections import defaultdict
 from typing import Any, Callable, Protocol
 
+from trialyard.runner import tagged_lines
+from trialyard.runner.curves import Curves
 from trialyard.runner.mailbox import read_lines
+from trialyard.runner.masking import Masker
 
 MAX_TEXT = 1000  # characters of a value that is not a number
 
-_TAG = re.compile(r"(?<![\w./-])trialyard: *(?=\{)")
 _NNI_LINE = re.compile(r"NNISDK_MEb'(.*)'\s*$")
 _PYTHON_FLOAT = re.compile(r"(?<=:)\s*(-?)(nan|inf)(?=\s*[,}])")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BREAKS = re.compile(r"[\r\n]+")
-_DECODER = json.JSONDecoder()
+LAST_LINE = ""  # among the names of `Reports.unread`
 
 Emit = Callable[..., None]  # (event type, **fields)
 
@@ -37,6 +41,7 @@ class Reports:
     """`sources` are the experiment's `metrics:`. Reports without a step from those are numbered from 0.
 
     Nodes other than 0 give `shared`, which tells whether node 0 reads the same `output` folder.
+    With `forwards`, reports are passed on as they were given, for the runner's own instance to place on the curve.
     """
 
     def __init__(
@@ -47,14 +52,22 @@ class Reports:
         emit: Emit,
         rank: int = 0,
         shared: Callable[[], bool] | None = None,
+        secrets: list[bytes] | None = None,
+        forwards: bool = False,
     ) -> None:
         self.rank = rank  # of reports that name none
         self.reads_output = True
         self.verdict = ""  # the conductor's reason for its exit code
+        # The tagged lines that could not be read, by the metrics that no later line has given.
+        self.unread: dict[str, str] = {}
         self._emit = emit
+        self._secrets = secrets or []
+        self._forwards = forwards
         self._noted: set[str] = set()
         self._counts: dict[str, int] = {}
         self._rows = 0
+        self._names: set[str] = set()
+        self._curves: dict[str, Curves] = defaultdict(Curves)  # by where the reports come from
         self.path = os.path.join(folder, "reports")
         self._files: list[_Readable] = [
             _Followed(self.path, self._own_record),
@@ -63,26 +76,28 @@ class Reports:
         self._shared = shared
         self._output_files: list[_Readable] = []
         self._line_readers: list[Callable[[str], None]] = []
-        for source in sources:
-            self._add_source(source, output)
+        for index, source in enumerate(sources):
+            self._add_source(f"source {index}", source, output)
 
-    def _add_source(self, source: dict[str, Any], output: str) -> None:
+    def _add_source(self, origin: str, source: dict[str, Any], output: str) -> None:
         step = source["step"]
         if "regex" in source:
             pattern = re.compile(source["regex"])
-            self._line_readers.append(lambda line: self._match(pattern, source.get("name"), step, line))
+            self._line_readers.append(functools.partial(self._match, origin, pattern, source.get("name"), step))
         elif "tensorboard" in source:
             from trialyard.runner import tensorboard
 
             # Most programs write from their first rank only.
             self._output_files.append(tensorboard.Source(source, output, self.final, self.note, not self._shared))
         elif source["jsonl"] == "-":
-            self._line_readers.append(lambda line: self._json_line(step, line))
+            self._line_readers.append(functools.partial(self._json_line, origin, step))
         elif not (self._shared and self._shared()):
             path = os.path.join(output, source["jsonl"])
             with contextlib.suppress(OSError):  # an earlier attempt's lines are not this one's
                 os.replace(path, path + ".previous")
-            self._output_files.append(_Followed(path, lambda line: self._json_line(step, line, source["jsonl"])))
+            self._output_files.append(
+                _Followed(path, lambda line: self._json_line(origin, step, line, source["jsonl"]))
+            )
 
     def read_output(self, lines: bytes) -> None:
         if not self.reads_output:
@@ -90,10 +105,10 @@ class Reports:
         if not self._line_readers and b"trialyard:" not in lines and b"NNISDK_ME" not in lines:
             return
         for line in _BREAKS.split(_ESCAPE.sub("", lines.decode(errors="replace"))):
-            if "trialyard:" in line:
-                self._tagged(line)
-            elif "NNISDK_ME" in line and (match := _NNI_LINE.search(line)):
+            if "NNISDK_ME" in line and (match := _NNI_LINE.search(line)):
                 self._nni_record(match[1])
+            elif tagged_lines.TAG in line:
+                self._tagged(line)
             for reader in self._line_readers:
                 reader(line)
 
@@ -120,29 +135,37 @@ class Reports:
             self._emit("note", text=text)
 
     def _tagged(self, line: str) -> None:
-        """A prefix may come first (a rank, a progress bar), and two writers may share a line. Other text after
-        the record means that this is only an echo of the source, as in a traceback."""
-        line = _as_json(line)
-        for tag in _TAG.finditer(line):
-            try:
-                record, end = _DECODER.raw_decode(line, tag.end())
-                whole = not line[end:].strip() or bool(_TAG.match(line[end:].lstrip()))
-            except (ValueError, RecursionError):
-                whole = False
-            if whole:
-                self._report(record, record.pop("step", None))
-            elif tag.start() == 0:
-                self.note("line", f"ignored a line that is not `trialyard: ` and one JSON object: {line[:200]}")
+        for result in tagged_lines.results(line):
+            if isinstance(result, tagged_lines.Unreadable):
+                self._cannot_read(line, result.names)
+                continue
+            step = result.pop("step", None)
+            if self._report("line", result, step):
+                self.unread.pop(LAST_LINE, None)
+                for name in result if self.unread else ():
+                    self.unread.pop(name, None)
+            else:
+                self._cannot_read(line, list(result))
+
+    def _cannot_read(self, line: str, names: list[str]) -> None:
+        quoted = self._quoted(line[line.rindex(tagged_lines.TAG) :])
+        self.note("line", f"could not read the line: {quoted}")
+        self.unread.update(dict.fromkeys([LAST_LINE, *map(self._quoted, names[:50])], quoted))
+
+    def _quoted(self, text: str) -> str:
+        """Secrets are masked first, as the start of one would not be recognised."""
+        return Masker(self._secrets).finish(text.encode(errors="replace")).decode(errors="replace")[:200].strip()
 
     def _own_record(self, line: str) -> None:
         record = _json_object(line)
         if isinstance(record.get("values"), dict):
             rank = record.get("rank")
-            self._report(
-                record["values"], record.get("step"), rank if type(rank) is int and 0 <= rank < 2**31 else None
-            )
+            rank = rank if type(rank) is int and 0 <= rank < 2**31 else None
+            self._report("call", record["values"], record.get("step"), rank, once=record.get("once") is True)
         elif isinstance(record.get("note"), str):
             self.note(record["note"], _printable(record["note"]))
+        elif isinstance(record.get("unread"), dict):
+            self.unread.update({name: _printable(str(text)) for name, text in record["unread"].items()})
         elif isinstance(record.get("verdict"), str):
             self.verdict = _printable(record["verdict"])
         elif isinstance(record.get("meeting"), dict):
@@ -154,50 +177,63 @@ class Reports:
             with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
                 value = _untrick(json.loads(record["value"]))
                 step = None if record["type"] == "FINAL" else record["sequence"]
-                self._report(value if isinstance(value, dict) else {"default": value}, step)
+                self._report("nni", value if isinstance(value, dict) else {"default": value}, step, once=True)
 
-    def _json_line(self, step_key: str, line: str, file: str | None = None) -> None:
+    def _json_line(self, origin: str, step_key: str, line: str, file: str | None = None) -> None:
         record = _json_object(_as_json(line))
         if file and not record and line.strip() != "{}":
-            self.note("jsonl", f"ignored a line of {file} that is not a JSON object: {line[:100]}")
+            self.note("jsonl", f"ignored a line of {file} that is not a JSON object: {self._quoted(line)[:100]}")
         step = record.pop(step_key, None)
         if isinstance(record.get("metrics"), dict) and record.keys() <= {"metrics", "dimensions"}:
             # A line of this form is one row: its dimensions say what its metrics were measured on.
             values = {**record["metrics"], "dimensions": record.get("dimensions")}
             step = values.pop(step_key, step)
             self._rows += 1
-            self._report(values, self._rows - 1 if step is None else step)
+            self._report(origin, values, self._rows - 1 if step is None else step)
         else:
-            self._numbered(record, step)
+            self._numbered(origin, record, step)
 
-    def _match(self, pattern: re.Pattern[str], name: str | None, step_key: str, line: str) -> None:
+    def _match(self, origin: str, pattern: re.Pattern[str], name: str | None, step_key: str, line: str) -> None:
         for match in pattern.finditer(line):
             found = {key: text for key, text in match.groupdict().items() if text is not None}
             step = found.pop(step_key, None)
             if name or not pattern.groupindex.keys() - {step_key}:
                 group = min(set(range(1, pattern.groups + 1)) - set(pattern.groupindex.values()))
                 found[name or "default"] = match[group]
-            self._numbered(found, step)
+            self._numbered(origin, found, step)
 
-    def _numbered(self, values: dict[str, Any], step: Any) -> None:
+    def _numbered(self, origin: str, values: dict[str, Any], step: Any) -> None:
         if step is not None:
-            self._report(values, step)
+            self._report(origin, values, step)
             return
         # Each name is counted by itself, as loss and accuracy are often on lines of their own.
         for name, value in values.items():
             self._counts[name] = self._counts.get(name, -1) + 1
-            self._report({name: value}, self._counts[name])
+            self._report(origin, {name: value}, self._counts[name])
 
-    def _report(self, raw: dict[str, Any], step: Any, rank: int | None = None) -> None:
+    def _report(self, origin: str, raw: dict[str, Any], step: Any, rank: int | None = None, once: bool = False) -> bool:
+        """False if its step is no number. With `once`, a result without a step is final whatever follows, as in NNI."""
         if step is not None:
             number = _value(step)
             if isinstance(number, str) or not math.isfinite(number) or abs(number) > 2**53:
-                self.note("step", f"ignored a report whose step is not a number: {step!r:.40}")
-                return
+                self.note("step", f"ignored a report whose step is not a number: {self._quoted(repr(step))[:40]}")
+                return False
             step = int(number) if number.is_integer() else number
+        rank = self.rank if rank is None else rank
         values = _flat(raw, "")
-        if values:
-            self._emit("report", step=step, rank=self.rank if rank is None else rank, values=values)
+        if step is None:
+            # JavaScript and jq write NaN as null. An earlier value of that metric must not stand in for it.
+            values.update({name: math.nan for name, x in raw.items() if x is None and name in self._names})
+        self._names.update(values)
+        if not values:
+            return True
+        if self._forwards or (once and step is None):
+            self._emit("report", step=step, rank=rank, values=values, **({"once": True} if once else {}))
+            return True
+        for placed in self._curves[origin].place(rank, step, values):
+            was_final = {"wasFinal": True} if placed.was_final else {}
+            self._emit("report", step=placed.step, rank=placed.rank, values=placed.values, **was_final)
+        return True
 
 
 class _Followed:

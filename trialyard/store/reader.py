@@ -35,6 +35,14 @@ class Measurement(NamedTuple):
     value: Value
 
 
+class EarlierResult(NamedTuple):
+    """How a trial had ended, with a value, before it was retried. It stands until a later attempt gives a value."""
+
+    attempt: int
+    state: str
+    reason: str | None
+
+
 class Reader:
     _writes = False
 
@@ -59,8 +67,7 @@ class Reader:
         self._db.close()
 
     def fact(self, name: str, default: Any = None) -> Any:
-        """One of: id, uid, spec, created, ended, state, reason, activeSeconds, replay, replayOf, earlier,
-        folder, suite."""
+        """What is known of the experiment as a whole, such as its id, spec and state. Each is stored as JSON."""
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.loads(row[0]) if row else default
 
@@ -131,6 +138,10 @@ class Reader:
         """How many of a trial's attempts ended this way since it was last retried by hand."""
         query = "SELECT count(*) FROM attempts WHERE trial = ? AND outcome = ? AND counts"
         return int(self._db.execute(query, (trial, outcome)).fetchone()[0])
+
+    def earlier_result(self, trial: int) -> EarlierResult | None:
+        found = self.fact(f"earlierResult/{trial}")
+        return EarlierResult(*found) if found else None
 
     def measurements(self, trial: int, attempt: int) -> Iterator[Measurement]:
         query = "SELECT node, rank, step, name, value FROM measurements WHERE trial = ? AND attempt = ? ORDER BY rowid"

@@ -3,14 +3,14 @@
 import contextlib
 import json
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from trialyard.spec.leases import Attempt, Lease
 from trialyard.spec.records import Trial, Value
 from trialyard.store import database
-from trialyard.store.reader import Reader
+from trialyard.store.reader import EarlierResult, Reader
 
 
 def create(folder: Path, facts: Mapping[str, Any]) -> None:
@@ -82,6 +82,10 @@ class Writer(Reader):
     def drop_attempt(self, attempt: Attempt) -> None:
         """For one that never reached a runner."""
         self._write("DELETE FROM attempts WHERE trial = ? AND number = ?", attempt.trial, attempt.number)
+        self._write("DELETE FROM measurements WHERE trial = ? AND attempt = ?", attempt.trial, attempt.number)
+
+    def set_earlier_result(self, trial: int, result: EarlierResult | None) -> None:
+        self.set_facts(**{f"earlierResult/{trial}": result})
 
     def forgive(self, trial: int) -> None:
         self._write("UPDATE attempts SET counts = 0 WHERE trial = ?", trial)
@@ -94,6 +98,37 @@ class Writer(Reader):
                 "INSERT INTO measurements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 *(trial.sequence, trial.attempts, node, rank, trial.repeat, step, name, value, time),
             )
+
+    def copy_measurements(self, trial: Trial, names: Collection[str]) -> None:
+        """Those of node 0 with these names, from the attempt before the trial's latest to the latest."""
+        self._write(
+            "INSERT INTO measurements SELECT trial, ?2, node, rank, repeat, step, name, value, time FROM measurements "
+            "WHERE trial = ?1 AND attempt = ?2 - 1 AND node = 0 AND name IN (SELECT value FROM json_each(?3)) "
+            "ORDER BY rowid",
+            *(trial.sequence, trial.attempts, json.dumps(list(names))),
+        )
+
+    def drop_steps(self, trial: Trial, name: str, first: float) -> None:
+        """From a step on, of node 0 in the trial's latest attempt."""
+        self._write(
+            "DELETE FROM measurements WHERE trial = ? AND attempt = ? AND node = 0 AND name = ? AND step >= ?",
+            *(trial.sequence, trial.attempts, name, first),
+        )
+
+    def drop_finals(self, trial: Trial, name: str) -> None:
+        """Of node 0 in the trial's latest attempt."""
+        self._write(
+            "DELETE FROM measurements WHERE trial = ? AND attempt = ? AND node = 0 AND name = ? AND step IS NULL",
+            *(trial.sequence, trial.attempts, name),
+        )
+
+    def drop_final(self, trial: Trial, node: int, rank: int, name: str, value: Value) -> None:
+        """One measurement of the trial's latest attempt."""
+        self._write(
+            "DELETE FROM measurements WHERE rowid = (SELECT max(rowid) FROM measurements WHERE trial = ? "
+            "AND attempt = ? AND node = ? AND rank = ? AND name = ? AND value IS ? AND step IS NULL)",
+            *(trial.sequence, trial.attempts, node, rank, name, value),
+        )
 
     def save_lease(self, lease: Lease) -> None:
         self._write(

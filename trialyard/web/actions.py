@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from trialyard.analysis import tensorboard
 from trialyard.errors import InputError
-from trialyard.manager import background, changes, control
+from trialyard.manager import background, control, retries
 from trialyard.manager.watcher import Watcher
 from trialyard.spec import document
 from trialyard.store import lock
@@ -63,7 +63,7 @@ def resume(folder: Path) -> str:
 
 def retry(folder: Path, given: AnyTrials) -> str:
     with Reader(folder) as store:
-        trials = changes.to_retry(store, given.names)
+        trials = retries.to_retry(store, given.names)
     if not trials:
         return "No trial has failed, so there is nothing to retry."
     if answer := control.retry_live(folder, given.names):

@@ -69,4 +69,4 @@ def report_final_result(metric: Any) -> None:
 def _report(metric: Any, step: int | None) -> None:
     # Beside `default`, NNI lets a mapping carry anything, for display.
     named = metric if hasattr(metric, "items") else {"default": metric}
-    _trial._send(_trial._numbers(named, "", keep_text=True), step)
+    _trial._send(_trial._numbers(named, "", keep_text=True), step, once=True)

@@ -1,0 +1,79 @@
+"""Stores an attempt's reports, and carries a trial's curve on from one attempt to the next."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trialyard.analysis.readings import Readings
+from trialyard.spec.leases import Attempt
+from trialyard.spec.records import State, Trial
+from trialyard.spec.search import Objective
+from trialyard.store.writer import Writer
+
+# Keys of `Attempt.progress`: the metrics whose curve, or whose final value, is still wholly the earlier attempt's.
+_CURVES, _FINALS = "inheritedCurves", "inheritedFinals"
+
+
+class Recorder:
+    """A later attempt may go on from a checkpoint, so it begins with a copy of the earlier one's reports.
+
+    Its first report of a metric replaces that metric's final value, and its curve from that step on. So whoever reads
+    a trial's latest attempt sees the whole curve.
+    """
+
+    def __init__(self, store: Writer) -> None:
+        self._store = store
+        # The metrics that trials report again and again without a step, so that one such report is not the end.
+        self._unnumbered = set(store.fact("unnumberedCurves", []))
+
+    def inherit(self, trial: Trial, attempt: Attempt) -> Readings:
+        """For a trial whose latest attempt is `attempt`, before that has reported anything."""
+        if self._store.attempts(trial.sequence)[-1].outcome == State.SKIPPED:
+            return Readings()
+        readings = Readings(self._store.measurements(trial.sequence, attempt.number - 1))
+        if names := readings.metrics():
+            self._store.copy_measurements(trial, names)
+            attempt.progress |= {_CURVES: readings.curve_names, _FINALS: list(readings.finals)}
+        return readings
+
+    def make_way(
+        self, trial: Trial, attempt: Attempt, readings: Readings, node: int, report: Mapping[str, Any]
+    ) -> Readings:
+        """Removes the measurements that a report replaces. Gives the readings that are left."""
+        replaced = False
+        if report.get("wasFinal"):
+            replaced = True
+            for name, value in report["values"].items():
+                self._store.drop_final(trial, node, report["rank"], name, value)
+            if not self._unnumbered.issuperset(report["values"]):
+                self._unnumbered.update(report["values"])
+                self._store.set_facts(unnumberedCurves=sorted(self._unnumbered))
+        for name in report["values"] if node == 0 and _CURVES in attempt.progress else ():
+            if name in attempt.progress[_FINALS]:
+                replaced = True
+                attempt.progress[_FINALS].remove(name)
+                self._store.drop_finals(trial, name)
+            if name in attempt.progress[_CURVES] and report["step"] is not None:
+                replaced = True
+                attempt.progress[_CURVES].remove(name)
+                self._store.drop_steps(trial, name, report["step"])
+        if not replaced:
+            return readings
+        self._store.save_attempt(attempt)
+        return Readings(self._store.measurements(trial.sequence, attempt.number))
+
+    def add(self, trial: Trial, readings: Readings, node: int, report: Mapping[str, Any]) -> list[str]:
+        """Gives the names whose final value that rank had already reported."""
+        step, rank, values = report["step"], report["rank"], report["values"]
+        self._store.add_measurements(trial, node, rank, step, values, report["time"])
+        return [name for name, value in values.items() if not readings.add(node, rank, step, sys.intern(name), value)]
+
+    def has_finished(self, attempt: Attempt, readings: Readings, objectives: Sequence[Objective]) -> bool:
+        """Whether this attempt has itself given a final report of every objective."""
+        doubtful = self._unnumbered.union(attempt.progress.get(_FINALS, ()))
+        return all(o.metric in readings.finals and o.metric not in doubtful for o in objectives)
+
+    @staticmethod
+    def is_inherited(attempt: Attempt, readings: Readings, name: str) -> bool:
+        """Whether all that is known of a metric comes from earlier attempts."""
+        return name in attempt.progress.get(_FINALS if name in readings.finals else _CURVES, ())

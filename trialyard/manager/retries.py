@@ -1,0 +1,54 @@
+"""Running a trial again after it has ended: which trials may, and what becomes of their earlier results."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trialyard.analysis.readings import Readings
+from trialyard.errors import InputError
+from trialyard.manager import changes
+from trialyard.manager.outcome import Outcome, was_missed
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import State, Trial
+from trialyard.store.reader import EarlierResult, Reader
+from trialyard.store.writer import Writer
+
+
+def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
+    """The named trials, or else all that failed, timed out or were missed, with no result."""
+    if not names:
+        ended = store.trials(State.FAILED, State.TIMED_OUT) + list(filter(was_missed, store.trials(State.SKIPPED)))
+        return [trial for trial in ended if not trial.excluded and not trial.values]
+    trials = {trial.sequence: trial for trial in map(store.trial, names)}
+    for trial in trials.values():
+        if trial.state.is_open or trial.state is State.SUCCEEDED:
+            raise InputError(f"Trial {trial.sequence} is {trial.state}. Only one that did not succeed can be retried.")
+    return list(trials.values())
+
+
+def reopened(store: Writer, trial: Trial) -> Trial:
+    """Makes a trial that has ended wait for another attempt, with all its tries ahead of it."""
+    if trial.values and not store.earlier_result(trial.sequence):
+        store.set_earlier_result(trial.sequence, EarlierResult(trial.attempts, trial.state, trial.reason))
+    trial = replace(trial, state=State.WAITING, reason="is to run again", values=None, metrics={}, ended=None)
+    trial = replace(trial, lost=False)
+    store.forgive(trial.sequence)
+    store.update_trial(trial)
+    if trial.sequence in (unwanted := changes.cancelled(store)):
+        store.set_facts(cancelled=sorted(unwanted - {trial.sequence}))
+    return trial
+
+
+def best_ending(
+    store: Writer, spec: Spec, trial: Trial, outcome: Outcome, readings: Readings
+) -> tuple[Outcome, Readings]:
+    """How a trial ends: as its last attempt did, or as before if it was retried and that gave no value."""
+    earlier = store.earlier_result(trial.sequence)
+    if earlier is None:
+        return outcome, readings
+    kept = Readings(store.measurements(trial.sequence, earlier.attempt))
+    values = kept.values(spec.objectives_of(trial))
+    if outcome.values or not values:
+        store.set_earlier_result(trial.sequence, None)
+        return outcome, readings
+    reason = f"{earlier.reason}; that value stands, as a retry gave none ({outcome.reason})"
+    return Outcome(earlier.state, reason, values), kept
