@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from trialyard.analysis.ranking import best_of, pareto_front
+from trialyard.analysis.ranking import ranking_of
 from trialyard.analysis.readings import with_curves
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import checks, control
@@ -26,7 +26,7 @@ class Result:
     folder: Path
     state: str  # running, done, stopped, failed or interrupted
     reason: str | None
-    best: Trial | None
+    best: Trial | None  # with repeats its values are means, and its `repeats` has their count and spread
     front: list[Trial] = field(repr=False)  # with several objectives, the trials that no other beats in all
     trials: list[Trial] = field(repr=False)
 
@@ -87,14 +87,14 @@ class Experiment:
         with Reader(self._stored()) as store:
             spec = spec_of(store)
             trials = [with_curves(store, trial) for trial in store.trials()]
-            best = best_of(spec, trials)
+            ranking = ranking_of(spec, trials)
             return Result(
                 store.id,
                 store.folder,
                 store.state(),
                 store.fact("reason"),
-                best,
-                pareto_front(spec, trials),
+                ranking.best(),
+                ranking.trials(ranking.front()),
                 trials,
             )
 

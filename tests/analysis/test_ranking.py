@@ -34,12 +34,12 @@ def test_what_ranks():
     assert sequences(ranked(spec_of(unit_cube(1), metricConstraints=["ms < 5"]), trials)) == [6, 5]
 
 
-def test_repeats_rank_by_their_mean_and_unfinished_ones_last():
+def test_repeats_rank_by_their_mean_and_an_unfinished_one_follows_the_best():
     rows = [(0.1, 0, 0), (0.1, 1, 10), (0.2, 0, 3), (0.2, 1, 5), (0.3, 0, -1)]
     trials = [ended(n, {"x0": x}, y, repeat=r, metrics={"ms": y}) for n, (x, r, y) in enumerate(rows)]
     spec = spec_of(unit_cube(1), repeats=2)
     best = ranked(spec, trials)
-    assert [(t.sequence, t.value, t.metrics["ms"]) for t in best] == [(2, 4, 4), (0, 5, 5), (4, -1, -1)]
+    assert [(t.sequence, t.value, t.metrics["ms"]) for t in best] == [(2, 4, 4), (4, -1, -1), (0, 5, 5)]
     assert sequences(pareto_front(spec, trials)) == [2]
 
 

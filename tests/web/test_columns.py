@@ -43,8 +43,10 @@ def test_ranking_and_front_are_those_of_the_command_line(tmp_path, names, repeat
     expected = ranked(spec, trials)
     assert len(expected) > 5
     assert columns.sequence[columns.ranked].tolist() == [trial.sequence for trial in expected]
-    assert list(map(tuple, columns.means[columns.ranked])) == [trial.values for trial in expected]
-    assert columns.sequence[columns.front()].tolist() == [trial.sequence for trial in pareto_front(spec, trials)]
+    assert list(zip(*(means[columns.ranked] for means in columns.means), strict=True)) == [
+        trial.values for trial in expected
+    ]
+    assert columns.sequence[columns.front].tolist() == [trial.sequence for trial in pareto_front(spec, trials)]
 
 
 def test_elapsed_time_leaves_out_the_hours_in_which_nothing_ran(tmp_path):

@@ -279,7 +279,7 @@ def test_a_reader_holds_nothing_between_its_statements_and_changes_nothing(yard,
         api.http.get(f"/api/{E}{part}").raise_for_status()
     assert (yard.folder / "experiment.sqlite").read_bytes() == before
     with Writer(yard.folder) as store, api.app.state.catalog.look("exp").store() as reader:
-        for pieces in (downloads.as_json(yard.folder), reader.basics(), reader.loads(), reader.column("params", 9)):
+        for pieces in (downloads.as_json(yard.folder), reader.settings(9), reader.loads(), reader.column("params", 9)):
             for count, _ in enumerate(pieces):
                 store.set_facts(activeSeconds=count)
                 store.commit()

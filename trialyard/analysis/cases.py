@@ -1,18 +1,22 @@
 """A stored experiment as cases: the trials that repeat one measurement, and what each of their ranks reported."""
 
 import json
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from trialyard.analysis.ranking import ranking_of
 from trialyard.analysis.readings import MONITOR, NODE, Readings
+from trialyard.search.ranking import Ranking
+from trialyard.search.settings import Outcome, outcome_of, results_among
 from trialyard.spec.command import as_text
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial, Value
-from trialyard.spec.search import Objective
+from trialyard.spec.search import Objective, SearchSpec
 from trialyard.spec.space import flatten
+from trialyard.spec.suite import SuiteSpec
 from trialyard.store.reader import Reader
 
 BEST = "best"
@@ -30,8 +34,14 @@ class Case:
     hardware: str  # the same for services whose results compare
     trials: list[Trial]
     objectives: Sequence[Objective] = ()
-    searched: bool = False  # its trials differ in their parameters, and the best setting stands for it
+    search: SearchSpec | None = None  # set where its trials differ in their parameters
     tag: Mapping[str, Any] = field(default_factory=dict)
+    excluded: list[Trial] = field(default_factory=list)  # not among `trials`; the ranking must know that they ran
+
+    @property
+    def searched(self) -> bool:
+        """Whether its best setting stands for it."""
+        return self.search is not None
 
     @property
     def quarantined(self) -> bool:
@@ -42,25 +52,31 @@ class Case:
         goals = {goal.metric: "lower" if goal.sign > 0 else "higher" for goal in self.objectives}
         return {**self.tag.get("better", {}), **goals}
 
-    def settings(self) -> list[list[Trial]]:
-        """Those with a value, best first, each with its repeats."""
-        repeats = defaultdict(list)
-        for trial in self.trials:
-            if trial.values and trial.state is State.SUCCEEDED:
-                repeats[_setting(trial)].append(trial)
-        sign = self.objectives[0].sign if self.objectives else 1
-        return sorted(repeats.values(), key=lambda trials: sign * statistics.mean(t.value or 0.0 for t in trials))
+    def settings(self, limit: int) -> list[list[Trial]]:
+        """A search's best settings in order, each as its repeats that gave a result or failed."""
+        if self._ranking is None:
+            return []
+        each = map(self._ranking.rows.trials, self._ranking.members(self._ranking.ranked[:limit]))
+        return [[t for t in trials if outcome_of(t) in (Outcome.RESULT, Outcome.FAILURE)] for trials in each]
+
+    @cached_property
+    def _ranking(self) -> Ranking | None:
+        return ranking_of(self.search, [*self.trials, *self.excluded]) if self.search else None
 
     def counted(self) -> list[Trial]:
         """A search may lose trials, as long as it finds something."""
-        return next(iter(self.settings()), self.trials) if self.searched else self.trials
+        return next(iter(self.settings(1)), self.trials)
 
     def succeeded(self) -> list[Trial]:
-        return [trial for trial in self.counted() if trial.state is State.SUCCEEDED]
+        """In a search, a trial that was stopped or ran out of time counts too, if it has a result."""
+        if self.searched:
+            return [trial for trials in self.settings(1) for trial in results_among(trials)]
+        return [trial for trial in self.trials if trial.state is State.SUCCEEDED]
 
     def setback(self) -> Trial | None:
         """The trial that says best why results are missing."""
-        others = [trial for trial in self.counted() if trial.state is not State.SUCCEEDED]
+        good = {trial.sequence for trial in self.succeeded()}
+        others = [trial for trial in self.counted() if trial.sequence not in good and trial.state != State.SUCCEEDED]
         return min(others, key=lambda trial: trial.state in (State.SKIPPED, State.EARLY_STOPPED), default=None)
 
 
@@ -68,19 +84,21 @@ def cases_of(store: Reader, spec: Spec) -> list[Case]:
     hardware = {section.name: _hardware(section.to_json()) for section in spec.services}
     cases: dict[tuple[str, str | None, str], Case] = {}
     for trial in store.trials():
-        if trial.excluded:
-            continue
         service = trial.service or spec.task_of(trial).service or spec.services[0].name or ""
         if "run" in trial.tag and spec.is_suite:
-            tag, names = trial.tag, {trial.tag["run"]: bool(trial.tag.get("tuned"))}
+            tag, names = trial.tag, {trial.tag["run"]: _search_of(spec, trial)}
         else:
-            tag, names = {}, {BEST: True, _setting(trial): False}
-        for name, searched in names.items():
+            tag, names = {}, {BEST: spec, _setting(trial): None}
+        for name, search in names.items():
             key = name, tag.get("channel"), service
             if key not in cases:
-                cases[key] = Case(*key, hardware.get(service, service), [], spec.objectives_of(trial), searched, tag)
-            cases[key].trials.append(trial)
-    return list(cases.values())
+                cases[key] = Case(*key, hardware.get(service, service), [], spec.objectives_of(trial), search, tag)
+            (cases[key].excluded if trial.excluded else cases[key].trials).append(trial)
+    return [case for case in cases.values() if case.trials]
+
+
+def _search_of(spec: Spec, trial: Trial) -> SearchSpec | None:
+    return spec.run_of(trial).search if isinstance(spec, SuiteSpec) and trial.tag.get("tuned") else None
 
 
 def _setting(trial: Trial) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from trialyard.analysis.ranking import best_of, ranked
+from trialyard.analysis import means
+from trialyard.analysis.ranking import ranking_of
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Params, State, Trial
 from trialyard.spec.space import flatten
@@ -18,7 +19,7 @@ from trialyard.store.specs import spec_of
 class Run:
     id: str
     spec: Spec
-    trials: list[Trial]
+    trials: list[Trial]  # in sequence order, from the first
     family: str  # the same for an experiment and its replays
 
     @classmethod
@@ -29,20 +30,21 @@ class Run:
 def compare(runs: Sequence[Run]) -> dict[str, Any]:
     """`experiments` and `services` are summaries. `parameters` are those whose best values differ, by experiment.
     `pairs` sets each trial of an experiment beside its replays."""
-    return {
-        "experiments": [_summary(run, run.trials) for run in runs],
-        "services": [
-            _summary(run, [trial for trial in run.trials if trial.service == service])
-            for run in runs
-            for service in _services(run.trials)
-        ],
-        "parameters": _differing(runs),
-        "pairs": _pairs(runs),
-    }
+    experiments, services = [], []
+    for run in runs:
+        ranking = ranking_of(run.spec, run.trials)
+        experiments.append(_summary(run, run.trials, ranking.best()))
+        for service in _services(run.trials):
+            there = [row for row in ranking.ranked if run.trials[row].service == service]
+            best = next(iter(ranking.trials(there[:1])), None)
+            services.append(_summary(run, [trial for trial in run.trials if trial.service == service], best))
+    winners = {row["experiment"]: flatten(row["params"]) for row in experiments if row["params"] is not None}
+    return {"experiments": experiments, "services": services, "parameters": differing(winners), "pairs": _pairs(runs)}
 
 
-def _summary(run: Run, trials: Sequence[Trial]) -> dict[str, Any]:
-    best = best_of(run.spec, trials)
+def _summary(run: Run, trials: Sequence[Trial], best: Trial | None) -> dict[str, Any]:
+    # A mean is known only once the last of its repeats has ended.
+    found = max(run.trials[sequence].ended or 0 for sequence in best.sequences) if best else None
     durations = [seconds for trial in trials if trial.state is State.SUCCEEDED and (seconds := duration(trial))]
     objective = next(iter(run.spec.objective), None)
     return {
@@ -53,8 +55,9 @@ def _summary(run: Run, trials: Sequence[Trial]) -> dict[str, Any]:
         "trials": len(trials),
         "failures": sum(trial.state in (State.FAILED, State.TIMED_OUT) for trial in trials),
         "best": best.value if best else None,
+        **means.as_json(best.repeats if best else None),
         "bestTrial": best.sequence if best else None,
-        "secondsToBest": _busy_s(run.trials, best.ended) if best and best.ended else None,
+        "secondsToBest": _busy_s(run.trials, found) if found else None,
         "medianTrialSeconds": round(statistics.median(durations), 3) if durations else None,
         "params": best.params if best else None,
     }
@@ -75,10 +78,6 @@ def duration(trial: Trial) -> float | None:
 
 def _services(trials: Sequence[Trial]) -> list[str]:
     return sorted({trial.service for trial in trials if trial.service})
-
-
-def _differing(runs: Sequence[Run]) -> dict[str, dict[str, Any]]:
-    return differing({run.id: flatten(trial.params) for run in runs for trial in ranked(run.spec, run.trials)[:1]})
 
 
 def differing(best: Mapping[str, Params]) -> dict[str, dict[str, Any]]:

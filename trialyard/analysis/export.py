@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from trialyard.analysis import means
 from trialyard.analysis.readings import label
 from trialyard.spec.command import as_text
 from trialyard.spec.records import Trial
@@ -27,6 +28,7 @@ def record(trial: Trial) -> dict[str, Any]:
         "reason": reason or None,
         "params": trial.params,
         "value": trial.value,
+        **means.as_json(trial.repeats),
         "metrics": {name: label(value) for name, value in trial.metrics.items()},
         "intermediate": [{name: label(value) for name, value in row.items()} for row in trial.intermediate],
         "service": trial.service,

@@ -53,6 +53,9 @@ class Observed:
     # What else tells the noise of a lone value:
     swing: Swing = STILL
     luck: Variance = UNKNOWN  # how far the settings that came next in a search lay from it
+    # The repeats that are not among the values:
+    failed: int = 0  # they failed, or reported NaN or infinity for it
+    silent: int = 0  # they succeeded without reporting it
 
 
 @dataclass(frozen=True)

@@ -1,46 +1,72 @@
-"""Which trials are best. The tuners read the same history, so both agree on what counts."""
+"""The best trials of a list, or of a stored experiment. The rule itself is `search.ranking.Ranking`.
 
-import itertools
-import operator
-from collections.abc import Iterable
+With repeats, a setting is given as its first trial with a result, which carries the means and `Trial.repeats`.
+"""
 
-from trialyard.search.history import History
-from trialyard.spec.records import Trial
+from collections.abc import Iterable, Mapping, Sequence
+
+from trialyard.search.ranking import Listed, Ranking
+from trialyard.search.settings import outcome
+from trialyard.spec.records import Params, Trial, Value
 from trialyard.spec.search import SearchSpec
 from trialyard.store.reader import Reader
+from trialyard.store.scanner import MARKS, Basics, Scanner
+
+_OUTCOMES = bytes(outcome(*mark) for mark in MARKS).ljust(256, b"\0")
+
+
+class Stored:
+    """The `Rows` of a store. Its methods need the store to be open."""
+
+    def __init__(self, store: Scanner, basics: Basics) -> None:
+        self._store = store
+        self._last = basics.sequence[-1] if basics.sequence else -1
+        self.sequence: Sequence[int] = basics.sequence
+        self.outcomes: Sequence[int] = basics.marks.translate(_OUTCOMES)
+        self.repeat: Sequence[int] = basics.repeat
+        self.values: Sequence[Sequence[float]] = basics.values
+
+    def keys(self) -> Iterable[int]:
+        return self._store.settings(self._last)
+
+    def details(self) -> Iterable[tuple[Params, Mapping[str, Value]]]:
+        return zip(self._store.column("params", self._last), self._store.column("metrics", self._last), strict=True)
+
+    def trials(self, rows: Sequence[int]) -> list[Trial]:
+        return self._store.numbered(self.sequence[row] for row in rows)
+
+
+def ranking_of(spec: SearchSpec, trials: Iterable[Trial]) -> Ranking:
+    """The trials may be any part of an experiment's, in any order."""
+    return Ranking(spec, Listed(spec, sorted(trials, key=lambda trial: trial.sequence)))
+
+
+def ranking_in(spec: SearchSpec, store: Reader) -> Ranking:
+    """Of all of a store's trials, without loading them."""
+    scanner = Scanner.over(store)
+    return Ranking(spec, Stored(scanner, scanner.basics(len(spec.objective))))
 
 
 def ranked(spec: SearchSpec, trials: Iterable[Trial]) -> list[Trial]:
-    """Best first, by the first objective and then the next. A suite has none, and so no ranking.
-
-    Left out: trials without a value, excluded ones, and those that break a metric constraint. With repeats,
-    each setting appears once with its means, and those with repeats still to come follow all the others.
-    """
-    return [observation.merged() for observation in History(spec, trials).ranked()] if spec.objective else []
+    """Each setting that ranks, best first."""
+    ranking = ranking_of(spec, trials)
+    return ranking.trials(ranking.ranked)
 
 
 def best_of(spec: SearchSpec, trials: Iterable[Trial]) -> Trial | None:
-    return next(iter(ranked(spec, trials)), None)
+    return ranking_of(spec, trials).best()
 
 
 def best_in(spec: SearchSpec, store: Reader) -> Trial | None:
-    """`best_of` all of a store's trials, for which it mostly has to load only one."""
-    if not spec.objective:
-        return None
-    if spec.repeats > 1 or store.has_repeats():
-        return best_of(spec, store.each_trial())
-    signs, results = [objective.sign for objective in spec.objective], store.results()
-    leader = min(results, key=lambda sequence: list(map(operator.mul, signs, results[sequence])), default=None)
-    if leader is None:
-        return None
-    if best := best_of(spec, [store.trial(str(leader))]):
-        return best
-    trials = store.each_trial()  # the leader breaks a metric constraint
-    while batch := list(itertools.islice(trials, 1000)):
-        best = best_of(spec, [best, *batch] if best else batch)
-    return best
+    return ranking_in(spec, store).best()
 
 
 def pareto_front(spec: SearchSpec, trials: Iterable[Trial]) -> list[Trial]:
-    """Those of `ranked` that no other beats in one objective while matching it in the rest."""
-    return [observation.merged() for observation in History(spec, trials).front()] if spec.objective else []
+    ranking = ranking_of(spec, trials)
+    return ranking.trials(ranking.front())
+
+
+def winners(spec: SearchSpec, store: Reader) -> list[Trial]:
+    """The best setting, or with several objectives the Pareto front. `Trial.sequences` has all the repeats of each."""
+    ranking = ranking_in(spec, store)
+    return ranking.trials(ranking.front() if len(spec.objective) > 1 else ranking.ranked[:1])

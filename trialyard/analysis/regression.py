@@ -12,6 +12,7 @@ from trialyard.analysis import direction, noise
 from trialyard.analysis.observing import SECONDS, way
 from trialyard.analysis.references import Heading, History, Pair, Side, count_of, paired
 from trialyard.errors import InputError
+from trialyard.search.settings import spread
 from trialyard.spec.records import State
 from trialyard.store import home
 
@@ -55,6 +56,12 @@ class Change:
     noise: str | None = None
     outliers: int = 0
     reason: str | None = None
+    # How many repeats `before` and `after` are means of, and their standard deviation.
+    before_count: int | None = None
+    before_spread: float | None = None
+    after_count: int | None = None
+    after_spread: float | None = None
+    lost: int = 0  # this experiment's repeats that gave no finite number for the metric
 
     @property
     def is_bad(self) -> bool:
@@ -157,13 +164,40 @@ def judge(pairs: Sequence[Pair], suite: bool = True, min_effect: float = noise.M
     estimates = dict(zip(series, noise.estimate(list(series.values()), min_effect), strict=True))
     changes: list[Change] = []
     for index, (side, found) in enumerate(pairs):
-        changes += _losses(side, found)
+        changes += (losses := list(_losses(side, found)))
+        has_failed = any(loss.status is Status.FAILED for loss in losses)
         for metric, now in side.metrics.items():
             if estimate := estimates.get((index, metric)):
-                changes.append(_measured(side, found, series[index, metric], estimate))
+                change = _measured(side, found, series[index, metric], estimate)
             else:
-                changes.append(replace(_change(side, [], metric, Status.NEW), after=statistics.mean(now.values)))
-    return Verdict(changes, list(_notes(changes)))
+                change = replace(_change(side, [], metric, Status.NEW), after=statistics.mean(now.values))
+            before = [old.metrics[metric] for old in found if metric in old.metrics]
+            change = _with_repeats(change, now, before)
+            # The repeats that remain may look fine, so a loss that has not failed the whole run fails the metric.
+            if change.lost and change.better and not has_failed and change.status is not Status.REGRESSED:
+                change = replace(change, status=Status.FAILED)
+            changes.append(change)
+    notes = list(_notes(changes))
+    if flawed := [old.experiment for _, found in pairs for old in found if any(m.failed for m in old.metrics.values())]:
+        notes.append(f"Repeats that failed or gave NaN were left out of the reference {_some(flawed)}.")
+    return Verdict(changes, notes)
+
+
+def _with_repeats(change: Change, now: noise.Observed, before: Sequence[noise.Observed]) -> Change:
+    """Adds what the means rest on."""
+    earlier = [value for run in before for value in run.values]
+    # A script may report a metric in only some repeats on purpose. Then it did so before as well.
+    was_always_reported = bool(before) and not any(run.silent for run in before) and change.metric != SECONDS
+    lost = now.failed + now.silent * was_always_reported
+    return replace(
+        change,
+        before_count=len(earlier) or None,
+        before_spread=spread(earlier),
+        after_count=len(now.values),
+        after_spread=spread(now.values),
+        lost=lost,
+        reason=f"{lost} of {lost + len(now.values)} repeats gave no finite number" if lost else change.reason,
+    )
 
 
 def _comparable(pairs: Sequence[Pair]) -> list[Pair]:
@@ -222,6 +256,7 @@ def _losses(side: Side, found: list[Side]) -> Iterator[Change]:
         if metric not in side.metrics and metric != SECONDS:
             status = Status.VANISHED if way(side.case, metric) else Status.UNJUDGED
             change = _change(side, found[:1], metric, status)
+            change = replace(change, before_count=len(old.values), before_spread=spread(old.values))
             yield replace(change, before=statistics.mean(old.values), reason="not reported, or no finite number")
 
 
@@ -237,16 +272,19 @@ def _change(side: Side, found: Sequence[Side], metric: str | None, status: Statu
     )
 
 
-def _notes(changes: Sequence[Change]) -> Iterator[str]:
-    def some(names: list[str]) -> str:
-        names = list(dict.fromkeys(names))
-        return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
+def _some(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
+
+def _notes(changes: Sequence[Change]) -> Iterator[str]:
     if unknown := [c.metric for c in changes if c.metric and c.status is Status.UNJUDGED and not c.reason]:
-        yield f"It is not known which way is better for {some(unknown)}. In a suite, `better:` says so."
+        yield f"It is not known which way is better for {_some(unknown)}. In a suite, `better:` says so."
     if assumed := [c.run for c in changes if c.noise == "assumed" and c.limit is not None]:
-        yield f"The noise of {some(assumed)} is assumed. To measure it, use repeats or --against last:N."
+        yield f"The noise of {_some(assumed)} is assumed. To measure it, use repeats or --against last:N."
     if lone := [c.run for c in changes if c.noise == "steps" and c.status is Status.REGRESSED]:
-        yield f"The verdict on {some(lone)} rests on one sample on each side. Repeats or --against last:N are surer."
+        yield f"The verdict on {_some(lone)} rests on one sample on each side. Repeats or --against last:N are surer."
+    if lost := [f"{c.run}/{c.metric}" for c in changes if c.lost]:
+        yield f"Repeats that failed, or gave NaN or no number, were left out of {_some(lost)}."
     if screened := [f"{c.run}/{c.metric}" for c in changes if c.outliers]:
-        yield f"Stray values were left out of {some(screened)}."
+        yield f"Stray values were left out of {_some(screened)}."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import comparison, noise, regression
+from trialyard.analysis import comparison, means, noise, regression
 from trialyard.analysis.cases import BEST
 from trialyard.analysis.regression import Verdict
 from trialyard.cli import changes, formats, text
@@ -84,7 +84,8 @@ def _rows(result: dict[str, Any]) -> list[dict[str, Any]]:
     rows = [
         {
             "scope": scope,
-            **{k: v for k, v in row.items() if k != "params"},
+            **{k: v for k, v in row.items() if k not in ("params", "repeats")},
+            **{f"repeats.{k}": v for k, v in row.get("repeats", {}).items() if not isinstance(v, list)},
             **flatten(row["params"] or {}, "params"),
         }
         for scope in ("experiment", "service")
@@ -132,7 +133,7 @@ def _summaries(title: str | None, summaries: list[dict[str, Any]]) -> Table:
                 s["experiment"],
                 s["service"],
                 s["metric"] and f"{s['mode']} {s['metric']}",
-                s["best"],
+                _best(s),
                 _time(s["secondsToBest"]),
             ),
             *(s["trials"], s["failures"], _time(s["medianTrialSeconds"])),
@@ -140,6 +141,13 @@ def _summaries(title: str | None, summaries: list[dict[str, Any]]) -> Table:
         for s in summaries
     )
     return Table(title, header, list(rows))
+
+
+def _best(summary: dict[str, Any]) -> Any:
+    if not (repeats := summary.get("repeats")):
+        return summary["best"]
+    basis = means.counted(repeats["count"], repeats["planned"], repeats["failed"])
+    return f"{means.with_spread(summary['best'], repeats['spread'])} ({basis})"
 
 
 def _pairs(pairs: list[dict[str, Any]], ids: tuple[str, ...]) -> list[Table | str]:

@@ -1,16 +1,16 @@
 """What a suite's run has come to: a table, the summary file, the verdict of --against, and JUnit XML."""
 
 import contextlib
-import statistics
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import direction, results
+from trialyard.analysis import direction, means, results
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.ranking import best_of
 from trialyard.cli import formats, text
 from trialyard.manager.agenda import Agenda, as_stored
+from trialyard.search import settings
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.reader import Reader
@@ -61,7 +61,7 @@ def rows(agenda: Agenda) -> list[dict[str, Any]]:
                 "quarantined": run.quarantined,
                 "service": run.task.service,
                 "seconds": round(sum(times), 3) if times else None,
-                "result": _result(run, trials),
+                **(_best_setting if run.search else _means)(run, trials),
                 "reason": standing.trial and standing.trial.reason,
                 "trial": standing.trial and standing.trial.sequence,
             }
@@ -76,7 +76,7 @@ def table(found: Iterable[dict[str, Any]]) -> str:
             row["state"] + " (quarantined)" * row["quarantined"],
             row["service"],
             row["seconds"] and round(row["seconds"], 1),
-            f"trial {row['trial']}: {row['reason']}" if row["reason"] else text.assignments(row["result"]),
+            f"trial {row['trial']}: {row['reason']}" if row["reason"] else _result(row),
         ]
         for row in found
     )
@@ -89,15 +89,39 @@ def headline(metrics: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (not direction.is_speed(name), name.endswith("_p50")))[:3]
 
 
-def _result(run: Run, trials: list[Trial]) -> dict[str, Any]:
-    """A tuned run's best setting, or else means over the repeats."""
-    if run.search:
-        best = best_of(run.search, trials)
-        chosen = {name: value for name, value in best.params.items() if name not in run.params} if best else {}
-        return {run.search.objective[0].metric: best.value, **chosen} if best else {}
+def _result(row: dict[str, Any]) -> str:
+    parts = []
+    for name, value in row["result"].items():
+        if repeats := row["repeats"].get(name):
+            basis = means.counted(repeats["count"], repeats["planned"])
+            parts.append(f"{text.short(name)}={means.with_spread(value, repeats['spread'])} ({basis})")
+        else:
+            parts.append(text.assignments({name: value}))
+    return " ".join(parts)
+
+
+def _best_setting(run: Run, trials: list[Trial]) -> dict[str, Any]:
+    """Of a tuned run. `repeats` says, for each mean in `result`, what it rests on."""
+    assert run.search
+    best, metric = best_of(run.search, trials), run.search.objective[0].metric
+    if best is None:
+        return {"result": {}, "repeats": {}}
+    chosen = {name: value for name, value in best.params.items() if name not in run.params}
+    repeats = {metric: means.as_json(best.repeats)["repeats"]} if best.repeats else {}
+    return {"result": {metric: best.value, **chosen}, "repeats": repeats}
+
+
+def _means(run: Run, trials: list[Trial]) -> dict[str, Any]:
+    """The same for a plain run. A repeat without a finite number is missing from a metric's count."""
     numbers: dict[str, list[float]] = {}
     for trial in trials:
         for name, value in trial.metrics.items() if trial.state is State.SUCCEEDED and not trial.excluded else ():
             if isinstance(value, int | float) and abs(value) < 1e300:
                 numbers.setdefault(name, []).append(value)
-    return {name: statistics.fmean(numbers[name]) for name in headline(numbers)}
+    shown = {name: numbers[name] for name in headline(numbers)}
+    repeats = {
+        name: {"count": len(values), "planned": len(trials), "spread": settings.spread(values)}
+        for name, values in shown.items()
+        if len(trials) > 1
+    }
+    return {"result": {name: settings.mean(values) for name, values in shown.items()}, "repeats": repeats}

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from trialyard.analysis import means
 from trialyard.manager.watcher import Watcher
 from trialyard.spec.command import as_text
 from trialyard.spec.experiment import Spec
@@ -49,7 +50,9 @@ def assignments(values: Mapping[str, Any]) -> str:
 
 
 def score(spec: SearchSpec, trial: Trial) -> str:
-    return assignments(dict(zip((o.metric for o in spec.objective), trial.values or (), strict=False)))
+    pairs = zip(spec.objective, means.values(trial), strict=False)
+    values = " ".join(f"{short(objective.metric)}={value}" for objective, value in pairs)
+    return f"{values} (mean of {means.basis(trial.repeats)})" if trial.repeats else values
 
 
 def goal(spec: Spec) -> str:
@@ -68,12 +71,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 def best_trial(spec: SearchSpec, trial: Trial) -> str:
     """With its parameters in full, to be copied."""
-    mean = ", the mean over repeats" if spec.repeats > 1 else ""
-    lines = [f"Best: trial {trial.sequence} ({trial.id}), {score(spec, trial)}{mean}"]
+    lines = [f"Best: trial {trial.sequence} ({trial.id}), {score(spec, trial)}"]
     return inert("\n".join(lines + [f"  {name}: {as_text(value)}" for name, value in flatten(trial.params).items()]))
 
 
 def front_table(spec: Spec, front: Sequence[Trial]) -> str:
-    header = ["trial", "id", *(objective.metric for objective in spec.objective), "parameters"]
-    rows = ([t.sequence, t.id, *(t.values or ()), assignments(t.params)] for t in front)
+    repeated = any(trial.repeats for trial in front)
+    header = ["trial", "id", *(objective.metric for objective in spec.objective), *["mean of"] * repeated, "parameters"]
+    rows = (
+        [t.sequence, t.id, *means.values(t), *[t.repeats and means.basis(t.repeats)] * repeated, assignments(t.params)]
+        for t in front
+    )
     return f"Pareto front:\n{table(header, rows)}"

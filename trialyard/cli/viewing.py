@@ -9,15 +9,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from trialyard.analysis import means
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.export import record, timestamp, trials_csv
-from trialyard.analysis.ranking import best_in, best_of, pareto_front
+from trialyard.analysis.ranking import best_in, best_of, ranking_in
 from trialyard.analysis.readings import with_curves
 from trialyard.cli import options, text
 from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
+from trialyard.search.ranking import Ranking
+from trialyard.search.settings import instability
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import State
+from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import run_id
 from trialyard.spec.values import format_duration
 from trialyard.store import home, lock
@@ -26,36 +29,31 @@ from trialyard.store.specs import spec_of
 
 
 def list_experiments(given: options.Json) -> None:
-    rows: list[dict[str, Any]] = []
+    found: list[tuple[dict[str, Any], Trial | None]] = []
     for folder in home.experiments():
         try:
             with Reader(folder) as store:
-                rows.append(_overview(store) | {"id": folder.name})
+                overview, top = _overview(store)
+            found.append((overview | {"id": folder.name}, top))
         except TrialyardError as error:
             text.say(f"Left out {folder.name}: {error}")
-    rows.sort(key=lambda row: row["created"])
+    found.sort(key=lambda pair: pair[0]["created"])
     if given.json:
-        text.print_json(rows)
-    elif not rows:
+        text.print_json([overview for overview, _ in found])
+    elif not found:
         text.say(f"No experiments in {home.home()}. Start one with: trialyard run FILE")
     else:
         cells = (
-            [
-                r["id"],
-                r["name"],
-                r["state"],
-                r["trials"],
-                r["best"] and r["best"]["value"],
-                _local(r["created"]),
-            ]
-            for r in rows
+            [row["id"], row["name"], row["state"], row["trials"], top and means.described(top), _local(row["created"])]
+            for row, top in found
         )
         print(text.table(["id", "name", "state", "trials", "best", "created"], cells))
 
 
 def status(given: options.Show) -> None:
     with Reader(home.find(given.id)) as store:
-        spec, overview = spec_of(store), _overview(store)
+        spec = spec_of(store)
+        overview, top = _overview(store)
         waits = Counter(str(trial.reason) for trial in store.trials(State.WAITING))
         failed = store.trials(State.FAILED)
         leases = store.leases()
@@ -72,7 +70,7 @@ def status(given: options.Show) -> None:
     if given.json:
         text.print_json(overview)
         return
-    state, best, reason = overview["state"], overview["best"], overview["reason"]
+    state, reason = overview["state"], overview["reason"]
     if state == "running":
         reason = lock.holder(Path(overview["folder"]))
     elif state == "interrupted":
@@ -84,7 +82,7 @@ def status(given: options.Show) -> None:
         _purpose(spec, overview.get("suite")),
         ("trials", f"{text.tally(counts)} (budget: {spec.max_trial_number or 'none'})"),
         ("time", format_duration(overview["activeSeconds"]) + limit),
-        *([("best", f"trial {best['sequence']}, {text.short(best['value'])}")] if best else []),
+        *([("best", f"trial {top.sequence}, {means.described(top)}")] if top else []),
         *(("waiting", f"{count}: {why}") for why, count in waits.most_common(5)),
         *([("first error", f"trial {failed[0].sequence}: {failed[0].reason}")] if failed else []),
         *(("lease", f"{lease.label} ({lease.state}) {lease.link or ''}".rstrip()) for lease in leases),
@@ -116,6 +114,7 @@ def trials(given: options.Show) -> None:
             sys.stdout.writelines(_json_pieces(store))
             return
         links, in_suite = _links(store), store.fact("suite") is not None
+        settings = _settings(store)
         rows = (
             [
                 t.sequence,
@@ -123,6 +122,7 @@ def trials(given: options.Show) -> None:
                 *([run_id(t.tag["run"], t.tag["channel"])] if in_suite else []),
                 t.state,
                 t.value,
+                *([_mean(t, settings.get(t.sequence))] if settings else []),
                 duration(t),
                 t.service,
                 text.assignments(t.params),
@@ -131,25 +131,40 @@ def trials(given: options.Show) -> None:
             ]
             for t in store.trials()
         )
-        header = ["trial", "id", *["run"] * in_suite, "state", "value", "seconds", "service", "parameters", "reason"]
-        print(text.table(header + ["link"] * bool(links), rows))
+        header = ["trial", "id", *["run"] * in_suite, "state", "value", *["mean"] * bool(settings)]
+        print(text.table([*header, "seconds", "service", "parameters", "reason", *["link"] * bool(links)], rows))
+
+
+def _settings(store: Reader) -> dict[int, Trial]:
+    """By the sequence of each repeat, the trial that carries its setting's means. Empty without repeats."""
+    ranking = ranking_in(spec_of(store), store)
+    leaders = ranking.trials([*ranking.ranked, *ranking.infeasible]) if ranking.has_repeats else []
+    return {sequence: leader for leader in leaders if leader.repeats for sequence in leader.sequences}
+
+
+def _mean(trial: Trial, leader: Trial | None) -> str | None:
+    if leader is None:
+        return None
+    return means.described(leader) if leader.sequence == trial.sequence else f"as trial {leader.sequence}"
 
 
 def best(given: options.Show) -> None:
     from trialyard.analysis.importance import importance
 
     with Reader(home.find(given.id)) as store:
-        spec, every = spec_of(store), store.trials()
+        spec = spec_of(store)
         if spec.is_suite:
             _best_of_each(store, given)
             return
-        top = best_of(spec, every)
+        ranking = ranking_in(spec, store)
+        top = ranking.best()
         if top is None:
             raise TrialyardError(f"No trial of {store.id} has a result. See: trialyard status {given.id}")
         curves = with_curves(store, top).intermediate
         output = store.folder / layout.output(top.id)
-    front = pareto_front(spec, every) if len(spec.objective) > 1 else []
-    shares = importance(spec, every)
+        front = ranking.trials(ranking.front()) if len(spec.objective) > 1 else []
+        passed_over = _passed_over(ranking)
+        shares = importance(spec, store.each_trial())
     if given.json:
         more = {"output": str(output) if output.is_dir() else None, "importance": shares}
         text.print_json(record(replace(top, intermediate=curves)) | more | {"front": list(map(record, front))})
@@ -157,10 +172,23 @@ def best(given: options.Show) -> None:
     print(text.front_table(spec, front) if front else text.best_trial(spec, top))
     if not front and output.is_dir() and any(output.iterdir()):
         print(f"Its files: {output}")
+    if passed_over:
+        print(passed_over)
     if shares:
         print(f"\nImportance for '{spec.objective[0].metric}':")
         rows = [[name, f"{share:4.0%}", "#" * round(30 * share)] for name, share in shares.items()]
         print(text.table(["parameter", "share", ""], rows))
+
+
+def _passed_over(ranking: Ranking) -> str | None:
+    """Says why the best mean has not won, if it has not, and what would settle that."""
+    rival = next(iter(ranking.trials(ranking.passed_over()[:1])), None)
+    if rival is None or rival.repeats is None:
+        return None
+    line = f"Trial {rival.sequence} has a mean of {means.described(rival)}, but"
+    if instability(rival.repeats.count, rival.repeats.failed):
+        return f"{line} too many of its repeats failed. If its parameters were not the cause, retry or exclude those."
+    return f"{line} it may have been lucky: some of its repeats are still to come."
 
 
 def _best_of_each(store: Reader, given: options.Show) -> None:
@@ -195,9 +223,11 @@ def export(given: options.Export) -> None:
 def _json_pieces(store: Reader) -> Iterator[str]:
     """A trial to a line, so that all the curves never have to be in memory at once."""
     yield "["
-    links = _links(store)
+    links, settings = _links(store), _settings(store)
     for trial in store.trials():
         row = record(with_curves(store, trial)) | ({"link": links.get(trial.sequence)} if links else {})
+        if leader := settings.get(trial.sequence):
+            row |= {"repeat": trial.repeat, "mean": leader.value, **means.as_json(leader.repeats)}
         yield (",\n" if trial.sequence else "\n") + json.dumps(row, allow_nan=False)
     yield "\n]\n"
 
@@ -212,10 +242,11 @@ def _links(store: Reader) -> dict[int, str]:
     return {trial: lease.link for trial, lease in latest.items() if lease and lease.link}
 
 
-def _overview(store: Reader) -> dict[str, Any]:
+def _overview(store: Reader) -> tuple[dict[str, Any], Trial | None]:
+    """Also returns the best trial."""
     spec, state, counts = spec_of(store), store.state(), store.counts()
     top = best_in(spec, store)
-    return {
+    overview = {
         "id": store.id,
         "name": spec.experiment_name,
         "state": state,
@@ -233,6 +264,7 @@ def _overview(store: Reader) -> dict[str, Any]:
         "folder": str(store.folder.resolve()),
         **({"suite": store.fact("suite")} if spec.is_suite else {}),
     }
+    return overview, top
 
 
 def _local(stamp: str) -> str:

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from trialyard.analysis.ranking import best_of
+from trialyard.analysis import means
+from trialyard.analysis.ranking import best_in
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.loop import headline
 from trialyard.spec.experiment import Spec
+from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
 
 
@@ -45,10 +47,10 @@ def _news(spec: Spec, folder: Path, state: str, reason: str) -> dict[str, Any]:
     experiment_id, counts, best = folder.name, {}, None
     with contextlib.suppress(TrialyardError), Reader(folder) as store:  # the store may be why it ended
         experiment_id, counts = store.id, dict(store.counts())
-        best = None if spec.is_suite else best_of(spec, store.trials())
+        best = best_in(spec, store)
     text = f"Experiment {spec.experiment_name or experiment_id}: {state} ({headline(reason).rstrip('.')})."
     if best:
-        text += f" Best {spec.objective[0].metric}: {best.value:.6g}, with {json.dumps(best.params)}."
+        text += f" Best {spec.objective[0].metric}: {means.described(best)}, with {json.dumps(best.params)}."
     return {
         "id": experiment_id,
         "name": spec.experiment_name,
@@ -56,9 +58,14 @@ def _news(spec: Spec, folder: Path, state: str, reason: str) -> dict[str, Any]:
         "state": state,
         "reason": reason,
         "trials": counts,
-        "best": best and {"id": best.id, "sequence": best.sequence, "params": best.params, "value": best.value},
+        "best": best and _brief(best),
         "text": text,  # what a chat service's webhook shows
     }
+
+
+def _brief(best: Trial) -> dict[str, Any]:
+    brief = {"id": best.id, "sequence": best.sequence, "params": best.params, "value": best.value}
+    return brief | means.as_json(best.repeats)
 
 
 def _command(spec: Spec, news: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from trialyard.analysis.ranking import best_in, ranked
+from trialyard.analysis.ranking import best_of, ranking_in
 from trialyard.manager.additions import known_results
 from trialyard.manager.breaker import Breaker
 from trialyard.manager.fleet import Fleet
@@ -164,17 +164,16 @@ class Tuning(Manager):
         self._fleet.suspects.record(trial, entry.last_place or "")
         self._breaker.record(trial, tail)
         self._pace.record(trial)
-        sign, best = self.spec.objective[0].sign, self._best
-        better = trial.value is not None and (not best or sign * trial.value < sign * (best.value or 0))
-        is_best = better and self.spec.repeats == 1 and bool(ranked(self.spec, [trial]))
-        if is_best:
-            self._best = trial
-        self._means_changed = self.spec.repeats > 1
-        return is_best
+        if self._has_repeats:
+            self._means_changed = True
+            return False
+        self._best = best_of(self.spec, [self._best, trial] if self._best else [trial])
+        return self._best is trial
 
     def _rank(self) -> None:
         began = time.monotonic()
-        self._best, self._means_changed = best_in(self.spec, self._store), False
+        ranking = ranking_in(self.spec, self._store)
+        self._best, self._has_repeats, self._means_changed = ranking.best(), ranking.has_repeats, False
         self._rank_again_at = self._inbox.now + max(SYNC_S, (time.monotonic() - began) / RANKING_SHARE)
 
     def _verdict(self, state: str, reason: str) -> tuple[str, str]:

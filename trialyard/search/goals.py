@@ -1,7 +1,7 @@
 """What ends a search before its budget does: a target, patience, or a constraint that can never be met."""
 
 from trialyard.errors import did_you_mean
-from trialyard.search.history import History, Observation, covers
+from trialyard.search.history import History, Observation
 from trialyard.spec.records import State
 from trialyard.spec.space import flatten
 
@@ -34,11 +34,12 @@ class Goals:
         self._read = len(changes)
         if any(o in self._front for o in changed):  # excluded or retried: what it hid may come forward
             self._front, changed = [], observations
-        for o in changed:
-            if o.earlier or o.pending:
-                continue
-            if o.ranks and not any(_hides(member, o) for member in self._front):
-                self._front = [member for member in self._front if not covers(o, member)] + [o]
+        complete = [o for o in changed if not o.earlier and not o.pending]
+        if any(o.ranks for o in complete):
+            front = self._history.front([*self._front, *complete])
+            # Of equal results the earliest stands, as the others brought no improvement.
+            self._front = list({o.losses: o for o in reversed(front)}.values())
+        for o in complete:
             for trial in o.counted if self._unreported else ():
                 self._reported |= {*trial.metrics, *flatten(trial.params)}
                 if trial.state is State.SUCCEEDED:
@@ -47,7 +48,7 @@ class Goals:
 
     def _target(self) -> str | None:
         for o in self._front if self._targets else ():
-            if o.losses and all(o.losses[index] <= limit for index, limit in self._targets.items()):
+            if o.losses and not o.failed and all(o.losses[index] <= limit for index, limit in self._targets.items()):
                 return f"trial {o.counted[0].id} reached the target"
         return None
 
@@ -69,8 +70,3 @@ class Goals:
         name = min(self._unreported)
         hint = did_you_mean(name, sorted(self._reported))
         return f"metricConstraints needs '{name}', which no trial has reported.{hint}".rstrip(".")
-
-
-def _hides(member: Observation, other: Observation) -> bool:
-    """Of two equal results the earlier stands, whichever ended first."""
-    return covers(member, other) and (member.losses != other.losses or member.index < other.index)

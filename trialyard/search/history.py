@@ -1,40 +1,44 @@
 """The trials so far, as tuners see them: one observation per setting, with losses (lower is better)."""
 
-import dataclasses
 import itertools
 import json
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from trialyard.search import settings
+from trialyard.search.ranking import Listed, Ranking
+from trialyard.search.settings import Outcome
+from trialyard.search.settings import bounded as bounded
 from trialyard.spec.constraints import Constraint
-from trialyard.spec.records import Params, State, Trial
+from trialyard.spec.records import Params, Trial
 from trialyard.spec.search import SearchSpec
-from trialyard.spec.space import Point, Space, flatten
+from trialyard.spec.space import Point, Space
 
 
 class Observation:
     """One setting of the parameters, and the outcome of all its repeats."""
 
     __slots__ = (  # there may be 100,000
-        *("_point", "_space", "earlier", "failed", "feasible", "index"),
+        *("_planned", "_point", "_space", "earlier", "failed", "feasible", "index"),
         *("losses", "margins", "params", "pending", "runs", "tag"),
         *("__dict__", "__weakref__"),  # for what a plug-in attaches; made only then
     )
 
-    def __init__(self, index: int, first: Trial, space: Space, earlier: bool) -> None:
+    def __init__(self, index: int, first: Trial, spec: SearchSpec, earlier: bool) -> None:
         self.index = index
         self.params: Params = first.params
         self.tag: Mapping[str, Any] = {} if earlier else first.tag
         self.earlier = earlier  # from a warm start
         self.runs: tuple[Trial, ...] = ()  # a trial for each repeat
         self.pending = True  # a repeat is open, or has yet to be created
-        self.failed = False  # it ran and gave nothing; a cancelled or excluded one says nothing either way
+        self.failed = False  # it gave no result, or is unstable: too many of its repeats failed
         self.losses: tuple[float, ...] | None = None  # per objective, the mean over the repeats that rank
         self.feasible = True  # it is known to meet every metric constraint
         self.margins: tuple[float, ...] = ()  # per metric constraint: above 0 is broken, NaN is unknown
-        self._space: Space | None = space  # until the point has been worked out
+        self._planned = 1 if earlier else spec.repeats
+        self._space: Space | None = spec.space  # until the point has been worked out
         self._point: Point | None = None
 
     @property
@@ -55,20 +59,11 @@ class Observation:
 
     @property
     def counted(self) -> list[Trial]:
-        return [trial for trial in self.runs if trial.values and not trial.excluded]
+        return settings.results_among(self.runs)
 
     def merged(self) -> Trial:
         """The first repeat that ranks, carrying the means of all that do."""
-        trials = self.counted
-        if len(trials) == 1:
-            return trials[0]
-        values = tuple(map(_mean, zip(*(trial.values or () for trial in trials), strict=False)))
-        metrics = dict(trials[0].metrics)
-        for name in metrics:
-            numbers = [x for trial in trials if isinstance(x := trial.metrics.get(name), int | float)]
-            if numbers:
-                metrics[name] = _mean(numbers)
-        return dataclasses.replace(trials[0], values=values, metrics=metrics)
+        return settings.merged(self.runs, self._planned)
 
 
 class History:
@@ -85,8 +80,12 @@ class History:
         self.metric_constraints = [Constraint(text) for text in spec.metric_constraints]
         self._signs = [objective.sign for objective in spec.objective]
         self._by_sequence: dict[int, Observation] = {}
-        self._short: dict[str, Observation] = {}  # those that lack a repeat, by their parameters
+        self._grouping = settings.Grouping()
+        self._grouped = 0  # how many of its own observations the grouping has been told of
+        self._short: list[Observation] = []  # those that may lack a repeat. The last is served first
+        self._short_is_sorted = True
         self._add_earlier(earlier)
+        self._first_own = len(self.observations)
         for trial in trials:
             self.observe(trial)
 
@@ -98,104 +97,103 @@ class History:
         observation.runs = tuple({**observation.trials, trial.repeat: trial}.values()) if observation.runs else (trial,)
         self._update(observation)
 
+    def observation(self, trial: Trial) -> Observation:
+        """The setting of a trial that has been observed."""
+        return self._by_sequence[trial.sequence]
+
     def next_repeat(self) -> tuple[Observation, int] | None:
-        """A repeat that has yet to be created."""
-        for observation in self._short.values():
-            if observation.pending:
+        """A repeat that has yet to be created.
+
+        After `repeats` was raised, the budget may not reach every setting, so the best are completed first.
+        """
+        if not self._short_is_sorted and len(self._short) > 1:
+            leaders = self.best_first(self._short)
+            self._short = [*leaders, *(o for o in self._short if o.losses is None)][::-1]
+        self._short_is_sorted = True
+        while self._short:
+            if self._lacks_repeats(observation := self._short[-1]):
                 return observation, next(n for n in itertools.count() if n not in observation.trials)
+            self._short.pop()
         return None
 
-    def curve(self, trial: Trial) -> list[float]:
+    def losses(self, trial: Trial) -> list[float]:
         """The first objective's loss at each report. NaN and infinity count as the worst there is."""
         objective = self.spec.objective[0]
         values = (row.get(objective.metric) for row in trial.intermediate)
         numbers = (value for value in values if isinstance(value, int | float))
-        losses = [objective.sign * bounded(x) if math.isfinite(x) else math.inf for x in numbers]
-        return list(itertools.accumulate(losses, min)) if objective.use == "best" else losses
+        return [objective.sign * bounded(x) if math.isfinite(x) else math.inf for x in numbers]
 
-    def ranked(self) -> list[Observation]:
-        """Best first. One whose repeats have not all ended may be lucky, so it follows those that have."""
-        own = (o for o in self.observations if o.ranks and not o.earlier)
-        return sorted(own, key=lambda o: (o.pending, o.losses))
+    def curve(self, trial: Trial) -> list[float]:
+        """The loss that the trial would rank by, had it ended at each report."""
+        losses = self.losses(trial)
+        return list(itertools.accumulate(losses, min)) if self.spec.objective[0].use == "best" else losses
 
-    def front(self) -> list[Observation]:
-        """Those that no other beats in one objective while matching it in the rest."""
-        ranked = self.ranked()
-        front: list[Observation] = []
-        for candidate in ranked:
-            if candidate.pending and not ranked[0].pending:
-                break
-            # The latest member is the likeliest to dominate, and with two objectives the only one that can.
-            rivals = front[-1:] if len(self._signs) <= 2 else reversed(front)
-            if not any(covers(o, candidate) and o.losses != candidate.losses for o in rivals):
-                front.append(candidate)
-        return front
+    def ranked(self, among: Iterable[Observation] | None = None) -> list[Observation]:
+        """This experiment's settings that rank, best first: all of them, or those among the given ones."""
+        return [o for o in self.best_first(self._own(among)) if o.feasible]
+
+    def best_first(self, observations: Iterable[Observation]) -> list[Observation]:
+        """Those of them that have a result, in the ranking's order. Any that break a metric constraint come last."""
+        ranking, owners = self._ranking(observations)
+        return [owners[row] for row in (*ranking.ranked, *ranking.infeasible)]
+
+    def front(self, among: Iterable[Observation] | None = None) -> list[Observation]:
+        """The Pareto front of these settings, or else of all this experiment's."""
+        ranking, owners = self._ranking(self._own(among))
+        return [owners[row] for row in ranking.front()]
+
+    def _own(self, among: Iterable[Observation] | None) -> Iterable[Observation]:
+        return (o for o in (self.observations if among is None else among) if not o.earlier)
+
+    def _ranking(self, observations: Iterable[Observation]) -> tuple[Ranking, list[Observation]]:
+        """Also returns the observation that each row belongs to."""
+        scored = sorted({o for o in observations if o.losses is not None}, key=lambda o: o.index)
+        owners = [o for o in scored for _ in o.runs]
+        rows = Listed(self.spec, [trial for o in scored for trial in o.runs], [o.index for o in owners])
+        return Ranking(self.spec, rows), owners
 
     def _add_earlier(self, trials: Iterable[Trial]) -> None:
-        seen: dict[str, Observation] = {}
+        alike: dict[str, list[Trial]] = {}
         for trial in trials:
-            if trial.values and not trial.excluded:
-                key = _key(trial.params)
-                if key not in seen:
-                    seen[key] = self._new(trial, earlier=True)
-                seen[key].runs += (trial,)
-        for observation in seen.values():
+            if settings.outcome_of(trial) in (Outcome.RESULT, Outcome.FAILURE):
+                alike.setdefault(json.dumps(trial.params, sort_keys=True, default=repr), []).append(trial)
+        for runs in filter(settings.results_among, alike.values()):
+            observation = self._new(runs[0], earlier=True)
+            observation.runs = tuple(runs)
             self._update(observation)
 
     def _place(self, trial: Trial) -> Observation:
         if self.spec.repeats == 1 and trial.repeat == 0:
             return self._new(trial)
-        key = _key(trial.params)
-        observation = self._short.get(key)
-        if observation is None or trial.repeat in observation.trials:
-            # After `repeats` was lowered or raised, a repeat may belong to one that is no longer short.
-            alike = (o for o in reversed(self.observations) if o.params == trial.params and not o.earlier)
-            found = next((o for o in alike if trial.repeat not in o.trials), None) if trial.repeat else None
-            observation = found or self._new(trial)
-        if len(observation.runs) + 1 < self.spec.repeats:
-            self._short[key] = observation
-        else:
-            self._short.pop(key, None)
-        return observation
+        # Grouping takes time and memory, so without repeats it is put off. There may be some from before, though.
+        for o in self.observations[self._first_own + self._grouped :]:
+            self._grouping.place(settings.key_of(o.params), 0)
+        index = self._first_own + self._grouping.place(settings.key_of(trial.params), trial.repeat)
+        if index == len(self.observations):
+            self._short.append(self._new(trial))
+            self._short_is_sorted = False
+        self._grouped = len(self.observations) - self._first_own
+        return self.observations[index]
 
     def _new(self, trial: Trial, earlier: bool = False) -> Observation:
-        self.observations.append(Observation(len(self.observations), trial, self.spec.space, earlier))
+        self.observations.append(Observation(len(self.observations), trial, self.spec, earlier))
         return self.observations[-1]
 
+    def _lacks_repeats(self, o: Observation) -> bool:
+        """A setting is not run again once it has been excluded as a whole, or has left the search space."""
+        if o.earlier or len(o.runs) >= self.spec.repeats:
+            return False
+        return o.point is not None and not all(trial.excluded for trial in o.runs)
+
     def _update(self, o: Observation) -> None:
-        trials, counted = o.runs, o.counted
-        lacking = not o.earlier and len(trials) < self.spec.repeats and o.point is not None
-        o.pending = lacking or any(trial.state.is_open for trial in trials)
-        o.failed = not o.pending and not counted and any(map(_has_run, trials))
+        outcomes = list(map(settings.outcome_of, o.runs))
+        results = list(itertools.compress(o.runs, map(Outcome.RESULT.__eq__, outcomes)))
+        o.pending = Outcome.OPEN in outcomes or self._lacks_repeats(o)
+        o.failed = not o.pending and settings.instability(len(results), outcomes.count(Outcome.FAILURE)) > 0
         o.losses, o.feasible, o.margins = None, True, ()
-        if counted:
-            merged = counted[0] if len(counted) == 1 else o.merged()
-            o.losses = tuple(map(operator.mul, self._signs, merged.values or ()))
+        if results:
+            o.losses = tuple(map(operator.mul, self._signs, settings.mean_values(results)))
             if self.metric_constraints:
-                known = {**flatten(o.params), **merged.metrics}
-                results = [c.check(known) or (False, math.nan) for c in self.metric_constraints]
-                o.feasible, o.margins = all(r[0] for r in results), tuple(r[1] for r in results)
+                checks = settings.checked(self.metric_constraints, o.params, [trial.metrics for trial in results])
+                o.feasible, o.margins = all(holds for holds, _ in checks), tuple(margin for _, margin in checks)
         self.changes.append(o.index)
-
-
-def bounded(loss: float) -> float:
-    """Scripts report the largest float to mean "hopeless". A model needs room to add and square."""
-    return min(max(loss, -1e100), 1e100)
-
-
-def covers(a: Observation, b: Observation) -> bool:
-    """Whether `a` is at least as good as `b` in every objective."""
-    return all(x <= y for x, y in zip(a.losses or (), b.losses or (), strict=True))
-
-
-def _has_run(trial: Trial) -> bool:
-    return not trial.excluded and trial.state not in (State.CANCELLED, State.SKIPPED)
-
-
-def _mean(numbers: Sequence[float]) -> float:
-    total = sum(numbers)
-    return total / len(numbers) if math.isfinite(total) else sum(x / len(numbers) for x in numbers)
-
-
-def _key(params: Params) -> str:
-    return json.dumps(params, sort_keys=True, default=repr)

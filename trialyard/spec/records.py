@@ -32,7 +32,13 @@ class Repeats:
     count: int  # how many gave a result, and so are in the mean
     failed: int  # how many diverged, crashed or ran out of time without one
     pending: int  # how many are running, or have yet to start
-    spread: tuple[float, ...] | None  # each objective's standard deviation; None with a single result
+    planned: int  # how many there are to be in all
+    spreads: tuple[float, ...] | None  # each objective's standard deviation; None with a single result
+
+    @property
+    def spread(self) -> float | None:
+        """That of the first objective."""
+        return self.spreads[0] if self.spreads else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +72,11 @@ class Trial:
     def value(self) -> float | None:
         """The first objective."""
         return self.values[0] if self.values else None
+
+    @property
+    def sequences(self) -> tuple[int, ...]:
+        """The trials that it stands for: itself, or all the repeats of its setting."""
+        return self.repeats.trials if self.repeats else (self.sequence,)
 
 
 @dataclass(frozen=True, slots=True)

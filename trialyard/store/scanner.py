@@ -4,14 +4,16 @@ Where the store has no write-ahead log, a writer waits for each statement of a r
 the rows. SQLite joins a span into one text, which is many times quicker to take in than its rows one by one.
 """
 
+import itertools
 import json
 import math
+from array import array
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from trialyard.spec.leases import LEASE, label
 from trialyard.spec.records import State, Trial
-from trialyard.store.reader import TRIALS, Measurement, Reader, _trial, decoded
+from trialyard.store.reader import LOST, TRIALS, Measurement, Reader, _trial, decoded
 
 SPAN = 4000
 STATES = list(State)
@@ -19,14 +21,28 @@ END = 2**62
 _STATE_NUMBER = f"CASE state {' '.join(f'WHEN {state.value!r} THEN {n}' for n, state in enumerate(STATES))} END"
 
 
-class Basics(NamedTuple):
-    """Each is the numbers of a span of trials, with commas. Times are in milliseconds, and 0 where there is none."""
+class Mark(NamedTuple):
+    """How a trial stands."""
 
-    sequence: str
-    marks: str  # the state's place in STATES, plus 8 if it is excluded, plus 16 for each repeat
-    started: str
-    ended: str
-    objectives: str  # lists, or null
+    state: State
+    has_values: bool
+    excluded: bool
+    lost: bool
+
+
+# Every mark there is, so that a trial's fits into one byte: its place in this list.
+MARKS = list(itertools.starmap(Mark, itertools.product(STATES, *[(False, True)] * 3)))
+_MARK_NUMBER = f"8 * {_STATE_NUMBER} + 4 * (objectives IS NOT NULL) + 2 * excluded + {LOST}"
+
+
+class Basics(NamedTuple):
+    """Each column has a row for each trial, in order."""
+
+    sequence: "array[int]"
+    marks: bytearray  # places in MARKS
+    repeat: "array[int]"
+    values: "list[array[float]]"  # a column for each objective, with NaN where a trial has no values
+    times: "list[array[int]]"  # if asked for, when each started and ended, in milliseconds; 0 where it has not
 
 
 class Reports(NamedTuple):
@@ -59,11 +75,28 @@ class Stay(NamedTuple):
 
 
 class Scanner(Reader):
-    def basics(self) -> Iterator[Basics]:
-        times = (f"coalesce(CAST({name} * 1000 + 0.5 AS INTEGER), 0)" for name in ("started", "ended"))
-        columns = ["sequence", f"{_STATE_NUMBER} + 8 * excluded + 16 * repeat", *times, "coalesce(objectives, 'null')"]
+    @classmethod
+    def over(cls, store: Reader) -> Self:
+        """Shares that store's connection, and so sees what a writer has not committed yet. Do not close it."""
+        self = cls.__new__(cls)
+        self.folder, self._db = store.folder, store._db
+        return self
+
+    def basics(self, objectives: int, with_times: bool = False) -> Basics:
+        times = [f"coalesce(CAST({name} * 1000 + 0.5 AS INTEGER), 0)" for name in ("started", "ended")] * with_times
+        columns = ["coalesce(objectives, 'null')", _MARK_NUMBER, "sequence", "repeat", *times]
         query = f"SELECT {', '.join(f'group_concat({c})' for c in columns)} FROM trials WHERE sequence BETWEEN ? AND ?"
-        return (Basics(*self._db.execute(query, span).fetchone()) for span in self._spans())
+        values = [array("d") for _ in range(objectives)]
+        found = Basics(array("q"), bytearray(), array("i"), values, [array("q") for _ in times])
+        for span in self._spans():
+            objectives_text, marks_text, *texts = self._db.execute(query, span).fetchone()
+            found.marks.extend(decoded(f"[{marks_text}]"))
+            for column, text in zip((found.sequence, found.repeat, *found.times), texts, strict=True):
+                column.fromlist(decoded(f"[{text}]"))
+            flat = _flat_values(objectives_text, objectives)
+            for index in range(objectives):
+                values[index].fromlist(flat[index::objectives])
+        return found
 
     def column(self, name: str, last: int) -> Iterator[Any]:
         """A column of the trials up to `last`, in order. JSON comes decoded."""
@@ -180,3 +213,15 @@ class Scanner(Reader):
         while (first := self._db.execute(query, (first, last)).fetchone()[0]) is not None:
             yield first, min(first + SPAN - 1, last)
             first += SPAN
+
+
+def _flat_values(text: str, width: int) -> list[float]:
+    """`text` has a list or null for each trial, with commas. Returns `width` numbers for each, in one list."""
+    if not width:
+        return []
+    flat = text.replace("[", "").replace("]", "").replace("null", ",".join(["NaN"] * width))
+    numbers: list[float] = decoded(f"[{flat}]")
+    if len(numbers) == (text.count("[") + text.count("null")) * width:
+        return numbers
+    # The runs of a suite each have objectives of their own.
+    return [x for row in decoded(f"[{text}]") for x in [*(row or ()), *[math.nan] * width][:width]]

@@ -33,12 +33,23 @@ class Goal(TypedDict):
     mode: str
 
 
+class Repeats(TypedDict):
+    """What a mean rests on: `count` results of `planned` repeats. `spreads` has each objective's standard deviation,
+    and is null with a single result."""
+
+    count: int
+    failed: int
+    planned: int
+    spreads: list[float] | None
+
+
 class Best(TypedDict):
-    """With repeats, `values` are means. There is one for each objective."""
+    """`values` has one for each objective. With `repeats`, they are means."""
 
     sequence: int
     id: str
     values: list[float]
+    repeats: Repeats | None
     params: dict[str, Any]
     nested: dict[str, Any]
 
@@ -60,6 +71,7 @@ class Experiment(TypedDict):
     counts: dict[str, int]
     objectives: list[Goal]
     best: float | None
+    bestRepeats: Repeats | None
     tuner: str | None
     services: list[str]
     suite: str | None
@@ -130,6 +142,7 @@ class Line(TypedDict):
     time: list[float]
     elapsed: list[float]
     value: list[float]
+    repeats: list[Repeats | None]
 
 
 class Progress(TypedDict):
@@ -143,13 +156,16 @@ class Progress(TypedDict):
 
 class Row(TypedDict):
     """`values` is null for a trial that cannot rank; `metrics` then still says what it reported. `rank` counts from
-    1. `run` is set in a suite. Long text is cut in lists, and whole in one trial's reply."""
+    1. `run` is set in a suite. Long text is cut in lists, and whole in one trial's reply. With `repeats`,
+    `means` are those of its setting, which it ranks by."""
 
     sequence: int
     id: str
     state: str
     reason: str | None
     values: list[float] | None
+    means: list[float] | None
+    repeats: Repeats | None
     rank: int | None
     params: dict[str, Any]
     metrics: dict[str, Value]
@@ -250,6 +266,7 @@ class Points(TypedDict):
     objectives: list[Goal]
     sequence: list[int]
     values: list[list[float]]
+    repeats: list[Repeats | None]
     params: list[Dimension]
 
 
@@ -273,6 +290,7 @@ class Cloud(TypedDict):
     total: int
     sequence: list[int]
     values: list[list[float]]
+    repeats: list[Repeats | None]
 
 
 class Pareto(TypedDict):
@@ -337,7 +355,8 @@ Status = Literal["regressed", "failed", "vanished", "improved", "steady", "unjud
 
 class Change(TypedDict):
     """A metric against its baseline, `before`. `change`, its interval from `low` to `high`, and the `limit` past
-    which it counts are fractions of that. Without a `metric` it is about the whole run."""
+    which it counts are fractions of that. Without a `metric` it is about the whole run. The counts and spreads
+    are of the repeats that `before` and `after` are means of."""
 
     experiment: str
     date: str | None
@@ -354,6 +373,10 @@ class Change(TypedDict):
     high: float | None
     limit: float | None
     reason: str | None
+    beforeCount: int | None
+    beforeSpread: float | None
+    afterCount: int | None
+    afterSpread: float | None
 
 
 class Comparison(TypedDict):
@@ -391,13 +414,15 @@ class Night(TypedDict):
 
 
 class Cell(TypedDict):
-    """`state` is a trial's state, or missed. `verdict` is the worst of its metrics', and `metric`, `value` and
-    `change` are that one's. `sequence` is the trial to look at."""
+    """`state` is a trial's state, or missed. `verdict` is the worst of its metrics', and `metric`, `value`, its `count`
+    and `spread` over repeats, and `change` are that one's. `sequence` is the trial to look at."""
 
     state: str
     verdict: Status | None
     metric: str | None
     value: float | None
+    count: int | None
+    spread: float | None
     change: float | None
     reason: str | None
     sequence: int | None

@@ -100,7 +100,7 @@ def test_trials_and_metrics(yard, monkeypatch, page):
     assert {"trialJobStatus": "SUCCEEDED", "trialJobNumber": 2} in served.get("/job-statistics")
 
     a = [("a", "PERIODICAL", 0, "NaN"), ("a", "PERIODICAL", 1, "0.2"), ("a", "FINAL", 0, "0.5")]
-    finals = [("0", "FINAL", 0, '{"default": 1.5, "note": "<b>"}'), ("c", "FINAL", 0, "2.0")]
+    finals = [("0", "FINAL", 0, '{"default": 1.5, "note": "<b>"}')]  # one that failed afterwards has none
     e = [("e", "PERIODICAL", 0, "3.0")]
     assert brief(served.get("/metric-data")) == a + finals + e
     assert brief(served.get("/metric-data?type=FINAL")) == [a[2], *finals]

@@ -140,15 +140,16 @@ class Proposing(Keeping):
         for setting in settings:
             first = _first(setting)
             if setting.earlier:
-                for number, trial in setting.trials.items():
+                for number, trial in enumerate([] if setting.failed else setting.counted):
                     if (name := f"{number} {_key(setting.params)}") not in self._told and self._fits(setting):
                         self._told[name] = None
                         records.append((setting.params, as_reported(trial.value or 0.0, trial.metrics)))
                 continue
             if setting.pending:
                 continue
-            # As in NNI, a trial that was stopped early has no result.
+            # As in NNI, a trial that was stopped early has no result. Neither has an unstable setting.
             whole = any(trial.state in (State.SUCCEEDED, State.CANCELLED) for trial in setting.counted)
+            whole = whole and not setting.failed
             if self._told.get(first.id, setting.losses) != setting.losses:
                 return self._drop()  # it has been excluded, and only a new object can forget it
             asked, is_news = self._asked.pop(first.id, []), whole and first.id not in self._told

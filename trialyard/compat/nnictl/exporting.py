@@ -13,7 +13,7 @@ from trialyard.compat.rest.replies import Replies
 
 def export(given: Namespace) -> Iterator[str]:
     replies = Replies(finding.one(given.id))
-    records = list(replies.exported())
+    records = list(replies.exported(with_repeats=True))
     if given.intermediate:
         curves: dict[str, list[str]] = {}
         for metric in sorted(replies.metrics(), key=lambda metric: metric["type"] == "FINAL"):
@@ -34,5 +34,8 @@ def _csv(records: list[dict[str, Any]]) -> str:
             row["intermediate"] = f"[{','.join(record['intermediate'])}]"
         # NNI's readers expect these as Python writes them.
         row = {name: str(cell) if isinstance(cell, bool | dict | list) else cell for name, cell in row.items()}
-        rows.append(row | {"trialJobId": record["trialJobId"]})
+        row["trialJobId"] = record["trialJobId"]
+        if "repeats" in record:
+            row |= {"repeats.count": record["repeats"], "repeats.spread": record["spread"]}
+        rows.append(row)
     return to_csv(list(dict.fromkeys(name for row in rows for name in row)) or ["reward", "trialJobId"], rows)

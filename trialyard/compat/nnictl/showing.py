@@ -10,20 +10,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from trialyard.analysis.ranking import best_in
 from trialyard.compat.nnictl import finding
 from trialyard.compat.rest import portals
 from trialyard.compat.rest.replies import Replies
 from trialyard.errors import InputError
 from trialyard.manager.loop import LOG
 from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
 
 
 def trials(given: Namespace) -> Iterator[str]:
     if given.head and given.tail:
         raise InputError("Give --head or --tail, not both.")
-    rows = list(Replies(finding.one(given.id)).trials())
+    folder = finding.one(given.id)
+    rows = list(Replies(folder).trials())
     if count := given.head or given.tail:
         rows = [row for row in rows if not math.isnan(_result(row))]
+        with Reader(folder) as store:
+            best = best_in(spec_of(store), store)
+        rows.sort(key=lambda row: best is None or row["trialJobId"] != best.id)  # it comes first among equal results
         rows = sorted(rows, key=_result, reverse=bool(given.head))[:count]
     yield _as_json([dated(row) for row in rows])
 

@@ -1,6 +1,7 @@
 """One trial and its reports, in NNI's shapes."""
 
 import json
+import math
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -31,8 +32,13 @@ class Report(NamedTuple):
     value: str  # JSON, in which NaN and Infinity are bare words
 
 
-def reports(trial: Trial, objective: str, measurements: Iterable[Timed]) -> tuple[list[Report], Report | None]:
-    """The intermediate ones in step order, and the final one. NNI knows one objective, and calls it `default`."""
+def reports(
+    trial: Trial, objective: str, result: float | None, measurements: Iterable[Timed]
+) -> tuple[list[Report], Report | None]:
+    """The intermediate ones in step order, and the final one. NNI knows one objective, and calls it `default`.
+
+    `result` is what the trial ranks by. Without one, a final report that NNI's clients would rank is left out.
+    """
     readings, times = Readings(), dict[float | None, int]()
     for node, rank, step, name, value, at in measurements:
         readings.add(node, rank, step, name, value)
@@ -44,10 +50,21 @@ def reports(trial: Trial, objective: str, measurements: Iterable[Timed]) -> tupl
         for number, (step, row) in enumerate(zip(steps, readings.intermediate(), strict=True))
     ]
     finals = readings.finals
-    if trial.state is State.SUCCEEDED and trial.value is not None:
-        finals = finals | {objective: trial.value}  # with `use`, or with no final report, it is a step's value
+    if result is not None:
+        finals = finals | {objective: result}  # it may be a mean, or a step's value
+    elif not is_benchmark(trial) and _is_finite(finals.get(objective, finals.get("default"))):
+        finals = {}
     at = times.get(None) or milliseconds(trial.ended or 0)
     return intermediate, Report("FINAL", 0, at, _value(finals, objective)) if finals else None
+
+
+def is_benchmark(trial: Trial) -> bool:
+    """Whether it succeeded with no objective, as only a suite's trial can. Its results stand without a ranking."""
+    return trial.state is State.SUCCEEDED and not trial.values and not trial.excluded
+
+
+def _is_finite(value: Value | None) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
 
 
 def _value(values: Mapping[str, Value], objective: str) -> str:
@@ -69,7 +86,7 @@ def metric(trial: Trial, report: Report) -> Json:
     }
 
 
-def job(folder: Path, trial: Trial, final: Report | None) -> Json:
+def job(folder: Path, trial: Trial, final: Report | None, note: str | None) -> Json:
     added = bool(trial.tag.get("added"))
     record = {
         "parameter_id": None if added else trial.sequence,
@@ -89,9 +106,9 @@ def job(folder: Path, trial: Trial, final: Report | None) -> Json:
     }
     if trial.ended is not None and not trial.state.is_open:
         row["endTime"] = milliseconds(trial.ended)
-    if message := "; ".join(filter(None, ["excluded from the ranking" if trial.excluded else "", trial.reason])):
+    if message := "; ".join(filter(None, [note, trial.reason])):
         row["message"] = message
-    if final and trial.state is State.SUCCEEDED:
+    if final:
         row["finalMetricData"] = [metric(trial, final)]
     if trial.state is State.FAILED:
         row["stderrPath"] = f"{folder}/{layout.log(trial.id, trial.attempts, 0)}"

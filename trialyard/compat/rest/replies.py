@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from trialyard.compat.rest import portals, profile, records
+from trialyard.compat.rest.finals import Final, Finals
 from trialyard.compat.rest.records import Report, Timed
 from trialyard.compat.rest.wire import Json, dumps, milliseconds, plain
 from trialyard.spec.experiment import Spec
@@ -53,13 +54,14 @@ class _Store(Scanner):
     def marks(self, first: int, last: int) -> Iterable[object]:
         """For each trial, something that changes when its reports do."""
         return self._db.execute(
-            "SELECT sequence, state, attempts, objectives, coalesce(ended, (SELECT count(*) FROM measurements "
-            "WHERE trial = sequence AND attempt = attempts)) FROM trials WHERE sequence BETWEEN ? AND ?",
+            "SELECT sequence, state, attempts, objectives, excluded, coalesce(ended, (SELECT count(*) "
+            "FROM measurements WHERE trial = sequence AND attempt = attempts)) "
+            "FROM trials WHERE sequence BETWEEN ? AND ?",
             (first, last),
         )
 
 
-_RowsOf = Callable[[_Store, Spec, Trial], list[Json]]
+_RowsOf = Callable[[_Store, Spec, Trial, Final], list[Json]]
 
 
 class Replies:
@@ -142,9 +144,9 @@ class Replies:
         return self.metrics_between(found.sequence, found.sequence, kind) if found else iter(())
 
     def metrics_between(self, first: int, last: int, kind: str | None = None) -> Iterator[Json]:
-        def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
-            intermediate, final = records.reports(trial, _objective(spec, trial), store.timed(trial))
-            return [records.metric(trial, one) for one in (*intermediate, final) if one and kind in (None, one.kind)]
+        def rows(store: _Store, spec: Spec, trial: Trial, final: Final) -> list[Json]:
+            intermediate, last = records.reports(trial, _objective(spec, trial), final.value, store.timed(trial))
+            return [records.metric(trial, one) for one in (*intermediate, last) if one and kind in (None, one.kind)]
 
         return self._each(rows, first, last)
 
@@ -152,6 +154,7 @@ class Replies:
         """Changes when those trials' metrics do, and costs little: the stock UI asks for them all at each poll."""
         with _Store(self.folder) as store:
             digest = hashlib.sha256(f"{store.fact('uid')}{store.spec_text()}".encode())
+            digest.update(repr(Finals.read(store, self._spec_of(store))).encode())
             for mark in store.marks(first, last):
                 digest.update(repr(mark).encode())
         return digest.hexdigest()[:32]
@@ -159,59 +162,73 @@ class Replies:
     def latest_metrics(self) -> Iterator[Json]:
         """All finals, then each trial's last intermediate."""
 
-        def rows(which: int, store: _Store, spec: Spec, trial: Trial) -> list[Json]:
-            report = self._ends_of(store, spec, trial)[which]
+        def rows(which: int, store: _Store, spec: Spec, trial: Trial, final: Final) -> list[Json]:
+            report = self._ends_of(store, spec, trial, final)[which]
             return [records.metric(trial, report)] if report else []
 
         yield from self._each(partial(rows, 1), 0, END, "finals")
         yield from self._each(partial(rows, 0), 0, END, "lasts")
 
-    def exported(self) -> Iterator[Json]:
-        def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
-            final = self._ends_of(store, spec, trial)[1] if trial.state is State.SUCCEEDED else None
-            if not final or trial.excluded:
+    def exported(self, with_repeats: bool = False) -> Iterator[Json]:
+        """NNI's own client refuses a key that it does not know, so a mean's count and spread come only on request."""
+
+        def rows(store: _Store, spec: Spec, trial: Trial, final: Final) -> list[Json]:
+            if not (report := self._result_of(store, spec, trial, final)):
                 return []
-            return [{"parameter": plain(trial.params), "value": final.value, "trialJobId": trial.id}]
+            row = {"parameter": plain(trial.params), "value": report.value, "trialJobId": trial.id}
+            if with_repeats and final.repeats:
+                row |= {"repeats": final.repeats.count, "spread": final.repeats.spread}
+            return [row]
 
         return self._each(rows, 0, END)
 
     def _jobs(self, status: str | None, first: int, last: int, kept_as: str = "") -> Iterator[Json]:
-        def rows(store: _Store, spec: Spec, trial: Trial) -> list[Json]:
+        def rows(store: _Store, spec: Spec, trial: Trial, final: Final) -> list[Json]:
             if status not in (None, records.STATUSES[trial.state]):
                 return []
-            final = self._ends_of(store, spec, trial)[1] if trial.state is State.SUCCEEDED else None
-            return [records.job(self.folder, trial, final)]
+            return [records.job(self.folder, trial, self._result_of(store, spec, trial, final), final.note)]
 
         return self._each(rows, first, last, kept_as)
 
     def _each(self, rows_of: _RowsOf, first: int, last: int, kept_as: str = "") -> Iterator[Json]:
         """A list that is polled gives `kept_as`, a name. Its rows are then shared, and not to be changed."""
+        finals = None
         while first <= last:
             with _Store(self.folder) as store:
+                finals = finals or Finals.read(store, self._spec_of(store))
                 last, key = min(last, store.next_sequence() - 1), (kept_as, first)
                 until = min(first + PAGE - 1, last)
-                version = store.page_version(first, until) if kept_as and first < KEPT else None
+                stored = store.page_version(first, until) if kept_as and first < KEPT else None
+                version = None if stored is None else hash((stored, finals.version(first, until)))
                 known = self._pages.get(key)
-                rows, first = known[1:] if known and known[0] == version else self._page(store, rows_of, first, until)
+                if known and known[0] == version:
+                    rows, first = known[1:]
+                else:
+                    rows, first = self._page(store, finals, rows_of, first, until)
                 if version is not None:
                     self._pages[key] = version, rows, first
             yield from rows
 
-    def _page(self, store: _Store, rows_of: _RowsOf, first: int, last: int) -> tuple[list[Json], int]:
+    def _page(self, store: _Store, finals: Finals, rows_of: _RowsOf, first: int, last: int) -> tuple[list[Json], int]:
         spec, rows = self._spec_of(store), list[Json]()
         for trial in store.numbered(range(first, last + 1)):
-            rows += rows_of(store, spec, trial)
+            rows += rows_of(store, spec, trial, finals.of(trial))
             if len(rows) >= PAGE_ROWS:
                 return rows, trial.sequence + 1
         return rows, last + 1
 
-    def _ends_of(self, store: _Store, spec: Spec, trial: Trial) -> tuple[Report | None, Report | None]:
+    def _result_of(self, store: _Store, spec: Spec, trial: Trial, final: Final) -> Report | None:
+        """The final report of a trial that ranks, or of a suite's that succeeded."""
+        counts = final.value is not None or records.is_benchmark(trial)
+        return self._ends_of(store, spec, trial, final)[1] if counts else None
+
+    def _ends_of(self, store: _Store, spec: Spec, trial: Trial, final: Final) -> tuple[Report | None, Report | None]:
         objective = _objective(spec, trial)
-        key = hash((trial.id, trial.state, trial.attempts, trial.ended, trial.values, objective))
+        key = hash((trial.id, trial.state, trial.attempts, trial.ended, final.value, objective))
         known = self._ends.get(trial.sequence)
         if not known or known[0] != key:
-            intermediate, final = records.reports(trial, objective, store.timed(trial))
-            known = key, intermediate[-1] if intermediate else None, final
+            intermediate, last = records.reports(trial, objective, final.value, store.timed(trial))
+            known = key, intermediate[-1] if intermediate else None, last
             if not trial.state.is_open:
                 self._ends[trial.sequence] = known
         return known[1:]

@@ -77,8 +77,8 @@ class Brackets(Tuner):
             if any(o.pending for o in rungs[rung - 1]):
                 return Wait("")
             promoted = {o.point for o in rungs[rung]}
-            below = (o for o in rungs[rung - 1] if o.losses is not None and o.point not in promoted)
-            for o in sorted(below, key=lambda o: (not o.feasible, o.losses)):
+            below = (o for o in rungs[rung - 1] if o.point not in promoted)
+            for o in self.history.best_first(below):
                 if o.point is not None and not self.sampler.broken(o.point):
                     return self._proposal(o.point, bracket, rung)
         return Wait("") if self.args.exec_mode == "serial" and any(o.pending for o in rungs[depth]) else None

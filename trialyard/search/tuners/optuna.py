@@ -10,8 +10,9 @@ from pydantic import Field
 
 from trialyard.errors import InputError, did_you_mean
 from trialyard.search.base import Tuner
-from trialyard.search.history import History, Observation, bounded
+from trialyard.search.history import History, Observation
 from trialyard.search.models.cube import Axis, Cube
+from trialyard.search.settings import bounded
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.space import Point
 
@@ -86,7 +87,7 @@ class Optuna(Tuner):
             losses = list(map(bounded, observation.losses))
             self._worst = np.maximum(self._worst, losses)
             # Not every sampler knows constraints, but each avoids what is worst.
-            values = losses if observation.feasible else self._worst.tolist()
+            values = losses if observation.feasible and not observation.failed else self._worst.tolist()
             state = optuna.trial.TrialState.COMPLETE
         if point in self._asked:
             self._study.tell(self._asked.pop(point), values, state)

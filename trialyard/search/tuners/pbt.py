@@ -75,7 +75,7 @@ class PBT(Tuner):
 
     def _successor(self, member: int, generation: int) -> Proposal | Done:
         members, rng = self._generations[generation - 1], self.rng()
-        order = sorted((o for o in members.values() if o.losses is not None), key=lambda o: (not o.feasible, o.losses))
+        order = self.history.best_first(members.values())
         cut = math.ceil(self.args.fraction * len(members))
         own = members[member]
         parent = own if own in order[: max(len(members) - cut, 1)] else rng.choice(order[:cut] or [None])

@@ -32,6 +32,23 @@ export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 
 export const words = (name) => name.replaceAll("_", " ");
 export const clip = (string, length) => (string.length > length ? `${string.slice(0, length - 1)}…` : string);
 
+/** A mean with its standard deviation, if it has one. */
+export const withSpread = (value, spread) => (spread == null ? text(value) : `${text(value)} ± ${number(spread, 3)}`);
+
+/** How many repeats a mean rests on, such as "5 repeats" or "3 of 5 repeats, 1 failed". */
+export function basis({ count: results, planned, failed }) {
+  const share = results === planned ? "" : `${count(results)} of `;
+  return `${share}${plural(planned, "repeat")}${failed ? `, ${count(failed)} failed` : ""}`;
+}
+
+/** The value of the objective number `goal`. With `repeats` it is a mean, and comes with its spread and count. */
+export const result = (value, repeats, goal = 0) =>
+  repeats ? `${withSpread(value, repeats.spreads?.[goal])} (${basis(repeats)})` : text(value);
+
+/** The same for a metric of a suite's run. */
+export const measured = (value, repeats, spread) =>
+  repeats > 1 ? `${withSpread(value, spread)} (${plural(repeats, "repeat")})` : text(value);
+
 export function percent(fraction) {
   if (typeof fraction !== "number") return text(fraction);
   const digits = Math.abs(100 * fraction).toFixed(1);

@@ -8,11 +8,11 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from trialyard.analysis.columns import Rows
+from trialyard.analysis.columns import Columns, Rows
 from trialyard.analysis.readings import label
 from trialyard.analysis.thinning import Curve
 from trialyard.spec.command import as_text
-from trialyard.spec.records import Trial
+from trialyard.spec.records import Repeats, Trial
 from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
 from trialyard.web import shapes
@@ -44,10 +44,24 @@ def best(seen: Snapshot, store: Scanner, ranked: Rows) -> shapes.Best | None:
     return {
         "sequence": trial.sequence,
         "id": trial.id,
-        "values": seen.columns.means[ranked[0]].tolist(),
+        "values": means(seen.columns, ranked[0]),
+        "repeats": repeats(seen.columns, ranked[:1])[0],
         "params": flatten(trial.params),
         "nested": trial.params,
     }
+
+
+def means(columns: Columns, leader: int) -> list[float]:
+    return [float(column[leader]) for column in columns.means]
+
+
+def repeats(columns: Columns, leaders: Iterable[int]) -> list[shapes.Repeats | None]:
+    return [None if one is None else _repeats(one) for one in columns.repeats(leaders)]
+
+
+def _repeats(one: Repeats) -> shapes.Repeats:
+    spreads = list(one.spreads) if one.spreads else None
+    return {"count": one.count, "failed": one.failed, "planned": one.planned, "spreads": spreads}
 
 
 def is_best(seen: Snapshot, trial: Trial) -> bool:

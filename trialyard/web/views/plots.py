@@ -39,9 +39,9 @@ def progress(seen: Snapshot) -> shapes.Progress:
 
 
 def improvements(columns: Columns, ranked: Rows, limit: int) -> shapes.Line:
-    rows = _by_time(columns, columns.settled(ranked))
+    rows = _by_time(columns, columns.contenders(ranked))
     if len(rows):
-        losses = columns.losses(rows)[:, 0]
+        losses = columns.signs[0] * columns.means[0][rows]
         rows = rows[np.r_[True, losses[1:] < np.minimum.accumulate(losses[:-1])]]
     return _line(columns, thinning.spaced(rows, limit))
 
@@ -56,7 +56,8 @@ def _line(columns: Columns, rows: Rows) -> shapes.Line:
         "sequence": columns.sequence[rows].tolist(),
         "time": columns.finished[rows].tolist(),
         "elapsed": columns.elapsed(columns.finished[rows]).tolist(),
-        "value": columns.means[rows, 0].tolist(),
+        "value": columns.means[0][rows].tolist(),
+        "repeats": common.repeats(columns, rows),
     }
 
 
@@ -90,11 +91,13 @@ def points(seen: Snapshot) -> shapes.Points:
         settings = [flatten(trial.params) for trial in store.numbered(columns.sequence[rows])]
     logs = {one.name for one in dimensions if _is_log(one.domain)}
     names = list(dict.fromkeys(name for params in settings for name in params))[: common.MAX_COLUMNS]
+    cloud = _cloud(columns, rows, len(columns.ranked))
     return {
-        "total": len(columns.ranked),
+        "total": cloud["total"],
         "objectives": common.goals(seen),
-        "sequence": columns.sequence[rows].tolist(),
-        "values": _cloud(columns, rows, len(rows))["values"],
+        "sequence": cloud["sequence"],
+        "values": cloud["values"],
+        "repeats": cloud["repeats"],
         "params": common.fitting((_dimension(name, settings, name in logs) for name in names), POINTS_BYTES),
     }
 
@@ -138,7 +141,7 @@ def importance(catalog: Catalog, seen: Snapshot) -> shapes.Importance:
         return model.importance(spec, trials)
 
     # Most new trials leave a large experiment's sample as it was.
-    basis = hash((rows.tobytes(), columns.values[rows].tobytes(), ascii((spec.search_space, spec.objective))))
+    basis = hash((rows.tobytes(), columns.values[0][rows].tobytes(), ascii((spec.search_space, spec.objective))))
     shares = catalog.small.get(("importance", seen.folder), basis, fit)
     few = (
         f"It takes {model.MIN_TRIALS} settings with a result." if len(rows) < model.MIN_TRIALS * spec.repeats else None
@@ -153,7 +156,7 @@ def importance(catalog: Catalog, seen: Snapshot) -> shapes.Importance:
 
 def pareto(seen: Snapshot) -> shapes.Pareto:
     columns = seen.columns
-    front = columns.front()
+    front = columns.front
     others = columns.ranked[~np.isin(columns.ranked, front)]
     return {
         "objectives": common.goals(seen),
@@ -163,8 +166,12 @@ def pareto(seen: Snapshot) -> shapes.Pareto:
 
 
 def _cloud(columns: Columns, rows: Rows, total: int) -> shapes.Cloud:
-    values = columns.means[rows, : len(columns.signs)].T.tolist()
-    return {"total": total, "sequence": columns.sequence[rows].tolist(), "values": values}
+    return {
+        "total": total,
+        "sequence": columns.sequence[rows].tolist(),
+        "values": [means[rows].tolist() for means in columns.means[: len(columns.signs)]],
+        "repeats": common.repeats(columns, rows),
+    }
 
 
 def timeline(seen: Snapshot, last: int | None = None) -> shapes.Timeline:

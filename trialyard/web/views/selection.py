@@ -76,7 +76,7 @@ class Selection:
         columns = self._columns
         match name:
             case "value":
-                return columns.values[:, 0]
+                return columns.values[0]
             case "seconds":
                 return columns.ended - columns.started
             case "state":

@@ -186,6 +186,8 @@ def _cell(standing: Standing, changes: Sequence["Change"], first: int | None) ->
         "verdict": worst.status.value if worst else None,
         "metric": worst.metric if worst else None,
         "value": worst.after if worst else None,
+        "count": worst.after_count if worst else None,
+        "spread": worst.after_spread if worst else None,
         "change": worst.change if worst else None,
         "reason": common.cut(reason, 120),
         "sequence": standing.trial.sequence if standing.trial else first,
@@ -198,6 +200,6 @@ def _interest(metric: str) -> tuple[bool, ...]:
 
 
 def _change(change: "Change") -> shapes.Change:
-    fields = {name: getattr(change, name) for name in shapes.Change.__annotations__}
+    fields = {name: value for name, value in change.to_json().items() if name in shapes.Change.__annotations__}
     fields |= {"run": run_id(change.run, change.channel), "reason": common.cut(change.reason)}
     return cast(shapes.Change, fields | {"status": change.status.value, "reference": common.cut(change.reference)})

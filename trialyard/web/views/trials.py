@@ -43,7 +43,7 @@ def trials(
         selection, view = Selection(seen, store, *_names(seen, typical)), (sort, descending, tuple(states), query)
         rows = seen.scans.get(view, None, lambda: selection.rows(*view))
         page = store.numbered(columns.sequence[rows[offset : offset + limit]])
-        shown = [_row(seen, store, trial) for trial in page]
+        shown = _rows(seen, store, page)
     names = _names(seen, [*typical, *page])
     params = _columns(names[0], [row["params"] for row in shown])
     metrics = _columns(names[1], [row["metrics"] for row in shown])
@@ -72,6 +72,16 @@ def _columns(names: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> list[st
     return common.fitting(names[: common.MAX_COLUMNS], PAGE_BYTES, size)
 
 
+def _rows(seen: Snapshot, store: Scanner, some: Sequence[Trial]) -> list[shapes.Row]:
+    columns, rows = seen.columns, [_row(seen, store, trial) for trial in some]
+    leaders = {trial.sequence: leader for trial in some if (leader := columns.leader(trial.sequence)) is not None}
+    repeats = dict(zip(leaders, common.repeats(columns, leaders.values()), strict=True))
+    for row in rows:
+        if found := repeats.get(row["sequence"]):
+            row["means"], row["repeats"] = common.means(columns, leaders[row["sequence"]]), found
+    return rows
+
+
 def _row(seen: Snapshot, store: Scanner, trial: Trial) -> shapes.Row:
     """A running trial's metrics are its latest reports."""
     latest = store.latest(trial.sequence, trial.attempts) if trial.state is State.RUNNING else None
@@ -84,6 +94,8 @@ def _row(seen: Snapshot, store: Scanner, trial: Trial) -> shapes.Row:
         "state": trial.state.value,
         "reason": trial.reason,
         "values": list(trial.values) if trial.values else None,
+        "means": None,
+        "repeats": None,
         "rank": None if rank is None else int(rank),
         "params": flatten(trial.params),
         "metrics": {name: label(value) for name, value in metrics.items()},
@@ -114,7 +126,7 @@ def named(store: Scanner, name: str) -> Trial:
 def trial(seen: Snapshot, name: str) -> shapes.TrialDetail:
     with seen.store() as store:
         one = named(store, name)
-        curves, row = curves_of(store, one), _row(seen, store, one)
+        curves, row = curves_of(store, one), _rows(seen, store, [one])[0]
         workers = {stay.number: stay.worker for stay in store.stays(one.sequence, one.sequence)}
         attempts: list[shapes.Attempt] = [
             {

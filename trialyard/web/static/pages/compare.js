@@ -2,7 +2,7 @@
 
 import { watch } from "../api.js";
 import { h } from "../dom.js";
-import { clip, count, duration, MISSING, percent, text } from "../format.js";
+import { clip, count, duration, measured, MISSING, percent, result, text } from "../format.js";
 import { plot } from "../plots/plot.js";
 import { raceFigure } from "../plots/progress.js";
 import { href, setQuery, url } from "../route.js";
@@ -94,7 +94,8 @@ function standings(rows) {
     tuned && {
       title: "Best",
       class: "number strong",
-      show: (row) => (row.best ? trialLink(row.experiment, row.best.sequence, text(row.best.values[0])) : MISSING),
+      show: ({ experiment, best }) =>
+        best ? trialLink(experiment, best.sequence, result(best.values[0], best.repeats)) : MISSING,
     },
     tuned && { title: "Time to best", class: "number", show: (row) => duration(row.secondsToBest) },
     { title: "Trials", class: "number", show: (row) => count(row.trials) },
@@ -122,13 +123,13 @@ function races(rows, byService, query) {
 }
 
 function replayed(id, { sequence, results }) {
-  const result = results[id];
+  const run = results[id];
   return (
-    result && [
-      badge(result.state),
+    run && [
+      badge(run.state),
       " ",
-      trialLink(id, sequence, text(result.value)),
-      hint(` in ${duration(result.seconds)} on ${text(result.service)}`),
+      trialLink(id, sequence, text(run.value)),
+      hint(` in ${duration(run.seconds)} on ${text(run.service)}`),
     ]
   );
 }
@@ -139,8 +140,8 @@ function changeTable(changes) {
     { title: "Run", show: (row) => cell(row.run) },
     { title: "Service", show: (row) => cell(row.service) },
     { title: "Metric", show: (row) => cell(row.metric) },
-    { title: "Before", class: "number", show: (row) => text(row.before) },
-    { title: "After", class: "number", show: (row) => text(row.after) },
+    { title: "Before", class: "number", show: (row) => measured(row.before, row.beforeCount, row.beforeSpread) },
+    { title: "After", class: "number", show: (row) => measured(row.after, row.afterCount, row.afterSpread) },
     { title: "Change", class: "number strong", show: (row) => percent(row.change) },
     { title: "Interval", show: (row) => row.low != null && hint(`${percent(row.low)} to ${percent(row.high)}`) },
     { title: "Status", show: (row) => [badge(row.status), " ", row.reason && hint(cell(row.reason))] },

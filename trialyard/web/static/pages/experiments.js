@@ -2,7 +2,7 @@
 
 import { watch } from "../api.js";
 import { h, redraw } from "../dom.js";
-import { count, duration, moment, text } from "../format.js";
+import { basis, count, duration, moment, withSpread } from "../format.js";
 import { href, url } from "../route.js";
 import { badge, cell, checkbox, empty, hint, pageOf, pager, progress, searchBox, table, when } from "../widgets.js";
 
@@ -73,8 +73,9 @@ function list(experiments) {
       title: "Best",
       class: "number",
       show: (e) => [
-        h("span.strong", text(e.best)),
+        h("span.strong", withSpread(e.best, e.bestRepeats?.spreads?.[0])),
         e.best != null && h("div.muted.small", cell(e.objectives[0]?.metric)),
+        e.bestRepeats && h("div.muted.small", basis(e.bestRepeats)),
       ],
     },
     { title: "Tuner", show: (e) => (e.suite ? hint("suite") : cell(e.tuner)) },

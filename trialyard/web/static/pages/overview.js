@@ -3,7 +3,7 @@
 import { retryAllButton } from "../actions.js";
 import { isReport, of, watch } from "../api.js";
 import { h } from "../dom.js";
-import { count, duration, exact, MISSING, moment, plural, text, words } from "../format.js";
+import { basis, count, duration, exact, MISSING, moment, plural, result, text, words } from "../format.js";
 import { plot, preload } from "../plots/plot.js";
 import { progressFigure } from "../plots/progress.js";
 import { href } from "../route.js";
@@ -52,6 +52,7 @@ function tiles({ experiment, settings, best }) {
   const { running = 0, waiting = 0 } = counts;
   const limit = settings.maxExperimentDuration;
   const outOf = (whole) => whole && h("small", ` of ${whole}`);
+  const spread = (repeats) => repeats?.spreads && h("small", ` ± ${text(repeats.spreads[0], 3)}`);
   const tally = STATES.filter((name) => counts[name]).map((name) =>
     h(
       "span",
@@ -66,8 +67,8 @@ function tiles({ experiment, settings, best }) {
     objectives.length > 0 &&
       tile(
         `Best ${objectives[0].metric}`,
-        best ? text(best.values[0]) : MISSING,
-        hint(best ? trialLink(id, best.sequence) : "no result yet"),
+        best ? [text(best.values[0]), spread(best.repeats)] : MISSING,
+        hint(best ? [trialLink(id, best.sequence), best.repeats && ` · ${basis(best.repeats)}`] : "no result yet"),
       ),
     h(
       "div.twice",
@@ -112,15 +113,12 @@ function bestSoFar(id, history) {
 function bestParameters({ best, experiment }) {
   if (!best) return card("Best parameters", {}, empty("No trial has a result yet."));
   const others = experiment.objectives.length > 1;
+  const score = ({ metric }, index) => `${metric} ${result(best.values[index], best.repeats, index)}`;
   return card(
     "Best parameters",
     { tools: copyButton("Copy", JSON.stringify(best.nested, null, 2)) },
     parameters(best.params),
-    others &&
-      h(
-        "footer",
-        hint(experiment.objectives.map((goal, index) => `${goal.metric} ${text(best.values[index])}`).join(" · ")),
-      ),
+    others && h("footer", hint(experiment.objectives.map(score).join(" · "))),
   );
 }
 

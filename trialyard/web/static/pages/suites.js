@@ -2,7 +2,7 @@
 
 import { isReport, watch } from "../api.js";
 import { h } from "../dom.js";
-import { count, MISSING, percent, text, words } from "../format.js";
+import { count, measured, MISSING, percent, text, words } from "../format.js";
 import { plot } from "../plots/plot.js";
 import { trendFigure } from "../plots/trend.js";
 import { href, hrefWith, setQuery, trialHref, url } from "../route.js";
@@ -103,7 +103,7 @@ const showTrend = () => document.querySelector(".trend")?.scrollIntoView({ block
 
 function matrixCell(night, found) {
   const { metric, value, change, reason, sequence } = found;
-  const title = [metric && `${metric} ${text(value)}`, reason].filter(Boolean).join("\n");
+  const title = [metric && `${metric} ${measured(value, found.count, found.spread)}`, reason].filter(Boolean).join("\n");
   const tone = outcome(found) === "succeeded" ? "muted" : toneOf(outcome(found));
   const target = !isReport && sequence != null && trialHref(night.id, sequence);
   return h(

@@ -3,7 +3,7 @@
 import { addButton, trialButtons } from "../actions.js";
 import { of, watch } from "../api.js";
 import { h } from "../dom.js";
-import { duration, moment, text } from "../format.js";
+import { duration, moment, result, text } from "../format.js";
 import { curveFigure } from "../plots/curves.js";
 import { plot } from "../plots/plot.js";
 import { trialHref } from "../route.js";
@@ -79,7 +79,10 @@ function results({ trial, objectives }) {
     ? objectives.map(({ metric }, index) => [metric, h("span.mono.strong", text(trial.values[index], 8))])
     : [];
   const others = Object.entries(trial.metrics).filter(([name]) => !goals.some(([metric]) => metric === name));
-  const pairs = [...goals, ...others.map(([name, value]) => [name, h("span.mono", text(value, 8))])];
+  const means = trial.repeats
+    ? objectives.map(({ metric }, index) => [`Mean ${metric}`, result(trial.means[index], trial.repeats, index)])
+    : [];
+  const pairs = [...goals, ...means, ...others.map(([name, value]) => [name, h("span.mono", text(value, 8))])];
   return pairs.length ? facts([...pairs, ["Rank", trial.rank]]) : empty("It has no final result.");
 }
 

@@ -3,7 +3,7 @@
 import { trialButtons } from "../actions.js";
 import { isReport, of, watch } from "../api.js";
 import { h, redraw } from "../dom.js";
-import { count, duration, moment, words } from "../format.js";
+import { count, duration, moment, result, words } from "../format.js";
 import { href, hrefWith, setQuery } from "../route.js";
 import { badge, cell, checkbox, chip, dot, empty, hint, pageOf, pager, searchBox, STATES, table } from "../widgets.js";
 import { trialLink, when } from "../widgets.js";
@@ -125,6 +125,10 @@ export function trialTable(id, { trials, objectives, params, metrics }, order) {
           : h("span.muted", cell(lookup(trial.metrics, metric))),
       { style: "number", descFirst: mode === "maximize" },
     );
+  const mean = ({ metric }, index) => ({
+    title: cell(`Mean ${metric}`),
+    show: ({ means, repeats }) => repeats && result(means[index], repeats, index),
+  });
   const columns = [
     order && selectColumn(trials),
     column("Trial", "sequence", (trial) => h("span.strong", trialLink(id, trial.sequence, trial.sequence))),
@@ -135,6 +139,7 @@ export function trialTable(id, { trials, objectives, params, metrics }, order) {
     objectives.length > 0 &&
       column("Rank", "rank", (trial) => (trial.rank === 1 ? badge("best") : cell(trial.rank)), { style: "number" }),
     ...objectives.map(goal),
+    ...(trials.some((trial) => trial.repeats) ? objectives.map(mean) : []),
     ...group("params", params),
     ...group(
       "metrics",

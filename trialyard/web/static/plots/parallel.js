@@ -2,7 +2,7 @@
 
 import { isReport } from "../api.js";
 import { h, patch } from "../dom.js";
-import { clip, count, text } from "../format.js";
+import { clip, count, result, text } from "../format.js";
 import { trialHref } from "../route.js";
 import { hint } from "../widgets.js";
 
@@ -117,7 +117,8 @@ function draw(element) {
       style: `stroke: ${tint}`,
       onclick: isReport ? null : () => (location.hash = trialHref(id, sequence)),
     };
-    return h("path", props, h("title", `trial ${sequence}: ${metric} ${text(points.values[goal][row])}`));
+    const score = result(points.values[goal][row], points.repeats[row], goal);
+    return h("path", props, h("title", `trial ${sequence}: ${metric} ${score}`));
   });
   const clear = () => {
     ranges.clear();

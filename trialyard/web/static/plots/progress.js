@@ -1,6 +1,6 @@
 // The best result over time: of one experiment, and of several side by side.
 
-import { duration, text } from "../format.js";
+import { duration, result } from "../format.js";
 import { trialHref } from "../route.js";
 import { color } from "../theme.js";
 import { hover, inert, seriesColor, title, valueAxis } from "./plot.js";
@@ -25,7 +25,12 @@ const marks = (id, line, metric, xs, heading) => ({
   y: line.value,
   customdata: line.sequence.map((sequence) => trialHref(id, sequence)),
   hovertext: line.value.map((value, i) =>
-    hover(heading, `trial ${line.sequence[i]}`, `${metric} ${text(value)}`, `after ${duration(line.elapsed[i])}`),
+    hover(
+      heading,
+      `trial ${line.sequence[i]}`,
+      `${metric} ${result(value, line.repeats[i])}`,
+      `after ${duration(line.elapsed[i])}`,
+    ),
   ),
   hoverinfo: "text",
 });

@@ -1,6 +1,6 @@
 // Results as points: against one parameter, and one objective against another.
 
-import { text } from "../format.js";
+import { result, text } from "../format.js";
 import { trialHref } from "../route.js";
 import { color } from "../theme.js";
 import { finite, hover, inert, title, valueAxis } from "./plot.js";
@@ -21,7 +21,11 @@ export function scoreFigure(id, points, index, goal, logScore) {
     y: rows.map((row) => scores[row]),
     customdata: rows.map((row) => trialHref(id, points.sequence[row])),
     hovertext: rows.map((row) =>
-      hover(`trial ${points.sequence[row]}`, `${name} ${text(values[row])}`, `${metric} ${text(scores[row])}`),
+      hover(
+        `trial ${points.sequence[row]}`,
+        `${name} ${text(values[row])}`,
+        `${metric} ${result(scores[row], points.repeats[row], goal)}`,
+      ),
     ),
     hoverinfo: "text",
     mode: "markers",
@@ -59,14 +63,17 @@ function numericAxis(log, values) {
 }
 
 export function paretoFigure(id, { objectives, front, others }, x, y) {
-  const trace = ({ sequence, values }, rest) => {
+  const trace = ({ sequence, values, repeats }, rest) => {
     const rows = sequence.map((_, row) => row).sort((a, b) => values[x][a] - values[x][b]);
     return {
       x: rows.map((row) => values[x][row]),
       y: rows.map((row) => values[y][row]),
       customdata: rows.map((row) => trialHref(id, sequence[row])),
       hovertext: rows.map((row) =>
-        hover(`trial ${sequence[row]}`, ...objectives.map(({ metric }, i) => `${metric} ${text(values[i][row])}`)),
+        hover(
+          `trial ${sequence[row]}`,
+          ...objectives.map(({ metric }, i) => `${metric} ${result(values[i][row], repeats[row], i)}`),
+        ),
       ),
       hoverinfo: "text",
       ...rest,

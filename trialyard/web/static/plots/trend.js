@@ -1,6 +1,6 @@
 // A suite's metric over its dates, against its baseline.
 
-import { percent, text } from "../format.js";
+import { measured, percent } from "../format.js";
 import { href } from "../route.js";
 import { color } from "../theme.js";
 import { toneOf } from "../widgets.js";
@@ -33,8 +33,9 @@ export function trendFigure(series, matrix, run) {
     hovertext: points.map((point) =>
       hover(
         `${point.date ?? point.experiment}: ${point.status}`,
-        point.after != null && `${text(point.after)}${point.change == null ? "" : ` (${percent(point.change)})`}`,
-        point.before != null && `baseline ${text(point.before)}`,
+        point.after != null && measured(point.after, point.afterCount, point.afterSpread),
+        point.change != null && percent(point.change),
+        point.before != null && `baseline ${measured(point.before, point.beforeCount, point.beforeSpread)}`,
         point.reason,
       ),
     ),

@@ -1,0 +1,225 @@
+"""The order of an experiment's settings. Whatever names a best trial, or builds on one, gets it from here.
+
+It works on plain columns, so that 100,000 stored trials need neither numpy nor an object each.
+"""
+
+import math
+import operator
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
+from typing import Protocol
+
+from trialyard.search import settings
+from trialyard.search.settings import Outcome
+from trialyard.spec.constraints import Constraint
+from trialyard.spec.records import Params, Repeats, Trial, Value
+from trialyard.spec.search import SearchSpec
+
+
+class Rows(Protocol):
+    """Trials as columns, with a row for each. The methods are slow, and are called only where they are needed."""
+
+    sequence: Sequence[int]
+    outcomes: Sequence[int]
+    repeat: Sequence[int]
+    values: Sequence[Sequence[float]]  # a column for each objective, with NaN where a trial has no values
+
+    def keys(self) -> Iterable[int]:
+        """A number for each row, which is the same for those with the same parameters."""
+
+    def details(self) -> Iterable[tuple[Params, Mapping[str, Value]]]:
+        """The parameters and the metrics of each row."""
+
+    def trials(self, rows: Sequence[int]) -> list[Trial]: ...
+
+
+class Listed:
+    """The `Rows` of trials that are in memory."""
+
+    def __init__(self, spec: SearchSpec, trials: Sequence[Trial], keys: Sequence[int] = ()) -> None:
+        self._trials, self._keys = trials, keys
+        self.sequence: Sequence[int] = [trial.sequence for trial in trials]
+        self.outcomes: Sequence[int] = list(map(settings.outcome_of, trials))
+        self.repeat: Sequence[int] = [trial.repeat for trial in trials]
+        self.values: Sequence[Sequence[float]] = [
+            [trial.values[index] if trial.values else math.nan for trial in trials]
+            for index in range(len(spec.objective))
+        ]
+
+    def keys(self) -> Iterable[int]:
+        return self._keys or (settings.key_of(trial.params) for trial in self._trials)
+
+    def details(self) -> Iterable[tuple[Params, Mapping[str, Value]]]:
+        return ((trial.params, trial.metrics) for trial in self._trials)
+
+    def trials(self, rows: Sequence[int]) -> list[Trial]:
+        return [self._trials[row] for row in rows]
+
+
+class Ranking:
+    """Orders the settings that have a result. Each goes by its leading row: its first repeat with a result.
+
+    1. A setting that breaks a metric constraint does not rank. These are listed in `infeasible`.
+    2. Stable settings come first, and then the others by the share of their repeats that failed.
+    3. The better mean comes first, by the first objective and then the next. The earlier trial wins a tie.
+    4. A setting with repeats to come may have been lucky, so it follows the complete ones of the better half.
+       It stays ahead of those of the worse half, as a poor setting must not win by being the only complete one.
+
+    A suite has no objective, so none of its trials ranks. `means` has a column for each objective. Like `pending`,
+    it is to be read at leading rows.
+    """
+
+    def __init__(self, spec: SearchSpec, rows: Rows) -> None:
+        self.rows = rows
+        self._planned = spec.repeats
+        self._signs = [objective.sign for objective in spec.objective]
+        size = len(rows.outcomes)
+        self.has_repeats = bool(self._signs) and (spec.repeats > 1 or any(rows.repeat))
+        self.leader: Sequence[int] = range(size)  # for each row, the leading row of its setting
+        self.means = rows.values
+        self.pending = bytearray(size)  # 1 while a repeat runs, or has yet to be created
+        self._instability: dict[int, float] = {}  # by leading row, for the unstable settings only
+        results = self._where(Outcome.RESULT) if self._signs else []
+        order = self._pool(results) if self.has_repeats else results
+        broken = self._broken(results, spec.metric_constraints) if results and spec.metric_constraints else set()
+        self._sort(order)
+        self.infeasible = array("i", [row for row in order if row in broken] if broken else [])
+        feasible = [row for row in order if row not in broken] if broken else order
+        self.ranked = array("i", self._complete_first(feasible))  # leading rows, best first
+
+    def contenders(self, ranked: Sequence[int]) -> Sequence[int]:
+        """Those of some ranked rows that are as stable and as complete as the first, so that their means compare."""
+        if not (ranked and self.has_repeats):
+            return ranked
+        limit = self._doubt(ranked[0])
+        return [row for row in ranked if self._doubt(row) <= limit]
+
+    def front(self) -> list[int]:
+        """The contenders that no other beats in one objective while matching it in the rest. Best first."""
+        rows = list(self.contenders(self.ranked))
+        if self.has_repeats:
+            self._sort(rows)
+        columns = ([sign * means[row] for row in rows] for sign, means in zip(self._signs, self.means, strict=False))
+        return list(compress(rows, _unbeaten(zip(*columns, strict=True))))
+
+    def passed_over(self) -> list[int]:
+        """The settings whose first mean is as good as the winner's or better, but rests on too few results."""
+        if not (self.ranked and self.has_repeats):
+            return []
+        sign, means, winner = self._signs[0], self.means[0], self.ranked[0]
+        as_good = (row for row in self.ranked if sign * means[row] <= sign * means[winner])
+        return [row for row in as_good if self._doubt(row) > self._doubt(winner)]
+
+    def members(self, leaders: Iterable[int]) -> list[list[int]]:
+        """For each of these settings, the rows of all its repeats."""
+        if not self.has_repeats:
+            return [[row] for row in leaders]
+        wanted = list(leaders)
+        found: dict[int, list[int]] = {leader: [] for leader in wanted}
+        for row in compress(range(len(self.leader)), map(found.__contains__, self.leader)):
+            found[self.leader[row]].append(row)
+        return [found[leader] for leader in wanted]
+
+    def repeats(self, leaders: Iterable[int]) -> list[Repeats | None]:
+        """What the mean of each of these settings rests on. It loads no trial."""
+        return list(map(self._tallied, self.members(leaders)))
+
+    def trials(self, leaders: Iterable[int]) -> list[Trial]:
+        """For each of these settings its leading trial, carrying the means over its repeats."""
+        members = self.members(leaders)
+        loaded = iter(self.rows.trials([row for rows in members for row in rows]))
+        if not self.has_repeats:
+            return list(loaded)
+        return [settings.merged([next(loaded) for _ in rows], self._planned) for rows in members]
+
+    def best(self) -> Trial | None:
+        return next(iter(self.trials(self.ranked[:1])), None)
+
+    def _where(self, outcome: Outcome) -> list[int]:
+        return list(compress(range(len(self.rows.outcomes)), map(int(outcome).__eq__, self.rows.outcomes)))
+
+    def _pool(self, results: list[int]) -> list[int]:
+        """Works out each setting's means, stability and completeness. Returns the leading rows."""
+        groups = array("i", map(settings.Grouping().place, self.rows.keys(), self.rows.repeat))
+        counted: dict[int, list[int]] = defaultdict(list)
+        for row in results:
+            counted[groups[row]].append(row)
+        leaders = {group: rows[0] for group, rows in counted.items()}
+        self.leader = array("i", map(leaders.get, groups, range(len(groups))))
+        created = Counter(self.leader)
+        failed = Counter(map(self.leader.__getitem__, self._where(Outcome.FAILURE)))
+        running = set(map(self.leader.__getitem__, self._where(Outcome.OPEN)))
+        self.means = means = [array("d", column) for column in self.rows.values]
+        for rows in counted.values():
+            leader = rows[0]
+            for column in means:
+                column[leader] = settings.mean([column[row] for row in rows])
+            self.pending[leader] = leader in running or created[leader] < self._planned
+            if leader in failed and (share := settings.instability(len(rows), failed[leader])):
+                self._instability[leader] = share
+        return list(leaders.values())
+
+    def _broken(self, results: list[int], texts: Sequence[str]) -> set[int]:
+        """The settings that break a metric constraint. Metrics are held only until a setting's last result."""
+        constraints = list(map(Constraint, texts))
+        lasts = {self.leader[row]: row for row in results} if self.has_repeats else {}
+        held: dict[int, list[Mapping[str, Value]]] = defaultdict(list)
+        broken, result = set(), int(Outcome.RESULT)
+        for row, (params, metrics) in enumerate(self.rows.details()):
+            if self.rows.outcomes[row] == result:
+                leader = self.leader[row]
+                held[leader].append(metrics)
+                if row == lasts.get(leader, row):
+                    checks = settings.checked(constraints, params, held.pop(leader))
+                    if not all(holds for holds, _ in checks):
+                        broken.add(leader)
+        return broken
+
+    def _sort(self, rows: list[int]) -> None:
+        """By stability and then by means. Each sort keeps the order of equals, so the last one weighs most."""
+        if self.has_repeats:
+            rows.sort(key=self.pending.__getitem__)
+        for sign, means in reversed(list(zip(self._signs, self.means, strict=False))):
+            rows.sort(key=means.__getitem__, reverse=sign < 0)
+        if self._instability:
+            rows.sort(key=lambda row: self._instability.get(row, 0.0))
+
+    def _complete_first(self, order: list[int]) -> list[int]:
+        """Moves the complete settings to the top of the better half of the most stable ones."""
+        if not (order and self.has_repeats):
+            return order
+        least = self._instability.get(order[0])
+        half = (sum(self._instability.get(row) == least for row in order) + 1) // 2
+        return sorted(order[:half], key=self.pending.__getitem__) + order[half:]
+
+    def _doubt(self, row: int) -> tuple[float, int]:
+        return self._instability.get(row, 0.0), self.pending[row]
+
+    def _tallied(self, rows: list[int]) -> Repeats | None:
+        outcomes = [self.rows.outcomes[row] for row in rows]
+        results = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome == Outcome.RESULT]
+        values = [[column[row] for column in self.rows.values] for row in results]
+        return settings.tallied([self.rows.sequence[row] for row in rows], outcomes, values, self._planned)
+
+
+def _unbeaten(losses: Iterable[tuple[float, ...]]) -> Iterator[bool]:
+    """Whether each is on the Pareto front. They come in ascending order, so only an earlier one can beat a later."""
+    front: list[tuple[float, ...]] = []
+    for candidate in losses:
+        if (place := _beaten_by(front, candidate)) is None:
+            front.append(candidate)
+        elif place < len(front) - 1:
+            front.append(front.pop(place))  # it is likely to beat the next as well, so it is tried first
+        yield place is None
+
+
+def _beaten_by(front: list[tuple[float, ...]], candidate: tuple[float, ...]) -> int | None:
+    for place in reversed(range(len(front))):
+        if all(map(operator.le, front[place], candidate)):
+            # What equals a member of the front belongs to it too.
+            return None if front[place] == candidate else place
+        if len(candidate) <= 2:  # then no member can beat it unless the latest does
+            break
+    return None
