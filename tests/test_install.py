@@ -10,7 +10,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-EXPERIMENT = {"trialCommand": "python train.py", "searchSpace": {"x": {"_type": "choice", "_value": [1, 2, 3]}}}
+EXPERIMENT = {
+    "trialCommand": "python train.py",
+    "searchSpace": {"x": {"_type": "choice", "_value": [1, 2, 3]}},
+    "objective": {"mode": "maximize"},
+}
 
 
 def run(*argv, **options):

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.regressions import NOISES, rates
 from tests.analysis.stores import REMOTE, node, repeats, store, trial
 from tests.yard import choice
-from trialyard.analysis.direction import better
+from trialyard.spec.direction import better
 
 USUAL, SLOW = repeats(100, 102, 98), repeats(121, 118, 122)
 

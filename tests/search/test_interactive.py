@@ -68,7 +68,7 @@ def test_a_target_and_a_warm_start():
 
 @pytest.mark.parametrize("sampler", ["random", "NSGAIISampler", "optuna.samplers.TPESampler"])
 def test_optuna_samplers_by_name(sampler):
-    search = Search(unit_cube(2), {"name": "Optuna", "classArgs": {"sampler": sampler}}, seed=0)
+    search = Search(unit_cube(2), {"name": "Optuna", "classArgs": {"sampler": sampler}}, "maximize", seed=0)
     for trial in itertools.islice(search, 5):
         search.tell(trial, trial.params["x0"])
     assert len({trial.value for trial in search.trials}) == 5

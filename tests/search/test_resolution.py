@@ -16,39 +16,12 @@ def algorithm(name, **args):
 
 
 def resolved(**fields):
-    return resolve(SearchSpec.model_validate({"searchSpace": SPACE} | fields))
-
-
-MINIMIZING = algorithm("Medianstop", optimize_mode="minimize")
-
-
-@pytest.mark.parametrize(
-    ("fields", "mode", "notice"),
-    [
-        ({}, "maximize", None),
-        ({"tuner": algorithm("TPE")}, "minimize", None),
-        ({"tuner": algorithm("Anneal")}, "minimize", None),
-        ({"tuner": algorithm("Random", optimize_mode="minimize")}, "minimize", None),
-        ({"tuner": algorithm("GridSearch"), "assessor": MINIMIZING}, "minimize", None),
-        ({"assessor": MINIMIZING}, "minimize", None),
-        ({"tuner": algorithm("Evolution"), "assessor": MINIMIZING}, "maximize", "Medianstop has optimize_mode"),
-        (
-            {"tuner": algorithm("TPE", optimize_mode="maximize"), "objective": [{"mode": "minimize"}]},
-            "minimize",
-            "TPE has optimize_mode maximize",
-        ),
-        ({"objective": [{"metric": "loss"}]}, "maximize", "No direction is given for 'loss'"),
-    ],
-)
-def test_direction(fields, mode, notice):
-    spec, notices = resolved(**fields)
-    assert [objective.mode for objective in spec.objective] == [mode]
-    assert [notice in text for text in notices] == ([True] if notice else [])
+    return resolve(SearchSpec.model_validate({"searchSpace": SPACE, "objective": [{"mode": "minimize"}]} | fields))
 
 
 def test_spelling_is_forgiven_and_the_result_is_stable():
     args = {"OptimizeMode": "MAXIMIZE", "seed": "7", "tpeArgs": {"nStartupJobs": "5", "gamma": None}}
-    spec, _ = resolved(tuner=algorithm("tpe", **args), assessor=algorithm("MEDIAN_STOP", startStep="2"))
+    spec, _ = resolved(objective=[], tuner=algorithm("tpe", **args), assessor=algorithm("MEDIAN_STOP", startStep="2"))
     clean = {"optimize_mode": "maximize", "seed": 7, "tpe_args": {"n_startup_jobs": 5}}
     assert spec.tuner.to_json() == algorithm("TPE", **clean)
     assert spec.assessor.to_json() == algorithm("Medianstop", start_step=2)
@@ -63,7 +36,7 @@ def test_a_drawn_seed_is_kept():
 
 @pytest.mark.parametrize("name", ["Metis", "MetisTuner", "smac", "DNGOTuner"])
 def test_auto_stands_in_with_a_notice(name):
-    spec, notices = resolved(tuner=algorithm(name, optimize_mode="minimize", sample_size=3))
+    spec, notices = resolved(objective=[], tuner=algorithm(name, optimize_mode="minimize", sample_size=3))
     assert (spec.tuner.name, spec.objective[0].mode) == ("Auto", "minimize")
     assert notices == [f"{name} runs as Auto, which does not use sample_size."]
 
@@ -115,8 +88,8 @@ ARGS = ("tuner", "classArgs")
         ({"tuner": algorithm("Optuna", sampler_args={"no": 1})}, (*ARGS, "sampler_args"), "'no'"),
         ({"tuner": algorithm("Batch")}, ("searchSpace",), "GridSearch"),
         ({"tuner": algorithm("PBT"), "repeats": 2}, ("repeats",), "checkpoints"),
-        ({"tuner": algorithm("PBT"), "objective": [{}, {"metric": "b"}]}, ("objective",), "one objective"),
-        ({"objective": [{}, {}]}, ("objective", 1), "twice"),
+        ({"tuner": algorithm("PBT"), "objective": [{}, {"metric": "loss"}]}, ("objective",), "one objective"),
+        ({"objective": [{"metric": "loss"}] * 2}, ("objective", 1), "twice"),
         ({"repeats": 3, "maxTrialNumber": 2}, ("repeats",), "maxTrialNumber"),
         ({"constraints": ["x > 0", "opt.n < 3"]}, ("constraints", 1), "Did you mean 'opt.m'"),
         ({"constraints": ["opt == 'a'"]}, ("constraints", 0), "opt._name"),

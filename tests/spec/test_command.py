@@ -67,7 +67,7 @@ def test_refused_where_quoting_cannot_protect_it(template: str) -> None:
 
 def test_placeholders_are_checked_before_a_run() -> None:
     with pytest.raises(InputError) as caught:
-        resolved(load("trialCommand: run {{xx}}", base=SPACE))
+        resolved(load("trialCommand: run {{xx}}\nobjective: loss", base=SPACE))
     assert str(caught.value) == "exp.yml:1: trialCommand: {{xx}} is not in the search space. Did you mean 'x'?"
 
 

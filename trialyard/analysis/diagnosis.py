@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from trialyard.analysis.direction import better
 from trialyard.analysis.merging import Results, Row, is_return_code, without_rank, without_run
 from trialyard.analysis.readings import MONITOR
 from trialyard.analysis.rules import Rule, matches
+from trialyard.spec.direction import better
 
 TOLERANCE = 0.05  # without rules, how much worse than the baseline a node may be
 _FAILURES = (ArithmeticError, LookupError, TypeError, ValueError)

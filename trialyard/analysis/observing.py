@@ -3,12 +3,13 @@
 import statistics
 from collections import Counter, defaultdict
 
-from trialyard.analysis import direction, noise
+from trialyard.analysis import noise
 from trialyard.analysis.cases import Case, workers_of
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.merging import REDUCTIONS, RETURN_CODE, is_number
 from trialyard.analysis.readings import Readings
 from trialyard.search.settings import Outcome, mean, outcome_of, results_among
+from trialyard.spec import direction
 from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader
 

@@ -8,11 +8,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import direction, noise
+from trialyard.analysis import noise
 from trialyard.analysis.observing import SECONDS, way
 from trialyard.analysis.references import Heading, History, Pair, Side, count_of, paired
 from trialyard.errors import InputError
 from trialyard.search.settings import spread
+from trialyard.spec import direction
 from trialyard.spec.records import State
 from trialyard.store import home
 

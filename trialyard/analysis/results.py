@@ -9,10 +9,10 @@ from typing import Any
 
 from trialyard.analysis import superbench
 from trialyard.analysis.cases import BEST, Case, Worker, cases_of, workers_of
-from trialyard.analysis.direction import by_glob
 from trialyard.analysis.merging import RETURN_CODE, Benchmark, Problem, Results, Sample, Tick, merge
 from trialyard.analysis.readings import label
 from trialyard.errors import InputError
+from trialyard.spec.direction import by_glob
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import run_id

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import direction, means, results
+from trialyard.analysis import means, results
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.ranking import best_of
 from trialyard.cli import formats, text
 from trialyard.manager.agenda import Agenda, as_stored
 from trialyard.search import settings
+from trialyard.spec import direction
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.reader import Reader

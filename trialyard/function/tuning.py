@@ -13,7 +13,10 @@ from trialyard.function import packing
 from trialyard.manager.session import Session
 from trialyard.manager.watcher import Watcher
 from trialyard.runner import call
+from trialyard.search.objectives import why_unknown
+from trialyard.spec.load import load_data
 from trialyard.spec.records import State, Trial
+from trialyard.spec.search import UNNAMED
 
 SHOWN_FAILURES = 5
 
@@ -32,9 +35,9 @@ def tune(
     space: Mapping[str, Any],
     trials: int = 50,
     concurrency: int = 4,
-    mode: str = "minimize",
+    mode: str | None = None,
     *,
-    metric: str = "default",
+    metric: str = UNNAMED,
     time_limit: float | str | None = None,
     tuner: str | Mapping[str, Any] = "Auto",
     assessor: str | Mapping[str, Any] | None = None,
@@ -44,8 +47,9 @@ def tune(
 ) -> Result:
     """Calls `function(params)` in a process of its own for each trial. Blocks until the experiment ends.
 
-    The function returns a number, or a dict of metrics of which `metric` is the objective. `time_limit` is for one
-    call, in seconds or as "5m". `preload` defaults to the modules that the function refers to.
+    The function returns a number, or a dict of metrics of which `metric` is the objective. Without `mode`, the name
+    of the metric gives the direction, and a bare number is minimised. `time_limit` is for one call, in seconds or as
+    "5m". `preload` defaults to the modules that the function refers to.
 
     Raises InputError before anything starts, TrialyardError if the experiment fails, and KeyboardInterrupt after a
     clean stop on Ctrl-C.
@@ -70,10 +74,21 @@ def tune(
         "seed": seed,
     }
     try:
-        experiment = _Calls({key: value for key, value in config.items() if value is not None}, packed.data)
+        experiment = _Calls(_directed({key: value for key, value in config.items() if value is not None}), packed.data)
     except InputError as error:
         raise InputError(_in_our_words(str(error))) from None
     return experiment.run(id)
+
+
+def _directed(config: dict[str, Any]) -> dict[str, Any]:
+    """With the convention that a bare number is minimised. A name that tells nothing is refused in `tune`'s words."""
+    spec = load_data(config).spec
+    objective = spec.objective[0]
+    if objective.mode or spec.stated_mode or objective.mode_by_name:
+        return config
+    if objective.metric != UNNAMED:
+        raise InputError(f'metric: {why_unknown(objective)} Pass mode="minimize" or mode="maximize".')
+    return config | {"objective": {"mode": "minimize"}, "env": config["env"] | {call.NO_MODE: "1"}}
 
 
 class _Calls(Experiment):

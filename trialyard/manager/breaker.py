@@ -1,8 +1,11 @@
 """Holds new trials back when they keep failing, before a bug uses up the budget."""
 
+import shlex
+
 from trialyard.manager.outcome import CANNOT_RUN, NO_VALUE, last_lines
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
+from trialyard.spec.search import Objective
 
 FAILURES_AT_FIRST = 10
 FAILURES_LATER = 30  # once the script is known to work, a run of failures may be just a bad region
@@ -43,7 +46,10 @@ class Breaker:
         if self._has_result or not self._wrong_names or not missing:
             return None
         names = sorted(self._names)
+        # The advice is likely to be pasted, so it names a metric that has a direction if there is one.
+        example = next((name for name in names if Objective(metric=name).mode_by_name), names[0])
+        mode = Objective(metric=example).mode_by_name or "minimize (or maximize)"
         return (
             f"Trials report {', '.join(names[:30])}, but never the objective '{missing[0]}'. To go on with their "
-            f"results, resume with --set objective.metric={names[0]} --set objective.mode=minimize (or maximize)."
+            f"results, resume with --set objective.metric={shlex.quote(example)} --set objective.mode={mode}."
         )

@@ -12,6 +12,7 @@ from trialyard.runner import layout
 
 FILE = "function.pickle"  # in the experiment's folder: the function and the objective's name, then `__main__`'s names
 LOADING = "TRIALYARD_LOADING_FUNCTION"  # set until then, as a module that is imported for it must not tune
+NO_MODE = "TRIALYARD_NO_MODE"  # set if `tune` minimises only because it was given neither a metric nor a mode
 
 
 def main() -> None:
@@ -29,9 +30,18 @@ def main() -> None:
             print("The function returned None. Return a number, or a dict of metrics.")
         return
     values = trial._numbers(result if hasattr(result, "items") else {metric: result}, "", hasattr(result, "items"))
-    if metric == "default" and len(values) == 1:
+    if metric == "default" and len(values) == 1 and _may_be_objective(*values):
         values[metric] = next(iter(values.values()))
     trial._send(values, None)
+
+
+def _may_be_objective(name: str) -> bool:
+    """The only entry of a returned dict is the objective, unless that would minimise an accuracy unasked."""
+    if name == "default" or NO_MODE not in os.environ:
+        return True
+    from trialyard.spec.direction import of_objective  # `tune` runs where the whole package is installed
+
+    return of_objective(name) != "higher"
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from trialyard.errors import InputError, TrialyardError, did_you_mean
+from trialyard.search.objectives import NoDirection
 from trialyard.search.source import Source, resolve
 from trialyard.spec.records import Done, Proposal, State, Trial, Value
 from trialyard.spec.search import Mode, SearchSpec
@@ -68,6 +69,11 @@ class Search:
         }
         try:
             self.spec, notices = resolve(SearchSpec.model_validate(fields))
+        except NoDirection as error:
+            fix = 'Pass mode="minimize" or mode="maximize".'
+            if len(_listed(objective)) > 1:
+                fix = 'Give it as {"metric": ..., "mode": "minimize"}, or with "maximize".'
+            raise InputError(f"{error.cause} {fix}", ("objective",)) from None
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{first['msg']}, not {first['input']!r:.60}.", first["loc"]) from None

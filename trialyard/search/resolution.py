@@ -7,10 +7,11 @@ from trialyard.errors import InputError, did_you_mean
 from trialyard.search.arguments import checked, folded
 from trialyard.search.base import Tuner
 from trialyard.search.history import History
+from trialyard.search.objectives import directed
 from trialyard.search.sampler import Sampler
 from trialyard.spec import plugins
 from trialyard.spec.constraints import Constraint
-from trialyard.spec.search import Algorithm, Mode, Objective, SearchSpec
+from trialyard.spec.search import Algorithm, Mode, SearchSpec
 
 S = TypeVar("S", bound=SearchSpec)
 
@@ -21,23 +22,30 @@ STAND_INS: dict[str, tuple[str, Mode]] = {
     "dngo": ("Auto", "maximize"),
     "tpelegacy": ("TPE", "minimize"),
 }
+# NNI's tuners that have no direction of their own. NNI ranks their trials from the highest result down.
+UNDIRECTED = ("Random", "GridSearch", "Batch")
 ARCHITECTURE_SEARCH = ("ppo", "regularizedevolution", "networkmorphism")
 
 
 def resolve(spec: S) -> tuple[S, list[str]]:
     """The spec with canonical names, a direction and a seed; and notices to print. Idempotent."""
     notices: list[str] = []
-    tuner, default_mode = spec.tuner, None
-    if not (tuner_class := _adapted("tuner", tuner, notices, spec)):
-        tuner, default_mode = _stand_in(tuner, notices)
+    _ = spec.space  # a fault in it is named before one in the settings that rest on it
+    tuner, convention = spec.tuner, None
+    tuner_class = _adapted("tuner", tuner, notices, spec)
+    written_for_nni = tuner_class is not None
+    if not written_for_nni:
+        tuner, convention = _stand_in(tuner, notices)
         tuner, tuner_class = built_in("tuner", "tuner", tuner)
-    assessor = spec.assessor
-    default_mode = default_mode or tuner_class.default_mode
+    convention = convention or tuner_class.default_mode
+    assessor, assessors_mode = spec.assessor, None
     if assessor and (foreign := _adapted("stopper", assessor, notices)):
-        default_mode = default_mode or stated_mode(assessor) or foreign.default_mode
+        assessors_mode = foreign.default_mode
     elif assessor:
         assessor = built_in("stopper", "assessor", assessor)[0]
-    objectives = _objectives(spec, tuner, assessor, default_mode, notices)
+    if not convention and (written_for_nni or tuner.name in UNDIRECTED):
+        convention = assessors_mode or "maximize"
+    objectives = directed(spec.objective, [tuner, assessor] if assessor else [tuner], convention, notices)
     if assessor and tuner_class.schedules:
         notices.append(f"{tuner.name} sets each trial's length itself, so the assessor is not used.")
         assessor = None
@@ -70,13 +78,6 @@ def _adapted(kind: str, algorithm: Algorithm, notices: list[str], spec: SearchSp
     return None
 
 
-def stated_mode(algorithm: Algorithm | None) -> Mode | None:
-    """A foreign algorithm's arguments have not been through our checks."""
-    arguments = algorithm.class_args.items() if algorithm else ()
-    word = next((str(value).lower() for key, value in arguments if folded(key) == "optimizemode"), None)
-    return "minimize" if word == "minimize" else "maximize" if word == "maximize" else None
-
-
 def _stand_in(tuner: Algorithm, notices: list[str]) -> tuple[Algorithm, Mode | None]:
     name = folded(tuner.name).removesuffix("tuner")
     if tuner.name.lower() in plugins.installed("tuner"):
@@ -106,28 +107,6 @@ def built_in(kind: str, block: str, algorithm: Algorithm) -> tuple[Algorithm, An
     loaded = plugins.load(kind, name, (block, "name"))
     arguments = checked(loaded.Args, algorithm.class_args, (block, "classArgs"))
     return Algorithm(name=points[name].name, class_args=arguments), loaded
-
-
-def _objectives(
-    spec: SearchSpec, tuner: Algorithm, assessor: Algorithm | None, default: Mode | None, notices: list[str]
-) -> list[Objective]:
-    asked = {a.name: stated_mode(a) for a in (tuner, assessor) if a}
-    stated = stated_mode(tuner) or (None if default else stated_mode(assessor))
-    objectives: list[Objective] = []
-    for index, objective in enumerate(spec.objective or [Objective()]):
-        if any(objective.metric == other.metric for other in objectives):
-            raise InputError(f"'{objective.metric}' is listed twice. Remove one.", ("objective", index))
-        mode = objective.mode or stated or default or "maximize"
-        if not objective.mode and not stated and objective.metric != "default":
-            notices.append(f"No direction is given for '{objective.metric}', so it is {mode}d. Set objective.mode.")
-        objectives.append(objective.model_copy(update={"mode": mode}))
-    for name, own in asked.items():
-        if own and own != objectives[0].mode:
-            notices.append(
-                f"{name} has optimize_mode {own}, but follows the experiment's direction: "
-                f"{objectives[0].mode}. Set objective.mode to change it."
-            )
-    return objectives
 
 
 def _seed(seed: int | None, tuners: int | None, notices: list[str]) -> int:

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialyard.errors import InputError
-from trialyard.spec import document, overrides, patch, suite_changes, v1
+from trialyard.spec import changed_metric, document, overrides, patch, suite_changes, v1
 from trialyard.spec.build import Advice, Builder, resolve_path
 from trialyard.spec.experiment import Spec
 from trialyard.spec.lint import doubts
@@ -16,11 +16,20 @@ from trialyard.spec.node import Node, fold
 from trialyard.spec.suite import SuiteSpec
 
 
+class Origin(NamedTuple):
+    """What `load_file` was given, so that the files can be read again."""
+
+    file: str
+    service: str | None
+    services: str | None
+
+
 @dataclass(frozen=True)
 class Loaded:
     spec: Spec
     root: Node
     notices: list[str]
+    origin: Origin | None = None
 
     def locating(self) -> AbstractContextManager[None]:
         return self.root.locating()
@@ -44,12 +53,32 @@ def load_file(
         root = v1.convert(root, notices)
     loaded = _finish(root, path.absolute().parent, settings, notices, advice)
     with loaded.locating():
+        changed_metric.check_inherited_modes(loaded.spec, loaded.root)
         _check_code_directories(loaded.spec)
-    return loaded
+    return replace(loaded, origin=Origin(str(path.absolute()), service, str(services.absolute()) if services else None))
 
 
 def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
-    """From Python or from a store. Paths are relative to the cwd."""
+    """From Python. Paths are relative to the cwd."""
+    loaded = _from_data(data, settings)
+    with loaded.locating():
+        changed_metric.check_inherited_modes(loaded.spec, loaded.root)
+    return loaded
+
+
+def load_changed(data: Mapping[str, Any], settings: Sequence[str]) -> Loaded:
+    """What `Spec.to_store` gave, to be run again with `settings`."""
+    loaded = _from_data(data, settings)
+    if loaded.spec.is_suite:
+        return loaded
+    objectives = changed_metric.with_stored_modes(loaded.spec, loaded.root, data.get("objective", []))
+    spec = loaded.spec.model_copy(update={"objective": objectives})
+    with loaded.locating():
+        changed_metric.check_inherited_modes(spec, loaded.root)
+    return replace(loaded, spec=spec)
+
+
+def _from_data(data: Mapping[str, Any], settings: Sequence[str]) -> Loaded:
     root = Node.of(data)
     if "runs" in data:
         root = suite_changes.applied(root, settings)

@@ -1,5 +1,7 @@
 """The keys of an experiment file that say what to search and how."""
 
+import json
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -7,18 +9,21 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_serializer, model_validator
 
 from trialyard.errors import InputError
-from trialyard.spec import plugins
+from trialyard.spec import direction, plugins
 from trialyard.spec.base import Block
+from trialyard.spec.node import fold
 from trialyard.spec.space import Space
 from trialyard.spec.values import PathText
 
 Mode = Literal["minimize", "maximize"]
 UNKNOWN = "<any>"
+UNNAMED = "default"  # the metric of a trial that reports a bare number
+MODES: dict[str | None, Mode] = {"lower": "minimize", "higher": "maximize"}
 
 
 class Objective(Block):
-    metric: str = Field("default", min_length=1, description="The reported name to optimise.")
-    mode: Mode | None = Field(None, description="The direction. Default: the tuner's, as in NNI.")
+    metric: str = Field(UNNAMED, min_length=1, description="The reported name to optimise.")
+    mode: Mode | None = Field(None, description="The direction. Default: optimize_mode, or else by the metric's name.")
     use: Literal["final", "last", "best"] = Field("final", description="Which report is the trial's value.")
     target: float | None = Field(None, description="The run ends once a trial is this good.")
 
@@ -26,6 +31,17 @@ class Objective(Block):
     def sign(self) -> int:
         """A value times this is a loss: lower is better."""
         return 1 if self.mode == "minimize" else -1
+
+    @property
+    def mode_by_name(self) -> Mode | None:
+        return MODES.get(direction.of_objective(self.metric))
+
+    def as_line(self, mode: Mode) -> str:
+        """As one would write it in a file, with that direction."""
+        written = self.model_dump(exclude_defaults=True) | {"mode": mode}
+        if not re.fullmatch(r"[A-Za-z_][\w./-]*", self.metric):
+            written["metric"] = json.dumps(self.metric, ensure_ascii=False)
+        return "{" + ", ".join(f"{key}: {value}" for key, value in written.items()) + "}"
 
 
 class Algorithm(Block):
@@ -45,6 +61,12 @@ class Algorithm(Block):
             raise InputError("is required, or else className.", ("name",))
         self.__dict__["name"] = self.class_name or self.name
         return self
+
+    @property
+    def stated_mode(self) -> Mode | None:
+        """Its `optimize_mode`, in any spelling: a foreign algorithm's arguments have not been through our checks."""
+        given = next((value for key, value in self.class_args.items() if fold(key) == "optimizemode"), None)
+        return next((mode for mode in MODES.values() if mode == str(given).strip().lower()), None)
 
     @model_serializer(mode="wrap")
     def _as_written(self, dump: Any) -> Any:
@@ -72,6 +94,11 @@ class SearchSpec(Block):
     patience: PositiveInt | None = Field(
         None, description="The run ends after this many settings in a row bring no improvement."
     )
+
+    @property
+    def stated_mode(self) -> Mode | None:
+        """The tuner's `optimize_mode`, or else the assessor's."""
+        return self.tuner.stated_mode or (self.assessor.stated_mode if self.assessor else None)
 
     @cached_property
     def space(self) -> Space:

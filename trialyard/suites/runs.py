@@ -9,11 +9,12 @@ from typing import Any
 from trialyard.models import catalog
 from trialyard.search.source import added_parameters, resolve
 from trialyard.spec.build import Builder
+from trialyard.spec.direction import by_glob
 from trialyard.spec.launch import rounds
 from trialyard.spec.load import with_space
 from trialyard.spec.node import Node
 from trialyard.spec.ranges import Range
-from trialyard.spec.search import SearchSpec
+from trialyard.spec.search import MODES, Objective, SearchSpec
 from trialyard.spec.secrets import VARIABLE
 from trialyard.spec.suite import Run
 from trialyard.spec.task import Task
@@ -106,10 +107,19 @@ def _search(entry: Entry, filled: Node, draft: Draft, notices: list[str]) -> Sea
                 raise node.error(f"this is for tuning, and the entry has no searchSpace. Remove it.{hint}")
         return None
     search = SearchSpec(**{name: getattr(entry, name) for name in SearchSpec.model_fields})
+    search = search.model_copy(
+        update={"objective": [_with_better(one, entry) for one in search.objective or [Objective()]]}
+    )
     with filled.locating():
         search, said = resolve(search)
     notices += [f"{draft.entry}: {notice}" for notice in said]
     return search
+
+
+def _with_better(objective: Objective, entry: Entry) -> Objective:
+    """An entry's `better` states the direction of its objective too."""
+    mode = objective.mode or MODES.get(by_glob(entry.better, objective.metric))
+    return objective.model_copy(update={"mode": mode})
 
 
 def _for_model(

@@ -15,7 +15,7 @@ from trialyard.compat.algorithms.proposing import Proposing
 from trialyard.errors import InputError
 from trialyard.search.base import Arguments, Run, Tuner
 from trialyard.search.history import History
-from trialyard.search.resolution import STAND_INS, stated_mode
+from trialyard.search.resolution import STAND_INS
 from trialyard.spec import plugins
 from trialyard.spec.node import fold
 from trialyard.spec.records import Done, Proposal, Trial, Wait
@@ -109,7 +109,7 @@ def tuner_class(algorithm: Algorithm, notices: list[str], spec: SearchSpec | Non
     rarer = RARER[short]
     arguments = {to_snake(key): value for key, value in algorithm.class_args.items() if value is not None}
     if "optimize_mode" in arguments:
-        if not (mode := stated_mode(algorithm)):
+        if not (mode := algorithm.stated_mode):
             return None  # the core words the error
         arguments["optimize_mode"] = mode
     preset = {"algorithm_name": "tpe"} if short == "tpelegacy" else {}

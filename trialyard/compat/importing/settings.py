@@ -15,7 +15,7 @@ from trialyard.compat.algorithms.examining import Recipe
 from trialyard.compat.importing.database import decoded
 from trialyard.compat.importing.secrets import Secrets, is_secret, with_variables
 from trialyard.errors import InputError, dotted
-from trialyard.search.resolution import ARCHITECTURE_SEARCH, STAND_INS, built_in, stated_mode
+from trialyard.search.resolution import ARCHITECTURE_SEARCH, STAND_INS, built_in
 from trialyard.spec import v1
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_data, load_stored
@@ -144,7 +144,7 @@ class Settings:
     def _with_algorithms(self, spec: Spec) -> Spec:
         tuner, default = self._algorithm("tuner", spec.tuner)
         assessor, assessors = self._algorithm("assessor", spec.assessor) if spec.assessor else (None, None)
-        mode = stated_mode(tuner) or default or stated_mode(assessor) or assessors
+        mode = tuner.stated_mode or default or (assessor.stated_mode if assessor else None) or assessors
         if not mode and not _is_ours(tuner):
             self.notes.append("No direction is stored, so it maximizes. If not: --set objective.mode=minimize")
         seed = tuner.class_args.get("seed")

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
 
-from trialyard.analysis import direction
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.agenda import Standing, as_stored
+from trialyard.spec import direction
 from trialyard.spec.records import State
 from trialyard.spec.suite import Run, SuiteSpec, run_id
 from trialyard.store.reader import Reader

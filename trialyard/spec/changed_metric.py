@@ -1,0 +1,48 @@
+"""`--set objective.metric=...`: a direction that was meant for one metric must not pass to another unnoticed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trialyard.errors import InputError
+from trialyard.spec.node import COMMAND_LINE, Node
+from trialyard.spec.search import Mode, Objective, SearchSpec
+
+
+def with_stored_modes(spec: SearchSpec, root: Node, stored: Sequence[Mapping[str, Any]]) -> list[Objective]:
+    """Each metric keeps the direction that it ran with, unless `--set` gives another. The store does not know whether
+    a direction was stated, so a new metric inherits none."""
+    modes = {objective["metric"]: objective.get("mode") for objective in stored}
+    objectives = []
+    for index, objective in enumerate(spec.objective or [Objective()]):
+        given = objective.mode and _is_set(root, index, "mode")
+        objectives.append(objective if given else objective.model_copy(update={"mode": modes.get(objective.metric)}))
+    return objectives
+
+
+def check_inherited_modes(spec: SearchSpec, root: Node) -> None:
+    """Refuses a metric from `--set` whose name speaks against a direction that was written for the metric before it."""
+    for index, objective in enumerate(spec.objective):
+        if not _is_set(root, index, "metric"):
+            continue
+        if objective.mode and _is_set(root, index, "mode"):
+            continue
+        inherited = objective.mode or (_written_for_algorithms(spec, root) if index == 0 else None)
+        if inherited and objective.mode_by_name not in (None, inherited):
+            key = "objective.mode" if len(spec.objective) == 1 else f"objective.{index}.mode"
+            raise InputError(
+                f"the experiment says to {inherited}, but a metric called '{objective.metric}' is usually one to "
+                f"{objective.mode_by_name}. Add --set {key}={objective.mode_by_name}, or ={inherited} if you mean it.",
+                ("objective", index, "metric"),
+            )
+
+
+def _written_for_algorithms(spec: SearchSpec, root: Node) -> Mode | None:
+    """The `optimize_mode` that was there before `--set`."""
+    block = "tuner" if spec.tuner.stated_mode else "assessor"
+    is_set = root.nearest((block, "classArgs", "optimize_mode"))[0].file == COMMAND_LINE
+    return None if is_set else spec.stated_mode
+
+
+def _is_set(root: Node, index: int, key: str) -> bool:
+    """Whether that key of an objective comes from `--set`."""
+    return root.nearest(("objective", index, key))[0].file == COMMAND_LINE
