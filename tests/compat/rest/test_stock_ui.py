@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.rigs.browser import LOOPBACK, tab
+from tests.web.searches import search
 from tests.yard import ID, wait_for
 
 pytestmark = pytest.mark.browser
@@ -57,3 +58,25 @@ def test_the_stock_ui_shows_and_steers_a_live_experiment(yard, stock_ui):
 
         assert set(answered) <= set(LOOPBACK)
         assert {why for host, why in failed if host not in LOOPBACK} == {"csp"}  # it was never sent
+
+
+def test_the_stock_ui_lists_the_trials_that_rank_in_their_order(yard, stock_ui):
+    from playwright.sync_api import expect
+
+    rows = [
+        {"metrics": {"loss": 1.0, "ms": 1.0}, "state": "failed"},
+        {"metrics": {"loss": 2.0, "ms": 1.0}, "excluded": True},
+        {"metrics": {"loss": 3.0, "ms": 99.0}},
+        {"metrics": {"loss": 5.0, "ms": 1.0}},
+        {"metrics": {"ms": 1.0}, "state": "timed_out", "curve": [6.0, 4.0], "values": (4.0,)},
+    ]
+    search(yard.folder, rows, metricConstraints=["ms < 20"])
+    server = yard.start("ui", "--port", "0")
+    link = wait_for(lambda: re.search(r"http://\S+token=\w+(?=\s|#)", server.text))[0]
+    with tab(tolerate=is_a_blocked_font, viewport={"width": 1600, "height": 1200}) as page:
+        page.request.get(link)
+        page.goto(f"{link.partition('?')[0]}nni/{ID}")
+        expect(page.locator(".succTable .id")).to_have_text(["t4", "t3"])
+        page.locator("a[href$='/detail']").first.click()
+        expect(page.get_by_role("row").filter(has_text="t4")).to_contain_text("4 (FINAL)")
+        expect(page.get_by_role("row").filter(has_text="t1")).to_contain_text("SUCCEEDED")
