@@ -21,7 +21,7 @@ def is_a_blocked_font(problem):
 def test_the_stock_ui_shows_and_steers_a_live_experiment(yard, stock_ui):
     from playwright.sync_api import expect
 
-    acts = [{"do": do, "note": HTML} for do in ("steps:3", "steps:3", "final:nan", "steps:2 wait", "wait")]
+    acts = [{"do": do, "note": HTML} for do in ("steps:3", "steps:3", "final:nan exit", "steps:2 wait", "wait")]
     yard.write(acts, objective={"mode": "minimize"}, maxTrialNumber=9)
     yard.start("run", "exp.yml", "--id", ID, "--no-ui")
     yard.wait_states("succeeded", "succeeded", "failed", "running")
