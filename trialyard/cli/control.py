@@ -1,5 +1,8 @@
 """stop, update, add, cancel, exclude, delete and cleanup."""
 
+import sys
+from pathlib import Path
+
 from trialyard.cli import options, text
 from trialyard.cli.sweeping import release_expired
 from trialyard.errors import InputError, TrialyardError
@@ -12,7 +15,7 @@ from trialyard.store.reader import Reader
 def stop(given: options.Change) -> None:
     from trialyard.compat.rest import portals
 
-    folder = home.find(given.id)
+    folder = _meant(given.id, "stop")
     text.say(control.stop(folder, text.Notices(), given.set))
     if portal := portals.find(folder):
         portals.stop(folder, text.Notices(), given.set)
@@ -33,7 +36,7 @@ def add(given: options.Add) -> None:
 
 
 def cancel(given: options.Cancel) -> None:
-    text.say(control.cancel(home.find(given.id), given.trials))
+    text.say(control.cancel(_meant(given.id, "cancel trials of"), given.trials))
 
 
 def exclude(given: options.Exclude) -> None:
@@ -41,7 +44,7 @@ def exclude(given: options.Exclude) -> None:
 
 
 def delete(given: options.Delete) -> None:
-    folder = home.find(given.id)
+    folder = _meant(given.id, "delete")
     control.delete(folder, text.Notices(), given.set, given.force)
     text.say(f"Deleted {folder}.")
 
@@ -50,7 +53,7 @@ def cleanup(given: options.Cleanup) -> int:
     if given.expired or given.service or given.services or given.dry_run:
         return release_expired(given)
     if given.id:
-        released = control.cleanup(home.find(given.id), text.Notices(), given.set)
+        released = control.cleanup(_meant(given.id, "clean up"), text.Notices(), given.set)
         text.say(f"Leases released: {released}.")
         return 0
     code = released = 0
@@ -66,3 +69,17 @@ def cleanup(given: options.Cleanup) -> int:
             code = max(code, error.exit_code)
     text.say(f"Leases released: {released}.")
     return code
+
+
+def _meant(name: str, action: str) -> Path:
+    """For what destroys work. `run1` may be an experiment that is gone, and not short for `run10`."""
+    if folder := home.find_whole(name):
+        return folder
+    folder = home.find(name)
+    if not sys.stdin.isatty():
+        raise InputError(f"There is no experiment '{name}'. To {action} {folder.name}, give its whole id.")
+    sys.stderr.write(f"There is no experiment '{name}'. Do you mean to {action} {folder.name}? [y/N] ")
+    sys.stderr.flush()
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InputError("Nothing was done.")
+    return folder

@@ -31,11 +31,18 @@ def experiments() -> list[Path]:
         return []
 
 
-def find(name: str) -> Path:
-    """The folder of an id, of a prefix that only one id has, or the folder itself."""
+def find_whole(name: str) -> Path | None:
+    """The folder of an id, or the folder itself."""
     for folder in (home() / name, Path(os.path.expanduser(name))):
         if name and os.path.isfile(folder / database.FILE):
             return folder.resolve()
+    return None
+
+
+def find(name: str) -> Path:
+    """The folder of an id, of a prefix that only one id has, or the folder itself."""
+    if folder := find_whole(name):
+        return folder
     known = experiments()
     matches = [path for path in known if name and path.name.startswith(name)]
     if len(matches) == 1:
