@@ -1,7 +1,7 @@
 """Errors that are meant for the user: the command line prints them without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 Key = tuple[str | int, ...]
 
@@ -39,3 +39,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 def explain(error: BaseException) -> str:
     text = str(error) if isinstance(error, TrialyardError | OSError) else f"{type(error).__name__}: {error}"
     return text if text.endswith((".", "?")) else f"{text}."
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """("a", "b", "c") with `most` 2 -> "a, b and 1 more"."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

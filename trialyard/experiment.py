@@ -72,8 +72,9 @@ class Experiment:
             raise InputError("This experiment has been run. Call resume() to go on with it.")
         return self._run(Session.new(self._loaded, _Notices(), id))
 
-    def resume(self, settings: Sequence[str] = ()) -> Result:
-        return self._run(Session.resume(self._stored(), _Notices(), settings))
+    def resume(self, settings: Sequence[str] = (), *, reload: bool = False) -> Result:
+        """With `reload`, what has changed in the experiment's files is taken over."""
+        return self._run(Session.resume(self._stored(), _Notices(), settings, reload=reload))
 
     def update(self, settings: Sequence[str]) -> None:
         control.update(self._stored(), settings)

@@ -45,7 +45,7 @@ def test_a_closure_runs_as_an_ordinary_experiment(yard):
     assert list(result.best.intermediate) == [{"step": 1, "loss": 99}]
     assert "objective" in yard.cli("list", "--json").out
     assert yard.cli("logs", "exp", 0).out == f"called in {yard.project}\n"
-    assert not list(yard.home.rglob("actor.py"))
+    assert [path.parent.parent.name for path in yard.home.rglob("actor.py")] == ["code"]
     yard.assert_nothing_left()
 
 

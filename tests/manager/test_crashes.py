@@ -111,7 +111,7 @@ def test_a_spool_that_is_gone_makes_the_attempt_run_again_and_says_why(yard):
     for victim in [*yard.runners(), pid]:
         os.kill(victim, signal.SIGKILL)
     shutil.rmtree(yard.folder / "runners")
-    assert "its spool is gone" in yard.cli("resume", ID).err
+    assert "its folder was deleted or moved" in yard.cli("resume", ID).err
     assert yard.states() == ["succeeded"]
 
 

@@ -66,7 +66,8 @@ class Manager:
             spool=lambda *_: self.open["spool"],
             save_spool=lambda lease, node, *position: self.open.update(spool=position),
         )
-        self.tenancy = Tenancy(lease, None, SimpleNamespace(has_stamps=bool, connect=print), self, Inbox(), store)
+        service = SimpleNamespace(has_stamps=bool, has_current_code=bool, connect=print)
+        self.tenancy = Tenancy(lease, None, service, self, Inbox(), store)
         self.tenancy.open(fresh=False)
 
     def event(self, tenancy, node, event):

@@ -241,7 +241,7 @@ def test_code_goes_once_and_an_edit_goes_on_resume(yard, sshd):
 @pytest.mark.parametrize(("collect", "kept"), [("best", [3]), ("all", [1, 2, 3]), ("none", [])])
 def test_output_folders_come_back_as_asked_and_a_retry_keeps_its_own(yard, sshd, collect, kept):
     yard.service = sshd().service()
-    yard.write([{"x": x, "do": "save 1/fail"} for x in (1, 3, 2)], collect=collect, retries=1)
+    yard.write([{"x": x, "do": "save 1/fail"} for x in (3, 1, 2)], collect=collect, retries=1)
     yard.run()
     found = sorted(path.read_text() for path in yard.folder.glob("trials/*/output/model.txt"))
     assert found == [f"x={x} attempt=1\nx={x} attempt=2\n" for x in kept]

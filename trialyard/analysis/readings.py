@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Trial, Value
 from trialyard.spec.search import Objective
 from trialyard.store.reader import Measurement, Reader
@@ -88,6 +89,12 @@ def counted_attempt(store: Reader, trial: Trial) -> int:
     if trial.attempts > 1 and not trial.state.is_open and (earlier := store.earlier_result(trial.sequence)):
         return earlier.attempt
     return trial.attempts
+
+
+def valued_attempt(store: Reader, trial: Trial) -> Attempt | None:
+    """The attempt that the trial's value is from."""
+    number = counted_attempt(store, trial)
+    return next((attempt for attempt in store.attempts(trial.sequence) if attempt.number == number), None)
 
 
 def with_curves(store: Reader, trial: Trial) -> Trial:

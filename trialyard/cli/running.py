@@ -6,10 +6,11 @@ import shlex
 import sys
 from pathlib import Path
 
+from trialyard.analysis import versions
 from trialyard.analysis.ranking import best_in, pareto_front
 from trialyard.cli import checking, options, progress, text
 from trialyard.errors import InputError
-from trialyard.manager import checks, control, retries
+from trialyard.manager import checks, control, experiment_files, retries
 from trialyard.manager.outcome import was_missed
 from trialyard.manager.replay import for_replay, replay_facts
 from trialyard.manager.session import Session
@@ -34,7 +35,7 @@ def run(given: options.Run) -> int:
 def resume(given: options.Resume) -> int:
     folder = home.find(given.id)
     check_port(given)
-    return manage(Session.resume(folder, text.Notices(), given.set), given)
+    return manage(Session.resume(folder, text.Notices(), given.set, reload=given.reload), given)
 
 
 def retry(given: options.Retry) -> int:
@@ -44,13 +45,14 @@ def retry(given: options.Retry) -> int:
             text.say("No trial has failed, so there is nothing to retry.")
             return 0
         live = store.state() == "running"
-    if live and given.set:
-        text.say(control.update(folder, given.set))
+        about_files = None if given.reload else experiment_files.changes(store)
+    if live and (given.set or given.reload):
+        text.say(control.update(folder, given.set, given.reload))
     if answer := control.retry_live(folder, given.trials):
-        text.say(answer)
+        text.say("\n".join(filter(None, [about_files, answer])))
         return 0
     check_port(given)
-    return manage(Session.resume(folder, text.Notices(), given.set, given.trials), given)
+    return manage(Session.resume(folder, text.Notices(), given.set, given.trials, given.reload), given)
 
 
 def check_port(given: options.Managing) -> None:
@@ -85,6 +87,7 @@ def manage(session: Session, given: options.Managing) -> int:
         spec, counts = spec_of(store), store.counts()
         front = pareto_front(spec, store.trials()) if len(spec.objective) > 1 else []
         best = None if front else best_in(spec, store)
+        by_version = versions.best_of_each(spec, store)
         missed = any(map(was_missed, store.trials(State.SKIPPED)))
     if ending.state == "failed":
         text.say(f"error: {ending.reason}")
@@ -105,9 +108,12 @@ def manage(session: Session, given: options.Managing) -> int:
             print(text.front_table(spec, front))
         elif best:
             print(text.best_trial(spec, best))
+        if by_version:
+            print(text.versions_table(spec, by_version))
     failures = counts[State.FAILED] + counts[State.TIMED_OUT]
-    if ending.state == "stopped":
+    if ending.state == "stopped" or ending.has_more:
         text.say(f"To go on: trialyard resume {name}")
+    if ending.state == "stopped":
         return 130
     if ending.state == "failed":
         if "resume with" not in ending.reason:

@@ -133,7 +133,7 @@ def _resume(given: options.Run, earlier: dates.Earlier, fact: dict[str, Any]) ->
         secrets = suite_changes.secrets_among(store.fact("spec"), given.set)
         asked = store.fact("suite") | {key: fact[key] for key in ("against", "junit") if fact[key]}
     retry = () if fact["backfill"] and earlier.backfill else None
-    return Session.resume(earlier.folder, text.Notices(), secrets, retry, suite=asked)
+    return Session.resume(earlier.folder, text.Notices(), secrets, retry, go_on=True, suite=asked)
 
 
 def _new(

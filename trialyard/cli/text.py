@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from trialyard.analysis import means
+from trialyard.analysis.versions import VersionBest
 from trialyard.manager.watcher import Watcher
 from trialyard.spec.command import as_text
 from trialyard.spec.experiment import Spec
@@ -83,3 +84,19 @@ def front_table(spec: Spec, front: Sequence[Trial]) -> str:
         for t in front
     )
     return f"Pareto front:\n{table(header, rows)}"
+
+
+def versions_table(spec: SearchSpec, versions: Iterable[VersionBest]) -> str:
+    rows = [
+        [
+            version.hash if version else "unknown",
+            version.commit[:10] if version and version.commit else None,
+            trials,
+            best.sequence,
+            score(spec, best),
+            assignments(best.params),
+        ]
+        for version, trials, best in versions
+    ]
+    shown = table(["code", "commit", "results", "best trial", "value", "parameters"], rows)
+    return f"\nThe trials ran different versions of the code. The best of each, oldest first:\n{shown}"

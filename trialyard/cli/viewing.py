@@ -9,17 +9,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import means
+from trialyard.analysis import means, versions
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.export import record, timestamp, trials_csv
+from trialyard.analysis.outputs import describe_output
 from trialyard.analysis.ranking import best_in, best_of, ranking_in
-from trialyard.analysis.readings import with_curves
+from trialyard.analysis.readings import valued_attempt, with_curves
 from trialyard.cli import options, text
 from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
 from trialyard.search.ranking import Ranking
 from trialyard.search.settings import instability
 from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import CodeVersion
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import run_id
 from trialyard.spec.values import format_duration
@@ -165,19 +167,32 @@ def best(given: options.Show) -> None:
         front = ranking.trials(ranking.front()) if len(spec.objective) > 1 else []
         passed_over = _passed_over(ranking)
         shares = importance(spec, store.each_trial())
+        attempt, by_version = valued_attempt(store, top), versions.best_of_each(spec, store)
+        about_files = describe_output(store, spec, top)
     if given.json:
-        more = {"output": str(output) if output.is_dir() else None, "importance": shares}
+        more: dict[str, Any] = {"output": str(output) if output.is_dir() else None, "importance": shares}
+        more |= {"code": _code(attempt.code if attempt else None), "versions": list(map(_version_record, by_version))}
         text.print_json(record(replace(top, intermediate=curves)) | more | {"front": list(map(record, front))})
         return
     print(text.front_table(spec, front) if front else text.best_trial(spec, top))
-    if not front and output.is_dir() and any(output.iterdir()):
-        print(f"Its files: {output}")
+    if not front:
+        print(about_files)
+    if by_version:
+        print(text.versions_table(spec, by_version))
     if passed_over:
         print(passed_over)
     if shares:
         print(f"\nImportance for '{spec.objective[0].metric}':")
         rows = [[name, f"{share:4.0%}", "#" * round(30 * share)] for name, share in shares.items()]
         print(text.table(["parameter", "share", ""], rows))
+
+
+def _code(version: CodeVersion | None) -> dict[str, Any] | None:
+    return version._asdict() if version else None
+
+
+def _version_record(one: versions.VersionBest) -> dict[str, Any]:
+    return {"code": _code(one.version), "trials": one.trials, "best": record(one.best)}
 
 
 def _passed_over(ranking: Ranking) -> str | None:

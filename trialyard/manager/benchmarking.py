@@ -100,7 +100,7 @@ class Benchmarking(Manager):
         self.notify(f"The tuner of {run_id} failed.\n{error}")
 
     def _advance(self, searcher: Searcher, tick: bool) -> tuple[str, str] | None:
-        listed = bool(searcher.answer or searcher.error)
+        listed = bool(searcher.answer or searcher.error or self.only)
         if used_up := self._time_is_up():
             self._withdraw(0, used_up)
             self._wanted.clear()

@@ -13,7 +13,7 @@ from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_data
 from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader
-from trialyard.store.specs import spec_of, stored
+from trialyard.store.specs import spec_of
 from trialyard.store.writer import Writer
 
 CANCELLED = "cancelled by the user"
@@ -33,9 +33,9 @@ LIVE = (
 )
 
 
-def live_values(store: Reader, settings: Sequence[str]) -> dict[str, Any]:
-    """The top-level keys that `settings` change, for `update_live`. They are read here, in the asker's cwd."""
-    before, after = spec_of(store).to_store(), checks.resolved(stored(store, settings)).spec.to_store()
+def live_values(store: Reader, changed: Spec) -> dict[str, Any]:
+    """The top-level keys in which `changed` differs from the stored experiment, for `update_live`."""
+    before, after = spec_of(store).to_store(), changed.to_store()
     values = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
     check_live(values)
     return values

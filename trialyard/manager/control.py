@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, TrialyardError, explain
-from trialyard.manager import additions, changes, checks
+from trialyard.manager import additions, changes, checks, experiment_files
 from trialyard.manager.session import services_named, wind_up
 from trialyard.manager.watcher import Watcher
+from trialyard.spec.experiment import Spec
+from trialyard.spec.load import load_data
 from trialyard.spec.records import State
 from trialyard.store import copies, home, lock, requests, soundness
 from trialyard.store.lock import Busy, Lock
@@ -59,13 +61,22 @@ def delete(folder: Path, watcher: Watcher, settings: Sequence[str] = (), force: 
     home.remove(folder)  # a network file system would keep the open lock file, and so its folder
 
 
-def update(folder: Path, settings: Sequence[str]) -> str:
+def update(folder: Path, settings: Sequence[str], reload: bool = False) -> str:
+    """With `reload`, what has changed in the experiment's files is taken over too."""
+
+    def changed(store: Reader) -> tuple[Spec, dict[str, Any]]:
+        spec, origin = experiment_files.reloaded(store)[:2] if reload else (store.fact("spec"), None)
+        return checks.resolved(load_data(spec, settings)).spec, {experiment_files.FACT: origin} if origin else {}
+
     def request() -> dict[str, Any]:
         with Reader(folder) as store:
-            return {"type": "update", "values": changes.live_values(store, settings)}
+            spec, facts = changed(store)
+            return {"type": "update", "values": changes.live_values(store, spec), **facts}
 
     def act(store: Writer) -> str:
-        changes.save_spec(store, checks.resolved(stored(store, settings)).spec)
+        spec, facts = changed(store)
+        changes.save_spec(store, spec)
+        store.set_facts(**facts)
         return _UPDATED + store.id
 
     return _ask_or_act(folder, request, act)

@@ -1,10 +1,13 @@
 """Decides which files of attempts on other machines come back, and when."""
 
 import contextlib
-from collections.abc import Callable
+import time
+from collections.abc import Iterable
 from pathlib import Path
 
-from trialyard.analysis.ranking import pareto_front
+from trialyard.analysis.outputs import is_collected, stamp
+from trialyard.analysis.ranking import winners
+from trialyard.analysis.readings import valued_attempt
 from trialyard.manager.fetcher import Fetcher, open_to_fill
 from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.runner import layout
@@ -12,6 +15,9 @@ from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
+
+RANKING_SHARE = 0.05  # of the manager's time, at most
+RETRY_S = 5.0
 
 
 def follow_logs(tenancy: Tenancy, attempt: Attempt) -> None:
@@ -42,37 +48,82 @@ def keep_output(spec: Spec, folder: Path, tenancy: Tenancy, attempt: Attempt) ->
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(shared / layout.output(attempt.trial_id))
     elif spec.collect == "all":
-        tenancy.fetch(Fetcher.output, _stamp(attempt), layout.output(attempt.trial_id))
+        _fetch_output(tenancy, attempt)
+
+
+class Winners:
+    """Fetches a trial's files as soon as it is the best, since its worker may vanish at any moment."""
+
+    def __init__(self, store: Reader) -> None:
+        self.may_have_changed = True
+        self._store = store
+        self._rank_at = self._retry_at = 0.0
+        self._missing: list[tuple[Trial, Attempt]] = []
+
+    def fetch(self, spec: Spec, tenancies: Iterable[Tenancy], now: float) -> None:
+        """The store must be up to date."""
+        workers = [one for one in tenancies if not one.service.in_place and one.reachable and not one.closing]
+        if not workers or spec.collect == "none":
+            return
+        if self.may_have_changed and now >= self._rank_at:
+            began = time.monotonic()
+            self._missing, self.may_have_changed = _best(spec, self._store), False
+            self._rank_at = now + (time.monotonic() - began) / RANKING_SHARE
+            self._retry_at = now
+        if now < self._retry_at:
+            return
+        self._retry_at = now + RETRY_S
+        self._missing = [pair for pair in self._missing if not is_collected(self._store.folder, pair[1])]
+        for trial, attempt in self._missing:
+            for tenancy in [one for one in workers if _may_have(one, trial, attempt)]:
+                _fetch_output(tenancy, attempt)
+                if tenancy.lease.id == attempt.lease:
+                    tenancy.fetch(Fetcher.written, None, layout.written(attempt.lease))
 
 
 def gather(spec: Spec, store: Reader, tenancy: Tenancy) -> None:
     """Before a release: whatever is still missing from this place, also from its earlier leases."""
-    if tenancy.service.in_place or not (tenancy.reachable or tenancy.service.keeps_files):
+    service, lease = tenancy.service, tenancy.lease
+    attempts = [] if service.in_place else store.attempts(place=lease.place)
+    if not attempts:
         return
-    attempts = store.attempts(place=tenancy.lease.place)
-    trials = store.trials() if attempts else []
-    wanted = _wanted(spec, trials)
+    best = _best(spec, store) if spec.collect != "none" else []
+    best_here = [attempt for _, attempt in best if attempt.lease == lease.id]
+    if not (tenancy.reachable or service.keeps_files):
+        for attempt in [] if service.shared_root else best_here:
+            if not is_collected(store.folder, attempt):
+                service.context.notify(f"Trial {attempt.trial} is the best, and its files went with {lease.label}.")
+        return
+    trials, wanted = store.trials(), {attempt.id for _, attempt in best}
     for attempt in attempts:
         trial = trials[attempt.trial]
-        if trial.service != tenancy.lease.service and attempt.number == trial.attempts:
+        if trial.service != lease.service and attempt.number == trial.attempts:
             continue
         log = store.folder / layout.log(attempt.trial_id, attempt.number, 0)
         if attempt.log_size is None or attempt.log_size > (log.stat().st_size if log.exists() else 0):
             follow_logs(tenancy, attempt)
         latest = attempt.number == trial.attempts and not trial.state.is_open
-        missing = not tenancy.service.shared_root and not (store.folder / _stamp(attempt)).exists()
-        if latest and missing and wanted(trial.params):
-            tenancy.fetch(Fetcher.output, _stamp(attempt), layout.output(attempt.trial_id))
+        if (attempt.id in wanted or (latest and spec.collect == "all")) and not is_collected(store.folder, attempt):
+            _fetch_output(tenancy, attempt)
+    # Where each trial has a worker of its own, what it wrote beside the code is wanted only if its output is.
+    has_run = any(attempt.lease == lease.id and attempt.started for attempt in attempts)
+    is_one_trials = tenancy.place and tenancy.place.once and spec.collect == "best"
+    if has_run and spec.collect != "none" and (best_here or not is_one_trials):
+        tenancy.fetch(Fetcher.written, service.context.notify_once, layout.written(lease.id))
 
 
-def _stamp(attempt: Attempt) -> str:
-    """Tells that the output folder is this attempt's, and whole."""
-    return f"{layout.attempt_folder(attempt.trial_id, attempt.number, 0)}/collected"
+def _best(spec: Spec, store: Reader) -> list[tuple[Trial, Attempt]]:
+    """The winners with all their repeats that have ended, each with the attempt that its value is from."""
+    trials = [store.trial(str(sequence)) for winner in winners(spec, store) for sequence in winner.sequences]
+    return [(trial, attempt) for trial in trials if trial.values and (attempt := valued_attempt(store, trial))]
 
 
-def _wanted(spec: Spec, trials: list[Trial]) -> Callable[[object], bool]:
-    if spec.collect != "best":
-        return lambda params: spec.collect == "all"
-    front = pareto_front(spec, trials)
-    best = [trial.params for trial in (front if len(spec.objective) > 1 else front[:1])]
-    return best.__contains__
+def _may_have(tenancy: Tenancy, trial: Trial, attempt: Attempt) -> bool:
+    lease = tenancy.lease
+    return lease.id == attempt.lease or (lease.place == attempt.place and lease.service == trial.service)
+
+
+def _fetch_output(tenancy: Tenancy, attempt: Attempt) -> None:
+    if not tenancy.service.shared_root:
+        is_its_disk = tenancy.service.keeps_files or tenancy.lease.id == attempt.lease
+        tenancy.fetch(Fetcher.output, stamp(attempt), is_its_disk, layout.output(attempt.trial_id))

@@ -211,7 +211,9 @@ class Fleet:
                     site.release_due = False
                     tenancy.release(self.tenant.gather)
             elif not self._handle_trouble(site, tenancy, stopping) and not tenancy.attempts:
-                spent = site not in usable or (site.place and site.place.once and tenancy.started)
+                spent = (
+                    site not in usable or tenancy.is_outdated or (site.place and site.place.once and tenancy.started)
+                )
                 if spent or not needed:
                     self.release(tenancy, "")
 

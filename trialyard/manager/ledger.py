@@ -13,7 +13,7 @@ from trialyard.manager.recording import Recorder
 from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.runner import layout
 from trialyard.spec.experiment import Spec
-from trialyard.spec.leases import Attempt
+from trialyard.spec.leases import Attempt, CodeVersion
 from trialyard.spec.records import State, Trial
 from trialyard.store.writer import Writer
 
@@ -70,6 +70,10 @@ class Ledger:
                 self._bind(entry, attempts[-1], tenancy)
             else:
                 self.unplaced[trial.sequence] = entry
+
+    def leave_waiting(self, unwanted: Callable[[Trial], bool]) -> None:
+        """Forgets trials that have not started. They stay in the store as they are, for a later manager."""
+        self.unplaced = {sequence: entry for sequence, entry in self.unplaced.items() if not unwanted(entry.trial)}
 
     def add(self, trial: Trial) -> None:
         self._store.add_trial(trial)
@@ -161,6 +165,7 @@ class Ledger:
             self._report(entry, entry.attempt, node, event)
         elif kind == "started" and entry.attempt.started is None:
             entry.attempt.started = event["time"]
+            entry.attempt.code = CodeVersion(*event["code"]) if event.get("code") else None
             self._store.save_attempt(entry.attempt)
             self._update(entry, state=State.RUNNING, reason=None, started=event["time"])
         elif kind == "waiting":
@@ -201,7 +206,8 @@ class Ledger:
 
     def gather(self, tenancy: Tenancy) -> None:
         self.flush()
-        files.gather(self.spec, self._store, tenancy)
+        if self._store.is_in_place():  # else the files would make its folder anew
+            files.gather(self.spec, self._store, tenancy)
 
     def _report(self, entry: Entry, attempt: Attempt, node: int, event: Message) -> None:
         entry.readings = self._recorder.make_way(entry.trial, attempt, entry.readings, node, event)
@@ -238,6 +244,8 @@ class Ledger:
 
     def _judge(self, entry: Entry, end: Message, stop: list[str] | None) -> Outcome:
         assert entry.attempt
+        if end.get("discarded"):
+            entry.readings = self._recorder.discard(entry.trial, entry.attempt)
         objectives = self.spec.objectives_of(entry.trial)
         finished = self._recorder.has_finished(entry.attempt, entry.readings, objectives)
         outcome = judge(self.spec, entry.trial, end, stop, entry.readings, finished)

@@ -2,18 +2,20 @@
 
 import contextlib
 import itertools
+import math
 import signal
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from trialyard.analysis.readings import Readings
 from trialyard.errors import TrialyardError
-from trialyard.manager import additions, changes, retries
+from trialyard.manager import additions, changes, code_versions, files, retries
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry, Ledger
@@ -40,6 +42,11 @@ class Ending:
     reason: str
     left_behind: list[str]  # leases that could not be released
     signalled: bool = False
+    has_more: bool = False  # a retry is done, and the rest of the experiment is still stopped
+
+
+class Restart(Exception):
+    """The manager has left, with its trials running, for another to take over at once."""
 
 
 class Manager(ABC):
@@ -48,10 +55,14 @@ class Manager(ABC):
     def __init__(self, spec: Spec, store: Writer, pools: list[list[Service]], inbox: Inbox, watcher: Watcher) -> None:
         """The services of a pool take each other's trials."""
         self.spec = spec
+        self.only: retries.Only | None = None
+        self.take_new_code: Callable[[], str | None] = lambda: None  # gives a line for the user if there is any
         self._store = store
         self._inbox = inbox
         self._watcher = watcher
-        self._ledger = Ledger(Orders(spec, store.id), store, self)
+        self._ledger = Ledger(self._orders(), store, self)
+        self._winners = files.Winners(store)
+        self._restarts = self._has_lost_folder = False
         self._fleets = [Fleet(services, inbox, store, self._ledger) for services in pools]
         self._searcher: Searcher | None = None
         self._ended = store.counts()
@@ -130,6 +141,7 @@ class Manager(ABC):
             fleet.adopt()
         self._ledger.load({tenancy.lease.id: tenancy for tenancy in self._tenancies()}.get)
         if stop_reason is None:
+            self._ledger.leave_waiting(lambda trial: self.only is not None and trial.sequence not in self.only.trials)
             self._restart_search()
             self._cancel_unwanted()
         else:
@@ -140,7 +152,8 @@ class Manager(ABC):
         """Cancelled trials were only interrupted, so they run again: else their points would never be tried."""
         self._ledger.flush()
         unwanted = changes.cancelled(self._store)
-        for trial in self._store.trials(State.CANCELLED):
+        self._winners.may_have_changed = True
+        for trial in [] if self.only else self._store.trials(State.CANCELLED):
             if trial.sequence < self._budget and not (trial.excluded or trial.values or trial.sequence in unwanted):
                 self._reopen(trial)
         if self._searcher:
@@ -155,6 +168,8 @@ class Manager(ABC):
 
     def _reopen(self, trial: Trial) -> Trial:
         self._ended[trial.state] -= 1
+        if self.only:
+            self.only.trials.add(trial.sequence)
         self._ledger.take_back(trial := retries.reopened(self._store, trial))
         return trial
 
@@ -163,9 +178,14 @@ class Manager(ABC):
     def _step(self) -> None:
         now = self._inbox.now
         tick = now - self._ticked >= TICK_S
+        if not self._has_lost_folder and not self._store.is_in_place():
+            self._has_lost_folder = True
+            self.stop("the experiment's folder was deleted or moved")
         if tick:
             self._ticked = now
             self._answer_requests()
+        if not self._ending and self.only and not len(self._ledger):
+            self._end(("done", "the retried trials have ended"))
         if not self._ending and self._searcher and (ending := self._advance(self._searcher, tick)):
             self._end(ending)
         if self._ending:
@@ -179,13 +199,16 @@ class Manager(ABC):
         self._store.commit()
         for tenancy in self._tenancies():
             tenancy.flush()
+        if not self._has_lost_folder:
+            self._winners.fetch(self.spec, self._tenancies(), now)
         if self._searcher:
             self._searcher.flush()
         if tick:
             self._watcher.progress(self._progress())
             if now - self._synced >= SYNC_S:
                 self._synced = now
-                self._ledger.follow_logs()
+                if not self._has_lost_folder:
+                    self._ledger.follow_logs()
                 self._store.set_facts(activeSeconds=self._active_s)
                 self._store.sync()
 
@@ -212,18 +235,35 @@ class Manager(ABC):
 
     def _finish(self) -> Ending:
         state, reason = self._verdict(*self._ending or ("stopped", "interrupted"))
+        has_more = state == "done" and self.only is not None and not self.only.was_done and self._has_more_to_run()
         if self._store.fact("state") == "running":  # not when only a lease was left over from a finished run
-            self._store.set_facts(state=state, reason=reason, ended=time.time(), activeSeconds=self._active_s)
+            stored = "stopped" if has_more else state
+            self._store.set_facts(state=stored, reason=reason, ended=time.time(), activeSeconds=self._active_s)
         self._store.sync()
-        self._log(f"{state}: {reason}")
+        log(self._store.folder, f"{state}: {reason}")
         left = [lease for fleet in self._fleets for lease in fleet.left_behind()]
-        return Ending(state, reason, left, self._signals > 0 and state == "stopped")
+        if self._has_lost_folder:
+            held = "".join(f"\nNot released: {lease}" for lease in left)
+            raise TrialyardError(
+                f"{self._store.folder} was deleted or moved, so its trials were ended. "
+                f"If it was moved, go on with: trialyard resume NEW_FOLDER{held}"
+            )
+        return Ending(state, reason, left, self._signals > 0 and state == "stopped", has_more)
+
+    def _has_more_to_run(self) -> bool:
+        counts = self._store.counts()
+        return (
+            self._count < (self.spec.max_trial_number or math.inf)
+            or counts[State.CANCELLED] + counts[State.WAITING] > 0
+        )
 
     # What the ledger and the searcher report
 
     def proposed(self, trial: Trial) -> None:
         if not self._ending:
             self._count += 1
+            if self.only:
+                self.only.trials.add(trial.sequence)
             self._ledger.add(trial)
 
     def doomed(self, trial: Trial, reason: str) -> None:
@@ -239,10 +279,13 @@ class Manager(ABC):
         self._ended[entry.trial.state] += 1
         if self._searcher:
             self._searcher.observe(entry.trial, entry.readings)
-        self._watcher.trial_ended(entry.trial, self._learn(entry, tail))
+        is_best = self._learn(entry, tail)
+        # With repeats or several objectives, only a whole ranking tells whether a result has changed the winners.
+        self._winners.may_have_changed |= is_best or self.spec.repeats > 1 or len(self.spec.objective) > 1
+        self._watcher.trial_ended(entry.trial, is_best)
 
     def notify(self, text: str) -> None:
-        self._log(text)
+        log(self._store.folder, text)
         self._watcher.notice(text)
 
     # Requests from other processes
@@ -259,6 +302,10 @@ class Manager(ABC):
             self._ledger.flush()
             self._store.commit()
             requests.answer(path, reply)
+            if self._restarts:
+                self._store.set_facts(activeSeconds=self._active_s)
+                self._store.sync()
+                raise Restart
 
     def _serve(self, request: dict[str, Any]) -> str:
         kind = request["type"]
@@ -277,22 +324,30 @@ class Manager(ABC):
             return str(own.sequence)
         if kind == "update":
             text = self._update(request["values"])
+            if "origin" in request:
+                self._store.set_facts(origin=request["origin"])
         elif kind == "import":
             text = additions.import_results(self._store, request["rows"])
         elif kind == "retry":
-            trials = retries.to_retry(self._store, request["trials"])
-            for trial in trials:
-                self._reopen(trial)
-            text = f"{len(trials)} trials will run again."
+            text = self._retry(request["trials"])
         else:
             text = changes.exclude(self._store, request["trials"], request["excluded"])
         self._restart_search()
         self.notify(text)
         return text
 
+    def _retry(self, names: list[str]) -> str:
+        trials = retries.to_retry(self._store, names)
+        retries.check_room(self._store, self.spec, trials)
+        about_code = self.take_new_code()
+        self._restarts = about_code is not None
+        for trial in trials:
+            self._reopen(trial)
+        return "\n".join(filter(None, [about_code, f"{len(trials)} trials will run again."]))
+
     def _update(self, values: dict[str, Any]) -> str:
         self.spec = changes.update_live(self._store, values)
-        self._ledger.orders = Orders(self.spec, self._store.id)
+        self._ledger.orders = self._orders()
         self._plan()
         self._send_limit()
         self._withdraw(self._budget, "maxTrialNumber was lowered")
@@ -302,7 +357,7 @@ class Manager(ABC):
 
     @property
     def _budget(self) -> float:
-        return self.spec.max_trial_number or float("inf")
+        return self._count if self.only else self.spec.max_trial_number or math.inf
 
     @property
     def _active_s(self) -> float:
@@ -316,9 +371,8 @@ class Manager(ABC):
         shown = [replace(entry.trial, metrics=entry.readings.metrics()) for entry in itertools.islice(entries, 10)]
         return Progress(self.spec, +self._ended, shown, len(self._ledger), self._best, self._active_s)
 
-    def _log(self, text: str) -> None:
-        with contextlib.suppress(OSError), (self._store.folder / LOG).open("a", errors="replace") as log:
-            log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
+    def _orders(self) -> Orders:
+        return Orders(self.spec, self._store.id, self._store.fact(code_versions.FACT))
 
     @contextlib.contextmanager
     def _signals_caught(self) -> Iterator[None]:
@@ -335,6 +389,11 @@ class Manager(ABC):
         finally:
             for number, handler in zip(numbers, before, strict=True):
                 signal.signal(number, handler)
+
+
+def log(folder: Path, text: str) -> None:
+    with contextlib.suppress(OSError), (folder / LOG).open("a", errors="replace") as file:
+        file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
 
 
 def headline(reason: str) -> str:

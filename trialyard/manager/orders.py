@@ -1,6 +1,8 @@
 """The commands that runners are sent."""
 
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 from trialyard.errors import Key
 from trialyard.manager.tenancy import Message, Tenancy
@@ -31,9 +33,12 @@ def commands(spec: Spec) -> dict[str, list[Command]]:
 
 
 class Orders:
-    def __init__(self, spec: Spec, experiment_id: str) -> None:
+    """`code` is the experiment's fact of that name: see code_versions.py."""
+
+    def __init__(self, spec: Spec, experiment_id: str, code: Mapping[str, Any] | None = None) -> None:
         self.spec = spec
         self._id = experiment_id
+        self._code = code
         self._task: Task | None = None
 
     @cached_property
@@ -81,7 +86,19 @@ class Orders:
             "env": {},
             "gpus": {"count": section.trial_gpu_number},
             **settings,
+            **self._about_code(tenancy, settings.get("cwd", "."), node),
         }
+
+    def _about_code(self, tenancy: Tenancy, cwd: str, node: int) -> Message:
+        about: Message = {}
+        if self._code and not tenancy.is_outdated:
+            about["code"] = [self._code["version"], self._code["commit"]]
+        if tenancy.service.in_place:
+            if self._code and cwd in self._code["copies"]:
+                about["keptCode"] = str(tenancy.service.context.folder / self._code["copies"][cwd])
+        elif node == 0 and cwd != "." and not cwd.startswith("/"):  # it runs in code that we have sent
+            about["written"] = {"lease": tenancy.lease.id, "limit": self.spec.max_code_size << 20}
+        return about
 
     def start(self, trial: Trial, tenancy: Tenancy, node: int) -> Message:
         """For the trial's latest attempt."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trialyard.analysis.readings import Readings, label
+from trialyard.runner.mailbox import FOLDER_GONE
 from trialyard.runner.reports import LAST_LINE
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
@@ -54,6 +55,8 @@ def _judge(
     if cause == "timeout":
         key, limit = "its timeLimit" if spec.is_suite else "maxTrialDuration", spec.task_of(trial).time_limit
         return Outcome(State.TIMED_OUT, f"ran past {key}{f' of {format_duration(limit)}' if limit else ''}", values)
+    if end.get("discarded"):
+        return Outcome(LOST, end["discarded"])
     if cause == "error":
         return Outcome(State.FAILED, f"could not be started: {end['error']}")
     # A script that saves its state on SIGTERM exits with 0 too. Only a final report shows that it had finished.
@@ -63,7 +66,9 @@ def _judge(
             return Outcome(State.TIMED_OUT, reason, values)
         if end.get("jobEnded"):
             return Outcome(LOST, "its job reached its time limit")
-        return Outcome(LOST, "its worker was pre-empted or shut down")
+        return Outcome(
+            LOST, f"its runner ended: {cause}" if cause == FOLDER_GONE else "its worker was pre-empted or shut down"
+        )
     if end.get("outOfMemory"):
         return Outcome(State.FAILED, "ran out of memory (OOMKilled). Raise memorySize")
     if code:

@@ -30,6 +30,14 @@ class Recorder:
         """For a trial whose latest attempt is `attempt`, before that has reported anything."""
         if self._store.attempts(trial.sequence)[-1].outcome == State.SKIPPED:
             return Readings()
+        return self._copy_earlier(trial, attempt)
+
+    def discard(self, trial: Trial, attempt: Attempt) -> Readings:
+        """Leaves the attempt with only what it had inherited."""
+        self._store.drop_measurements(attempt)
+        return self._copy_earlier(trial, attempt)
+
+    def _copy_earlier(self, trial: Trial, attempt: Attempt) -> Readings:
         readings = Readings(self._store.measurements(trial.sequence, attempt.number - 1))
         if names := readings.metrics():
             self._store.copy_measurements(trial, names)

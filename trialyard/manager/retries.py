@@ -1,7 +1,9 @@
 """Running a trial again after it has ended: which trials may, and what becomes of their earlier results."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from trialyard.analysis.readings import Readings
 from trialyard.errors import InputError
@@ -9,8 +11,16 @@ from trialyard.manager import changes
 from trialyard.manager.outcome import Outcome, was_missed
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
+from trialyard.spec.values import format_duration
 from trialyard.store.reader import EarlierResult, Reader
 from trialyard.store.writer import Writer
+
+
+class Only(NamedTuple):
+    """The trials of a retry that is to start no others."""
+
+    trials: set[int]
+    was_done: bool  # the experiment, before that
 
 
 def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
@@ -23,6 +33,30 @@ def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
         if trial.state.is_open or trial.state is State.SUCCEEDED:
             raise InputError(f"Trial {trial.sequence} is {trial.state}. Only one that did not succeed can be retried.")
     return list(trials.values())
+
+
+def check_room(store: Reader, spec: Spec, trials: Sequence[Trial]) -> None:
+    """A trial that the budget keeps from starting would only lose its result, and end as cancelled."""
+    limit, fix = spec.max_experiment_duration, "Nothing was changed. Raise it with --set"
+    if trials and limit is not None and store.fact("activeSeconds", 0.0) >= limit:
+        raise InputError(
+            f"maxExperimentDuration of {format_duration(limit)} is used up. {fix} maxExperimentDuration=..."
+        )
+    if beyond := [trial.sequence for trial in trials if trial.sequence >= (spec.max_trial_number or math.inf)]:
+        raise InputError(
+            f"Trial {beyond[0]} lies beyond maxTrialNumber of {spec.max_trial_number}. {fix} maxTrialNumber=..."
+        )
+
+
+def runs_them_alone(store: Reader, spec: Spec, names: Sequence[str]) -> bool:
+    """Whether a retry without a manager leaves the rest of the budget unspent.
+
+    A run that failed was not meant to end, so a retry of all its failures goes on with it. A suite that had come to
+    its end has only the runs left that were skipped for their sake.
+    """
+    if spec.is_suite:
+        return store.fact("state") not in ("done", "failed")
+    return bool(names) or store.fact("state") != "failed"
 
 
 def reopened(store: Writer, trial: Trial) -> Trial:

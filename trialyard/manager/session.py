@@ -1,5 +1,6 @@
 """Starts a manager: on a new experiment, or on one that is stored."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -7,16 +8,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import changes, checks, hook, retries
+from trialyard.manager import changes, checks, code_versions, environment, experiment_files, hook, retries
 from trialyard.manager.benchmarking import Benchmarking
 from trialyard.manager.inbox import Inbox
-from trialyard.manager.loop import Ending, Manager
+from trialyard.manager.loop import Ending, Manager, Restart, log
 from trialyard.manager.replay import for_replay, replay_facts
 from trialyard.manager.tuning import Tuning
 from trialyard.manager.watcher import Watcher
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
-from trialyard.spec.load import Loaded
+from trialyard.spec.load import Loaded, load_data
 from trialyard.spec.suite import SuiteSpec
 from trialyard.store import copies, home, writer
 from trialyard.store.lock import Lock
@@ -35,6 +36,7 @@ class Session:
         self.lock: Lock
         self.watcher = watcher
         self._services: list[Service] = []
+        self._only: retries.Only | None = None
         self._manager: Manager | None = None
         self._inbox = Inbox()
         self._said: set[str] = set()
@@ -57,6 +59,8 @@ class Session:
             facts |= replay_facts(replay)
             loaded = for_replay(loaded, facts["replay"], replay)
         self.spec = loaded.spec
+        facts[environment.FACT] = environment.remembered(os.environ)
+        facts[experiment_files.FACT] = loaded.origin and experiment_files.remembered(loaded.origin)
         with loaded.locating():
             hook.check(self.spec)
             facts["earlier"], notices = checks.earlier_trials(self.spec)
@@ -70,6 +74,9 @@ class Session:
             writer.create(
                 folder, {**facts, **more_facts, "folder": str(folder), "spec": self.spec.to_store(), "state": "running"}
             )
+            with Writer(folder) as store:
+                code_versions.record(store, self.spec, code_versions.Code.read(self.spec), self._services)
+                store.commit()
             undo.pop_all()
         return self
 
@@ -80,25 +87,33 @@ class Session:
         watcher: Watcher,
         settings: Sequence[str] = (),
         retry: Sequence[str] | None = None,
+        reload: bool = False,
+        go_on: bool = False,
         **facts: Any,
     ) -> Self:
-        """`retry` names trials to run again; an empty one means all that failed. Raises Busy."""
+        """Raises Busy. With `reload`, what has changed in the experiment's files is taken over.
+
+        `retry` names trials to run again; an empty one means all that failed. With `go_on`, the rest runs too.
+        """
         self = cls(watcher)
         with ExitStack() as undo:
             self.lock = undo.enter_context(Lock(folder))
             with Writer(folder) as store:
                 copies.claim(store)
-                loaded = checks.resolved(stored(store, settings))
+                loaded, about_files = _as_changed(store, settings, reload)
                 self.id, self.spec = store.id, loaded.spec
-                for notice in loaded.notices if settings else []:
+                for notice in loaded.notices if settings or reload else []:
                     watcher.notice(notice)
-                with naming_leases(store):
-                    context = Context(self.spec, folder, store.fact("uid"), self._notify)
-                    self._services = checks.ready_services(loaded, context)
+                self._services = self._ready_services(store, loaded)
                 hook.check(self.spec)
                 changes.save_spec(store, self.spec)
-                for trial in [] if retry is None else retries.to_retry(store, retry):
-                    retries.reopened(store, trial)
+                if retry is not None:
+                    self._reopen(store, retry, go_on)
+                about_code = code_versions.record(store, self.spec, code_versions.Code.read(self.spec), self._services)
+                for notice in filter(None, [about_code, about_files, environment.changes(store, os.environ)]):
+                    log(folder, notice)
+                    watcher.notice(notice)
+                facts[environment.FACT] = environment.remembered(os.environ)
                 store.set_facts(state="running", reason=None, ended=None, **facts)
                 store.commit()
             undo.pop_all()
@@ -107,13 +122,44 @@ class Session:
     def run(self) -> Ending:
         try:
             with self.lock, Writer(self.lock.folder) as store:
-                self._manager = _manager(self.spec, store, self._services, self._inbox, self.watcher)
-                ending = self._manager.run()
+                ending = self._manage(store)
         except TrialyardError as error:
             self._tell("interrupted", str(error))
             raise
         self._tell(ending.state, ending.reason)
         return ending
+
+    def _manage(self, store: Writer) -> Ending:
+        """Services send the code that they were made with. So for new code, a new manager adopts the trials."""
+        while True:
+            self._manager = _manager(self.spec, store, self._services, self._inbox, self.watcher)
+            self._manager.only, self._manager.take_new_code = self._only, lambda: self._take_new_code(store)
+            try:
+                return self._manager.run()
+            except Restart:
+                self.spec, self._inbox = self._manager.spec, Inbox()
+
+    def _take_new_code(self, store: Writer) -> str | None:
+        loaded = checks.resolved(stored(store))
+        code = code_versions.Code.read(loaded.spec)
+        if not code_versions.changes(store, code):
+            return None
+        services = self._ready_services(store, loaded)
+        notice = code_versions.record(store, loaded.spec, code, services)
+        self._services = services
+        return notice
+
+    def _ready_services(self, store: Writer, loaded: Loaded) -> list[Service]:
+        with naming_leases(store):
+            return checks.ready_services(loaded, Context(loaded.spec, store.folder, store.fact("uid"), self._notify))
+
+    def _reopen(self, store: Writer, names: Sequence[str], go_on: bool) -> None:
+        trials = retries.to_retry(store, names)
+        retries.check_room(store, self.spec, trials)
+        if not go_on and retries.runs_them_alone(store, self.spec, names):
+            self._only = retries.Only({trial.sequence for trial in trials}, was_done=store.fact("state") == "done")
+        for trial in trials:
+            retries.reopened(store, trial)
 
     def _tell(self, state: str, reason: str) -> None:
         """With the lock released, so that the hook may act on the experiment."""
@@ -127,6 +173,15 @@ class Session:
         elif text not in self._said:  # many services may have the same to say
             self._said.add(text)
             self.watcher.notice(text)
+
+
+def _as_changed(store: Writer, settings: Sequence[str], reload: bool) -> tuple[Loaded, str | None]:
+    """The stored experiment with the changes that are asked for, and what there is to say about its files."""
+    if not reload:
+        return checks.resolved(stored(store, settings)), experiment_files.changes(store)
+    spec, origin, notice = experiment_files.reloaded(store)
+    store.set_facts(**{experiment_files.FACT: origin})
+    return checks.resolved(load_data(spec, settings)), notice
 
 
 def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str, collect: bool) -> Ending:

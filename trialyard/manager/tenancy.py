@@ -57,6 +57,7 @@ class Tenancy:
         self.lease = lease
         self.place = place
         self.service = service
+        self.is_outdated = not service.has_current_code(lease)
         self.attempts: set[str] = set()
         self.started = 0  # attempts ever put here
         self.began = inbox.now
@@ -135,7 +136,7 @@ class Tenancy:
     def why_full(self) -> str | None:
         """For a lease that is ready: None if it has room for one more trial."""
         place, count = self.place, len(self.attempts)
-        if place is None or self.left or self.refusal or (place.once and self.started):
+        if place is None or self.is_outdated or self.left or self.refusal or (place.once and self.started):
             return "takes no more trials"
         if full := self.full_disk:
             return full

@@ -46,6 +46,7 @@ class Attempt:
         self.gpus: list[str] = []
         self.code: int | None = None  # below 0 for a signal
         self.cause = "exit"
+        self.discarded: str | None = None  # why its results must not count
         self.end_from: float | None = None  # when its processes are to be told to end
         self.told = False
         self.recorded = False  # its pid is in the spool, for whoever has to clean up after the runner
@@ -149,6 +150,12 @@ class Attempt:
         elif self.killed_from_outside and cause != "timeout":
             self.cause = cause
 
+    def discard(self, why: str) -> None:
+        """Ends it, to be run again. One that was ending for another cause is left to that."""
+        if self.cause == "exit":
+            self.discarded = why
+            self.end("discarded")
+
     @property
     def killed_from_outside(self) -> bool:
         """A shutdown or a job's time limit signals every process, and may reach the trial before the runner."""
@@ -177,10 +184,14 @@ def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle
         env["PYTHONUNBUFFERED"] = "1"  # Kubeflow's PyTorch operator sets 0, which would hold reports back
     for name in ("NNI_TRIAL_COMMAND_CHANNEL", "SDK_PROCESS", "MULTI_PHASE", "TRIALYARD_RANK"):  # each would mislead
         env.pop(name, None)
+    own_folders = [bundle]
+    if "keptCode" in settings:
+        own_folders.append(os.path.join(bundle, "startup"))  # for its sitecustomize.py
+        env["TRIALYARD_KEPT_CODE"] = f"{os.path.realpath(settings['cwd'])}\n{settings['keptCode']}"
     return {
         **env,
         "PATH": search_path(env, settings, bundle),
-        "PYTHONPATH": os.pathsep.join(filter(None, [bundle, env.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(filter(None, [*own_folders, env.get("PYTHONPATH")])),
         "TRIALYARD_RUNNER": mark,
         "TRIALYARD_EXPERIMENT": settings["experiment"],
         "TRIALYARD_NODE": str(settings["node"]),
@@ -216,7 +227,9 @@ def _with_own(env: dict[str, str], own: dict[str, str]) -> dict[str, str]:
     """With one task's variables. The bundle stays first on PYTHONPATH, and the fallback last on PATH."""
     merged = {**env, **own}
     if "PYTHONPATH" in own:
-        merged["PYTHONPATH"] = os.pathsep.join([env["PYTHONPATH"].split(os.pathsep)[0], own["PYTHONPATH"]])
+        folders = env["PYTHONPATH"].split(os.pathsep)
+        of_bundle = [folder for folder in folders if folder.startswith(folders[0])]
+        merged["PYTHONPATH"] = os.pathsep.join([*of_bundle, own["PYTHONPATH"]])
     if "PATH" in own:
         merged["PATH"] = os.pathsep.join([own["PATH"], env["PATH"].split(os.pathsep)[-1]])
     return merged

@@ -42,6 +42,8 @@ class BlobCourier(Courier):
     ) -> None:
         super().__init__(storage, layout.mailbox(lease, node), bundle, root, patience_s)
         self._node = node
+        self._lease = lease
+        self._written: dict[str, list[int]] = {}  # as the runner's list of written files was when it was last sent
         self._outputs = outputs and node == 0
         self._logs: dict[str, _Log] = {}  # of the attempts that have not ended
 
@@ -71,7 +73,22 @@ class BlobCourier(Courier):
                 self.shelf.remove(folder)
             for name in files.below(os.path.join(self.root, folder)):
                 with _unless_hopeless(ascii(name)):
-                    self._send_file(f"{folder}/{name}")
+                    self._send_file(f"{folder}/{name}", f"{folder}/{name}")
+            self._send_written()
+
+    def _send_written(self) -> None:
+        """The files that trials wrote beside the code, and then their list."""
+        index = layout.written_index(self._lease)
+        if not os.path.exists(os.path.join(self.root, index)):
+            return
+        with open(os.path.join(self.root, index), "rb") as file:
+            written = json.load(file)
+        listed = written["files"]
+        for name in [name for name, status in listed.items() if status != self._written.get(name)]:
+            with _unless_hopeless(ascii(name)):
+                self._send_file(f"{CODE}/{name}", f"{layout.written(self._lease)}/{name}")
+        self.shelf.put(index, json.dumps({**written, "folder": layout.written(self._lease)}).encode())
+        self._written = listed
 
     def _send_log(self, attempt: str) -> bool:
         """Whether there was more of it."""
@@ -83,13 +100,13 @@ class BlobCourier(Courier):
             log.blocks += 1
         return bool(data)
 
-    def _send_file(self, name: str) -> None:
+    def _send_file(self, name: str, blob: str) -> None:
         with open(os.path.join(self.root, name), "rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size <= CHUNK:
-                self.shelf.put(name, file.read())
+                self.shelf.put(blob, file.read())
             else:
-                self.shelf.put_chunks(name, iter(functools.partial(file.read, max(CHUNK, size // 40_000)), b""))
+                self.shelf.put_chunks(blob, iter(functools.partial(file.read, max(CHUNK, size // 40_000)), b""))
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ def contents() -> tuple[str, dict[str, str]]:
     paths = {f"trialyard/runner/{path.name}": path for path in runner.glob("*.py")}
     paths.update({f"nni/{path.name}": path for path in (runner / "standins" / "nni").glob("*.py")})
     paths["trialyard/__init__.py"] = runner / "standins" / "package.py"
+    paths["startup/sitecustomize.py"] = runner / "standins" / "sitecustomize.py"
     paths["trialyard/trial.py"] = runner.parent / "trial.py"
     for path in (runner.parent / "models").rglob("*.py"):
         paths[path.relative_to(runner.parents[1]).as_posix()] = path

@@ -72,6 +72,7 @@ def release(folder: str) -> None:
     """Ends the runner and everything it started, then removes its mailbox. Raises OSError if something lives on."""
     box = Mailbox(folder)
     if not os.path.exists(box.lock):
+        _sweep(box)  # its folder may have been deleted or moved from under its trials
         shutil.rmtree(box.folder, ignore_errors=True)
         return
     if box.alive():
@@ -102,10 +103,11 @@ def _events(box: Mailbox) -> Iterator[dict[str, Any]]:
 
 def _sweep(box: Mailbox) -> None:
     """Ends what a dead or stuck runner left: all that carries its mark, and their sessions and descendants."""
-    mark = box.mark()
+    mark = box.mark() if os.path.exists(box.lock) else None
+    name = os.path.basename(box.folder)  # which is all that is known of the mark once the lock is gone
     leaders: dict[str, tuple[int, str]] = {}
     for event in _events(box):
-        if event.get("mark") == mark and event["type"] == "ready":
+        if mark and event.get("mark") == mark and event["type"] == "ready":
             leaders[""] = event["pid"], event["born"]
         elif "" in leaders and event["type"] == "process":
             leaders[event["of"]] = event["pid"], event["born"]
@@ -116,7 +118,8 @@ def _sweep(box: Mailbox) -> None:
     began = time.monotonic()
     while True:
         table = processes.table()
-        roots = {pid for pid, value in processes.variable(table, "TRIALYARD_RUNNER").items() if value == mark}
+        marks = processes.variable(table, "TRIALYARD_RUNNER").items()
+        roots = {pid for pid, its in marks if (its == mark if mark else its.rpartition(".")[0] == name)}
         roots |= {process.pid for process in table.values() if (process.pid, process.born) in known}
         sessions = {table[pid].session for pid in roots}
         pids = processes.with_descendants(table, [p.pid for p in table.values() if p.session in sessions])

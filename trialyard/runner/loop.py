@@ -11,17 +11,19 @@ import subprocess
 import time
 from typing import TYPE_CHECKING, Any
 
-from trialyard.runner import gpus, processes
+from trialyard.runner import gpus, layout, processes
 from trialyard.runner.ahead import Ahead
 from trialyard.runner.attempt import Attempt, Start, base_environment
 from trialyard.runner.family import Families
+from trialyard.runner.kept_code import CodeKeeper
 from trialyard.runner.lifetime import Lifetime
-from trialyard.runner.mailbox import Bell, Handover, Mailbox, decode, read_lines
+from trialyard.runner.mailbox import FOLDER_GONE, Bell, Handover, Mailbox, decode, read_lines
 from trialyard.runner.output import TAIL
 from trialyard.runner.processes import GRACE_S
 from trialyard.runner.room import Room
 from trialyard.runner.spawn import spawn_trial
 from trialyard.runner.spool import Spool
+from trialyard.runner.written import Written
 
 if TYPE_CHECKING:
     from trialyard.runner.warm import Warm
@@ -55,6 +57,9 @@ class Runner:
         self._families = Families(self._mark)
         self._pool = gpus.Pool()
         self._lifetime = Lifetime(root)
+        self._code = CodeKeeper(layout.mirrors(box.folder), self._spool.emit)
+        self._written: Written | None = None
+        self._needed = [path for path in (box.lock, root) if os.path.exists(path)]
         self._probe: tuple[subprocess.Popen[bytes], float] | None = None
         self._settings: dict[str, Any] = {}
         self._env: dict[str, str] = {}
@@ -139,6 +144,8 @@ class Runner:
                     order["limit"] = command.get("limit", order["limit"])
             elif kind == "shutdown":
                 self._leaving = self._leaving or "stopped"
+        if not all(map(_is_there, self._needed)):  # no manager could reach it, or stop its trials
+            self._leaving = self._leaving or FOLDER_GONE
         if self._leaving:
             if not self._said_leaving:  # its trials may take seconds to end, and no new one is to come meanwhile
                 self._said_leaving = True
@@ -149,7 +156,12 @@ class Runner:
                 self._unscanned = True
 
     def _configure(self, settings: dict[str, Any]) -> None:
-        self._settings, self._capacity = {**settings, "commands": self._box.commands}, None
+        # A job whose code cannot be replaced is told no version, and keeps the one that it has.
+        self._settings = {"code": self._settings.get("code"), **settings, "commands": self._box.commands}
+        self._capacity = None
+        self._code.configure(settings)
+        if "written" in settings and not (self._written and self._written.code == settings["cwd"]):
+            self._written = Written(self._root, settings["cwd"], **settings["written"])
         self._inherited = self._handover.take() or self._inherited
         self._ahead.clear()
         self._env = base_environment(self._inherited, settings, self._bundle, self._mark)
@@ -190,28 +202,40 @@ class Runner:
                     order["waits"] = True
                     self._spool.emit("waiting", attempt=name, reason=NO_FILES if crowded else self._pool.capacity()[1])
                 continue
-            start: Start | None = spawn_trial
-            if "preload" in order:
-                start = self._warmth().starter(order, self._settings, self._environment(cards))
-            if start is None:  # the fork server's answer wakes the loop
-                self._pool.give_back(cards)
-                break
-            del self._queue[name]
             try:
-                attempt = self._ahead.take(name) or self._prepared(order, cards)
-                attempt.begin(start)
+                attempt = self._begin(order, cards)
             except (OSError, ValueError) as error:
                 self._pool.give_back(cards)
                 if self._room.probe():
-                    self._queue = {name: order, **self._queue}
                     break
+                del self._queue[name]
                 self._ended(name, cause="error", code=None, error=str(error))
                 continue
+            if attempt is None:  # the fork server's answer wakes the loop
+                self._pool.give_back(cards)
+                break
+            del self._queue[name]
             attempt.gpus = cards
             self._running[name] = attempt
             if not (self._terse and self._queue):  # else it may well be over by the next tick, and wakes us only once
                 self._watch(attempt)
-            self._spool.emit("started", attempt=name, gpus=cards)
+            self._spool.emit("started", attempt=name, gpus=cards, code=self._settings["code"])
+
+    def _begin(self, order: dict[str, Any], cards: list[str]) -> Attempt | None:
+        """None if it has to wait for a fork server."""
+        mirror = self._code.mirror_for_next_trial()
+        if mirror and mirror != self._settings["cwd"]:
+            self._settings = {**self._settings, "cwd": mirror}
+            self._ahead.clear()
+        start: Start | None = spawn_trial
+        if "preload" in order:
+            start = self._warmth().starter(order, self._settings, self._environment(cards))
+        if start is None:
+            return None
+        attempt = self._ahead.take(order["attempt"]) or self._prepared(order, cards)
+        attempt.begin(start)
+        self._code.started(attempt)
+        return attempt
 
     def _prepared(self, order: dict[str, Any], cards: list[str] | None = None) -> Attempt:
         emit = functools.partial(self._spool.emit, attempt=order["attempt"])
@@ -295,6 +319,9 @@ class Runner:
         for fd in list(attempt.pipes):
             self._close_pipe(attempt, fd)
         attempt.close()
+        self._code.ending(attempt)
+        if self._written and not self._queue:  # trials are queued only when they are very short
+            self._written.update()
         output = attempt.output
         self._terse = time.monotonic() - attempt.began < 2 * TICK_S and output.size <= TAIL and not output.error_tail
         del self._running[attempt.id]
@@ -311,6 +338,7 @@ class Runner:
             tail=output.tail.decode(errors="surrogateescape"),
             error=output.error_tail.decode(errors="replace") if attempt.code else "",
             **({"unread": attempt.reports.unread} if attempt.reports.unread else {}),
+            **({"discarded": attempt.discarded} if attempt.discarded else {}),
             **self._memory_verdict(attempt),
             **self._room.verdict(attempt.began, attempt.code, output.error_tail),
             **self._lifetime.ended(attempt.id, attempt.cause),
@@ -332,6 +360,7 @@ class Runner:
 
     def _tick(self, now: float) -> None:
         self._ticked = now
+        self._code.tick(now)
         for attempt in self._running.values():
             if not attempt.recorded and now - attempt.began > TICK_S:  # at once, this would wait for its exec
                 self._watch(attempt)
@@ -404,3 +433,12 @@ class Runner:
             if ping != self._ping:
                 self._ping, self._attended = ping, now
         return now - self._attended
+
+
+def _is_there(path: str) -> bool:
+    """A network file system that fails for a moment has not lost it."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return not isinstance(error, (FileNotFoundError, NotADirectoryError))
+    return True

@@ -12,6 +12,7 @@ from typing import Any, Iterable, Iterator
 from trialyard.runner.room import FULL
 
 CHUNK = 1 << 20
+FOLDER_GONE = "its folder was deleted or moved"  # one of the reasons for which a runner leaves
 _ENCODE = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -114,7 +115,7 @@ class Mailbox:
 
     def last_words(self) -> str:
         if not os.path.exists(self.spool):
-            return "its spool is gone"
+            return FOLDER_GONE
         with contextlib.suppress(OSError), open(self.log, errors="replace") as file:
             for line in reversed(file.read()[-2000:].splitlines()):
                 if line.strip():

@@ -140,6 +140,10 @@ class Service(ABC):
     def has_stamps(self) -> bool:
         return type(self).stamped is not Service.stamped
 
+    def has_current_code(self, lease: Lease) -> bool:
+        """False for a lease from before the code changed, if its workers cannot be given the new code."""
+        return True
+
     def renew(self, lease: Lease) -> None:  # noqa: B027
         """Gives an active lease a new stamp, several times within its ttl, so that it expires only when abandoned."""
 

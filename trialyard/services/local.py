@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trialyard.errors import InputError
-from trialyard.runner import bundle, control, gpus, health, layout
+from trialyard.errors import InputError, listed
+from trialyard.runner import bundle, control, gpus, health, layout, mirror
 from trialyard.runner.install import install
 from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env
 from trialyard.services.folder import FolderChannel
@@ -51,7 +51,12 @@ class Local(Service):
 
     def release(self, lease: Lease) -> None:
         for node in range(lease.nodes):
-            control.release(str(self.context.folder / layout.mailbox(lease.id, node)))
+            mailbox = str(self.context.folder / layout.mailbox(lease.id, node))
+            control.release(mailbox)
+            if os.path.isdir(layout.mirrors(mailbox)):
+                rewritten = self.context.folder / layout.REWRITTEN
+                if names := mirror.dissolve(layout.mirrors(mailbox), str(rewritten)):
+                    self.context.notify(f"Trials changed their copy of {listed(names)}. It is now in {rewritten}.")
 
     def doctor(self) -> Iterator[Finding]:
         for row in health.examine(str(self.context.folder), self.section.trial_command or "", self._settings()):

@@ -10,21 +10,18 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from trialyard.errors import InputError
 from trialyard.services.base import Context
+from trialyard.services.ignore_files import IgnoreRules
+from trialyard.spec.experiment import Spec
 from trialyard.spec.secrets import file_holds_secret, secrets_in
 from trialyard.spec.sections import Section
 
-IGNORE_FILES = (".gitignore", ".nniignore")  # the later one wins, so `!data/` there brings a folder back
 _VERSION_CONTROL = (".git", ".hg", ".svn")
-_MARKERS = {"pyvenv.cfg": "a virtual environment", "experiment.sqlite": "an experiment"}
+MARKERS = {"pyvenv.cfg": "a virtual environment", "experiment.sqlite": "an experiment"}
 _SETTINGS_FILES = (".yml", ".yaml", ".json", ".toml", ".ini", ".cfg", ".env", ".bak", ".tmp")
 _SEARCHED_BYTES = 8 << 20
 _CHUNK = 1 << 20
-
-Rules = list[tuple[str, GitIgnoreSpec]]  # each with the folder that it is in, as a prefix
 
 
 class Snapshot:
@@ -35,10 +32,10 @@ class Snapshot:
     ) -> None:
         self.left_out: dict[str, str] = {}  # path to reason
         self._secret_files = {os.path.realpath(path) for path in secret_files}
-        self._secrets = [secret.encode() for secret in secrets if secret]
+        self._secrets = secrets
         self._archive = tempfile.TemporaryFile()  # noqa: SIM115
         try:
-            entries = dict(self._walk(folder, "", [], ()))
+            entries = dict(self._walk(folder, "", IgnoreRules(), ()))
             sizes = {name: path.stat().st_size for name, path in entries.items() if path.is_file()}
             _check_size(folder, sizes, limit_mb)
             self.name = f"code-{self._pack(entries)[:16]}"
@@ -59,12 +56,11 @@ class Snapshot:
         more = f" and {len(self.left_out) - len(shown)} more" if len(self.left_out) > len(shown) else ""
         return f"Code: {self.files} files, {_megabytes(self.bytes)}." + (f" Left out: {names}{more}." if names else "")
 
-    def _walk(self, folder: Path, prefix: str, rules: Rules, above: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
+    def _walk(
+        self, folder: Path, prefix: str, rules: IgnoreRules, above: tuple[str, ...]
+    ) -> Iterator[tuple[str, Path]]:
         above = (*above, os.path.realpath(folder))
-        for ignore in (folder / name for name in IGNORE_FILES):
-            if ignore.is_file():
-                lines = ignore.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-                rules = [*rules, (prefix, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
+        rules = rules.entering(folder, prefix)
         for path in sorted(folder.iterdir()):
             name = prefix + path.name + ("/" if path.is_dir() else "")
             if path.name == "__pycache__":
@@ -73,21 +69,20 @@ class Snapshot:
                 self.left_out[name] = why
             elif path.is_file():
                 yield name, path
-            elif path.is_dir() and not _kept_as_link(path) and os.path.realpath(path) not in above:
+            elif path.is_dir() and not is_kept_as_link(path) and os.path.realpath(path) not in above:
                 yield name, path
                 yield from self._walk(path, name, rules, above)
             elif path.is_symlink():
                 yield name.rstrip("/"), path
 
-    def _why_not(self, path: Path, name: str, rules: Rules) -> str | None:
+    def _why_not(self, path: Path, name: str, rules: IgnoreRules) -> str | None:
         if path.name in _VERSION_CONTROL:
             return "version control"
         if os.path.realpath(path) in self._secret_files:
             return "holds a secret"
-        for prefix, spec in reversed(rules):
-            if (ignored := spec.check_file(name[len(prefix) :]).include) is not None:
-                return "ignored" if ignored else None
-        return next((what for marker, what in _MARKERS.items() if os.path.isfile(path / marker)), None)
+        if (ignored := rules.ignores(name)) is not None:
+            return "ignored" if ignored else None
+        return next((what for marker, what in MARKERS.items() if os.path.isfile(path / marker)), None)
 
     def _pack(self, entries: dict[str, Path]) -> str:
         digest = hashlib.sha256()
@@ -106,7 +101,7 @@ class Snapshot:
                     info.mode = 0o755 if status.st_mode & 0o100 else 0o644
                     source: io.BufferedIOBase = file
                     if info.size <= _SEARCHED_BYTES:
-                        if self._holds_secret(path, content := file.read()):
+                        if holds_secret(path, content := file.read(), self._secrets):
                             self.left_out[name] = "holds a secret"
                             continue
                         source, info.size = io.BytesIO(content), len(content)
@@ -116,38 +111,34 @@ class Snapshot:
         self._archive.flush()
         return digest.hexdigest()
 
-    def _holds_secret(self, path: Path, content: bytes) -> bool:
-        """A short secret turns up in code by chance, so it is looked for only where settings are kept."""
-        settings = path.name.endswith(_SETTINGS_FILES)
-        if any(secret in content for secret in self._secrets if settings or len(secret) >= 8):
-            return True
-        return settings and file_holds_secret(path)  # another experiment's, or an unused section's
+
+def holds_secret(path: Path, content: bytes, secrets: Collection[str]) -> bool:
+    """A short secret turns up in code by chance, so it is looked for only where settings are kept."""
+    settings = path.name.endswith(_SETTINGS_FILES)
+    if any(secret.encode() in content for secret in secrets if secret and (settings or len(secret) >= 8)):
+        return True
+    return settings and file_holds_secret(path)  # another experiment's, or an unused section's
 
 
-def take_snapshot(section: Section, context: Context, credentials: Collection[Path]) -> Snapshot:
-    """A service's code, without the experiment's secrets and the files that the service logs in with."""
-    spec, values = context.spec, []
-    logins = list(secrets_in(spec, skip="env"))
+def secret_values(spec: Spec) -> list[str]:
+    logins, values = list(secrets_in(spec, skip="env")), []
     # Any `${env:NAME}` is kept out of the store, but a script that has the same data path in it is no leak.
     for secret in [secret for secret in secrets_in(spec) if secret in logins or secret.sounds_secret]:
         with contextlib.suppress(InputError):  # a dry run does without them
             values.append(secret.reveal())
+    return values
+
+
+def take_snapshot(section: Section, context: Context, credentials: Collection[Path]) -> Snapshot:
+    """A service's code, without the experiment's secrets and the files that the service logs in with."""
+    spec, values = context.spec, secret_values(context.spec)
     files = [secret.file for secret in secrets_in(spec) if secret.file]
     snapshot = Snapshot(Path(section.trial_code_directory or "."), spec.max_code_size, [*files, *credentials], values)
     context.notify(snapshot.describe())
     return snapshot
 
 
-def _is_pattern(line: str) -> bool:
-    """git passes over a malformed line, too."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False
-    return True
-
-
-def _kept_as_link(path: Path) -> bool:
+def is_kept_as_link(path: Path) -> bool:
     """An absolute link to a folder is usually to data that the workers have at the same place."""
     return path.is_symlink() and os.path.isabs(os.readlink(path))
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 LEASE = "<lease>"  # in a place's request, it stands for the id that its lease will get
 
@@ -70,6 +70,11 @@ def label(service: str, place: str) -> str:
     return service if place == service else f"{service} {place}"
 
 
+class CodeVersion(NamedTuple):
+    hash: str  # of the source
+    commit: str | None  # that git had checked out, whether or not the source had been edited since
+
+
 @dataclass
 class Attempt:
     trial: int  # its sequence number
@@ -86,6 +91,7 @@ class Attempt:
     # While open, what a resumed manager must know: the nodes that have `ended`, the deciding
     # `end` event, `notes`, and `stop` as [state, reason].
     progress: dict[str, Any] = field(default_factory=dict)
+    code: CodeVersion | None = None  # unknown until it has started, and where an earlier release ran it
 
     @property
     def id(self) -> str:

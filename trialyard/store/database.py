@@ -24,7 +24,7 @@ CREATE TABLE trials (
     reason TEXT, objectives TEXT, metrics TEXT NOT NULL, service TEXT, attempts INTEGER NOT NULL,
     started REAL, ended REAL, repeat INTEGER NOT NULL, tag TEXT NOT NULL, excluded INTEGER NOT NULL
 );
--- `counts` is 0 once a `retry` has forgiven the attempt.
+-- `counts` is 0 once a `retry` has forgiven the attempt. `progress` also holds its code's version.
 CREATE TABLE attempts (
     trial INTEGER NOT NULL, number INTEGER NOT NULL, lease TEXT NOT NULL, place TEXT NOT NULL,
     started REAL, ended REAL, outcome TEXT, reason TEXT, exit_code INTEGER, log_size INTEGER,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 from pydantic_core import from_json
 
 from trialyard.errors import InputError
-from trialyard.spec.leases import Attempt, Lease, LeaseState
+from trialyard.spec.leases import Attempt, CodeVersion, Lease, LeaseState
 from trialyard.spec.records import State, Trial, Value
 from trialyard.store import database, lock, soundness
 
@@ -132,7 +132,12 @@ class Reader:
             f"progress FROM attempts a JOIN trials ON sequence = trial WHERE {column} = ? ORDER BY trial, number",
             (value,),
         )
-        return [Attempt(*row[:-1], progress=json.loads(row[-1])) for row in rows]  # type: ignore[misc]
+        return list(map(_attempt, rows))
+
+    def count_code_versions(self) -> int:
+        """Of the attempts that have started. Those whose version is unknown count as one."""
+        query = "SELECT DISTINCT json_extract(progress, '$.code[0]') FROM attempts WHERE started IS NOT NULL"
+        return len(self._db.execute(query).fetchall())
 
     def tries(self, trial: int, outcome: str) -> int:
         """How many of a trial's attempts ended this way since it was last retried by hand."""
@@ -158,6 +163,14 @@ class Reader:
         """The offset and the event number up to which a runner's events are in the store."""
         query = "SELECT position, number FROM spools WHERE lease = ? AND node = ?"
         return self._db.execute(query, (lease, node)).fetchone() or (0, 0)
+
+
+def _attempt(row: tuple[Any, ...]) -> Attempt:
+    attempt = Attempt(*row[:-1])
+    attempt.progress = json.loads(row[-1])
+    if code := attempt.progress.pop("code", None):
+        attempt.code = CodeVersion(*code)
+    return attempt
 
 
 def _trial(row: tuple[Any, ...]) -> Trial:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sqlite3
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -31,6 +32,17 @@ class Writer(Reader):
         super().__init__(folder)
         # For whoever holds rows back. A commit without them would store an attempt's end and not its trial's.
         self.before_commit: Callable[[], None] = lambda: None
+        self._file = os.path.join(folder, database.FILE)
+        self._identity = os.stat(self._file)
+
+    def is_in_place(self) -> bool:
+        """False once the experiment's folder has been deleted or moved."""
+        try:
+            found = os.stat(self._file)
+        except OSError as error:  # a network file system that fails for a moment has not lost it
+            return not isinstance(error, FileNotFoundError | NotADirectoryError)
+        # A new experiment may have the same name by now. Only a local disk is sure to keep its files' numbers.
+        return os.path.samestat(found, self._identity) or not database.is_local(self.folder)
 
     def commit(self) -> None:
         self.before_commit()
@@ -72,16 +84,20 @@ class Writer(Reader):
         )
 
     def save_attempt(self, attempt: Attempt) -> None:
+        details = attempt.progress | {"code": attempt.code} if attempt.code else attempt.progress
         self._write(
             "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
             *(attempt.trial, attempt.number, attempt.lease, attempt.place, attempt.started, attempt.ended),
             *(attempt.outcome, _storable(attempt.reason), attempt.exit_code, attempt.log_size),
-            json.dumps(attempt.progress) if attempt.progress else "{}",
+            json.dumps(details) if details else "{}",
         )
 
     def drop_attempt(self, attempt: Attempt) -> None:
         """For one that never reached a runner."""
         self._write("DELETE FROM attempts WHERE trial = ? AND number = ?", attempt.trial, attempt.number)
+        self.drop_measurements(attempt)
+
+    def drop_measurements(self, attempt: Attempt) -> None:
         self._write("DELETE FROM measurements WHERE trial = ? AND attempt = ?", attempt.trial, attempt.number)
 
     def set_earlier_result(self, trial: int, result: EarlierResult | None) -> None:

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from trialyard.analysis import tensorboard
 from trialyard.errors import InputError
-from trialyard.manager import background, control, retries
+from trialyard.manager import background, control, drift, retries
 from trialyard.manager.watcher import Watcher
 from trialyard.spec import document
 from trialyard.store import lock
@@ -57,8 +57,9 @@ def stop(folder: Path) -> str:
 
 
 def resume(folder: Path) -> str:
-    background.resume(folder)
-    return "Resumed. It runs in the background."
+    changed = drift.describe(folder)
+    background.resume(folder, from_server=True)
+    return " ".join(["Resumed. It runs in the background.", *changed])
 
 
 def retry(folder: Path, given: AnyTrials) -> str:
@@ -68,8 +69,9 @@ def retry(folder: Path, given: AnyTrials) -> str:
         return "No trial has failed, so there is nothing to retry."
     if answer := control.retry_live(folder, given.names):
         return answer
-    background.resume(folder, given.names)
-    return f"Resumed, to run {len(trials)} trial{'s' * (len(trials) > 1)} again."
+    changed = drift.describe(folder)
+    background.resume(folder, given.names, from_server=True)
+    return " ".join([f"Resumed, to run {len(trials)} trial{'s' * (len(trials) > 1)} again.", *changed])
 
 
 def add(folder: Path, given: Addition) -> str:

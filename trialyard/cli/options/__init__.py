@@ -126,7 +126,7 @@ class Change(Settings, Stored):
 
 @dataclass
 class Resume(Managing, Change):
-    pass
+    reload: bool = switch("take over what has changed in the experiment's files")
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """`aml`: a lease is one command job, with a runner on each of its nodes."""
 
 import contextlib
+import json
 import math
 import threading
 import time
@@ -102,6 +103,10 @@ class AzureMl(Service):
                 known.late_s = 0
             raise
         known.late_s = MISSING_S
+
+    def has_current_code(self, lease: Lease) -> bool:
+        """A job downloads its code as it starts."""
+        return self._snapshot is None or self._snapshot.name in json.dumps(lease.request)
 
     def interrupt(self, lease: Lease) -> None:
         self._about(lease).releasing = True

@@ -1,0 +1,36 @@
+"""What is known of the files that a trial saved."""
+
+from pathlib import Path
+
+from trialyard.analysis.readings import valued_attempt
+from trialyard.runner import layout
+from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import Attempt
+from trialyard.spec.records import Trial
+from trialyard.store.reader import Reader
+
+
+def stamp(attempt: Attempt) -> str:
+    """A file that tells that the output folder has come back from this attempt's worker, and whole."""
+    return f"{layout.attempt_folder(attempt.trial_id, attempt.number, 0)}/collected"
+
+
+def is_collected(folder: Path, attempt: Attempt) -> bool:
+    return (folder / stamp(attempt)).exists() or (folder / layout.output(attempt.trial_id)).is_symlink()
+
+
+def describe_output(store: Reader, spec: Spec, trial: Trial) -> str:
+    """Where a trial's files are, or why there are none."""
+    output, attempt = store.folder / layout.output(trial.id), valued_attempt(store, trial)
+    if any(path.is_file() for path in output.rglob("*")):
+        return f"Its files: {output}"
+    ran_here = any(section.name == trial.service and section.platform == "local" for section in spec.services)
+    if attempt is None or ran_here or is_collected(store.folder, attempt):
+        text = "It saved nothing in its output folder, $TRIALYARD_OUTPUT_DIR."
+    elif spec.collect == "none":
+        text = f"Its files were left on {attempt.place}, as `collect` is none."
+    else:
+        text = f"Its files have not come back from {attempt.place}."
+    if attempt and (written := store.folder / layout.written(attempt.lease)).is_dir():
+        text += f" What the trials on its worker wrote beside the code: {written}"
+    return text
