@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from trialyard.analysis import means
 from trialyard.analysis.ranking import best_in
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.loop import headline
+from trialyard.manager.ending import headline
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader

@@ -9,16 +9,17 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from trialyard.analysis.readings import Readings
 from trialyard.errors import TrialyardError
 from trialyard.manager import additions, changes, code_versions, files, retries
+from trialyard.manager.ending import Ending, Restart, headline
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry, Ledger
+from trialyard.manager.log import log
 from trialyard.manager.orders import Orders
 from trialyard.manager.searcher import Searcher
 from trialyard.manager.tenancy import Tenancy
@@ -33,20 +34,6 @@ from trialyard.store.writer import Writer
 TICK_S = 0.25
 SYNC_S = 1.0
 STOP_S = 20.0  # after which leases are released whatever their runners say
-LOG = "manager.log"
-
-
-@dataclass(frozen=True)
-class Ending:
-    state: str  # done, stopped or failed
-    reason: str
-    left_behind: list[str]  # leases that could not be released
-    signalled: bool = False
-    has_more: bool = False  # a retry is done, and the rest of the experiment is still stopped
-
-
-class Restart(Exception):
-    """The manager has left, with its trials running, for another to take over at once."""
 
 
 class Manager(ABC):
@@ -389,13 +376,3 @@ class Manager(ABC):
         finally:
             for number, handler in zip(numbers, before, strict=True):
                 signal.signal(number, handler)
-
-
-def log(folder: Path, text: str) -> None:
-    with contextlib.suppress(OSError), (folder / LOG).open("a", errors="replace") as file:
-        file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
-
-
-def headline(reason: str) -> str:
-    """Without the error that is quoted below it."""
-    return reason.split("\n")[0].removesuffix(" The first:")

@@ -10,8 +10,10 @@ from typing import Any, Self
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import changes, checks, code_versions, environment, experiment_files, hook, retries
 from trialyard.manager.benchmarking import Benchmarking
+from trialyard.manager.ending import Ending, Restart
 from trialyard.manager.inbox import Inbox
-from trialyard.manager.loop import Ending, Manager, Restart, log
+from trialyard.manager.log import log
+from trialyard.manager.loop import Manager
 from trialyard.manager.replay import for_replay, replay_facts
 from trialyard.manager.tuning import Tuning
 from trialyard.manager.watcher import Watcher

@@ -6,10 +6,11 @@ from dataclasses import replace
 from trialyard.analysis.ranking import best_of, ranking_in
 from trialyard.manager.additions import known_results
 from trialyard.manager.breaker import Breaker
+from trialyard.manager.ending import Ending, headline
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry
-from trialyard.manager.loop import SYNC_S, Ending, Manager, headline
+from trialyard.manager.loop import SYNC_S, Manager
 from trialyard.manager.pace import AHEAD as AHEAD  # released under this name
 from trialyard.manager.pace import Pace
 from trialyard.manager.replay import Replay

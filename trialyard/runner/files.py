@@ -20,3 +20,12 @@ def below(folder: str) -> list[str]:
     """Readable regular files, and links to them."""
     paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
     return sorted(os.path.relpath(path, folder) for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
+
+
+def is_there(path: str) -> bool:
+    """False only if it is certainly gone: a network file system that fails for a moment has not lost it."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return not isinstance(error, (FileNotFoundError, NotADirectoryError))
+    return True

@@ -7,14 +7,14 @@ import functools
 import os
 import selectors
 import signal
-import subprocess
 import time
 from typing import TYPE_CHECKING, Any
 
-from trialyard.runner import gpus, layout, processes
+from trialyard.runner import files, gpus, layout, processes
 from trialyard.runner.ahead import Ahead
 from trialyard.runner.attempt import Attempt, Start, base_environment
 from trialyard.runner.family import Families
+from trialyard.runner.gpu_watch import GpuWatch
 from trialyard.runner.kept_code import CodeKeeper
 from trialyard.runner.lifetime import Lifetime
 from trialyard.runner.mailbox import FOLDER_GONE, Bell, Handover, Mailbox, decode, read_lines
@@ -34,7 +34,6 @@ TICK_S = 0.05
 LOOKS_PER_S = 2000  # at running attempts' files. With many of them, ticks come less often
 BATCH_S = 0.25  # how long the manager may be left asleep while orders are queued
 SCAN_S = 1.0
-PROBE_S = 3.0
 HINT_S = (0.3, 60.0)  # imports cannot matter to a trial that is shorter or longer
 FIRST_CONTACT_S = 3600.0  # until a manager says how long to wait for it
 NO_FILES = "its runner may open no more files. Raise the hard limit (ulimit -Hn)"
@@ -60,7 +59,7 @@ class Runner:
         self._code = CodeKeeper(layout.mirrors(box.folder), self._spool.emit)
         self._written: Written | None = None
         self._needed = [path for path in (box.lock, root) if os.path.exists(path)]
-        self._probe: tuple[subprocess.Popen[bytes], float] | None = None
+        self._gpu_watch = GpuWatch(self._pool, os.path.join(box.folder, "gpus"))
         self._settings: dict[str, Any] = {}
         self._env: dict[str, str] = {}
         self._seen: set[str] = set()
@@ -75,7 +74,7 @@ class Runner:
         self._slots = 0
         self._exit_code = 0
         self._oom_kills = processes.oom_kills()
-        self._ticked = self._scanned = self._probed = self._attended = self._rung = time.monotonic()
+        self._ticked = self._scanned = self._attended = self._rung = time.monotonic()
         self._ping = 0
         self._warm: Warm | None = None
         self._hinted = False
@@ -144,7 +143,7 @@ class Runner:
                     order["limit"] = command.get("limit", order["limit"])
             elif kind == "shutdown":
                 self._leaving = self._leaving or "stopped"
-        if not all(map(_is_there, self._needed)):  # no manager could reach it, or stop its trials
+        if not all(map(files.is_there, self._needed)):  # no manager could reach it, or stop its trials
             self._leaving = self._leaving or FOLDER_GONE
         if self._leaving:
             if not self._said_leaving:  # its trials may take seconds to end, and no new one is to come meanwhile
@@ -292,8 +291,8 @@ class Runner:
             if not pid:
                 return
             code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-            if self._probe and self._probe[0].pid == pid:
-                self._probe[0].returncode = code
+            if (probe := self._gpu_watch.process) and probe.pid == pid:
+                probe.returncode = code
             for attempt in [a for a in self._running.values() if a.code is None and a.process.pid == pid]:
                 attempt.exited(code)
                 self._exited(attempt)
@@ -373,8 +372,8 @@ class Runner:
         ending = [attempt for attempt in self._running.values() if attempt.end_from is not None]
         if ending or self._strays or (self._unscanned and (self._leaving or now - self._scanned > SCAN_S)):
             self._end_processes(ending, now)
-        if self._pool.watches:
-            self._watch_gpus(now)
+        if self._pool.watches and self._gpu_watch.tick(now):
+            self._announce()
         self._room.watch(now, bool(self._running), self._spool.stuck)
         if self._room.hopeless(now) and not self._settings.get("waitsForRoom"):
             self._leaving = self._leaving or "its disk is full"
@@ -393,7 +392,8 @@ class Runner:
         if not ending and not self._strays and self._families.has_only(leaders):
             return
         idle = self._warm.labels if self._warm else None
-        found = self._families.scan(leaders, self._probe[0].pid if self._probe else None, idle)
+        probe = self._gpu_watch.process
+        found = self._families.scan(leaders, probe.pid if probe else None, idle)
         for attempt in ending:
             pids = {process.pid for process, owners in found.items() if owners & leaders.keys() == {attempt.id}}
             waited = now - (attempt.end_from or now)
@@ -414,31 +414,9 @@ class Runner:
         if all(now - told > GIVE_UP_S for told in self._strays.values()):
             self._strays = {}
 
-    def _watch_gpus(self, now: float) -> None:
-        """In the background, as nvidia-smi can take seconds."""
-        path = os.path.join(self._box.folder, "gpus")
-        if self._probe and self._probe[0].returncode is not None:
-            with contextlib.suppress(OSError, gpus.GpuError), open(path, errors="replace") as listing:
-                self._pool.refresh(listing.read(), self._probe[1])
-                self._announce()
-            self._probe, self._probed = None, now
-        elif not self._probe and now - self._probed > PROBE_S:
-            self._probed = now
-            with contextlib.suppress(OSError), open(path, "wb") as file:
-                self._probe = subprocess.Popen(gpus.QUERY, stdout=file, stderr=subprocess.DEVNULL), now
-
     def _unattended_s(self, now: float) -> float:
         with contextlib.suppress(OSError):
             ping = os.stat(self._box.ping).st_mtime_ns
             if ping != self._ping:
                 self._ping, self._attended = ping, now
         return now - self._attended
-
-
-def _is_there(path: str) -> bool:
-    """A network file system that fails for a moment has not lost it."""
-    try:
-        os.stat(path)
-    except OSError as error:
-        return not isinstance(error, (FileNotFoundError, NotADirectoryError))
-    return True

@@ -17,7 +17,7 @@ from trialyard.compat.rest import client, portals, profile
 from trialyard.compat.rest.wire import Json
 from trialyard.errors import InputError
 from trialyard.manager import checks
-from trialyard.manager.loop import LOG
+from trialyard.manager.log import LOG
 from trialyard.manager.watcher import Watcher
 from trialyard.store import database, home
 from trialyard.store.reader import Reader

@@ -15,7 +15,7 @@ from trialyard.compat.nnictl import finding
 from trialyard.compat.rest import portals
 from trialyard.compat.rest.replies import Replies
 from trialyard.errors import InputError
-from trialyard.manager.loop import LOG
+from trialyard.manager.log import LOG
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
