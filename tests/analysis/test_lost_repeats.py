@@ -44,3 +44,10 @@ def test_a_reference_that_lost_repeats_is_named_and_fails_nothing(yard):
     store(yard, "now", {"a": repeats(49, 50, 51)})
     changes, notes = judged(yard, code=0)
     assert changes["step_time_ms"]["beforeCount"] == 2 and "reference old" in notes
+
+
+def test_the_table_gives_each_means_count_and_spread(yard):
+    store(yard, "old", {"a": repeats(49, 50, 51)})
+    store(yard, "now", {"a": repeats(50, math.nan, 50)})
+    shown = yard.cli("compare", "old", "now").out
+    assert "± 1 (3 repeats)" in shown and "50 ± 0 (2 of 3 repeats)" in shown

@@ -12,6 +12,9 @@ from trialyard.analysis.ranking import winners
 from trialyard.compat.nni.results import TrialResult
 from trialyard.compat.rest.replies import Replies
 from trialyard.manager import hook
+from trialyard.manager.additions import known_results
+from trialyard.manager.checks import earlier_trials
+from trialyard.search.history import History
 from trialyard.spec.leases import Attempt
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -127,3 +130,16 @@ def test_a_mean_is_shown_with_its_count_and_spread(yard):
     yard.cli("nnictl", "experiment", "export", "exp", "-t", "csv", "-f", "out.csv")
     (exported,) = csv.DictReader((yard.project / "out.csv").read_text().splitlines())
     assert [exported[name] for name in ("default", "repeats.count", "repeats.spread")] == ["3.0", "3", "1.0"]
+
+
+def test_a_warm_start_knows_which_settings_were_unstable(yard):
+    search(yard.home / "old", repeated([1, math.nan], [4, 6]), repeats=2)
+    with Reader(search(yard.folder, [], warmStart=["old"])) as store:
+        spec = spec_of(store)
+    with Writer(yard.folder) as store:
+        store.set_facts(earlier=earlier_trials(spec)[0])
+        history = History(spec, earlier=known_results(store, spec))
+    assert [(o.losses, o.failed, o.pending) for o in history.observations] == [
+        ((1,), True, False),
+        ((5,), False, False),
+    ]

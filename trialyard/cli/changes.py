@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from trialyard.analysis import means
 from trialyard.analysis.regression import Change, Status, Verdict
 from trialyard.analysis.reports import Check
 from trialyard.cli import text
@@ -37,7 +38,9 @@ def checks(changes: Sequence[Change], judged: bool) -> list[Check]:
     found = []
     for change in changes:
         outcome = None if change.status in (Status.STEADY, Status.IMPROVED) or not judged else "skipped"
-        values = f"{text.short(change.before)} to {text.short(change.after)}" if change.change is not None else None
+        before = _mean(change.before, change.before_count, change.before_spread)
+        after = _mean(change.after, change.after_count, change.after_spread, change.lost)
+        values = f"{before} to {after}" if change.change is not None else None
         limit = f"limit {change.limit:+.1%}" if change.limit is not None else None
         message = ", ".join(filter(None, [_status(change, judged), values, _change(change), limit]))
         group = ".".join(filter(None, [change.experiment * (not judged), change.channel, change.service, change.run]))
@@ -59,8 +62,8 @@ def _table(changes: Sequence[Change], judged: bool) -> Table:
             c.run,
             c.metric,
             c.service if c.reference_service in (None, c.service) else f"{c.reference_service} to {c.service}",
-            c.before,
-            c.after,
+            _mean(c.before, c.before_count, c.before_spread),
+            _mean(c.after, c.after_count, c.after_spread, c.lost),
             _change(c),
             *[None if c.limit is None else f"{c.limit:+.1%}"] * judged,
             _status(c, judged),
@@ -69,6 +72,12 @@ def _table(changes: Sequence[Change], judged: bool) -> Table:
     ]
     header = ["run", "metric", "service", "before", "after", "change (95% interval)"]
     return Table(title, [*header, *(["limit", "verdict"] if judged else ["note"])], rows)
+
+
+def _mean(value: float | None, count: int | None, spread: float | None, lost: int = 0) -> str:
+    if value is None or count is None or count + lost == 1:
+        return text.short(value)
+    return f"{means.with_spread(value, spread)} ({means.counted(count, count + lost)})"
 
 
 def _change(change: Change) -> str | None:

@@ -9,7 +9,7 @@ from trialyard.errors import InputError
 from trialyard.manager.orders import Orders
 from trialyard.search.source import added_parameters
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import Params, Trial
+from trialyard.spec.records import Params, State, Trial
 from trialyard.store.home import new_id
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -49,7 +49,10 @@ def import_results(store: Writer, rows: Sequence[Mapping[str, Any]]) -> str:
 
 def known_results(store: Reader, spec: Spec) -> list[Trial]:
     """The warm start's and the imported ones. A tuner learns from them, but they are not this experiment's trials."""
-    earlier = [Trial(**{**row, "values": tuple(row["values"])}) for row in store.fact("earlier", [])]
+    earlier = [
+        Trial(**{**row, "values": tuple(row["values"]), "state": State(row.get("state", State.SUCCEEDED))})
+        for row in store.fact("earlier", [])
+    ]
     imported = (_as_trial(spec, row) for rows in store.fact("imported", []) for row in rows)
     return [*earlier, *filter(None, imported)]
 

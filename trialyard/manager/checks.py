@@ -8,6 +8,7 @@ from typing import Any
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError
 from trialyard.manager.orders import commands
+from trialyard.search.settings import Outcome, outcome_of
 from trialyard.search.source import added_parameters, resolve
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
@@ -79,10 +80,16 @@ def earlier_trials(spec: Spec) -> tuple[list[dict[str, Any]], list[str]]:
                 for t in store.trials()
                 if t.values and not t.excluded and (values := readings_of(store, t).values(spec.objective))
             ]
+            # Without the repeats that failed, a tuner would take an unstable setting for a good one.
+            failures = [
+                {"id": t.id, "sequence": t.sequence, "params": t.params, "values": [], "state": t.state}
+                for t in (store.each_trial() if store.has_repeats() else ())
+                if outcome_of(t) is Outcome.FAILURE
+            ]
         if not usable:
             metrics = ", ".join(objective.metric for objective in spec.objective)
             raise InputError(f"{name} has no result for {metrics}. Name another experiment.", ("warmStart", index))
         fitting = sum(spec.space.point(row["params"]) is not None for row in usable)  # type: ignore[arg-type]
         notices.append(f"Warm start from {name}: {fitting} of its {len(usable)} results lie in this search space.")
-        rows += usable
+        rows += usable + failures
     return rows, notices

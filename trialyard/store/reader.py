@@ -96,16 +96,6 @@ class Reader:
         while rows := cursor.fetchmany(_BATCH):
             yield from _trials(rows)
 
-    def results(self) -> dict[int, list[float]]:
-        """By sequence number, the objectives of each trial that has them and is not excluded."""
-        query = "SELECT sequence, objectives FROM trials WHERE objectives IS NOT NULL AND NOT excluded ORDER BY 1"
-        cursor = self._db.execute(query)
-        found: dict[int, list[float]] = {}
-        while rows := cursor.fetchmany(_BATCH):
-            sequences, texts = zip(*rows, strict=True)
-            found.update(zip(sequences, _decoded(texts), strict=True))
-        return found
-
     def has_repeats(self) -> bool:
         return self._db.execute("SELECT 1 FROM trials WHERE repeat LIMIT 1").fetchone() is not None
 
