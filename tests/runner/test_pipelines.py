@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from trialyard.runner.pipelines import shell_argv
+from trialyard.runner.pipelines import SCRIPT_START, SCRIPT_START_FILE, shell_argv, variables_for_scripts
 
 CRASH = "sh -c 'echo began; exit 7'"
 FLOOD = f"{sys.executable} -c 'while True: print(1)'"
@@ -75,3 +75,25 @@ def test_what_worked_in_bash_works_alike(command, tmp_path):
 def test_a_fallback_runs_after_a_crash(tmp_path):
     done = run(f"{CRASH} | tee {os.devnull} || echo rescued", tmp_path)
     assert (done.returncode, done.stdout) == (0, "began\nrescued\n")
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "printed"),
+    [
+        (f"echo first\n{CRASH} 2>&1 | tee log", 7, "first began"),
+        (f"set -eu\nfor fold in 1 2; do\n  {CRASH} | tee -a log\ndone\necho after", 7, "began"),
+        (f"{CRASH} | tee log\necho after $?", 0, "began after 0"),
+        (f"set -e\n{CRASH} | tee log || true\necho after", 0, "began after"),
+        ("set -e\nyes | head -1 | tee log\necho a | grep b | tee log", 0, "y"),
+        ("echo $SITE | tee log\nfalse || echo $?; exit 3", 3, "set 1"),
+    ],
+)
+def test_a_script_that_the_command_calls_is_checked_too(script, code, printed, tmp_path):
+    (tmp_path / "run.sh").write_text(script)
+    (tmp_path / "site.sh").write_text("SITE=set")
+    start = tmp_path / "$bundle" / SCRIPT_START_FILE
+    start.parent.mkdir(parents=True)
+    start.write_text(SCRIPT_START)
+    env = {**os.environ, **variables_for_scripts({"BASH_ENV": "$PWD/site.sh"}, str(tmp_path / "$bundle"))}
+    done = subprocess.run(["bash", "run.sh"], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split(), done.stderr) == (code, printed.split(), "")

@@ -9,7 +9,7 @@ import signal
 import time
 from typing import TYPE_CHECKING, Any, Callable, Dict, Protocol
 
-from trialyard.runner import layout, masking
+from trialyard.runner import layout, masking, pipelines
 from trialyard.runner.output import Output
 from trialyard.runner.reports import Emit, Reports
 from trialyard.runner.spawn import spawn
@@ -190,6 +190,7 @@ def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle
         env["TRIALYARD_KEPT_CODE"] = f"{os.path.realpath(settings['cwd'])}\n{settings['keptCode']}"
     return {
         **env,
+        **pipelines.variables_for_scripts(env, bundle),
         "PATH": search_path(env, settings, bundle),
         "PYTHONPATH": os.pathsep.join(filter(None, [*own_folders, env.get("PYTHONPATH")])),
         "TRIALYARD_RUNNER": mark,

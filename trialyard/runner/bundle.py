@@ -8,7 +8,7 @@ import json
 import sys
 from pathlib import Path
 
-from trialyard.runner import fork_wire
+from trialyard.runner import fork_wire, pipelines
 from trialyard.runner.control import ENTRY
 
 COURIER = "trialyard_courier.py"
@@ -35,5 +35,6 @@ def contents() -> tuple[str, dict[str, str]]:
     files[ENTRY] = _ENTRY_SOURCE.format(module="main")
     files[COURIER] = _ENTRY_SOURCE.format(module="courier")
     files[fork_wire.ENTRY] = _ENTRY_SOURCE.format(module="fork_server")
+    files[pipelines.SCRIPT_START_FILE] = pipelines.SCRIPT_START
     files["bin/python"] = '#!/bin/sh\nexec python3 "$@"\n'  # last on PATH, for machines that have only python3
     return "bundle-" + hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12], files

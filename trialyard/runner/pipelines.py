@@ -3,6 +3,7 @@
 bash gives a pipeline the exit code of its last program, so `python train.py | tee log` hides a crash. Its option
 `pipefail` goes too far the other way: it fails `yes | program` and `ls | head`, in which the writer is meant to be
 cut off. So each pipeline is followed by a check of its own, which knows what each of its programs may exit with.
+The text of a shell script that the command calls cannot be changed. There, traps check the pipelines that end in `tee`.
 """
 
 from __future__ import annotations
@@ -26,6 +27,34 @@ _CHECK = (
     "position=$((position + 1)); shift; "
     "done; }; "
 )
+SCRIPT_START_FILE = "startup/bash"  # in the bundle. bash reads the file that $BASH_ENV names before each script
+SCRIPT_START = (
+    _CHECK
+    + r"""
+[ -z "${TRIALYARD_OWN_BASH_ENV:-}" ] || eval "[ ! -r \"$TRIALYARD_OWN_BASH_ENV\" ] || . \"$TRIALYARD_OWN_BASH_ENV\""
+
+# Its arguments are the exit code of the last pipeline, and that of each of its programs.
+trialyard_check_tee() {
+  local harmless=" "
+  [[ $trialyard_last == tee || $trialyard_last == "tee "* ]] || return 0
+  [[ $trialyard_before != *grep\ * && $trialyard_before != head* ]] || harmless=" $(($# - 3)):1 "
+  trialyard_check_pipe "$1" "$harmless" "${@:2}" || exit $?
+}
+
+if [ -z "${BASH_EXECUTION_STRING:-}" ] && [ -f "$0" ]; then
+  trialyard_text=$(<"$0") trialyard_last= trialyard_before=
+  trialyard_uses_tee='\|&?[[:space:]]*tee[[:space:]]'
+  trialyard_checks_itself=$'pipefail|PIPESTATUS|tee [^\n]*\\|\\|'
+  if [[ $trialyard_text =~ $trialyard_uses_tee && ! $trialyard_text =~ $trialyard_checks_itself ]]; then
+    # As with any other program, a crash counts in a script's last command, and under `set -e` in every command.
+    trap 'trialyard_codes=("$?" "${PIPESTATUS[@]}"); [[ $- != *e* ]] || trialyard_check_tee "${trialyard_codes[@]}"
+      [[ $BASH_COMMAND == "$trialyard_last" ]] || trialyard_before=$trialyard_last trialyard_last=$BASH_COMMAND' DEBUG
+    trap 'trialyard_check_tee "${trialyard_codes[@]}"' EXIT
+  fi
+fi
+"""
+)
+_BASH_ENV = "$TRIALYARD_BASH_ENV"  # bash expands this value, so a path in it could not hold a dollar sign
 _TOKEN = re.compile(
     r"""
     (?P<blank> [ \t]+ | \\\n | \#[^\n]* )
@@ -55,6 +84,17 @@ def shell_argv(command: str) -> list[str]:
     """How to run a trial's command in a shell."""
     bash = shutil.which("bash")
     return [bash, "-c", checked(command)] if bash else ["/bin/sh", "-c", command]
+
+
+def variables_for_scripts(env: dict[str, str], bundle: str) -> dict[str, str]:
+    """What a trial's environment needs, for the scripts that it calls to be checked."""
+    own = {"TRIALYARD_OWN_BASH_ENV": env["BASH_ENV"]} if env.get("BASH_ENV", _BASH_ENV) != _BASH_ENV else {}
+    return {**own, "BASH_ENV": _BASH_ENV, "TRIALYARD_BASH_ENV": os.path.join(bundle, SCRIPT_START_FILE)}
+
+
+def has_own_start_file(env: dict[str, str]) -> bool:
+    """Whether the user has bash read a file as it starts, which may change what a command means."""
+    return "TRIALYARD_OWN_BASH_ENV" in env or env.get("BASH_ENV", _BASH_ENV) != _BASH_ENV
 
 
 def checked(command: str) -> str:

@@ -12,7 +12,7 @@ import signal
 import subprocess
 from typing import Any
 
-from trialyard.runner.pipelines import shell_argv
+from trialyard.runner.pipelines import has_own_start_file, shell_argv
 
 # Words made of harmless characters and of quotes that expand nothing.
 _SIMPLE = re.compile(r"""(?:[\w@%+=:,./ -]|'[^']*'|"[^"$`\\]*")+""")
@@ -119,7 +119,7 @@ def _keep_files_from_children() -> bool:
 
 def _plain_words(command: str, env: dict[str, str]) -> list[str]:
     command = command.strip()
-    if "BASH_ENV" in env or not _SIMPLE.fullmatch(command):
+    if has_own_start_file(env) or not _SIMPLE.fullmatch(command):
         return []
     words = shlex.split(command) if "'" in command or '"' in command else command.split(" ")
     if "" in words or "=" in words[0] or words[0] in _BUILT_IN or f"BASH_FUNC_{words[0]}%%" in env:
