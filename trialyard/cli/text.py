@@ -86,7 +86,7 @@ def front_table(spec: Spec, front: Sequence[Trial]) -> str:
     return f"Pareto front:\n{table(header, rows)}"
 
 
-def versions_table(spec: SearchSpec, versions: Iterable[VersionBest]) -> str:
+def versions_table(spec: SearchSpec, versions: Sequence[VersionBest]) -> str:
     rows = [
         [
             version.hash if version else "unknown",
@@ -99,4 +99,5 @@ def versions_table(spec: SearchSpec, versions: Iterable[VersionBest]) -> str:
         for version, trials, best in versions
     ]
     shown = table(["code", "commit", "results", "best trial", "value", "parameters"], rows)
-    return f"\nThe trials ran different versions of the code. The best of each, oldest first:\n{shown}"
+    ran = "ran" if all(one.version for one in versions) else "may have run"
+    return f"\nThe trials {ran} different versions of the code. The best of each, oldest first:\n{shown}"

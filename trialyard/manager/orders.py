@@ -91,12 +91,13 @@ class Orders:
 
     def _about_code(self, tenancy: Tenancy, cwd: str, node: int) -> Message:
         about: Message = {}
-        if self._code and not tenancy.is_outdated:
+        in_image = not tenancy.service.in_place and cwd.startswith("/")
+        if self._code and not (tenancy.is_outdated or in_image):
             about["code"] = [self._code["version"], self._code["commit"]]
         if tenancy.service.in_place:
             if self._code and cwd in self._code["copies"]:
                 about["keptCode"] = str(tenancy.service.context.folder / self._code["copies"][cwd])
-        elif node == 0 and cwd != "." and not cwd.startswith("/"):  # it runs in code that we have sent
+        elif node == 0 and cwd != "." and not in_image:  # it runs in code that we have sent
             about["written"] = {"lease": tenancy.lease.id, "limit": self.spec.max_code_size << 20}
         return about
 
