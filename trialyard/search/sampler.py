@@ -3,13 +3,20 @@
 import math
 import random
 
+from trialyard.errors import TrialyardError
+from trialyard.search.boxes import Boxes
 from trialyard.search.grid import Grid
 from trialyard.search.history import History
-from trialyard.spec.constraints import Constraint
+from trialyard.search.mixing import mixed
+from trialyard.spec.constraints import Constraint, first_broken
 from trialyard.spec.space import Point, flatten
 
-MAX_DRAWS = 20_000  # without a new point that meets the constraints, before giving up
+MAX_DRAWS = 20_000  # without a new point, before giving up
 MAX_WALK = 200_000  # the same for a walk over a finite space, which is certain where it reaches the end
+# With constraints: this many random draws, then a few short searches in random order, then one long search.
+CONSTRAINED_DRAWS = 1000
+SHORT_SEARCHES, STEPS_PER_DIMENSION = 5, 200
+LONG_STEPS = 100_000
 
 
 class Sampler:
@@ -22,6 +29,8 @@ class Sampler:
         grid = Grid(self._space, round_=None)
         self._grid = grid if grid.is_whole_space else None
         self._walked = 0
+        self._boxes = Boxes(self._space, self._constraints, self.admits)
+        self._unsearched = [self._boxes.whole]
         # A stride that shares no factor with the size visits every point once, and well spread out.
         shuffle = random.Random(history.spec.seed)
         self._offset = shuffle.randrange(grid.size)
@@ -38,14 +47,13 @@ class Sampler:
         """A constraint that the point breaks. One that needs an inactive parameter does not apply."""
         if not self._constraints:
             return None
-        values = flatten(self._space.params(point))
-        return next((c for c in self._constraints if (result := c.check(values)) and not result[0]), None)
+        return first_broken(self._constraints, flatten(self._space.params(point)))
 
     def admits(self, point: Point) -> bool:
         """Whether the point is new and meets the constraints."""
         if self.tried(point) or self.broken(point):
             return False
-        # Options may overlap, as 1 and 1.0 do. History knows such parameters by the first point to give them.
+        # Options may overlap, as two ranges do. History knows such parameters by the first point to give them.
         return not self._space.overlaps or self._space.point(self._space.params(point)) == point
 
     def draw(self, rng: random.Random) -> Point | None:
@@ -53,19 +61,30 @@ class Sampler:
         self._catch_up()
         crowded = self._grid is not None and self._grid.size < 2 * len(self._tried)
         walkable = self._grid is not None and self._grid.size <= MAX_WALK
-        for _ in range(2 if crowded else 50 if walkable else MAX_DRAWS):
+        most = CONSTRAINED_DRAWS if self._constraints else MAX_DRAWS
+        for _ in range(2 if crowded else 50 if walkable else most):
             point = self._space.active([d.domain.quantile(rng.random()) for d in self._space.dimensions])
             if self.admits(point):
                 return point
+        if self._constraints and not walkable:
+            return self._search(rng)
         return self._walk(self._grid) if self._grid else None
 
     @property
     def why_none(self) -> str:
-        """Why `draw` gave None."""
+        """Why `draw` gave None. Raises TrialyardError where constraints may still leave points and no trial is open,
+        so that such a run does not pass for one that is done."""
         meeting = " that meets the constraints" if self._constraints else ""
-        if self._grid and self._walked == self._grid.size:
+        if not self._unsearched or (self._grid and self._walked == self._grid.size):
             return f"every point of the search space{meeting} has been tried"
-        return f"{MAX_DRAWS:,} random draws found no new point{meeting}"
+        if not self._constraints:
+            return f"{MAX_DRAWS:,} random draws found no new point"
+        reason = f"a long search found no new point{meeting}, though there may be some"
+        if any(observation.pending for observation in self._history.observations):
+            return reason
+        raise TrialyardError(
+            f"{reason.capitalize()}. Loosen them, or work out one parameter from the others in the trial."
+        )
 
     def _catch_up(self) -> None:
         observations = self._history.observations
@@ -74,6 +93,15 @@ class Sampler:
             if (point := observation.point) is not None:
                 self._tried[point] = not observation.earlier
             self._read += 1
+
+    def _search(self, rng: random.Random) -> Point | None:
+        """The long search goes on from where it stopped, as what it has passed stays tried or forbidden."""
+        steps = STEPS_PER_DIMENSION * (len(self._space.dimensions) + 1)
+        for _ in range(SHORT_SEARCHES if self._unsearched else 0):
+            if (found := self._boxes.search([self._boxes.whole], rng, steps)) is not None:
+                moved = mixed(self._space, found, lambda point: not self.broken(point), rng)
+                return moved if self.admits(moved) else found
+        return self._boxes.search(self._unsearched, rng, LONG_STEPS)
 
     def _walk(self, grid: Grid) -> Point | None:
         """What has been passed stays tried or forbidden, so each walk goes on from where the last stopped."""

@@ -4,7 +4,7 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from trialyard.errors import InputError, Key, did_you_mean
@@ -62,6 +62,7 @@ class Constraint:
             raise self._refuse(f"it is not an expression. {_GRAMMAR}") from None
         if deeper_than(tree, MAX_DEPTH):
             raise self._refuse("it is nested too deeply. Split it in several.")
+        self.tree = tree.body  # each name in it is _N, for the N-th of `names`
         self._test = self._condition(tree.body)
 
     def check(self, values: Values) -> tuple[bool, float] | None:
@@ -109,14 +110,14 @@ class Constraint:
     def _comparison(self, left_node: ast.expr, op: ast.cmpop, right_node: ast.expr) -> _Test:
         left, right = self._term(left_node), self._term(right_node)
         if isinstance(op, ast.Eq | ast.NotEq):
-            return lambda values: _plain(_equal(left(values), right(values)) == isinstance(op, ast.Eq))
+            return lambda values: _plain(equal(left(values), right(values)) == isinstance(op, ast.Eq))
         if isinstance(op, ast.In | ast.NotIn):
             return lambda values: _plain((left(values) in right(values)) == isinstance(op, ast.In))
         compare, sign = _ORDER[type(op)]
 
         def ordered(values: Values) -> tuple[bool, float]:
             a, b = as_number(left(values)), as_number(right(values))
-            return (compare(0, 0), 0.0) if _equal(a, b) else (compare(a, b), sign * (a - b))
+            return (compare(0, 0), 0.0) if equal(a, b) else (compare(a, b), sign * (a - b))
 
         return ordered
 
@@ -125,7 +126,8 @@ class Constraint:
             case ast.Constant(value=int() | float() | str() | None as constant):
                 return lambda values: constant
             case ast.Name(id=alias) if alias[1:].isdecimal() and int(alias[1:]) < len(self.names):
-                return operator.itemgetter(self.names[int(alias[1:])])
+                written = self.names[int(alias[1:])]
+                return lambda values: _listed(values[written])
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 terms = [self._term(item) for item in items]
                 return lambda values: [term(values) for term in terms]
@@ -149,6 +151,11 @@ class Constraint:
 
     def _refuse(self, why: str) -> InputError:
         return InputError(f"cannot use {self.text!r:.80}: {why}", self._key)
+
+
+def first_broken(constraints: Iterable[Constraint], values: Values) -> Constraint | None:
+    """One that needs a name that `values` lacks does not apply."""
+    return next((one for one in constraints if (result := one.check(values)) and not result[0]), None)
 
 
 def _combined(tests: list[_Test], every: bool) -> _Test:
@@ -178,11 +185,16 @@ def as_number(value: Any) -> float:
     return float(value)
 
 
-def _equal(a: Any, b: Any) -> bool:
+def equal(a: Any, b: Any) -> bool:
     """So that 0.1 + 0.2 == 0.3."""
     if isinstance(a, float) or isinstance(b, float):
         return isinstance(a, int | float) and isinstance(b, int | float) and math.isclose(a, b, rel_tol=1e-13)
     return bool(a == b)
+
+
+def _listed(value: Any) -> Any:
+    """The grammar does not tell a tuple from a list."""
+    return list(map(_listed, value)) if isinstance(value, list | tuple) else value
 
 
 def _plain(holds: bool) -> tuple[bool, float]:
