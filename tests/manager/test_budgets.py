@@ -130,7 +130,7 @@ def test_reports_under_other_names_stop_the_run_and_can_be_rescued(yard):
 @pytest.mark.parametrize("tuner", ["Random", "TPE", "Auto"])
 def test_concurrency_budget_and_space_change_live(yard, tuner):
     space = {"x": {"_type": "uniform", "_value": [0, 1]}, "do": choice("wait")}
-    yard.write(searchSpace=space, tuner=tuner, maxTrialNumber=2)
+    yard.write(searchSpace=space, tuner=tuner, objective={"mode": "maximize"}, maxTrialNumber=2)
     run = yard.start()
     yard.wait_starts(1)
     yard.file("new.json", json.dumps({"x": {"_type": "uniform", "_value": [5, 6]}, "do": "wait", "y": choice(1, 2)}))

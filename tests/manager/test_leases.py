@@ -83,7 +83,7 @@ def command_of(pid):
 
 def test_a_slow_tuner_blocks_neither_results_nor_a_stop(yard, monkeypatch):
     monkeypatch.setenv("TUNER_GATE", str(yard.stage / "never"))
-    yard.write(tuner="Stubborn", trialConcurrency=2)
+    yard.write(tuner="Stubborn", objective={"mode": "maximize"}, trialConcurrency=2)
     run = yard.start()
     yard.wait_states("succeeded")
     yard.cli("stop", ID)
@@ -93,7 +93,7 @@ def test_a_slow_tuner_blocks_neither_results_nor_a_stop(yard, monkeypatch):
 def test_a_tuner_that_crashes_ends_the_run_with_its_traceback_and_can_be_resumed(yard, monkeypatch):
     monkeypatch.setenv("TUNER_GATE", str(yard.stage))
     monkeypatch.setenv("TUNER_BREAKS", "1")
-    yard.write(tuner="Stubborn", maxTrialNumber=4)
+    yard.write(tuner="Stubborn", objective={"mode": "maximize"}, maxTrialNumber=4)
     run = yard.start()
     assert run.process.wait() == 1
     assert "The tuner failed" in run.text

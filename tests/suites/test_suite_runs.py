@@ -137,7 +137,7 @@ def test_an_entry_with_a_search_space_is_tuned_for_each_row(yard, suite, states,
             tuner: GridSearch
             maxTrialNumber: 10
           then: {command: ./note then, needs: t}
-          never: {command: 'echo {{x}}', needs: foreign, searchSpace: {x: 1}, maxTrialNumber: 5}
+          never: {command: 'echo {{x}}', needs: foreign, searchSpace: {x: 1}, objective: loss, maxTrialNumber: 5}
           foreign: {skip: not here}
     """)
     assert "loss=1 x=1" in yard.cli(*RUN).out

@@ -46,7 +46,7 @@ _QUALITY = (
     # Language and speech.
     "|(sacre)?bleu|bleurt|rouge(l|lsum)?|meteor|chrf|comet|cider|bertscore|exact match|em|pesq|e?stoi|(si)?s[dn]ri?|mos"
     # Reinforcement learning.
-    "|rewards?|rew|returns?|(success|win|pass) rate|winrate"
+    "|rewards?|rew|returns?(?=( (mean|avg|average|median|min|max|eval|test|train))*$)|(success|win|pass) rate|winrate"
 )
 _NUMBERED = r"({})\d*"  # such as acc1, map50 and rouge2
 _SPLIT = r"((train|training|val|valid|validation|eval|test|dev|cv|best|mean|\d+) )*"
@@ -96,6 +96,9 @@ def better(metric: str, globs: Mapping[str, str] | None = None) -> Better | None
 
 
 def of_objective(metric: str) -> Better | None:
+    """Refuses a few names that `better` takes, as a search's objective may be worked out from a metric."""
+    if re.match(r"\s*(-|1\s*[-/_])", metric):  # such as -loss and 1-accuracy
+        return None
     if _has(_OPERATIONS, metric) and not _has("per (s|sec|second)|throughput|latency|time", metric):
         return None
     return _by_name(metric)
@@ -112,8 +115,6 @@ def is_tail(metric: str) -> bool:
 
 @lru_cache(4096)
 def _by_name(metric: str) -> Better | None:
-    if re.match(r"\s*(-|1\s*[-/_])", metric):  # such as -loss and 1-accuracy
-        return None
     name = _spaced(metric)
     if idiom := next((way for words, way in _IDIOMS if _has(words, name)), None):
         return idiom
@@ -148,7 +149,7 @@ def _ways(name: str) -> set[Better | None]:
     if ways and _has(_DERIVED, name):
         ways.add(None)
     if speed:
-        ways.add(None if _has(f"({_DERIVED}|scores?)$", name) and not _has("per rank$", name) else speed)
+        ways.add(None if _has(f"({_DERIVED}|scores?)$", name) and not _has("(per|by) rank$", name) else speed)
     elif _has("memory|mem|vram", name):
         ways.add("lower")
     return ways

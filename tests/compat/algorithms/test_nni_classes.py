@@ -229,7 +229,7 @@ def installed(yard, calls, monkeypatch):
         ({"searchSpace": {"x": choice("a", "b")}}, "searchSpace.x"),
         ({"searchSpace": {"x": {"_type": "loguniform", "_value": [1, 2]}}}, "searchSpace.x"),
         ({"constraints": ["x > 1"]}, "constraints"),
-        ({"objective": [{"metric": "a"}, {"metric": "b"}]}, "several objectives"),
+        ({"objective": ["accuracy", "latency"]}, "several objectives"),
     ],
 )
 def test_ours_stands_in_for_a_rarer_tuner_that_cannot_take_the_experiment(yard, installed, keys, words):
