@@ -35,7 +35,7 @@ def test_batch_gives_each_mapping_itself_in_order():
 
 @pytest.mark.parametrize("tuner", ["Random", "GridSearch"])
 def test_options_that_overlap_run_once(tuner):
-    space = {"x": of("choice", 1, 1.0, of("randint", 0, 3), of("randint", 2, 4))}
+    space = {"x": of("choice", 1, 1, of("randint", 0, 3), of("randint", 2, 4))}
     assert sorted(values(Run(spec_of(space, tuner)).go(20))) == [0, 1, 2, 3]
 
 

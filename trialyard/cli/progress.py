@@ -35,7 +35,7 @@ class Lines(Watcher):
         parts = [
             f"trial {trial.sequence} {trial.state}",
             text.score(self._spec, trial),
-            text.assignments(trial.params),
+            text.parameters(trial.params),
         ]
         if self._spec.is_suite:
             parts = [f"{_name(trial)} {trial.state}", *self._figures(trial)]
@@ -91,7 +91,7 @@ class Panel(Lines):
         if progress.open_count > len(lines):
             lines.append(f"  and {progress.open_count - len(lines)} more")
         if best := progress.best:
-            lines.insert(0, f"best: trial {best.sequence}  {text.score(spec, best)}  {text.assignments(best.params)}")
+            lines.insert(0, f"best: trial {best.sequence}  {text.score(spec, best)}  {text.parameters(best.params)}")
         with contextlib.suppress(OSError):
             self._live.update(Group(head, *(Text(line, no_wrap=True, overflow="ellipsis") for line in lines)))
             self.flush()

@@ -11,7 +11,7 @@ from typing import Any
 from trialyard.analysis import means
 from trialyard.analysis.versions import VersionBest
 from trialyard.manager.watcher import Watcher
-from trialyard.spec.command import as_text
+from trialyard.spec.command import as_text, as_typed
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 from trialyard.spec.search import SearchSpec
@@ -50,6 +50,16 @@ def assignments(values: Mapping[str, Any]) -> str:
     return " ".join(f"{short(name)}={'null' if v is None else short(v)}" for name, v in flatten(values).items())
 
 
+def parameters(params: Mapping[str, Any]) -> str:
+    """Like `assignments`, but 1, 1.0 and "1" differ, as they may be three options."""
+    return assignments(
+        {
+            name: value if isinstance(value, float) and "." in short(value) else as_typed(value)
+            for name, value in flatten(params).items()
+        }
+    )
+
+
 def score(spec: SearchSpec, trial: Trial) -> str:
     pairs = zip(spec.objective, means.values(trial), strict=False)
     values = " ".join(f"{short(objective.metric)}={value}" for objective, value in pairs)
@@ -73,14 +83,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 def best_trial(spec: SearchSpec, trial: Trial) -> str:
     """With its parameters in full, to be copied."""
     lines = [f"Best: trial {trial.sequence} ({trial.id}), {score(spec, trial)}"]
-    return inert("\n".join(lines + [f"  {name}: {as_text(value)}" for name, value in flatten(trial.params).items()]))
+    return inert("\n".join(lines + [f"  {name}: {as_typed(value)}" for name, value in flatten(trial.params).items()]))
 
 
 def front_table(spec: Spec, front: Sequence[Trial]) -> str:
     repeated = any(trial.repeats for trial in front)
     header = ["trial", "id", *(objective.metric for objective in spec.objective), *["mean of"] * repeated, "parameters"]
     rows = (
-        [t.sequence, t.id, *means.values(t), *[t.repeats and means.basis(t.repeats)] * repeated, assignments(t.params)]
+        [t.sequence, t.id, *means.values(t), *[t.repeats and means.basis(t.repeats)] * repeated, parameters(t.params)]
         for t in front
     )
     return f"Pareto front:\n{table(header, rows)}"

@@ -127,7 +127,7 @@ def trials(given: options.Show) -> None:
                 *([_mean(t, settings.get(t.sequence))] if settings else []),
                 duration(t),
                 t.service,
-                text.assignments(t.params),
+                text.parameters(t.params),
                 record(t)["reason"] or "",
                 *([links.get(t.sequence)] if links else []),
             ]

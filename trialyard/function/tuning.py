@@ -14,6 +14,7 @@ from trialyard.manager.session import Session
 from trialyard.manager.watcher import Watcher
 from trialyard.runner import call
 from trialyard.search.objectives import why_unknown
+from trialyard.spec import literals
 from trialyard.spec.load import load_data
 from trialyard.spec.records import State, Trial
 from trialyard.spec.search import UNNAMED
@@ -64,7 +65,7 @@ def tune(
         "trialCommand": shlex.join([sys.executable, "-P", "-m", call.__name__]),
         "env": {"PYTHONPATH": packing.search_path(), call.LOADING: "1"},
         "preload": [*packed.modules, "trialyard.trial", "pickle"] if preload is None else preload,
-        "searchSpace": _plain(space),
+        "searchSpace": literals.builtin(space),
         "objective": {"metric": metric, "mode": mode},
         "maxTrialNumber": trials,
         "trialConcurrency": concurrency,
@@ -151,15 +152,6 @@ def _check_callable(function: Any) -> None:
         raise InputError(f"function: {error}. {fix}") from None
     except ValueError:  # built in, with no signature to check
         pass
-
-
-def _plain(value: Any) -> Any:
-    """With lists for the arrays and ranges in which Python users give options."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
-    return value.tolist() if type(value).__module__ == "numpy" and hasattr(value, "tolist") else value
 
 
 def _in_our_words(message: str) -> str:

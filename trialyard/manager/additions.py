@@ -8,8 +8,11 @@ from typing import Any
 from trialyard.errors import InputError
 from trialyard.manager.orders import Orders
 from trialyard.search.source import added_parameters
+from trialyard.spec import literals
+from trialyard.spec.constraints import Constraint, first_broken
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Params, State, Trial
+from trialyard.spec.space import flatten
 from trialyard.store.home import new_id
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -17,16 +20,18 @@ from trialyard.store.writer import Writer
 
 
 def own_trial(store: Reader, params: Mapping[str, Any], anywhere: bool) -> Trial:
-    """The next trial, not yet stored. With `anywhere`, its parameters may lie outside the search space."""
+    """The next trial, not yet stored. With `anywhere`, its parameters may lie outside the search space, and
+    break its constraints."""
     spec, sequence = _search_of(store), store.counts().total()
     if spec.max_trial_number and sequence >= spec.max_trial_number:
         raise InputError(f"maxTrialNumber of {spec.max_trial_number} is reached. Raise it first.")
-    params = _plain(params)
+    params = _checked(literals.unmarked(params))
     if missing := sorted(added_parameters(spec) - params.keys()):
         raise InputError(f"{spec.tuner.name} gives each trial {' and '.join(missing)}. Give it too.")
     if not anywhere:
         given = {name: params.pop(name) for name in sorted(added_parameters(spec))}
         params = spec.space.params(spec.space.complete(params, ())) | given
+        check_constraints(spec, params)
     if name := Orders(spec, store.id).lacking(params):
         raise InputError(f"The command needs the parameter '{name}'. Give it too.")
     while store.has_trial(trial_id := new_id(5)):
@@ -34,10 +39,18 @@ def own_trial(store: Reader, params: Mapping[str, Any], anywhere: bool) -> Trial
     return Trial(trial_id, sequence, params, reason="is to start", tag={"added": True})
 
 
+def check_constraints(spec: Spec, params: Params) -> None:
+    if broken := first_broken(map(Constraint, spec.constraints), flatten(params)):
+        raise InputError(
+            f"These parameters break the constraint '{broken.text}': {json.dumps(params):.200}. "
+            "Change them, or run them all the same with `trialyard add --anywhere`."
+        )
+
+
 def import_results(store: Writer, rows: Sequence[Mapping[str, Any]]) -> str:
     """Each row has `params` and a `value`: a number, or metrics by name. All are taken, or none."""
     spec = _search_of(store)
-    rows = [{"params": _plain(row["params"]), "value": row["value"]} for row in rows]
+    rows = [{"params": json.loads(json.dumps(_checked(row["params"]))), "value": row["value"]} for row in rows]
     for number, row in enumerate(rows, 1):
         if _as_trial(spec, row) is None:
             names = " and ".join(objective.metric for objective in spec.objective)
@@ -73,10 +86,11 @@ def _search_of(store: Reader) -> Spec:
     return spec
 
 
-def _plain(params: object) -> Params:
+def _checked(params: object) -> Params:
     if not isinstance(params, Mapping):
         raise InputError(f'Parameters are a mapping of names to values, such as {{"lr": 0.1}}, not {params!r:.60}.')
     try:
-        return dict(json.loads(json.dumps(params, allow_nan=False)))
+        json.dumps(checked := literals.builtin(params), allow_nan=False)
+        return {literals.key_text(name): value for name, value in checked.items()}
     except (TypeError, ValueError):
         raise InputError(f"Parameters hold only finite numbers, text, lists and mappings: {params!r:.200}.") from None

@@ -18,7 +18,7 @@ from trialyard.spec.node import COMMAND_LINE, Node, fold
 from trialyard.spec.search import Algorithm, Objective
 from trialyard.spec.secrets import Secret
 from trialyard.spec.sections import REQUIRED, SECTIONS, AdlSection, OpenPaiSection, PluginSection, Role, Section
-from trialyard.spec.values import LocalPath, Verbatim
+from trialyard.spec.values import AsWritten, LocalPath, Verbatim
 
 B = TypeVar("B", bound=Block)
 
@@ -102,6 +102,8 @@ class Builder:
             return self._value(arguments[0], node, key, (*marks, *arguments[1:]))
         if Verbatim in marks:
             return _expanded(node) if isinstance(node.value, str) else node.plain()
+        if AsWritten in marks and isinstance(node.value, dict):
+            return {name: child.written() for name, child in node.value.items()}
         if origin in (Union, types.UnionType):
             options = [option for option in arguments if option is not types.NoneType]
             if options == [Secret, str]:

@@ -4,9 +4,11 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from trialyard.errors import InputError, Key, did_you_mean
+from trialyard.spec.literals import key_text
 from trialyard.spec.space import flatten
 
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\n]*[^{}\s])\s*+\}\}")
@@ -48,10 +50,13 @@ class Command:
     def render(self, params: Mapping[str, Any], values: Mapping[str, Any] | None = None) -> str:
         """`values` come first for named placeholders, and are no part of `{{args}}`."""
         named = {**params, **values} if values else params
-        parts = (
-            text + " ".join(_quoted(word, glued) for word in _words(name, params if name == "args" else named))
-            for text, name, glued in self._pieces
-        )
+        parts = []
+        for text, name, glued in self._pieces:
+            if name == "args" and name not in params:
+                words = [f"--{key}={_as_word(value)}" for key, value in flatten(params).items()]
+            else:
+                words = [_as_word(_find(name, params if name == "args" else named), text.endswith(" -"))]
+            parts.append(text + " ".join(_quoted(word, glued) for word in words))
         return "".join(parts) + self._tail
 
 
@@ -59,10 +64,22 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _words(name: str, params: Mapping[str, Any]) -> list[str]:
-    if name == "args" and name not in params:
-        return [f"--{key}={as_text(value)}" for key, value in flatten(params).items()]
-    return [as_text(_find(name, params))]
+def as_typed(value: Any) -> str:
+    """Like `as_text`, with quotes around text that would pass for something else, such as "1" or "null"."""
+    try:
+        json.loads(value)
+    except (TypeError, ValueError, RecursionError):
+        return as_text(value)
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _as_word(value: Any, after_minus: bool = False) -> str:
+    """A negative number is written without an exponent, since argparse takes -5e-05 for an option."""
+    text = as_text(value)
+    if isinstance(value, float) and (value < 0 or after_minus) and "e" in text:
+        digits = format(Decimal(text), "f")
+        return digits if "." in digits else f"{digits}.0"
+    return text
 
 
 def _quoted(word: str, always: bool) -> str:
@@ -74,6 +91,7 @@ def _find(name: str, params: Any) -> Any:
     """The value of a dotted name, or None in a branch that lacks it."""
     if not isinstance(params, Mapping):
         return None
+    params = {key_text(key): part for key, part in params.items()}
     if name in params:
         return params[name]
     found = (_find(name[len(key) + 1 :], part) for key, part in params.items() if name.startswith(f"{key}."))

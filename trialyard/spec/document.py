@@ -156,9 +156,10 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             node = Node(_scalar(event, tag), self._file, here.line, key, event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
-            node = here.holding(self._sequence(key, depth, bool(event.flow_style)))
+            items = self._sequence(key, depth, bool(event.flow_style))
+            node = replace(here, value=items, is_tuple=tag == "python/tuple")
         else:
-            node = here.holding(self._mapping(key, depth))
+            node = self._mapping(here, depth)
         if event.anchor:
             self._anchors[event.anchor] = node, self._count - before, self._deepest - depth
         self._deepest = max(self._deepest, outer_deepest)
@@ -184,7 +185,9 @@ class _Builder:
             items.append(item)
         return items
 
-    def _mapping(self, key: Key, depth: int) -> dict[str, Node]:
+    def _mapping(self, here: Node, depth: int) -> Node:
+        key = here.key
+        numbers: dict[str, Any] = {}
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
@@ -202,12 +205,15 @@ class _Builder:
                     if not isinstance(source.value, dict):
                         raise label.error("'<<' merges mappings only.")
                     merged = source.value | merged
+                    numbers = {**(source.typed_keys or {}), **numbers}
             # The same value twice leaves no doubt, except in a list, where the next item's dash may be missing.
             elif name in own and (int in map(type, key) or not node.says_the_same(own[name])):
                 raise replace(label, key=(*key, name)).given_twice(own[name], name)
             else:
                 own[name] = node
-        return merged | own
+                if type(label.value) in (int, float):
+                    numbers[name] = label.value
+        return replace(here, value=merged | own, typed_keys=numbers or None)
 
 
 def _scalar(event: Any, tag: str) -> Any:

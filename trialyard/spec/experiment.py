@@ -119,6 +119,8 @@ class Spec(SearchSpec):
             section.with_command(section.trial_command or self.trial_command) for section in self.training_service
         ]
         data = self.model_copy(update={"training_service": sections}).to_json()
+        # JSON has put quotes around the keys that are numbers.
+        data |= {"searchSpace": self.search_space, "startingPoints": self.starting_points}
         data["trainingService"] = [_filled(section) for section in data["trainingService"]]
         for key in ("objective", "trainingService"):
             if len(data[key]) == 1:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from trialyard.errors import InputError, Key, dotted
+from trialyard.spec import literals
 
 COMMAND_LINE = "--set"
 MAX_DEPTH = 100
@@ -20,26 +21,50 @@ class Node:
     line: int = 0
     key: Key = ()  # its path in that file, as spelt there
     text: str | None = field(default=None, repr=False)  # a scalar as typed, for `password: 0123`
+    # What `written` needs to give parameters back as they were: the keys that are not text, by their text.
+    typed_keys: Mapping[str, Any] | None = None
+    is_tuple: bool = False
 
     @classmethod
     def of(cls, data: Any, key: Key = ()) -> "Node":
         if len(key) > MAX_DEPTH:
             raise InputError(TOO_DEEP, key[:3])
+        if literals.is_marked(data):
+            return cls.of(literals.unmarked(data), key)
         if isinstance(data, Mapping):
-            return cls({str(k): cls.of(v, (*key, str(k))) for k, v in data.items()}, key=key)
+            names = {literals.key_text(name): name for name in data}
+            if len(names) < len(data):
+                raise InputError("two of its keys are the same as text, as 1 and '1' are. Remove one.", key)
+            typed = {text: name for text, name in names.items() if not isinstance(name, str)}
+            children = {text: cls.of(data[name], (*key, text)) for text, name in names.items()}
+            return cls(children, key=key, typed_keys=typed or None)
         if isinstance(data, list | tuple):
-            return cls([cls.of(item, (*key, i)) for i, item in enumerate(data)], key=key)
+            return cls(
+                [cls.of(item, (*key, i)) for i, item in enumerate(data)], key=key, is_tuple=isinstance(data, tuple)
+            )
         return cls(os.fspath(data) if isinstance(data, os.PathLike) else data, key=key)
 
     def holding(self, value: Any) -> Self:
         """Another value at the same place."""
-        return type(self)(value, self.file, self.line, self.key)
+        return type(self)(value, self.file, self.line, self.key, None, self.typed_keys, self.is_tuple)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
             return {name: node.plain() for name, node in self.value.items()}
         if isinstance(self.value, list):
             return [node.plain() for node in self.value]
+        return self.value
+
+    def written(self) -> Any:
+        """Like `plain`, with tuples and with keys that are numbers."""
+        if isinstance(self.value, dict):
+            typed = self.typed_keys or {}
+            mapping = {typed.get(name, name): node.written() for name, node in self.value.items()}
+            if len(mapping) < len(self.value):
+                raise self.error("two of its keys are the same number. If they are text, put them in quotes.")
+            return mapping
+        if isinstance(self.value, list):
+            return (tuple if self.is_tuple else list)(node.written() for node in self.value)
         return self.value
 
     def as_text(self) -> str:

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_serializer, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_serializer, model_validator
 
 from trialyard.errors import InputError
 from trialyard.spec import direction, plugins
 from trialyard.spec.base import Block
 from trialyard.spec.node import fold
-from trialyard.spec.space import Space
-from trialyard.spec.values import PathText
+from trialyard.spec.space import Space, with_listed_values
+from trialyard.spec.values import Parameters, PathText
 
 Mode = Literal["minimize", "maximize"]
 UNKNOWN = "<any>"
@@ -74,7 +74,7 @@ class Algorithm(Block):
 
 
 class SearchSpec(Block):
-    search_space: dict[str, Any] = Field(description="Parameter name to {_type, _value}.")
+    search_space: Parameters = Field(description="Parameter name to {_type, _value}.")
     objective: list[Objective] = Field(default_factory=list, description="One objective, or a list.")
     tuner: Algorithm = Field(default_factory=lambda: Algorithm(name="Auto"))
     assessor: Algorithm | None = Field(None, description="Stops unpromising trials early.")
@@ -87,13 +87,18 @@ class SearchSpec(Block):
         default_factory=list, description="Conditions that a trial must meet to rank, such as 'latency < 20'."
     )
     repeats: PositiveInt = Field(1, description="Trials for each setting. Their mean is optimised.")
-    starting_points: list[dict[str, Any]] = Field(
+    starting_points: list[Parameters] = Field(
         default_factory=list, description="Settings to try first. A parameter left out takes its median."
     )
     warm_start: list[str] = Field(default_factory=list, description="Earlier experiments to learn from.")
     patience: PositiveInt | None = Field(
         None, description="The run ends after this many settings in a row bring no improvement."
     )
+
+    @field_validator("search_space")
+    @classmethod
+    def _listed(cls, space: dict[str, Any]) -> Any:
+        return with_listed_values(space)
 
     @property
     def stated_mode(self) -> Mode | None:

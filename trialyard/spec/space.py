@@ -1,12 +1,12 @@
 """A search space: NNI's nested form, checked and laid out as a flat list of dimensions."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from trialyard.errors import InputError, Key, did_you_mean
+from trialyard.spec.literals import builtin, key_text
 from trialyard.spec.ranges import ARGUMENTS, Range, parse_range
 from trialyard.spec.records import Params
 
@@ -47,8 +47,8 @@ class _Slot:
 
     index: int
     options: tuple[Any, ...] = ()
-    # The first index of each option that is a plain value, by (is it a bool, the value), since True == 1.
-    plain: Mapping[tuple[bool, Any], int] = field(default_factory=dict)
+    # The index of each option that is a plain value, by its repr, which tells 1 from 1.0 and from True.
+    plain: Mapping[str, int] = field(default_factory=dict)
 
 
 class Space:
@@ -68,7 +68,7 @@ class Space:
         self.overlaps = False  # whether two points might give equal parameters
         for name, node in raw.items():
             _refuse_lookalike(node, (*key, name))
-        self._template = self._parse(raw, key, "", None)
+        self._template = self._parse({key_text(name): builtin(node) for name, node in raw.items()}, key, "", None)
         only, *others = self._template.values()
         options = only.options if isinstance(only, _Slot) else ()
         if bare and not others and options and all(isinstance(option, dict) for option in options):
@@ -118,10 +118,11 @@ class Space:
         if isinstance(node, Mapping):
             if any(str(k).lower() in ("_type", "_value") for k in node):
                 return self._parse_parameter(node, key, name, parent)
-            return {str(k): self._parse(v, (*key, k), _join(name, k), parent) for k, v in node.items()}
+            _check_keys(node, key)
+            return {k: self._parse(v, (*key, key_text(k)), _join(name, k), parent) for k, v in node.items()}
         if isinstance(node, list | tuple):
-            return [self._parse(v, (*key, i), _join(name, i), parent) for i, v in enumerate(node)]
-        if hasattr(node, "tolist"):  # numpy, through the Python API
+            return type(node)(self._parse(v, (*key, i), _join(name, i), parent) for i, v in enumerate(node))
+        if hasattr(node, "tolist"):  # an array of another library, through the Python API
             return node.tolist()
         if isinstance(node, float) and not math.isfinite(node):
             raise InputError(f"{node} cannot be passed as JSON. Quote it, or use a large number.", key)
@@ -146,16 +147,16 @@ class Space:
             self.dimensions.append(Dimension(name, parse_range(kind, value, value_key), parent, key))
             return _Slot(index)
         value = value.tolist() if hasattr(value, "tolist") else value
-        if not isinstance(value, list | tuple | range) or not value:
+        if not isinstance(value, list | tuple) or not value:
             raise InputError(f"choice takes a list of one or more options, not {value!r:.60}.", value_key)
         # An option listed twice would be run twice. Its first place in the list is kept, for messages.
         distinct: dict[str, int] = {}
         for place, option in enumerate(value):
-            distinct.setdefault(json.dumps(option, sort_keys=False, default=repr), place)
+            distinct.setdefault(repr(option), place)
         places = list(distinct.values())
         self.dimensions.append(Dimension(name, Choice(tuple(value[p] for p in places)), parent, key))
         options = [self._parse(value[p], (*value_key, p), name, (index, i)) for i, p in enumerate(places)]
-        plain = {(isinstance(o, bool), o): i for i, o in reversed(list(enumerate(options))) if _is_plain(o)}
+        plain = {repr(option): i for i, option in enumerate(options) if _is_plain(option)}
         self.overlaps |= len(plain) < len(options)
         return _Slot(index, tuple(options), plain)
 
@@ -165,11 +166,12 @@ class Space:
         if isinstance(value, str) and self._match(template, _unquoted(value), found):
             return
         if isinstance(template, dict) and isinstance(value, Mapping):
-            for name, item in value.items():
-                if name not in template:
-                    hint = did_you_mean(str(name), template)
+            parts = _by_text(template)
+            for name, item in _by_text(value).items():
+                if name not in parts:
+                    hint = did_you_mean(name, parts)
                     raise InputError(f"the search space has no such parameter.{hint}", (*key, name))
-                self._complete(template[name], item, found, (*key, name))
+                self._complete(parts[name], item, found, (*key, name))
             return
         if not isinstance(template, _Slot):
             raise InputError(f"{value!r:.60} does not fit the search space here.", key)
@@ -193,7 +195,7 @@ class Space:
             value: Any = params.get(name)
             kind = type(value)
             if isinstance(domain, Choice):
-                value = plain.get((kind is bool, value)) if kind in (str, int, float, bool) else None
+                value = plain.get(repr(value))
             elif kind is float and domain.step is None:
                 value = value if domain.low < value < domain.high else None
             elif kind is int and domain.type == "randint":
@@ -205,32 +207,44 @@ class Space:
             point.append(value)
         return tuple(point)
 
-    def _match(self, template: Any, value: Any, found: dict[int, float]) -> bool:
+    def _match(self, template: Any, value: Any, found: dict[int, float], exact: bool = False) -> bool:
+        """Unless `exact`, what has been through JSON fits too: 1 for 1.0, a list for a tuple, text for a key."""
         if isinstance(template, _Slot):
-            domain = self.dimensions[template.index].domain
-            if isinstance(domain, Range):
-                if not domain.holds(value):
-                    return False
-                found[template.index] = domain.snap(value)
-                return True
-            if _is_plain(value) and (isinstance(value, bool), value) in template.plain:
-                found[template.index] = template.plain[isinstance(value, bool), value]
-                return True
-            for index, option in enumerate(template.options):
-                inner: dict[int, float] = {template.index: index}
-                if self._match(option, value, inner):
+            return self._match_parameter(template, value, found, exact)
+        if isinstance(template, dict):
+            if not isinstance(value, Mapping):
+                return False
+            if not exact:
+                template, value = _by_text(template), _by_text(value)
+            if set(map(repr, template)) != set(map(repr, value)):
+                return False
+            return all(self._match(part, value[name], found, exact) for name, part in template.items())
+        if isinstance(template, list | tuple):
+            if not isinstance(value, type(template) if exact else (list, tuple)) or len(template) != len(value):
+                return False
+            return all(self._match(part, item, found, exact) for part, item in zip(template, value, strict=True))
+        if exact:
+            return repr(template) == repr(value)
+        return bool(template == value) and isinstance(template, bool) == isinstance(value, bool)
+
+    def _match_parameter(self, slot: _Slot, value: Any, found: dict[int, float], exact: bool) -> bool:
+        domain = self.dimensions[slot.index].domain
+        if isinstance(domain, Range):
+            if not domain.holds(value) or (exact and type(domain.snap(value)) is not type(value)):
+                return False
+            found[slot.index] = domain.snap(value)
+            return True
+        if _is_plain(value) and repr(value) in slot.plain:
+            found[slot.index] = slot.plain[repr(value)]
+            return True
+        # An option of the very type comes before one that is only equal.
+        for strictly in (True,) if exact else (True, False):
+            for index, option in enumerate(slot.options):
+                inner: dict[int, float] = {slot.index: index}
+                if self._match(option, value, inner, strictly):
                     found.update(inner)
                     return True
-            return False
-        if isinstance(template, dict):
-            if not isinstance(value, Mapping) or template.keys() != value.keys():
-                return False
-            return all(self._match(part, value[name], found) for name, part in template.items())
-        if isinstance(template, list):
-            if not isinstance(value, list | tuple) or len(template) != len(value):
-                return False
-            return all(self._match(part, item, found) for part, item in zip(template, value, strict=True))
-        return bool(template == value) and isinstance(template, bool) == isinstance(value, bool)
+        return False
 
 
 def flatten(params: Mapping[str, Any], prefix: str = "") -> Params:
@@ -244,14 +258,24 @@ def flatten(params: Mapping[str, Any], prefix: str = "") -> Params:
     return flat
 
 
+def with_listed_values(node: Any) -> Any:
+    """With a list for each `_value` that is a tuple. Only a tuple that a trial will get has to stay one."""
+    if isinstance(node, dict):
+        return {
+            name: with_listed_values(list(part) if name == "_value" and isinstance(part, tuple) else part)
+            for name, part in node.items()
+        }
+    return type(node)(map(with_listed_values, node)) if isinstance(node, list | tuple) else node
+
+
 def _build(template: Any, point: Sequence[Any]) -> Any:
     if isinstance(template, _Slot):
         value = point[template.index]
         return _build(template.options[int(value)], point) if template.options else value
     if isinstance(template, dict):
         return {name: _build(part, point) for name, part in template.items()}
-    if isinstance(template, list):
-        return [_build(part, point) for part in template]
+    if isinstance(template, list | tuple):
+        return type(template)(_build(part, point) for part in template)
     return template
 
 
@@ -283,6 +307,18 @@ def _has_parameter(node: Any) -> bool:
     return isinstance(node, list | tuple) and any(map(_has_parameter, node))
 
 
+def _check_keys(node: Mapping[Any, Any], key: Key) -> None:
+    for name in node:
+        if not _is_plain(name) or (isinstance(name, float) and not math.isfinite(name)):
+            raise InputError(f"the key {name!r:.60} cannot be passed as JSON. Use text or a finite number.", key)
+    if len(_by_text(node)) < len(node):
+        raise InputError("two of its keys are the same as text, as 1 and '1' are. Remove one.", key)
+
+
+def _by_text(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    return {key_text(name): item for name, item in mapping.items()}
+
+
 def _is_plain(value: Any) -> bool:
     return value is None or isinstance(value, str | int | float)
 
@@ -299,4 +335,4 @@ def _field(node: Mapping[str, Any], name: str) -> Any:
 
 
 def _join(prefix: str, name: object) -> str:
-    return f"{prefix}.{name}" if prefix else str(name)
+    return f"{prefix}.{key_text(name)}" if prefix else key_text(name)

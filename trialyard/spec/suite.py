@@ -11,7 +11,7 @@ from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Trial
 from trialyard.spec.search import Objective, SearchSpec
 from trialyard.spec.task import Task
-from trialyard.spec.values import Seconds
+from trialyard.spec.values import Parameters, Seconds
 
 Better = Literal["lower", "higher"]
 Reduction = Literal["avg", "max", "min", "sum", "last"]
@@ -24,7 +24,7 @@ class Run(Block):
     entry: str
     channel: str | None = None
     matrix: dict[str, Any] = Field(default_factory=dict)
-    params: dict[str, Any] = Field(default_factory=dict)  # the matrix's values and the entry's parameters
+    params: Parameters = Field(default_factory=dict)  # the matrix's values and the entry's parameters
     task: Task = Field(default_factory=Task)
     repeats: PositiveInt = 1
     search: SearchSpec | None = None  # resolved

@@ -4,8 +4,16 @@ import math
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    WithJsonSchema,
+    WrapSerializer,
+)
 
+from trialyard.spec import literals
 from trialyard.spec.document import number
 
 _SECONDS = {
@@ -84,6 +92,15 @@ class Verbatim:
     """Marks a field that the loader hands to its validator as written."""
 
 
+class AsWritten:
+    """Marks a mapping of parameters, whose values keep their tuples and their keys that are numbers."""
+
+
+def _for_store(parameters: dict[str, Any], dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+    return dump(literals.marked(parameters) if info.context == "store" else parameters)
+
+
+Parameters = Annotated[dict[str, Any], AfterValidator(literals.builtin), WrapSerializer(_for_store), AsWritten]
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 Seconds = Annotated[int | float, BeforeValidator(_seconds), _NUMBER_OR_TEXT, Verbatim]
 Megabytes = Annotated[int, BeforeValidator(_megabytes), _NUMBER_OR_TEXT, Verbatim]

@@ -14,7 +14,7 @@ from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.sections import REQUIRED, Env
 from trialyard.spec.suite import Better, Reduction
-from trialyard.spec.values import Megabytes, NodeCount, PathText, Seconds
+from trialyard.spec.values import Megabytes, NodeCount, Parameters, PathText, Seconds
 
 
 class Schedule(Block):
@@ -88,7 +88,7 @@ class Entry(SearchSpec):
     schedule: Schedule = Field(default_factory=lambda: Schedule())
     better: dict[str, Better] = Field(default_factory=dict)
     reduce: dict[str, Reduction] = Field(default_factory=dict)
-    search_space: dict[str, Any] = Field(default_factory=dict)
+    search_space: Parameters = Field(default_factory=dict)
     trial_concurrency: PositiveInt = Field(1, description="Of its repeats, or of its tuner's trials.")
     repeats: int = Field(1, ge=1, le=1000)
 

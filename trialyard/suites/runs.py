@@ -78,7 +78,7 @@ def build(draft: Draft, folder: Path, sections: Sections, notices: list[str]) ->
         env={name: value for name, value in entry.env.items() if isinstance(value, str)},
         **{key: getattr(entry, key) for key in ("launch", "metrics", "monitor", "retries", "preload")},
     ).model_copy(update={"time_limit": entry.time_limit})
-    run = Run(**common, params=_plain(row | parameters), task=task, search=search, repeats=entry.repeats)
+    run = Run(**common, params=_written(row | parameters), task=task, search=search, repeats=entry.repeats)
     same = {key: getattr(entry, key) for key in ("exclusive", "retry_delay", "better", "reduce")}
     nodes = node_count(sections.by_name[str(task.service)])
     if entry.launch and entry.launch.pattern and not rounds(entry.launch, text, nodes):  # nothing would start
@@ -97,6 +97,10 @@ def _plain(values: dict[str, Node]) -> dict[str, Any]:
         except ValueError:
             raise node.error("is not a finite number. If it is text, put it in quotes.") from None
     return {name: node.plain() for name, node in values.items()}
+
+
+def _written(values: dict[str, Node]) -> dict[str, Any]:
+    return {name: values[name].written() for name in _plain(values)}
 
 
 def _search(entry: Entry, filled: Node, draft: Draft, notices: list[str]) -> SearchSpec | None:

@@ -157,6 +157,17 @@ def test_starting_points_constraints_and_repeats_hold(manager, calls):
     assert calls("result", "end") == [["end", 0, False], ["result", 15], ["end", 1, True]]
 
 
+def test_a_tuner_that_keeps_missing_a_narrow_constraint_gets_points_drawn_for_it(manager):
+    space = {"x": {"_type": "uniform", "_value": [0, 1]}}
+    m = manager("Seeded", searchSpace=space, constraints=["abs(x - 0.25) < 1e-9"])
+    assert [m.ask(), m.ask()] == pytest.approx([0.25, 0.25], abs=1e-9)
+
+
+def test_options_keep_the_types_that_the_tuner_cannot_see(manager):
+    m = manager("Counting", searchSpace={"x": choice((1, 2), {0: 1})})
+    assert [m.ask(), m.ask()] == [(1, 2), {0: 1}]
+
+
 def test_trials_may_come_later_through_the_callback(manager, calls):
     m = manager("Deferring")
     assert [m.ask(), m.ask()] == [1, Wait]

@@ -1,6 +1,7 @@
 """Asks an NNI tuner for trials, and tells it what became of each under the id that it was given."""
 
 import json
+import random
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,9 +11,12 @@ from trialyard.analysis.readings import readings_of
 from trialyard.compat.algorithms.examining import NNIS, Recipe
 from trialyard.compat.algorithms.keeping import Keeping, as_reported
 from trialyard.compat.algorithms.process import Crashed, Process
+from trialyard.errors import TrialyardError
 from trialyard.search.base import Run
 from trialyard.search.history import History, Observation
-from trialyard.spec.constraints import Constraint
+from trialyard.search.sampler import Sampler
+from trialyard.spec import literals
+from trialyard.spec.constraints import Constraint, first_broken
 from trialyard.spec.records import Done, Params, Proposal, State, Trial, Value, Wait
 from trialyard.spec.search import is_space
 from trialyard.spec.space import flatten
@@ -20,7 +24,7 @@ from trialyard.store.reader import Reader
 
 # Tags of a trial: the id that the tuner knew it by, and that the tuner proposed it beyond its own search space.
 ID, OUTSIDE = "parameterId", "outside"
-MAX_REFUSED = 1000  # proposals in a row that break a constraint
+MAX_REFUSED = 1000  # proposals in a row that break a constraint, before a point is drawn instead
 COMMIT_S = 10
 
 
@@ -101,6 +105,7 @@ class Proposing(Keeping):
 
     def _next(self, process: Process) -> Proposal | Wait | Done:
         spec, name, refused = self._history.spec, self._recipe.name, 0
+        constraints = [Constraint(text) for text in spec.constraints]
         while refused < MAX_REFUSED:
             if not process.delivered:
                 self._next_id += 1
@@ -118,15 +123,27 @@ class Proposing(Keeping):
                 # After a resume, a seeded or counting tuner starts over. What has run answers from the store.
                 self._asked.setdefault(_first(setting).id, []).append(process.delivered.popleft())
                 self._pass_on(process, [setting])
-            elif any((met := Constraint(text).check(flatten(params))) and not met[0] for text in spec.constraints):
+            elif first_broken(constraints, flatten(params)):
                 process.delivered.popleft()
                 process.call("conclude", parameter_id, None, None, False)
                 refused += 1
             else:
                 self._offered = True
-                outside = {OUTSIDE: True} if spec.space.point(params) is None else {}
-                return Proposal(params, tag={ID: parameter_id, **outside})
-        return Done(f"{MAX_REFUSED:,} proposals of {name} in a row broke the constraints")
+                if (point := spec.space.point(params)) is None:
+                    return Proposal(params, tag={ID: parameter_id, OUTSIDE: True})
+                # The tuner saw the space as JSON, which has neither tuples nor numbers as keys.
+                written = {key: value for key, value in spec.space.params(point).items() if literals.literal(value)}
+                return Proposal(params | written, tag={ID: parameter_id})
+        return self._drawn()
+
+    def _drawn(self) -> Proposal | Done:
+        """A random point, in place of the tuner's, which knows nothing of the constraints and keeps missing them."""
+        spec, name = self._history.spec, self._recipe.name
+        if not is_space(spec.search_space):
+            raise TrialyardError(f"{MAX_REFUSED:,} proposals of {name} in a row broke the constraints. Loosen them.")
+        sampler = Sampler(self._history)
+        point = sampler.draw(random.Random(f"{spec.seed} {len(self._history.observations)}"))
+        return Done(sampler.why_none) if point is None else Proposal(spec.space.params(point))
 
     def _catch_up(self, process: Process, starting: bool = False) -> None:
         changes, observations = self._history.changes, self._history.observations

@@ -71,7 +71,8 @@ class Config:
         root = document.read(Path(path))
         if not isinstance(root.value, dict):
             raise root.error("the file is not a mapping of `key: value` lines.")
-        config = cls(**(v1.convert(root, []) if v1.is_v1(root) else root).without("$schema").plain())
+        root = (v1.convert(root, []) if v1.is_v1(root) else root).without("$schema")
+        config = cls(**{name: node.written() for name, node in root.value.items()})
         for part in config._all():
             part._base = Path(path).absolute().parent
         return config
