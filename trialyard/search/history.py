@@ -1,7 +1,6 @@
 """The trials so far, as tuners see them: one observation per setting, with losses (lower is better)."""
 
 import itertools
-import json
 import math
 import operator
 from collections.abc import Iterable, Mapping
@@ -14,7 +13,7 @@ from trialyard.search.settings import bounded as bounded
 from trialyard.spec.constraints import Constraint
 from trialyard.spec.records import Params, Trial
 from trialyard.spec.search import SearchSpec
-from trialyard.spec.space import Point, Space
+from trialyard.spec.space import Point, Space, flatten
 
 
 class Observation:
@@ -156,7 +155,7 @@ class History:
         alike: dict[str, list[Trial]] = {}
         for trial in trials:
             if settings.outcome_of(trial) in (Outcome.RESULT, Outcome.FAILURE):
-                alike.setdefault(json.dumps(trial.params, sort_keys=True, default=repr), []).append(trial)
+                alike.setdefault(repr(sorted(flatten(trial.params).items())), []).append(trial)
         for runs in filter(settings.results_among, alike.values()):
             observation = self._new(runs[0], earlier=True)
             observation.runs = tuple(runs)

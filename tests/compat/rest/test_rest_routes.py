@@ -284,3 +284,10 @@ def test_the_stock_ui_comes_from_the_installed_package(yard, monkeypatch):
         assert "default-src 'self'; script-src 'self' 'sha256-" in reply.headers["content-security-policy"]
     assert served.client.get("/x/y/static/js/main.js").text == "2"
     assert served.client.get("/x/y/static/%2e%2e/%2e%2e/__init__.py").status_code == 404
+
+
+def test_an_added_trial_has_to_meet_the_constraints(yard):
+    served = Served(constraints=["x < 5"])
+    reply = served.client.post(f"{API}/trial-jobs", json={"x": 7})
+    assert reply.status_code == 500 and "break the constraint 'x < 5'" in reply.text
+    assert served.call("POST", "/trial-jobs", {"x": 3}) == {"sequenceId": 0}

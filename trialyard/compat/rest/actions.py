@@ -10,7 +10,7 @@ from typing import Any
 
 from trialyard.compat.rest.replies import Replies
 from trialyard.errors import InputError
-from trialyard.manager import background, control
+from trialyard.manager import additions, background, control
 from trialyard.spec.records import Trial
 from trialyard.store import lock
 from trialyard.store.reader import Reader
@@ -35,7 +35,10 @@ def update(folder: Path, key: str, value: Any, settings: Sequence[str] = ()) -> 
 def add(folder: Path, params: Any, settings: Sequence[str] = ()) -> int:
     if not isinstance(params, dict):
         raise InputError('Expected the parameters of one trial, such as {"lr": 0.1}.')
-    sequence = control.add(folder, params, anywhere=True)  # the stock UI has asked about values outside the space
+    # The stock UI has asked about values outside the space, but it knows nothing of the constraints.
+    with Reader(folder) as store:
+        additions.check_constraints(spec_of(store), params)
+    sequence = control.add(folder, params, anywhere=True)
     _revive(folder, settings)
     return sequence
 

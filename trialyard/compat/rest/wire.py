@@ -22,7 +22,7 @@ def plain(data: Any) -> Any:
         return label(data) if not math.isfinite(data) else int(data) if data.is_integer() and abs(data) < 1e15 else data
     if isinstance(data, dict):
         return {key: plain(value) for key, value in data.items()}
-    return [plain(item) for item in data] if isinstance(data, list) else data
+    return [plain(item) for item in data] if isinstance(data, list | tuple) else data
 
 
 def milliseconds(seconds: float) -> int:

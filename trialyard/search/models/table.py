@@ -4,8 +4,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from trialyard.search.history import History, Observation, bounded
+from trialyard.search.history import History, Observation
 from trialyard.search.models.cube import Array, Cube, Indices
+from trialyard.search.settings import bounded
 
 
 class Kind(IntEnum):
