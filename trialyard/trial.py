@@ -35,6 +35,14 @@ _RANK_VARIABLES = (
 def params() -> dict[str, Any]:
     """This trial's parameters."""
     loaded: dict[str, Any] = json.loads(os.environ.get("TRIALYARD_PARAMS") or "{}")
+    # JSON has neither tuples nor numbers as keys, so parameters with those come as a Python literal too.
+    literal = os.environ.get("TRIALYARD_PARAMS_PYTHON")
+    if literal:
+        import ast
+
+        written: dict[str, Any] = ast.literal_eval(literal)
+        if json.loads(json.dumps(written)) == loaded:  # else the script has set other parameters for this process
+            return written
     return loaded
 
 

@@ -7,7 +7,7 @@ from trialyard.cli import options, text
 from trialyard.cli.sweeping import release_expired
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import control
-from trialyard.spec import document
+from trialyard.spec import document, literals
 from trialyard.store import home, lock
 from trialyard.store.reader import Reader
 
@@ -30,7 +30,8 @@ def update(given: options.Change) -> None:
 
 def add(given: options.Add) -> None:
     folder = home.find(given.id)
-    print(sequence := control.add(folder, document.parse(given.params, "PARAM").plain(), given.anywhere))
+    params = literals.marked(document.parse(given.params, "PARAM").written())
+    print(sequence := control.add(folder, params, given.anywhere))
     hint = "" if lock.is_held(folder) else f" The experiment is not running; to go on: trialyard resume {given.id}"
     text.say(f"Added trial {sequence}.{hint}")
 

@@ -11,7 +11,7 @@ from trialyard.manager import additions, changes, checks, experiment_files
 from trialyard.manager.session import services_named, wind_up
 from trialyard.manager.watcher import Watcher
 from trialyard.spec.experiment import Spec
-from trialyard.spec.load import load_data
+from trialyard.spec.load import load_changed
 from trialyard.spec.records import State
 from trialyard.store import copies, home, lock, requests, soundness
 from trialyard.store.lock import Busy, Lock
@@ -66,7 +66,7 @@ def update(folder: Path, settings: Sequence[str], reload: bool = False) -> str:
 
     def changed(store: Reader) -> tuple[Spec, dict[str, Any]]:
         spec, origin = experiment_files.reloaded(store)[:2] if reload else (store.fact("spec"), None)
-        return checks.resolved(load_data(spec, settings)).spec, {experiment_files.FACT: origin} if origin else {}
+        return checks.resolved(load_changed(spec, settings)).spec, {experiment_files.FACT: origin} if origin else {}
 
     def request() -> dict[str, Any]:
         with Reader(folder) as store:

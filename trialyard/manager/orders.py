@@ -7,6 +7,7 @@ from typing import Any
 from trialyard.errors import Key
 from trialyard.manager.tenancy import Message, Tenancy
 from trialyard.search.source import added_parameters
+from trialyard.spec import literals
 from trialyard.spec.command import Command
 from trialyard.spec.experiment import Spec
 from trialyard.spec.launch import Launch, rounds
@@ -121,6 +122,8 @@ class Orders:
             "command": roles[min(node, len(roles) - 1)].render(trial.params, task.values),
             "limit": task.time_limit,
         }
+        if literal := literals.literal(trial.params):
+            order["paramsPython"] = literal
         if self.spec.is_suite:
             order |= {"describe": True, "env": task.env, "metrics": [source.to_json() for source in task.metrics]}
         if preload := task.preload or self.spec.preload:

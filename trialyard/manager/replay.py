@@ -6,6 +6,7 @@ from typing import Any
 
 from trialyard.errors import InputError
 from trialyard.manager.orders import Orders
+from trialyard.spec import literals
 from trialyard.spec.load import Loaded
 from trialyard.spec.node import COMMAND_LINE
 from trialyard.spec.records import Done, Proposal, Trial, Wait
@@ -35,7 +36,7 @@ class Replay:
 def for_replay(loaded: Loaded, rows: list[dict[str, Any]], name: str) -> Loaded:
     """All of them are run, whatever budget the file has. One from `--set` is meant, though."""
     spec, budget = loaded.spec, loaded.root.get("maxTrialNumber")
-    settings = [row["params"] for row in rows]
+    settings = [literals.unmarked(row["params"]) for row in rows]
     if lacking := next(filter(None, map(Orders(spec, "").lacking, settings)), None):
         raise InputError(f"--replay {name}: the command needs {{{{{lacking}}}}}, which its trials do not have.")
     if "save_checkpoint_dir" in settings[0]:
@@ -50,7 +51,7 @@ def for_replay(loaded: Loaded, rows: list[dict[str, Any]], name: str) -> Loaded:
 
 def replay_facts(name: str) -> dict[str, Any]:
     with Reader(home.find(name)) as store:
-        rows = [{"params": trial.params, "repeat": trial.repeat} for trial in store.trials()]
+        rows = [{"params": literals.marked(trial.params), "repeat": trial.repeat} for trial in store.trials()]
         if not rows:
             raise InputError(f"--replay {name}: that experiment has no trials.")
         return {"replay": rows, "replayOf": store.fact("replayOf") or store.fact("uid")}

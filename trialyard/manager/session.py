@@ -19,7 +19,7 @@ from trialyard.manager.tuning import Tuning
 from trialyard.manager.watcher import Watcher
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
-from trialyard.spec.load import Loaded, load_data
+from trialyard.spec.load import Loaded, load_changed
 from trialyard.spec.suite import SuiteSpec
 from trialyard.store import copies, home, writer
 from trialyard.store.lock import Lock
@@ -183,7 +183,7 @@ def _as_changed(store: Writer, settings: Sequence[str], reload: bool) -> tuple[L
         return checks.resolved(stored(store, settings)), experiment_files.changes(store)
     spec, origin, notice = experiment_files.reloaded(store)
     store.set_facts(**{experiment_files.FACT: origin})
-    return checks.resolved(load_data(spec, settings)), notice
+    return checks.resolved(load_changed(spec, settings)), notice
 
 
 def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str, collect: bool) -> Ending:

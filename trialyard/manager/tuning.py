@@ -20,6 +20,7 @@ from trialyard.manager.watcher import Watcher
 from trialyard.search.base import Run
 from trialyard.search.source import Source, heeds_results
 from trialyard.services.base import Service
+from trialyard.spec import literals
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import label
 from trialyard.spec.records import Done, Proposal, State
@@ -60,7 +61,7 @@ class Tuning(Manager):
         def source() -> TrialSource:
             if replay is None:
                 return Source(spec, checkpoints=self._checkpoints, earlier=earlier, run=run)
-            return Replay([Proposal(**row) for row in replay])
+            return Replay([Proposal(**literals.unmarked(row)) for row in replay])
 
         return Searcher(source, spec.assessor is not None and replay is None, self._store, self._inbox, self)
 

@@ -76,6 +76,7 @@ class Attempt:
             "TRIALYARD_SEQUENCE": str(order["sequence"]),
             "TRIALYARD_REPEAT": str(order.get("repeat", 0)),
             "TRIALYARD_PARAMS": params,
+            "TRIALYARD_PARAMS_PYTHON": order.get("paramsPython", ""),
             "TRIALYARD_OUTPUT_DIR": output,
             "TRIALYARD_REPORTS": self.reports.path,
             "NNI_TRIAL_JOB_ID": trial,

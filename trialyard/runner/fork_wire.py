@@ -10,6 +10,7 @@ from typing import Any, Sequence
 # The variables in which one trial differs from the next, apart from its GPUs. A server has none of their values.
 OWN_VARIABLES = frozenset(
     [f"TRIALYARD_{name}" for name in ("ATTEMPT", "TRIAL", "SEQUENCE", "REPEAT", "PARAMS", "OUTPUT_DIR", "REPORTS")]
+    + ["TRIALYARD_PARAMS_PYTHON"]
     + [f"NNI_{name}" for name in ("TRIAL_JOB_ID", "TRIAL_SEQ_ID", "SYS_DIR", "OUTPUT_DIR")]
 )
 GPUS = "CUDA_VISIBLE_DEVICES"

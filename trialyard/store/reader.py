@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from pydantic_core import from_json
 
 from trialyard.errors import InputError
+from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, CodeVersion, Lease, LeaseState
 from trialyard.spec.records import State, Trial, Value
 from trialyard.store import database, lock, soundness
@@ -170,11 +171,12 @@ def _trial(row: tuple[Any, ...]) -> Trial:
 def _trials(rows: list[Any]) -> Iterator[Trial]:
     sequence, id_, params, state, reason, values, metrics, service, *rest = zip(*rows, strict=True)
     attempts, started, ended, repeat, tag, excluded, lost = rest
+    tags = _decoded(tag)
     return map(
         Trial,
         id_,
         sequence,
-        _decoded(params),
+        list(map(_as_written, _decoded(params), tags)),
         map(_state, state),
         reason,
         [tuple(numbers) if numbers else None for numbers in _decoded(values)],
@@ -185,10 +187,15 @@ def _trials(rows: list[Any]) -> Iterator[Trial]:
         started,
         ended,
         repeat,
-        _decoded(tag),
+        tags,
         map(bool, excluded),
         map(bool, lost),
     )
+
+
+def _as_written(params: Any, tag: Any) -> Any:
+    """With the tuples and the keys that JSON has changed. Takes their literal out of the tag."""
+    return literals.parsed(tag.pop(literals.MARK)) if tag and literals.MARK in tag else params
 
 
 def _decoded(texts: Sequence[str | None]) -> list[Any]:

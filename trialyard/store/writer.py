@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, Lease
 from trialyard.spec.records import Trial, Value
 from trialyard.store import database
@@ -67,10 +68,12 @@ class Writer(Reader):
             self._write("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
 
     def add_trial(self, trial: Trial) -> None:
+        # The column of parameters is plain JSON. What that would change goes into the tag, for the reader to put back.
+        literal = literals.literal(trial.params)
         self._write(
             "INSERT INTO trials VALUES (?, ?, ?, ?, ?, NULL, '{}', NULL, 0, NULL, NULL, ?, ?, 0)",
             *(trial.sequence, trial.id, json.dumps(trial.params), trial.state, trial.reason, trial.repeat),
-            json.dumps(trial.tag),
+            json.dumps({**trial.tag, literals.MARK: literal} if literal else trial.tag),
         )
 
     def update_trial(self, trial: Trial) -> None:

@@ -10,7 +10,7 @@ from trialyard.analysis import tensorboard
 from trialyard.errors import InputError
 from trialyard.manager import background, control, drift, retries
 from trialyard.manager.watcher import Watcher
-from trialyard.spec import document
+from trialyard.spec import document, literals
 from trialyard.store import lock
 from trialyard.store.reader import Reader
 from trialyard.web import shapes
@@ -84,7 +84,7 @@ def change(folder: Path, given: Changes) -> str:
     if not values:
         raise InputError('Say what to change, such as {"trialConcurrency": 4}.')
     if isinstance(given.search_space, str):
-        values["searchSpace"] = document.parse(given.search_space, "searchSpace").plain()
+        values["searchSpace"] = literals.marked(document.parse(given.search_space, "searchSpace").written())
         if not isinstance(values["searchSpace"], dict):  # as text it could name a file
             raise InputError("searchSpace: expected parameters, such as lr: {_type: uniform, _value: [0, 1]}.")
     return control.change(folder, values)
