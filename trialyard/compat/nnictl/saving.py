@@ -15,7 +15,7 @@ from pathlib import Path
 
 from trialyard.compat.nnictl import finding
 from trialyard.errors import InputError
-from trialyard.runner import masking
+from trialyard.runner import layout, masking
 from trialyard.services.base import Context
 from trialyard.services.snapshot import take_snapshot
 from trialyard.spec.experiment import Spec
@@ -25,8 +25,9 @@ from trialyard.store import database, lock
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
-# At the top of an experiment's folder, these belong to the processes of this machine. The store is copied apart.
-_OF_THIS_MACHINE = ("runners", lock.REQUESTS, "*.lock", f"{database.FILE}*", "portal.*")
+# At the top of an experiment's folder, these belong to the processes of this machine. The store is copied apart,
+# and code only on request.
+_OF_THIS_MACHINE = ("runners", layout.CODE, lock.REQUESTS, "*.lock", f"{database.FILE}*", "portal.*")
 _LOGIN_FILES = ("sshKeyFile", "kubeconfig")
 _PRIVATE_KEY = b"PRIVATE KEY-----"
 

@@ -1,6 +1,7 @@
 """create, resume and view."""
 
 import contextlib
+import os
 import signal
 import socket
 import time
@@ -11,10 +12,10 @@ from pathlib import Path
 from trialyard.compat.nnictl import finding
 from trialyard.compat.rest import portals
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import background
+from trialyard.manager import background, drift
 from trialyard.manager.watcher import Watcher
 from trialyard.spec.load import load_file
-from trialyard.store import home
+from trialyard.store import home, lock
 
 PORT = 8080
 POLL_S = 0.2
@@ -31,6 +32,8 @@ def resume(given: Namespace) -> Iterator[str]:
     output = folder / finding.OUTPUT
     seen = output.stat().st_size if output.exists() else 0
     portal = portals.find(folder)
+    for line in [] if lock.is_held(folder) else drift.describe(folder, os.environ):
+        given.watcher.notice(line)
     if portal and portals.status(folder)["status"] == "ERROR" and given.port in (None, portal.port):
         background.resume(folder)  # the server has outlived its manager. To stop it would end the trials too
     else:

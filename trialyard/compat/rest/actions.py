@@ -89,7 +89,7 @@ def _revive(folder: Path, settings: Sequence[str]) -> None:
             if is_full or store.fact("activeSeconds", 0) >= (spec.max_experiment_duration or math.inf):
                 return
         try:
-            background.resume(folder, settings=settings)
+            background.resume(folder, settings=settings, from_server=True)
             return
         except InputError:
             if not lock.is_held(folder):
