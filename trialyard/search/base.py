@@ -103,7 +103,10 @@ class Tuner(ABC):
 
 
 class Stopper(ABC):
-    """Implement `judge`. Steps are counted in reports, whatever numbers the trial gave them."""
+    """Implement `judge`. Steps are counted in reports, whatever numbers the trial gave them.
+
+    A trial that is level with or ahead of the best trial at the same report goes on, whatever `judge` says.
+    """
 
     class Args(Arguments):
         optimize_mode: Mode | None = None
@@ -122,6 +125,9 @@ class Stopper(ABC):
     @abstractmethod
     def judge(self, trial: Trial, curve: Sequence[float], judged: int) -> str | None:
         """Why the trial should stop, if it should. The first `judged` losses were seen by an earlier call."""
+
+    def overruled(self, trial: Trial) -> None:  # noqa: B027
+        """Called when a trial goes on in spite of the last `judge`, for a stopper that remembers its verdicts."""
 
     def shown(self, loss: float) -> str:
         """A loss as the value that the trial reported."""

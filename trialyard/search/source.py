@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from trialyard.search.base import Run, Stopper, Tuner
 from trialyard.search.goals import Goals
+from trialyard.search.guard import Guard
 from trialyard.search.history import History
 from trialyard.search.resolution import implementation, resolve
 from trialyard.spec.records import Done, Proposal, Trial, Wait
@@ -29,6 +30,7 @@ class Source:
         if spec.assessor:
             self._stopper = stopper = implementation("stopper", spec.assessor)(self.history)
             stopper.attach(run or Run())
+        self._guard = Guard(self.history)
         self._judged: dict[int, int] = {}  # per running trial, how many of its reports
 
     @property
@@ -42,7 +44,9 @@ class Source:
         self._tuner.observed(trial)
         if self._stopper:
             self._judged.pop(trial.sequence, None)
-            self._stopper.record(trial, [] if trial.excluded else self.history.curve(trial))
+            curve = [] if trial.excluded else self.history.curve(trial)
+            self._guard.record(trial, curve)
+            self._stopper.record(trial, curve)
 
     def suggest(self) -> Proposal | Wait | Done:
         """After Wait or Done, the answer can change only when a trial ends or is excluded."""
@@ -62,9 +66,14 @@ class Source:
         if len(curve) == judged:
             return None
         self._judged[trial.sequence] = len(curve)
+        self._guard.record(trial, curve)
         self._stopper.record(trial, curve)
         # A shorter curve than before is a new attempt's.
-        return self._stopper.judge(trial, curve, judged if judged < len(curve) else 0) if curve else None
+        reason = self._stopper.judge(trial, curve, judged if judged < len(curve) else 0) if curve else None
+        if reason and self._guard.spares(trial, curve):
+            self._stopper.overruled(trial)
+            return None
+        return reason
 
 
 def heeds_results(spec: SearchSpec) -> bool:

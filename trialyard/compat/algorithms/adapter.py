@@ -70,6 +70,9 @@ class NniAssessor(Stopper):
     def judge(self, trial: Trial, curve: Sequence[float], judged: int) -> str | None:
         return self._assessing.judge(self.history, trial)
 
+    def overruled(self, trial: Trial) -> None:
+        self._assessing.overruled(self.history, trial)
+
 
 def adapt(kind: str, algorithm: Algorithm, notices: list[str], spec: SearchSpec | None = None) -> type | None:
     block = "tuner" if kind == "tuner" else "assessor"

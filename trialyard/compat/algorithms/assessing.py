@@ -37,6 +37,12 @@ class Assessing(Keeping):
         with self._turn(history) as current:
             return self._show(self._started(), trial) if current else None
 
+    def overruled(self, history: History, trial: Trial) -> None:
+        """The trial goes on, so the assessor is shown its further reports and may judge anew."""
+        with self._turn(history) as current:
+            if current and (shown := self._shown.get(trial.id)):
+                shown.verdict = None
+
     def _adopted(self) -> None:
         self._started()
 
@@ -75,7 +81,7 @@ class Assessing(Keeping):
             shown = self._shown[trial.id] = Shown(trial.attempts)
         if not shown.verdict and (values := self._values(trial)[shown.count :]):
             bad = process.call("assess", trial.id, shown.count, values, trial.state is not State.SUCCEEDED)
-            shown.count += len(values)
+            shown.count = bad or shown.count + len(values)  # It is shown nothing after a bad verdict.
             shown.verdict = bad and f"{self._recipe.name} judged it bad at report {bad}"
         return shown.verdict
 

@@ -1,4 +1,4 @@
-"""Where a learning curve will end, learnt from how the curves before it went on.
+"""Where a stopped trial's curve would have ended, learnt from how the curves before it went on.
 
 Losses are measured as the (signed) logarithm of their gap to the best, where a power law is a straight line.
 At each of a few checkpoints, a small regression predicts what is still to come from the slope and the level.
@@ -10,26 +10,19 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from trialyard.search.history import History, bounded
+from trialyard.search.history import History
 from trialyard.search.models.cube import Array
 from trialyard.search.models.warp import KNEE
+from trialyard.search.settings import bounded
 from trialyard.spec.records import State
 
 MAX_TEACHERS = 200  # the latest curves that a checkpoint learns from
 # Without evidence a curve goes on at most of its present slope. The terms: slope, level, the usual slope.
 PRIOR, PRIOR_SPREAD = np.array([0.7, 0, 0]), np.array([0.3, 0.03, 0.15])
 PRIOR_ERROR, PRIOR_CURVES = 0.4, 3
-
-
-class Outlook(NamedTuple):
-    """A curve's end, on the logarithmic scale where 0 is the best so far and 1 a typical gap to it."""
-
-    mean: float
-    deviation: float
 
 
 @dataclass(frozen=True)
@@ -75,11 +68,10 @@ class Forecaster:
     def __init__(self, history: History) -> None:
         self._history = history
         self._curves: dict[tuple[int, int], _Curve] = {}  # by observation and repeat
-        self._rules: dict[int, _Rule] = {}  # by the checkpoint's number
         self._read = 0
         self._unit = 1.0
-        self.horizon = 0  # reports in a full trial
-        self.best = math.inf  # the lowest end of a full trial's curve
+        self._horizon = 0  # reports in a full trial
+        self._best = math.inf  # the lowest end of a full trial's curve
         self.stopped: dict[int, tuple[float, float]] = {}  # observation -> its final loss, and the error
 
     def catch_up(self) -> None:
@@ -97,42 +89,34 @@ class Forecaster:
         if touched:
             self._fit(list(self._curves.values()))
 
-    def outlook(self, curve: Sequence[float]) -> Outlook | None:
-        """As seen from the last checkpoint that the curve has passed."""
-        levels = _levels(curve)
-        if len(levels) - 1 not in self._rules:
-            return None
-        mean, deviation = self._rules[len(levels) - 1].predict(self._scaled(levels[-1:]))
-        return Outlook(float(mean[0]), float(deviation[0]))
-
-    def loss(self, scaled: float) -> float:
+    def _loss(self, scaled: float) -> float:
         """The reverse of the logarithmic scale."""
-        return self.best + self._unit * math.sinh(min(max(scaled, -50), 50))
+        return self._best + self._unit * math.sinh(min(max(scaled, -50), 50))
 
     def _scaled(self, losses: Array) -> Array:
-        return np.arcsinh((losses - self.best) / self._unit)
+        return np.arcsinh((losses - self._best) / self._unit)
 
     def _fit(self, curves: list[_Curve]) -> None:
-        self._rules, self.stopped = {}, {}
+        self.stopped = {}
         finished = [curve for curve in curves if curve.finished]
-        self.horizon = max((curve.length for curve in finished), default=0)
-        self.best = min((curve.last for curve in finished), default=math.inf)
+        self._horizon = max((curve.length for curve in finished), default=0)
+        self._best = min((curve.last for curve in finished), default=math.inf)
         if not finished:
             return
         lasts = np.array([curve.last for curve in curves])
-        gaps = lasts[lasts > self.best] - self.best
+        gaps = lasts[lasts > self._best] - self._best
         self._unit = float(np.quantile(gaps, KNEE) if len(gaps) else 0.3 * np.ptp(finished[0].levels)) or 1e-9
         ends, doubts = self._scaled(lasts), np.zeros(len(curves))
         reached = np.array([len(curve.levels) for curve in curves])
         whole = np.array([curve.finished for curve in curves])
-        for number, step in reversed(list(enumerate(checkpoints(self.horizon - 1)))):
+        for number, step in reversed(list(enumerate(_checkpoints(self._horizon - 1)))):
             teachers = np.flatnonzero(reached > number + np.where(whole, 0, 1))[-MAX_TEACHERS:]
             pupils = np.flatnonzero(~whole & (reached == number + 1))
             taught, asked = (
                 self._scaled(np.array([curves[i].levels[number] for i in part]).reshape(-1, 2))
                 for part in (teachers, pupils)
             )
-            rule = self._rules[number] = _Rule(step, self.horizon, taught, ends[teachers], doubts[teachers])
+            rule = _Rule(step, self._horizon, taught, ends[teachers], doubts[teachers])
             ends[pupils], doubts[pupils] = rule.predict(asked)
         self._publish(curves, ends.tolist(), doubts.tolist())
 
@@ -143,16 +127,15 @@ class Forecaster:
         for curve, end, doubt in zip(curves, ends, doubts, strict=True):
             if curve.observation in cut:
                 # The error on the side of the best, which is the side that matters.
-                error = self.loss(end) - self.loss(end - doubt)
-                repeats[curve.observation].append(
-                    (curve.reported if curve.finished else self.loss(end) + offset, error)
-                )
+                error = self._loss(end) - self._loss(end - doubt)
+                loss = curve.reported if curve.finished else self._loss(end) + offset
+                repeats[curve.observation].append((loss, error))
         for index, parts in repeats.items():
             losses, errors = zip(*parts, strict=True)
             self.stopped[index] = sum(losses) / len(parts), sum(errors) / len(parts)
 
 
-def checkpoints(reports: int) -> list[int]:
+def _checkpoints(reports: int) -> list[int]:
     """1, 2, 3, 4, 6, 8, 11, 16, ... as far as `reports`."""
     steps = {round(2 ** (n / 2)) for n in range(2 * reports.bit_length() + 1)}
     return sorted(step for step in steps if step <= reports)
@@ -167,5 +150,5 @@ def _levels(curve: Sequence[float]) -> Array:
     losses = np.array(curve)
     finite = np.isfinite(losses)
     losses[~finite] = losses[finite].max() if finite.any() else 0
-    pairs = [(step, _before(step)) for step in checkpoints(len(curve))]
+    pairs = [(step, _before(step)) for step in _checkpoints(len(curve))]
     return np.array([[losses[step - 1 - step // 10 : step].mean() for step in pair] for pair in pairs])

@@ -31,6 +31,7 @@ FAR = 0.25  # of a range
 EDGE_COST = 1.2
 # A model fitted to its own choices is too sure of itself, so every other trial assumes this much more doubt.
 BOLDNESS = 1.6
+WORTH_A_FULL_TRIAL = 0.5  # a gain on the best, in standard deviations of the warped losses
 FORBIDDEN = 1e9
 
 
@@ -169,6 +170,7 @@ class Auto(CubeTuner):
         inside = order[region(rows[order]) == 0] if region else order[:0]
         if len(inside):  # a detour need only beat what its region holds
             starts, best = np.vstack([starts[:2], rows[inside[:STARTS]]]), means[inside[0]]
+        best -= self._least_gain()
         boldness = BOLDNESS if len(self.history.observations) % 2 else 1
 
         def score(rows: Array) -> Array:
@@ -176,6 +178,15 @@ class Auto(CubeTuner):
             return self.gain(mean, boldness * deviation, best) - (1e3 * region(rows) if region else 0)
 
         return starts, score
+
+    def _least_gain(self) -> float:
+        """Where trials are stopped early, a long shot costs a few reports, while a near copy of the best runs to
+        its end. So only a real gain is sought, and a larger one for each trial that has merely tied with the best."""
+        if not self._forecaster or not self._forecaster.stopped:
+            return 0
+        scored = self.table.where(Kind.SCORED)
+        losses = self.table.losses[scored[self.table.feasible[scored]], 0]
+        return WORTH_A_FULL_TRIAL * int(np.count_nonzero(losses == losses.min()))
 
     def _aim_at_front(self, seen: _Evidence, rng: np.random.Generator) -> tuple[Array, Score]:
         fits = [self._fit_objective(index, seen) for index in range(len(self.spec.objective))]

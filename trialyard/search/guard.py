@@ -1,0 +1,61 @@
+"""Keeps every stopper from ending a trial that is doing as well as the best one did."""
+
+import math
+from collections.abc import Sequence
+
+from trialyard.search.best_curves import Best, BestCurves, last_finite
+from trialyard.search.history import History
+from trialyard.spec.records import Trial
+
+
+class Guard:
+    """Says which trials no stopper may end: those that are level with or ahead of the best at the same report."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._best = BestCurves(history)
+        self._running: dict[int, Sequence[float]] = {}  # the curves, by sequence number
+        self._reported: set[int] = set()
+
+    def record(self, trial: Trial, curve: Sequence[float]) -> None:
+        """Call whenever a trial reports, ends, reopens or is excluded."""
+        self._running.pop(trial.sequence, None)
+        if trial.intermediate:
+            self._reported.add(trial.sequence)
+        if trial.state.is_open and not trial.excluded and any(map(math.isfinite, curve)):
+            self._running[trial.sequence] = curve
+
+    def spares(self, trial: Trial, curve: Sequence[float]) -> bool:
+        best = self._best.find()
+        if self._repeats_a_leader(trial, best):
+            return True
+        if rivals := self._rivals(trial, best):
+            return any(curve[-1] <= _loss_to_match(rival, len(curve)) for rival in rivals)
+        # It may have been judged against trials that cannot win, such as failed ones, and then it leads those
+        # that can. A verdict on the only trial to have reported rests on no comparison, so that one stands.
+        return math.isfinite(curve[-1]) and len(self._reported) > 1
+
+    def _repeats_a_leader(self, trial: Trial, best: Best | None) -> bool:
+        """A repeat that is cut short would spoil the mean of a setting whose other repeats are winning."""
+        setting = self._history.observation(trial)
+        if not setting.losses or not setting.feasible:
+            return False
+        return best is None or setting.losses[:1] <= (best.setting.losses or ())[:1]
+
+    def _rivals(self, trial: Trial, best: Best | None) -> Sequence[Sequence[float]]:
+        """The curves of the best setting's repeats, and that of a running trial which has overtaken them."""
+        curves = best.curves if best else []
+        others = (curve for sequence, curve in self._running.items() if sequence != trial.sequence)
+        leader = min(others, key=last_finite, default=None)
+        if leader is None or any(last_finite(curve) <= last_finite(leader) for curve in curves):
+            return curves
+        if best and best.stopped_early:
+            # Of trials that began together, the worst are the first to end, and rank best only for that reason.
+            return [leader]
+        return [*curves, leader]
+
+
+def _loss_to_match(rival: Sequence[float], reports: int) -> float:
+    """The rival's loss after as many reports. Its last will do as well: it may be shorter, or have got worse."""
+    last = last_finite(rival)
+    return max(rival[reports - 1], last) if reports <= len(rival) else last
