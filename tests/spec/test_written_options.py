@@ -42,6 +42,12 @@ def test_a_tuple_of_bounds_or_options_is_stored_as_a_list():
     assert spec.to_store()["searchSpace"]["x"]["_value"] == [0, 1]
 
 
+def test_yaml_keys_are_true_false_and_null_unless_quoted():
+    written = "searchSpace: {w: {_type: choice, _value: [{true: 1, False: 2, null: 3, no: 4}, {'true': 1, ~: 2}]}}"
+    options = load(written, base="trialCommand: x").spec.search_space["w"]["_value"]
+    assert repr(options) == repr([{True: 1, False: 2, None: 3, "no": 4}, {"true": 1, None: 2}])
+
+
 def test_yaml_keys_are_numbers_unless_quoted():
     written = "searchSpace: {w: {_type: choice, _value: [&a {0: 1, 0.5: 2, '2': 3, on: 4}, {<<: *a, -1: 5}]}}"
     options = load(written, "searchSpace.w._value.0.0=9", base="trialCommand: x").spec.search_space["w"]["_value"]

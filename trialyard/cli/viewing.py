@@ -15,11 +15,9 @@ from trialyard.analysis.export import record, timestamp, trials_csv
 from trialyard.analysis.outputs import describe_output
 from trialyard.analysis.ranking import best_in, best_of, ranking_in
 from trialyard.analysis.readings import valued_attempt, with_curves
-from trialyard.cli import options, text
+from trialyard.cli import options, runner_up, text
 from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
-from trialyard.search.ranking import Ranking
-from trialyard.search.settings import instability
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import CodeVersion
 from trialyard.spec.records import State, Trial
@@ -165,7 +163,7 @@ def best(given: options.Show) -> None:
         curves = with_curves(store, top).intermediate
         output = store.folder / layout.output(top.id)
         front = ranking.trials(ranking.front()) if len(spec.objective) > 1 else []
-        passed_over = _passed_over(ranking)
+        passed_over = runner_up.explained(store, ranking, given.id)
         shares = importance(spec, store.each_trial())
         attempt, by_version = valued_attempt(store, top), versions.best_of_each(spec, store)
         about_files = describe_output(store, spec, top)
@@ -193,17 +191,6 @@ def _code(version: CodeVersion | None) -> dict[str, Any] | None:
 
 def _version_record(one: versions.VersionBest) -> dict[str, Any]:
     return {"code": _code(one.version), "trials": one.trials, "best": record(one.best)}
-
-
-def _passed_over(ranking: Ranking) -> str | None:
-    """Says why the best mean has not won, if it has not, and what would settle that."""
-    rival = next(iter(ranking.trials(ranking.passed_over()[:1])), None)
-    if rival is None or rival.repeats is None:
-        return None
-    line = f"Trial {rival.sequence} has a mean of {means.described(rival)}, but"
-    if instability(rival.repeats.count, rival.repeats.failed):
-        return f"{line} too many of its repeats failed. If its parameters were not the cause, retry or exclude those."
-    return f"{line} it may have been lucky: some of its repeats are still to come."
 
 
 def _best_of_each(store: Reader, given: options.Show) -> None:

@@ -1,23 +1,32 @@
 """Gives each objective its direction, or refuses it. A direction is never guessed."""
 
+import shlex
 from collections.abc import Sequence
 
-from trialyard.errors import InputError
+from trialyard.errors import InputError, Key, dotted
 from trialyard.spec.search import UNNAMED, Algorithm, Mode, Objective
 
 
 class NoDirection(InputError):
-    """Nothing says which way an objective goes, or what is said conflicts."""
+    """Nothing says which way an objective goes, or what is said conflicts.
 
-    def __init__(self, cause: str, objectives: Sequence[Objective], index: int) -> None:
+    `path` is where `--set` finds the objectives.
+    """
+
+    def __init__(self, cause: str, objectives: Sequence[Objective], index: int, path: Key = ("objective",)) -> None:
         self.cause = cause
+        self._objectives, self._index = objectives, index
         objective = objectives[index]
         if len(objectives) > 1:
-            line, setting = f"`mode: minimize` to '{objective.metric}'", f"objective.{index}.mode"
+            line, setting = f"`mode: minimize` to '{objective.metric}'", dotted((*path, str(index), "mode"))
         else:
-            line, setting = f"`objective: {objective.as_line('minimize')}`", "objective.mode"
-        fix = f"Add {line}, or pass --set {setting}=minimize. If higher is better, write maximize."
+            line, setting = f"`objective: {objective.as_line('minimize')}`", dotted((*path, "mode"))
+        fix = f"Add {line}, or pass --set {shlex.quote(f'{setting}=minimize')}. If higher is better, write maximize."
         super().__init__(f"{cause} {fix}", ("objective", index))
+
+    def at(self, path: Key) -> "NoDirection":
+        """The same refusal for objectives that are written elsewhere, as in a suite's entry."""
+        return NoDirection(self.cause, self._objectives, self._index, path)
 
 
 def directed(

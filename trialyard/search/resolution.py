@@ -54,7 +54,7 @@ def resolve(spec: S) -> tuple[S, list[str]]:
     seed = _seed(spec.seed, tuner.class_args.get("seed") if "seed" in tuner_class.Args.model_fields else None, notices)
     spec = spec.model_copy(update={"tuner": tuner, "assessor": assessor, "objective": objectives, "seed": seed})
     _check_fit(spec, tuner_class)
-    notices += tuner_class.check(spec)
+    notices += tuner_class.check(spec) + _about_budget(spec)
     _check_constraints(spec)
     return spec, notices
 
@@ -124,6 +124,16 @@ def _check_fit(spec: SearchSpec, tuner: type[Tuner]) -> None:
         raise InputError(f"{spec.tuner.name} sets this parameter itself. Remove it.", ("searchSpace", name))
     if spec.max_trial_number and spec.repeats > spec.max_trial_number:
         raise InputError("each repeat is a trial, so maxTrialNumber must be at least this.", ("repeats",))
+
+
+def _about_budget(spec: SearchSpec) -> list[str]:
+    budget = spec.max_trial_number or 0
+    if not (left_over := budget % spec.repeats):
+        return []
+    return [
+        f"maxTrialNumber of {budget} is no multiple of repeats, so the last setting would get only {left_over} of its "
+        f"{spec.repeats} repeats. Make it {budget - left_over} or {budget - left_over + spec.repeats}."
+    ]
 
 
 def _check_constraints(spec: SearchSpec) -> None:

@@ -31,6 +31,8 @@ _WORDS: dict[str, Any] = {
     for word in words.split()
     for spelt in (word, word.upper(), word.title())
 } | {"": None}
+# As keys, YAML's other words (on, off, yes and no) are far more likely to be names, so they stay text.
+_TYPED_KEYS = ("true", "false", "null", "~")
 _INT = re.compile(r"[-+]?[0-9]{1,400}(_[0-9]{1,9}){0,9}")
 _HEX = re.compile(r"[-+]?0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -187,7 +189,7 @@ class _Builder:
 
     def _mapping(self, here: Node, depth: int) -> Node:
         key = here.key
-        numbers: dict[str, Any] = {}
+        typed: dict[str, Any] = {}
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
@@ -205,15 +207,15 @@ class _Builder:
                     if not isinstance(source.value, dict):
                         raise label.error("'<<' merges mappings only.")
                     merged = source.value | merged
-                    numbers = {**(source.typed_keys or {}), **numbers}
+                    typed = {**(source.typed_keys or {}), **typed}
             # The same value twice leaves no doubt, except in a list, where the next item's dash may be missing.
             elif name in own and (int in map(type, key) or not node.says_the_same(own[name])):
                 raise replace(label, key=(*key, name)).given_twice(own[name], name)
             else:
                 own[name] = node
-                if type(label.value) in (int, float):
-                    numbers[name] = label.value
-        return replace(here, value=merged | own, typed_keys=numbers or None)
+                if type(label.value) in (int, float) or name.lower() in _TYPED_KEYS:
+                    typed[name] = label.value
+        return replace(here, value=merged | own, typed_keys=typed or None)
 
 
 def _scalar(event: Any, tag: str) -> Any:
