@@ -34,6 +34,7 @@ def run(command, folder):
         f"time {CRASH} | tee log",
         "sh <<END | tee log\nexit 7\nEND",
         f"[[ -d / ]] && {CRASH} | tee log",
+        f"{CRASH} | tee log && [[ -d / && a =~ (a|b) ]] && echo after $((1 | 2))",
         f"echo a | {CRASH}",
     ],
 )
@@ -64,6 +65,7 @@ def test_a_crash_gives_its_exit_code_and_ends_a_chain(command, tmp_path):
         "pair=(a b); show() { echo ${pair[1]} | cat; }; show | cat; cat <(echo c | cat)",
         f"{CRASH} | cat; echo ${{PIPESTATUS[0]}}",
         "echo if done } | cat",
+        "for ((n = 0; n < 2; n++)); do ((n | 1)) && echo $(((n | 2) * (1 + 1))) $'a\\'|b' | cat; done",
     ],
 )
 def test_what_worked_in_bash_works_alike(command, tmp_path):
@@ -81,11 +83,12 @@ def test_a_fallback_runs_after_a_crash(tmp_path):
     ("script", "code", "printed"),
     [
         (f"echo first\n{CRASH} 2>&1 | tee log", 7, "first began"),
-        (f"set -eu\nfor fold in 1 2; do\n  {CRASH} | tee -a log\ndone\necho after", 7, "began"),
-        (f"{CRASH} | tee log\necho after $?", 0, "began after 0"),
+        (f"set -eu\nmain() {{\n  yes | {CRASH} | /usr/bin/tee -a log\n  echo after\n}}\nmain", 7, "began"),
+        (f"{CRASH} | tee log | grep -v noise; code=$?; echo after; exit $code", 7, "began after"),
         (f"set -e\n{CRASH} | tee log || true\necho after", 0, "began after"),
-        ("set -e\nyes | head -1 | tee log\necho a | grep b | tee log", 0, "y"),
-        ("echo $SITE | tee log\nfalse || echo $?; exit 3", 3, "set 1"),
+        ("set -e\nyes | sh -c 'read answer' | tee log\necho after", 0, "after"),
+        ("set -e\nseq 1000000 | head -1 | tee log", 0, "1"),
+        ('echo $SITE | tee log\nmkdir out && cd "$_" && basename "$PWD"', 0, "set out"),
     ],
 )
 def test_a_script_that_the_command_calls_is_checked_too(script, code, printed, tmp_path):

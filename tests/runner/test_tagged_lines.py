@@ -70,6 +70,7 @@ def test_a_python_dict_may_hold_anything():
         """        'trialyard: {"acc": 0.5}',""",
         """+ echo 'trialyard: {"acc": 0.5}'""",
         "bash: trialyard: command not found",
+        "INFO:trialyard:epoch=3 done",
         "pulling lab/trialyard:1.2",
         "trialyard: error: argument 2 is missing",
     ],
@@ -80,7 +81,18 @@ def test_source_code_and_other_mentions_are_no_reports(line):
 
 
 @pytest.mark.parametrize(
-    "rest", ['{"acc": }', '{"acc": 0,5}', '{"acc": 0.5', "0.5", "acc=0.5", '{"acc": 0.5, "step": "last"}', "{0.5}"]
+    "rest",
+    [
+        '{"acc": }',
+        '{"acc": 0,5}',
+        '{"acc": 0.5',
+        "0.5",
+        "acc=0.5",
+        "acc 0.5",
+        "None",
+        '{"acc": 0.5, "step": "last"}',
+        "{0.5}",
+    ],
 )
 def test_an_unreadable_line_is_remembered_until_a_later_one_is_read(rest):
     assert Heard('trialyard: {"acc": 1}', f"trialyard: {rest}").reports.unread[LAST_LINE] == f"trialyard: {rest}"

@@ -3,7 +3,8 @@
 bash gives a pipeline the exit code of its last program, so `python train.py | tee log` hides a crash. Its option
 `pipefail` goes too far the other way: it fails `yes | program` and `ls | head`, in which the writer is meant to be
 cut off. So each pipeline is followed by a check of its own, which knows what each of its programs may exit with.
-The text of a shell script that the command calls cannot be changed. There, traps check the pipelines that end in `tee`.
+The text of a shell script that the command calls cannot be changed. It gets `pipefail` if it has a pipe into
+`tee`, and no reader that is known to leave early.
 """
 
 from __future__ import annotations
@@ -28,43 +29,35 @@ _CHECK = (
     "done; }; "
 )
 SCRIPT_START_FILE = "startup/bash"  # in the bundle. bash reads the file that $BASH_ENV names before each script
-SCRIPT_START = (
-    _CHECK
-    + r"""
+SCRIPT_START = r"""
 [ -z "${TRIALYARD_OWN_BASH_ENV:-}" ] || eval "[ ! -r \"$TRIALYARD_OWN_BASH_ENV\" ] || . \"$TRIALYARD_OWN_BASH_ENV\""
 
-# Its arguments are the exit code of the last pipeline, and that of each of its programs.
-trialyard_check_tee() {
-  local harmless=" "
-  [[ $trialyard_last == tee || $trialyard_last == "tee "* ]] || return 0
-  [[ $trialyard_before != *grep\ * && $trialyard_before != head* ]] || harmless=" $(($# - 3)):1 "
-  trialyard_check_pipe "$1" "$harmless" "${@:2}" || exit $?
+trialyard_wants_pipefail() {
+  local text=${BASH_EXECUTION_STRING:-}
+  local uses_tee='[^|]\|&?[[:space:]]*([a-z/]*/)?tee[[:space:]]'
+  local would_be_upset='pipefail|PIPESTATUS|[^|]\|&?[[:space:]]*(head|grep -[a-zA-Z]*[qm])'
+  [ -n "$text" ] || [ ! -f "$0" ] || text=$(<"$0")
+  [[ $text =~ $uses_tee && ! $text =~ $would_be_upset ]]
 }
 
-if [ -z "${BASH_EXECUTION_STRING:-}" ] && [ -f "$0" ]; then
-  trialyard_text=$(<"$0") trialyard_last= trialyard_before=
-  trialyard_uses_tee='\|&?[[:space:]]*tee[[:space:]]'
-  trialyard_checks_itself=$'pipefail|PIPESTATUS|tee [^\n]*\\|\\|'
-  if [[ $trialyard_text =~ $trialyard_uses_tee && ! $trialyard_text =~ $trialyard_checks_itself ]]; then
-    # As with any other program, a crash counts in a script's last command, and under `set -e` in every command.
-    trap 'trialyard_codes=("$?" "${PIPESTATUS[@]}"); [[ $- != *e* ]] || trialyard_check_tee "${trialyard_codes[@]}"
-      [[ $BASH_COMMAND == "$trialyard_last" ]] || trialyard_before=$trialyard_last trialyard_last=$BASH_COMMAND' DEBUG
-    trap 'trialyard_check_tee "${trialyard_codes[@]}"' EXIT
-  fi
+if trialyard_wants_pipefail; then
+  set -o pipefail
+  yes() { command yes "$@" || true; }
 fi
 """
-)
 _BASH_ENV = "$TRIALYARD_BASH_ENV"  # bash expands this value, so a path in it could not hold a dollar sign
 _TOKEN = re.compile(
     r"""
     (?P<blank> [ \t]+ | \\\n | \#[^\n]* )
-    | (?P<word> (?: '[^']*' | "(?:[^"\\]|\\.)*" | `[^`]*` | \$\{[^}]*\} | \\. | [<>]&|&>|>\| | [^\s;&|()'"`\\] )+ )
+    | (?P<word> \[\[\s.*?\s\]\] | \(\(.*?\)\)(?!\))
+        | (?: \$'(?:[^'\\]|\\.)*' | \$\(\(.*?\)\)(?!\)) | '[^']*' | "(?:[^"\\]|\\.)*" | `[^`]*` | \$\{[^}]*\}
+            | \\. | [<>]&|&>|>\| | [^\s;&|()'"`\\] )+ )
     | (?P<operator> && | \|\| | \|& | [|;&\n()] )
     """,
     re.VERBOSE | re.DOTALL,
 )
-# In these, brackets, quotes and bars have other meanings: here-documents, case, tests, arithmetic and nested quotes.
-_HARD_TO_READ = re.compile(r"""(?<!<)<<(?!<)|\bcase\b.*\besac\b|\[\[|\(\(|\$'|"[^"]*\$\([^")]*\"""", re.DOTALL)
+# In these, brackets, quotes and bars have other meanings: here-documents, case and nested quotes.
+_HARD_TO_READ = re.compile(r"""(?<!<)<<(?!<)|\bcase\b.*\besac\b|"[^"]*\$\([^")]*\"""", re.DOTALL)
 _OPENERS = ("{", "if", "for", "while", "until", "select")
 _CLOSERS = ("}", "fi", "done")
 _LEAD_INS = ("!", "time", "then", "else", "elif", "do")

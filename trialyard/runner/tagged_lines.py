@@ -45,9 +45,16 @@ def results(line: str) -> Iterator[dict[str, Any] | Unreadable]:
                 yield record
             except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
                 yield Unreadable(line[tag:])
-        elif _OTHER_RESULT.match(line, end) and not re.search(r"[\w/-]\Z", before):  # else it is a path or an image
+        elif _is_meant_as_result(before, line[end:]):
             yield Unreadable(line[tag:])
         tag = line.find(TAG, end)
+
+
+def _is_meant_as_result(before: str, after: str) -> bool:
+    """For a tag without an object. It may also be part of a path or of a logger's name, or begin one of our errors."""
+    if not before.strip():
+        return not re.match(r" (error|command not found|not found)", after)
+    return bool(_OTHER_RESULT.match(after)) and not re.search(r"[\w/:-]\Z", before)
 
 
 def _read(line: str, start: int) -> tuple[dict[str, Any], int]:
