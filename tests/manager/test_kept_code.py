@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 from tests.yard import ID, choice, wait_for
-from trialyard.runner import kept_code
+from trialyard.runner import kept_code, layout
 from trialyard.runner.mirror import Mirror, dissolve
 from trialyard.services.source_files import source_files
 
@@ -63,7 +63,7 @@ def test_edits_do_not_reach_a_run_and_its_files_still_do(yard):
     yard.open()
     assert "This run keeps the code that it began with" in manager.finish()
     assert values(yard) == [1110, 1111, 1112]
-    assert (yard.project / "history.txt").read_text().split()[-2:] == ["1", "2"]
+    assert (yard.project / "history.txt").read_text().split() == ["0", "1", "2"]
     assert (yard.project / "scratch" / "2").is_file()
     assert not [path for path in yard.root.rglob("*") if path.is_symlink()]
     assert not list(yard.folder.rglob("big.bin"))
@@ -80,6 +80,43 @@ def test_edits_do_not_reach_a_run_and_its_files_still_do(yard):
     ]
     assert best["code"] == best["versions"][1]["code"] != best["versions"][0]["code"]
     assert best["versions"][0]["code"]["hash"] in yard.cli("best", ID).out
+
+
+def test_an_edit_of_python_alone_leaves_trials_where_and_as_they_are(yard):
+    yard.write(["", "wait", ""])
+    manager = yard.start()
+    yard.wait_starts(2)
+    yard.file("actor.py", "raise SystemExit(3)")
+    yard.open()
+    manager.finish()
+    assert values(yard) == [1, 2, 3]
+    assert [start["cwd"] for start in yard.starts()] == [str(yard.project)] * 3
+
+
+def test_an_edited_shell_script_is_kept_too_and_a_trial_that_may_have_read_it_goes_on_anew(yard, tmp_path):
+    code = tmp_path / "plain"
+    code.mkdir()
+    (code / "last.sh").write_text('echo \'trialyard: {"default": 5, "step": 9}\'')
+    shutil.copy(yard.project / "actor.py", code)
+    command = f"python actor.py && sh {code}/last.sh"
+    acts = ["1/steps:2 1/wait exit", "exit"]
+    yard.write(acts, trialCommand=command, trialCodeDirectory=str(code), objective={"mode": "minimize"})
+    manager = yard.start()
+    wait_for(lambda: [len(trial["intermediate"]) for trial in yard.trials()] == [2])
+    (code / "last.sh").write_text("echo 'trialyard: {\"default\": 0}'")
+    yard.open()
+    manager.finish()
+    assert [[row["default"] for row in trial["intermediate"]] for trial in yard.trials()] == [[1, 1, 5], [5]]
+    assert values(yard) == [5, 5]
+    assert sorted(os.listdir(code)) == ["actor.py", "last.sh"]
+
+
+def test_a_crashed_attempts_reports_are_no_result_of_other_code(yard):
+    yard.write(["steps:2 fail"])
+    yard.run(code=1)
+    yard.file("actor.py", "print('trialyard: {\"renamed\": 1}')")
+    yard.cli("retry", ID, code=1)
+    assert "reported only renamed" in yard.trials()[0]["reason"]
 
 
 def test_a_retry_gives_a_running_experiment_the_mended_code(yard):
@@ -109,17 +146,26 @@ def test_on_a_worker_each_attempt_has_its_version_too(yard, sshd):
     assert len(yard.starts()) == 2
 
 
-def test_a_trial_may_write_its_own_settings_and_modules(yard):
-    yard.file("generated.py", "X = -1")
-    yard.file("config.yaml", "-1")
-    yard.file(
-        "train.py", "import generated\nprint('trialyard:', {'default': generated.X + int(open('config.yaml').read())})"
-    )
-    command = "echo X = {{x}} > generated.py; echo {{x}} > config.yaml; python -B train.py"
-    yard.write(trialCommand=command, searchSpace={"x": choice(1, 2, 3)}, tuner="GridSearch", maxTrialNumber=2)
-    yard.run()
-    assert "has changed" not in yard.cli("resume", ID, "--set", "maxTrialNumber=3").err
-    assert values(yard) == [2, 4, 6]
+def test_a_trial_may_write_its_own_settings_modules_and_results(yard):
+    for name in ("by_shell.py", "by_python.py", "config.yaml", "results.yaml", "best_params.json"):
+        yard.file(name, "X = -1\n")
+    script = """
+import os, pathlib, sys
+pathlib.Path("by_python.py").write_text(f"X = {sys.argv[1]}")
+import by_python, by_shell
+total = by_python.X + by_shell.X + int(open("config.yaml").read())
+with open("results.yaml", "a") as file:
+    print(total, file=file)
+pathlib.Path("next").write_text(str(total))
+os.replace("next", "best_params.json")
+print("trialyard:", {"default": total})
+"""
+    yard.file("train.py", script)
+    yard.file("run.sh", 'echo "X = $1" > by_shell.py; echo $1 | tee config.yaml\npython -B train.py $1')
+    yard.write(trialCommand="sh run.sh {{x}}", searchSpace={"x": choice(1, 2, 3)}, tuner="GridSearch", maxTrialNumber=2)
+    assert "changed" not in yard.run().err + yard.cli("resume", ID, "--set", "maxTrialNumber=3").err
+    assert values(yard) == [3, 6, 9]
+    assert (yard.project / "results.yaml").read_text().split()[3:] == ["3", "6", "9"]
 
 
 def test_resume_names_what_has_changed_in_the_experiments_files_and_can_take_it(yard):
@@ -145,6 +191,7 @@ def test_resume_names_what_has_changed_in_the_experiments_files_and_can_take_it(
     [
         "import lazy; print(lazy.VALUE)",
         "import subprocess, sys; subprocess.run([sys.executable, '-u', 'later.py', 'a'])",
+        "import pathlib, pickle; pickle.dumps(open); print(pathlib.Path('lazy.py').read_text().split(chr(39))[1])",
         "import runpy; runpy.run_path('later.py', run_name='__main__')",
     ],
 )
@@ -172,33 +219,39 @@ def test_a_mirror_and_its_directory_see_each_others_files(tmp_path):
     for folder, text in ((code, "edited"), (copy, "kept")):
         folder.mkdir(parents=True)
         (folder / "train.py").write_text(text)
+        (folder / "results.yaml").write_text("old")
     for name in ("replaced", "removed"):
         (code / name).write_text("old")
-    mirror = Mirror(str(code), str(copy), str(tmp_path / "mirrors" / "one"))
+    mirror = Mirror(str(code), str(copy), str(code / layout.mirrors("a")), set())
     mirror.refresh()
     script = """
         cat train.py
         echo new > next && mv next replaced
         mkdir -p out/deep && echo model > out/deep/model
-        echo above > ../above; touch passing
-        echo rewritten > train.py
+        echo above > ../above; touch passing; mkdir -p work/in
+        echo rewritten | tee train.py results.yaml > /dev/null
     """
     assert subprocess.check_output(["sh", "-ec", textwrap.dedent(script)], cwd=mirror.path) == b"kept"
     (code / "late").write_text("late")
     (code / "removed").unlink()
     mirror.refresh()
-    assert (code / "out/deep/model").read_text() == "model\n"
+    assert [(code / name).read_text() for name in ("out/deep/model", "replaced")] == ["model\n", "new\n"]
+    assert not (code / "out").is_symlink() and not (code / "out/deep/model").is_symlink()
     os.unlink(f"{mirror.path}/passing")
+    shutil.rmtree(f"{mirror.path}/work")
     mirror.refresh()
-    assert sorted(os.listdir(mirror.path)) == ["late", "out", "replaced", "train.py"]
+    assert sorted(os.listdir(mirror.path)) == ["late", "out", "replaced", "results.yaml", "train.py"]
 
-    assert dissolve(str(tmp_path / "mirrors"), str(tmp_path / "rewritten")) == ["train.py"]
+    dissolve(str(code / layout.mirrors("a")))
+    assert not (code / "work").exists()
     found = {
         str(path.relative_to(tmp_path)): path.read_text().strip() for path in tmp_path.rglob("*") if path.is_file()
     }
     assert found == {
         "copy/train.py": "kept",
-        "rewritten/train.py": "rewritten",
+        "copy/results.yaml": "old",
+        "project/code/train.py.by-trials": "rewritten",
+        "project/code/results.yaml": "rewritten",
         "project/above": "above",
         "project/code/train.py": "edited",
         "project/code/replaced": "new",

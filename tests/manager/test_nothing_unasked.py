@@ -60,7 +60,8 @@ def test_the_best_trials_files_come_back_while_its_worker_lives(yard, sshd):
     manager = yard.start()
     yard.wait_starts(2)
     model = yard.folder / "trials" / yard.trials()[0]["id"] / "output" / "model.txt"
-    wait_for(lambda: model.exists() and list(yard.folder.glob("written/*/last.pt")))
+    wait_for(model.exists)
+    assert (model.parents[1] / "written" / "last.pt").read_text() == "0\n"
     yard.open()
     assert "huge.pt did not come back" in manager.finish()
     assert {path.name: path.read_text() for path in yard.folder.glob("written/*/*")} == {"last.pt": "1\n"}

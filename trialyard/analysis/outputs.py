@@ -31,6 +31,8 @@ def describe_output(store: Reader, spec: Spec, trial: Trial) -> str:
         text = f"Its files were left on {attempt.place}, as `collect` is none."
     else:
         text = f"Its files have not come back from {attempt.place}."
-    if attempt and (written := store.folder / layout.written(attempt.lease)).is_dir():
+    if (own := store.folder / layout.trials_written(trial.id)).is_dir():
+        text += f" What it wrote beside the code: {own}"
+    elif attempt and (written := store.folder / layout.written(attempt.lease)).is_dir():
         text += f" What the trials on its worker wrote beside the code: {written}"
     return text

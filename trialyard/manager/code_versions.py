@@ -13,6 +13,7 @@ from typing import Any
 
 from trialyard.errors import TrialyardError, listed
 from trialyard.runner import layout
+from trialyard.runner.kept_code import own_files
 from trialyard.services.base import Service
 from trialyard.services.snapshot import holds_secret, secret_values
 from trialyard.services.source_files import SourceFile, source_files
@@ -37,7 +38,7 @@ class Code:
         commands += [section.trial_command or "" for section in spec.services]
         commands += [run.task.command or "" for run in spec.runs] if isinstance(spec, SuiteSpec) else []
         folders = dict.fromkeys(section.trial_code_directory or "." for section in spec.services)
-        return cls({folder: list(source_files(Path(folder), " ".join(commands))) for folder in folders})
+        return cls({folder: list(source_files(Path(folder), "\n".join(commands))) for folder in folders})
 
     def by_name(self) -> dict[str, SourceFile]:
         """Names are relative to the first directory, so that they stay the same if the project is moved."""
@@ -54,11 +55,11 @@ def changes(store: Reader, code: Code) -> str | None:
     before: dict[str, str] | None = store.fact(_FILES_FACT)
     if before is None:
         return None
-    now, rewritten = code.by_name(), _rewritten_by_trials(store.folder)
-    found = [f"{name} (removed)" for name in before if name not in now]
+    now, rewritten = code.by_name(), own_files(str(store.folder / layout.CODE))
+    found = [f"{name} (removed)" for name in before if name not in now and name not in rewritten]
     for name, file in now.items():
         # Trials often save their settings beside their results, so a new file of settings is no new code.
-        if name not in before and file.is_program:
+        if name not in before and file.is_program and name not in rewritten:
             found.append(f"{name} (new)")
         elif name in before and before[name] != _digest(file.content) and name not in rewritten:
             found.append(f"{name} (edited)")
@@ -99,12 +100,6 @@ def _keep(experiment: Path, directory: Path, files: Iterable[SourceFile], secret
             f"trialyard resume {experiment.name}"
         ) from None
     return place
-
-
-def _rewritten_by_trials(experiment: Path) -> set[str]:
-    """Files that look like source, but which local trials were seen to write themselves."""
-    folder = experiment / layout.REWRITTEN
-    return {str(path.relative_to(folder)) for path in folder.rglob("*")}
 
 
 def _commit(directory: str) -> str | None:

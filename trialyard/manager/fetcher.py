@@ -32,10 +32,14 @@ class Fetcher:
             if found or is_its_disk:
                 open_to_fill(self._folder / stamp).close()
 
-    def written(self, notify: Callable[[str], None] | None, path: str) -> None:
-        """What trials have written beside the code. `notify` is told of it."""
+    def last_written(self, index: str, path: str) -> None:
+        """What the trial that has just ended wrote beside the code."""
+        self._use(0, lambda channel: _copy_written(channel, index, self._folder / path, "latest"))
+
+    def written(self, notify: Callable[[str], None] | None, index_path: str, path: str) -> None:
+        """What all trials have written beside the code. `notify` is told of it."""
         target = self._folder / path
-        index = self._use(0, lambda channel: _copy_written(channel, f"{path}.json", target))
+        index = self._use(0, lambda channel: _copy_written(channel, index_path, target, "files"))
         if notify and index["files"]:
             notify(f"Trials wrote {listed(list(index['files']), 3)} beside the code. That has come back to {target}.")
         if notify and index["leftOut"]:
@@ -78,19 +82,19 @@ def _copy_folder(channel: Channel, path: str, target: Path) -> bool:
     return True
 
 
-def _copy_written(channel: Channel, index_path: str, target: Path) -> dict[str, Any]:
-    """Those that have changed since the last time. Gives their list, as runner/written.py makes it."""
+def _copy_written(channel: Channel, index_path: str, target: Path, key: str) -> dict[str, Any]:
+    """The files that the list has under `key`, unless they are here. Gives the list, as runner/written.py makes it."""
     content = b""
     while chunk := channel.read(index_path, len(content)):
         content += chunk
-    index: dict[str, Any] = json.loads(content) if content else {"files": {}, "leftOut": []}
+    index: dict[str, Any] = json.loads(content) if content else {"files": {}, "latest": [], "leftOut": []}
     partial = target.with_name(f"{target.name}.partial")
-    for name, (changed, size) in index["files"].items():
-        path = target / name
+    for name in index[key]:
+        path, (changed, size, source) = target / name, index["files"][name]
         if not _stays_inside(name) or (path.is_file() and path.stat().st_mtime_ns == changed):
             continue
         partial.unlink(missing_ok=True)
-        _copy(channel, f"{index['folder']}/{name}", partial)
+        _copy(channel, source, partial)
         if partial.stat().st_size >= size or not path.exists():  # else a running trial is writing it anew
             os.utime(partial, ns=(changed, changed))
             path.parent.mkdir(parents=True, exist_ok=True)

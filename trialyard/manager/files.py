@@ -15,6 +15,7 @@ from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
+from trialyard.store.writer import Writer
 
 RANKING_SHARE = 0.05  # of the manager's time, at most
 RETRY_S = 5.0
@@ -54,19 +55,19 @@ def keep_output(spec: Spec, folder: Path, tenancy: Tenancy, attempt: Attempt) ->
 class Winners:
     """Fetches a trial's files as soon as it is the best, since its worker may vanish at any moment."""
 
-    def __init__(self, store: Reader) -> None:
+    def __init__(self, store: Writer) -> None:
         self.may_have_changed = True
         self._store = store
         self._rank_at = self._retry_at = 0.0
         self._missing: list[tuple[Trial, Attempt]] = []
 
     def fetch(self, spec: Spec, tenancies: Iterable[Tenancy], now: float) -> None:
-        """The store must be up to date."""
         workers = [one for one in tenancies if not one.service.in_place and one.reachable and not one.closing]
         if not workers or spec.collect == "none":
             return
         if self.may_have_changed and now >= self._rank_at:
             began = time.monotonic()
+            self._store.commit()
             self._missing, self.may_have_changed = _best(spec, self._store), False
             self._rank_at = now + (time.monotonic() - began) / RANKING_SHARE
             self._retry_at = now
@@ -76,9 +77,14 @@ class Winners:
         self._missing = [pair for pair in self._missing if not is_collected(self._store.folder, pair[1])]
         for trial, attempt in self._missing:
             for tenancy in [one for one in workers if _may_have(one, trial, attempt)]:
+                index = layout.written_index(attempt.lease)
+                if tenancy.last_writer == attempt.id:  # the next trial there might write the same files
+                    tenancy.last_writer = None
+                    tenancy.fetch(Fetcher.last_written, index, layout.trials_written(trial.id))
+                    tenancy.hold_until_fetched()
+                elif tenancy.lease.id == attempt.lease:
+                    tenancy.fetch(Fetcher.written, None, index, layout.written(attempt.lease))
                 _fetch_output(tenancy, attempt)
-                if tenancy.lease.id == attempt.lease:
-                    tenancy.fetch(Fetcher.written, None, layout.written(attempt.lease))
 
 
 def gather(spec: Spec, store: Reader, tenancy: Tenancy) -> None:
@@ -109,7 +115,8 @@ def gather(spec: Spec, store: Reader, tenancy: Tenancy) -> None:
     has_run = any(attempt.lease == lease.id and attempt.started for attempt in attempts)
     is_one_trials = tenancy.place and tenancy.place.once and spec.collect == "best"
     if has_run and spec.collect != "none" and (best_here or not is_one_trials):
-        tenancy.fetch(Fetcher.written, service.context.notify_once, layout.written(lease.id))
+        notify = service.context.notify_once
+        tenancy.fetch(Fetcher.written, notify, layout.written_index(lease.id), layout.written(lease.id))
 
 
 def _best(spec: Spec, store: Reader) -> list[tuple[Trial, Attempt]]:

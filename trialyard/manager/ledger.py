@@ -226,6 +226,7 @@ class Ledger:
         files.keep_log(self._store.folder, tenancy, attempt, node, event)
         if node == 0:
             attempt.log_size = event.get("size", 0)
+            tenancy.last_writer = attempt.id if event.get("wrote") else None
         progress = attempt.progress
         progress["ended"] = [*progress.get("ended", []), node]
         # Node 0 decides, unless another node fails first. Then the rest are ended too.
@@ -244,9 +245,8 @@ class Ledger:
 
     def _judge(self, entry: Entry, end: Message, stop: list[str] | None) -> Outcome:
         assert entry.attempt
-        if end.get("discarded"):
-            entry.readings = self._recorder.discard(entry.trial, entry.attempt)
         objectives = self.spec.objectives_of(entry.trial)
+        entry.readings = self._recorder.without_other_code(entry.trial, entry.attempt, entry.readings)
         finished = self._recorder.has_finished(entry.attempt, entry.readings, objectives)
         outcome = judge(self.spec, entry.trial, end, stop, entry.readings, finished)
         if outcome.values and self._recorder.is_inherited(entry.attempt, entry.readings, objectives[0].metric):
@@ -312,6 +312,7 @@ class Ledger:
         self.placed[attempt.id] = entry
         tenancy.attempts.add(attempt.id)
         tenancy.started += 1
+        tenancy.last_writer = None
 
     def _update(self, entry: Entry, **changes: Any) -> None:
         entry.trial = self._changed[entry.trial.sequence] = replace(entry.trial, **changes)

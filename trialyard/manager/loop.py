@@ -171,6 +171,8 @@ class Manager(ABC):
         if tick:
             self._ticked = now
             self._answer_requests()
+        if not self._has_lost_folder:
+            self._winners.fetch(self.spec, self._tenancies(), now)
         if not self._ending and self.only and not len(self._ledger):
             self._end(("done", "the retried trials have ended"))
         if not self._ending and self._searcher and (ending := self._advance(self._searcher, tick)):
@@ -186,8 +188,6 @@ class Manager(ABC):
         self._store.commit()
         for tenancy in self._tenancies():
             tenancy.flush()
-        if not self._has_lost_folder:
-            self._winners.fetch(self.spec, self._tenancies(), now)
         if self._searcher:
             self._searcher.flush()
         if tick:

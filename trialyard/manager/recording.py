@@ -1,5 +1,6 @@
 """Stores an attempt's reports, and carries a trial's curve on from one attempt to the next."""
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -30,19 +31,26 @@ class Recorder:
         """For a trial whose latest attempt is `attempt`, before that has reported anything."""
         if self._store.attempts(trial.sequence)[-1].outcome == State.SKIPPED:
             return Readings()
-        return self._copy_earlier(trial, attempt)
-
-    def discard(self, trial: Trial, attempt: Attempt) -> Readings:
-        """Leaves the attempt with only what it had inherited."""
-        self._store.drop_measurements(attempt)
-        return self._copy_earlier(trial, attempt)
-
-    def _copy_earlier(self, trial: Trial, attempt: Attempt) -> Readings:
         readings = Readings(self._store.measurements(trial.sequence, attempt.number - 1))
         if names := readings.metrics():
             self._store.copy_measurements(trial, names)
             attempt.progress |= {_CURVES: readings.curve_names, _FINALS: list(readings.finals)}
         return readings
+
+    def without_other_code(self, trial: Trial, attempt: Attempt, readings: Readings) -> Readings:
+        """At an attempt's end. If the code has changed, a metric that the attempt never reported is not its result."""
+        curves, finals = attempt.progress.get(_CURVES, []), attempt.progress.get(_FINALS, [])
+        if not (curves or finals) or not attempt.code:
+            return readings
+        earlier = {one.code.hash for one in self._store.attempts(trial.sequence) if one.code}
+        if earlier == {attempt.code.hash}:
+            return readings
+        for name in finals:
+            self._store.drop_finals(trial, name)
+        for name in [name for name in curves if name in finals or name not in readings.finals]:
+            self._store.drop_steps(trial, name, -math.inf)
+        attempt.progress |= {_CURVES: [], _FINALS: []}
+        return Readings(self._store.measurements(trial.sequence, attempt.number))
 
     def make_way(
         self, trial: Trial, attempt: Attempt, readings: Readings, node: int, report: Mapping[str, Any]

@@ -59,6 +59,8 @@ class Tenancy:
         self.service = service
         self.is_outdated = not service.has_current_code(lease)
         self.attempts: set[str] = set()
+        self.last_writer: str | None = None  # an attempt that wrote beside the code, if none has started since
+        self._holds = 0
         self.started = 0  # attempts ever put here
         self.began = inbox.now
         self.status: Status | None = None  # the platform's own word
@@ -138,6 +140,8 @@ class Tenancy:
         place, count = self.place, len(self.attempts)
         if place is None or self.is_outdated or self.left or self.refusal or (place.once and self.started):
             return "takes no more trials"
+        if self._holds:
+            return "its best trial's files are being fetched"
         if full := self.full_disk:
             return full
         if place.slots is not None and count >= place.slots:
@@ -173,6 +177,15 @@ class Tenancy:
         elif key not in self._fetching:
             self._fetching.add(key)
             self._jobs.put(run)
+
+    def hold_until_fetched(self) -> None:
+        """No trial starts here until all that has been queued so far is fetched."""
+
+        def let_go() -> None:
+            self._holds -= 1
+
+        self._holds += 1
+        self._jobs.put(lambda: self._inbox.post(let_go))
 
     def note_status(self, status: Status) -> None:
         if not self.status or self.status.state != status.state:

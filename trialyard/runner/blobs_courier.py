@@ -43,7 +43,7 @@ class BlobCourier(Courier):
         super().__init__(storage, layout.mailbox(lease, node), bundle, root, patience_s)
         self._node = node
         self._lease = lease
-        self._written: dict[str, list[int]] = {}  # as the runner's list of written files was when it was last sent
+        self._written: dict[str, tuple[int, int]] = {}  # the time and size of each written file that has been sent
         self._outputs = outputs and node == 0
         self._logs: dict[str, _Log] = {}  # of the attempts that have not ended
 
@@ -83,12 +83,14 @@ class BlobCourier(Courier):
             return
         with open(os.path.join(self.root, index), "rb") as file:
             written = json.load(file)
-        listed = written["files"]
-        for name in [name for name, status in listed.items() if status != self._written.get(name)]:
-            with _unless_hopeless(ascii(name)):
-                self._send_file(f"{CODE}/{name}", f"{layout.written(self._lease)}/{name}")
-        self.shelf.put(index, json.dumps({**written, "folder": layout.written(self._lease)}).encode())
-        self._written = listed
+        for name, (changed, size, path) in written["files"].items():
+            blob = f"{layout.written(self._lease)}/{name}"
+            if self._written.get(name) != (changed, size):
+                with _unless_hopeless(ascii(name)):
+                    self._send_file(path, blob)
+                self._written[name] = changed, size
+            written["files"][name] = changed, size, blob
+        self.shelf.put(index, json.dumps(written).encode())
 
     def _send_log(self, attempt: str) -> bool:
         """Whether there was more of it."""

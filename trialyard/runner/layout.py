@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 CODE = "code"
-REWRITTEN = "written/local"  # source files that local trials changed in a mirror
+# standins/sitecustomize.py writes these two.
+OWN_FILES = "written-by-trials"  # in CODE: the names of kept files that trials have written themselves
+PYTHON_HAS_RUN = ".python"  # after the name of a copy: it shows that trials' Python reads that copy
 
 
 def mailbox(lease: str, node: int) -> str:
@@ -27,9 +29,14 @@ def kept_code(name: str) -> str:
     return f"{CODE}/{name}"
 
 
-def mirrors(mailbox: str) -> str:
-    """Where a local runner mirrors the code directory after an edit."""
-    return f"{mailbox}-mirrors"
+def mirrors(runner: str) -> str:
+    """Below the code directory: where a local runner, named as its mailbox is, mirrors it after an edit."""
+    return f".trialyard-mirror-{runner}"
+
+
+def trials_written(trial: str) -> str:
+    """On the manager: what one trial wrote beside the code."""
+    return f"trials/{trial}/written"
 
 
 def written(lease: str) -> str:

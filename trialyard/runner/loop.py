@@ -10,7 +10,7 @@ import signal
 import time
 from typing import TYPE_CHECKING, Any
 
-from trialyard.runner import files, gpus, layout, processes
+from trialyard.runner import files, gpus, processes
 from trialyard.runner.ahead import Ahead
 from trialyard.runner.attempt import Attempt, Start, base_environment
 from trialyard.runner.family import Families
@@ -56,7 +56,7 @@ class Runner:
         self._families = Families(self._mark)
         self._pool = gpus.Pool()
         self._lifetime = Lifetime(root)
-        self._code = CodeKeeper(layout.mirrors(box.folder), self._spool.emit)
+        self._code = CodeKeeper(box.folder, self._spool.emit)
         self._written: Written | None = None
         self._needed = [path for path in (box.lock, root) if os.path.exists(path)]
         self._gpu_watch = GpuWatch(self._pool, os.path.join(box.folder, "gpus"))
@@ -104,6 +104,7 @@ class Runner:
             busy = self._running or self._queue or self._leaving or self._strays or self._bell.fd is None
             for key, _ in self._selector.select(tick_s if busy else 0.5):
                 key.data()
+        self._code.close()
         self._spool.emit("exit", reason=self._leaving, code=self._exit_code)
         self._spool.flush()
         return self._exit_code
@@ -159,8 +160,9 @@ class Runner:
         self._settings = {"code": self._settings.get("code"), **settings, "commands": self._box.commands}
         self._capacity = None
         self._code.configure(settings)
-        if "written" in settings and not (self._written and self._written.code == settings["cwd"]):
-            self._written = Written(self._root, settings["cwd"], **settings["written"])
+        if "written" in settings:
+            self._written = self._written or Written(self._root, **settings["written"])
+            self._written.watch(settings["cwd"])
         self._inherited = self._handover.take() or self._inherited
         self._ahead.clear()
         self._env = base_environment(self._inherited, settings, self._bundle, self._mark)
@@ -222,8 +224,8 @@ class Runner:
 
     def _begin(self, order: dict[str, Any], cards: list[str]) -> Attempt | None:
         """None if it has to wait for a fork server."""
-        mirror = self._code.mirror_for_next_trial()
-        if mirror and mirror != self._settings["cwd"]:
+        mirror, order = self._code.prepare(order)
+        if mirror:
             self._settings = {**self._settings, "cwd": mirror}
             self._ahead.clear()
         start: Start | None = spawn_trial
@@ -319,8 +321,7 @@ class Runner:
             self._close_pipe(attempt, fd)
         attempt.close()
         self._code.ending(attempt)
-        if self._written and not self._queue:  # trials are queued only when they are very short
-            self._written.update()
+        wrote = self._written and not self._queue and self._written.update()  # only very short trials are queued
         output = attempt.output
         self._terse = time.monotonic() - attempt.began < 2 * TICK_S and output.size <= TAIL and not output.error_tail
         del self._running[attempt.id]
@@ -338,6 +339,7 @@ class Runner:
             error=output.error_tail.decode(errors="replace") if attempt.code else "",
             **({"unread": attempt.reports.unread} if attempt.reports.unread else {}),
             **({"discarded": attempt.discarded} if attempt.discarded else {}),
+            **({"wrote": True} if wrote else {}),
             **self._memory_verdict(attempt),
             **self._room.verdict(attempt.began, attempt.code, output.error_tail),
             **self._lifetime.ended(attempt.id, attempt.cause),

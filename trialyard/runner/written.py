@@ -18,36 +18,48 @@ _Listing = Dict[str, Tuple[int, int]]  # each file's time of change and its size
 
 
 class Written:
-    """`code` is the code's folder below `root`. What it holds at this moment is not the trials' work.
+    """`limit` is the number of bytes that may come back."""
 
-    `limit` is the number of bytes that may come back.
-    """
-
-    def __init__(self, root: str, code: str, lease: str, limit: int) -> None:
-        self.code = code
-        self._folder = os.path.join(root, code)
+    def __init__(self, root: str, lease: str, limit: int) -> None:
+        self._root = root
         self._index = os.path.join(root, layout.written_index(lease))
         self._limit_bytes = limit
-        self._before = _listing(self._folder)
-        self._listed: _Listing = {}
+        self._before: dict[str, _Listing] = {}  # for each version of the code, by its folder
+        self._listed: dict[str, tuple[int, int, str]] = {}
 
-    def update(self) -> None:
-        """The newest files come first within the limit, as a model is saved after its data is downloaded."""
-        written = {name: status for name, status in _listing(self._folder).items() if status != self._before.get(name)}
+    def watch(self, code: str) -> None:
+        """`code` is a folder below the root. What it holds at this moment is not the trials' work."""
+        if code not in self._before:
+            self._before[code] = _listing(os.path.join(self._root, code))
+
+    def update(self) -> bool:
+        """Whether trials have written anything since the last call.
+
+        The list gives each file's time of change, size and path, and names those that are `latest` or `leftOut`. The
+        newest files come first within the limit, as a model is saved after its data is downloaded.
+        """
+        written: dict[str, tuple[int, int, str]] = {}
+        for code, before in self._before.items():
+            for name, status in _listing(os.path.join(self._root, code)).items():
+                if status != before.get(name):
+                    written[name] = max((*status, f"{code}/{name}"), written.get(name, (0, 0, "")))
         if written == self._listed:
-            return
+            return False
         taken, left_out, room = {}, [], self._limit_bytes
-        for name, (changed, size) in sorted(written.items(), key=lambda item: item[1], reverse=True):
+        for name, (changed, size, path) in sorted(written.items(), key=lambda item: item[1], reverse=True):
             if size <= room:
-                taken[name], room = (changed, size), room - size
+                taken[name], room = (changed, size, path), room - size
             else:
                 left_out.append(name)
+        latest = [name for name in taken if taken[name] != self._listed.get(name)]
         with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(self._index), exist_ok=True)
             with open(self._index + ".partial", "w") as file:
-                json.dump({"folder": self.code, "files": taken, "leftOut": left_out[:NAMED]}, file)
+                json.dump({"files": taken, "latest": latest, "leftOut": left_out[:NAMED]}, file)
             os.replace(self._index + ".partial", self._index)
             self._listed = written
+            return bool(latest)
+        return False
 
 
 def _listing(root: str) -> _Listing:

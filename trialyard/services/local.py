@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trialyard.errors import InputError, listed
+from trialyard.errors import InputError
 from trialyard.runner import bundle, control, gpus, health, layout, mirror
 from trialyard.runner.install import install
 from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env
@@ -53,10 +53,7 @@ class Local(Service):
         for node in range(lease.nodes):
             mailbox = str(self.context.folder / layout.mailbox(lease.id, node))
             control.release(mailbox)
-            if os.path.isdir(layout.mirrors(mailbox)):
-                rewritten = self.context.folder / layout.REWRITTEN
-                if names := mirror.dissolve(layout.mirrors(mailbox), str(rewritten)):
-                    self.context.notify(f"Trials changed their copy of {listed(names)}. It is now in {rewritten}.")
+            mirror.dissolve(os.path.join(lease.request["codeDirectory"], layout.mirrors(os.path.basename(mailbox))))
 
     def doctor(self) -> Iterator[Finding]:
         for row in health.examine(str(self.context.folder), self.section.trial_command or "", self._settings()):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trialyard.services.ignore_files import IgnoreRules
+from trialyard.services.shell_writes import written_names
 from trialyard.services.snapshot import MARKERS, is_kept_as_link
 
 MAX_PROGRAM_BYTES = 32 << 20  # a compiled one
@@ -38,8 +39,15 @@ class SourceFile(NamedTuple):
     is_program: bool
 
 
-def source_files(root: Path, command: str) -> Iterator[SourceFile]:
-    """Experiment files are no source, nor is what cannot be read. `command` may name a notebook that it runs."""
+def source_files(root: Path, command: str) -> list[SourceFile]:
+    """Experiment files are no source, nor is what cannot be read, or what `command` or a shell script writes."""
+    found = list(_candidates(root, command))
+    scripts = [file.content.decode(errors="replace") for file in found if file.name.endswith("sh")]
+    written = written_names("\n".join([command, *scripts]))
+    return [file for file in found if os.path.basename(file.name) not in written]
+
+
+def _candidates(root: Path, command: str) -> Iterator[SourceFile]:
     waiting = deque([(root, "", IgnoreRules())])
     visited, looked_at = set(), 0
     while waiting and looked_at < MAX_ENTRIES:

@@ -98,9 +98,6 @@ class Writer(Reader):
     def drop_attempt(self, attempt: Attempt) -> None:
         """For one that never reached a runner."""
         self._write("DELETE FROM attempts WHERE trial = ? AND number = ?", attempt.trial, attempt.number)
-        self.drop_measurements(attempt)
-
-    def drop_measurements(self, attempt: Attempt) -> None:
         self._write("DELETE FROM measurements WHERE trial = ? AND attempt = ?", attempt.trial, attempt.number)
 
     def set_earlier_result(self, trial: int, result: EarlierResult | None) -> None:
