@@ -5,12 +5,12 @@ import itertools
 import pytest
 
 from tests.yard import ID
-from trialyard.runner.masking import Masker, values_of
+from trialyard.runner.masking import Masker, of_environment
 
 
 def test_a_secret_is_masked_wherever_the_stream_is_cut():
     env = {"A": "abcabc", "B": "abcabc-more", "C": "two\nlines\n", "SHORT": "ab"}
-    values = values_of([*env, "UNSET"], env)
+    values = of_environment(env, [*env, "UNSET"]).values
     text = b"ab abcabcabcabc-more two\nlines abcabc-mo abcab"
     for first, second in itertools.combinations_with_replacement(range(len(text) + 1), 2):
         masker = Masker(values)

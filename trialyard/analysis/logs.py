@@ -1,15 +1,22 @@
 """Reads a piece of a trial's log, at the same cost whatever its size. No link leads out of the experiment."""
 
 import codecs
+import contextlib
+import mmap
 import os
 import stat
+import tempfile
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from trialyard.errors import InputError
+from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
+from trialyard.runner.masking import Masker, Secrets
+from trialyard.store import database
+from trialyard.store.reader import Reader
 
 PIECE = 64 * 1024
+_LOGS = ("log", "manager.log")
 
 
 class Piece(NamedTuple):
@@ -36,9 +43,30 @@ def open_inside(folder: Path, name: str) -> BinaryIO | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     if stat.S_ISREG(os.fstat(fd).st_mode):
-        return os.fdopen(fd, "rb")
+        file = os.fdopen(fd, "rb")
+        return _masked(file, folder) if Path(name).name in _LOGS else file
     os.close(fd)
     return None
+
+
+def _masked(log: BinaryIO, folder: Path) -> BinaryIO:
+    """The log itself, or a masked copy if an earlier release has let a secret into it."""
+    secrets, size = Secrets(), os.fstat(log.fileno()).st_size
+    if size and (folder / database.FILE).exists():
+        with contextlib.suppress(TrialyardError), Reader(folder) as store:
+            secrets = store.unmasked.secrets if store.unmasked else secrets
+    if not secrets:
+        return log
+    with mmap.mmap(log.fileno(), size, access=mmap.ACCESS_READ) as content:
+        if all(content.find(value) < 0 for value in secrets.values):
+            return log
+    masker, copy = Masker(secrets.values), tempfile.TemporaryFile()  # noqa: SIM115
+    with log:
+        while chunk := log.read(PIECE):
+            copy.write(masker.feed(chunk))
+    copy.write(masker.finish())
+    copy.seek(0)
+    return copy
 
 
 def nodes(folder: Path, trial_id: str, attempt: int) -> list[int]:

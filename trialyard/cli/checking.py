@@ -46,8 +46,9 @@ def requests(loaded: Loaded) -> list[dict[str, Any]]:
     for section in spec.services:
         with loaded.locating():
             places = create(section, context).plan(1 if spec.is_suite else spec.trial_concurrency)
+        shown = section.trial_command and str(section.trial_command)
         for place in places:
-            command: dict[str, Any] = {} if spec.is_suite else {"command": section.trial_command}
+            command: dict[str, Any] = {} if spec.is_suite else {"command": shown}
             if spec.launch and section.trial_command:
                 command["launch"] = command_lines(spec.launch, section.trial_command, place.nodes)
             found.append({"service": section.name, **command, **place.request})

@@ -1,10 +1,11 @@
 """logs."""
 
-import contextlib
+import io
 import shutil
 import sys
 import time
 
+from trialyard.analysis.logs import open_inside
 from trialyard.cli import options, text
 from trialyard.errors import InputError
 from trialyard.runner import layout
@@ -33,8 +34,7 @@ def logs(given: options.Logs) -> None:
             managed = store.state() == "running"
             attempts = {attempt.number: attempt for attempt in store.attempts(trial.sequence)}
             trial = store.trial(trial.id)
-            path = store.folder / layout.log(trial.id, number, given.node or 0)
-            with contextlib.suppress(FileNotFoundError), path.open("rb") as log:
+            with open_inside(store.folder, layout.log(trial.id, number, given.node or 0)) or io.BytesIO() as log:
                 log.seek(offset)
                 shutil.copyfileobj(log, sys.stdout.buffer)
                 sys.stdout.buffer.flush()

@@ -11,13 +11,14 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from trialyard.errors import InputError, explain
+from trialyard.function import captured_secrets
 
 # Copies of these would store the caller's secrets, and give every trial the same random numbers.
 _PER_PROCESS = [("os", "environ"), ("random", "_inst"), ("numpy.random.mtrand", "_rand")]
@@ -27,6 +28,7 @@ _CACHED = functools._lru_cache_wrapper
 class Packed(NamedTuple):
     data: bytes
     modules: list[str]
+    secrets: Sequence[str] = ()  # the names of the variables and fields in it that seem to hold one
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -36,6 +38,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self.modules: dict[str, None] = {}
         self.from_main: dict[str, Any] = {}
+        self.secrets: list[str] = []
+
+    def persistent_id(self, thing: Any) -> None:
+        """Unlike `reducer_override`, this sees dicts too, and so the attributes of objects."""
+        if type(thing) is dict:
+            self.secrets += captured_secrets.in_fields(thing)
 
     def reducer_override(self, thing: Any) -> Any:
         for module, name in _PER_PROCESS:
@@ -53,6 +61,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                     return (lambda plain, how: functools.lru_cache(**how)(plain)), (thing.__wrapped__, how)
                 self.modules[thing.__module__] = None
         reduced = super().reducer_override(thing)
+        if inspect.isfunction(thing) and reduced is not NotImplemented:  # it is copied, with all that it uses
+            self.secrets += captured_secrets.in_variables(_used_by(thing))
         if isinstance(thing, types.ModuleType):
             name = thing.__name__
         else:
@@ -65,7 +75,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pack(function: Callable[..., Any], metric: str) -> Packed:
-    """Raises InputError, which names the variable that cannot be pickled if it can."""
+    """Raises InputError, which names the variable that cannot be pickled, or that holds a secret."""
     with ExitStack() as undo:
         try:
             packed = _dump((function, metric))
@@ -75,11 +85,12 @@ def pack(function: Callable[..., Any], metric: str) -> Packed:
                     undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
                 packed = _dump((function, metric))
         except Exception as error:
-            culprit = next(_culprits(function, set()), "something")
+            culprit = next(_culprits(function, _cannot_be_pickled, set()), "something")
             raise InputError(
                 f"The function cannot be sent to a worker process, as it uses {culprit} that cannot be pickled: "
                 f"{explain(error)} Make that inside the function, or in a module that it imports."
             ) from None
+        _refuse_secrets(function, packed)
         copied = _by_value()
     return Packed(packed.data, [name for name in packed.modules if name not in copied])
 
@@ -97,7 +108,7 @@ def _dump(thing: Any) -> Packed:
     pickler = _Pickler(file := io.BytesIO())
     pickler.dump(thing)
     pickler.dump(dict(pickler.from_main))
-    return Packed(file.getvalue(), list(pickler.modules))
+    return Packed(file.getvalue(), list(pickler.modules), pickler.secrets)
 
 
 def _by_value() -> set[str]:
@@ -130,25 +141,56 @@ def _needs_copying(name: str) -> bool:
     return found is None or (specs[0] is not None and found.origin != specs[0].origin)
 
 
-def _culprits(function: Any, seen: set[int]) -> Iterator[str]:
-    seen.add(id(function))
-    if inspect.isfunction(function):
-        # Generator expressions and inner functions have names of their own.
-        codes = [function.__code__]
-        for code in codes:
-            codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
-        used = {name: function.__globals__.get(name) for code in codes for name in code.co_names}
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            used[name] = cell.cell_contents if cell != types.CellType() else None
-        defaults = inspect.signature(function).parameters.values()
-        used |= {parameter.name: parameter.default for parameter in defaults}
+def _refuse_secrets(function: Callable[..., Any], packed: Packed) -> None:
+    variable = captured_secrets.from_environment(packed.data)
+    if not (variable or packed.secrets):
+        return
+    if packed.secrets:
+        culprit = f"`{packed.secrets[0]}`, which"
     else:
-        used = getattr(getattr(function, "__self__", function), "__dict__", {})
-    for name, value in used.items():
-        try:
-            _dump(value)
-        except Exception:
-            if not inspect.isfunction(value):
-                yield f"a {type(value).__name__}, `{name}`,"
-            elif id(value) not in seen:
-                yield from _culprits(value, seen)
+        found = _culprits(function, lambda value: bool(captured_secrets.from_environment(_dump(value).data)), set())
+        culprit = f"{next(found, 'a constant')} that"
+    held = f"the value of ${variable}" if variable else "a secret"
+    raise InputError(
+        f"The function uses {culprit} holds {held}. That would be stored with the experiment, in function.pickle. "
+        f'Read it inside the function instead: os.environ["{variable or "NAME"}"].'
+    )
+
+
+def _cannot_be_pickled(value: Any) -> bool:
+    try:
+        _dump(value)
+    except Exception:
+        return True
+    return False
+
+
+def _culprits(function: Any, is_at_fault: Callable[[Any], bool], seen: set[int]) -> Iterator[str]:
+    seen.add(id(function))
+    for name, value in _used_by(function).items():
+        if not is_at_fault(value):
+            continue
+        if not inspect.isfunction(value):
+            yield f"a {type(value).__name__}, `{name}`,"
+        elif id(value) not in seen:
+            yield from _culprits(value, is_at_fault, seen)
+
+
+def _used_by(function: Any) -> dict[str, Any]:
+    """The variables that are copied with it, by their names."""
+    if isinstance(function, functools.partial):
+        return {"its function": function.func, "its arguments": function.args, **function.keywords}
+    if not inspect.isfunction(function):
+        return dict(getattr(getattr(function, "__self__", function), "__dict__", {}))
+    # Generator expressions and inner functions have names of their own.
+    codes = [function.__code__]
+    for code in codes:
+        codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    used = {name: function.__globals__.get(name) for name in names}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # the variable has no value yet
+            used[name] = cell.cell_contents
+    defaults = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return used | {parameter.name: parameter.default for parameter in defaults}

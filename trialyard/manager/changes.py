@@ -10,7 +10,7 @@ from trialyard.errors import InputError
 from trialyard.manager import checks
 from trialyard.manager.outcome import NO_VALUE, judge_values
 from trialyard.spec.experiment import Spec
-from trialyard.spec.load import load_data
+from trialyard.spec.load import load_changed
 from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -50,7 +50,7 @@ def check_live(keys: Iterable[str]) -> None:
 
 
 def update_live(store: Writer, values: Mapping[str, Any]) -> Spec:
-    spec = checks.resolved(load_data({**store.fact("spec"), **values})).spec
+    spec = checks.resolved(load_changed({**store.fact("spec"), **values}, ())).spec
     save_spec(store, spec)
     return spec
 

@@ -5,17 +5,21 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 from trialyard.analysis import means
 from trialyard.analysis.ranking import best_in
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.ending import headline
+from trialyard.runner.masking import Masker
+from trialyard.spec import command_secrets
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Trial
+from trialyard.spec.secrets import known_secrets, reveal_all
 from trialyard.store.reader import Reader
 
 
@@ -69,15 +73,36 @@ def _brief(best: Trial) -> dict[str, Any]:
 
 
 def _command(spec: Spec, news: dict[str, Any]) -> None:
+    """Its output goes to a file without a name first. A pipe would end whatever the command leaves running."""
+    with contextlib.ExitStack() as stack:
+        try:
+            output = stack.enter_context(tempfile.TemporaryFile())
+        except OSError:  # a full disk may be what it has to tell of
+            output = stack.enter_context(open(os.devnull, "w+b"))
+        stack.callback(_show_masked, output, Masker(known_secrets(spec).values))
+        _run_command(spec, news, output)
+
+
+def _show_masked(output: IO[bytes], masker: Masker) -> None:
+    output.seek(0)
+    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stderr:  # stdout is for data
+        while chunk := output.read(1 << 16):
+            stderr.write(masker.feed(chunk))
+        stderr.write(masker.finish())
+
+
+def _run_command(spec: Spec, news: dict[str, Any], output: IO[bytes]) -> None:
     assert spec.on_end and spec.on_end.command
     env = os.environ | {f"TRIALYARD_END_{key.upper()}": news[key] for key in ("id", "folder", "state", "text")}
+    env |= reveal_all(command_secrets.variables(spec.on_end.command))
     try:
         process = subprocess.Popen(
-            ["bash", "-c", spec.on_end.command],
+            ["bash", "-c", command_secrets.for_worker(spec.on_end.command)],
             cwd=spec.trial_code_directory,
             env=env,
             stdin=subprocess.PIPE,
-            stdout=2,  # ours is for data
+            stdout=output,
+            stderr=output,
             start_new_session=True,
         )
     except (OSError, ValueError) as error:

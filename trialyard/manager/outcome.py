@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from trialyard.analysis.readings import Readings, label
 from trialyard.runner.mailbox import FOLDER_GONE
+from trialyard.runner.masking import Secrets
 from trialyard.runner.reports import LAST_LINE
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
@@ -116,8 +117,9 @@ def was_missed(trial: Trial) -> bool:
 
 
 def last_lines(text: str, count: int) -> list[str]:
+    """The runner has masked the secrets that it knows. One that the trial has read from a file may show by its form."""
     lines = [line.rstrip() for line in text.encode(errors="replace").decode().splitlines() if line.strip()]
-    return [line[:300] for line in lines[-count:]]
+    return [Secrets().quoted(line)[:300] for line in lines[-count:]]
 
 
 def _failure(code: int, output: str) -> str:

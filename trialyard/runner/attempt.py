@@ -67,7 +67,7 @@ class Attempt:
             file.write(f'{{{record}, "parameters": {params}}}'.encode())
         sources = order.get("metrics", settings["metrics"])
         shared = _claim(output, self.id, node, sources) if settings["nodes"] > 1 else None
-        secrets = masking.values_of(settings["masked"], env) if "masked" in settings else None
+        secrets = masking.of_environment(env, settings.get("masked", ()), settings.get("objectives", ()))
         self.reports = Reports(folder, output, sources, emit, shared=shared, secrets=secrets)
         env = {  # fork_wire.OWN_VARIABLES lists these
             **env,
@@ -138,6 +138,7 @@ class Attempt:
     def close(self) -> None:
         """Takes in the last reports."""
         self.reports.read_files(to_end=True)
+        self.reports.mask_files()
         self.output.close()
         if self.reports.verdict:  # ranks that are ended after it may have had the last word
             self.output.error_tail = self.reports.verdict.encode()

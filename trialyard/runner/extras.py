@@ -60,6 +60,7 @@ class Extras:
             "cwd": self._env["PWD"],
             "exits": self._exits,
             "masked": settings.get("masked", []),
+            "objectives": settings.get("objectives", []),
             "scratch": self._scratch,
             "sources": [source for source in sources if "regex" in source or source.get("jsonl") == "-"],
         }

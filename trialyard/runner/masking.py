@@ -1,19 +1,118 @@
-"""Keeps the secrets that a trial prints out of its log, and so out of all that quotes the log."""
+"""The one place where secrets are masked: in logs, in what quotes them, and in the text that trials report."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import json
 import os
 import re
-from typing import Iterable, Mapping
+from typing import Any, Iterable, Mapping
+from urllib.parse import unquote
+
+from trialyard.runner import secret_forms
 
 MASK = b"***"
-SHORTEST = 6  # a value of fewer bytes may be part of anything
+OF_A_COMMAND = "TRIALYARD_SECRET_"  # starts the name of a variable that carries a secret out of a command
+SHORTEST = 6  # a value of fewer characters may be part of anything
+_ASSIGNMENT = re.compile(r"""^(?:export +)?(\w+) *= *(?:"(.*?)"|'(.*?)'|(\S+))""", re.MULTILINE)
 
 
-def values_of(names: Iterable[str], env: Mapping[str, str]) -> list[bytes]:
-    """The longest first, as one may begin with another."""
-    values = {os.fsencode(env.get(name, "")).strip() for name in names}
-    return sorted((value for value in values if len(value) >= SHORTEST), key=len, reverse=True)
+class Secrets:
+    """The values to mask. Text must be masked before it is cut short, as the start of a secret is not recognised.
+
+    Those in `only_in_logs` may be ordinary words, so a result that holds one stays as it is.
+    """
+
+    def __init__(self, values: Iterable[str] = (), only_in_logs: Iterable[str] = ()) -> None:
+        self._in_results = _spellings(values)
+        self._all = sorted({*self._in_results, *_spellings(only_in_logs)}, key=len, reverse=True)
+        self.values = [value.encode(errors="surrogateescape") for value in self._all]
+
+    def __bool__(self) -> bool:
+        return bool(self.values)
+
+    def text(self, text: str) -> str:
+        """For what people read."""
+        return _replaced(text, self._all)
+
+    def quoted(self, text: str) -> str:
+        """For a short quotation, in which a secret is also recognised by its form or by the name before it."""
+        text = self.text(text)
+        for found in reversed(secret_forms.found_in(text)):
+            text = text[: found.start] + MASK.decode() + text[found.end :]
+        return text
+
+    def name(self, name: str) -> str:
+        return _replaced(name, self._in_results)
+
+    def metric(self, name: str, text: str) -> str:
+        """The value of a metric that is text."""
+        is_secret = secret_forms.looks_random(text) and secret_forms.is_secret(name, text)
+        return MASK.decode() if is_secret else _replaced(text, self._in_results)
+
+    def metrics(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Numbers stay as they are."""
+        return {self.name(name): self.metric(name, x) if isinstance(x, str) else x for name, x in values.items()}
+
+
+def of_environment(env: Mapping[str, str], declared: Iterable[str] = (), objectives: Iterable[str] = ()) -> Secrets:
+    """The values of the `declared` variables, and of any other that is recognised as a secret.
+
+    So are those in the `.env` file of the working directory, which many programs load.
+    The names of the `objectives` are never masked in results.
+    """
+    return _of_environment(tuple(env.items()), tuple(declared), tuple(objectives))
+
+
+@functools.lru_cache(maxsize=32)  # it is asked for with every trial
+def _of_environment(
+    env: tuple[tuple[str, str], ...], declared: tuple[str, ...], objectives: tuple[str, ...]
+) -> Secrets:
+    certain = [*in_variables(dict(env)), *_in_env_file(dict(env).get("PWD", "."))]
+    doubtful: list[str] = []
+    for value in (value.strip() for name, value in env if name in declared):
+        (certain if secret_forms.looks_random(value) else doubtful).append(value)
+    in_results = [value for value in certain if not any(value in name for name in objectives)]
+    return Secrets(in_results, [*certain, *doubtful])
+
+
+def _in_env_file(folder: str) -> list[str]:
+    path = os.path.join(folder, ".env")
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):  # a password manager may put a pipe there, which would block
+            with open(path, encoding="utf-8", errors="surrogateescape") as file:
+                lines = _ASSIGNMENT.findall(file.read(1 << 20))
+            return list(in_variables({name: "".join(value) for name, *value in lines}))
+    return []
+
+
+def in_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """The secrets that are recognised among variables, each with the name of its variable."""
+    found = {}
+    for name, value in env.items():
+        found.update(dict.fromkeys(passwords_of(value), name))
+        if name.startswith(OF_A_COMMAND) or secret_forms.is_secret(name, value.strip()):
+            found[value.strip()] = name
+    return found
+
+
+def passwords_of(text: str) -> list[str]:
+    """Of the URLs in it: as they are written there, and as a program that takes the URL apart has them."""
+    return [form for password in secret_forms.url_passwords(text) for form in (password, unquote(password))]
+
+
+def _spellings(values: Iterable[str]) -> list[str]:
+    """Also as JSON and Python print them. The longest come first, as one may begin with another."""
+    long_enough = [value for value in values if len(value) >= SHORTEST]
+    forms = {form for value in long_enough for form in (value, json.dumps(value)[1:-1], repr(value)[1:-1])}
+    return sorted(forms, key=len, reverse=True)
+
+
+def _replaced(text: str, values: list[str]) -> str:
+    for value in values:
+        text = text.replace(value, MASK.decode())
+    return text
 
 
 class Masker:
@@ -21,8 +120,7 @@ class Masker:
 
     def __init__(self, values: list[bytes]) -> None:
         self._values = values
-        forms = (re.escape(one) if len(one) >= SHORTEST else rb"(?<!\w)%b(?!\w)" % re.escape(one) for one in values)
-        self._pattern = re.compile(b"|".join(forms) or b"(?!)")
+        self._pattern = _pattern(tuple(values))
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
@@ -38,6 +136,12 @@ class Masker:
     def finish(self, data: bytes = b"") -> bytes:
         data, self._held = self._held + data, b""
         return self._pattern.sub(MASK, data)
+
+
+@functools.lru_cache(maxsize=32)
+def _pattern(values: tuple[bytes, ...]) -> re.Pattern[bytes]:
+    forms = (re.escape(one) if len(one) >= SHORTEST else rb"(?<!\w)%b(?!\w)" % re.escape(one) for one in values)
+    return re.compile(b"|".join(forms) or b"(?!)")
 
 
 def _unfinished(data: bytes, value: bytes) -> int:

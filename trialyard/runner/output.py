@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from trialyard.runner.masking import Masker
+from trialyard.runner.masking import Masker, Secrets
 from trialyard.runner.reports import Reports
 from trialyard.runner.tagged_lines import TAG
 
@@ -19,15 +19,13 @@ class Output:
     `secrets` are masked in the log and the tails. Reports are read from what was really printed.
     """
 
-    def __init__(
-        self, path: str, limit: int, reports: Reports, start: int = 0, secrets: list[bytes] | None = None
-    ) -> None:
+    def __init__(self, path: str, limit: int, reports: Reports, start: int = 0, secrets: Secrets | None = None) -> None:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         if start:
             os.ftruncate(self._fd, start)
         self._limit = limit
         self._reports = reports
-        self._maskers = {stream: Masker(secrets) for stream in (1, 2)} if secrets else {}
+        self._maskers = {stream: Masker(secrets.values) for stream in (1, 2)} if secrets else {}
         self._partial: dict[int, bytes] = {}
         self._overflow = bytearray()
         self._dropped = 0

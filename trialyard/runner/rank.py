@@ -17,7 +17,7 @@ import time
 from typing import Any
 
 from trialyard.runner.mailbox import decode
-from trialyard.runner.masking import Masker, values_of
+from trialyard.runner.masking import Masker, of_environment
 from trialyard.runner.output import MAX_LINE, TAIL
 from trialyard.runner.reports import Reports, append
 from trialyard.runner.spawn import spawn
@@ -82,7 +82,7 @@ def main() -> int:
         mpi.for_rank(env)
 
     forwarder = _Forwarder(plan, rank, env)
-    secrets = values_of(plan["masked"], env)
+    secrets = of_environment(env, plan["masked"], plan["objectives"])
     reports = Reports(forwarder.folder, "", plan["sources"], forwarder.emit, rank, secrets=secrets, forwards=True)
     if forwarder.folder:
         env["TRIALYARD_REPORTS"] = reports.path
@@ -90,10 +90,11 @@ def main() -> int:
     process = spawn(command, plan["cwd"], env, subprocess.PIPE, subprocess.PIPE, new_session=False)
     if told:  # before there was a command to hear it
         process.terminate()
-    error = Masker(secrets).finish(_pass_on(process, reports))
+    error = _pass_on(process, reports, Masker(secrets.values))
     code = process.wait()
     if forwarder.folder:
         reports.read_files(to_end=True)
+        reports.mask_files()
     if reports.unread:
         append({"unread": reports.unread})
     lines = [line.strip() for line in error.decode(errors="replace").splitlines() if line.strip()]
@@ -105,8 +106,8 @@ def main() -> int:
     return code
 
 
-def _pass_on(process: subprocess.Popen[bytes], reports: Reports) -> bytes:
-    """Copies the output in whole lines, so that ranks do not tear each other's. Gives the end of stderr."""
+def _pass_on(process: subprocess.Popen[bytes], reports: Reports, masker: Masker) -> bytes:
+    """Copies the output in whole lines, so that ranks do not tear each other's. Gives the masked end of stderr."""
     assert process.stdout and process.stderr
     targets = {process.stdout.fileno(): 1, process.stderr.fileno(): 2}
     partial = dict.fromkeys(targets, b"")
@@ -127,7 +128,7 @@ def _pass_on(process: subprocess.Popen[bytes], reports: Reports) -> bytes:
             if not data:
                 reading.remove(fd)
             if targets[fd] == 2:
-                error = (error + data)[-TAIL:]
+                error = (error + masker.feed(data))[-TAIL:]
             data = partial[fd] + data
             end = len(data) if len(data) > MAX_LINE else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
             take(fd, data[:end])
@@ -138,4 +139,4 @@ def _pass_on(process: subprocess.Popen[bytes], reports: Reports) -> bytes:
             break
     for fd, rest in partial.items():
         take(fd, rest and rest + b"\n")
-    return error
+    return error + masker.finish()

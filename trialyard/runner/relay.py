@@ -60,9 +60,14 @@ class Worker:
     def describe(self) -> dict[str, Any]:
         return {"root": self.root, "bundle": self._bundle, "uid": os.getuid(), "env": dict(os.environ)}
 
-    def run(self, argv: list[str], unset: list[str], timeout_s: float) -> tuple[int | None, str, str]:
-        """Its exit code, or None if it took too long, and what it wrote to stdout and to stderr."""
-        env = {name: value for name, value in os.environ.items() if name not in unset}
+    def run(
+        self, argv: list[str], unset: list[str], timeout_s: float, more: dict[str, str]
+    ) -> tuple[int | None, str, str]:
+        """Its exit code, or None if it took too long, and what it wrote to stdout and to stderr.
+
+        It has this process's variables, without those in `unset`, and with `more`.
+        """
+        env = {**{name: value for name, value in os.environ.items() if name not in unset}, **more}
         pipe = subprocess.PIPE
         with subprocess.Popen(
             argv, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True

@@ -14,7 +14,7 @@ from typing import Any, Callable, Protocol
 from trialyard.runner import tagged_lines
 from trialyard.runner.curves import Curves
 from trialyard.runner.mailbox import read_lines
-from trialyard.runner.masking import Masker
+from trialyard.runner.masking import Masker, Secrets
 
 MAX_TEXT = 1000  # characters of a value that is not a number
 
@@ -52,7 +52,7 @@ class Reports:
         emit: Emit,
         rank: int = 0,
         shared: Callable[[], bool] | None = None,
-        secrets: list[bytes] | None = None,
+        secrets: Secrets | None = None,
         forwards: bool = False,
     ) -> None:
         self.rank = rank  # of reports that name none
@@ -61,7 +61,7 @@ class Reports:
         # The tagged lines that could not be read, by the metrics that no later line has given.
         self.unread: dict[str, str] = {}
         self._emit = emit
-        self._secrets = secrets or []
+        self._secrets = secrets or Secrets()
         self._forwards = forwards
         self._noted: set[str] = set()
         self._counts: dict[str, int] = {}
@@ -69,7 +69,7 @@ class Reports:
         self._names: set[str] = set()
         self._curves: dict[str, Curves] = defaultdict(Curves)  # by where the reports come from
         self.path = os.path.join(folder, "reports")
-        self._files: list[_Readable] = [
+        self._files = [
             _Followed(self.path, self._own_record),
             _Followed(os.path.join(folder, ".nni", "metrics"), lambda line: self._nni_record(line[8:])),
         ]
@@ -116,12 +116,17 @@ class Reports:
         for file in self._files:
             file.read(to_end)
         if self._output_files and not (self._shared and self._shared()):
-            for file in self._output_files:
-                file.read(to_end)
+            for source in self._output_files:
+                source.read(to_end)
+
+    def mask_files(self) -> None:
+        """Once they have been read. They stay on the disk, and hold the reports as the trial gave them."""
+        for file in self._files if self._secrets else ():
+            file.mask(self._secrets)
 
     def final(self, values: dict[str, Any], rank: int | None = None) -> None:
         """For values that are floats or text already. Text stays text, even if it looks like a number."""
-        values = {_printable(name): _printable(x) if isinstance(x, str) else x for name, x in values.items()}
+        values = self._storable(values)
         if values:
             self._emit("report", step=None, rank=self.rank if rank is None else rank, values=values)
 
@@ -132,7 +137,7 @@ class Reports:
     def note(self, kind: str, text: str) -> None:
         if kind not in self._noted:
             self._noted.add(kind)
-            self._emit("note", text=text)
+            self._emit("note", text=self._secrets.text(text))
 
     def _tagged(self, line: str) -> None:
         for result in tagged_lines.results(line):
@@ -153,8 +158,15 @@ class Reports:
         self.unread.update(dict.fromkeys([LAST_LINE, *map(self._quoted, names[:50])], quoted))
 
     def _quoted(self, text: str) -> str:
-        """Secrets are masked first, as the start of one would not be recognised."""
-        return Masker(self._secrets).finish(text.encode(errors="replace")).decode(errors="replace")[:200].strip()
+        return _printable(self._secrets.quoted(self._secrets.text(text)[:MAX_TEXT]))[:200].strip()
+
+    def _text(self, text: str) -> str:
+        return _printable(self._secrets.text(text))
+
+    def _storable(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Secrets are masked before text is cut short, as the start of one would not be recognised."""
+        masked = self._secrets.metrics(values)
+        return {_printable(name): _printable(x) if isinstance(x, str) else x for name, x in masked.items()}
 
     def _own_record(self, line: str) -> None:
         record = _json_object(line)
@@ -163,11 +175,11 @@ class Reports:
             rank = rank if type(rank) is int and 0 <= rank < 2**31 else None
             self._report("call", record["values"], record.get("step"), rank, once=record.get("once") is True)
         elif isinstance(record.get("note"), str):
-            self.note(record["note"], _printable(record["note"]))
+            self.note(record["note"], self._text(record["note"]))
         elif isinstance(record.get("unread"), dict):
-            self.unread.update({name: _printable(str(text)) for name, text in record["unread"].items()})
+            self.unread.update({name: self._text(str(text)) for name, text in record["unread"].items()})
         elif isinstance(record.get("verdict"), str):
-            self.verdict = _printable(record["verdict"])
+            self.verdict = self._text(record["verdict"])
         elif isinstance(record.get("meeting"), dict):
             self.announce(record["meeting"])
 
@@ -220,7 +232,7 @@ class Reports:
                 return False
             step = int(number) if number.is_integer() else number
         rank = self.rank if rank is None else rank
-        values = _flat(raw, "")
+        values = self._storable(_flat(raw, ""))
         if step is None:
             # JavaScript and jq write NaN as null. An earlier value of that metric must not stand in for it.
             values.update({name: math.nan for name, x in raw.items() if x is None and name in self._names})
@@ -267,6 +279,15 @@ class _Followed:
                     break
         os.close(fd)
 
+    def mask(self, secrets: Secrets) -> None:
+        if self._offset:
+            with contextlib.suppress(OSError), open(self._path, "r+b") as file:
+                content = file.read()
+                if any(value in content for value in secrets.values):
+                    file.seek(0)
+                    file.write(Masker(secrets.values).finish(content))
+                    file.truncate()
+
 
 def _as_json(line: str) -> str:
     """Python prints nan and inf where JSON readers expect NaN and Infinity."""
@@ -295,7 +316,7 @@ def _untrick(value: Any) -> Any:
 def _flat(raw: dict[str, Any], prefix: str) -> dict[str, float | str]:
     values: dict[str, float | str] = {}
     for key, value in raw.items():
-        value, name = _untrick(value), _printable(prefix + key)
+        value, name = _untrick(value), prefix + key
         if isinstance(value, dict) and len(name) < 200:
             values.update(_flat(value, f"{name}."))
         elif value is not None:
@@ -311,7 +332,7 @@ def _value(raw: Any) -> float | str:
 
 
 def _text(raw: Any) -> str:
-    return _printable(raw if isinstance(raw, str) else json.dumps(raw))
+    return raw if isinstance(raw, str) else json.dumps(raw)
 
 
 def _printable(text: str) -> str:

@@ -10,7 +10,7 @@ import sys
 import time
 from typing import Any, Callable, Hashable
 
-from trialyard.runner import import_hint, processes, python_command
+from trialyard.runner import import_hint, masking, processes, python_command
 from trialyard.runner.attempt import Process, Start, shared_by_trials
 from trialyard.runner.fork_link import Child, Server
 from trialyard.runner.fork_wire import GPUS, OWN_VARIABLES
@@ -120,7 +120,7 @@ class Warm:
         server = self._servers.pop(key, None)
         if server and (server.closed or "unsafe" in (server.answer or {})):
             server.close()
-            self._lost(key, server)
+            self._lost(key, server, masking.of_environment(env))
             server = None
         if key in self._refusals:
             raise _Cold(self._refusals[key])
@@ -132,13 +132,13 @@ class Warm:
             raise _Cold(f"the fork server could not be started: {error}") from None
         return self._servers[key]
 
-    def _lost(self, key: Hashable, server: Server) -> None:
+    def _lost(self, key: Hashable, server: Server, secrets: masking.Secrets) -> None:
         self._losses[key] = self._losses.get(key, 0) + 1
         if server.answer is None:
-            last = server.output[2].decode(errors="replace").strip().rpartition("\n")[2][:300]
+            last = secrets.quoted(server.output[2].decode(errors="replace").strip().rpartition("\n")[2])[:300]
             self._refusals[key] = f"the fork server died while importing{': ' if last else ''}{last}"
         elif "unsafe" in server.answer:
-            self._refusals[key] = server.answer["unsafe"]
+            self._refusals[key] = secrets.text(server.answer["unsafe"])
         elif self._losses[key] >= MAX_LOSSES:
             self._refusals[key] = f"the fork server died or hung {MAX_LOSSES} times"
         else:

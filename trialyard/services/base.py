@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from trialyard.errors import TrialyardError
+from trialyard.runner.masking import Secrets
 from trialyard.services.ownership import Stamp
 from trialyard.spec import plugins
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Lease, Place
-from trialyard.spec.secrets import Secret
+from trialyard.spec.secrets import Secret, known_secrets
 from trialyard.spec.sections import GpuSharing, Section
 
 # What a worker's shell prints. It is text and not a field, as it may also come back in a job's log.
@@ -34,6 +36,11 @@ class Context:
     uid: str  # tells this experiment from any other with its id; safe in a path
     notify: Callable[[str], None]  # shows a line to the user, from any thread
     _said: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        """To be masked wherever a worker's output is quoted."""
+        return known_secrets(self.spec)
 
     def notify_once(self, text: str) -> None:
         """For what every worker may have to say."""

@@ -1,9 +1,12 @@
 """The patterns in a code directory's .gitignore and .nniignore files."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import cast
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, RegexPattern
 
 FILES = (".gitignore", ".nniignore")  # the later one wins, so `!data/` there brings a folder back
 
@@ -25,9 +28,21 @@ class IgnoreRules:
 
     def ignores(self, name: str) -> bool | None:
         """False if a rule asks for it, and None if no rule matches."""
+        rule = self._deciding(name)
+        return rule.include if rule else None
+
+    def asks_for(self, name: str, folders: Collection[str] = ()) -> bool:
+        """True if a rule names the file itself, or one of these `folders`. `!src/` or `!*` does not."""
+        rule = self._deciding(name)
+        if rule is None or rule.include:
+            return False
+        last = str(rule.pattern).strip().removeprefix("!").rstrip("/").rpartition("/")[2]
+        return last in folders or (bool(last.strip("*.")) and fnmatchcase(name.rpartition("/")[2], last))
+
+    def _deciding(self, name: str) -> RegexPattern | None:
         for prefix, patterns in reversed(self._rules):
-            if (ignored := patterns.check_file(name[len(prefix) :]).include) is not None:
-                return ignored
+            if (index := patterns.check_file(name[len(prefix) :]).index) is not None:
+                return cast(RegexPattern, patterns.patterns[index])
         return None
 
 

@@ -27,6 +27,7 @@ from trialyard.services.snapshot import Snapshot, take_snapshot
 from trialyard.services.ssh.connection import Connection, Session
 from trialyard.services.ssh.login import Config, Login
 from trialyard.services.stream import SHELL, StreamChannel
+from trialyard.spec import command_secrets
 from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.secrets import MASK
 from trialyard.spec.sections import Machine, RemoteSection, Section
@@ -107,7 +108,7 @@ class Remote(Service):
         if self._snapshot and lease.state is LeaseState.ACTIVE and (lease.id, node) not in self._prepared:
             # An earlier manager's. The code and the environment may have changed since.
             with contextlib.suppress(ServiceError), contextlib.closing(self._open_set_up(host)) as channel:
-                channel.call("refresh", mailbox, secret_env(self.section.env | host.machine.env))
+                channel.call("refresh", mailbox, self._secrets(host))
             with self._uploading[host.login], contextlib.closing(self._open(host)) as channel:
                 channel.send_code(self._snapshot)
             self._prepared.add((lease.id, node))
@@ -172,7 +173,7 @@ class Remote(Service):
         if self._acquiring.pop(
             (lease.id, node), None
         ):  # from here it is not interrupted, or it could outrun its release
-            channel.call("launch", layout.mailbox(lease.id, node), secret_env(self.section.env | host.machine.env))
+            channel.call("launch", layout.mailbox(lease.id, node), self._secrets(host))
 
     def _call(self, lease: Lease, node: int, name: str, *arguments: str) -> None:
         with contextlib.closing(self._open(self._hosts_of(lease)[node])) as channel:
@@ -205,7 +206,12 @@ class Remote(Service):
         return self._start(host.machine, host.connection.run(SHELL), host.machine.setup_command)
 
     def _start(self, machine: Machine, session: Session, setup: str | None) -> StreamChannel:
-        return StreamChannel(session, machine.working_directory, self.context.uid, machine.python_path, setup)
+        setup, secrets = command_secrets.revealed(setup), self.context.secrets
+        return StreamChannel(session, machine.working_directory, self.context.uid, machine.python_path, setup, secrets)
+
+    def _secrets(self, host: _Host) -> dict[str, str]:
+        """With those of the set-up command, so that the runner can mask them."""
+        return secret_env(self.section.env | host.machine.env | command_secrets.variables(host.machine.setup_command))
 
     def _code(self) -> Snapshot:
         if self._snapshot is None:
@@ -226,7 +232,7 @@ class Remote(Service):
             "sshKeyFile": machine.ssh_key_file,
             "workingDirectory": machine.working_directory,
             "pythonPath": machine.python_path,
-            "setupCommand": machine.setup_command,
+            "setupCommand": machine.setup_command and str(machine.setup_command),
             "env": (dict.fromkeys(env, MASK) | plain_env(env)) or None,
             "code": self._code().name,
         }

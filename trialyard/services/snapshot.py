@@ -1,6 +1,5 @@
 """The code as it goes to other machines: one archive, named after its content."""
 
-import contextlib
 import hashlib
 import io
 import os
@@ -11,10 +10,12 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from trialyard.errors import InputError
+from trialyard.runner.secret_forms import is_distinctive
+from trialyard.services import credential_files
 from trialyard.services.base import Context
 from trialyard.services.ignore_files import IgnoreRules
 from trialyard.spec.experiment import Spec
-from trialyard.spec.secrets import file_holds_secret, secrets_in
+from trialyard.spec.secrets import declared_values, file_holds_secret, recognised_values, secrets_in
 from trialyard.spec.sections import Section
 
 _VERSION_CONTROL = (".git", ".hg", ".svn")
@@ -22,10 +23,13 @@ MARKERS = {"pyvenv.cfg": "a virtual environment", "experiment.sqlite": "an exper
 _SETTINGS_FILES = (".yml", ".yaml", ".json", ".toml", ".ini", ".cfg", ".env", ".bak", ".tmp")
 _SEARCHED_BYTES = 8 << 20
 _CHUNK = 1 << 20
+HOLDS_A_SECRET = "holds a secret"
+CREDENTIALS = "credentials"
 
 
 class Snapshot:
-    """No file in `secret_files` goes in, nor any that holds one of the `secrets`."""
+    """No file in `secret_files` goes in. Nor do credentials and files that hold one of the `secrets`, unless an
+    ignore file asks for them by name."""
 
     def __init__(
         self, folder: Path, limit_mb: int, secret_files: Collection[Path] = (), secrets: Collection[str] = ()
@@ -33,6 +37,7 @@ class Snapshot:
         self.left_out: dict[str, str] = {}  # path to reason
         self._secret_files = {os.path.realpath(path) for path in secret_files}
         self._secrets = secrets
+        self._asked_for: set[str] = set()
         self._archive = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             entries = dict(self._walk(folder, "", IgnoreRules(), ()))
@@ -51,10 +56,14 @@ class Snapshot:
             yield chunk
 
     def describe(self) -> str:
-        shown = sorted(self.left_out.items(), key=lambda item: "secret" not in item[1])[:12]
+        private = [item for item in self.left_out.items() if item[1] in (HOLDS_A_SECRET, CREDENTIALS)]
+        shown = private + [item for item in self.left_out.items() if item not in private][: max(0, 12 - len(private))]
         names = ", ".join(f"{name} ({why})" for name, why in shown)
         more = f" and {len(self.left_out) - len(shown)} more" if len(self.left_out) > len(shown) else ""
-        return f"Code: {self.files} files, {_megabytes(self.bytes)}." + (f" Left out: {names}{more}." if names else "")
+        text = f"Code: {self.files} files, {_megabytes(self.bytes)}." + (f" Left out: {names}{more}." if names else "")
+        if wanted := next((name for name, why in private if why == CREDENTIALS), None):
+            text += f" Give secrets through `env`. To send such a file all the same, add !{wanted} to .nniignore."
+        return text
 
     def _walk(
         self, folder: Path, prefix: str, rules: IgnoreRules, above: tuple[str, ...]
@@ -79,9 +88,15 @@ class Snapshot:
         if path.name in _VERSION_CONTROL:
             return "version control"
         if os.path.realpath(path) in self._secret_files:
-            return "holds a secret"
-        if (ignored := rules.ignores(name)) is not None:
-            return "ignored" if ignored else None
+            return HOLDS_A_SECRET
+        if ignored := rules.ignores(name):
+            return "ignored"
+        if ignored is False and rules.asks_for(name, credential_files.FOLDERS):
+            self._asked_for.add(name)
+        elif path.is_file() and credential_files.has_credential_name(path, name):
+            return CREDENTIALS
+        if ignored is False:
+            return None
         return next((what for marker, what in MARKERS.items() if os.path.isfile(path / marker)), None)
 
     def _pack(self, entries: dict[str, Path]) -> str:
@@ -100,9 +115,10 @@ class Snapshot:
                     info.size, info.mtime = status.st_size, int(status.st_mtime)
                     info.mode = 0o755 if status.st_mode & 0o100 else 0o644
                     source: io.BufferedIOBase = file
-                    if info.size <= _SEARCHED_BYTES:
+                    if info.size <= _SEARCHED_BYTES and name not in self._asked_for:
                         if holds_secret(path, content := file.read(), self._secrets):
-                            self.left_out[name] = "holds a secret"
+                            is_login = credential_files.holds_credentials(path, content)
+                            self.left_out[name] = CREDENTIALS if is_login else HOLDS_A_SECRET
                             continue
                         source, info.size = io.BytesIO(content), len(content)
                     digest.update(repr((name, info.mode, hashlib.file_digest(source, "sha256").digest())).encode())
@@ -115,18 +131,16 @@ class Snapshot:
 def holds_secret(path: Path, content: bytes, secrets: Collection[str]) -> bool:
     """A short secret turns up in code by chance, so it is looked for only where settings are kept."""
     settings = path.name.endswith(_SETTINGS_FILES)
-    if any(secret.encode() in content for secret in secrets if secret and (settings or len(secret) >= 8)):
+    if any(os.fsencode(secret) in content for secret in secrets if secret and (settings or len(secret) >= 8)):
+        return True
+    if credential_files.holds_credentials(path, content):
         return True
     return settings and file_holds_secret(path)  # another experiment's, or an unused section's
 
 
 def secret_values(spec: Spec) -> list[str]:
-    logins, values = list(secrets_in(spec, skip="env")), []
-    # Any `${env:NAME}` is kept out of the store, but a script that has the same data path in it is no leak.
-    for secret in [secret for secret in secrets_in(spec) if secret in logins or secret.sounds_secret]:
-        with contextlib.suppress(InputError):  # a dry run does without them
-            values.append(secret.reveal())
-    return values
+    """Those that no file may carry to another place."""
+    return [*declared_values(spec), *filter(is_distinctive, recognised_values(spec))]
 
 
 def take_snapshot(section: Section, context: Context, credentials: Collection[Path]) -> Snapshot:

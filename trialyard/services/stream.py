@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from trialyard.runner import bundle, install
 from trialyard.runner.frames import Frames, Garbled, frame
+from trialyard.runner.masking import Secrets
 from trialyard.services.base import SETUP_FAILED, Channel, ServiceError
 from trialyard.services.snapshot import Snapshot
 
@@ -48,12 +49,20 @@ class Pipe(Protocol):
 class StreamChannel(Channel):
     """Installs the bundle in the worker's folder `base`, if it is not there, and starts the relay from it.
 
-    `python_path` is a folder for the front of PATH, or an interpreter. `setup` is run by the shell first.
+    `python_path` is a folder for the front of PATH, or an interpreter. `setup` is run by the shell first, and
+    `secrets` are masked where its output is quoted.
     """
 
     def __init__(
-        self, pipe: Pipe, base: str, experiment: str, python_path: str | None = None, setup: str | None = None
+        self,
+        pipe: Pipe,
+        base: str,
+        experiment: str,
+        python_path: str | None = None,
+        setup: str | None = None,
+        secrets: Secrets | None = None,
     ) -> None:
+        self._secrets = secrets or Secrets()
         self.mailbox = ""
         self._pipe = pipe
         self._timeout_s = SETUP_S if setup else 4 * ANSWER_S
@@ -110,9 +119,9 @@ class StreamChannel(Channel):
         said: deque[str] = deque(maxlen=4)
         try:
             while (line := self._frames.line().decode(errors="replace").strip()) != _GO:
-                said.extend([line[:300]] if line else [])
+                said.extend([self._secrets.quoted(line)[:300]] if line else [])
         except EOFError as rest:
-            if words := " | ".join(filter(None, [*said, str(rest).strip()])):
+            if words := " | ".join(filter(None, [*said, self._secrets.quoted(str(rest)).strip()])):
                 raise ServiceError(f"cannot start Python there: {words}", permanent=True) from None
             raise ServiceError("the connection was closed.") from None
 
@@ -121,8 +130,8 @@ class StreamChannel(Channel):
             return self._frames.next()
         except Garbled as line:
             raise ServiceError(
-                f"another program writes into the connection: {str(line)!r}. Redirect the output of whatever "
-                "setupCommand or the login scripts leave running."
+                f"another program writes into the connection: {self._secrets.quoted(str(line))!r}. "
+                "Redirect the output of whatever setupCommand or the login scripts leave running."
             ) from None
         except EOFError:
             raise ServiceError("the connection was closed.") from None

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import ValidationError
 
 from trialyard.errors import InputError, Key, did_you_mean
-from trialyard.spec import plugins, secrets
+from trialyard.spec import command_secrets, plugins, secrets
 from trialyard.spec.base import Block
 from trialyard.spec.document import number
 from trialyard.spec.launch import Launch, Pattern
@@ -80,7 +80,10 @@ def spelled_out(node: Node, model: type) -> Node:
 class Builder:
     """`folder` is what paths in files are relative to. Those from `--set` are relative to the cwd."""
 
-    def __init__(self, folder: Path, advice: Advice | None = None, *, stored: bool = False) -> None:
+    def __init__(
+        self, folder: Path, advice: Advice | None = None, *, stored: bool = False, from_store: bool = False
+    ) -> None:
+        self._from_store = stored or from_store  # the nodes that name no file are the store's, and not from Python
         self._stored = stored  # checked when it was stored; it has to open without its plug-ins too
         self._folder = folder
         self._advice = advice
@@ -128,7 +131,8 @@ class Builder:
                 raise node.error(f"unknown value '{text}'.{_hint(text, words.values())}")
             return words[fold(text)]
         if kind is str:
-            return self._text(node, key, LocalPath in marks)
+            text = self._text(node, key, LocalPath in marks)
+            return command_secrets.read(node, self._from_store) if command_secrets.InShell in marks else text
         if kind in (int, float):
             value = number(_expanded(node).strip()) if isinstance(node.value, str) else node.plain()
             if value is None or isinstance(value, bool):

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from trialyard.errors import InputError, Key, did_you_mean
+from trialyard.spec import command_secrets
 from trialyard.spec.literals import key_text
 from trialyard.spec.space import flatten
 
@@ -22,7 +23,9 @@ _LOOKS_LIKE_A_NAME = re.compile(r"\w[\w.-]*")
 class Command:
     """`names` are the parameters that can occur. Other `{{...}}` inside quotes are left as they are."""
 
-    def __init__(self, template: str, names: set[str], key: Key = ("trialCommand",)) -> None:
+    def __init__(self, written: str, names: set[str], key: Key = ("trialCommand",)) -> None:
+        self._written = written
+        template = command_secrets.template(written)
         self._pieces: list[tuple[str, str, bool]] = []  # text, the name after it, and whether they touch
         end = 0
         for match, inside in _placeholders(template):
@@ -48,7 +51,7 @@ class Command:
         return {name for _, name, _ in self._pieces}
 
     def render(self, params: Mapping[str, Any], values: Mapping[str, Any] | None = None) -> str:
-        """`values` come first for named placeholders, and are no part of `{{args}}`."""
+        """`values` come first for named placeholders, and are no part of `{{args}}`. It is for a worker."""
         named = {**params, **values} if values else params
         parts = []
         for text, name, glued in self._pieces:
@@ -57,7 +60,7 @@ class Command:
             else:
                 words = [_as_word(_find(name, params if name == "args" else named), text.endswith(" -"))]
             parts.append(text + " ".join(_quoted(word, glued) for word in words))
-        return "".join(parts) + self._tail
+        return command_secrets.for_worker(self._written, "".join(parts) + self._tail)
 
 
 def as_text(value: Any) -> str:

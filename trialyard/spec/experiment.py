@@ -6,6 +6,8 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, field_validator, model_validator
 
 from trialyard.errors import InputError
+from trialyard.spec import command_secrets
+from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.hook import Hook
 from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
@@ -21,7 +23,7 @@ class Spec(SearchSpec):
 
     experiment_name: str | None = None
     experiment_type: Literal["hpo"] | None = None
-    trial_command: str | None = Field(None, description="Run by bash in the code directory.")
+    trial_command: ShellText | None = Field(None, description="Run by bash in the code directory.")
     trial_code_directory: PathText = "."
     trial_concurrency: PositiveInt = 1
     trial_gpu_number: NonNegativeInt | None = Field(None, description="Unset: GPUs are not scheduled.")
@@ -86,8 +88,18 @@ class Spec(SearchSpec):
             }
             update = {key: value for key, value in inherited.items() if getattr(section, key) is None}
             full = section.model_copy(update={**update, "env": self.env | section.env})
-            sections.append(full.with_command(full.trial_command))
+            full = full.with_command(full.trial_command)
+            if secrets := command_secrets.variables(*self._commands_on(full)):
+                full = full.model_copy(update={"env": full.env | secrets})
+            sections.append(full)
         return sections
+
+    def _commands_on(self, section: Section) -> list[str | None]:
+        """Their secrets reach the service's workers as those of its `env` do."""
+        return [section.trial_command, *section.role_commands()]
+
+    def objective_names(self) -> set[str]:
+        return {objective.metric for objective in self.objective}
 
     def task_of(self, trial: Trial) -> Task:
         return Task.model_construct(  # it is asked for with every start, and all has been checked

@@ -6,12 +6,13 @@ from pydantic import Field, model_validator
 
 from trialyard.errors import InputError
 from trialyard.spec.base import Block
+from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.secrets import Secret
 from trialyard.spec.values import Seconds
 
 
 class Hook(Block):
-    command: str | None = Field(None, description="Run by bash on the manager's machine, with JSON on its stdin.")
+    command: ShellText | None = Field(None, description="Run by bash on the manager's machine, with JSON on its stdin.")
     webhook: Secret | None = Field(None, description="A URL that gets the same JSON by POST. It is kept as a secret.")
     time_limit: Seconds = Field(60, description="For each of them.")
 

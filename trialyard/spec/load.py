@@ -68,7 +68,7 @@ def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
 
 def load_changed(data: Mapping[str, Any], settings: Sequence[str]) -> Loaded:
     """What `Spec.to_store` gave, to be run again with `settings`."""
-    loaded = _from_data(data, settings)
+    loaded = _from_data(data, settings, from_store=True)
     if loaded.spec.is_suite:
         return loaded
     objectives = changed_metric.with_stored_modes(loaded.spec, loaded.root, data.get("objective", []))
@@ -78,13 +78,14 @@ def load_changed(data: Mapping[str, Any], settings: Sequence[str]) -> Loaded:
     return replace(loaded, spec=spec)
 
 
-def _from_data(data: Mapping[str, Any], settings: Sequence[str]) -> Loaded:
+def _from_data(data: Mapping[str, Any], settings: Sequence[str], from_store: bool = False) -> Loaded:
     root = Node.of(data)
     if "runs" in data:
         root = suite_changes.applied(root, settings)
-        return Loaded(Builder(Path.cwd()).build(SuiteSpec, root), root, [])
+        return Loaded(Builder(Path.cwd(), from_store=from_store).build(SuiteSpec, root), root, [])
     notices: list[str] = []
-    return _finish(v1.convert(root, notices) if v1.is_v1(root) else root, Path.cwd(), settings, notices)
+    root = v1.convert(root, notices) if v1.is_v1(root) else root
+    return _finish(root, Path.cwd(), settings, notices, from_store=from_store)
 
 
 def load_stored(data: Mapping[str, Any]) -> Spec:
@@ -115,7 +116,12 @@ def _check_code_directories(spec: Spec) -> None:
 
 
 def _finish(
-    root: Node, folder: Path, settings: Sequence[str], notices: list[str], advice: Advice | None = None
+    root: Node,
+    folder: Path,
+    settings: Sequence[str],
+    notices: list[str],
+    advice: Advice | None = None,
+    from_store: bool = False,
 ) -> Loaded:
     """There is `advice` exactly when the experiment was patched."""
     root = _one_tuner(root.without("$schema"))
@@ -134,7 +140,7 @@ def _finish(
         root = patch.without_blanks(root, notices)
     if root.get("trialCodeDirectory") is None:
         root = root.with_("trialCodeDirectory", Node(".", root.file, root.line, ("trialCodeDirectory",)))
-    loaded = Loaded(Builder(folder, advice).build(Spec, root), root, notices)
+    loaded = Loaded(Builder(folder, advice, from_store=from_store).build(Spec, root), root, notices)
     with loaded.locating():
         for key, doubt in doubts(loaded.spec):
             node, missing = root.nearest(key)

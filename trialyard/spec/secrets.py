@@ -1,18 +1,21 @@
 """Secrets. Only where one came from is ever written down; its value is read again when it is needed."""
 
+import contextlib
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
 from pydantic_core import core_schema
 
 from trialyard.errors import InputError, Key, dotted
+from trialyard.runner import masking, secret_forms
 from trialyard.spec import document
 from trialyard.spec.node import COMMAND_LINE, Node, fold
 
@@ -27,7 +30,23 @@ _NOT_SECRET = ("sshkeyfile", "sshkeypath", "keyvault", "keyvaultname", "keyvault
 _URL_WITH_PASSWORD = re.compile(r"://[^/:@\s]*:(?!\$\{env:\w+\}@)[^/@\s]+@")
 _OUR_KEYS = re.compile(r"training_?service|trial_?command|machine_?list|paiConfig|shared_?storage", re.IGNORECASE)
 _SUITE_KEYS = ("entries", "superbench")
+ORIGIN_START = "${secret:"
 _ORIGIN = re.compile(r"\$\{secret:(\[.*\])\}", re.DOTALL)
+
+
+class Part(NamedTuple):
+    """Which of a command's secrets one is. It is found again even if the rest of the command has been edited."""
+
+    label: str
+    number: int  # among those with this label
+    is_plain: bool  # it has no character that means something to a shell
+
+
+class _Place(NamedTuple):
+    file: str
+    key: Key
+    owner: dict[str, str]
+    part: Part | None
 
 
 @dataclass(frozen=True)
@@ -35,14 +54,15 @@ class Secret:
     """`origin` is text with `${env:NAME}` in it, or `${secret:[file, key, owner]}` for a literal.
 
     `owner` is the host written beside it. If the file later names another host, the secret there is that
-    host's, and is not handed out.
+    host's, and is not handed out. For a secret in a command, the origin ends with its `Part`, and `value` is the
+    whole command.
     """
 
     origin: str
     value: str | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def at(cls, node: Node, host: Node | None = None) -> "Secret":
+    def at(cls, node: Node, host: Node | None = None, part: Part | None = None) -> "Secret":
         text = node.as_text()
         if VARIABLE.fullmatch(text) or _place(text):
             return cls(text)
@@ -50,7 +70,8 @@ class Secret:
         owner = {}
         if host and host.key and (host.file, host.key[:-1]) == (node.file, node.key[:-1]):
             owner = {host.key[-1]: host.as_text()}
-        return cls(f"${{secret:{json.dumps([file, node.key, owner])}}}", text)
+        place = [file, node.key, owner, part] if part else [file, node.key, owner]
+        return cls(f"{ORIGIN_START}{json.dumps(place)}}}", text)
 
     @classmethod
     def or_text(cls, name: str, node: Node) -> "Secret | str":
@@ -64,13 +85,18 @@ class Secret:
     def file(self) -> Path | None:
         """The file that holds it in clear text."""
         place = _place(self.origin)
-        return None if place is None or place[0] in ("", COMMAND_LINE) else Path(place[0])
+        return None if place is None or place.file in ("", COMMAND_LINE) else Path(place.file)
 
     @property
     def key(self) -> Key | None:
         """Where a literal was written, in its file or after `--set`."""
         place = _place(self.origin)
-        return place and place[1]
+        return place.key if place else None
+
+    @property
+    def part(self) -> Part | None:
+        place = _place(self.origin)
+        return place.part if place else None
 
     @property
     def sounds_secret(self) -> bool:
@@ -78,12 +104,24 @@ class Secret:
         return all(SECRET_NAME.search(name) for name in VARIABLE.findall(self.origin)[-1:])
 
     def reveal(self) -> str:
+        text, part = self._whole_text(), self.part
+        if part is None:
+            return text
+        for other, found in parts_of(text).items():
+            if (other.label, other.number) == (part.label, part.number):
+                return text[found.start : found.end]
+        raise InputError(
+            f"{dotted(self.key or ())} in {self.file} no longer has its secret ({part.label}), which is not stored. "
+            "Put it back there, take the new command with --reload, or give one with --set."
+        )
+
+    def _whole_text(self) -> str:
         if self.value is not None:
             return expand(self.value)
         place = _place(self.origin)
         if place is None:
             return expand(self.origin)
-        _, key, owner = place
+        key, owner = place.key, place.owner
         if self.file is None:
             raise InputError(f"The secret {dotted(key)} is not stored. Give it again: --set {dotted(key)}=...")
         try:
@@ -114,6 +152,21 @@ class Secret:
         )
 
 
+class WithSecrets(str):
+    """Text from which secrets have been taken out."""
+
+    secrets: list[Secret]
+
+
+def parts_of(command: str) -> dict[Part, secret_forms.Found]:
+    parts, seen = {}, Counter[str]()
+    for found in secret_forms.found_in(command):
+        is_plain = not set(command[found.start : found.end]) & set("\\$`'\"")
+        parts[Part(found.label, seen[found.label], is_plain)] = found
+        seen[found.label] += 1
+    return parts
+
+
 def expand(text: str) -> str:
     """Replaces each `${env:NAME}`."""
 
@@ -128,6 +181,8 @@ def expand(text: str) -> str:
 def is_literal_secret(name: str, text: str) -> bool:
     if not text or VARIABLE.fullmatch(text) or fold(name) in _NOT_SECRET:
         return False
+    if fold(name).endswith("command"):
+        return bool(secret_forms.found_in(text))
     return bool(SECRET_NAME.search(to_snake(name)) or _URL_WITH_PASSWORD.search(text))
 
 
@@ -157,11 +212,11 @@ def _holds_secret(name: str, node: Node) -> bool:
     return not node.is_empty and is_literal_secret(name, node.as_text())
 
 
-def _place(origin: str) -> tuple[str, Key, dict[str, str]] | None:
+def _place(origin: str) -> _Place | None:
     match = _ORIGIN.fullmatch(origin)
     try:
-        file, key, owner = json.loads(match[1] if match else "")
-        return str(file), tuple(key), dict(owner)
+        file, key, owner, *part = json.loads(match[1] if match else "")
+        return _Place(str(file), tuple(key), dict(owner), Part(*part[0]) if part else None)
     except (ValueError, TypeError):
         return None
 
@@ -179,10 +234,38 @@ def names_to_mask(env: Mapping[str, Secret | str]) -> Iterator[str]:
                 yield from (name, *sources)
 
 
+def declared_values(spec: BaseModel) -> list[str]:
+    """Of the secret fields and the secrets in `env`, as far as they can be read here."""
+    logins, values = set(secrets_in(spec, skip="env")), []
+    # Any `${env:NAME}` is kept out of the store, but a script that has the same data path in it is no leak.
+    for secret in dict.fromkeys(secrets_in(spec)):
+        if not secret.part and (secret in logins or secret.sounds_secret):
+            with contextlib.suppress(InputError):  # a dry run does without them
+                values.append(secret.reveal())
+    return values
+
+
+def recognised_values(spec: BaseModel) -> list[str]:
+    """The secrets that only their name or form gives away: in commands, in URLs, and among this process's variables."""
+    values = list(masking.in_variables(os.environ))
+    for secret in dict.fromkeys(secrets_in(spec)):
+        with contextlib.suppress(InputError):
+            values += [secret.reveal()] if secret.part else masking.passwords_of(secret.reveal())
+    return values
+
+
+def known_secrets(spec: BaseModel) -> masking.Secrets:
+    """All that this process can know of, ready to be masked."""
+    values = [value.strip() for value in (*declared_values(spec), *recognised_values(spec))]
+    return masking.Secrets(filter(secret_forms.looks_random, values), values)
+
+
 def secrets_in(data: object, skip: str = "") -> Iterator[Secret]:
     """`skip` names a field that is not looked into."""
     if isinstance(data, Secret):
         yield data
+    elif isinstance(data, WithSecrets):
+        yield from data.secrets
     elif isinstance(data, BaseModel):
         yield from secrets_in({name: value for name, value in data if name != skip}, skip)
     elif isinstance(data, dict | list):

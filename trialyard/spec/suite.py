@@ -10,6 +10,7 @@ from trialyard.spec.base import Block
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Trial
 from trialyard.spec.search import Objective, SearchSpec
+from trialyard.spec.sections import Section
 from trialyard.spec.task import Task
 from trialyard.spec.values import Parameters, Seconds
 
@@ -92,6 +93,13 @@ class SuiteSpec(Spec):
         copy = super().model_copy(update=update, deep=deep)
         copy.__dict__.pop("runs_by_id", None)
         return copy
+
+    def _commands_on(self, section: Section) -> list[str | None]:
+        own = [run.task.command for run in self.runs if run.task.service == section.name]
+        return [*super()._commands_on(section), *own]
+
+    def objective_names(self) -> set[str]:
+        return {objective.metric for run in self.runs if run.search for objective in run.search.objective}
 
     def run_of(self, trial: Trial) -> Run:
         return self.runs_by_id[run_id(trial.tag["run"], trial.tag["channel"])]

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trialyard.spec import overrides
+from trialyard.spec import command_secrets, overrides
 from trialyard.spec.node import Node, fold
-from trialyard.spec.secrets import Secret
+from trialyard.spec.secrets import ORIGIN_START, Secret
 
 # As a suite file spells them, and as they are stored.
 _KEYS = {
@@ -42,7 +42,10 @@ def _with_secrets(node: Node, given: dict[tuple[str, ...], Node]) -> Node:
         return node.holding({name: _with_secrets(child, given) for name, child in node.value.items()})
     if isinstance(node.value, list):
         return node.holding([_with_secrets(item, given) for item in node.value])
-    key = Secret(node.value).key if isinstance(node.value, str) else None
+    if not isinstance(node.value, str):
+        return node
+    in_command = command_secrets.variables(command_secrets.read(node)).values() if ORIGIN_START in node.value else ()
+    key = next((secret.key for secret in in_command), Secret(node.value).key)
     return given.get(tuple(map(fold, key)), node) if key else node
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field, NonNegativeInt
 
 from trialyard.spec.base import Block
+from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.values import Seconds
@@ -14,7 +15,7 @@ class Task(Block):
     """All trials of an experiment share one. In a suite, each run has its own."""
 
     service: str | None = None  # None: any
-    command: str | None = None  # for every node, with its placeholders. None: those of the service's roles
+    command: ShellText | None = None  # for every node, with its placeholders. None: those of the service's roles
     values: dict[str, Any] = Field(default_factory=dict)  # for the placeholders that are not parameters
     env: dict[str, str] = Field(default_factory=dict)  # it is written to the worker's disk, so it holds no secret
     time_limit: Seconds | None = None

@@ -17,6 +17,7 @@ from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, CodeVersion, Lease, LeaseState
 from trialyard.spec.records import State, Trial, Value
 from trialyard.store import database, lock, soundness
+from trialyard.store.unmasked import Unmasked
 
 _BATCH = 1000  # rows
 _state = functools.cache(State)
@@ -52,6 +53,10 @@ class Reader:
         if not self._writes and not lock.is_held(folder):  # whoever holds the lock has looked it over
             soundness.check(folder, soundness.READERS_BYTES)
         self._db = database.connect(folder, write=self._writes)
+        with database.explained(folder):
+            self.unmasked = Unmasked.of(self._db)
+            if self.unmasked and not self._writes:
+                self.unmasked.mask_what_is_read()
 
     def __enter__(self) -> Self:
         return self

@@ -79,7 +79,7 @@ class Scanner(Reader):
     def over(cls, store: Reader) -> Self:
         """Shares that store's connection, and so sees what a writer has not committed yet. Do not close it."""
         self = cls.__new__(cls)
-        self.folder, self._db = store.folder, store._db
+        self.folder, self._db, self.unmasked = store.folder, store._db, store.unmasked
         return self
 
     def basics(self, objectives: int, with_times: bool = False) -> Basics:

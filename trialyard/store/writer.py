@@ -11,7 +11,7 @@ from typing import Any
 from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, Lease
 from trialyard.spec.records import Trial, Value
-from trialyard.store import database
+from trialyard.store import database, unmasked
 from trialyard.store.reader import EarlierResult, Reader
 
 
@@ -21,7 +21,9 @@ def create(folder: Path, facts: Mapping[str, Any]) -> None:
     scratch.unlink(missing_ok=True)
     with database.explained(folder), contextlib.closing(sqlite3.connect(scratch, isolation_level=None)) as db:
         db.executescript(f"PRAGMA journal_mode = OFF; BEGIN; {database.SCHEMA}")
-        db.executemany("INSERT INTO facts VALUES (?, ?)", [(k, json.dumps(v)) for k, v in facts.items()])
+        db.executemany(
+            "INSERT INTO facts VALUES (?, ?)", [(k, json.dumps(v)) for k, v in {**facts, unmasked.FACT: True}.items()]
+        )
         db.execute("COMMIT")
     scratch.rename(folder / database.FILE)
 

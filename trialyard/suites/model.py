@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 
 from trialyard.errors import InputError, did_you_mean
 from trialyard.spec.base import Block
+from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.hook import Hook
 from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
@@ -66,7 +67,7 @@ class Settings(Block):
 class Entry(SearchSpec):
     """An entry with its defaults, filled in for one row of its matrix. With a search space, it is tuned."""
 
-    command: str | None = None
+    command: ShellText | None = None
     model: str | None = None
     skip: str | None = Field(None, description="Why it cannot run. It is reported as skipped.")
     parameters: dict[str, Any] = Field(default_factory=dict)

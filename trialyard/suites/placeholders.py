@@ -10,7 +10,7 @@ from dataclasses import replace
 from trialyard.errors import InputError, did_you_mean
 from trialyard.spec.command import Command, as_text
 from trialyard.spec.node import Node, fold
-from trialyard.spec.secrets import VARIABLE, is_literal_secret, secrets_in
+from trialyard.spec.secrets import VARIABLE, is_literal_secret, parts_of, secrets_in
 
 BUILT_IN = ("suite", "entry", "run", "channel", "date")
 
@@ -42,7 +42,8 @@ class Scope:
         if isinstance(node.value, list):
             return node.holding([self.fill(item) for item in node.value])
         found = _PLACEHOLDER.findall(node.value) if isinstance(node.value, str) else []
-        if not found or (is_literal_secret(name, node.value) and not any(map(self._knows, found))):
+        is_setup = fold(name) == "setupcommand"
+        if not found or (not is_setup and is_literal_secret(name, node.value) and not any(map(self._knows, found))):
             return node  # a password may look like anything
         for term in found if above[-2:] == ("launch", "env") else ():
             if re.search(r"[$`]", as_text(self._value(term, node).plain())):
@@ -52,6 +53,8 @@ class Scope:
         if fold(name) in ("setupcommand", "prefix") and not {"env", "parameters"} & set(above):
             values = self.for_command(node, ())
             filled = node.holding(Command(node.value, set(values)).render(values))
+            if is_setup and not parts_of(filled.value).keys() <= parts_of(node.value).keys():
+                raise node.error("a placeholder's value is stored and shown, so it cannot be part of a secret here.")
         elif _PLACEHOLDER.fullmatch(node.value.strip()):
             value = self._value(found[0], node)
             filled = replace(node, value=value.value, text=value.text)
@@ -76,7 +79,7 @@ class Scope:
 
     def refuse_secrets(self, built: object) -> None:
         """A secret is read from its own line again on resume, where it would be found unfilled."""
-        literals = {secret.value for secret in secrets_in(built)}
+        literals = {secret.value for secret in secrets_in(built) if not secret.part}
         for node in self._filled:
             if not isinstance(node.value, dict | list) and node.as_text() in literals:
                 raise node.error(

@@ -67,7 +67,7 @@ def build(draft: Draft, folder: Path, sections: Sections, notices: list[str]) ->
         if secret := VARIABLE.search(json.dumps(node.plain())):
             raise node.error(f"a parameter is stored and shown, so it cannot hold {secret[0]}. Use `env`, or --set.")
     if command:
-        text, values = command.as_text(), scope.for_command(command, {*parameters, *tuned})
+        text, values = entry.command or "", scope.for_command(command, {*parameters, *tuned})
     else:
         parameters = _for_model(entry, filled, draft, parameters, row)
         text, values = _model_command(entry, filled, [*row, *parameters], search), {}

@@ -113,4 +113,4 @@ def _command(run: Run) -> str | None:
         return None
     tuned = sorted(run.search.space.names() | added_parameters(run.search)) if run.search else []
     params = run.params | {name: f"<{name}>" for name in tuned}
-    return Command(run.task.command, {*params, *run.task.values}).render(params, run.task.values)
+    return Command(str(run.task.command), {*params, *run.task.values}).render(params, run.task.values)

@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_snake
 
 from trialyard.compat.importing.database import decoded
 from trialyard.runner.masking import SHORTEST, Masker
+from trialyard.runner.secret_forms import found_in
 from trialyard.spec.secrets import MASK
 
 # Narrower than for our own files: a class argument such as `metric_key`, or a flag such as --pad_token, is needed.
@@ -88,5 +89,5 @@ def _found(data: Any, name: str = "") -> Iterator[str]:
     elif is_secret(name) and isinstance(data, str | int) and not isinstance(data, bool):
         yield str(data)
     elif isinstance(data, str):
-        yield from (found[2] for found in _IN_URL.finditer(data))
+        yield from (data[found.start : found.end] for found in found_in(data))
         yield from (found[3].strip("'\"") for found in _written(data))

@@ -4,6 +4,7 @@ import contextlib
 import json
 import mmap
 import os
+import re
 import shutil
 import sqlite3
 import tarfile
@@ -12,24 +13,30 @@ import zipfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 from trialyard.compat.nnictl import finding
 from trialyard.errors import InputError
-from trialyard.runner import layout, masking
+from trialyard.runner import layout, masking, secret_forms
+from trialyard.services import credential_files
 from trialyard.services.base import Context
-from trialyard.services.snapshot import take_snapshot
+from trialyard.services.snapshot import CREDENTIALS, secret_values, take_snapshot
 from trialyard.spec.experiment import Spec
 from trialyard.spec.node import Node
-from trialyard.spec.secrets import file_holds_secret, secrets_in
+from trialyard.spec.secrets import file_holds_secret
 from trialyard.store import database, lock
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
+from trialyard.store.unmasked import Unmasked
 
 # At the top of an experiment's folder, these belong to the processes of this machine. The store is copied apart,
 # and code only on request.
 _OF_THIS_MACHINE = ("runners", layout.CODE, lock.REQUESTS, "*.lock", f"{database.FILE}*", "portal.*")
 _LOGIN_FILES = ("sshKeyFile", "kubeconfig")
 _PRIVATE_KEY = b"PRIVATE KEY-----"
+_READ_AS_TEXT = 256 << 10
+_HINT = re.compile(r"key|token|secret|pass|bearer|://|hf_|sk-|gh._", re.IGNORECASE)  # spares most lines a closer look
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def save(given: Namespace) -> Iterator[str]:
@@ -45,7 +52,7 @@ def save(given: Namespace) -> Iterator[str]:
         with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive, lock.Lock(folder):
             _add_store(archive, folder, target.parent)
             for path in _files(folder, spec, given.watcher.notice):
-                archive.write(path, f"experiment/{path.relative_to(folder)}")
+                archive.write(path, _entry_name(f"experiment/{path.relative_to(folder)}", given.watcher.notice))
             archive.writestr("nnictl/.experiment", json.dumps({"id": name, "experimentName": spec.experiment_name}))
             archive.writestr("searchSpace/search_space.json", json.dumps(spec.search_space, indent=2))
             if given.saveCodeDir:
@@ -64,12 +71,14 @@ def _add_store(archive: zipfile.ZipFile, folder: Path, scratch: Path) -> None:
             contextlib.closing(sqlite3.connect(copy.name)) as target,
         ):
             source.backup(target)
+            if unmasked := Unmasked.of(target):
+                unmasked.mask_for_good()
         archive.write(copy.name, f"experiment/{database.FILE}")
 
 
 def _files(folder: Path, spec: Spec, notice: Callable[[str], None]) -> Iterator[Path]:
     """The store holds no secret, but a trial may have printed one, or copied the experiment file."""
-    values = [*_secret_values(spec), _PRIVATE_KEY]
+    values = [*masking.Secrets(secret_values(spec)).values, _PRIVATE_KEY]
     for top in sorted(folder.iterdir()):
         if any(map(top.match, _OF_THIS_MACHINE)):
             continue
@@ -77,27 +86,38 @@ def _files(folder: Path, spec: Spec, notice: Callable[[str], None]) -> Iterator[
             if path.is_symlink():
                 notice(f"Left out: {path.relative_to(folder)} (a link).")
             elif path.is_file():
-                if _holds_secret(path, values):
+                if credential_files.has_credential_name(path, str(path.relative_to(folder))):
+                    notice(f"Left out: {path.relative_to(folder)} ({CREDENTIALS}).")
+                elif _holds_secret(path, values):
                     notice(f"Left out: {path.relative_to(folder)} (holds a secret).")
                 else:
                     yield path
 
 
-def _secret_values(spec: Spec) -> list[bytes]:
-    logins, values = list(secrets_in(spec, skip="env")), []
-    for secret in secrets_in(spec):
-        if secret in logins or secret.sounds_secret:
-            with contextlib.suppress(InputError):
-                values.append(os.fsencode(secret.reveal()))
-    return [value for value in values if len(value) >= masking.SHORTEST]
-
-
 def _holds_secret(path: Path, values: list[bytes]) -> bool:
-    if path.stat().st_size:
+    if size := path.stat().st_size:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             if any(content.find(value) >= 0 for value in values):
                 return True
+            if size <= _READ_AS_TEXT and _shows_a_secret(path, content.read()):
+                return True
     return path.suffix in (".yml", ".yaml") and file_holds_secret(path)
+
+
+def _shows_a_secret(path: Path, content: bytes) -> bool:
+    """By its form, as the shell that saves an experiment may lack the variables that it ran with."""
+    if credential_files.holds_credentials(path, content):
+        return True
+    lines = [line for line in content.decode(errors="replace").splitlines() if _HINT.search(line)]
+    return any(secret_forms.shows_a_secret(line) for line in lines)
+
+
+def _entry_name(name: str, notice: Callable[[str], None]) -> str:
+    """A zip file's names are UTF-8. Any other byte is written as in a URL."""
+    escaped = _NOT_UTF8.sub(lambda byte: quote(os.fsencode(byte[0])), name)
+    if escaped != name:
+        notice(f"Saved as {escaped}, as its own name is not UTF-8.")
+    return escaped
 
 
 def _add_code(archive: zipfile.ZipFile, context: Context, own_name: str) -> None:
@@ -111,11 +131,7 @@ def _add_code(archive: zipfile.ZipFile, context: Context, own_name: str) -> None
                 if member.issym():
                     context.notify(f"Left out: {member.name} (a link).")
                 elif member.name != own_name and (source := tar.extractfile(member)):
-                    if _PRIVATE_KEY in source.read(1 << 16):  # also a cloud's login file
-                        context.notify(f"Left out: {member.name} (holds a secret).")
-                        continue
-                    source.seek(0)
-                    entry = zipfile.ZipInfo(f"code/{member.name}")
+                    entry = zipfile.ZipInfo(_entry_name(f"code/{member.name}", context.notify))
                     entry.external_attr, entry.compress_type = member.mode << 16, zipfile.ZIP_DEFLATED
                     with archive.open(entry, "w", force_zip64=True) as file:
                         shutil.copyfileobj(source, file)

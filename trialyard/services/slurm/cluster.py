@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from trialyard.services import calls
@@ -41,12 +41,14 @@ class Cluster:
         self._listing = threading.Lock()
         self._listed_at = -math.inf
 
-    def run(self, *argv: str, unset: Collection[str] = (), program: str = "") -> str:
-        """One try."""
+    def run(
+        self, *argv: str, unset: Collection[str] = (), program: str = "", env: Mapping[str, str] | None = None
+    ) -> str:
+        """One try. `env` has further variables for it."""
         program = program or argv[0]
         unset = [*unset, *job.misleading(self.gateway.account.env)]
         # Through `env`, a missing program is an exit code like any other.
-        code, out, err = self.gateway.commands.call("run", ["env", *argv], unset, TIMEOUT_S)
+        code, out, err = self.gateway.commands.call("run", ["env", *argv], unset, TIMEOUT_S, env or {})
         if code is None:
             raise SlurmError(program, f"no answer for {TIMEOUT_S:.0f}s", passing=True)
         if code == 127:
@@ -90,7 +92,13 @@ class Cluster:
         return {words[0]: words[1] for line in text.splitlines() if len(words := line.replace("|", " ").split()) > 1}
 
     def submit(
-        self, lease: str, options: Sequence[str], script: str, unset: Collection[str], given_up: Callable[[], bool]
+        self,
+        lease: str,
+        options: Sequence[str],
+        script: str,
+        unset: Collection[str],
+        env: Mapping[str, str],
+        given_up: Callable[[], bool],
     ) -> None:
         """Unless an earlier try has, whose answer was lost."""
         folder = job.folder(lease)
@@ -108,7 +116,7 @@ class Cluster:
             shelf.put(job.script_file(lease), script.encode())
             log = f"{account.root.replace('%', '%%')}/{job.log_file(lease)}"
             arguments = [*options, f"--output={log}", job.script_file(lease), account.root, account.bundle]
-            self.run("sh", "-c", _SUBMIT, "-", account.root, folder, *arguments, unset=unset, program="sbatch")
+            self.run("sh", "-c", _SUBMIT, "-", account.root, folder, *arguments, unset=unset, program="sbatch", env=env)
 
         calls.call("submit", attempt, _passing, given_up=given_up)
 

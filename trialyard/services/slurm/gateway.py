@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from trialyard.runner.masking import Secrets
 from trialyard.runner.shelf import FolderShelf, Shelf
 from trialyard.services.base import ServiceError
 from trialyard.services.slurm.job import PROFILE, with_modules
@@ -37,12 +38,19 @@ class Gateway:
     """Without a `connection`, this machine is the login node."""
 
     def __init__(
-        self, connection: Connection | None, base: str, experiment: str, python_path: str | None, setup: str | None
+        self,
+        connection: Connection | None,
+        base: str,
+        experiment: str,
+        python_path: str | None,
+        setup: str | None,
+        secrets: Secrets,
     ) -> None:
         def start() -> StreamChannel:
             pipe: Pipe = connection.run(SHELL) if connection else _LocalShell()
-            return StreamChannel(pipe, base, experiment, python_path, _only_if_needed(setup, python_path))
+            return StreamChannel(pipe, base, experiment, python_path, _only_if_needed(setup, python_path), secrets)
 
+        self.secrets = secrets
         self._connection = connection
         self.commands = Relays(start, COMMAND_SESSIONS)
         self._files = Relays(start, SHELF_SESSIONS)

@@ -9,6 +9,7 @@ from trialyard.runner import bundle, layout
 from trialyard.runner.lifetime import ENDS_AT
 from trialyard.services.ownership import Stamp
 from trialyard.services.stream import find_python
+from trialyard.spec import command_secrets
 from trialyard.spec.leases import LEASE
 from trialyard.spec.secrets import is_literal_secret
 from trialyard.spec.sections.slurm import SlurmSection
@@ -70,6 +71,7 @@ def script(section: SlurmSection) -> str:
     courier = f'"$_python" -I -S "$_bundle/{bundle.COURIER}" "$_root"'
     patience = math.ceil(section.orphan_timeout or PATIENCE_S)
     minutes = _minutes(section)
+    setup = section.setup_command and with_modules(command_secrets.for_worker(section.setup_command))
     lines = [
         "#!/bin/bash",
         "_root=$1 _bundle=$2",
@@ -78,7 +80,7 @@ def script(section: SlurmSection) -> str:
         '_end=${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%s squeue -h -j "$SLURM_JOB_ID" -o %e 2>/dev/null)}',
         f"[[ $_end =~ ^[0-9]+$ ]] || _end={f'$(($(date +%s) + {60 * minutes}))' if minutes else ''}",
         f"export {ENDS_AT}=$_end",
-        *find_python(section.python_path, section.setup_command and with_modules(section.setup_command)),
+        *find_python(section.python_path, setup),
     ]
     if section.nodes == 1:
         lines += [f"exec {courier} {layout.mailbox(LEASE, 0)} {patience}"]

@@ -1,5 +1,6 @@
 """A lease is one job. Each of its nodes runs a courier, whose mailbox is in the folder that the cluster shares."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -23,6 +24,7 @@ from trialyard.services.slurm.watch import Watch
 from trialyard.services.snapshot import Snapshot, take_snapshot
 from trialyard.services.ssh.connection import Connection
 from trialyard.services.ssh.login import Config, Login
+from trialyard.spec import command_secrets
 from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.secrets import VARIABLE, secrets_in
 from trialyard.spec.sections import Section
@@ -94,7 +96,9 @@ class Slurm(Service):
         options = lease.filled("sbatch")
         options.append(f"--comment={job.comment(Stamp.now(lease.id, self.section.ttl))}")
         script = "\n".join(lease.filled("script"))
-        cluster.submit(lease.id, options, script, held_back, given_up=lambda: lease.id in self._interrupted)
+        # The set-up command runs before the job has a Python to receive secrets with. So its own go through Slurm.
+        for_setup = secret_env(command_secrets.variables(self.section.setup_command))
+        cluster.submit(lease.id, options, script, held_back, for_setup, given_up=lambda: lease.id in self._interrupted)
 
     def interrupt(self, lease: Lease) -> None:
         self._interrupted.add(lease.id)
@@ -181,7 +185,10 @@ class Slurm(Service):
                 login = self._login(where)
                 connection = Connection(login, self.context.notify) if login else None
                 base, uid = where["workingDirectory"], self.context.uid
-                cluster = Cluster(Gateway(connection, base, uid, section.python_path, section.setup_command))
+                setup = None
+                with contextlib.suppress(InputError):  # most login nodes can cancel jobs without it
+                    setup = command_secrets.revealed(section.setup_command)
+                cluster = Cluster(Gateway(connection, base, uid, section.python_path, setup, self.context.secrets))
                 self._clusters[key], self._watches[cluster] = cluster, Watch(cluster)
             return self._clusters[key]
 

@@ -60,7 +60,8 @@ class Watch:
                 self._has_run.add(lease.id)
             if one.over:
                 log = self._cluster.gateway.shelf.get(job.log_file(lease.id))
-                text = None if log is None else log[-LOG_TAIL:].decode(errors="replace")
+                secrets = self._cluster.gateway.secrets
+                text = None if log is None else secrets.text(log.decode(errors="replace"))[-LOG_TAIL:]
                 self._known[lease.id] = end_of(one, text, once=not lease.request["reuseMode"])
             elif status := status_of(one, lease.id in self._has_run):
                 self._known[lease.id] = status

@@ -21,6 +21,7 @@ from trialyard.services.tpu.api import Api, Json, library
 from trialyard.services.tpu.request import place_of, request_for
 from trialyard.services.tpu.slice import NameTaken, Slice
 from trialyard.services.tpu.workers import BASE, Workers, key_file, key_line
+from trialyard.spec import command_secrets
 from trialyard.spec.leases import LEASE, Lease, LeaseState, Place
 from trialyard.spec.sections import Section, TpuSection
 
@@ -210,7 +211,7 @@ class Tpu(Service):
         }
         request = request_for(section, project, f"{section.tpu_name}-{LEASE}", self_deletion)
         request |= {"workers": section.workers, "runOn": section.run_on, "sshUser": section.ssh_user}
-        return request | ({"setupCommand": section.setup_command} if section.setup_command else {})
+        return request | ({"setupCommand": str(section.setup_command)} if section.setup_command else {})
 
     def _hold(self, lease: Lease) -> _Held:
         with self._lock:
@@ -241,13 +242,15 @@ class Tpu(Service):
             channel = stack.enter_context(contextlib.closing(workers.open(worker)))
             env = {"TPU_NAME": asked["name"], "TPU_ZONE": asked["zone"], "TPU_PROJECT": asked["project"]}
             env |= {"TRIALYARD_ADDRESS": workers.addresses[worker]} | secret_env(section.env)
+            env |= secret_env(command_secrets.variables(section.setup_command))
             channel.send_code(self._snapshot)
             if self._share:
                 channel.call("mount", *self._share.prepare())
             if section.setup_command:
                 try:
                     seen = env | {"TRIALYARD_NODE": str(worker)} | plain_env(section.env)
-                    channel = workers.set_up(worker, self._snapshot.name, section.setup_command, seen)
+                    script = command_secrets.for_worker(section.setup_command)
+                    channel = workers.set_up(worker, self._snapshot.name, script, seen)
                     stack.callback(channel.close)
                 except ServiceError as error:
                     if launch or not error.permanent:

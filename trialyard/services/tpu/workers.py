@@ -63,7 +63,9 @@ class Workers:
         return node
 
     def open(self, worker: int, setup: str | None = None) -> StreamChannel:
-        return StreamChannel(self._run(worker, SHELL), f"~/{BASE}", self._context.uid, None, setup)
+        return StreamChannel(
+            self._run(worker, SHELL), f"~/{BASE}", self._context.uid, None, setup, self._context.secrets
+        )
 
     def set_up(self, worker: int, code: str, script: str, env: Mapping[str, str]) -> StreamChannel:
         """A channel with what `script` exports. That has a shell of its own, so that it stops at its first error."""

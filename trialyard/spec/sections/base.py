@@ -14,6 +14,7 @@ from pydantic import (
 
 from trialyard.errors import InputError
 from trialyard.spec.base import Block
+from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.secrets import Secret
 from trialyard.spec.values import GpuList, PathText, Seconds
 
@@ -48,7 +49,7 @@ class Section(Block):
 
     platform: str
     name: str | None = Field(None, pattern=r"^[\w.-]+$", description="Its label in results.")
-    trial_command: str | None = None
+    trial_command: ShellText | None = None
     trial_code_directory: PathText | None = None
     trial_gpu_number: NonNegativeInt | None = None
     trial_concurrency: PositiveInt | None = Field(None, description="A cap for this service.")

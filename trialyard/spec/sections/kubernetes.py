@@ -11,6 +11,7 @@ from pydantic import (
 
 from trialyard.errors import InputError
 from trialyard.spec.base import Block
+from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.secrets import is_literal_secret
 from trialyard.spec.sections.base import NNI_IMAGE, STORAGE_KEYS, Section, require
 from trialyard.spec.values import Megabytes, PathText, Seconds
@@ -40,7 +41,7 @@ class Storage(Block):
 
 
 class Role(Block):
-    command: str | None = None
+    command: ShellText | None = None
     gpu_number: NonNegativeInt = 0
     cpu_number: float | None = Field(None, gt=0)
     memory_size: Megabytes | None = None

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from trialyard.errors import InputError
+from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.secrets import Secret
 from trialyard.spec.sections.base import Env, GpuSharing, Section
 from trialyard.spec.values import NodeCount, PathText
@@ -22,7 +23,7 @@ class Machine(GpuSharing):
     ssh_key_file: PathText | None = None
     ssh_passphrase: Secret | None = None
     python_path: str | None = Field(None, description="A folder for the front of PATH, or an interpreter.")
-    setup_command: str | None = Field(None, description="Runs once in bash; trials inherit its environment.")
+    setup_command: ShellText | None = Field(None, description="Runs once in bash; trials inherit its environment.")
     working_directory: str = Field("~/.trialyard", description="Where code and trials go on the machine.")
     peer_address: str | None = Field(
         None, pattern=r"^[\w.:%-]+$", description="Where the other nodes of a trial reach it. Default: found out."

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveInt, StringConstraints, field_validator, model_validator
 
 from trialyard.errors import InputError
+from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.secrets import Secret
 from trialyard.spec.sections.base import Section
 from trialyard.spec.values import Megabytes, PathText, Seconds
@@ -34,7 +35,9 @@ class SlurmSection(Section):
     memory_size: Megabytes | None = Field(None, description="For each node.")
     time_limit: Seconds | None = Field(None, description="Of a job, such as 4h. Default: the partition's.")
     directives: list[str] = Field(default_factory=list, description="More options for sbatch, such as --exclusive.")
-    setup_command: str | None = Field(None, description="Runs in bash as a job starts; trials inherit its environment.")
+    setup_command: ShellText | None = Field(
+        None, description="Runs in bash as a job starts; trials inherit its environment."
+    )
     python_path: str | None = Field(None, description="A folder for the front of PATH, or an interpreter.")
     working_directory: str = Field("~/.trialyard", description="A folder that the login node and all nodes share.")
     start_timeout: Seconds | None = Field(None, description="How long a job may wait in the queue. Default: no limit.")

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from trialyard.errors import InputError
+from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.sections.base import Section
 from trialyard.spec.values import PathText, Seconds
 
@@ -74,7 +75,9 @@ class TpuSection(Section):
     queued: bool = Field(False, description="Wait in Google's queue, as a queued resource.")
     reservation: str | None = Field(None, description="Which one, for a queued resource with capacity: reserved.")
     run_on: Literal["all", "worker0"] = Field("all", description="The workers that run the trial's command.")
-    setup_command: str | None = Field(None, description="Runs in bash on every worker; trials inherit its exports.")
+    setup_command: ShellText | None = Field(
+        None, description="Runs in bash on every worker; trials inherit its exports."
+    )
     external_ips: bool = Field(True, description="Give the workers external addresses.")
     use_internal_ips: bool = Field(False, description="Reach them by their internal addresses all the same.")
     service_account: str | None = Field(None, description="The workers' own. Default: Compute Engine's.")
