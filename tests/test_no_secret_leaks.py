@@ -53,7 +53,7 @@ if how == "garble":
 elif how == "text":
     print("trialyard:", {"loss": "w" * 30 + everything})
 else:
-    trial.report(loss=0.25)
+    print("trialyard:", {"loss": 0.25})
 """
 KEYS = {
     "trialCommand": "OPENAI_API_KEY={assigned} python train.py --hf-token {flag} -H 'Authorization: Bearer {bearer}'",
@@ -63,7 +63,7 @@ KEYS = {
     "searchSpace": {"how": choice("succeed", "garble", "text", "fail")},
     "tuner": "GridSearch",
 }
-SETUP = 'export WORKER_TOKEN={exported}; echo --token {setup} > "$HOME/../../stage/setup"'
+SETUP = "export WORKER_TOKEN={exported}; echo --token {setup} > STAGE/setup"
 
 
 def planted(data):
@@ -134,12 +134,15 @@ def seen_by_trials(yard):
     return [json.loads(line) for line in (yard.stage / "seen").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("platform", ["local", "remote"])
-def test_a_planted_secret_is_in_no_output(project, platform, sshd, monkeypatch, capfd):
+@pytest.mark.parametrize("platform", ["local", "remote", pytest.param("slurm", marks=pytest.mark.platform)])
+def test_a_planted_secret_is_in_no_output(project, platform, sshd, rig, monkeypatch, capfd):
     yard, expected = project, {*IN_COMMAND, "declared", "literal", "url"}
+    setup = planted(SETUP).replace("STAGE", str(yard.stage))
     if platform == "remote":
-        yard.service = sshd().service({"setupCommand": planted(SETUP)})
-    expected |= {"exported"} if platform == "remote" else {"inherited", "dotenv"}
+        yard.service = sshd().service({"setupCommand": setup})
+    elif platform == "slurm":
+        yard.service = rig("slurm").service() | {"setupCommand": setup}
+    expected |= {"local": {"inherited", "dotenv"}, "remote": {"exported"}, "slurm": {"exported", "inherited"}}[platform]
     yard.write(**planted(KEYS), maxTrialNumber=2, trialConcurrency=2)
 
     console = [yard.cli("validate", "exp.yml"), yard.run("--dry-run"), yard.run("--no-ui")]
@@ -154,7 +157,7 @@ def test_a_planted_secret_is_in_no_output(project, platform, sshd, monkeypatch, 
 
     outputs = {"console": (str(console) + "".join(capfd.readouterr())).encode()}
     outputs |= files_below(yard.home, *yard.root.glob("sshd*"))
-    assert platform == "local" or "archive/train.py" in outputs
+    assert platform != "remote" or "archive/train.py" in outputs
     with Reader(yard.folder) as store:
         outputs["requests"] = str(store.leases(released=True)).encode()
     outputs |= shown(yard)
@@ -164,6 +167,7 @@ def test_a_planted_secret_is_in_no_output(project, platform, sshd, monkeypatch, 
     outputs["later report"] = (yard.root / "later.html").read_bytes()
     assert leaks(outputs) == []
     assert "zip/code/train.py" in outputs
+    assert b"--hf-token ***" in outputs["later report"]
 
 
 ROLE = {"cpuNumber": 1, "memorySize": 512, "gpuNumber": 0, "dockerImage": "image"}
@@ -234,7 +238,9 @@ def test_what_an_earlier_release_has_stored_is_shown_masked_and_goes_on(yard, mo
     yard.write(trialCommand=result, objective="loss", maxTrialNumber=1)
     yard.run("--no-ui")
     command = planted('echo --hf-token {flag} >> "$STAGE/seen"; ') + result
-    quoted = planted("could not read the line: trialyard: {{'a': '{inherited}', 'hf_token': '{declared}")
+    quoted = planted(
+        "could not read the line: trialyard: {{'a': '{inherited}', 'b': '{dotenv}', 'hf_token': '{declared}"
+    )
     with closing(sqlite3.connect(yard.folder / "experiment.sqlite")) as db, db:
         db.execute("DELETE FROM facts WHERE name IN ('masked', 'origin', 'environment', 'code', 'codeFiles')")
         db.execute("UPDATE facts SET value = json_set(value, '$.trialCommand', ?) WHERE name = 'spec'", (command,))

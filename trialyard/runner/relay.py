@@ -33,6 +33,7 @@ class Worker:
         self.root = os.path.join(os.path.dirname(bundle), experiment)
 
     def launch(self, mailbox: str, env: dict[str, str]) -> None:
+        self._make_root()
         control.launch(self._bundle, self.root, self._path(mailbox), env)
 
     def refresh(self, mailbox: str, env: dict[str, str]) -> None:
@@ -81,6 +82,8 @@ class Worker:
 
     def shelf(self, method: str, *arguments: Any) -> Any:
         """The root as a shelf, for workers that share it with this machine."""
+        if method == "put":
+            self._make_root()
         return getattr(FolderShelf(self.root), method)(*arguments)
 
     def unpack(self, name: str) -> bool:
@@ -91,7 +94,7 @@ class Worker:
         if not os.path.exists(archive):
             return False
         os.utime(archive)
-        os.makedirs(self.root, mode=0o700, exist_ok=True)
+        self._make_root()
         scratch = tempfile.mkdtemp(dir=self.root, prefix=".partial-")
         try:
             with tarfile.open(archive) as tar:
@@ -115,6 +118,10 @@ class Worker:
             with contextlib.suppress(OSError):
                 if entry.stat().st_mtime < time.time() - KEEP_ARCHIVES_S:
                     os.unlink(entry.path)
+
+    def _make_root(self) -> None:
+        """It is private, as the working directory may be one that all users of the worker can read."""
+        os.makedirs(self.root, mode=0o700, exist_ok=True)
 
     def _path(self, relative: str) -> str:
         return os.path.join(self.root, relative)

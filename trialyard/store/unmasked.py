@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import sqlite3
 from typing import Any
 
@@ -11,7 +12,7 @@ from trialyard.runner import masking
 from trialyard.spec import command_secrets
 from trialyard.spec.load import load_stored
 from trialyard.spec.node import Node
-from trialyard.spec.secrets import known_secrets
+from trialyard.spec.secrets import MASK, known_secrets
 
 FACT = "masked"  # every newer store has it
 
@@ -24,6 +25,9 @@ _COLUMNS = {
         "value": "CASE typeof(value) WHEN 'text' THEN masked_metric(name, value) ELSE value END",
     },
 }
+_RANDOM_WORD = re.compile(
+    r"(?<![\w/.-])(?:[A-Za-z0-9]+[_-])*(?=(?:[A-Za-z]*\d){4})(?=\d*[A-Za-z])(?!0x)[A-Za-z0-9]{16,}[\w-]*"
+)
 _COMMAND_KEYS = ("trialCommand", "setupCommand", "command")
 _QUOTING_KEYS = ("reason", "earlierResult", "script")
 
@@ -34,7 +38,7 @@ class Unmasked:
     def __init__(self, db: sqlite3.Connection, spec: str) -> None:
         self._db = db
         self._spec = spec
-        db.create_function("masked_text", 1, lambda text: text and self.secrets.quoted(text))
+        db.create_function("masked_text", 1, self._reason)
         db.create_function("masked_name", 1, functools.cache(lambda name: self.secrets.name(name)))
         db.create_function("masked_metric", 2, lambda name, text: self.secrets.metric(name, text))
         db.create_function("masked_metrics", 1, self._metrics)
@@ -74,6 +78,10 @@ class Unmasked:
                 self._db.execute(f"UPDATE {table} SET {column} = ? WHERE {key} = ?", (masked_json, name))
         self._db.commit()
         self._db.execute("VACUUM")  # else the old text would stay in the file's free pages
+
+    def _reason(self, text: str | None) -> str | None:
+        """This process may lack the variable that a trial has printed. So a long, random word is masked too."""
+        return text and _RANDOM_WORD.sub(MASK, self.secrets.quoted(text))
 
     def _metrics(self, text: str) -> str:
         if '": "' not in text and self.secrets.name(text) == text:  # nearly all are numbers with plain names
