@@ -29,6 +29,7 @@ SPACE = {"x": {"_type": "choice", "_value": [1]}}
         f'show --apiKey="{S}" logger.wandb.api_key={S}b +auth.token={S}',
         f"show --password '{S} $HOME \"*' end",
         f"show --password {S}\\!x",
+        f'show "token=" {S} "in three words"',
         f"show -H \"Authorization: Bearer {S}\" -H 'X-Api-Key: {S}'",
         f"show 'postgres://me:{S}@db/runs' \"https://host/path?token={S}&x=1\"",
         f"""show '{{"api_key": "{S}", "n": 1}}' "{{\\"token\\": \\"{S}\\"}}" """,

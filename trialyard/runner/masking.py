@@ -8,7 +8,6 @@ import json
 import os
 import re
 from typing import Any, Iterable, Mapping
-from urllib.parse import unquote
 
 from trialyard.runner import secret_forms
 
@@ -99,7 +98,12 @@ def in_variables(env: Mapping[str, str]) -> dict[str, str]:
 
 def passwords_of(text: str) -> list[str]:
     """Of the URLs in it: as they are written there, and as a program that takes the URL apart has them."""
-    return [form for password in secret_forms.url_passwords(text) for form in (password, unquote(password))]
+    passwords = secret_forms.url_passwords(text)
+    if not passwords:
+        return []
+    from urllib.parse import unquote  # it would slow the start of every runner
+
+    return [*passwords, *map(unquote, passwords)]
 
 
 def _spellings(values: Iterable[str]) -> list[str]:

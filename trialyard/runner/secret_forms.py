@@ -34,24 +34,24 @@ _SINGLE_QUOTED = r"'(?!\$)([^'\n]+)(?:'|\Z)"
 _DOUBLE_QUOTED = r'\\?"([^"$`\n]+?)(?:\\?"|\Z)'
 _BARE = r"""((?:[^\s;&|'"<>()$`\\]|\\[^\s"])+)(?![^\s;&|'"<>()`\\])"""
 _VALUE = f"(?:{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}|{_BARE})"
+_BARE_GROUP = 3
+# These are compiled when they are first used, as most runners never need them.
 _NAMED = [
-    re.compile(rf"(?<![\w.-])-{{0,2}}([A-Za-z_][\w.-]*)=(?={_VALUE})"),  # NAME=x, --name=x, and ?name=x in a URL
-    re.compile(rf"(?<![\w-])--?([A-Za-z][\w.-]*)(?:[ \t]|\\\n)+(?!-)(?={_VALUE})"),  # --name x
-    re.compile(rf"""["']([A-Za-z_][\w.-]*)(?:\\?["'] ?)?: ?(?!Bearer |Basic )(?={_VALUE})"""),  # JSON, and headers
+    r"(?<![\w.-])-{0,2}([A-Za-z_][\w.-]*)=",  # NAME=x, --name=x, and ?name=x in a URL
+    r"(?<![\w-])--?([A-Za-z][\w.-]*)(?:[ \t]|\\\n)+(?!-)",  # --name x
+    r"""["']([A-Za-z_][\w.-]*)(?:\\?["'] ?)?: ?(?!Bearer |Basic )""",  # JSON, and headers
 ]
 _TOKEN = r"[\w.~+/=:-]"
-_URL_PASSWORD = re.compile(r"""://[^/:@\s'"]*:(?P<secret>[^/\s'"]+)@(?P<host>[\w.-]*)""")
+_URL_PASSWORD = r"""://[^/:@\s'"]*:(?P<secret>[^/\s'"]+)@(?P<host>[\w.-]*)"""
 _FORMS = {
-    "authorization": re.compile(rf"(?i:Authorization: *(?:Bearer|Basic|Token)) +(?P<secret>{_TOKEN}+)(?![$\w{{])"),
-    "bearer": re.compile(rf"\b[Bb]earer +(?P<secret>{_TOKEN}+)(?![$\w{{])"),
+    "authorization": rf"(?i:Authorization: *(?:Bearer|Basic|Token)) +(?P<secret>{_TOKEN}+)(?![$\w{{])",
+    "bearer": rf"\b[Bb]earer +(?P<secret>{_TOKEN}+)(?![$\w{{])",
     "url": _URL_PASSWORD,
-    "url-token": re.compile(r"https?://(?P<secret>[\w-]{20,})@(?P<host>[\w.-]*)"),
-    "curl": re.compile(r"""\bcurl\b[^|;\n]*? (?:-u|--user) *["']?[^\s:]+:(?P<secret>[^\s;&|'"$`\\]+)(?![^\s;&|'"])"""),
-    "login": re.compile(r"\bwandb +login +(?:--\w+ +)*(?P<secret>\w[\w-]{19,})"),
-    "webhook": re.compile(r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(?P<secret>[\w/-]{16,})"),
-    "issued": re.compile(
-        r"(?<![\w/-])(?P<secret>(?:hf|gh[pousr])_[A-Za-z0-9]{30,}|(?:github_pat_|glpat-|xox[abp]-|sk-)[\w-]{20,})"
-    ),
+    "url-token": r"https?://(?P<secret>[\w-]{20,})@(?P<host>[\w.-]*)",
+    "curl": r"""\bcurl\b[^|;\n]*? (?:-u|--user) *["']?[^\s:]+:(?P<secret>[^\s;&|'"$`\\]+)(?![^\s;&|'"])""",
+    "login": r"\bwandb +login +(?:--\w+ +)*(?P<secret>\w[\w-]{19,})",
+    "webhook": r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(?P<secret>[\w/-]{16,})",
+    "issued": r"(?<![\w/-])(?P<secret>(hf|gh[pousr])_[A-Za-z0-9]{30,}|(github_pat_|glpat-|xox[abp]-|sk-)[\w-]{20,})",
 }
 
 
@@ -68,7 +68,7 @@ def is_secret(name: str, value: str) -> bool:
         return not (_is_no_secret(value) or value in ("0", "1"))
     if names_a_secret(name):
         return not (_is_no_secret(value) or (_NUMBER.fullmatch(value) and len(value) < 12))
-    if _DOUBTFUL_NAME.search(name) and not _NAME_OF_A_PLACE.search(name):
+    if _may_name_a_secret(name):
         return looks_random(value) and not (_is_no_secret(value) or _NUMBER.fullmatch(value))
     return False
 
@@ -78,6 +78,11 @@ def names_a_secret(name: str) -> bool:
     """True for `api_key`, and not for `key`, where only the value can tell."""
     name = _snake_case(name)
     return bool(_PASSWORD_NAME.search(name) or (_SECRET_NAME.search(name) and not _VOCABULARY_NAME.search(name)))
+
+
+def _may_name_a_secret(name: str) -> bool:
+    name = _snake_case(name)
+    return names_a_secret(name) or bool(_DOUBTFUL_NAME.search(name) and not _NAME_OF_A_PLACE.search(name))
 
 
 def is_distinctive(value: str) -> bool:
@@ -101,7 +106,7 @@ def _is_no_secret(value: str) -> bool:
 
 
 def url_passwords(text: str) -> list[str]:
-    return [match["secret"] for match in _URL_PASSWORD.finditer(text)]
+    return [match["secret"] for match in re.finditer(_URL_PASSWORD, text)] if "@" in text else []
 
 
 def found_in(text: str) -> list[Found]:
@@ -127,15 +132,18 @@ def shows_a_secret(text: str) -> bool:
 
 def _candidates(text: str) -> Iterator[Found]:
     for pattern in _NAMED:
-        for match in pattern.finditer(text):
-            group = next(group for group in (2, 3, 4) if match[group])
-            start, value = match.start(group), match[group]
-            if group == 4 and value.endswith(("}", ",")) and "{{" not in value:  # the end of a field in JSON
+        for match in re.finditer(pattern, text):
+            after = re.compile(_VALUE).match(text, match.end()) if _may_name_a_secret(match[1]) else None
+            if after is None:
+                continue
+            group = after.lastindex or 0
+            start, value = after.start(group), after[group]
+            if group == _BARE_GROUP and value.endswith(("}", ",")) and "{{" not in value:  # the end of a field in JSON
                 value = value.rstrip("},")
             if is_secret(match[1], value):
                 yield Found(start, start + len(value), match[1])
     for label, pattern in _FORMS.items():
-        for match in pattern.finditer(text):
+        for match in re.finditer(pattern, text):
             value = match["secret"]
             is_variable = value.startswith(("$", "`")) or "${" in value or not value.strip("*")
             if not is_variable and (label not in ("bearer", "issued") or looks_random(value)):

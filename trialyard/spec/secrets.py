@@ -30,6 +30,7 @@ _NOT_SECRET = ("sshkeyfile", "sshkeypath", "keyvault", "keyvaultname", "keyvault
 _URL_WITH_PASSWORD = re.compile(r"://[^/:@\s]*:(?!\$\{env:\w+\}@)[^/@\s]+@")
 _OUR_KEYS = re.compile(r"training_?service|trial_?command|machine_?list|paiConfig|shared_?storage", re.IGNORECASE)
 _SUITE_KEYS = ("entries", "superbench")
+_PLAIN_WORD = re.compile(r"[\w.~+/=:@%,!^-]+")
 ORIGIN_START = "${secret:"
 _ORIGIN = re.compile(r"\$\{secret:(\[.*\])\}", re.DOTALL)
 
@@ -161,7 +162,7 @@ class WithSecrets(str):
 def parts_of(command: str) -> dict[Part, secret_forms.Found]:
     parts, seen = {}, Counter[str]()
     for found in secret_forms.found_in(command):
-        is_plain = not set(command[found.start : found.end]) & set("\\$`'\"")
+        is_plain = bool(_PLAIN_WORD.fullmatch(command, found.start, found.end))
         parts[Part(found.label, seen[found.label], is_plain)] = found
         seen[found.label] += 1
     return parts
