@@ -9,6 +9,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
+from trialyard.runner.masking import Secrets
 from trialyard.runner.output import MAX_LINE, Output
 from trialyard.runner.reports import LAST_LINE, Reports
 
@@ -104,7 +105,7 @@ def test_a_line_of_another_metric_does_not_make_up_for_an_unreadable_one():
 
 
 def test_a_quoted_line_shows_no_secret():
-    heard = Heard("trialyard: {" + "x" * 180 + " hunter2-hunter2", secrets=[b"hunter2-hunter2"])
+    heard = Heard("trialyard: {" + "x" * 180 + " hunter2-hunter2", secrets=Secrets(["hunter2-hunter2"]))
     assert "hunter" not in json.dumps([heard.events, heard.reports.unread])
 
 

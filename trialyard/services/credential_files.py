@@ -16,9 +16,10 @@ _NAME = re.compile(
 _EXAMPLE = re.compile(r"[._-](example|sample|template|dist)$", re.IGNORECASE)
 # These are often plain settings, so their content decides.
 _MAY_HOLD_ONE = re.compile(r".+\.env|\.npmrc|pip\.conf|\.condarc|\.?(\w+[_-])?token(\.txt)?", re.IGNORECASE)
-# The key itself has to follow, as a program that reads keys has the first line in it too.
+# Within a file, the key itself has to follow, as a program that reads keys has the first line in it too.
 _PRIVATE_KEY = re.compile(
     rb"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]|[\w-]+: [^\n\\]*+)*+[A-Za-z0-9+/]{40}|client-key-data: \w"
+    rb"|\A-----BEGIN [A-Z ]*PRIVATE KEY"
 )
 
 
