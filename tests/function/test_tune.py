@@ -71,6 +71,11 @@ def test_a_seed_repeats_the_trials_and_a_lone_metric_is_the_objective():
     assert [one.params["x"] for one in runs[0].trials] == [one.value for one in runs[1].trials]
 
 
+def test_a_lone_metric_whose_name_does_not_tell_is_not_minimised():
+    with pytest.raises(trialyard.TrialyardError, match="the argument `metric` names the objective"):
+        grid(lambda params: {"fitness": params["x"]}, [1])
+
+
 def test_the_assessor_stops_a_poor_call():
     def objective(params):
         for step in range(3):

@@ -36,12 +36,12 @@ def main() -> None:
 
 
 def _may_be_objective(name: str) -> bool:
-    """The only entry of a returned dict is the objective, unless that would minimise an accuracy unasked."""
+    """The only entry of a returned dict is the objective. Without a mode, its name has to be one to minimise."""
     if name == "default" or NO_MODE not in os.environ:
         return True
     from trialyard.spec.direction import of_objective  # `tune` runs where the whole package is installed
 
-    return of_objective(name) != "higher"
+    return of_objective(name) == "lower"
 
 
 if __name__ == "__main__":

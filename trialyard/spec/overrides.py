@@ -59,8 +59,8 @@ def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
                 name, rest = joined, key[length:]
     same = [old for old in children if (old == name if exact else fold(old) == fold(name))]
     child = next((children[old] for old in same if not children[old].is_empty), here)
-    if rest and not exact and fold(name) in SHORTHAND_KEYS and isinstance(child.value, str) and not child.is_empty:
-        child = child.holding({SHORTHAND_KEYS[fold(name)]: child})
+    if rest and not exact and fold(name) in SHORTHAND_KEYS:
+        child = _written_out(child, SHORTHAND_KEYS[fold(name)])
     for old in same[1:]:
         del children[old]
     name = same[0] if same else name
@@ -68,6 +68,13 @@ def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
     if exact and not rest and value.text == "":  # `searchSpace.x=` removes it, where `=null` is a value
         del children[name]
     return node.holding(children)
+
+
+def _written_out(node: Node, key: str) -> Node:
+    """With a mapping in place of a shorthand, as in `objective: loss` and `objective: [loss, size]`."""
+    if isinstance(node.value, list):
+        return node.holding([_written_out(item, key) for item in node.value])
+    return node.holding({key: node}) if isinstance(node.value, str) and not node.is_empty else node
 
 
 def _on_command_line(node: Node) -> Node:

@@ -34,6 +34,7 @@ class Repeats:
     pending: int  # how many are running, or have yet to start
     planned: int  # how many there are to be in all
     spreads: tuple[float, ...] | None  # each objective's standard deviation; None with a single result
+    stopped: int = 0  # how many were stopped early, and are left out of the mean because others ran to their end
 
     @property
     def spread(self) -> float | None:

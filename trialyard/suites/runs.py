@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.models import catalog
+from trialyard.search.objectives import NoDirection
 from trialyard.search.source import added_parameters, resolve
 from trialyard.spec.build import Builder
 from trialyard.spec.direction import by_glob
@@ -115,7 +116,12 @@ def _search(entry: Entry, filled: Node, draft: Draft, notices: list[str]) -> Sea
         update={"objective": [_with_better(one, entry) for one in search.objective or [Objective()]]}
     )
     with filled.locating():
-        search, said = resolve(search)
+        try:
+            search, said = resolve(search)
+        except NoDirection as error:
+            # An objective that the entry takes from its defaults has to be set there, or it would lose its metric.
+            inherited = None if draft.own.get("objective") else filled.get("objective")
+            raise error.at(inherited.key if inherited else ("entries", draft.entry, "objective")) from None
     notices += [f"{draft.entry}: {notice}" for notice in said]
     return search
 
