@@ -266,11 +266,12 @@ def test_source_is_programs_and_their_settings(tmp_path):
     others = [
         *("data/train.csv", "data/train.json", "results.json", "notes.ipynb", "secrets.toml", "plain", "exp.yml"),
         *("saved/config.json", "outputs/1/train.py", "wandb/run/config.yaml", ".hydra/config.yaml"),
-        *("env/pyvenv.cfg", "env/lib/site.py"),
+        *("env/pyvenv.cfg", "env/lib/site.py", "live.yaml"),
     ]
     for name in source + others:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text({"run": "#!/bin/sh", "exp.yml": "trialCommand: run"}.get(name, "x"))
         (tmp_path / name).chmod(0o755)
     (tmp_path / ".gitignore").write_text("outputs/\nhyper.yaml")
+    (tmp_path / ".nniignore").write_text("live.yaml")
     assert sorted(file.name for file in source_files(tmp_path, "papermill a.ipynb")) == sorted(source)

@@ -109,10 +109,12 @@ def test_a_quoted_line_shows_no_secret():
     assert "hunter" not in json.dumps([heard.events, heard.reports.unread])
 
 
-def test_a_null_result_does_not_leave_an_earlier_value_standing():
-    heard = Heard('trialyard: {"acc": 1, "step": 1}', 'trialyard: {"acc": null, "note": null}')
-    assert list(heard.values[-1]) == ["acc"]
-    assert math.isnan(heard.values[-1]["acc"])
+@pytest.mark.parametrize(
+    ("values", "has_none"), [([1, None], True), ([1, 2, None, None], True), ([None, 1, None], False), ([None], False)]
+)
+def test_a_metric_that_turns_null_has_no_value_unless_it_is_null_now_and_then(values, has_none):
+    heard = Heard(*(f"trialyard: {json.dumps({'step': n, 'acc': x, 'lr': 1})}" for n, x in enumerate(values)))
+    assert list(heard.reports.unread) == ["acc"] * has_none
 
 
 def test_a_report_is_found_in_an_endless_line():

@@ -18,7 +18,7 @@ NO_VALUE = "exited with 0, but"  # starts the reason of a trial that another obj
 CANNOT_RUN = "cannot run here: "  # and that of one which says so itself
 MISSED = "missed: "  # and that of one whose capacity never came
 
-_READABLE = 'Print one mapping on one line, with a number as its step, such as trialyard: {"loss": 0.4}'
+_READABLE = 'Print one mapping of numbers on one line, such as trialyard: {"loss": 0.4}'
 _SIGNAL_HINTS = {"SIGKILL": " (out of memory?)", "SIGSEGV": " (a crash in native code)"}
 
 

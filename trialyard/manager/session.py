@@ -165,8 +165,10 @@ class Session:
 
     def _tell(self, state: str, reason: str) -> None:
         """With the lock released, so that the hook may act on the experiment."""
+        spec = self._manager.spec if self._manager else self.spec
+        # A spec that was changed during the run has come from the store, and lacks the secrets that `--set` gave.
         hook.run(
-            self._manager.spec if self._manager else self.spec, self.lock.folder, state, reason, self.watcher.notice
+            spec.model_copy(update={"on_end": self.spec.on_end}), self.lock.folder, state, reason, self.watcher.notice
         )
 
     def _notify(self, text: str) -> None:

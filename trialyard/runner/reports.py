@@ -66,7 +66,9 @@ class Reports:
         self._noted: set[str] = set()
         self._counts: dict[str, int] = {}
         self._rows = 0
-        self._names: set[str] = set()
+        self._names: set[str] = set()  # that have had a value
+        self._null: set[str] = set()  # that have been null in a tagged line
+        self._sparse: set[str] = set()  # and have had a value after that
         self._curves: dict[str, Curves] = defaultdict(Curves)  # by where the reports come from
         self.path = os.path.join(folder, "reports")
         self._files = [
@@ -147,10 +149,22 @@ class Reports:
             step = result.pop("step", None)
             if self._report("line", result, step):
                 self.unread.pop(LAST_LINE, None)
-                for name in result if self.unread else ():
-                    self.unread.pop(name, None)
+                self._mind_nulls(line, result)
             else:
                 self._cannot_read(line, list(result))
+
+    def _mind_nulls(self, line: str, result: dict[str, Any]) -> None:
+        """JavaScript and jq write NaN as null. So a metric that ends in nulls has no value, unless it has shown that
+        it is null now and then, as one that is measured every few epochs is."""
+        for name, value in result.items():
+            if value is not None:
+                self.unread.pop(name, None)
+                if name in self._null:
+                    self._sparse.add(name)
+            elif name not in self._sparse:
+                self._null.add(name)
+                if name in self._names:
+                    self.unread[name] = self._quoted(line[line.rindex(tagged_lines.TAG) :])
 
     def _cannot_read(self, line: str, names: list[str]) -> None:
         quoted = self._quoted(line[line.rindex(tagged_lines.TAG) :])
@@ -233,9 +247,6 @@ class Reports:
             step = int(number) if number.is_integer() else number
         rank = self.rank if rank is None else rank
         values = self._storable(_flat(raw, ""))
-        if step is None:
-            # JavaScript and jq write NaN as null. An earlier value of that metric must not stand in for it.
-            values.update({name: math.nan for name, x in raw.items() if x is None and name in self._names})
         self._names.update(values)
         if not values:
             return True

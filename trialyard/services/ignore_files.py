@@ -15,16 +15,17 @@ FILES = (".gitignore", ".nniignore")  # the later one wins, so `!data/` there br
 class IgnoreRules:
     """Names are relative to the code directory, and those of folders end with a slash."""
 
+    files: tuple[str, ...] = FILES
     _rules: tuple[tuple[str, GitIgnoreSpec], ...] = ()  # each with the name of the folder that it is in
 
     def entering(self, folder: Path, name: str) -> "IgnoreRules":
         """With the rules of one more folder."""
         rules = self._rules
-        for file in (folder / file_name for file_name in FILES):
+        for file in (folder / file_name for file_name in self.files):
             if file.is_file():
                 lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
                 rules = (*rules, (name, GitIgnoreSpec.from_lines(filter(_is_pattern, lines))))
-        return IgnoreRules(rules)
+        return IgnoreRules(self.files, rules)
 
     def ignores(self, name: str) -> bool | None:
         """False if a rule asks for it, and None if no rule matches."""

@@ -48,13 +48,14 @@ def source_files(root: Path, command: str) -> list[SourceFile]:
 
 
 def _candidates(root: Path, command: str) -> Iterator[SourceFile]:
-    waiting = deque([(root, "", IgnoreRules())])
+    # A file that git ignores may be local settings, which are source all the same.
+    waiting = deque([(root, "", IgnoreRules(), IgnoreRules((".nniignore",)))])
     visited, looked_at = set(), 0
     while waiting and looked_at < MAX_ENTRIES:
-        folder, prefix, rules = waiting.popleft()
+        folder, prefix, rules, file_rules = waiting.popleft()
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-            rules = rules.entering(folder, prefix)
+            rules, file_rules = rules.entering(folder, prefix), file_rules.entering(folder, prefix)
         except OSError:
             continue
         names = {entry.name for entry in entries}
@@ -71,9 +72,9 @@ def _candidates(root: Path, command: str) -> Iterator[SourceFile]:
                 if entry.name.startswith(".") or entry.name in _TOOL_FOLDERS:
                     continue
                 if not entry.is_dir():
-                    yield from _as_source(entry, name, has_program, command)
+                    yield from () if file_rules.ignores(name) else _as_source(entry, name, has_program, command)
                 elif f"{name}/" in command or not (rules.ignores(f"{name}/") or is_kept_as_link(Path(entry))):
-                    waiting.append((Path(entry), f"{name}/", rules))
+                    waiting.append((Path(entry), f"{name}/", rules, file_rules))
 
 
 def _as_source(entry: os.DirEntry[str], name: str, beside_program: bool, command: str) -> Iterator[SourceFile]:
