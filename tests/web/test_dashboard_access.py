@@ -70,12 +70,6 @@ def test_host_and_origin_are_checked_even_with_the_token(dashboard, headers, sta
     assert http.post("/api/experiments/exp/retry", json={}, headers=BEARER | headers).status_code == status
 
 
-def test_without_a_token_only_loopback_is_answered(dashboard):
-    assert client(dashboard, "http://127.0.0.1", None).get("/api/versions").status_code == 200
-    elsewhere = client(dashboard, "http://192.0.2.1", None)  # in this process: nothing is sent
-    assert elsewhere.get("/api/versions", headers={"host": "localhost"}).status_code == 403
-
-
 def test_pages_may_load_nothing_from_elsewhere(dashboard):
     for reply in (client(dashboard).get("/", headers=BEARER), client(dashboard).get("/")):
         policy = reply.headers["content-security-policy"]

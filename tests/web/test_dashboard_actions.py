@@ -1,9 +1,8 @@
 """The API's actions, on a live experiment and on one that has no manager."""
 
-import urllib.request
-
 import pytest
 
+from tests.web.boards import listening_ports
 from tests.web.searches import Api, losses, search
 from tests.yard import alive, wait_for
 from trialyard.analysis import tensorboard
@@ -95,12 +94,14 @@ def test_a_real_tensorboard_shows_the_trials(yard, request):
     events = (request.config.rootpath / "tests/runner/events/torch.tfevents").read_bytes()
     (yard.folder / "trials/t1/output/logs").mkdir(parents=True)
     (yard.folder / "trials/t1/output/logs/events.out.tfevents.1").write_bytes(events)
-    api, opener = Api(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    api = Api()
     board = api.post(f"{E}/tensorboards", trials=[0, 1])
     (running,) = tensorboard.running()
     request.addfinalizer(lambda: tensorboard.stop(running))
-    assert board["trials"] == [1] and board["url"].startswith(("http://127.0.0.1:", "http://localhost:"))
-    wait_for(lambda: b"trial-1/logs" in opener.open(f"{board['url']}data/plugin/scalars/tags").read())
+    assert board["trials"] == [1] and board["url"] == f"{api.http.base_url}/tensorboard/{board['id']}/"
+    wait_for(lambda: b"trial-1/logs" in api.http.get(f"{board['url']}data/plugin/scalars/tags").content)
+    assert "<tb-webapp" in api.http.get(board["url"]).text
+    assert listening_ports(running.process.pid) == []
     assert api.post(f"{E}/tensorboards", trials=[1]) == board
     assert api.get(f"{E}/tensorboards") == {"boards": [board]}
     api.http.delete(f"/api/{E}/tensorboards/{board['id']}").raise_for_status()
@@ -108,5 +109,5 @@ def test_a_real_tensorboard_shows_the_trials(yard, request):
 
     api.post(f"{E}/tensorboards", trials=[1])
     (running,) = tensorboard.running()
-    running.process.stdin.close()  # as when the server is killed
+    running.channel.close()  # as when the server is killed
     assert running.process.wait(180) == 0

@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from urllib.parse import urlsplit
 
@@ -16,8 +17,9 @@ import pytest
 
 from tests.web.searches import losses, search
 from tests.yard import WAIT_S, wait_for
+from trialyard.cli import running
 from trialyard.store import database
-from trialyard.web import address, door, server
+from trialyard.web import address, app, door, server
 from trialyard.web.access import Guard
 from trialyard.web.catalog import Catalog
 
@@ -26,6 +28,13 @@ LINK = re.compile(r"(http://\S+/)\?token=(\w+)(#\S*)?\s")
 
 def link_in(text):
     return wait_for(lambda: LINK.search(text()), "the link").groups()
+
+
+def address_in(text):
+    """A run's output that is not a terminal has no token."""
+    found = wait_for(lambda: re.search(r"Dashboard: (http://\S+/)(#\S*) \(`trialyard ui ", text()), "the address")
+    assert "token=" not in found.string
+    return found.groups()
 
 
 def servers(yard):
@@ -62,7 +71,7 @@ def test_a_run_that_nobody_looks_at_starts_no_server_and_moves_off_a_busy_port(y
     monkeypatch.setattr(door.Door, "_start", lambda *_: started.append(True))
     yard.write(["fail"])
     said = yard.run(code=1).err
-    base, _, page = link_in(lambda: said)
+    base, page = address_in(lambda: said)
     assert urlsplit(base).port != busy_port and page == "#/e/exp"
     assert "trialyard ui exp" in said
     assert (started, notes(yard), [one.fileno() for one in listeners]) == ([], [], [-1])
@@ -96,13 +105,13 @@ def test_bad_options_of_ui_are_named(yard):
 def test_runs_share_a_server_that_starts_on_demand_and_ends_after_a_kill(yard, request):
     yard.write(["wait"])
     first = yard.start("run", "exp.yml", "--id", "exp", "--port", "0")
-    base, token, _ = link_in(lambda: first.text)
+    base, _ = address_in(lambda: first.text)
     second = yard.start("run", "exp.yml", "--id", "other", "--detach")
-    assert link_in(second.finish) == (base, token, "#/e/other")
+    assert address_in(second.finish) == (base, "#/e/other")
     request.addfinalizer(lambda: yard.cli("stop", "other"))
     (note,) = notes(yard)
     assert (servers(yard), note.stat().st_mode & 0o777) == ([], 0o600)
-    assert token in yard.cli("ui", "--port", urlsplit(base).port, code=2).err
+    _, token, _ = link_in(lambda: yard.cli("ui", "--port", urlsplit(base).port, code=2).err)
     with browser() as http:
         assert "<title>Trialyard</title>" in http.get(f"{base}?token={token}").text
         (command,) = servers(yard)
@@ -112,6 +121,16 @@ def test_runs_share_a_server_that_starts_on_demand_and_ends_after_a_kill(yard, r
     first.kill()
     wait_for(lambda: not servers(yard) and not notes(yard), "the server to end")
     assert token not in (yard.home / "other" / "manager.out").read_text()
+
+
+def test_a_terminal_gets_the_link_and_ui_gives_that_of_a_run(yard, monkeypatch, capsys):
+    yard.folder.mkdir(parents=True)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with contextlib.closing(running._dashboard(yard.folder, "exp", 0)):
+        base, token, _ = link_in(lambda: capsys.readouterr().err)
+        monkeypatch.setattr(server, "serve", lambda *_: None)
+        monkeypatch.setattr(app, "warm_up", lambda: None)
+        assert f"{base}?token={token}" in yard.cli("ui", "--port", "0").out
 
 
 def test_a_run_takes_over_the_address_that_it_shared(yard, monkeypatch):
@@ -179,9 +198,9 @@ def test_an_open_page_keeps_the_server_after_its_run(monkeypatch):
     monkeypatch.setattr(server, "PAGE_S", 10**6)
     tick = server._Server.on_tick
     monkeypatch.setattr(server._Server, "on_tick", lambda *given: ticks.append(1) or tick(*given))
-    with address.bound(0) as listener, browser(headers={"sec-fetch-mode": "cors"}) as http:
+    with address.bound(0) as listener, browser(headers={"sec-fetch-mode": "cors", "authorization": "Bearer t"}) as http:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        thread = threading.Thread(target=server.serve, args=(listener, Guard(hello, None), lambda: bool(running)))
+        thread = threading.Thread(target=server.serve, args=(listener, Guard(hello, ["t"]), lambda: bool(running)))
         thread.daemon = True
         thread.start()
         assert http.get(url).status_code == 204
@@ -235,7 +254,7 @@ def test_ui_serves_a_moved_folder_behind_a_proxy_and_is_shared_with_a_run(yard, 
         overview = http.get(f"{front}/hub/api/experiments/moved", headers={"authorization": f"Bearer {own}"})
         assert overview.json()["best"]["sequence"] == 1
     yard.write(["print:1"])
-    assert link_in(lambda: yard.run().err) == (base, token, "#/e/exp")
+    assert address_in(lambda: yard.run().err) == (base, "#/e/exp")
     assert own not in notes(yard)[0].read_text()
     ui.signal(signal.SIGTERM)
     assert own not in ui.finish(0) and notes(yard) == []

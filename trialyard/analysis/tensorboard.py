@@ -1,8 +1,9 @@
-"""Starts TensorBoard on loopback, for the output folders of some trials. It ends with the process that started it."""
+"""Starts TensorBoard for some trials' output folders. It has no port, and ends with the process that started it."""
 
+import contextlib
 import importlib.util
 import os
-import select
+import socket
 import subprocess
 import sys
 import tempfile
@@ -19,18 +20,7 @@ from trialyard.store.specs import spec_of
 
 MAX_BOARDS = 4  # each takes a few hundred megabytes, so one more ends the oldest
 START_S = 180
-
-# Its standard input closes however its parent ends. The fast loader would be a further process.
-_PROGRAM = """
-import os, sys
-from tensorboard import program
-board = program.TensorBoard()
-board.configure(["tensorboard", "--host=127.0.0.1", "--port=0", "--load_fast=false", "--logdir_spec", sys.argv[2]])
-os.chdir(sys.argv[1])
-print(board.launch(), flush=True)
-sys.stdin.read()
-os._exit(0)
-"""
+PATH = "tensorboard"  # A server shows each board below this path, under its id.
 
 
 @dataclass(frozen=True)
@@ -39,12 +29,21 @@ class Board:
     folder: Path
     trials: list[Trial]
     outputs: list[Path]
-    url: str
     process: subprocess.Popen[bytes] = field(repr=False)
+    channel: socket.socket = field(repr=False)  # It is the process's standard input.
 
     @property
-    def port(self) -> int:
-        return int(self.url.rstrip("/").rpartition(":")[2])
+    def path(self) -> str:
+        return f"{PATH}/{self.id}"
+
+    def connect(self) -> socket.socket:
+        """A connection for one HTTP request. It has no address, so no other process can make one."""
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as undo:
+            undo.enter_context(ours)
+            socket.send_fds(self.channel, [b"."], [theirs.fileno()])
+            undo.pop_all()
+        return ours
 
 
 _boards: list[Board] = []
@@ -65,8 +64,9 @@ def start(folder: Path, trials: Sequence[str]) -> Board:
             if [trial.id for trial in board.trials] == [trial.id for trial in chosen]:
                 return board
         # Relative paths, as the folder's name may have the commas and colons that part this list.
-        process, url = _launch(folder, ",".join(f"trial-{t.sequence}:{layout.output(t.id)}" for t in chosen))
-        board = Board(os.urandom(4).hex(), folder, chosen, [folder / layout.output(t.id) for t in chosen], url, process)
+        process, channel = _launch(folder, ",".join(f"trial-{t.sequence}:{layout.output(t.id)}" for t in chosen))
+        outputs = [folder / layout.output(trial.id) for trial in chosen]
+        board = Board(os.urandom(4).hex(), folder, chosen, outputs, process, channel)
         _boards.append(board)
         for oldest in _boards[:-MAX_BOARDS]:
             stop(oldest)
@@ -78,7 +78,7 @@ def running(folder: Path | None = None) -> list[Board]:
 
 
 def stop(board: Board) -> None:
-    _end(board.process)
+    _end(board.process, board.channel)
     _boards[:] = [other for other in _boards if other is not board]
 
 
@@ -100,26 +100,27 @@ def _with_events(folder: Path, names: Sequence[str]) -> list[Trial]:
     return found
 
 
-def _launch(folder: Path, runs: str) -> tuple[subprocess.Popen[bytes], str]:
+def _launch(folder: Path, runs: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    channel, theirs = socket.socketpair()
     with tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM, str(folder), runs],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-        )
-        assert process.stdout
-        url = process.stdout.readline().decode().strip() if select.select([process.stdout], [], [], START_S)[0] else ""
-        if url.startswith("http://"):
-            return process, url
-        _end(process)
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "trialyard.analysis.tensorboard_process", str(folder), runs],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+            )
+        channel.settimeout(START_S)
+        with contextlib.suppress(OSError):
+            if channel.recv(1):  # It sends a byte when it is ready.
+                return process, channel
+        _end(process, channel)
         errors.seek(0)
         last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
     raise TrialyardError(f"TensorBoard did not start: {last or f'it said nothing in {START_S} s'}")
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _end(process: subprocess.Popen[bytes], channel: socket.socket) -> None:
     process.kill()
     process.wait()
-    for pipe in filter(None, (process.stdin, process.stdout)):
-        pipe.close()
+    channel.close()

@@ -25,6 +25,7 @@ def ui(given: options.Ui) -> None:
     names = [name for name in re.split(r"[,\s]+", given.allow_host or "") if name]
     if wrong := [name for name in names if not re.fullmatch(r"[\w.-]+(:[0-9]+)?", name)]:
         raise InputError(f"--allow-host {wrong[0]}: expected a host's name, such as lab.example.org.")
+    home.protect_all()
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_listener(given.port, host))
         from trialyard.web import access, app, server
@@ -34,6 +35,7 @@ def ui(given: options.Ui) -> None:
         local = access.is_loopback(host)
         names += [] if local else [host, socket.gethostname()]
         guard = access.Guard(app.create(catalog, nni=True), [address.token, *own], names, prefix)
+        earlier = _link_of_running_server()
         # A run's link is to 127.0.0.1, so only a server that answers there is of use to it.
         if listener.getsockname()[0] in (LOOPBACK, "0.0.0.0") and (note := Note.write(address)):
             stack.callback(note.leave)
@@ -42,6 +44,8 @@ def ui(given: options.Ui) -> None:
         stack.enter_context(server.reading_ahead(catalog))
         app.warm_up()
         print(address.link(only, socket.gethostname() if host in EVERYWHERE else host), flush=True)
+        if earlier:  # A run's log has this address without its token, and a tunnel may lead only there.
+            print(f"Also running already: {earlier}", flush=True)
         text.say(f"This link opens the dashboard of {home.home()}. Ctrl-C ends it.")
         if not local:
             text.say("Whoever has the link can run trials as you, and it is not encrypted. `ssh -L` is safer.")
@@ -52,11 +56,17 @@ def _listener(port: int | None, host: str) -> socket.socket:
     try:
         return listen(port, host)
     except InputError as error:
-        if not port or not (note := Note.join(port)):
+        if not port or not (link := _link_of_running_server(port)):
             raise
-        link = note.address().link()
-        note.leave()
         raise InputError(f"{error} This home's dashboard is there already: {link}") from None
+
+
+def _link_of_running_server(port: int | None = None) -> str | None:
+    if not (note := Note.join(port)):
+        return None
+    link = note.address().link()
+    note.leave()
+    return link
 
 
 def _folder(name: str) -> Path:

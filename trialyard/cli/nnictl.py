@@ -137,7 +137,11 @@ COMMANDS: dict[str, tuple[str, str, tuple[Option, ...]]] = {
         ),
     ),
     "config show": ("showing.config", "Print an experiment's settings, as JSON", (_ID,)),
-    "webui url": ("showing.url", "Print the web UI's address", (_ID,)),
+    "webui url": (
+        "showing.url",
+        "Print the web UI's address",
+        (_ID, _switch("--token", "with the token that other users need")),
+    ),
     "log stdout": ("showing.stdout", "Print the manager's output", _LOG),
     "log stderr": ("showing.stderr", "Print the manager's notices, and how each run ended", _LOG),
     "log trial": (

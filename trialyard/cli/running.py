@@ -70,7 +70,7 @@ def manage(session: Session, given: options.Managing) -> int:
         text.say(f"The suite {spec.experiment_name} runs on {services}. Its runs: {len(spec.runs)}.")
     else:
         text.say(f"{spec.tuner.name} will {text.goal(spec)} on {services}, {spec.trial_concurrency} at a time.")
-    dashboard = None if given.no_ui else _dashboard(folder, given.port)
+    dashboard = None if given.no_ui else _dashboard(folder, name, given.port)
     if given.detach and _detach(session):
         if dashboard:
             dashboard.close(forked=True)
@@ -126,13 +126,16 @@ def manage(session: Session, given: options.Managing) -> int:
     return regressed
 
 
-def _dashboard(folder: Path, port: int | None) -> door.Door | None:
+def _dashboard(folder: Path, name: str, port: int | None) -> door.Door | None:
     try:
         dashboard = door.Door(folder, port, text.say)
     except (InputError, OSError) as error:  # the experiment exists by now, and does not need one
         text.say(f"There is no dashboard: {error}")
         return None
-    text.say(f"Dashboard: {dashboard.link}")
+    if sys.stderr.isatty():
+        text.say(f"Dashboard: {dashboard.link}")
+    else:  # Others may read a log, and whoever has the token can run trials as this user.
+        text.say(f"Dashboard: {dashboard.link_without_token} (`trialyard ui {name}` gives the link with the token)")
     return dashboard
 
 

@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from trialyard import permissions
 from trialyard.errors import InputError
 from trialyard.runner import mounts
 from trialyard.services.base import ServiceError
@@ -33,7 +34,9 @@ class Share:
             with self._preparing:
                 if self._storage.local_mounted == "nnimount" and not self.local.exists():
                     mounts.ensure(self._mount(self._storage.local_mount_point), None)
-                self.local.mkdir(parents=True, exist_ok=True)
+                self.local.parent.mkdir(parents=True, exist_ok=True)  # Every user's experiments are in this one.
+                permissions.share_with_parent(self.local.parent)
+                permissions.make_folder(self.local)
                 (self.local / ".shared").touch()
         except OSError as error:
             raise ServiceError(f"on this machine: {error}", permanent=True) from None

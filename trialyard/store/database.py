@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
+from trialyard import permissions
 from trialyard.errors import InputError, TrialyardError
 
 FILE = "experiment.sqlite"
@@ -58,6 +59,8 @@ def connect(folder: Path, *, write: bool, inert: bool = False) -> sqlite3.Connec
     With `inert`, a killed writer's log is read where it is, and not folded into the file on closing.
     """
     path = folder / FILE
+    if write:
+        permissions.share_with_parent(path)  # SQLite gives its journal the same mode, and readers write to that too.
     with explained(folder):
         # Readers open it for writing too, as only then can SQLite recover from a killed writer's journal.
         # `query_only` is what keeps them from changing anything.

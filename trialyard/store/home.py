@@ -1,5 +1,6 @@
 """Where experiments live, and how a name finds one."""
 
+import contextlib
 import os
 import random
 import re
@@ -7,6 +8,7 @@ import shutil
 import string
 from pathlib import Path
 
+from trialyard import permissions
 from trialyard.errors import InputError, did_you_mean
 from trialyard.store import database, lock
 
@@ -29,6 +31,13 @@ def experiments() -> list[Path]:
         return sorted(path for path in home().iterdir() if os.path.isfile(path / database.FILE))
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def protect_all() -> None:
+    """Makes this user's experiments private, as an earlier release left them open to every user."""
+    with contextlib.suppress(PermissionError):  # A team's home may let its members add to it, but not list it.
+        for folder in experiments():
+            permissions.protect(folder)
 
 
 def find_whole(name: str) -> Path | None:
@@ -77,15 +86,16 @@ def make_folder(experiment_id: str, parent: Path | None) -> lock.Lock:
                 if (path / database.FILE).exists():
                     raise taken
                 raise InputError(f"{path} exists and is not an experiment. Choose another --id.")
-        folder.mkdir(parents=True, exist_ok=True)
+        permissions.make_folder(folder)
         if folder.resolve() != link.resolve():
-            link.parent.mkdir(parents=True, exist_ok=True)
+            permissions.make_folder(link.parent)
             link.symlink_to(folder.resolve())
     except OSError as error:
         raise InputError(
             f"Cannot create {error.filename}: {error.strerror}. Set TRIALYARD_HOME or "
             "experimentWorkingDirectory to a writable folder."
         ) from None
+    protect_all()
     held = lock.Lock(folder.resolve())
     if (folder / database.FILE).exists():
         with held:

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Self
 
+from trialyard import permissions
 from trialyard.errors import InputError
 from trialyard.store import soundness
 
@@ -37,6 +38,9 @@ class Lock:
         except BaseException:
             os.close(self._fd)
             raise
+        self._taken = time.time()
+        permissions.protect(folder)
+        permissions.share_with_parent(folder / FILE)
         # What was asked of an earlier manager is not meant for this one. Whoever still waits asks again.
         shutil.rmtree(folder / REQUESTS, ignore_errors=True)
         self.sign()
@@ -67,7 +71,11 @@ class Lock:
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self._fd)
+        try:
+            # In a team's folder, the next writer may be another member.
+            permissions.share_contents(self.folder, since=self._taken)
+        finally:
+            os.close(self._fd)
 
 
 def is_held(folder: Path) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from trialyard import permissions
 from trialyard.errors import TrialyardError
 from trialyard.store import lock
 
@@ -21,6 +22,7 @@ def ask(folder: Path, request: dict[str, Any]) -> dict[str, Any] | None:
     deadline = time.monotonic() + ANSWER_S
     try:
         path.parent.mkdir(exist_ok=True)
+        permissions.share_with_parent(path.parent)
         _write(path, request)
         while lock.is_held(folder) and path.exists() and not reply.exists():
             if time.monotonic() > deadline:
@@ -41,7 +43,7 @@ def waiting(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Oldest first. Each is given until it is answered."""
     try:
         names = sorted(name for name in os.listdir(folder / lock.REQUESTS) if name.endswith(".request"))
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):  # Another member of a team may be about to share it.
         return
     for path in (folder / lock.REQUESTS / name for name in names):
         try:
@@ -60,4 +62,5 @@ def answer(path: Path, content: dict[str, Any]) -> None:
 def _write(path: Path, content: dict[str, Any]) -> None:
     scratch = path.with_suffix(f"{path.suffix}-new")
     scratch.write_text(json.dumps(content))
+    permissions.share_with_parent(scratch)
     scratch.rename(path)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trialyard import permissions
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.agenda import NEEDS, Agenda, Standing, as_stored
 from trialyard.spec.records import State
@@ -45,8 +46,9 @@ def locked() -> Iterator[None]:
     """To be held from looking for earlier runs until the new one is stored, as two may be started at once."""
     with contextlib.ExitStack() as stack:
         try:
-            home.home().mkdir(parents=True, exist_ok=True)
+            permissions.make_folder(home.home())
             fcntl.flock(stack.enter_context((home.home() / LOCK).open("a")), fcntl.LOCK_EX)
+            permissions.share_with_parent(home.home() / LOCK)
         except OSError as error:
             raise InputError(f"Cannot lock {home.home() / LOCK}: {error.strerror}. Set TRIALYARD_HOME.") from None
         yield

@@ -70,7 +70,8 @@ def _for_cron(command: str, setting: Setting, log: str) -> str:
     log = f'"$TRIALYARD_HOME/{log}"'
     line = (
         f'[ "$TRIALYARD_PRODUCTION" = 1 ] || exit 0; export TRIALYARD_HOME={shlex.quote(str(setting.home))}; '
-        f'mkdir -p "$TRIALYARD_HOME" && cd {shlex.quote(str(setting.folder))} && {command} >>{log} 2>&1 '
+        f'(umask 077 && mkdir -p "$TRIALYARD_HOME" && : >>{log}) && '
+        f"cd {shlex.quote(str(setting.folder))} && {command} >>{log} 2>&1 "
         f"|| {{ echo Failed: see {log}; exit 1; }}"
     )
     if re.search(r"[\\\n\r]", line):

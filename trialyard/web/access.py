@@ -11,6 +11,8 @@ from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from trialyard.compat.rest import callers
+
 COOKIE = "trialyard-"
 # Plotly sets styles inline, and saves a plot through a blob.
 POLICY = (
@@ -26,9 +28,15 @@ HEADERS = {
     "cache-control": "private, no-cache",
 }
 NO_TOKEN = (
-    "This needs the dashboard's token. Open the whole link that `trialyard ui` or `trialyard run` printed last. "
+    "This needs the dashboard's token. Open the whole link that `trialyard ui` prints. "
     "A script sends the header `Authorization: Bearer TOKEN`."
 )
+NOT_THE_OWNER = (
+    "This server cannot tell that the request is its owner's, so it needs the token. The owner gets a link with it "
+    "from `trialyard nnictl webui url ID --token`. A script sends the header `Authorization: Bearer TOKEN`."
+)
+# A proxy adds one of these. Its connection is that of the user who runs it, but the request may be anybody's.
+PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
 
 
 def is_loopback(host: str) -> bool:
@@ -41,17 +49,23 @@ def is_loopback(host: str) -> bool:
 class Guard:
     """Checks Host, Origin and the token, and takes off the URL prefix.
 
-    With `tokens` None there is no token, and only loopback is answered. `hosts` are further names of the server.
+    With `serves_owner`, the user who runs the server needs no token on loopback. `hosts` are its further names.
     The app finds `prefix` as its root path, whether or not a proxy has taken it off.
     """
 
     def __init__(
-        self, app: ASGIApp, tokens: Collection[str] | None, hosts: Collection[str] = (), prefix: str = ""
+        self,
+        app: ASGIApp,
+        tokens: Collection[str],
+        hosts: Collection[str] = (),
+        prefix: str = "",
+        serves_owner: bool = False,
     ) -> None:
         # Of the requests that were let through: how many are under way, when the last ended, and a browser's last.
         self.busy, self.asked, self.browsed = 0, -math.inf, -math.inf
         self._app = app
-        self._tokens = None if tokens is None else [token.encode() for token in tokens if token]
+        self._tokens = [token.encode() for token in tokens if token]
+        self._serves_owner = serves_owner
         self._hosts = {host.lower() for host in hosts}
         self._prefix = f"/{prefix.strip('/')}".rstrip("/")
 
@@ -83,28 +97,26 @@ class Guard:
     def _answer(self, scope: Scope, headers: Headers) -> Response | None:
         """None lets the request through."""
         host, path, query = headers.get("host", "").lower(), scope["path"], QueryParams(scope["query_string"])
-        if self._tokens is None and not is_loopback((scope.get("server") or ("",))[0]):
-            return _refusal(headers, 403, "Without a token, only loopback is served.")
         if not self._is_ours(host):
-            hint = "Use localhost." if self._tokens is None else "If it is a proxy's, give `trialyard ui` --allow-host."
+            hint = "Use localhost." if self._serves_owner else "If it is a proxy's, give `trialyard ui` --allow-host."
             return _refusal(headers, 403, f"This server does not go by the name {host!r:.100}. {hint}")
         if not self._same_origin(host, headers):
             return _refusal(headers, 403, "The request came from another site's page.")
         if self._prefix and path == self._prefix:
             return _redirect(f"{path.rpartition('/')[2]}/", query.multi_items())
-        if self._tokens is None:
-            return None
         if self._holds(query.get("token", "")):
             return None if scope["method"] != "GET" or "/api/" in path else _admitted(host, path, query, headers)
-        return None if any(map(self._holds, _offered(headers))) else _refusal(headers, 401, NO_TOKEN)
+        if any(map(self._holds, _offered(headers))) or (self._serves_owner and _is_from_owner(scope, host, headers)):
+            return None
+        return _refusal(headers, 401, NOT_THE_OWNER if self._serves_owner else NO_TOKEN)
 
     def _holds(self, token: str) -> bool:
-        return any(hmac.compare_digest(token.encode(errors="replace"), ours) for ours in self._tokens or ())
+        return any(hmac.compare_digest(token.encode(errors="replace"), ours) for ours in self._tokens)
 
     def _is_ours(self, host: str) -> bool:
         """A name could be anyone's, and be pointed here. Any port will do, as `ssh -L` may change it."""
         name = _name(f"//{host}")
-        return is_loopback(name) or name in self._hosts or (self._tokens is not None and _is_address(name))
+        return is_loopback(name) or name in self._hosts or _is_address(name)
 
     def _same_origin(self, host: str, headers: Headers) -> bool:
         """Behind a proxy that rewrites Host, its word or the browser's will do: no other site's page can set these."""
@@ -113,6 +125,18 @@ class Guard:
             return True
         place = origin.partition("://")[2]
         return bool(place) and (place in (host, headers.get("x-forwarded-host")) or place in self._hosts)
+
+
+def _is_from_owner(scope: Scope, host: str, headers: Headers) -> bool:
+    """Whether the server's own user asks, and not somebody else by way of that user's proxy, tunnel or browser."""
+    if not is_loopback(_name(f"//{host}")) or any(name in headers for name in PROXY_HEADERS):
+        return False
+    # Another site's page may link to this server, but may not load anything from it. An image has no Origin.
+    from_elsewhere = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+    if from_elsewhere and (scope["method"], headers.get("sec-fetch-dest")) != ("GET", "document"):
+        return False
+    client, server = scope.get("client"), scope.get("server")
+    return bool(client and server and callers.is_owner(client, server))
 
 
 def _name(url: str) -> str:

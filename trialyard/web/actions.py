@@ -6,14 +6,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, StrictStr
 from pydantic.alias_generators import to_camel
 
-from trialyard.analysis import tensorboard
 from trialyard.errors import InputError
 from trialyard.manager import background, control, drift, retries
 from trialyard.manager.watcher import Watcher
 from trialyard.spec import document, literals
 from trialyard.store import lock
 from trialyard.store.reader import Reader
-from trialyard.web import shapes
 
 
 class Body(BaseModel):
@@ -88,7 +86,3 @@ def change(folder: Path, given: Changes) -> str:
         if not isinstance(values["searchSpace"], dict):  # as text it could name a file
             raise InputError("searchSpace: expected parameters, such as lr: {_type: uniform, _value: [0, 1]}.")
     return control.change(folder, values)
-
-
-def board(one: tensorboard.Board) -> shapes.Board:
-    return {"id": one.id, "url": one.url, "trials": [trial.sequence for trial in one.trials]}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import quote
 
+from trialyard import permissions
 from trialyard.errors import InputError
 from trialyard.store import home
 
@@ -24,9 +25,10 @@ class Address(NamedTuple):
     token: str
     prefix: str = ""
 
-    def link(self, experiment: str | None = None, host: str = LOOPBACK) -> str:
+    def link(self, experiment: str | None = None, host: str = LOOPBACK, with_token: bool = True) -> str:
+        query = f"?token={self.token}" if with_token else ""
         page = f"#/e/{quote(experiment, safe='')}" if experiment else ""
-        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}{self.prefix}/?token={self.token}{page}"
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}{self.prefix}/{query}{page}"
 
 
 def new_token() -> str:
@@ -75,7 +77,7 @@ class Note:
         path = home.home() / f"{_stem()}{address.port}"
         scratch = path.with_name(f".new{path.name}-{os.getpid()}")
         with contextlib.suppress(OSError), contextlib.ExitStack() as undo:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            permissions.make_folder(path.parent)
             fd = os.open(scratch, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
             undo.callback(os.close, fd)
             undo.callback(scratch.unlink, missing_ok=True)

@@ -58,6 +58,11 @@ def _done(catalog: Catalog, message: str) -> shapes.Message:
     return {"message": message}
 
 
+def _board(request: Request, board: tensorboard.Board) -> shapes.Board:
+    url = request.url.replace(path=f"{request.scope['root_path']}/{board.path}/", query="")
+    return {"id": board.id, "url": str(url), "trials": [trial.sequence for trial in board.trials]}
+
+
 @router.get("/versions", response_model=shapes.Versions)
 def versions(request: Request, catalog: All) -> Response:
     """What to poll: it opens no store."""
@@ -230,13 +235,13 @@ def change(catalog: All, folder: Folder, given: actions.Changes) -> shapes.Messa
 
 
 @router.get(ONE + "/tensorboards")
-def list_tensorboards(folder: Folder) -> shapes.Boards:
-    return {"boards": list(map(actions.board, tensorboard.running(folder)))}
+def list_tensorboards(request: Request, folder: Folder) -> shapes.Boards:
+    return {"boards": [_board(request, one) for one in tensorboard.running(folder)]}
 
 
 @router.post(ONE + "/tensorboards")
-def start_tensorboard(folder: Folder, given: actions.SomeTrials) -> shapes.Board:
-    return actions.board(tensorboard.start(folder, given.names))
+def start_tensorboard(request: Request, folder: Folder, given: actions.SomeTrials) -> shapes.Board:
+    return _board(request, tensorboard.start(folder, given.names))
 
 
 @router.delete(ONE + "/tensorboards/{board}")

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import trialyard
 from trialyard.errors import TrialyardError
-from trialyard.web import api, bundle, plotly, replies
+from trialyard.web import api, boards, bundle, plotly, replies
 from trialyard.web.catalog import Catalog, Memory
 from trialyard.web.views import common
 
@@ -45,12 +45,14 @@ def create(catalog: Catalog, nni: bool = False) -> FastAPI:
     app.add_route("/dashboard.js", _script)
     app.add_route("/dashboard.css", _styles)
     app.add_route("/plotly.min.js", _plotly)
+    app.router.routes += boards.routes()
     app.mount("/static", StaticFiles(directory=bundle.STATIC, check_dir=False))
     if nni:
         from trialyard.compat.rest import stock
 
         app.state.nni = stock.folder() is not None
         app.add_route("/nni/{experiment}", _with_slash)
+        app.router.routes += boards.routes("/nni/{experiment}")
         app.mount("/nni/{experiment}", _Nni(catalog))
     return app
 

@@ -50,6 +50,7 @@ class Door:
             self._note = None if self._folders else Note.write(self._address)
         self._woken, self._wake = socket.socketpair()
         self.link = self._address.link(folder.name)
+        self.link_without_token = self._address.link(folder.name, with_token=False)
 
     def attend(self) -> None:
         self._thread = threading.Thread(target=self._attend, name="dashboard", daemon=True)

@@ -1,6 +1,6 @@
 """A portal's process, which compat/rest/portals.py starts: NNI's API and UI, and our dashboard, for one experiment.
 
-Its arguments are two inherited files: the listening socket, and its locked record. Its stdin says the rest.
+Its arguments are inherited files: its locked record, and then the listening sockets. Its stdin says the rest.
 """
 
 import functools
@@ -25,11 +25,12 @@ from trialyard.compat.rest.stock import with_slash
 from trialyard.errors import TrialyardError
 from trialyard.manager import control
 from trialyard.manager.watcher import Watcher
+from trialyard.web import boards
 from trialyard.web.access import Guard
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, portal: portals.Portal, settings: Sequence[str]) -> None:
+    def __init__(self, portal: portals.Portal, settings: Sequence[str], token: str) -> None:
         self._portal = portal
         self._settings = settings
         self._held = os.open(portal.folder, os.O_RDONLY)  # so that no later folder gets its inode
@@ -38,10 +39,12 @@ class _Server(uvicorn.Server):
         theirs = self._api.app(dashboard=f"dashboard/#/e/{quote(portal.folder.name)}")
         routes = [
             Route("/dashboard", lambda _: with_slash("dashboard")),
+            *boards.routes(),
+            *boards.routes("/dashboard"),  # TensorBoard also reads by POST, which a view's dashboard would refuse.
             Mount("/dashboard", self._serve_dashboard),
             Mount("", theirs),
         ]
-        app = Guard(Router(routes, redirect_slashes=False), None, prefix=portal.prefix or "")
+        app = Guard(Router(routes, redirect_slashes=False), [token], prefix=portal.prefix or "", serves_owner=True)
         super().__init__(
             uvicorn.Config(
                 app, log_level="warning", lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=10
@@ -57,11 +60,11 @@ class _Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: object) -> None:
         self._asked_to_stop.set()
 
-    def serve_until_stopped(self, listener: socket.socket) -> None:
+    def serve_until_stopped(self, listeners: list[socket.socket]) -> None:
         threading.Thread(target=self._wind_up, daemon=True).start()
-        self.run([listener])
+        self.run(listeners)
         self._stop_experiment()  # a request that was under way may have revived it
-        portals.record_of(self._portal.folder).unlink(missing_ok=True)
+        portals.forget(self._portal.folder)
 
     def _wind_up(self) -> None:
         """It answers STOPPING for as long as trials are ending."""
@@ -96,13 +99,12 @@ def _dashboard(folder: Path) -> ASGIApp:
 
 
 def main() -> None:
-    listener, record = map(int, sys.argv[1:])
-    for inherited in (listener, record):
+    record, *listeners = map(int, sys.argv[1:])
+    for inherited in (record, *listeners):
         os.set_inheritable(inherited, False)
     if lines := sys.stdin.buffer.readlines():  # none, if the start was given up
-        _Server(portals.Portal.parse(lines[0]), json.loads(lines[1])).serve_until_stopped(
-            socket.socket(fileno=listener)
-        )
+        server = _Server(portals.Portal.parse(lines[0]), **json.loads(lines[1]))
+        server.serve_until_stopped([socket.socket(fileno=listener) for listener in listeners])
 
 
 if __name__ == "__main__":

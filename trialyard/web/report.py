@@ -3,15 +3,17 @@
 import base64
 import contextlib
 import html
+import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import TrialyardError
 from trialyard.spec.secrets import MASK, secrets_in
-from trialyard.web import bundle, shapes
+from trialyard.store import home
+from trialyard.web import bundle, paths, shapes
 from trialyard.web.catalog import Catalog, Snapshot
 from trialyard.web.plotly import script as plotly_script
 from trialyard.web.replies import encoded
@@ -40,7 +42,19 @@ def render(folders: Sequence[Path]) -> str:
         "suites": [_suite(catalog, name, len(chosen)) for name in in_suites],
     }
     secrets = {text for name in names.values() for text in _secrets(catalog, name)}
-    return _page(", ".join(chosen), _masked(replies, sorted(secrets, key=len, reverse=True)))
+    masked = _masked(replies, sorted(secrets, key=len, reverse=True))
+    return _page(", ".join(chosen), paths.shortened(masked, _known_folders(map(catalog.look, chosen))))
+
+
+def _known_folders(shown: Iterable[Snapshot]) -> dict[str, str]:
+    """What a report writes in place of the author's folders."""
+    known = {os.path.expanduser("~"): "~", str(home.home()): "<home>"}
+    for seen in shown:
+        known[str(seen.folder)] = "<experiment>"
+        known |= {
+            section.trial_code_directory: "<code>" for section in seen.spec.services if section.trial_code_directory
+        }
+    return known
 
 
 def _secrets(catalog: Catalog, name: str) -> Iterator[str]:

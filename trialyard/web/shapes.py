@@ -464,7 +464,7 @@ class Trend(TypedDict):
 
 
 class Board(TypedDict):
-    """A TensorBoard. It listens on the server's loopback."""
+    """A TensorBoard. This server shows it at tensorboard/ID/, behind the same token."""
 
     id: str
     url: str

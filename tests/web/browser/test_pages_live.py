@@ -7,24 +7,11 @@ import json
 import pytest
 
 from tests.rigs import browser
+from tests.web import boards
 from tests.web.browser.dashboard import Dashboard, button, card, expect, figure, go, link, numbers, refusal, row
 from tests.yard import ID, choice, wait_for
 
 pytestmark = pytest.mark.browser
-
-# TensorBoard is too large for this stage of CI. The genuine one is started in the tests with the mark `stack`.
-TENSORBOARD = """
-import http.server, threading
-
-class TensorBoard:
-    def configure(self, argv):
-        pass
-
-    def launch(self):
-        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
-        threading.Thread(target=server.serve_forever).start()
-        return f"http://127.0.0.1:{server.server_port}/"
-"""
 
 
 def run(yard):
@@ -177,8 +164,7 @@ def test_settings_change_and_the_experiment_stops_and_resumes(yard, served):
 
 def test_tensorboard_opens_for_a_trial_that_has_its_files(yard):
     browser.chromium()
-    yard.file("standin/tensorboard/__init__.py", "")
-    standin = yard.file("standin/tensorboard/program.py", TENSORBOARD).parents[1]
+    standin = boards.standin(yard)
     yard.write(["wait", "wait"], trialConcurrency=2)
     run(yard)
     first = next(start for start in yard.wait_starts(2) if start["params"]["x"] == 1)
@@ -195,6 +181,7 @@ def test_tensorboard_opens_for_a_trial_that_has_its_files(yard):
             button(page, "TensorBoard").click()
         listed = link(page, "TensorBoard of trial 0")
         expect(opened.value).to_have_url(listed.get_attribute("href"))
+        expect(opened.value.locator("body")).to_contain_text("trial-0")
         opened.value.close()
         page.bring_to_front()
         button(page, "End").click()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trialyard import permissions
 from trialyard.compat.algorithms.proposing import ID, OUTSIDE
 from trialyard.compat.importing import database
 from trialyard.compat.importing.database import NothingToImport, Stored, decoded
@@ -182,7 +183,7 @@ def _staging(folder: Path) -> Iterator[Path]:
     """One level down, where `trialyard list` does not look. What a killed import left there is cleared away."""
     outer = folder.with_name(f".importing-{folder.name}")
     try:
-        outer.mkdir(parents=True, exist_ok=True)
+        permissions.make_folder(outer)
         held = Lock(outer)
     except Busy:
         raise InputError(f"Another process is importing {folder.name}. Wait for it.") from None
@@ -191,7 +192,7 @@ def _staging(folder: Path) -> Iterator[Path]:
     with held:
         try:
             shutil.rmtree(stage := outer / "experiment", ignore_errors=True)
-            stage.mkdir()
+            permissions.make_folder(stage)
             yield stage
         finally:
             shutil.rmtree(outer, ignore_errors=True)
@@ -202,6 +203,7 @@ def _publish(stage: Path, folder: Path) -> None:
     if link.is_symlink():  # it leads nowhere
         link.unlink()
     if folder.parent != home.home().resolve():
-        link.parent.mkdir(parents=True, exist_ok=True)
+        permissions.make_folder(link.parent)
         link.symlink_to(folder)
+    permissions.share_contents(stage)
     os.rename(stage, folder)

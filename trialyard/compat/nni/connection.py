@@ -13,6 +13,7 @@ from trialyard.errors import InputError
 class Connection:
     port: int | None = None
     url_prefix: str | None = None
+    _token: str | None = None
 
     def get_status(self) -> str:
         return str(self._call("GET", "/check-status")["status"])
@@ -24,7 +25,7 @@ class Connection:
         return dict(self._call("GET", "/experiment"))
 
     def get_all_experiments_metadata(self) -> list[Json]:
-        """A server without a token tells of its own experiment only."""
+        """The server tells of its own experiment only."""
         return list(self._call("GET", "/experiments-info"))
 
     def get_experiment_metadata(self, exp_id: str) -> Json:
@@ -68,4 +69,4 @@ class Connection:
     def _call(self, method: str, path: str, body: Any = None) -> Any:
         if self.port is None:
             raise client.Refused("The experiment is not running. Call run(), resume() or view() first.")
-        return client.call(self.port, (self.url_prefix or "").strip("/"), method, path, body)
+        return client.call(self.port, (self.url_prefix or "").strip("/"), method, path, body, self._token)

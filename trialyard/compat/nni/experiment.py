@@ -51,10 +51,13 @@ class Experiment(Connection):
         self._secrets: list[str] = []
 
     @classmethod
-    def connect(cls, port: int) -> Self:
-        """To a server on this machine. The experiment does not stop when the script exits."""
+    def connect(cls, port: int, token: str | None = None) -> Self:
+        """To a server on this machine. The experiment does not stop when the script exits.
+
+        `token` is for a server that another user has started.
+        """
         self = cls(None)
-        self.port = port
+        self.port, self._token = port, token or portals.token_at(port)
         self.id = self.get_experiment_profile()["id"]
         return self
 
@@ -71,10 +74,10 @@ class Experiment(Connection):
             loaded = self.config.loaded()
             self._secrets = portals.unstored_secrets(loaded.spec)
             portal = portals.create(loaded, _Notices(), port, self.url_prefix, self.id, tied)
-        self._portal, self.port = portal, portal.port
+        self._portal, self.port, self._token = portal, portal.port, portal.token
         if tied:
             atexit.register(self._stop_at_exit)
-        print(f"Experiment ID: {self.id}\nWeb portal URLs: {portal.url}\n{portals.NOTICE}", flush=True)
+        print(f"Experiment ID: {self.id}\nWeb portal URLs: {portal.url}\n{portal.notice()}", flush=True)
         if run_mode is RunMode.Foreground:
             threading.Thread(target=self._print_log, args=(portal,), daemon=True).start()
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from trialyard import permissions
 from trialyard.compat.nnictl import finding
 from trialyard.errors import InputError
 from trialyard.manager.watcher import Watcher
@@ -28,7 +29,7 @@ def load(given: Namespace) -> Iterator[str]:
     space = Path(given.searchSpacePath).expanduser() if given.searchSpacePath else None
     if space and space.is_dir():
         raise InputError(f"--searchSpacePath {space} is a folder. Name a file.")
-    (parent or home.home()).mkdir(parents=True, exist_ok=True)
+    permissions.make_folder(parent or home.home())
     with tempfile.TemporaryDirectory(prefix=".loading-", dir=parent or home.home()) as scratch:
         unpacked = Path(scratch)
         _unpack(Path(given.path).expanduser(), unpacked)

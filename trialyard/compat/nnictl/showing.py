@@ -16,6 +16,7 @@ from trialyard.compat.rest import portals
 from trialyard.compat.rest.replies import Replies
 from trialyard.errors import InputError
 from trialyard.manager.log import LOG
+from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
@@ -62,7 +63,15 @@ def url(given: Namespace) -> Iterator[str]:
     folder = finding.one(given.id)
     if (portal := portals.find(folder)) is None:
         raise InputError(f"{folder.name} has no server. To start one: nnictl view {folder.name}")
-    yield f"INFO:  Web UI url: {portal.url}"
+    if not given.token:
+        yield f"INFO:  Web UI url: {portal.url}"
+    elif portal.token:
+        yield f"INFO:  Web UI url: {portal.url}/?token={portal.token}"
+    else:
+        raise InputError(
+            f"The token of {folder.name} is known only to the user who started its server, and only if {home.home()} "
+            f"can keep a file private. To get a server of your own: trialyard ui {folder.name}"
+        )
 
 
 def stdout(given: Namespace) -> Iterator[str]:

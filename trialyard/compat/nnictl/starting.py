@@ -3,14 +3,13 @@
 import contextlib
 import os
 import signal
-import socket
 import time
 from argparse import Namespace
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from trialyard.compat.nnictl import finding
-from trialyard.compat.rest import portals
+from trialyard.compat.rest import portals, ports
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import background, drift
 from trialyard.manager.watcher import Watcher
@@ -72,7 +71,7 @@ def _port(given: Namespace) -> int:
     if given.port:
         return int(given.port)
     for port in range(PORT, PORT + 100):
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        with contextlib.suppress(OSError), ports.listening(port):
             if port != PORT:
                 given.watcher.notice(f"Port {PORT} is in use, so this experiment is on port {port}.")
             return port
@@ -80,7 +79,7 @@ def _port(given: Namespace) -> int:
 
 
 def _started(portal: portals.Portal, verb: str, watcher: Watcher, foreground: bool, seen: int = 0) -> Iterator[str]:
-    lines = [f"{verb} experiment, Experiment ID: {portal.id}", f"Web portal URLs: {portal.url}", portals.NOTICE]
+    lines = [f"{verb} experiment, Experiment ID: {portal.id}", f"Web portal URLs: {portal.url}", portal.notice()]
     if not foreground:
         yield from map(_stamped, [*lines, f'To stop experiment run "nnictl stop {portal.id}" or "nnictl stop --all"'])
         return

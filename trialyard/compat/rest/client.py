@@ -21,13 +21,14 @@ class Refused(TrialyardError, RuntimeError):
     """A RuntimeError, as NNI's own client raises."""
 
 
-def call(port: int, prefix: str | None, method: str, path: str, body: Any = None) -> Any:
+def call(port: int, prefix: str | None, method: str, path: str, body: Any = None, token: str | None = None) -> Any:
     """The decoded reply; None for an empty one. It never goes through a proxy."""
     target = quote(f"/{prefix}" if prefix else "") + BASE + path
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
     try:
         with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port, timeout=TIMEOUT_S)) as connection:
             data = None if body is None else json.dumps(body)
-            connection.request(method, target, data, {"Content-Type": "application/json"})
+            connection.request(method, target, data, headers)
             reply = connection.getresponse()
             text = reply.read()
     except (OSError, http.client.HTTPException) as error:

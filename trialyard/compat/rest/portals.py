@@ -1,7 +1,8 @@
 """Starts, finds and stops portals: the detached servers of `nnictl create` and of NNI's Python API.
 
-A portal serves one experiment, on loopback and without a token, until it is stopped. The manager is another process,
-so either may die alone. For as long as a portal lives it holds the lock on its record, a file in the home.
+A portal serves one experiment, on loopback, until it is stopped. The manager is another process, so either may die
+alone. For as long as a portal lives it holds the lock on its record, a file in the home. Its owner needs no token.
+The token for other callers is in a private file beside the record.
 """
 
 import contextlib
@@ -23,7 +24,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from trialyard.compat.rest import client, profile
+from trialyard import permissions
+from trialyard.compat.rest import callers, client, ports, profile
 from trialyard.compat.rest.wire import Json
 from trialyard.errors import InputError, TrialyardError, dotted
 from trialyard.manager import background, control
@@ -35,10 +37,6 @@ from trialyard.spec.secrets import secrets_in
 from trialyard.store import home, lock
 from trialyard.store.reader import Reader
 
-NOTICE = (
-    "NNI's clients send no token, so this server takes requests without one. It listens on loopback only: "
-    "every user of this machine can see and steer this experiment, and no other."
-)
 OUTPUT = "portal.out"
 STOP_S = 120  # after which a portal is killed, and the experiment stopped without it
 
@@ -58,8 +56,26 @@ class Portal:
     def url(self) -> str:
         return f"http://{client.LOOPBACK}:{self.port}" + (f"/{self.prefix}" if self.prefix else "")
 
+    @property
+    def token(self) -> str | None:
+        """None for any user but the one who started it."""
+        try:
+            return _token_file(self.folder).read_text()
+        except OSError:
+            return None
+
+    def notice(self) -> str:
+        """Says who is served. It does not have the token, as it may go to a log."""
+        command = f"trialyard nnictl webui url {self.id} --token"
+        if callers.can_tell():
+            return f"The server answers only you, here or through `ssh -L`. Others need the link from: {command}"
+        return (
+            "This system cannot tell the server which user is calling, so a browser or curl needs its token. A script "
+            f"sends the header `Authorization: Bearer TOKEN`. To get a link with the token: {command}"
+        )
+
     def call(self, method: str, path: str, body: Any = None) -> Any:
-        return client.call(self.port, self.prefix, method, path, body)
+        return client.call(self.port, self.prefix, method, path, body, self.token)
 
     @classmethod
     def parse(cls, text: bytes) -> "Portal":
@@ -80,12 +96,14 @@ def create(
     With `tied`, both stop when this process ends, even by a signal.
     """
     prefix = checked_prefix(prefix)
-    with _listening(port) as listener:
+    with _listening(port) as listeners:
         session = Session.new(loaded, watcher, experiment_id)
         with session.lock:
             folder, settings = session.lock.folder, unstored_secrets(session.spec)
         try:
-            return _open(folder, listener, prefix, settings, lambda: background.resume(folder, settings=settings), tied)
+            return _open(
+                folder, listeners, prefix, settings, lambda: background.resume(folder, settings=settings), tied
+            )
         except BaseException:
             with contextlib.suppress(TrialyardError):
                 control.stop(folder, watcher, settings)
@@ -99,14 +117,14 @@ def resume(
     """An experiment whose manager still lives only gets its portal back."""
     prefix, managed = checked_prefix(prefix), lock.is_held(folder)
     _refuse_second(folder)
-    with contextlib.ExitStack() as undo, _listening(port) as listener:
+    with contextlib.ExitStack() as undo, _listening(port) as listeners:
 
         def manage() -> None:
             if not managed:
                 background.resume(folder, settings=settings)
                 undo.callback(control.stop, folder, Watcher(), settings)
 
-        portal = _open(folder, listener, prefix, settings, manage, tied)
+        portal = _open(folder, listeners, prefix, settings, manage, tied)
         undo.pop_all()
         return portal
 
@@ -114,8 +132,8 @@ def resume(
 def view(folder: Path, port: int = 8080, prefix: str | None = None, tied: bool = False) -> Portal:
     prefix = checked_prefix(prefix)
     _refuse_second(folder)
-    with _listening(port) as listener:
-        return _open(folder, listener, prefix, (), None, tied)
+    with _listening(port) as listeners:
+        return _open(folder, listeners, prefix, (), None, tied)
 
 
 def find(folder: Path) -> Portal | None:
@@ -131,6 +149,18 @@ def recorded(folder: Path) -> Portal | None:
 def running() -> list[Portal]:
     found = map(_read, sorted((home.home() / ".portals").glob("*.json")))
     return [portal for portal, alive in found if portal and alive]
+
+
+def token_at(port: int) -> str | None:
+    """The token of this user's portal on that port of this machine, if the home knows one."""
+    here = socket.gethostname()
+    return next((portal.token for portal in running() if (portal.host, portal.port) == (here, port)), None)
+
+
+def forget(folder: Path) -> None:
+    """Removes what the home has of a portal that has ended."""
+    _token_file(folder).unlink(missing_ok=True)
+    record_of(folder).unlink(missing_ok=True)
 
 
 def status(folder: Path) -> Json:
@@ -153,6 +183,10 @@ def stop(folder: Path, watcher: Watcher, settings: Sequence[str] = ()) -> None:
     portal = find(folder)
     if portal and portal.host != socket.gethostname():
         raise InputError(f"{portal.id} is served on the machine {portal.host}. Stop it there.")
+    if portal and not _is_ours(portal):
+        raise InputError(
+            f"Another user serves {portal.id}. To stop its trials all the same: trialyard stop {portal.id}"
+        )
     if portal:
         deadline = time.monotonic() + STOP_S
         with contextlib.suppress(ProcessLookupError, FileNotFoundError), record_of(folder).open("rb") as record:
@@ -162,7 +196,7 @@ def stop(folder: Path, watcher: Watcher, settings: Sequence[str] = ()) -> None:
                     os.kill(portal.pid, signal.SIGKILL)
                 time.sleep(0.02)
     if recorded(folder) and not find(folder):
-        record_of(folder).unlink(missing_ok=True)
+        forget(folder)
     if not (portal and portal.view):
         control.stop(folder, watcher, settings)  # the portal has tried, but only its log would say why it failed
 
@@ -183,6 +217,29 @@ def unstored_secrets(spec: Spec) -> list[str]:
 def record_of(folder: Path) -> Path:
     """Not in the experiment's folder, which may be read-only, or be copied."""
     return home.home() / ".portals" / f"{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]}.json"
+
+
+def _token_file(folder: Path) -> Path:
+    return record_of(folder).with_suffix(".token")
+
+
+def _new_token(folder: Path) -> str:
+    """It is not kept where the file system cannot keep it private."""
+    token, path = os.urandom(20).hex(), _token_file(folder)
+    path.unlink(missing_ok=True)
+    with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        if not os.fstat(file.fileno()).st_mode & 0o077:
+            file.write(token)
+    return token
+
+
+def _is_ours(portal: Portal) -> bool:
+    """Whether this user may end its process. In a team's home, it may be another member's."""
+    try:
+        os.kill(portal.pid, 0)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
 
 
 def _read(record: Path) -> tuple[Portal | None, bool]:
@@ -209,24 +266,29 @@ def _refuse_second(folder: Path) -> None:
         )
 
 
-def _listening(port: int) -> socket.socket:
+@contextlib.contextmanager
+def _listening(port: int) -> Iterator[list[socket.socket]]:
     if not isinstance(port, int) or not 0 <= port <= 65535:
         raise InputError(f"{port!r} is not a port. Give a number up to 65535.")
-    try:
-        return socket.create_server((client.LOOPBACK, port), backlog=1024)
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            raise InputError(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another.") from None
-        ours = "".join(f" by experiment {one.id}" for one in running() if one.port == port)
-        raise InputError(f"Port {port} is in use{ours}. Stop that, or choose another port.") from None
+    with contextlib.ExitStack() as stack:
+        try:
+            listeners = stack.enter_context(ports.listening(port))
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                why = os.strerror(error.errno or 0)
+                raise InputError(f"Port {port} cannot be used: {why}. Choose another.") from None
+            ours = "".join(f" by experiment {one.id}" for one in running() if one.port == port)
+            raise InputError(f"Port {port} is in use{ours}. Stop that, or choose another port.") from None
+        yield listeners
 
 
 @contextlib.contextmanager
 def _claimed(folder: Path) -> Iterator[BinaryIO]:
     """The record, locked. A child that inherits the file inherits the lock."""
     path = record_of(folder)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    permissions.make_folder(path.parent)
     with path.open("ab", buffering=0) as file:
+        permissions.share_with_parent(path)
         deadline = time.monotonic() + 1  # whoever looks for a portal holds the lock for an instant
         while True:
             with contextlib.suppress(BlockingIOError):
@@ -239,13 +301,13 @@ def _claimed(folder: Path) -> Iterator[BinaryIO]:
         try:
             yield file
         except BaseException:
-            path.unlink(missing_ok=True)
+            forget(folder)
             raise
 
 
 def _open(
     folder: Path,
-    listener: socket.socket,
+    listeners: Sequence[socket.socket],
     prefix: str | None,
     settings: Sequence[str],
     manage: Callable[[], None] | None,
@@ -256,19 +318,21 @@ def _open(
     with Reader(folder) as store:
         name = store.id
     with _claimed(folder) as record, (folder / OUTPUT).open("a+b") if manage else tempfile.TemporaryFile() as log:
-        earlier = log.tell()
+        earlier, token = log.tell(), _new_token(folder)
+        inherited = [record.fileno(), *(listener.fileno() for listener in listeners)]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trialyard.web.portal", str(listener.fileno()), str(record.fileno())],
+            [sys.executable, "-P", "-m", "trialyard.web.portal", *map(str, inherited)],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            pass_fds=(listener.fileno(), record.fileno()),
+            pass_fds=inherited,
             start_new_session=True,
         )
         assert process.stdin
         try:
-            port = listener.getsockname()[1]
-            listener.close()  # so that a call fails, and does not wait, if the server dies
+            port = listeners[0].getsockname()[1]
+            for listener in listeners:
+                listener.close()  # so that a call fails, and does not wait, if the server dies
             owner = os.getpid() if tied else 0
             portal = Portal(name, folder, port, prefix, process.pid, manage is None, socket.gethostname(), owner)
             if manage:
@@ -276,8 +340,9 @@ def _open(
             text = json.dumps(asdict(portal), default=str)
             record.write(text.encode())
             with process.stdin:  # secrets go by the pipe, as everybody can read a command line
-                process.stdin.write(f"{text}\n{json.dumps(list(settings))}\n".encode())
-            portal.call("GET", "/check-status")
+                secret = json.dumps({"settings": list(settings), "token": token})
+                process.stdin.write(f"{text}\n{secret}\n".encode())
+            client.call(port, prefix, "GET", "/check-status", token=token)
         except BaseException as error:
             process.kill()
             process.wait()

@@ -81,10 +81,10 @@ class Api:
             ("GET", "/export-data", lambda _: replies.exported()),
             ("GET", "/trial-file/{id}/{name}", self._file),
             ("POST", "/tensorboard", self._start_board),
-            ("GET", "/tensorboard/{id}", lambda r: _task(self._board(r))),
-            ("PUT", "/tensorboard/{id}", lambda r: _task(self._board(r))),  # it follows the files by itself
-            ("DELETE", "/tensorboard/{id}", lambda r: _stop_board(self._board(r))),
-            ("GET", "/tensorboard-tasks", lambda _: list(map(_task, tensorboard.running(self._folder)))),
+            ("GET", "/tensorboard/{id}", lambda r: _task(r, self._board(r))),
+            ("PUT", "/tensorboard/{id}", lambda r: _task(r, self._board(r))),  # it follows the files by itself
+            ("DELETE", "/tensorboard/{id}", lambda r: _stop_board(r, self._board(r))),
+            ("GET", "/tensorboard-tasks", lambda r: [_task(r, one) for one in tensorboard.running(self._folder)]),
             ("DELETE", "/tensorboard-tasks", self._stop_boards),
         ]
         routes = [Route(BASE + path, _endpoint(handler), methods=[method]) for method, path, handler in table]
@@ -171,7 +171,7 @@ class Api:
             if not (isinstance(body, dict) and isinstance(body.get("trials"), str)):
                 raise InputError('Expected the trials\' ids, as {"trials": "id1,id2"}.')
             trials = [actions.known_trial(self._replies, name.strip()) for name in body["trials"].split(",")]
-            return _task(tensorboard.start(self._folder, [str(trial.sequence) for trial in trials]))
+            return _task(request, tensorboard.start(self._folder, [str(trial.sequence) for trial in trials]))
         except TrialyardError as error:
             raise HTTPException(400, str(error)) from None
 
@@ -196,20 +196,22 @@ def _served(request: Request) -> Json:
     return {"port": port, "prefixUrl": request.scope.get("root_path", "").strip("/") or None, "pid": os.getpid()}
 
 
-def _task(board: tensorboard.Board) -> Json:
+def _task(request: Request, board: tensorboard.Board) -> Json:
+    """NNI's web UI opens HOST:PORT, and takes the port as text. So the path to the board follows this server's port."""
+    served = _served(request)
     return {
         "id": board.id,
         "status": "RUNNING" if board.process.poll() is None else "STOPPED",
         "trialJobIdList": [trial.id for trial in board.trials],
         "trialLogDirectoryList": list(map(str, board.outputs)),
         "pid": board.process.pid,
-        "port": str(board.port),
+        "port": "/".join(filter(None, [str(served["port"]), served["prefixUrl"], board.path])),
     }
 
 
-def _stop_board(board: tensorboard.Board) -> Json:
+def _stop_board(request: Request, board: tensorboard.Board) -> Json:
     tensorboard.stop(board)
-    return _task(board)
+    return _task(request, board)
 
 
 def _endpoint(handler: Handler) -> Callable[[Request], Any]:

@@ -77,12 +77,15 @@ function askToCancel(id, trials) {
   });
 }
 
+// Behind a proxy, only the browser knows the whole address.
+const boardUrl = (board) => new URL(`tensorboard/${board.id}/`, location.href).href;
+
 // A browser blocks a tab that opens long after the click, so the link stays on the page as well.
 function tensorboardButton(id, trials) {
   const start = async () => {
     const board = await post(of(id, ["tensorboards"]), { trials });
-    window.open(board.url, "_blank", "noreferrer");
-    return ["TensorBoard runs. ", outside(board.url, "Open it")];
+    window.open(boardUrl(board), "_blank", "noreferrer");
+    return ["TensorBoard runs. ", outside(boardUrl(board), "Open it")];
   };
   return button("tensorboard", start, "TensorBoard");
 }
@@ -93,7 +96,7 @@ export const boardList = (id, boards) =>
       "span.row",
       { key: board.id },
       outside(
-        board.url,
+        boardUrl(board),
         `TensorBoard of ${board.trials.length === 1 ? `trial ${board.trials[0]}` : plural(board.trials.length, "trial")}`,
       ),
       button(
