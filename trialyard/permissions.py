@@ -79,6 +79,14 @@ def share_contents(folder: Path, since: float = 0) -> None:
                         folders.remove(name)
 
 
+def owner_name(path: Path) -> str:
+    user = path.stat().st_uid
+    try:
+        return pwd.getpwuid(user).pw_name
+    except KeyError:
+        return str(user)
+
+
 def _share(path: Path, model: os.stat_result) -> bool:
     """Gives it the group of a folder, and that group's rights there. Returns whether that changed anything."""
     found = path.lstat()

@@ -95,6 +95,16 @@ def test_a_loaded_experiment_a_suites_home_and_shared_storage_are_private(yard, 
     assert mode(share.local) == 0o700
 
 
+def test_a_private_experiment_and_another_members_killed_run_are_refused_with_their_user(yard, group, monkeypatch):
+    closed = search(yard.home / "closed", losses(1))
+    (closed / "experiment.sqlite").unlink()  # Another user would not find it.
+    (mailbox := search(yard.folder, losses(1)) / "runners" / "lease-0").mkdir(parents=True)
+    access = os.access
+    monkeypatch.setattr(os, "access", lambda path, how: path not in (closed, mailbox) and access(path, how))
+    assert "private to the user ada" in yard.cli("status", "closed", code=2).err
+    assert "The user ada ran exp last" in yard.cli("resume", ID, "--no-ui", code=2).err
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be other users")
 @pytest.mark.parametrize("has_acls", [True, False])
 def test_a_member_of_the_team_can_use_every_file_and_nobody_else_any(yard, monkeypatch, has_acls):

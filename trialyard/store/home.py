@@ -52,6 +52,12 @@ def find(name: str) -> Path:
     """The folder of an id, of a prefix that only one id has, or the folder itself."""
     if folder := find_whole(name):
         return folder
+    for place in (home() / name, Path(os.path.expanduser(name))):
+        if os.path.isdir(place) and not os.access(place, os.X_OK):
+            raise InputError(
+                f"{place} is private to the user {permissions.owner_name(place)}. Ask for a report, or to have it "
+                "shared: see docs/privacy.md."
+            )
     known = experiments()
     matches = [path for path in known if name and path.name.startswith(name)]
     if len(matches) == 1:

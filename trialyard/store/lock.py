@@ -28,6 +28,7 @@ class Lock:
     def __init__(self, folder: Path, checked: bool = True) -> None:
         self.folder = folder
         if checked and not is_held(folder):
+            _refuse_anothers_runners(folder)
             soundness.check(folder)
         try:
             self._fd = os.open(folder / FILE, os.O_RDWR | os.O_CREAT, 0o666)
@@ -76,6 +77,17 @@ class Lock:
             permissions.share_contents(self.folder, since=self._taken)
         finally:
             os.close(self._fd)
+
+
+def _refuse_anothers_runners(folder: Path) -> None:
+    """A manager opens its files to the team as it ends. After a kill, only its user can reach its local trials."""
+    runners = folder / "runners"
+    for runner in [runners, *runners.glob("*")]:
+        if not os.access(runner, os.R_OK) and os.path.exists(runner):
+            raise InputError(
+                f"The user {permissions.owner_name(runner)} ran {folder.name} last, and its manager was killed. "
+                f"Its trials may still run, so that user has to resume it, or end it with: trialyard stop {folder.name}"
+            )
 
 
 def is_held(folder: Path) -> bool:
