@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from trialyard.analysis import versions
-from trialyard.analysis.ranking import best_in, pareto_front
-from trialyard.cli import checking, options, progress, text
+from trialyard.analysis.ranking import pareto_front, ranking_in
+from trialyard.cli import checking, options, progress, runner_up, text
 from trialyard.errors import InputError
 from trialyard.manager import checks, control, experiment_files, retries
 from trialyard.manager.outcome import was_missed
@@ -86,7 +86,9 @@ def manage(session: Session, given: options.Managing) -> int:
     with Reader(folder) as store:
         spec, counts = spec_of(store), store.counts()
         front = pareto_front(spec, store.trials()) if len(spec.objective) > 1 else []
-        best = None if front else best_in(spec, store)
+        ranking = ranking_in(spec, store)
+        best = None if front else ranking.best()
+        passed_over = runner_up.explained(store, ranking, name)
         by_version = versions.best_of_each(spec, store)
         missed = any(map(was_missed, store.trials(State.SKIPPED)))
     if ending.state == "failed":
@@ -110,6 +112,8 @@ def manage(session: Session, given: options.Managing) -> int:
             print(text.best_trial(spec, best))
         if by_version:
             print(text.versions_table(spec, by_version))
+        if passed_over:
+            print(passed_over)
     failures = counts[State.FAILED] + counts[State.TIMED_OUT]
     if ending.state == "stopped" or ending.has_more:
         text.say(f"To go on: trialyard resume {name}")
