@@ -1,5 +1,8 @@
 """The API's actions, on a live experiment and on one that has no manager."""
 
+import re
+from urllib.parse import urljoin
+
 import pytest
 
 from tests.web.boards import listening_ports
@@ -100,7 +103,8 @@ def test_a_real_tensorboard_shows_the_trials(yard, request):
     request.addfinalizer(lambda: tensorboard.stop(running))
     assert board["trials"] == [1] and board["url"] == f"{api.http.base_url}/tensorboard/{board['id']}/"
     wait_for(lambda: b"trial-1/logs" in api.http.get(f"{board['url']}data/plugin/scalars/tags").content)
-    assert "<tb-webapp" in api.http.get(board["url"]).text
+    font = re.search(r"url\((\S+\.woff2)\)", api.http.get(board["url"]).text)[1]
+    api.http.get(urljoin(board["url"], font)).raise_for_status()
     assert listening_ports(running.process.pid) == []
     assert api.post(f"{E}/tensorboards", trials=[1]) == board
     assert api.get(f"{E}/tensorboards") == {"boards": [board]}

@@ -41,11 +41,16 @@ def _ask(board: tensorboard.Board, request: Request, body: bytes) -> Response:
     query = urlencode([item for item in request.query_params.multi_items() if item[0] != "token"])
     target = f"/{quote(request.path_params['rest'])}?{query}"
     asked = {name: request.headers[name] for name in REQUEST_HEADERS if name in request.headers}
+    is_page = not request.path_params["rest"]
+    if is_page:
+        asked.pop("accept-encoding", None)
     with contextlib.closing(http.client.HTTPConnection("localhost")) as connection:
         connection.sock = board.connect()
         connection.request(request.method, target, body, asked)
         reply = connection.getresponse()
         content = reply.read()
+    if is_page:  # Of all its links, only those to its fonts are not relative.
+        content = content.replace(b"url(/font-roboto/", b"url(font-roboto/")
     headers = {name: reply.headers[name] for name in REPLY_HEADERS if name in reply.headers}
     if "content-security-policy" in headers:
         # Its pages show its plugins in frames. No other site may show them.

@@ -57,7 +57,7 @@ def test_a_script_runs_and_its_end_stops_the_server(yard, request, genuine):
         [sys.executable, yard.file("main.py", script)], cwd=yard.project, capture_output=True, text=True, timeout=WAIT_S
     )
     assert done.returncode == 0, done.stderr
-    assert "Web portal URLs: http://127.0.0.1:" in done.stdout and "without one" in done.stdout
+    assert "Web portal URLs: http://127.0.0.1:" in done.stdout and "answers only you" in done.stdout
     assert portals.running() == []
 
 

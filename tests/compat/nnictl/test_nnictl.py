@@ -82,7 +82,7 @@ def test_an_experiments_life(yard, ctl, monkeypatch):
     started = ctl("create", "--config", "exp.yml", "--port", port).out
     name = experiment_id(started)
     assert f"Web portal URLs: http://127.0.0.1:{port}\n" in started
-    assert re.search("no token.*loopback only", started)
+    assert "answers only you" in started and "token=" not in started
     assert json.loads(request(port, "GET", "/experiment").text)["id"] == name
     assert ctl("webui", "url").out == f"INFO:  Web UI url: http://127.0.0.1:{port}\n"
     yard.wait_starts(2)
