@@ -11,6 +11,8 @@ import pytest
 from tests.web.searches import losses, search
 from tests.yard import ID
 from trialyard import permissions
+from trialyard.compat.importing.experiment import _publish, _staging
+from trialyard.runner.relay import Worker
 from trialyard.services.shared_storage import Share
 from trialyard.store import home
 from trialyard.store.lock import Lock
@@ -93,6 +95,14 @@ def test_a_loaded_experiment_a_suites_home_and_shared_storage_are_private(yard, 
     share = Share(SimpleNamespace(storage_type="NFS", nfs_server="nfs", exported_directory="/", **points), "uid")
     share.prepare()
     assert mode(share.local) == 0o700
+
+
+def test_an_imported_experiment_and_a_workers_folder_are_private(yard, group):
+    with _staging(yard.stage / ID) as stage:
+        _publish(stage, yard.stage / ID)
+    worker = Worker(str(yard.stage / "bundle"), "uid")
+    worker.shelf("put", "mail/in/0", b"")
+    assert mode(yard.stage / ID) == mode(yard.home) == mode(yard.stage / "uid") == 0o700
 
 
 def test_a_private_experiment_and_another_members_killed_run_are_refused_with_their_user(yard, group, monkeypatch):

@@ -1,17 +1,15 @@
 """Experiments as one HTML file: the dashboard's own scripts, and the replies that they would have asked for."""
 
 import base64
-import contextlib
 import html
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import TrialyardError
-from trialyard.spec.secrets import MASK, secrets_in
 from trialyard.store import home
 from trialyard.web import bundle, paths, shapes
 from trialyard.web.catalog import Catalog, Snapshot
@@ -41,9 +39,7 @@ def render(folders: Sequence[Path]) -> str:
         "comparison": _reply(comparing.compare, catalog, chosen) if len(chosen) > 1 else None,
         "suites": [_suite(catalog, name, len(chosen)) for name in in_suites],
     }
-    secrets = {text for name in names.values() for text in _secrets(catalog, name)}
-    masked = _masked(replies, sorted(secrets, key=len, reverse=True))
-    return _page(", ".join(chosen), paths.shortened(masked, _known_folders(map(catalog.look, chosen))))
+    return _page(", ".join(chosen), paths.shortened(replies, _known_folders(map(catalog.look, chosen))))
 
 
 def _known_folders(shown: Iterable[Snapshot]) -> dict[str, str]:
@@ -55,28 +51,6 @@ def _known_folders(shown: Iterable[Snapshot]) -> dict[str, str]:
             section.trial_code_directory: "<code>" for section in seen.spec.services if section.trial_code_directory
         }
     return known
-
-
-def _secrets(catalog: Catalog, name: str) -> Iterator[str]:
-    """Those that can still be read from their file or variable."""
-    with contextlib.suppress(TrialyardError):
-        for secret in secrets_in(catalog.look(name).spec):
-            with contextlib.suppress(TrialyardError):
-                text = secret.reveal().strip()
-                if len(text) >= (1 if secret.sounds_secret else 8):  # ${env:RANK} would mask every 0
-                    yield text
-
-
-def _masked(data: Any, secrets: Sequence[str], key: str = "") -> Any:
-    """The reason for a failure quotes the trial's last line, and a trial may print a secret."""
-    if isinstance(data, dict):
-        return {name: _masked(value, secrets, name) for name, value in data.items()}
-    if isinstance(data, list):
-        return [_masked(value, secrets) for value in data]
-    if key == "reason" and isinstance(data, str):
-        for secret in secrets:
-            data = data.replace(secret, MASK)
-    return data
 
 
 def _earlier_nights(folders: Sequence[Path]) -> list[Path]:
