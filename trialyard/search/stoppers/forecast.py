@@ -24,8 +24,8 @@ EARLIEST, LATEST = 0.06, 0.85
 
 # The parts of the margin, for each unit of `caution`.
 PACE = 0.375  # of what the trial would gain if it kept its recent pace
-NOISE = 2.0  # times its mean setback from one report to the next
-LAG = 0.05  # of what the best trial gained from half as many reports on
+NOISE = 1.5  # times its mean setback from one report to the next
+LAG = 0.02  # of what the best trial gained from half as many reports on
 SURPRISE = 0.01  # of all that the best trial gained
 
 
@@ -62,6 +62,8 @@ class Forecast(Stopper):
         level = _level(curve, step)
         if math.isinf(level):
             return f"its value after {step} reports is not a finite number"
+        if math.isinf(curve[-1]) and math.isfinite(curve[-2]):
+            return None  # One report that is no number may be a passing fault, so the next one decides.
         # With repeats, it is enough that the trial may match one of the best setting's.
         rival = list(filter(math.isfinite, max(best.curves, key=last_finite)))
         target = rival[-1]
