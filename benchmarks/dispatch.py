@@ -68,7 +68,9 @@ def experiment(
         "trialConcurrency": CONCURRENCY,
         "trainingService": service,
     }
-    (folder / "experiment.json").write_text(json.dumps(config | ({"tuner": tuner} if tuner else {})))
+    (folder / "experiment.json").write_text(
+        json.dumps(config | ({"tuner": tuner} if tuner else {"objective": {"mode": "maximize"}}))
+    )
     name = f"{name}-{os.urandom(4).hex()}"
     result = timed([TRIALYARD, "run", "experiment.json", "--id", name], folder)
     exported = json.loads(subprocess.check_output([TRIALYARD, "export", name]))

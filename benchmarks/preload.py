@@ -57,6 +57,7 @@ def one_round(number: int, trials: int, tuner: str) -> dict[str, float]:
         "preload": MODULES,
         "searchSpace": SPACE,
         "tuner": tuner,
+        "objective": {"mode": "maximize"},
         "maxTrialNumber": trials,
         "trialConcurrency": CONCURRENCY,
     }

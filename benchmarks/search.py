@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from problems import SCALES, Problem, main_set, off_centre, second_set
-from search_runs import CONDITIONS, cached, run, run_with_stopper
+from search_runs import CONDITIONS, cached, run
 from threadpoolctl import threadpool_limits
 
 from trialyard import Search
@@ -24,8 +24,7 @@ from trialyard.spec.records import State, Trial
 Array = NDArray[np.float64]
 
 TUNERS = ("Auto", "TPE", "Optuna GP", "Optuna", "NNI TPE", "Random")
-STOPPERS = ("Forecast", "ASHA", "Medianstop")
-PARTS = ("regret", "second", "conditions", "stopping", "cost")
+PARTS = ("regret", "second", "conditions", "cost")
 
 
 class Benchmark:
@@ -89,24 +88,6 @@ class Benchmark:
             if name != "plain"
         ]
         print_table(["Conditions", "Trials", "Auto", "Optuna"], rows)
-
-    def print_stopping(self) -> None:
-        budgets = (5, 10, 20, 25, 40, 50, 100)
-        for title, problems in (("Main set", self.main), ("Second set", self.second)):
-            curves = [problem for problem in problems if problem.curve]
-            errors = {"No stopping": np.array([self.losses("Auto", problem) for problem in curves])}
-            errors |= {name: np.array([self.stopped(name, problem) for problem in curves]) for name in STOPPERS}
-            rows = [
-                [name, *(f"{e[..., n - 1].mean():.3f}" if n <= e.shape[-1] else "" for n in budgets)]
-                for name, e in errors.items()
-            ]
-            print_table([f"{title}: error after the epochs of this many trainings", *map(str, budgets)], rows)
-
-    def stopped(self, stopper: str, problem: Problem) -> list[list[float]]:
-        trainings = 50 if stopper == "Forecast" and problem in self.main else 25
-        folder = self.cache / "Auto" / stopper
-        measure = functools.partial(run_with_stopper, "Auto", stopper, problem, trainings)
-        return [cached(folder, f"{problem.name}-{s}", functools.partial(measure, s)) for s in range(self.seeds)]
 
     def print_cost(self) -> None:
         sizes = (100, 1000, 5000)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from problems import EPOCHS, SCALES, Params, Problem
+from problems import SCALES, Params, Problem
 from search_tuners import contestant
 
 
@@ -79,21 +79,3 @@ def _position(node: Params, value: Any) -> float:
     if kind == "loguniform":
         return math.log(value / bounds[0]) / math.log(bounds[1] / bounds[0])
     return float((value + 0.5 * (kind == "randint") - bounds[0]) / (bounds[1] - bounds[0]))
-
-
-def run_with_stopper(tuner: str, stopper: str | None, problem: Problem, trainings: int, seed: int) -> list[float]:
-    """After each full training's worth of epochs, the lowest loss of a trial that has ended."""
-    from trialyard import Search
-
-    assert problem.curve
-    search = Search(problem.space, tuner, "minimize", seed, assessor=stopper)
-    by_epoch, best = [], math.inf
-    while len(by_epoch) < trainings * EPOCHS:
-        trial = search.ask()
-        for loss in problem.curve(trial.params):
-            by_epoch.append(best)
-            if search.report(trial, loss):
-                break
-        search.tell(trial, loss)
-        best = by_epoch[-1] = min(best, loss)
-    return by_epoch[EPOCHS - 1 :: EPOCHS][:trainings]
