@@ -10,7 +10,7 @@ from trialyard.analysis import versions
 from trialyard.analysis.ranking import pareto_front, ranking_in
 from trialyard.cli import checking, options, progress, runner_up, text
 from trialyard.errors import InputError
-from trialyard.manager import checks, control, experiment_files, retries
+from trialyard.manager import checks, control, environment, experiment_files, retries
 from trialyard.manager.outcome import was_missed
 from trialyard.manager.replay import for_replay, replay_facts
 from trialyard.manager.session import Session
@@ -46,10 +46,12 @@ def retry(given: options.Retry) -> int:
             return 0
         live = store.state() == "running"
         about_files = None if given.reload else experiment_files.changes(store)
+        about_variables = environment.changes(store, os.environ)
     if live and (given.set or given.reload):
         text.say(control.update(folder, given.set, given.reload))
     if answer := control.retry_live(folder, given.trials):
-        text.say("\n".join(filter(None, [about_files, answer])))
+        about_variables = about_variables and f"{about_variables} A running experiment keeps its own."
+        text.say("\n".join(filter(None, [about_files, about_variables, answer])))
         return 0
     check_port(given)
     return manage(Session.resume(folder, text.Notices(), given.set, given.trials, given.reload), given)

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,8 +86,9 @@ def _keep(experiment: Path, directory: Path, files: Iterable[SourceFile], secret
     if (experiment / place).exists():
         return place
     try:
-        (experiment / place).parent.mkdir(exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(dir=(experiment / place).parent, prefix=".partial-"))
+        scratch = experiment / f"{place}.partial"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
         for file in kept:
             (scratch / file.name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / file.name).write_bytes(file.content)
