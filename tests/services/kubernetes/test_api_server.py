@@ -57,7 +57,9 @@ def test_the_real_schemas_accept_what_nnis_files_become(yard, namespace, name):
     config = NNI_FILES[name]
     namespace.service(config["trainingServicePlatform"])
     yard.file("space.json", '{"x": {"_type": "choice", "_value": [1]}}')
-    yard.file("exp.yml", yaml.safe_dump(config | {"searchSpacePath": "space.json"}))
+    yard.file(
+        "exp.yml", yaml.safe_dump(config | {"searchSpacePath": "space.json", "tuner": {"builtinTunerName": "TPE"}})
+    )
     assert "the server accepts" in problems(yard, code=0)["job"]
     assert namespace.objects() == []
 

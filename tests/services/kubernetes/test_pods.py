@@ -145,7 +145,7 @@ def test_outputs_are_on_the_claim_and_the_best_comes_back(yard, namespace):
     claim["storageClassName"] = namespace.name
     namespace.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "d"}, "spec": claim})
     service = namespace.service("kubernetes", storage={"storageType": "pvc", "claimName": "d"})
-    yard.write(["save", "save"], trainingService=service)
+    yard.write([{"x": 2, "do": "save"}, {"x": 1, "do": "save"}], trainingService=service)
     yard.run()
     assert len(list((yard.root / "disk").rglob("model.txt"))) == 2
     assert [path.read_text() for path in yard.folder.rglob("model.txt")] == ["x=2 attempt=1\n"]
