@@ -18,6 +18,8 @@ LOWER = {
     "speech": "WER test_cer eer der rtf real_time_factor word_error_rate edit_distance",
     "others": "nll neg_log_likelihood negative_log_likelihood false_negative_rate sMAPE crps regret policy_loss "
     "latency_ms ms_per_token ttft_p99 peak_memory_mb time_to_accuracy steps_to_90_acc weight_update_time mean_rank",
+    "by the last term": "rank_loss reward_model_loss si_sdr_loss accuracy_loss wind_speed_rmse valid_l2-mean val_kl "
+    "wape rmsd sse minADE minFDE valloss per_token_nll inference_speed_s speed_sec mean_per_class_error",
 }
 HIGHER = {
     "Keras": "accuracy val_acc val_sparse_top_k_categorical_accuracy val_auc_1 precision_2 mean_io_u f1_score r2_score "
@@ -34,15 +36,23 @@ HIGHER = {
     "RL": "reward rollout/ep_rew_mean episode_reward_mean charts/episodic_return eval/success_rate win_rate",
     "others": "log_likelihood negative_predictive_value true_negative_rate throughput_per_cost tflops "
     "throughput_per_rank time_series_accuracy flops_per_s",
+    "by the last term": "sem_seg/mIoU bbox_mAP_s ms_marco_mrr spearman_rank_correlation target_accuracy "
+    "text_to_image_recall@1 mean_per_class_accuracy humaneval_pass@1 brier_skill_score mse_skill_score time/fps",
+    "short": "top1 top5 eval_top1 R@1 P@10 AR@100 mar_100 APs PQ dsc rank1 corr pcc srcc elbo sharpe f0.5 val_score",
 }
 NEITHER = {
-    "no word": "default value result objective metric fitness val top1 entropy elbo distance kl lr x",
-    "conflict": "loss_accuracy accuracy_loss acc_plus_latency error_auc reward_cost accuracy_over_time latency_score",
+    "no word": "default value result objective metric fitness val entropy distance lr x",
+    "conflict": "loss_accuracy acc_plus_latency error_auc reward_cost accuracy_over_time latency_score",
     "derived": "accuracy_drop acc_gap error_reduction loss_improvement delta_loss loss_weight loss_std acc_stderr "
     "best_f1_thresh rank_test_score inverse_loss one_minus_auc 1-accuracy -loss time_saved latency_reduction "
     "throughput_drop reward_variance grad_acc_steps return_code error_free_rate distance_to_reward",
     "both ways": "neg_loss neg_accuracy negative_reward anomaly_score risk_score attack_success_rate survival_time "
-    "time_to_failure rewards/rejected flops GFLOPs model_flops memory_utilization",
+    "time_to_failure rewards/rejected flops GFLOPs model_flops memory_utilization RPS speed/inference watch_time",
+    "unknown scores": "interval_score docking_score mmd_score mmd2_score winkler_score ce_loss_score",
+    "another meaning": "bandwidth_usage dropped_fps self_bleu noise_sensitivity depth_map_l1 forget_acc mia_auc "
+    "jailbreak_success_rate loss_recovered error_detection_rate on_time_rate time_to_collision time_on_site "
+    "latency_slo_attainment requests_under_200_ms tar@fpr users_at_p99_latency",
+    "quotients": "revenue_per_cost throughput/latency latency/throughput accuracy_per_training_time rmse_m/s",
 }
 
 
@@ -55,6 +65,18 @@ def test_usual_names(way, table):
 def test_compare_agrees_with_every_objective():
     names = " ".join([*LOWER.values(), *HIGHER.values()]).split()
     assert [name for name in names if better(name) != of_objective(name)] == []
+
+
+@pytest.mark.parametrize(
+    ("ending", "way"), [("time", "lower"), ("latency", "lower"), ("us", "lower"), ("throughput", "higher")]
+)
+def test_a_benchmark_is_judged_by_how_its_name_ends(ending, way):
+    subjects = (
+        "time_between_tokens mean_per_token warm_up train_per_step fwd_per_layer start_up latency_between_nodes "
+        "inverse_fft session mixed_precision single_precision hash_map reward_model cross_entropy loss attack "
+        "error_correction copy_under_numa0 all_to_all weight_update grad_acc end_to_end cold_start"
+    )
+    assert [subject for subject in subjects.split() if better(f"{subject}_{ending}") != way] == []
 
 
 def test_flops_are_a_rate_in_a_benchmark():

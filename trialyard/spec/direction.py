@@ -1,86 +1,52 @@
-"""Whether more of a metric is better, by the words in its name. Objectives and `compare` share this table.
+"""Whether more of a metric is better, by the words in its name. Objectives and `compare` share these rules.
 
-No answer is better than a wrong one: a name whose words conflict, or that the field uses both ways, has no direction.
-Each entry is a pattern for whole words of a name in lower case, with spaces in place of its punctuation.
+The last term in a name is what it measures: reward_model_loss is a loss. No answer is better than a wrong one, so
+there is none where terms conflict, or where another word casts doubt on the term. `metric_words` lists the words.
 """
 
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from trialyard.spec import metric_words as words
 
 Better = Literal["lower", "higher"]
 
-_RATE = (
-    "throughput|goodput|bandwidth|(bus|alg)?bw|[kmgtp]?flops|[it]?ops|[qrtfsw]ps|[gm]bps|mfu|speed(up)?|rtfx"
-    "|per (m?s|sec|second|min|minute|hour)"
-    "|(samples|examples|images|imgs?|tokens|toks?|items|steps|it|reqs?|requests|[kmgt]i?b|[kmgtp]flop) (s|sec)"
-)
-_TIME = (
-    "(step|run|wall)?times?|latency|lat|duration|elapsed|overhead|[mun]s|secs?|seconds|(?<=. )s$|^s (it|step)"
-    "|ttft|tpot|rtf"
-)
-_ERROR = (
-    # Classification and likelihood.
-    "loss(es)?|m?logloss|m?errors?|errs?|cost|regret|(cross ?entropy|xent(ropy)?)( lambda)?|b?ce|nll|nloglik|hinge"
-    "|brier|ece|eer|fpr|fnr|false (positive|negative|alarm)s?|misclassification|(miss|failure) rate|deviance|[ab]ic"
-    "|kld|kl div(ergence)?|kldivergence|kullback leibler|davies bouldin|inertia"
-    # Regression and forecasting.
-    "|n?r?msl?e|rmspe|rmsse|mae|medae|[sw]?mape|mase|mphe|huber|pinball|log ?cosh|crps"
-    # Language and speech.
-    "|perplexity|ppl|bp[bcd]|bits per (byte|char|character|dim)|[wctd]er|mcd|(edit|levenshtein) distance"
-    # Images and generation.
-    "|s?fid(\\d+k)?|kid|fvd|fad|lpips|niqe|brisque|epe|mpjpe|abs rel|hd95|hausdorff|chamfer|frechet"
-)
-_QUALITY = (
-    # Classification.
-    "accuracy|accuracies|acc|(roc|pr)?auc(pr)?|auroc|aupro?c?|f[12]|f ?(beta|score|measure)|f1score|precision|recall"
-    "|sensitivity|specificity|tpr|tnr|true (positive|negative)s?|(positive|negative) predictive value|mcc|matthews"
-    "|kappa|qwk|concordance|c ?index|log ?likelihood|loglik"
-    # Regression, clustering and ranking.
-    "|r2|r ?squared|explained variance|pearsonr?|spearmanr?|kendall|correlation|corrcoef|cosine similarity|silhouette"
-    "|calinski harabasz|adjusted rand|mutual info|nmi|ari|v measure|n?dcg|mrr|reciprocal rank|hit (rate|ratio)"
-    # Detection, segmentation and images.
-    "|m?ap|m?io ?u|dice|jaccard|panoptic quality|mota|hota|idf1|pck|psnr|(ms )?ssim|vmaf|clipscore"
-    # Language and speech.
-    "|(sacre)?bleu|bleurt|rouge(l|lsum)?|meteor|chrf|comet|cider|bertscore|exact match|em|pesq|e?stoi|(si)?s[dn]ri?|mos"
-    # Reinforcement learning.
-    "|rewards?|rew|returns?(?=( (mean|avg|average|median|min|max|eval|test|train))*$)|(success|win|pass) rate|winrate"
-)
-_NUMBERED = r"({})\d*"  # such as acc1, map50 and rouge2
-_SPLIT = r"((train|training|val|valid|validation|eval|test|dev|cv|best|mean|\d+) )*"
-_AMOUNT = r"( ([mun]?s|p?[0-9]+|avg|mean|median|min|max))*"
-_LOSS_KINDS = "dice|[gdc]?iou|jaccard|(ms )?ssim|f1|reward|correlation|cosine similarity|log ?likelihood"
-_SCORER = "log loss|brier( score)?|(root )?(mean|median|max) ([a-z]+ )*(error|deviance|loss)|max error|r?msl?e|mae|mape"
 
-# Names that are read as a whole, although their words conflict or say nothing. The first that matches wins.
-_IDIOMS: list[tuple[str, Better]] = [
-    (rf"^{_SPLIT}neg(ative)? ({_SCORER})$", "higher"),  # scikit-learn's scorers
-    (rf"^{_SPLIT}d2( [a-z ]+ score)?$", "higher"),
-    (rf"^{_SPLIT}neg(ative)? log ?likelihood$", "lower"),
-    (rf"^{_SPLIT}(l1|l2|mean rank)$", "lower"),
-    (rf"^{_SPLIT}(pass|hits?|hr) at (k|\d+)$", "higher"),
-    (rf"^{_SPLIT}(time|steps|epochs|iterations) to (\d+ )*(accuracy|acc|target|convergence|first token)", "lower"),
-]
-# A name with one of these says how a run was set up or how much it varied, or is good for some and bad for others.
-_NEITHER = (
-    "std|stdev|stddev|stderr|sem|(?<!explained )variance|limit|budget|timestamp|(start|end) time|peak [tg]?flops"
-    "|num|count|loss scale|free|available|remaining|saved|savings?|improvement|return code|mixed precision"
-    "|(?<!false )(?<!true )neg(ative)?(?! predictive)|minus|inverse|inv|negated|reciprocal(?! rank)"
-    "|survival time|survived|alive|between|to failure|(episode|ep|watch|dwell|session|up|life) (time|duration)"
-    "|attack|rejected|(memory|mem) (util|utilization|capacity)"
+class _Kind(NamedTuple):
+    pattern: str
+    better: Better
+    group: Literal["result", "speed", "memory"] = "result"
+    overrules: bool = False  # as the last term, it decides whatever terms come before it
+
+
+class _Term(NamedTuple):
+    kind: _Kind
+    text: str
+    before: str  # the rest of the name, on either side
+    after: str
+
+
+_QUALITY = _Kind(words.QUALITY, "higher")
+# Where several kinds match at the same word, the first counts.
+_KINDS = (
+    _QUALITY,
+    _Kind(words.LOSS, "lower", overrules=True),
+    _Kind(words.ERROR, "lower"),
+    _Kind(words.TIME, "lower", "speed", overrules=True),
+    _Kind(words.RATE, "higher", "speed", overrules=True),
+    _Kind(words.PER_TIME, "higher", "speed"),
 )
-# These turn a quality or an error into something else, as in accuracy_drop. They do no harm to weight_update_time.
-_DERIVED = (
-    "drop|gap|diff|difference|delta|change|gain|reduction|decrease|increase|degradation|deficit|decay|penalty|var"
-    "|(?<!hit )ratio|spread|range|weights?|scale|lambda(?<!entropy lambda)|thresh|threshold|tolerance|target|grad"
-    "|(loss|cost) coef(ficient)?|(?<!reciprocal )rank|not|non|forgetting|to|distance(?<!edit distance)"
+_WEAK_KINDS = (
+    _Kind(words.WEAK_TIME, "lower", "speed", overrules=True),
+    _Kind(words.WEAK_RATE, "higher", "speed"),
+    _Kind(words.MEMORY, "lower", "memory"),
 )
-# A score is better when higher, unless it measures one of these.
-_BAD_SCORE = "anomaly|outlier|risk|toxicity|bias|drift|hallucination|uncertainty|z|energy|leakage|difficulty"
-# A benchmark reports these per second. An objective of this name may just as well be what a model costs to run.
-_OPERATIONS = "[kmg]?flops|ops"
+_BARE_KINDS = (_Kind(words.BARE_ERROR, "lower"), _Kind(words.BARE_QUALITY, "higher"))
+# What follows these is not what is measured: the cost in revenue_per_cost, or the rate in latency_at_100_qps.
+_CONDITION = r"per (unit )?\w+|(at|(under|within)(?= \d)) .*"
 
 
 def by_glob(globs: Mapping[str, str], metric: str) -> str | None:
@@ -92,87 +58,94 @@ def better(metric: str, globs: Mapping[str, str] | None = None) -> Better | None
     """For a benchmark's metric. `globs` is a suite's `better`, which wins over the name."""
     if said := by_glob(globs or {}, metric):
         return "lower" if said == "lower" else "higher"
-    return _by_name(metric)
+    term = _measured(metric)
+    return term.kind.better if term else None
 
 
 def of_objective(metric: str) -> Better | None:
-    """Refuses a few names that `better` takes, as a search's objective may be worked out from a metric."""
-    if re.match(r"\s*(-|1\s*[-/_])", metric):  # such as -loss and 1-accuracy
+    """Refuses some names that `better` takes, as benchmarks measure speed but an objective may be anything."""
+    term = _measured(metric)
+    if term is None or re.match(r"\s*(-|1\s*[-/_]|inv(erse)?_[a-z]+$)", metric):  # such as -loss and 1-accuracy
         return None
-    if _has(_OPERATIONS, metric) and not _has("per (s|sec|second)|throughput|latency|time", metric):
+    if re.match(rf"({words.RATE_ONLY_IN_BENCHMARKS})\b(?! per (s|sec|second)\b)", term.text + term.after):
         return None
-    return _by_name(metric)
+    if _has(words.MAYBE_LONGER, _spaced(metric)) or _has("at", term.before):
+        return None
+    if re.fullmatch(words.EVERYDAY, term.text) and not _only_qualifiers(re.sub(_CONDITION, "", term.after)):
+        return None
+    return term.kind.better
 
 
 def is_speed(metric: str) -> bool:
-    return _has(f"{_RATE}|{_TIME}", metric)
+    return any(term.kind.group == "speed" for term in _terms(_spaced(metric)))
 
 
 def is_tail(metric: str) -> bool:
     """A figure that a few steps decide."""
-    return _has("max|min|p?9[0-9]+", metric)
+    return _has("max|min|p?9[0-9]+", _spaced(metric))
 
 
 @lru_cache(4096)
-def _by_name(metric: str) -> Better | None:
+def _measured(metric: str) -> _Term | None:
+    """The term that decides the direction, if one does."""
     name = _spaced(metric)
-    if idiom := next((way for words, way in _IDIOMS if _has(words, name)), None):
-        return idiom
-    if _has(_NEITHER, name):
+    terms = _terms(name)
+    if not terms or _has(words.DOUBTFUL_PHRASES, name):
         return None
-    # What follows "at" is a condition: latency_at_100_qps is a latency.
-    measured = name.partition(" at ")[0]
-    ways = _ways(measured) or _ways(name)
-    return ways.pop() if len(ways) == 1 else None
-
-
-def _ways(name: str) -> set[Better | None]:
-    """What each kind of word in the name says. None stands for a word that casts doubt on the others."""
-    name = re.sub(r"\b(time series|ms(?= ssim))\b", "", name).strip()
-    name = re.sub(rf"\b(({_LOSS_KINDS}) loss|loss ({_LOSS_KINDS}))\b", "loss", name)
-    name = re.sub(r"\b(hausdorff|chamfer|levenshtein|frechet( [a-z]+)?) distance\b", r"\1", name)
-    # In cost_per_hour and throughput_per_cost, the part before "per" is what is measured.
-    above, per, below = name.partition(" per ")
-    if per and (ways := _ways(above)):
-        return ways
-    if per and not _has(_ERROR, name) and not _has(_RATE, f"per {below}"):
-        return set()
-
-    ways = set()
-    if _has(_NUMBERED.format(_ERROR), name):
-        ways.add("lower")
-    if _has(_NUMBERED.format(_QUALITY), name):
-        ways.add("higher")
-    speed = _speed(name)
-    if not ways and not speed and _has("scores?", name):
-        ways.add(None if _has(f"{_BAD_SCORE}|memory|mem", name) else "higher")
-    if ways and _has(_DERIVED, name):
-        ways.add(None)
-    if speed:
-        ways.add(None if _has(f"({_DERIVED}|scores?)$", name) and not _has("(per|by) rank$", name) else speed)
-    elif _has("memory|mem|vram", name):
-        ways.add("lower")
-    return ways
-
-
-def _speed(name: str) -> Better | None:
-    """Where a name has both a time and a rate, what it ends with is what it measures."""
-    if _has(f"(time|latency|lat|duration|overhead|(?<!per )[mun]s){_AMOUNT}$", name):
-        return "lower"
-    if _has(f"efficiency$|{_RATE}", name):
-        return "higher"
-    if _has(_TIME, name):
-        return "lower"
-    return "higher" if _has("efficiency", name) else None
+    last = terms[-1]
+    rivals = [term for term in terms if term.kind.better != last.kind.better]
+    if rivals and (not last.kind.overrules or _is_divisor(last, rivals[-1], metric)):
+        return None
+    return None if _is_doubtful(last) else last
 
 
 @lru_cache(4096)
-def _has(words: str, metric: str) -> bool:
-    return bool(re.search(rf"\b({words})\b", _spaced(metric)))
+def _terms(name: str) -> list[_Term]:
+    if terms := _find(_KINDS, name) or _find(_WEAK_KINDS, name):
+        return terms
+    # Where nothing before "at" is measured, the end of the name may be: p99_at_100qps_latency.
+    if end := re.fullmatch(r"(.* at .* )(latency|throughput|time|bw)", name):
+        return [term._replace(before=end[1]) for term in _find(_KINDS, end[2])]
+    return [term for term in _find(_BARE_KINDS, name) if _only_qualifiers(term.before + term.after)]
+
+
+def _find(kinds: tuple[_Kind, ...], name: str) -> list[_Term]:
+    """A term may end in a number, as acc1 and map50 do."""
+    groups = "|".join(rf"(?P<kind{index}>{kind.pattern})\d*" for index, kind in enumerate(kinds))
+    return [
+        _Term(kinds[int(match.lastgroup.removeprefix("kind"))], match[0], name[: match.start()], name[match.end() :])
+        for match in re.finditer(rf"\b(?:(?:{words.NO_TERM}|{_CONDITION})|{groups})\b", name)
+        if match.lastgroup
+    ]
+
+
+def _is_divisor(last: _Term, rival: _Term, metric: str) -> bool:
+    """As in throughput/latency and accuracy_per_training_time. In time/fps, "time" only names a group of metrics."""
+    is_quotient = _spaced(metric.rpartition("/")[2]) == last.text == rival.after.strip()
+    return (is_quotient and _only_qualifiers(rival.before) and rival.text != "time") or rival.after.startswith(" per ")
+
+
+def _is_doubtful(term: _Term) -> bool:
+    others = term.before + term.after
+    if _has(words.ALWAYS_DOUBTFUL, others) or _has(words.DOUBTFUL_AFTER, term.after):
+        return True
+    if term.kind.group != "result":
+        return False
+    if _has(words.DOUBTFUL_BEFORE_RESULT, term.before) or _has(words.DOUBTFUL_AFTER_RESULT, term.after):
+        return True
+    return term.kind is _QUALITY and _has(words.DOUBTFUL_QUALITY, term.before + term.text + term.after)
+
+
+def _only_qualifiers(text: str) -> bool:
+    return all(re.fullmatch(words.QUALIFIER, word) for word in text.split())
+
+
+def _has(pattern: str, text: str) -> bool:
+    return bool(re.search(rf"\b({pattern})\b", text))
 
 
 def _spaced(metric: str) -> str:
     """`valLoss`, `val/loss` and `Val-Loss` are all "val loss"."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z]\w)|(?<=[A-Z0-9])(?=[A-Z][a-z]{3})", " ", metric).lower()
-    words = re.sub(r"/(?=(s|sec|second)\b)", " per ", words).replace("@", " at ").replace("²", "2").replace("^", "")
-    return re.sub(r"[\W_]+", " ", words).strip()
+    name = re.sub(r"(?<=[a-z])(?=[A-Z]\w)|(?<=[A-Z0-9])(?=[A-Z][a-z]{3})", " ", metric).lower()
+    name = re.sub(r"/(?=(s|sec|second)\b)", " per ", name).replace("@", " at ").replace("²", "2").replace("^", "")
+    return re.sub(r"[\W_]+", " ", name).strip()
