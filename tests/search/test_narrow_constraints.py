@@ -1,6 +1,7 @@
 """A region that random draws never hit still gets its whole budget, and is done only when it is used up."""
 
 import itertools
+import math
 import random
 import statistics
 
@@ -9,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.properties.drawing import examples
-from tests.search.harness import Run, of, spec_of, unit_cube
+from tests.search.harness import Run, ended, of, spec_of, unit_cube
 from trialyard.errors import InputError, TrialyardError
 from trialyard.search import sampler
+from trialyard.search.history import History
 from trialyard.search.intervals import Interval, verdict
 from trialyard.spec import plugins
 from trialyard.spec.constraints import Constraint, first_broken
@@ -80,6 +82,38 @@ def test_draws_spread_evenly_over_the_region():
     run = settings_of(unit_cube(8), [" < ".join(unit_cube(8))], 30)
     means = [statistics.mean(params[name] for params in run.settings()) for name in unit_cube(8)]
     assert means == pytest.approx([k / 9 for k in range(1, 9)], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("space", "constraint", "total"),
+    [
+        (unit_cube(4), "x0 + x1 + x2 + x3 == 1", 1),
+        (unit_cube(4), "abs(x0 + x1 + x2 + x3 - 1) < 1e-4", 1),
+        (integers(unit_cube(4), 5001), "x0 + x1 + x2 + x3 == 5000", 5000),
+    ],
+)
+def test_draws_spread_over_an_equality(space, constraint, total):
+    """Each of four uniform shares has the mean 0.25 and the standard deviation 0.19."""
+    points = [[x / total for x in params.values()] for params in settings_of(space, [constraint], 16).settings()]
+    assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) > 0.01
+    assert list(map(statistics.mean, zip(*points, strict=True))) == pytest.approx([0.25] * 4, abs=0.15)
+    assert statistics.stdev(itertools.chain(*points)) == pytest.approx(0.19, abs=0.05)
+
+
+@pytest.mark.parametrize(("tuner", "count", "within"), [("Auto", 15, 0.03), ("TPE", 50, 0.04), ("Anneal", 50, 0.04)])
+def test_tuners_improve_along_an_equality(tuner, count, within):
+    spec = spec_of(unit_cube(3), tuner, constraints=["x0 + 2 * x1 + x2 == 1"])
+    run = Run(spec).go(count, lambda params: math.dist(params.values(), (0.15, 0.1, 0.65)))
+    values = [trial.value for trial in run.trials]
+    assert min(values) < within
+    assert statistics.median(values[-7:]) < statistics.median(values[:8]) / 2
+
+
+def test_a_proposal_is_not_moved_onto_a_point_that_has_been_tried():
+    spec = spec_of(unit_cube(3), constraints=["x0 + x1 + x2 == 1"])
+    assert sampler.Sampler(History(spec)).moved_inside((0.6, 0.3, 0.4)) == pytest.approx((0.5, 0.2, 0.3))
+    history = History(spec, [ended(0, {"x0": 0.5 + 1e-14, "x1": 0.2, "x2": 0.3}, 1)])
+    assert sampler.Sampler(history).moved_inside((0.6, 0.3, 0.4)) == (0.6, 0.3, 0.4)
 
 
 def test_an_empty_region_is_refused():

@@ -81,7 +81,10 @@ class Tuner(ABC):
 
     @abstractmethod
     def choose(self, rng: random.Random) -> Point | None:
-        """The next point. For None, or one that `self.sampler.admits` refuses, a random point is used."""
+        """The next point. For None, or one that `self.sampler.admits` refuses, a random point is used.
+
+        One that misses a narrow constraint is first moved onto it.
+        """
 
     def suggest(self) -> Proposal | Wait | Done:
         point = self.next_point()
@@ -94,8 +97,10 @@ class Tuner(ABC):
                 return self._starts[-1]
             self._starts.pop()
         rng = self.rng()
-        point = self.choose(rng)
-        return point if point is not None and self.sampler.admits(point) else self.sampler.draw(rng)
+        chosen = self.choose(rng)
+        if chosen is not None and self.sampler.admits(point := self.sampler.moved_inside(chosen)):
+            return point
+        return self.sampler.draw(rng)
 
     def rng(self) -> random.Random:
         """Seeded by the place in the history, so that a resumed run goes on as it would have."""

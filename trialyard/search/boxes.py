@@ -1,6 +1,6 @@
 """Finds points in a region that is too small for random draws to hit.
 
-The space is halved again and again, and a part in which a constraint cannot hold is dropped whole. So a search that
+The space is split again and again, and a part in which a constraint cannot hold is dropped whole. So a search that
 runs out of parts has shown that no point is left.
 """
 
@@ -33,8 +33,11 @@ class Boxes:
             for name in constraint.names
         }
 
-    def search(self, stack: list[Box], rng: random.Random, steps: int) -> Point | None:
-        """Works through `stack` depth first. The box of the point that it gives stays there, for the next call."""
+    def search(self, stack: list[Box], rng: random.Random, steps: int, cut: float = 0.5) -> Point | None:
+        """Works through `stack` depth first. The box of the point that it gives stays there, for the next call.
+
+        Each side is split at the share `cut`. It is the same for all, as parts that line up are dropped much sooner.
+        """
         while stack and steps:
             steps -= 1
             box = stack[-1]
@@ -47,7 +50,7 @@ class Boxes:
                 return point
             stack.pop()
             if choices := deciding or sorted(wide):
-                stack += self._halves(box, choices, rng)
+                stack += self._parts(box, choices, cut, rng)
         return None
 
     def _wide(self, box: Box) -> set[int]:
@@ -88,11 +91,11 @@ class Boxes:
         numbers = all(isinstance(option, int | float) and abs(option) < 1e300 for option in options)
         return Interval(float(min(options)), float(max(options))) if numbers else None
 
-    def _halves(self, box: Box, choices: list[int], rng: random.Random) -> list[Box]:
+    def _parts(self, box: Box, choices: list[int], cut: float, rng: random.Random) -> list[Box]:
         """Across the dimension that has been narrowed least, in random order."""
         index = max(choices, key=lambda at: (box[at][1] - box[at][0] + 1) / (self.whole[at][1] + 1))
         first, last = box[index]
-        middle = (first + last) // 2
+        middle = first + int(cut * (last - first))
         sides = rng.sample([(first, middle), (middle + 1, last)], 2)
         return [(*box[:index], side, *box[index + 1 :]) for side in sides]
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from trialyard.spec.constraints import ARITHMETIC, FUNCTIONS, Constraint, as_number, equal
@@ -18,8 +19,54 @@ Verdict = bool | None
 
 def verdict(constraint: Constraint, values: Mapping[str, Any]) -> Verdict:
     """Each of `values` is an Interval or one value. Of a name that is left out, nothing is known."""
-    aliased = {f"_{index}": values[name] for index, name in enumerate(constraint.names) if name in values}
-    return _condition(constraint.tree, aliased)
+    return _condition(constraint.tree, _aliased(constraint, values))
+
+
+class Comparison(NamedTuple):
+    """One equality or inequality of numbers in a constraint."""
+
+    constraint: Constraint
+    left: ast.expr
+    op: ast.cmpop
+    right: ast.expr
+    names: tuple[str, ...]  # those that it uses
+
+    def gap(self, values: Mapping[str, Any]) -> float:
+        """Its left side less its right side."""
+        aliased = _aliased(self.constraint, values)
+        return _interval(_term(self.left, aliased)).low - _interval(_term(self.right, aliased)).low
+
+
+def unmet(constraint: Constraint, values: Mapping[str, Any]) -> list[Comparison]:
+    """The comparisons of numbers that one point fails, and has to meet for the constraint to hold."""
+    return _unmet(constraint, constraint.tree, _aliased(constraint, values))
+
+
+def _unmet(constraint: Constraint, node: ast.expr, values: Mapping[str, Any]) -> list[Comparison]:
+    match node:
+        case ast.BoolOp(op=ast.And(), values=parts):
+            return [one for part in parts for one in _unmet(constraint, part, values)]
+        case ast.BoolOp(values=parts) if _condition(node, values) is False:
+            return next(filter(None, (_unmet(constraint, part, values) for part in parts)), [])
+        case ast.Compare(left=first, ops=ops, comparators=rights):
+            return [
+                Comparison(constraint, left, op, right, _names(constraint, left, right))
+                for left, op, right in zip([first, *rights], ops, rights, strict=False)
+                if not isinstance(op, ast.NotEq | ast.In | ast.NotIn)
+                and _compared(left, op, right, values) is False
+                and all(isinstance(_term(side, values), Interval | int | float) for side in (left, right))
+            ]
+    return []
+
+
+@lru_cache(1024)
+def _names(constraint: Constraint, *sides: ast.expr) -> tuple[str, ...]:
+    aliases = {node.id for side in sides for node in ast.walk(side) if isinstance(node, ast.Name)}
+    return tuple(name for index, name in enumerate(constraint.names) if f"_{index}" in aliases)
+
+
+def _aliased(constraint: Constraint, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"_{index}": values[name] for index, name in enumerate(constraint.names) if name in values}
 
 
 def _condition(node: ast.expr, values: Mapping[str, Any]) -> Verdict:

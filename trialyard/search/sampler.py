@@ -2,6 +2,8 @@
 
 import math
 import random
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from trialyard.errors import TrialyardError
 from trialyard.search.boxes import Boxes
@@ -11,12 +13,16 @@ from trialyard.search.mixing import mixed
 from trialyard.spec.constraints import Constraint, first_broken
 from trialyard.spec.space import Point, flatten
 
+if TYPE_CHECKING:
+    from trialyard.search.projection import Projection
+
 MAX_DRAWS = 20_000  # without a new point, before giving up
 MAX_WALK = 200_000  # the same for a walk over a finite space, which is certain where it reaches the end
 # With constraints: this many random draws, then a few short searches in random order, then one long search.
 CONSTRAINED_DRAWS = 1000
 SHORT_SEARCHES, STEPS_PER_DIMENSION = 5, 200
 LONG_STEPS = 100_000
+NARROW = 200  # a region is narrow if none of this many random draws lies in it
 
 
 class Sampler:
@@ -25,6 +31,7 @@ class Sampler:
         self._space = history.spec.space
         self._constraints = [Constraint(text) for text in history.spec.constraints]
         self._tried: dict[Point, bool] = {}  # true where it was in this experiment, not in a warm start
+        self._rounded: set[Point] = set()  # the same, to tell a point that differs by a rounding error only
         self._read = 0
         grid = Grid(self._space, round_=None)
         self._grid = grid if grid.is_whole_space else None
@@ -63,12 +70,25 @@ class Sampler:
         walkable = self._grid is not None and self._grid.size <= MAX_WALK
         most = CONSTRAINED_DRAWS if self._constraints else MAX_DRAWS
         for _ in range(2 if crowded else 50 if walkable else most):
-            point = self._space.active([d.domain.quantile(rng.random()) for d in self._space.dimensions])
-            if self.admits(point):
+            if self.admits(point := self._anywhere(rng)):
                 return point
         if self._constraints and not walkable:
             return self._search(rng)
         return self._walk(self._grid) if self._grid else None
+
+    @cached_property
+    def is_narrow(self) -> bool:
+        """Whether the constraints leave so little room that a tuner would hardly ever hit it."""
+        rng = random.Random(0)
+        return bool(self._constraints) and all(self.broken(self._anywhere(rng)) for _ in range(NARROW))
+
+    def moved_inside(self, point: Point) -> Point:
+        """In a narrow region, a new point that is allowed and near this one. Otherwise, or failing that, this one."""
+        if not self.broken(point) or not self.is_narrow:
+            return point
+        self._catch_up()
+        nearest = self._projection.nearest(point)
+        return point if nearest is None or _rounded(nearest) in self._rounded else nearest
 
     @property
     def why_none(self) -> str:
@@ -92,14 +112,36 @@ class Sampler:
             observation = observations[self._read]
             if (point := observation.point) is not None:
                 self._tried[point] = not observation.earlier
+                if self._constraints:
+                    self._rounded.add(_rounded(point))
             self._read += 1
+
+    def _anywhere(self, rng: random.Random) -> Point:
+        return self._space.active([dimension.domain.quantile(rng.random()) for dimension in self._space.dimensions])
+
+    @cached_property
+    def _projection(self) -> "Projection":
+        from trialyard.search.projection import Projection  # numpy is slow to import, and few searches get here
+
+        return Projection(self._space, self._constraints)
+
+    def _mixed(self, start: Point, rng: random.Random) -> Point:
+        def allows(point: Point) -> bool:
+            return not self.broken(point)
+
+        def balance(point: Point, moved: int) -> Point | None:
+            balanced = point if allows(point) else self._projection.balanced(point, moved, rng)
+            return balanced if balanced and allows(balanced) else None
+
+        return mixed(self._space, start, allows, balance, rng)
 
     def _search(self, rng: random.Random) -> Point | None:
         """The long search goes on from where it stopped, as what it has passed stays tried or forbidden."""
         steps = STEPS_PER_DIMENSION * (len(self._space.dimensions) + 1)
         for _ in range(SHORT_SEARCHES if self._unsearched else 0):
-            if (found := self._boxes.search([self._boxes.whole], rng, steps)) is not None:
-                moved = mixed(self._space, found, lambda point: not self.broken(point), rng)
+            cut = rng.uniform(0.4, 0.6)  # the very middle would lead to the same round numbers every time
+            if (found := self._boxes.search([self._boxes.whole], rng, steps, cut)) is not None:
+                moved = self._mixed(found, rng)
                 return moved if self.admits(moved) else found
         return self._boxes.search(self._unsearched, rng, LONG_STEPS)
 
@@ -112,3 +154,7 @@ class Sampler:
                 return point
             self._walked += 1
         return None
+
+
+def _rounded(point: Point) -> Point:
+    return tuple(float(f"{round(x, 12):.7g}") if isinstance(x, float) else x for x in point)

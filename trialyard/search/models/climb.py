@@ -19,13 +19,17 @@ def climb(
     rng: np.random.Generator,
     anywhere: int = 200,
     leaders: int = 5,
+    place: Callable[[Array], Array] = lambda rows: rows,
 ) -> Array:
-    """Every distinct row that was scored, best first. It looks near `starts`, and at `anywhere` random rows."""
-    rows = np.vstack([cube.snap(cube.random(anywhere, rng)), _near(cube, starts, NEAR_STARTS, STEP, rng)])
+    """Every distinct row that was scored, best first. It looks near `starts`, and at `anywhere` random rows.
+
+    `place` may move rows before they are scored.
+    """
+    rows = place(np.vstack([cube.snap(cube.random(anywhere, rng)), _near(cube, starts, NEAR_STARTS, STEP, rng)]))
     scores = score(rows)
     for round_ in range(ROUNDS):
         best = rows[_best_first(rows, scores)[:leaders]]
-        more = _near(cube, best, max(PER_ROUND, leaders), STEP * 0.6**round_, rng)
+        more = place(_near(cube, best, max(PER_ROUND, leaders), STEP * 0.6**round_, rng))
         rows, scores = np.vstack([rows, more]), np.append(scores, score(more))
     return rows[_best_first(rows, scores)]
 

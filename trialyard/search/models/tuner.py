@@ -29,4 +29,11 @@ class CubeTuner(Tuner):
             return None
         self.table.catch_up()
         rows = self.candidates(np.random.default_rng(rng.getrandbits(64)))
-        return None if rows is None else next(filter(self.sampler.admits, map(self.cube.point, rows)), None)
+        points = () if rows is None else map(self.sampler.moved_inside, map(self.cube.point, rows))
+        return next(filter(self.sampler.admits, points), None)
+
+    def moved_inside(self, rows: Array) -> Array:
+        """The rows moved onto a narrow constraint, for a model to judge them where they would be tried."""
+        if not self.sampler.is_narrow:
+            return rows
+        return np.array([self.cube.row(self.sampler.moved_inside(self.cube.point(row))) for row in rows])

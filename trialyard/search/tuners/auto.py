@@ -88,9 +88,11 @@ class Auto(CubeTuner):
             def score(rows: Array) -> Array:
                 return sum((term(rows) for term in terms), -self._handicap(rows, starts[0]))
 
-            return climb(self.cube, score, starts, rng, self.anywhere, self.leaders)
+            return climb(self.cube, score, starts, rng, self.anywhere, self.leaders, self.moved_inside)
 
-    def _opening(self) -> Array:
+    def _opening(self) -> Array | None:
+        if self.sampler.is_narrow:  # the design would gather at its edges, where random points spread over it
+            return None
         centre = self.cube.snap(np.full((1, self.cube.width), 0.5))
         if self.sampler.admits(self.cube.point(centre[0])):  # so a worker starts, and preloads, during the import
             return centre

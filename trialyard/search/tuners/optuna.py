@@ -52,7 +52,7 @@ class Optuna(Tuner):
         for _ in range(TRIES):
             trial = self._study.ask()
             try:
-                point = self._sample(trial)
+                point = self.sampler.moved_inside(self._sample(trial))
             except ImportError as error:  # some samplers import what they need only once they need it
                 raise InputError(f"it needs a package that is missing: {error}", (*KEY, "sampler")) from error
             if self.sampler.admits(point):
