@@ -134,7 +134,6 @@ def test_repeats_of_a_leading_setting_finish_and_any_of_them_may_be_matched(ruth
     unlucky = run.start()
     assert run.report(unlucky, [20]) is None
     run.change(unlucky, state=State.SUCCEEDED, values=(9,), intermediate=rows([20, 9]))
-    run.ended([7, 6])
     assert not run.spares(9)
     assert run.spares(8)
 

@@ -53,11 +53,11 @@ class Case:
         return {**self.tag.get("better", {}), **goals}
 
     def settings(self, limit: int) -> list[list[Trial]]:
-        """A search's best settings in order, each as its repeats that gave a result or failed."""
+        """A search's best settings in order, each as the repeats that are in its mean or failed."""
         if self._ranking is None:
             return []
         each = map(self._ranking.rows.trials, self._ranking.members(self._ranking.ranked[:limit]))
-        return [[t for t in trials if outcome_of(t) in (Outcome.RESULT, Outcome.FAILURE)] for trials in each]
+        return [results_among(trials) + [t for t in trials if outcome_of(t) is Outcome.FAILURE] for trials in each]
 
     @cached_property
     def _ranking(self) -> Ranking | None:

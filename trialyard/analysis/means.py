@@ -16,14 +16,15 @@ def values(trial: Trial) -> list[str]:
     return list(map(with_spread, numbers, spreads or [None] * len(numbers)))
 
 
-def counted(count: int, planned: int, failed: int = 0) -> str:
+def counted(count: int, planned: int, failed: int = 0, stopped: int = 0) -> str:
     """Such as "5 repeats", or "3 of 5 repeats, 1 failed"."""
     share = str(count) if count == planned else f"{count} of {planned}"
-    return f"{share} repeat{'s' * (planned != 1)}" + (f", {failed} failed" if failed else "")
+    others = [f"{number} {fate}" for number, fate in ((failed, "failed"), (stopped, "stopped early")) if number]
+    return ", ".join([f"{share} repeat{'s' * (planned != 1)}", *others])
 
 
 def basis(repeats: Repeats) -> str:
-    return counted(repeats.count, repeats.planned, repeats.failed)
+    return counted(repeats.count, repeats.planned, repeats.failed, repeats.stopped)
 
 
 def described(trial: Trial) -> str:
@@ -39,6 +40,7 @@ def as_json(repeats: Repeats | None) -> dict[str, Any]:
         "repeats": {
             "count": repeats.count,
             "failed": repeats.failed,
+            "stopped": repeats.stopped,
             "pending": repeats.pending,
             "planned": repeats.planned,
             "spread": repeats.spread,

@@ -55,7 +55,8 @@ def _objective(case: Case) -> dict[str, noise.Observed]:
     if not values or not case.objectives:
         return {}
     luck = noise.of_values(list(map(mean, values)))
-    return {case.objectives[0].metric: noise.Observed(values[0], luck=luck, failed=len(settings[0]) - len(values[0]))}
+    failed = sum(outcome_of(trial) is Outcome.FAILURE for trial in settings[0])
+    return {case.objectives[0].metric: noise.Observed(values[0], luck=luck, failed=failed)}
 
 
 def _measured(store: Reader, case: Case, trial: Trial) -> tuple[dict[str, tuple[float, noise.Swing]], set[str]]:

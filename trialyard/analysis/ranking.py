@@ -1,18 +1,19 @@
 """The best trials of a list, or of a stored experiment. The rule itself is `search.ranking.Ranking`.
 
-With repeats, a setting is given as its first trial with a result, which carries the means and `Trial.repeats`.
+With repeats, a setting is given as the first trial in its mean, which carries the means and `Trial.repeats`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from trialyard.search.ranking import Listed, Ranking
 from trialyard.search.settings import outcome
-from trialyard.spec.records import Params, Trial, Value
+from trialyard.spec.records import Params, State, Trial, Value
 from trialyard.spec.search import SearchSpec
 from trialyard.store.reader import Reader
 from trialyard.store.scanner import MARKS, Basics, Scanner
 
 _OUTCOMES = bytes(outcome(*mark) for mark in MARKS).ljust(256, b"\0")
+_STOPPED = bytes(mark.state is State.EARLY_STOPPED for mark in MARKS).ljust(256, b"\0")
 
 
 class Stored:
@@ -23,6 +24,7 @@ class Stored:
         self._last = basics.sequence[-1] if basics.sequence else -1
         self.sequence: Sequence[int] = basics.sequence
         self.outcomes: Sequence[int] = basics.marks.translate(_OUTCOMES)
+        self.stopped: Sequence[int] = basics.marks.translate(_STOPPED)
         self.repeat: Sequence[int] = basics.repeat
         self.values: Sequence[Sequence[float]] = basics.values
 

@@ -146,7 +146,7 @@ def _summaries(title: str | None, summaries: list[dict[str, Any]]) -> Table:
 def _best(summary: dict[str, Any]) -> Any:
     if not (repeats := summary.get("repeats")):
         return summary["best"]
-    basis = means.counted(repeats["count"], repeats["planned"], repeats["failed"])
+    basis = means.counted(repeats["count"], repeats["planned"], repeats["failed"], repeats["stopped"])
     return f"{means.with_spread(summary['best'], repeats['spread'])} ({basis})"
 
 

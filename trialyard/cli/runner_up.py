@@ -15,7 +15,7 @@ def explained(store: Reader, ranking: Ranking, name: str) -> str | None:
     if rival is None or rival.repeats is None:
         return None
     line = f"Trial {rival.sequence} ({text.parameters(rival.params)}) has a mean of {means.described(rival)}, but"
-    if instability(rival.repeats.count, rival.repeats.failed):
+    if instability(rival.repeats.count + rival.repeats.stopped, rival.repeats.failed):
         return f"{line} too many of its repeats failed. If its parameters were not the cause, retry or exclude those."
     return f"{line} it may have been lucky: {_missing_repeats(store, rival.repeats, name)}"
 

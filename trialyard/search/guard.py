@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 from trialyard.search.best_curves import Best, BestCurves, last_finite
 from trialyard.search.history import History
-from trialyard.spec.records import Trial
+from trialyard.spec.records import State, Trial
 
 
 class Guard:
-    """Says which trials no stopper may end: those that are level with or ahead of the best at the same report."""
+    """Says which trials no stopper may end: those that are level with or ahead of the best at the same report.
+
+    What is stopped is a setting, so a repeat is never held against the other repeats of its own.
+    """
 
     def __init__(self, history: History) -> None:
         self._history = history
@@ -26,26 +29,28 @@ class Guard:
             self._running[trial.sequence] = curve
 
     def spares(self, trial: Trial, curve: Sequence[float]) -> bool:
-        best = self._best.find()
-        if self._repeats_a_leader(trial, best):
+        best, own = self._best.find(), {trial.sequence, *self._history.siblings(trial)}
+        if self._is_committed(trial, best):
             return True
-        if rivals := self._rivals(trial, best):
+        if rivals := self._rivals(own, best):
             return any(curve[-1] <= _loss_to_match(rival, len(curve)) for rival in rivals)
         # It may have been judged against trials that cannot win, such as failed ones, and then it leads those
         # that can. A verdict on the only trial to have reported rests on no comparison, so that one stands.
         return math.isfinite(curve[-1]) and len(self._reported) > 1
 
-    def _repeats_a_leader(self, trial: Trial, best: Best | None) -> bool:
-        """A repeat that is cut short would spoil the mean of a setting whose other repeats are winning."""
+    def _is_committed(self, trial: Trial, best: Best | None) -> bool:
+        """Whether its setting needs all its repeats in full: one of them ran to its end, or they are winning."""
         setting = self._history.observation(trial)
+        if any(other.state is not State.EARLY_STOPPED for other in setting.counted):
+            return True
         if not setting.losses or not setting.feasible:
             return False
         return best is None or setting.losses[:1] <= (best.setting.losses or ())[:1]
 
-    def _rivals(self, trial: Trial, best: Best | None) -> Sequence[Sequence[float]]:
+    def _rivals(self, own: set[int], best: Best | None) -> Sequence[Sequence[float]]:
         """The curves of the best setting's repeats, and that of a running trial which has overtaken them."""
         curves = best.curves if best else []
-        others = (curve for sequence, curve in self._running.items() if sequence != trial.sequence)
+        others = (curve for sequence, curve in self._running.items() if sequence not in own)
         leader = min(others, key=last_finite, default=None)
         if leader is None or any(last_finite(curve) <= last_finite(leader) for curve in curves):
             return curves

@@ -100,6 +100,10 @@ class History:
         """The setting of a trial that has been observed."""
         return self._by_sequence[trial.sequence]
 
+    def siblings(self, trial: Trial) -> set[int]:
+        """The sequence numbers of the other repeats of an observed trial's setting."""
+        return {other.sequence for other in self.observation(trial).runs} - {trial.sequence}
+
     def next_repeat(self) -> tuple[Observation, int] | None:
         """A repeat that has yet to be created.
 
@@ -186,9 +190,10 @@ class History:
 
     def _update(self, o: Observation) -> None:
         outcomes = list(map(settings.outcome_of, o.runs))
-        results = list(itertools.compress(o.runs, map(Outcome.RESULT.__eq__, outcomes)))
+        results = settings.results_among(o.runs)
         o.pending = Outcome.OPEN in outcomes or self._lacks_repeats(o)
-        o.failed = not o.pending and settings.instability(len(results), outcomes.count(Outcome.FAILURE)) > 0
+        instability = settings.instability(outcomes.count(Outcome.RESULT), outcomes.count(Outcome.FAILURE))
+        o.failed = not o.pending and instability > 0
         o.losses, o.feasible, o.margins = None, True, ()
         if results:
             o.losses = tuple(map(operator.mul, self._signs, settings.mean_values(results)))

@@ -9,7 +9,7 @@ from trialyard.spec.ranges import Range
 from trialyard.spec.space import Choice, Point, Space
 
 SWEEPS, BALANCED_SWEEPS, LAST_SWEEPS = 20, 8, 3
-TRIES = 6  # for one move
+TRIES = 10  # for one move
 RESOLUTION = 2**53
 
 # Gives an allowed point that has the same value in that dimension, or None.

@@ -14,7 +14,7 @@ from typing import Protocol
 from trialyard.search import settings
 from trialyard.search.settings import Outcome
 from trialyard.spec.constraints import Constraint
-from trialyard.spec.records import Params, Repeats, Trial, Value
+from trialyard.spec.records import Params, Repeats, State, Trial, Value
 from trialyard.spec.search import SearchSpec
 
 
@@ -23,6 +23,7 @@ class Rows(Protocol):
 
     sequence: Sequence[int]
     outcomes: Sequence[int]
+    stopped: Sequence[int]  # 1 where a trial was stopped early
     repeat: Sequence[int]
     values: Sequence[Sequence[float]]  # a column for each objective, with NaN where a trial has no values
 
@@ -42,6 +43,7 @@ class Listed:
         self._trials, self._keys = trials, keys
         self.sequence: Sequence[int] = [trial.sequence for trial in trials]
         self.outcomes: Sequence[int] = list(map(settings.outcome_of, trials))
+        self.stopped: Sequence[int] = [trial.state is State.EARLY_STOPPED for trial in trials]
         self.repeat: Sequence[int] = [trial.repeat for trial in trials]
         self.values: Sequence[Sequence[float]] = [
             [trial.values[index] if trial.values else math.nan for trial in trials]
@@ -59,7 +61,7 @@ class Listed:
 
 
 class Ranking:
-    """Orders the settings that have a result. Each goes by its leading row: its first repeat with a result.
+    """Orders the settings that have a result. Each goes by its leading row: the first repeat in its mean.
 
     1. A setting that breaks a metric constraint does not rank. These are listed in `infeasible`.
     2. Stable settings come first, and then the others by the share of their repeats that failed.
@@ -82,7 +84,9 @@ class Ranking:
         self.pending = bytearray(size)  # 1 while a repeat runs, or has yet to be created
         self._instability: dict[int, float] = {}  # by leading row, for the unstable settings only
         results = self._where(Outcome.RESULT) if self._signs else []
+        self.left_out: set[int] = set()  # the rows with a result that is not in their setting's mean
         order = self._pool(results) if self.has_repeats else results
+        results = [row for row in results if row not in self.left_out] if self.left_out else results
         broken = self._broken(results, spec.metric_constraints) if results and spec.metric_constraints else set()
         self._sort(order)
         self.infeasible = array("i", [row for row in order if row in broken] if broken else [])
@@ -146,10 +150,16 @@ class Ranking:
         counted: dict[int, list[int]] = defaultdict(list)
         for row in results:
             counted[groups[row]].append(row)
+        for group, rows in counted.items():
+            # This is the rule of `settings.results_among`, for columns.
+            if 0 < len(stopped := [row for row in rows if self.rows.stopped[row]]) < len(rows):
+                self.left_out.update(stopped)
+                counted[group] = [row for row in rows if row not in self.left_out]
         leaders = {group: rows[0] for group, rows in counted.items()}
         self.leader = array("i", map(leaders.get, groups, range(len(groups))))
         created = Counter(self.leader)
         failed = Counter(map(self.leader.__getitem__, self._where(Outcome.FAILURE)))
+        stopped_early = Counter(map(self.leader.__getitem__, self.left_out))
         running = set(map(self.leader.__getitem__, self._where(Outcome.OPEN)))
         self.means = means = [array("d", column) for column in self.rows.values]
         for rows in counted.values():
@@ -157,7 +167,7 @@ class Ranking:
             for column in means:
                 column[leader] = settings.mean([column[row] for row in rows])
             self.pending[leader] = leader in running or created[leader] < self._planned
-            if leader in failed and (share := settings.instability(len(rows), failed[leader])):
+            if leader in failed and (share := settings.instability(len(rows) + stopped_early[leader], failed[leader])):
                 self._instability[leader] = share
         return list(leaders.values())
 
@@ -168,7 +178,7 @@ class Ranking:
         held: dict[int, list[Mapping[str, Value]]] = defaultdict(list)
         broken, result = set(), int(Outcome.RESULT)
         for row, (params, metrics) in enumerate(self.rows.details()):
-            if self.rows.outcomes[row] == result:
+            if self.rows.outcomes[row] == result and row not in self.left_out:
                 leader = self.leader[row]
                 held[leader].append(metrics)
                 if row == lasts.get(leader, row):
@@ -200,7 +210,7 @@ class Ranking:
     def _tallied(self, rows: list[int]) -> Repeats | None:
         outcomes = [self.rows.outcomes[row] for row in rows]
         results = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome == Outcome.RESULT]
-        values = [[column[row] for column in self.rows.values] for row in results]
+        values = [[column[row] for column in self.rows.values] for row in results if row not in self.left_out]
         return settings.tallied([self.rows.sequence[row] for row in rows], outcomes, values, self._planned)
 
 

@@ -38,7 +38,13 @@ def outcome_of(trial: Trial) -> Outcome:
 
 
 def results_among(trials: Iterable[Trial]) -> list[Trial]:
-    return [trial for trial in trials if outcome_of(trial) is Outcome.RESULT]
+    """Those of one setting's repeats that are in its mean.
+
+    A value from early in training does not compare with a final one, so a repeat that was stopped early counts only
+    if none ran to its end.
+    """
+    results = [trial for trial in trials if outcome_of(trial) is Outcome.RESULT]
+    return [trial for trial in results if trial.state is not State.EARLY_STOPPED] or results
 
 
 class Grouping:
@@ -73,7 +79,7 @@ def key_of(params: Params) -> int:
 
 
 def instability(count: int, failed: int) -> float:
-    """The share of the repeats that failed, where `count` gave a result. It is 0 for a stable setting."""
+    """The share of the repeats that failed, where `count` gave any result. It is 0 for a stable setting."""
     return failed / (count + failed) if failed > FORGIVEN * (count + failed) else 0.0
 
 
@@ -126,7 +132,7 @@ def checked(
 def tallied(
     sequences: Sequence[int], outcomes: Sequence[int], values: Sequence[Sequence[float]], planned: int
 ) -> Repeats | None:
-    """`values` has a row for each repeat with a result. Returns None for a setting that is meant to run once."""
+    """`values` has a row for each repeat in the mean. Returns None for a setting that is meant to run once."""
     if len(sequences) == planned == 1:
         return None
     spreads = [x for column in zip(*values, strict=False) if (x := spread(column)) is not None]
@@ -137,11 +143,12 @@ def tallied(
         pending=outcomes.count(Outcome.OPEN) + max(0, planned - len(sequences)),
         planned=max(planned, len(sequences)),
         spreads=tuple(spreads) or None,
+        stopped=outcomes.count(Outcome.RESULT) - len(values),
     )
 
 
 def merged(trials: Sequence[Trial], planned: int) -> Trial:
-    """The first of a setting's repeats that has a result, carrying the means of all that have."""
+    """The first of a setting's repeats that is in its mean, carrying the means."""
     results = results_among(trials)
     sequences, outcomes = [trial.sequence for trial in trials], list(map(outcome_of, trials))
     repeats = tallied(sequences, outcomes, [trial.values or () for trial in results], planned)

@@ -39,6 +39,7 @@ class Repeats(TypedDict):
 
     count: int
     failed: int
+    stopped: int
     planned: int
     spreads: list[float] | None
 

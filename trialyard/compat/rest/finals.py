@@ -52,7 +52,8 @@ def _of_repeats(ranking: Ranking) -> dict[int, Final]:
     rows, found = ranking.rows, {}
     for row, leader in enumerate(ranking.leader):
         if row != leader and rows.outcomes[row] == Outcome.RESULT:
-            note = f"its result, {rows.values[0][row]:.6g}, is in the mean of trial {rows.sequence[leader]}"
+            place = "left out of" if row in ranking.left_out else "in"
+            note = f"its result, {rows.values[0][row]:.6g}, is {place} the mean of trial {rows.sequence[leader]}"
             found[row] = Final(None, note)
     misleading = set(ranking.passed_over())
     for row, repeats in zip(ranking.ranked, ranking.repeats(ranking.ranked), strict=True):

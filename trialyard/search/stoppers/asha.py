@@ -37,12 +37,19 @@ class ASHA(Stopper):
         # If several rungs were passed at once, the highest knows best.
         step = max(self._steps(len(curve)), default=0)
         rung = self._rungs[step]
-        if step <= judged or len(rung) < self.args.eta:
+        if step <= judged:
             return None
-        place, places = bisect.bisect_left(rung, curve[step - 1]) + 1, math.ceil(len(rung) / self.args.eta)
+        # The other repeats of its own setting are no rivals.
+        entered = (self._entered.get(sequence, {}) for sequence in self.history.siblings(trial))
+        own = [losses[step] for losses in entered if step in losses]
+        count, loss = len(rung) - len(own), curve[step - 1]
+        if count < self.args.eta:
+            return None
+        place = bisect.bisect_left(rung, loss) - sum(other < loss for other in own) + 1
+        places = math.ceil(count / self.args.eta)
         if place <= places:
             return None
-        return f"after {step} reports it was number {place} of {len(rung)}, and the best {places} go on"
+        return f"after {step} reports it was number {place} of {count}, and the best {places} go on"
 
     def _steps(self, reports: int) -> Iterator[int]:
         step = self.args.start_step

@@ -36,9 +36,10 @@ export const clip = (string, length) => (string.length > length ? `${string.slic
 export const withSpread = (value, spread) => (spread == null ? text(value) : `${text(value)} ± ${number(spread, 3)}`);
 
 /** How many repeats a mean rests on, such as "5 repeats" or "3 of 5 repeats, 1 failed". */
-export function basis({ count: results, planned, failed }) {
+export function basis({ count: results, planned, failed, stopped }) {
   const share = results === planned ? "" : `${count(results)} of `;
-  return `${share}${plural(planned, "repeat")}${failed ? `, ${count(failed)} failed` : ""}`;
+  const others = [failed && `${count(failed)} failed`, stopped && `${count(stopped)} stopped early`];
+  return [`${share}${plural(planned, "repeat")}`, ...others.filter(Boolean)].join(", ");
 }
 
 /** The value of the objective number `goal`. With `repeats` it is a mean, and comes with its spread and count. */

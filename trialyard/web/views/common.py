@@ -61,7 +61,13 @@ def repeats(columns: Columns, leaders: Iterable[int]) -> list[shapes.Repeats | N
 
 def _repeats(one: Repeats) -> shapes.Repeats:
     spreads = list(one.spreads) if one.spreads else None
-    return {"count": one.count, "failed": one.failed, "planned": one.planned, "spreads": spreads}
+    return {
+        "count": one.count,
+        "failed": one.failed,
+        "stopped": one.stopped,
+        "planned": one.planned,
+        "spreads": spreads,
+    }
 
 
 def is_best(seen: Snapshot, trial: Trial) -> bool:
