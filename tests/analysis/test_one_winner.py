@@ -114,7 +114,7 @@ def test_a_mean_is_shown_with_its_count_and_spread(yard):
     for words in (["best", "exp"], ["status", "exp"], ["list"], ["trials", "exp"], ["compare", "exp"]):
         shown = yard.cli(*words).out
         assert "3 ± 1 (" in shown and "3 of 4 repeats, 1 failed)" in shown, shown
-    assert "Trial 4 has a mean of 1 (1 of 4 repeats, 3 failed)" in yard.cli("best", "exp").out
+    assert "Trial 4 (x=2) has a mean of 1 (1 of 4 repeats, 3 failed)" in yard.cli("best", "exp").out
 
     with Reader(folder) as store:
         hook.run(spec_of(store), folder, "done", "all ran", pytest.fail)

@@ -106,7 +106,7 @@ def test_tuners_improve_along_an_equality(tuner, count, within):
     run = Run(spec).go(count, lambda params: math.dist(params.values(), (0.15, 0.1, 0.65)))
     values = [trial.value for trial in run.trials]
     assert min(values) < within
-    assert statistics.median(values[-7:]) < statistics.median(values[:8]) / 2
+    assert sorted(values[-7:])[1] < statistics.median(values[:8]) / 4
 
 
 def test_a_proposal_is_not_moved_onto_a_point_that_has_been_tried():
