@@ -17,6 +17,7 @@ from trialyard.runner.mailbox import Handover, Mailbox, Visitor, decode, encode,
 from trialyard.runner.processes import GRACE_S
 
 ENTRY = "trialyard_runner.py"
+MAILBOX_VARIABLE = "TRIALYARD_MAILBOX"  # by which a runner is found once its folder is gone
 SHUTDOWN_S = 10.0  # a runner's own grace period, and some
 
 
@@ -46,7 +47,7 @@ def launch(bundle: str, root: str, folder: str, env: Mapping[str, str | None]) -
         with open(box.log, "ab") as log:
             subprocess.run(
                 argv,
-                env=_environment(env),
+                env={**_environment(env), MAILBOX_VARIABLE: os.path.basename(box.folder)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -120,6 +121,8 @@ def _sweep(box: Mailbox) -> None:
         table = processes.table()
         marks = processes.variable(table, "TRIALYARD_RUNNER").items()
         roots = {pid for pid, its in marks if (its == mark if mark else its.rpartition(".")[0] == name)}
+        if not mark:
+            roots |= {pid for pid, its in processes.variable(table, MAILBOX_VARIABLE).items() if its == name}
         roots |= {process.pid for process in table.values() if (process.pid, process.born) in known}
         sessions = {table[pid].session for pid in roots}
         pids = processes.with_descendants(table, [p.pid for p in table.values() if p.session in sessions])

@@ -8,8 +8,7 @@ from typing import Any
 
 from trialyard.search import settings
 from trialyard.search.ranking import Listed, Ranking
-from trialyard.search.settings import Outcome
-from trialyard.search.settings import bounded as bounded
+from trialyard.search.settings import Outcome, bounded
 from trialyard.spec.constraints import Constraint
 from trialyard.spec.records import Params, Trial
 from trialyard.spec.search import SearchSpec

@@ -195,7 +195,7 @@ class Space:
             value: Any = params.get(name)
             kind = type(value)
             if isinstance(domain, Choice):
-                value = plain.get(repr(value))
+                value = plain.get(repr(value)) if name in params else None
             elif kind is float and domain.step is None:
                 value = value if domain.low < value < domain.high else None
             elif kind is int and domain.type == "randint":
