@@ -38,6 +38,8 @@ def test_a_report_names_no_folder_of_its_author(yard, monkeypatch):
         ("-I/home/ada/include /home/adam/x /home/ada.", "-I~/include …/x ~."),
         ("cd '/my\n  code/src'", "cd '<code>/src'"),
         ("https://example.org/a/b s3://bucket/a/b ../a/b ${DATA}/a/b train/loss/mean 2>/dev/null 3 /s", None),
+        ("/data/{{x}}/ada/proj cmd>/nfs/ada/log -o/nfs/ada/x //nfs/ada/y", "…/proj cmd>…/log -o…/x /…/y"),
+        ("top-k/a/b {{root}}/a/b", None),
         ("echo 1 >/srv/ada/out", "echo 1 >…/out"),
     ],
 )

@@ -5,18 +5,21 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-_NAME = r"[\w.@+~%-]+"
+_NAME = r"(?:[\w.@+~%-]|\{\{ *[\w.]+ *\}\})+"
 # A slash starts a path unless it goes on from a word, a URL's host, a relative path, ${DATA} or <code>.
-_START = r"(?:(?<![\w/.~…*)}\]])(?<![a-z]>)|(?<=://))"
+# A path may also follow an option, as in -I/home/me, or have its first slash doubled.
+_START = (
+    r"(?:(?<![\w/.~…*)}\]])(?<!<code>)(?<!<home>)(?<!<experiment>)|(?<=://)|(?<=(?<![\w-])-[A-Za-z])|(?<=(?<![\w:/])/))"
+)
 _PATH = re.compile(rf"{_START}(?!/dev/(?:null|std))(?:/{_NAME}){{2,}}")
 
 
 def shortened(data: Any, known: Mapping[str, str]) -> Any:
     """`known` has what to write for some folders. Any other path keeps only as much of its end as tells it apart."""
     folders = sorted((folder for folder in known if folder.strip("/")), key=len, reverse=True)
-    # YAML may have broken a line at a space in a folder's name. A path may also follow an option, as in -I/home/me.
+    # YAML may have broken a line at a space in a folder's name.
     spelled = "|".join("(" + r"\s+".join(map(re.escape, folder.split(" "))) + ")" for folder in folders)
-    pattern = re.compile(rf"(?:{_START}|(?<=-[A-Za-z]))(?:{spelled})(?![\w@+~%-]|\.\w)")
+    pattern = re.compile(rf"{_START}(?:{spelled})(?![\w@+~%-]|\.\w)")
     others: set[str] = set()
 
     def without_known(text: str) -> str:
