@@ -245,12 +245,17 @@ def test_what_an_earlier_release_has_stored_is_shown_masked_and_goes_on(yard, mo
         db.execute("DELETE FROM facts WHERE name IN ('masked', 'origin', 'environment', 'code', 'codeFiles')")
         db.execute("UPDATE facts SET value = json_set(value, '$.trialCommand', ?) WHERE name = 'spec'", (command,))
         db.execute("UPDATE trials SET reason = ?, metrics = json_set(metrics, '$.a', ?)", (quoted, SECRET["flag"]))
+        failure = planted("no run 3f2a9c1b7e4d5a60b1c2 of resnet50x16patch224bs256\n  | ['--hf-token', '{flag}']")
+        for name, value in (("state", "failed"), ("reason", failure)):
+            db.execute("UPDATE facts SET value = ? WHERE name = ?", (json.dumps(value), name))
         db.execute("UPDATE attempts SET reason = ?", (quoted,))
         db.execute("INSERT INTO measurements VALUES (0, 1, 0, 0, 0, NULL, 'a', ?, 1)", (SECRET["flag"],))
     (yard.folder / layout.log(yard.trials()[0]["id"], 1, 0)).write_text(planted("{flag} {inherited}"))
     (yard.project / "exp.yml").unlink()
+    yard.file(".env", planted("SOME_API_KEY={dotenv}\n"))
 
     assert leaks(shown(yard)) == []
+    assert "no run 3f2a9c1b7e4d5a60b1c2 of resnet50x16patch224bs256" in yard.cli("status", ID).out
     for count in (2, 3):
         yard.cli("resume", ID, "--no-ui", "--set", f"maxTrialNumber={count}")
     assert (yard.stage / "seen").read_text() == planted("--hf-token {flag}\n") * 2

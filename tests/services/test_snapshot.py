@@ -34,7 +34,9 @@ def test_ignore_files_version_control_environments_and_secrets_are_left_out(tmp_
         ["a.log", "sub/own.txt", "notes/x", "env/pyvenv.cfg", "runs/e/experiment.sqlite", "services.yml"], ""
     )
     make(tmp_path, kept | gone | {"copy.yml": "password: abc", "run.sh": "login long-secret"})
-    snapshot = Snapshot(tmp_path, 1, [tmp_path / "services.yml"], ["abc", "long-secret"])
+    snapshot = Snapshot(
+        tmp_path, 1, [tmp_path / "services.yml"], {"abc": "$PASS", "long-secret": "token in trialCommand"}
+    )
     assert members(snapshot).keys() == kept.keys()
     assert snapshot.left_out[".git/"] == "version control"
     assert "copy.yml (holds a secret)" in snapshot.describe()

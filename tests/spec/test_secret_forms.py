@@ -13,9 +13,9 @@ from trialyard.spec import command_secrets
 from trialyard.spec.command import Command
 from trialyard.spec.load import load_changed, load_data, load_file
 from trialyard.spec.node import Node
-from trialyard.spec.secrets import reveal_all
+from trialyard.spec.secrets import known_secrets, reveal_all
 
-S = "q7Zx81mPw4Lk"
+S = "q7Zx81mPw4Lk0bT5"
 SPACE = {"x": {"_type": "choice", "_value": [1]}}
 
 
@@ -36,6 +36,9 @@ SPACE = {"x": {"_type": "choice", "_value": [1]}}
         f'bash -c \'TOKEN={S} printenv TOKEN\' && show "$(show --token "{S}")"',
         f"cat <<'END'\npassword=\"{S}\" $HOME\nEND",
         f"show curl -u me:{S} https://hooks.slack.com/services/T01/B02/{S}  # it's --token {S}",
+        f'HF_TOKEN=${{UNSET:-{S}}} printenv HF_TOKEN; show "${{MY_API_KEY:-{S}}}"',
+        f'show "--hf-token" "{S}" \'--password\' {S}',
+        f'show --password "{S}\\$x\\`"',
         f"show wandb login {S}{S} hf_{S}{S}{S}",
     ],
 )
@@ -65,11 +68,50 @@ def test_a_command_runs_as_written_without_holding_its_secret(command):
         'train --token $HF_TOKEN --api-key "${KEY}" --password=$(cat p) -H "Authorization: Bearer $T"',
         "train --token {{token}} --password-stdin --secret --verbose --token-dropout 0.1 --token_type word",
         "train --model sk-learn-random-forest-baseline git@host:a/b ssh://git@host:22/a x://me:$PASS@db",
+        "train --metric-key metrics/mAP50-95 --lang_token eng_Latn --key resnet50v2 --sort_key eval_rougeL",
+        "train --label_key cifar100fine --s3-key data/imagenet1k/train-00001.tar --key_dim 64x64x128",
+        "train --token-type bpe32000 --low-pass butter4th --token word --pooling_token average",
+        "train --trigger_token sksdog --credentials default --no-password data/train",
+        f"train --model_key mobilenetv3large100 --key resnet50x16patch224bs256 --cache-key {S} --key a/{S}/b.tar",
         "docker run -u 1000:1000 image echo the bearer authentication failed",
     ],
 )
 def test_what_only_looks_like_a_secret_stays(command):
     assert type(command_secrets.read(Node(command))) is str
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "MY_KEY=supersecretvalue123",
+        "--api-key 12345678",
+        "WANDB_KEY=abcdefghijklmnopqrst",
+        "--comet_token 123e4567-e89b-12d3-a456-426614174000",
+        "--hf-token short",
+    ],
+)
+def test_a_secret_need_not_look_random(command):
+    assert command_secrets.read(Node(command, key=("trialCommand",))).endswith(("=***", " ***"))
+
+
+def test_an_issued_token_is_masked_under_any_name_and_an_escaped_one_as_the_trial_gets_it():
+    env = {"MINE": f"hf_{S}{S}", "REPO": f"https://ghp_{S}{S}@github.com/x/y", "TRIALYARD_SECRET_1": f"a\\${S}"}
+    assert masking.of_environment(env).text(f"hf_{S}{S} ghp_{S}{S} a${S}") == "*** *** ***"
+
+
+def test_a_password_that_is_a_word_is_masked_only_in_logs():
+    secrets = masking.of_environment({"MLFLOW_DB": "postgresql://me:mlflow@db", "PGPASSWORD": "postgres"})
+    assert secrets.metrics({"mlflow_time": 1, "db": "postgres"}) == {"mlflow_time": 1, "db": "postgres"}
+    assert secrets.text("me:mlflow") == "me:***"
+
+
+def test_the_manager_knows_the_env_file_and_spares_the_metrics_that_judge_trials(tmp_path):
+    (tmp_path / ".env").write_text(f"API_KEY = {S}\n")
+    keys = {"trialCommand": "t --password mAP50x95 --api-key bleu4gram", "trialCodeDirectory": str(tmp_path)}
+    keys |= {"objective": {"metric": "mAP50x95", "mode": "maximize"}, "metricConstraints": ["val_bleu4gram > 1"]}
+    secrets = known_secrets(load_data({**keys, "searchSpace": SPACE}).spec)
+    assert list(map(secrets.name, ["mAP50x95", "val_bleu4gram", S])) == ["mAP50x95", "val_bleu4gram", "***"]
+    assert secrets.text("bleu4gram") == "***"
 
 
 def test_only_the_secrets_of_an_environment_are_masked(tmp_path):
@@ -118,9 +160,9 @@ def test_a_stored_command_finds_its_secret_again(tmp_path):
     file = tmp_path / "e.yml"
     write(f"train --token {S} --password one-two")
     stored = load_file(file).spec.to_store()
-    write("train --fast --password three-four --token a-newer-one")
+    write(f"train --fast --password three-four --token {S}2")
     command = load_changed(stored, []).spec.trial_command
-    assert command_secrets.revealed(command) == "train --token a-newer-one --password three-four"
+    assert command_secrets.revealed(command) == f"train --token {S}2 --password three-four"
     write("train")
     with pytest.raises(InputError, match=r"trialCommand in .*e.yml no longer has its secret \(token\)"):
         command_secrets.revealed(command)

@@ -1,12 +1,17 @@
 """Finds the secrets that a function would take with it into its pickle."""
 
+import itertools
 import os
-from collections.abc import Mapping
+import types
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from trialyard.runner import masking, secret_forms
 
 _LONGEST = 2000  # of a text that is looked into. Longer ones are data
+_MOST_FIELDS = 200  # of a dict or a list of words that is looked into, for the same reason
+_DEEPEST = 5
 
 
 def from_environment(pickled: bytes) -> str | None:
@@ -17,32 +22,54 @@ def from_environment(pickled: bytes) -> str | None:
     )
 
 
-def in_variables(variables: Mapping[str, Any]) -> list[str]:
-    """The names of those that hold a secret. A refusal needs more than a name: `token = "the"` is none."""
-    texts = {name: value for name, value in variables.items() if isinstance(value, str) and len(value) < _LONGEST}
-    return [
-        name
-        for name, text in texts.items()
-        if secret_forms.shows_a_secret(text) or (secret_forms.is_secret(name, text) and _is_convincing(name, text))
-    ]
+def has_known_form(thing: Any) -> bool:
+    """For a text, wherever it lies, and for the constants in a function's code."""
+    if isinstance(thing, str):
+        return 12 <= len(thing) < _LONGEST and bool(secret_forms.by_form(thing))
+    if isinstance(thing, types.CodeType):
+        constants = list(thing.co_consts)
+        for constant in constants:
+            constants += constant if isinstance(constant, tuple | frozenset) else ()
+        return any(map(has_known_form, constants))
+    return False
 
 
-def in_fields(fields: Mapping[Any, Any]) -> list[str]:
-    """The same for a dict, which may be one of a million rows of data, and so is judged by its keys first."""
-    return [
-        name
-        for name, value in fields.items()
-        if isinstance(value, str)
-        and isinstance(name, str)
-        and secret_forms.names_a_secret(name)
-        and secret_forms.is_secret(name, value)
-        and _is_convincing(name, value)
-    ]
+def in_settings(variables: Mapping[Any, Any], seen: dict[int, Any], depth: int = 0) -> Iterator[tuple[str, str]]:
+    """The names and values of secrets, also in dicts and attributes. What a list holds is data, and is passed over."""
+    for name, value in variables.items():
+        if isinstance(value, str):
+            if isinstance(name, str) and len(value) < _LONGEST and _is_secret(name, value):
+                yield name, value
+        elif depth < _DEEPEST and id(value) not in seen:
+            seen[id(value)] = value  # it is kept, so that no other object gets its id
+            yield from in_settings(_fields(value), seen, depth + 1)
 
 
-def _is_convincing(name: str, value: str) -> bool:
-    if "pass" in name.lower():
+def _fields(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, dict | list | tuple) and len(value) > _MOST_FIELDS:
+        return {}
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple):
+        if hasattr(value, "_fields"):
+            return dict(zip(value._fields, value, strict=False))
+        pairs = itertools.pairwise(value)  # the arguments of a command
+        return {flag: text for flag, text in pairs if isinstance(flag, str) and flag.startswith("--")}
+    if not isinstance(value, type | types.ModuleType):
+        with suppress(AttributeError):
+            return dict(object.__getattribute__(value, "__dict__"))
+    return {}
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """A refusal needs more than a name: `token = "the"` is none."""
+    if secret_forms.shows_a_secret(value):
+        return True
+    if not secret_forms.is_secret(name, value):
+        return False
+    if secret_forms.names_a_password(name):
         return len(value) >= masking.SHORTEST
-    # A variable named `key` may hold any hash, while WANDB_KEY does not.
-    is_named = secret_forms.names_a_secret(name) or (name.isupper() and "CACHE" not in name)
-    return is_named and len(value) >= 12 and secret_forms.looks_random(value)
+    # A variable named `key` or `sample_token` may hold any hash, while WANDB_KEY does not.
+    if secret_forms.names_a_secret(name) or name.isupper() or name.lstrip("-") == "token":
+        return len(value) >= 12 and secret_forms.looks_random(value)
+    return name.endswith(("_key", "Key")) and secret_forms.has_random_run(value, 32)

@@ -29,6 +29,7 @@ class Packed(NamedTuple):
     data: bytes
     modules: list[str]
     secrets: Sequence[str] = ()  # the names of the variables and fields in it that seem to hold one
+    has_known_form: bool = False  # it holds a secret that needs no name to be known
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -38,12 +39,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self.modules: dict[str, None] = {}
         self.from_main: dict[str, Any] = {}
-        self.secrets: list[str] = []
+        self.settings: list[dict[str, Any]] = []  # the variables of each function and class that is copied
+        self.has_known_form = False
 
     def persistent_id(self, thing: Any) -> None:
-        """Unlike `reducer_override`, this sees dicts too, and so the attributes of objects."""
-        if type(thing) is dict:
-            self.secrets += captured_secrets.in_fields(thing)
+        """Unlike `reducer_override`, this sees text too."""
+        self.has_known_form = self.has_known_form or captured_secrets.has_known_form(thing)
 
     def reducer_override(self, thing: Any) -> Any:
         for module, name in _PER_PROCESS:
@@ -61,8 +62,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                     return (lambda plain, how: functools.lru_cache(**how)(plain)), (thing.__wrapped__, how)
                 self.modules[thing.__module__] = None
         reduced = super().reducer_override(thing)
-        if inspect.isfunction(thing) and reduced is not NotImplemented:  # it is copied, with all that it uses
-            self.secrets += captured_secrets.in_variables(_used_by(thing))
+        is_copied = reduced is not NotImplemented  # with all that it uses
+        if (is_copied and inspect.isfunction(thing)) or isinstance(thing, functools.partial | types.MethodType):
+            self.settings.append(_used_by(thing))
+        elif is_copied and isinstance(thing, type):
+            self.settings.append(dict(vars(thing)))
         if isinstance(thing, types.ModuleType):
             name = thing.__name__
         else:
@@ -78,12 +82,12 @@ def pack(function: Callable[..., Any], metric: str) -> Packed:
     """Raises InputError, which names the variable that cannot be pickled, or that holds a secret."""
     with ExitStack() as undo:
         try:
-            packed = _dump((function, metric))
+            packed = _dump((function, metric), _used_by(function))
             while missing := set(filter(_needs_copying, packed.modules)) - _by_value():
                 for name in missing:
                     cloudpickle.register_pickle_by_value(sys.modules[name])
                     undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-                packed = _dump((function, metric))
+                packed = _dump((function, metric), _used_by(function))
         except Exception as error:
             culprit = next(_culprits(function, _cannot_be_pickled, set()), "something")
             raise InputError(
@@ -103,12 +107,17 @@ def search_path() -> str:
     return os.pathsep.join(path for path in paths if path not in own and os.path.exists(path))
 
 
-def _dump(thing: Any) -> Packed:
+def _dump(thing: Any, variables: dict[str, Any] | None = None) -> Packed:
     """Never to be loaded in this process: cloudpickle would give the caller's own classes copies of their methods."""
     pickler = _Pickler(file := io.BytesIO())
+    pickler.settings.append(variables or {})
     pickler.dump(thing)
     pickler.dump(dict(pickler.from_main))
-    return Packed(file.getvalue(), list(pickler.modules), pickler.secrets)
+    data, seen = file.getvalue(), dict[int, Any]()
+    found = (one for variables in pickler.settings for one in captured_secrets.in_settings(variables, seen))
+    # An object may leave some of its attributes out of the pickle.
+    names = [name for name, value in found if value.encode(errors="surrogatepass") in data]
+    return Packed(data, list(pickler.modules), names, pickler.has_known_form)
 
 
 def _by_value() -> set[str]:
@@ -143,18 +152,23 @@ def _needs_copying(name: str) -> bool:
 
 def _refuse_secrets(function: Callable[..., Any], packed: Packed) -> None:
     variable = captured_secrets.from_environment(packed.data)
-    if not (variable or packed.secrets):
+    if not (variable or packed.secrets or packed.has_known_form):
         return
     if packed.secrets:
         culprit = f"`{packed.secrets[0]}`, which"
     else:
-        found = _culprits(function, lambda value: bool(captured_secrets.from_environment(_dump(value).data)), set())
-        culprit = f"{next(found, 'a constant')} that"
+        culprit = f"{next(_culprits(function, _holds_a_secret, set()), 'a constant')} that"
     held = f"the value of ${variable}" if variable else "a secret"
     raise InputError(
         f"The function uses {culprit} holds {held}. That would be stored with the experiment, in function.pickle. "
-        f'Read it inside the function instead: os.environ["{variable or "NAME"}"].'
+        f'Read it inside the function instead: os.environ["{variable or "NAME"}"]. '
+        "If it is no secret, keep it in a file or a module, and read or import that inside the function."
     )
+
+
+def _holds_a_secret(value: Any) -> bool:
+    packed = _dump(value)
+    return packed.has_known_form or bool(captured_secrets.from_environment(packed.data))
 
 
 def _cannot_be_pickled(value: Any) -> bool:

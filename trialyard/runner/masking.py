@@ -7,7 +7,7 @@ import functools
 import json
 import os
 import re
-from typing import Any, Iterable, Mapping
+from typing import Any, Collection, Iterable, Mapping
 
 from trialyard.runner import secret_forms
 
@@ -59,7 +59,7 @@ def of_environment(env: Mapping[str, str], declared: Iterable[str] = (), objecti
     """The values of the `declared` variables, and of any other that is recognised as a secret.
 
     So are those in the `.env` file of the working directory, which many programs load.
-    The names of the `objectives` are never masked in results.
+    The `objectives` are as for `of_values`.
     """
     return _of_environment(tuple(env.items()), tuple(declared), tuple(objectives))
 
@@ -68,29 +68,36 @@ def of_environment(env: Mapping[str, str], declared: Iterable[str] = (), objecti
 def _of_environment(
     env: tuple[tuple[str, str], ...], declared: tuple[str, ...], objectives: tuple[str, ...]
 ) -> Secrets:
-    certain = [*in_variables(dict(env)), *_in_env_file(dict(env).get("PWD", "."))]
-    doubtful: list[str] = []
-    for value in (value.strip() for name, value in env if name in declared):
-        (certain if secret_forms.looks_random(value) else doubtful).append(value)
-    in_results = [value for value in certain if not any(value in name for name in objectives)]
-    return Secrets(in_results, [*certain, *doubtful])
+    values = [*in_variables(dict(env)), *in_env_file(dict(env).get("PWD", "."))]
+    return of_values([*values, *(value.strip() for name, value in env if name in declared)], objectives)
 
 
-def _in_env_file(folder: str) -> list[str]:
+def of_values(values: Collection[str], objectives: Collection[str]) -> Secrets:
+    """One that is made of words, or is in the name of a metric that the search needs, is masked only in logs."""
+    random = filter(secret_forms.looks_random, values)
+    return Secrets([value for value in random if not any(value in name for name in objectives)], values)
+
+
+def in_env_file(folder: str) -> dict[str, str]:
+    """As `in_variables`, for the folder's `.env` file."""
     path = os.path.join(folder, ".env")
     with contextlib.suppress(OSError):
         if os.path.isfile(path):  # a password manager may put a pipe there, which would block
             with open(path, encoding="utf-8", errors="surrogateescape") as file:
-                lines = _ASSIGNMENT.findall(file.read(1 << 20))
-            return list(in_variables({name: "".join(value) for name, *value in lines}))
-    return []
+                return in_variables(assignments(file.read(1 << 20)))
+    return {}
+
+
+def assignments(text: str) -> dict[str, str]:
+    """The variables in the text of a `.env` file."""
+    return {name: "".join(value) for name, *value in _ASSIGNMENT.findall(text)}
 
 
 def in_variables(env: Mapping[str, str]) -> dict[str, str]:
     """The secrets that are recognised among variables, each with the name of its variable."""
     found = {}
     for name, value in env.items():
-        found.update(dict.fromkeys(passwords_of(value), name))
+        found.update(dict.fromkeys([*passwords_of(value), *secret_forms.by_form(value)], name))
         if name.startswith(OF_A_COMMAND) or secret_forms.is_secret(name, value.strip()):
             found[value.strip()] = name
     return found
@@ -107,9 +114,10 @@ def passwords_of(text: str) -> list[str]:
 
 
 def _spellings(values: Iterable[str]) -> list[str]:
-    """Also as JSON and Python print them. The longest come first, as one may begin with another."""
-    long_enough = [value for value in values if len(value) >= SHORTEST]
-    forms = {form for value in long_enough for form in (value, json.dumps(value)[1:-1], repr(value)[1:-1])}
+    """Also as a shell reads them, and as JSON and Python print them. The longest come first, as one may begin with
+    another."""
+    read = {form for value in values for form in (value, re.sub(r"\\(\W)", r"\1", value)) if len(form) >= SHORTEST}
+    forms = {form for value in read for form in (value, json.dumps(value)[1:-1], repr(value)[1:-1])}
     return sorted(forms, key=len, reverse=True)
 
 

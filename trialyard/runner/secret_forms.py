@@ -8,37 +8,36 @@ import re
 from typing import Iterator, NamedTuple
 
 # Names are matched in snake case. These say that their value is a secret, whatever it looks like.
-_PASSWORD_NAME = re.compile(r"pass_?(word|wd|phrase)$")
+_PASSWORD_NAME = re.compile(r"pass_?(word|wd|phrase)$|(^|_)(db|smtp)_?pass$")
 _SECRET_NAME = re.compile(
-    r"(^|_)(secret|credentials?|connection_string|(api|auth|access)?token)$"
-    r"|(api|access|account|private|secret|license|subscription)_?key$"
+    r"(^|_)(secret|connection_string)$|(api|access|account|private|secret|license|subscription)_?key$"
+    r"|(^|_)(api|o?auth|access|bearer|refresh|secret|session|bot|hf|hub|huggingface|gh|github|gitlab|slack|wandb)_?token$"
 )
-_VOCABULARY_NAME = re.compile(
-    r"(^|_)(pad|eos|bos|eot|unk|sep|cls|class|mask|start|stop|end|special|image|instance|placeholder|initializer"
-    r"|first|last|next|per|max|min|num|n)_token$"
-)
-# These may as well name a metric or a column, so the value decides.
-_DOUBTFUL_NAME = re.compile(
-    r"(^|_)(key|token|secret|credentials?|auth|authorization|pass|pat|sig|webhook)(_|$)|password|._pwd$"
-)
-_NAME_OF_A_PLACE = re.compile(r"_(file|path|dir|sock|name|id)$")
+# These may as well name a metric, a column or a word of a vocabulary, so the value decides.
+_DOUBTFUL_NAME = re.compile(r"(^|_)(key|token|credentials?|auth|authorization|pass|pat|sig|webhook(_url)?)$|._pwd$")
+_HARMLESS_NAME = re.compile(r"^no_|(cache|public)_key$")
 
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|auto|\*+|[<\[].*[>\]]", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?")
-_PATH = re.compile(r"(~|\.{0,2})/.*|[\w./-]+\.(json|pem|key|txt|ya?ml|toml|ini|cfg|env|csv|p12|pub|py|sh)")
+_PATH = re.compile(
+    r"(~|\.{0,2})/.*|[\w./-]+(/[\w-]+\.\w{2,8}|\.(json|pem|key|txt|ya?ml|toml|ini|cfg|env|csv|p12|pub|py|sh))"
+)
 _BASE64 = re.compile(r"(?=.*\d)(?=.*[A-Z])[A-Za-z0-9+/=]{32,}")
 _WORD = re.compile(r"([A-Z]?[a-z]{0,20}([A-Z][a-z]{2,20}){0,4}|[A-Z]{1,12})\d{0,4}[a-z]?")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 # A quotation that was cut short lacks its closing quote. What a shell would expand is not written out.
 _SINGLE_QUOTED = r"'(?!\$)([^'\n]+)(?:'|\Z)"
-_DOUBLE_QUOTED = r'\\?"([^"$`\n]+?)(?:\\?"|\Z)'
+_DOUBLE_QUOTED = r'\\?"((?:\\[$`]|[^"$`\n])+?)(?:\\?"|\Z)'
+_DEFAULT = r"""["]?\$\{\w+:?[-=]([^\s${}"'`]+)\}"""  # ${NAME:-x}
 _BARE = r"""((?:[^\s;&|'"<>()$`\\]|\\[^\s"])+)(?![^\s;&|'"<>()`\\])"""
-_VALUE = f"(?:{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}|{_BARE})"
+_VALUE = f"(?:{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}|{_BARE}|{_DEFAULT})"
 _BARE_GROUP = 3
 # These are compiled when they are first used, as most runners never need them.
 _NAMED = [
     r"(?<![\w.-])-{0,2}([A-Za-z_][\w.-]*)=",  # NAME=x, --name=x, and ?name=x in a URL
-    r"(?<![\w-])--?([A-Za-z][\w.-]*)(?:[ \t]|\\\n)+(?!-)",  # --name x
+    r"(?<![\w-])--?([A-Za-z][\w.-]*)(?:[\"'],?)?(?:[ \t]|\\\n)+(?!-)",  # --name x, and "--name", "x"
+    r"(?=\$\{(\w+):?[-=])",  # ${NAME:-x}
     r"""["']([A-Za-z_][\w.-]*)(?:\\?["'] ?)?: ?(?!Bearer |Basic )""",  # JSON, and headers
 ]
 _TOKEN = r"[\w.~+/=:-]"
@@ -53,6 +52,7 @@ _FORMS = {
     "webhook": r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/(?P<secret>[\w/-]{16,})",
     "issued": r"(?<![\w/-])(?P<secret>(hf|gh[pousr])_[A-Za-z0-9]{30,}|(github_pat_|glpat-|xox[abp]-|sk-)[\w-]{20,})",
 }
+_HINT_OF_A_FORM = re.compile(r"@|hf_|gh\w+_|glpat-|xox|sk-|[Bb]earer|[Aa]uthorization|hooks|login")
 
 
 class Found(NamedTuple):
@@ -63,26 +63,43 @@ class Found(NamedTuple):
 
 def is_secret(name: str, value: str) -> bool:
     """For a variable, a flag or a field. `--max-tokens 512`, `--key accuracy` and the path of a key file are none."""
-    name = _snake_case(name)
-    if _PASSWORD_NAME.search(name):
-        return not (_is_no_secret(value) or value in ("0", "1"))
+    if not _may_name_a_secret(name) or _is_no_secret(value):
+        return False
+    if names_a_password(name):
+        return value not in ("0", "1")
     if names_a_secret(name):
-        return not (_is_no_secret(value) or (_NUMBER.fullmatch(value) and len(value) < 12))
-    if _may_name_a_secret(name):
-        return looks_random(value) and not (_is_no_secret(value) or _NUMBER.fullmatch(value))
-    return False
+        return not (_NUMBER.fullmatch(value) and len(value) < 6)
+    return has_random_run(value)
+
+
+def names_a_password(name: str) -> bool:
+    return names_a_secret(name) and bool(_PASSWORD_NAME.search(_snake_case(name)))
 
 
 @functools.lru_cache(maxsize=1024)
 def names_a_secret(name: str) -> bool:
-    """True for `api_key`, and not for `key`, where only the value can tell."""
+    """True for `api_key` and `hf_token`, and not for `key` and `token`, where only the value can tell."""
     name = _snake_case(name)
-    return bool(_PASSWORD_NAME.search(name) or (_SECRET_NAME.search(name) and not _VOCABULARY_NAME.search(name)))
+    return bool(_PASSWORD_NAME.search(name) or _SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
 
 
+@functools.lru_cache(maxsize=1024)
 def _may_name_a_secret(name: str) -> bool:
     name = _snake_case(name)
-    return names_a_secret(name) or bool(_DOUBTFUL_NAME.search(name) and not _NAME_OF_A_PLACE.search(name))
+    return names_a_secret(name) or bool(_DOUBTFUL_NAME.search(name) and not _HARMLESS_NAME.search(name))
+
+
+def has_random_run(value: str, length: int = 16) -> bool:
+    """Whether it has a UUID, or so many letters and digits in a row that are not mostly words."""
+    runs = [run for run in re.findall(r"[A-Za-z0-9]+", value) if len(run) >= length]
+    return bool(_UUID.search(value)) or not all(map(_is_mostly_words, runs))
+
+
+def _is_mostly_words(run: str) -> bool:
+    """True for `mobilenetv3large100`. A word has 4 to 15 letters, can be spoken, and is no hexadecimal number."""
+    words = re.findall(r"[A-Z]?[a-z]+", run)
+    spoken = [word for word in words if 4 <= len(word) <= 15 and not re.search(r"[^aeiouyAEIOU]{4}|^[a-f]+$", word)]
+    return sum(map(len, spoken)) >= sum(map(str.isalpha, run)) * 0.6
 
 
 def is_distinctive(value: str) -> bool:
@@ -109,10 +126,17 @@ def url_passwords(text: str) -> list[str]:
     return [match["secret"] for match in re.finditer(_URL_PASSWORD, text)] if "@" in text else []
 
 
+def by_form(text: str) -> list[str]:
+    """The secrets that need no name to be known, such as `hf_...`. For any text, so one of words is passed over."""
+    if not _HINT_OF_A_FORM.search(text):
+        return []
+    return [value for found in _of_known_forms(text) if looks_random(value := text[found.start : found.end])]
+
+
 def found_in(text: str) -> list[Found]:
     """The secrets that are written out in a command or a message, from left to right."""
     found: list[Found] = []
-    for one in sorted(_candidates(text), key=lambda one: (one.start, -one.end)):
+    for one in sorted([*_named(text), *_of_known_forms(text)], key=lambda one: (one.start, -one.end)):
         has_placeholder = "{{" in text[one.start : one.end]
         if not has_placeholder and (not found or one.start >= found[-1].end):
             found.append(one)
@@ -121,16 +145,11 @@ def found_in(text: str) -> list[Found]:
 
 def shows_a_secret(text: str) -> bool:
     """Stricter than `found_in`, for data, in which a field named `key` or `token` is common."""
-    for found in found_in(text):
-        value = text[found.start : found.end]
-        if found.label.partition(" ")[0] in _FORMS or names_a_secret(found.label):
-            is_long = len(value) >= 12 or not found.label.lower().endswith("token")
-            if is_long and looks_random(value):
-                return True
-    return False
+    named = (found for found in _named(text) if names_a_secret(found.label) or found.label.isupper())
+    return bool(by_form(text)) or any(looks_random(text[found.start : found.end]) for found in named)
 
 
-def _candidates(text: str) -> Iterator[Found]:
+def _named(text: str) -> Iterator[Found]:
     for pattern in _NAMED:
         for match in re.finditer(pattern, text):
             after = re.compile(_VALUE).match(text, match.end()) if _may_name_a_secret(match[1]) else None
@@ -142,9 +161,13 @@ def _candidates(text: str) -> Iterator[Found]:
                 value = value.rstrip("},")
             if is_secret(match[1], value):
                 yield Found(start, start + len(value), match[1])
+
+
+def _of_known_forms(text: str) -> Iterator[Found]:
     for label, pattern in _FORMS.items():
         for match in re.finditer(pattern, text):
             value = match["secret"]
             is_variable = value.startswith(("$", "`")) or "${" in value or not value.strip("*")
-            if not is_variable and (label not in ("bearer", "issued") or looks_random(value)):
+            may_be_prose = label == "bearer" or value.startswith("sk-")
+            if not is_variable and (not may_be_prose or has_random_run(value)):
                 yield Found(*match.span("secret"), f"{label} {match.groupdict().get('host', '')}".strip())

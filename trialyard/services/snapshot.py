@@ -6,7 +6,7 @@ import os
 import tarfile
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from trialyard.errors import InputError
@@ -29,15 +29,17 @@ CREDENTIALS = "credentials"
 
 class Snapshot:
     """No file in `secret_files` goes in. Nor do credentials and files that hold one of the `secrets`, unless an
-    ignore file asks for them by name."""
+    ignore file asks for them by name. Each secret comes with its source."""
 
     def __init__(
-        self, folder: Path, limit_mb: int, secret_files: Collection[Path] = (), secrets: Collection[str] = ()
+        self, folder: Path, limit_mb: int, secret_files: Collection[Path] = (), secrets: Mapping[str, str] | None = None
     ) -> None:
         self.left_out: dict[str, str] = {}  # path to reason
         self._secret_files = {os.path.realpath(path) for path in secret_files}
-        self._secrets = secrets
+        self._secrets = secrets or {}
+        self._sources: dict[str, str] = {}  # path to the source of the secret in it
         self._asked_for: set[str] = set()
+        self._never_sent: set[str] = set()
         self._archive = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             entries = dict(self._walk(folder, "", IgnoreRules(), ()))
@@ -61,7 +63,8 @@ class Snapshot:
         names = ", ".join(f"{name} ({why})" for name, why in shown)
         more = f" and {len(self.left_out) - len(shown)} more" if len(self.left_out) > len(shown) else ""
         text = f"Code: {self.files} files, {_megabytes(self.bytes)}." + (f" Left out: {names}{more}." if names else "")
-        if wanted := next((name for name, why in private if why == CREDENTIALS), None):
+        text += "".join(f" {name} has the value of {source}." for name, source in list(self._sources.items())[:3])
+        if wanted := next((name for name, _ in private if name not in self._never_sent), None):
             text += f" Give secrets through `env`. To send such a file all the same, add !{wanted} to .nniignore."
         return text
 
@@ -88,6 +91,7 @@ class Snapshot:
         if path.name in _VERSION_CONTROL:
             return "version control"
         if os.path.realpath(path) in self._secret_files:
+            self._never_sent.add(name)
             return HOLDS_A_SECRET
         if ignored := rules.ignores(name):
             return "ignored"
@@ -117,8 +121,7 @@ class Snapshot:
                     source: io.BufferedIOBase = file
                     if info.size <= _SEARCHED_BYTES and name not in self._asked_for:
                         if holds_secret(path, content := file.read(), self._secrets):
-                            is_login = credential_files.holds_credentials(path, content)
-                            self.left_out[name] = CREDENTIALS if is_login else HOLDS_A_SECRET
+                            self._leave_out(name, path, content)
                             continue
                         source, info.size = io.BytesIO(content), len(content)
                     digest.update(repr((name, info.mode, hashlib.file_digest(source, "sha256").digest())).encode())
@@ -127,25 +130,38 @@ class Snapshot:
         self._archive.flush()
         return digest.hexdigest()
 
+    def _leave_out(self, name: str, path: Path, content: bytes) -> None:
+        self.left_out[name] = CREDENTIALS if credential_files.holds_credentials(path, content) else HOLDS_A_SECRET
+        if secret := _secret_in(path, content, self._secrets):
+            self._sources[name] = self._secrets[secret]
+
 
 def holds_secret(path: Path, content: bytes, secrets: Collection[str]) -> bool:
+    if _secret_in(path, content, secrets) or credential_files.holds_credentials(path, content):
+        return True
+    return path.name.endswith(_SETTINGS_FILES) and file_holds_secret(path)  # another experiment's, or an unused one
+
+
+def _secret_in(path: Path, content: bytes, secrets: Collection[str]) -> str | None:
     """A short secret turns up in code by chance, so it is looked for only where settings are kept."""
-    settings = path.name.endswith(_SETTINGS_FILES)
-    if any(os.fsencode(secret) in content for secret in secrets if secret and (settings or len(secret) >= 8)):
-        return True
-    if credential_files.holds_credentials(path, content):
-        return True
-    return settings and file_holds_secret(path)  # another experiment's, or an unused section's
+    shortest = 1 if path.name.endswith(_SETTINGS_FILES) else 8
+    return next((secret for secret in secrets if len(secret) >= shortest and os.fsencode(secret) in content), None)
 
 
 def secret_values(spec: Spec) -> list[str]:
     """Those that no file may carry to another place."""
-    return [*declared_values(spec), *filter(is_distinctive, recognised_values(spec))]
+    return list(secret_sources(spec))
+
+
+def secret_sources(spec: Spec) -> dict[str, str]:
+    """The same, each with where it came from."""
+    recognised = {value: source for value, source in recognised_values(spec).items() if is_distinctive(value)}
+    return recognised | declared_values(spec)
 
 
 def take_snapshot(section: Section, context: Context, credentials: Collection[Path]) -> Snapshot:
     """A service's code, without the experiment's secrets and the files that the service logs in with."""
-    spec, values = context.spec, secret_values(context.spec)
+    spec, values = context.spec, secret_sources(context.spec)
     files = [secret.file for secret in secrets_in(spec) if secret.file]
     snapshot = Snapshot(Path(section.trial_code_directory or "."), spec.max_code_size, [*files, *credentials], values)
     context.notify(snapshot.describe())

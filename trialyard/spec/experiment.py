@@ -99,7 +99,8 @@ class Spec(SearchSpec):
         return [section.trial_command, *section.role_commands()]
 
     def objective_names(self) -> set[str]:
-        return {objective.metric for objective in self.objective}
+        """The metrics that trials are judged by, in objectives and in constraints."""
+        return self.judged_metrics()
 
     def task_of(self, trial: Trial) -> Task:
         return Task.model_construct(  # it is asked for with every start, and all has been checked

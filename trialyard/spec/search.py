@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 from trialyard.errors import InputError
 from trialyard.spec import direction, plugins
 from trialyard.spec.base import Block
+from trialyard.spec.constraints import Constraint
 from trialyard.spec.node import fold
 from trialyard.spec.space import Space, with_listed_values
 from trialyard.spec.values import Parameters, PathText
@@ -115,6 +116,11 @@ class SearchSpec(Block):
         # A foreign tuner reads the space itself, and may have types of its own. Of those we know only the name.
         known = {name: node if is_space({name: node}) else UNKNOWN for name, node in self.search_space.items()}
         return Space(known if is_space(known) else {"parameters": UNKNOWN})
+
+    def judged_metrics(self) -> set[str]:
+        """Those that the objectives and the metric constraints name."""
+        constrained = {name for text in self.metric_constraints for name in Constraint(text).names}
+        return constrained | {objective.metric for objective in self.objective}
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         copy = super().model_copy(update=update, deep=deep)

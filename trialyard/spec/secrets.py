@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
@@ -18,6 +18,9 @@ from trialyard.errors import InputError, Key, dotted
 from trialyard.runner import masking, secret_forms
 from trialyard.spec import document
 from trialyard.spec.node import COMMAND_LINE, Node, fold
+
+if TYPE_CHECKING:
+    from trialyard.spec.experiment import Spec
 
 MASK = "***"
 VARIABLE = re.compile(r"\$\{env:([A-Za-z_]\w*)\}")
@@ -98,6 +101,14 @@ class Secret:
     def part(self) -> Part | None:
         place = _place(self.origin)
         return place.part if place else None
+
+    @property
+    def source(self) -> str:
+        """Where it came from, for a message."""
+        place = _place(self.origin)
+        if place is None:
+            return ", ".join(f"${name}" for name in VARIABLE.findall(self.origin))
+        return f"{place.part.label} in {dotted(place.key)}" if place.part else dotted(place.key)
 
     @property
     def sounds_secret(self) -> bool:
@@ -235,30 +246,33 @@ def names_to_mask(env: Mapping[str, Secret | str]) -> Iterator[str]:
                 yield from (name, *sources)
 
 
-def declared_values(spec: BaseModel) -> list[str]:
-    """Of the secret fields and the secrets in `env`, as far as they can be read here."""
-    logins, values = set(secrets_in(spec, skip="env")), []
+def declared_values(spec: BaseModel) -> dict[str, str]:
+    """Of the secret fields and the secrets in `env`, as far as they can be read here. Each has its source."""
+    logins, values = set(secrets_in(spec, skip="env")), {}
     # Any `${env:NAME}` is kept out of the store, but a script that has the same data path in it is no leak.
     for secret in dict.fromkeys(secrets_in(spec)):
         if not secret.part and (secret in logins or secret.sounds_secret):
             with contextlib.suppress(InputError):  # a dry run does without them
-                values.append(secret.reveal())
+                values[secret.reveal()] = secret.source
     return values
 
 
-def recognised_values(spec: BaseModel) -> list[str]:
-    """The secrets that only their name or form gives away: in commands, in URLs, and among this process's variables."""
-    values = list(masking.in_variables(os.environ))
+def recognised_values(spec: "Spec") -> dict[str, str]:
+    """The same for those that only their name or form gives away: in commands, in URLs, among this process's
+    variables, and in the code directory's `.env`."""
+    values = {value: f"{name} in .env" for value, name in masking.in_env_file(spec.trial_code_directory or ".").items()}
+    values |= {value: f"${name}" for value, name in masking.in_variables(os.environ).items()}
     for secret in dict.fromkeys(secrets_in(spec)):
         with contextlib.suppress(InputError):
-            values += [secret.reveal()] if secret.part else masking.passwords_of(secret.reveal())
+            found = [secret.reveal()] if secret.part else masking.passwords_of(secret.reveal())
+            values |= dict.fromkeys(found, secret.source)
     return values
 
 
-def known_secrets(spec: BaseModel) -> masking.Secrets:
+def known_secrets(spec: "Spec") -> masking.Secrets:
     """All that this process can know of, ready to be masked."""
     values = [value.strip() for value in (*declared_values(spec), *recognised_values(spec))]
-    return masking.Secrets(filter(secret_forms.looks_random, values), values)
+    return masking.of_values(values, spec.objective_names())
 
 
 def secrets_in(data: object, skip: str = "") -> Iterator[Secret]:

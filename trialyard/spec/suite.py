@@ -99,7 +99,7 @@ class SuiteSpec(Spec):
         return [*super()._commands_on(section), *own]
 
     def objective_names(self) -> set[str]:
-        return {objective.metric for run in self.runs if run.search for objective in run.search.objective}
+        return {name for run in self.runs if run.search for name in run.search.judged_metrics()}
 
     def run_of(self, trial: Trial) -> Run:
         return self.runs_by_id[run_id(trial.tag["run"], trial.tag["channel"])]

@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-import re
 import sqlite3
 from typing import Any
 
@@ -12,7 +11,7 @@ from trialyard.runner import masking
 from trialyard.spec import command_secrets
 from trialyard.spec.load import load_stored
 from trialyard.spec.node import Node
-from trialyard.spec.secrets import MASK, known_secrets
+from trialyard.spec.secrets import known_secrets
 
 FACT = "masked"  # every newer store has it
 
@@ -25,9 +24,7 @@ _COLUMNS = {
         "value": "CASE typeof(value) WHEN 'text' THEN masked_metric(name, value) ELSE value END",
     },
 }
-_RANDOM_WORD = re.compile(
-    r"(?<![\w/.-])(?:[A-Za-z0-9]+[_-])*(?=(?:[A-Za-z]*\d){4})(?=\d*[A-Za-z])(?!0x)[A-Za-z0-9]{16,}[\w-]*"
-)
+_FACTS = {"facts": {"value": "masked_fact(name, value)"}}
 _COMMAND_KEYS = ("trialCommand", "setupCommand", "command")
 _QUOTING_KEYS = ("reason", "earlierResult", "script")
 
@@ -41,6 +38,7 @@ class Unmasked:
         db.create_function("masked_text", 1, self._reason)
         db.create_function("masked_name", 1, functools.cache(lambda name: self.secrets.name(name)))
         db.create_function("masked_metric", 2, lambda name, text: self.secrets.metric(name, text))
+        db.create_function("masked_fact", 2, self._fact)
         db.create_function("masked_metrics", 1, self._metrics)
 
     @classmethod
@@ -61,7 +59,7 @@ class Unmasked:
     def mask_what_is_read(self) -> None:
         """Views of this connection's own take the place of the tables, for every query. The file stays as it is."""
         self._db.executescript("PRAGMA query_only = 0; PRAGMA temp_store = MEMORY")
-        for table, masked in _COLUMNS.items():
+        for table, masked in (_COLUMNS | _FACTS).items():
             names = [row[1] for row in self._db.execute(f"PRAGMA main.table_info({table})")]
             names += ["rowid"] if table == "measurements" else []
             columns = ", ".join(f"{masked.get(name, name)} AS {name}" for name in names)
@@ -80,8 +78,12 @@ class Unmasked:
         self._db.execute("VACUUM")  # else the old text would stay in the file's free pages
 
     def _reason(self, text: str | None) -> str | None:
-        """This process may lack the variable that a trial has printed. So a long, random word is masked too."""
-        return text and _RANDOM_WORD.sub(MASK, self.secrets.quoted(text))
+        return text and self.secrets.quoted(text)
+
+    def _fact(self, name: str, text: str) -> str:
+        """The spec stays whole here, as loading it takes the secrets out."""
+        kind = name.partition("/")[0]
+        return json.dumps(self._data(json.loads(text), (), kind)) if kind in _QUOTING_KEYS else text
 
     def _metrics(self, text: str) -> str:
         if '": "' not in text and self.secrets.name(text) == text:  # nearly all are numbers with plain names
