@@ -39,6 +39,7 @@ SPACE = {"x": {"_type": "choice", "_value": [1]}}
         f'HF_TOKEN=${{UNSET:-{S}}} printenv HF_TOKEN; show "${{MY_API_KEY:-{S}}}"',
         f'show "--hf-token" "{S}" \'--password\' {S}',
         f'show --password "{S}\\$x\\`"',
+        f"show --hf_token=\"start\"'{S}'",
         f"show wandb login {S}{S} hf_{S}{S}{S}",
     ],
 )

@@ -33,6 +33,7 @@ _DEFAULT = r"""["]?\$\{\w+:?[-=]([^\s${}"'`]+)\}"""  # ${NAME:-x}
 _BARE = r"""((?:[^\s;&|'"<>()$`\\]|\\[^\s"])+)(?![^\s;&|'"<>()`\\])"""
 _VALUE = f"(?:{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}|{_BARE}|{_DEFAULT})"
 _BARE_GROUP = 3
+_JOINED = r"""(["'])([\w.~+/=-]+)\1"""  # a further piece of the same word, as in "one"'two'
 # These are compiled when they are first used, as most runners never need them.
 _NAMED = [
     r"(?<![\w.-])-{0,2}([A-Za-z_][\w.-]*)=",  # NAME=x, --name=x, and ?name=x in a URL
@@ -161,6 +162,8 @@ def _named(text: str) -> Iterator[Found]:
                 value = value.rstrip("},")
             if is_secret(match[1], value):
                 yield Found(start, start + len(value), match[1])
+                if joined := re.compile(_JOINED).match(text, after.end()):
+                    yield Found(*joined.span(2), match[1])
 
 
 def _of_known_forms(text: str) -> Iterator[Found]:
