@@ -15,13 +15,14 @@ from pathlib import Path
 _DEFAULT_ACL = "system.posix_acl_default"
 
 
-def make_folder(folder: Path) -> None:
-    """Creates it and its parents, each private unless the one above is shared. One that exists stays as it is."""
+def make_folder(folder: Path, mode: int = stat.S_IRWXU) -> None:
+    """Creates it, private unless the one above is shared. One that exists stays as it is."""
     if folder.is_dir():
         return
-    make_folder(folder.parent)
+    # Missing parents may come to hold other things, so they stay open. Writable for the group, one would be shared.
+    make_folder(folder.parent, 0o755)
     try:
-        folder.mkdir(mode=stat.S_IRWXU)
+        folder.mkdir(mode=stat.S_IRWXU if is_shared(folder.parent) else mode)
     except FileExistsError:
         if not folder.is_dir():
             raise

@@ -59,7 +59,8 @@ def test_a_new_folder_is_private_unless_the_one_above_is_shared(yard, group, abo
     group.gr_name, group.gr_mem = name, members
     yard.stage.chmod(above)
     with home.make_folder(ID, yard.stage / "runs") as held:
-        assert mode(held.folder) == mode(held.folder.parent) == expected
+        assert mode(held.folder) == expected
+        assert mode(held.folder.parent) == (0o755 if expected == 0o700 else expected)
     assert mode(yard.home) == 0o700
 
 

@@ -13,10 +13,11 @@ from trialyard.store.reader import Reader
 
 FACT = "environment"
 
-# These belong to a terminal or a login, and say nothing about an experiment.
+# These belong to a terminal, a login or a test runner, and say nothing about an experiment.
 _OF_THE_SESSION = re.compile(
     r"_|SHLVL|(OLD)?PWD|COLUMNS|LINES|PS[0-4]|PROMPT_COMMAND|LS_COLORS|MAIL|MOTD_SHOWN|STY|XAUTHORITY|KRB5CCNAME"
     r"|(WAYLAND_)?DISPLAY|COLOR(TERM|FGBG)|INVOCATION_ID|JOURNAL_STREAM|GIT_ASKPASS|GPG_TTY|SECURITYSESSIONID"
+    r"|PYTEST_CURRENT_TEST"
     r"|(TERM|TMUX|WINDOW|ZELLIJ)\w*|(SSH|XDG_SESSION|DBUS|VSCODE|ITERM|KITTY|GNOME|KONSOLE|WT|WSL|JPY|SYSTEMD)_\w+"
 )
 _NEVER_SECRET = re.compile(

@@ -72,7 +72,7 @@ class Orders:
         holders = [section, *getattr(section, "machine_list", ())]
         if masked := sorted({name for holder in holders for name in names_to_mask(holder.env)}):
             settings["masked"] = masked
-        settings["objectives"] = sorted(self.spec.objective_names())
+        settings["objectives"] = sorted(self.spec.judged_metric_names())
         return {
             "type": "configure",
             "experiment": self._id,

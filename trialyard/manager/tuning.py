@@ -24,6 +24,7 @@ from trialyard.spec import literals
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import label
 from trialyard.spec.records import Done, Proposal, State
+from trialyard.spec.secrets import known_secrets
 from trialyard.store.writer import Writer
 
 RANKING_SHARE = 0.05  # of the time, at most
@@ -191,4 +192,5 @@ class Tuning(Manager):
             return f"No trial ranks: each breaks a metric constraint or is excluded ({reason})."
         failed = self._store.trials(State.FAILED, State.TIMED_OUT)
         first = self._breaker.first_error or (failed and f"Trial {failed[0].sequence}: {failed[0].reason}")
+        first = first and known_secrets(self.spec).quoted(first)  # an earlier release stored reasons unmasked
         return f"No trial gave a result ({reason})." + (f" The first error:\n{first}" if first else "")

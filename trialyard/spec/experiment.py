@@ -98,7 +98,7 @@ class Spec(SearchSpec):
         """Their secrets reach the service's workers as those of its `env` do."""
         return [section.trial_command, *section.role_commands()]
 
-    def objective_names(self) -> set[str]:
+    def judged_metric_names(self) -> set[str]:
         """The metrics that trials are judged by, in objectives and in constraints."""
         return self.judged_metrics()
 

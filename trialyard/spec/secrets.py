@@ -272,7 +272,7 @@ def recognised_values(spec: "Spec") -> dict[str, str]:
 def known_secrets(spec: "Spec") -> masking.Secrets:
     """All that this process can know of, ready to be masked."""
     values = [value.strip() for value in (*declared_values(spec), *recognised_values(spec))]
-    return masking.of_values(values, spec.objective_names())
+    return masking.of_values(values, spec.judged_metric_names())
 
 
 def secrets_in(data: object, skip: str = "") -> Iterator[Secret]:

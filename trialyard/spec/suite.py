@@ -98,7 +98,7 @@ class SuiteSpec(Spec):
         own = [run.task.command for run in self.runs if run.task.service == section.name]
         return [*super()._commands_on(section), *own]
 
-    def objective_names(self) -> set[str]:
+    def judged_metric_names(self) -> set[str]:
         return {name for run in self.runs if run.search for name in run.search.judged_metrics()}
 
     def run_of(self, trial: Trial) -> Run:

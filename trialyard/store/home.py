@@ -92,9 +92,9 @@ def make_folder(experiment_id: str, parent: Path | None) -> lock.Lock:
                 if (path / database.FILE).exists():
                     raise taken
                 raise InputError(f"{path} exists and is not an experiment. Choose another --id.")
+        permissions.make_folder(link.parent)
         permissions.make_folder(folder)
         if folder.resolve() != link.resolve():
-            permissions.make_folder(link.parent)
             link.symlink_to(folder.resolve())
     except OSError as error:
         raise InputError(

@@ -183,6 +183,7 @@ def _staging(folder: Path) -> Iterator[Path]:
     """One level down, where `trialyard list` does not look. What a killed import left there is cleared away."""
     outer = folder.with_name(f".importing-{folder.name}")
     try:
+        permissions.make_folder(home.home())
         permissions.make_folder(outer)
         held = Lock(outer)
     except Busy:
@@ -203,7 +204,6 @@ def _publish(stage: Path, folder: Path) -> None:
     if link.is_symlink():  # it leads nowhere
         link.unlink()
     if folder.parent != home.home().resolve():
-        permissions.make_folder(link.parent)
         link.symlink_to(folder)
     permissions.share_contents(stage)
     os.rename(stage, folder)
