@@ -11,6 +11,7 @@ import filecmp
 import os
 import re
 import time
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, Callable
 
@@ -94,8 +95,9 @@ def own_files(copies: str) -> set[str]:
 class CodeKeeper:
     """Watches the code for a runner, which may have trials of several versions after a resume."""
 
-    def __init__(self, mailbox: str, emit: Callable[..., None]) -> None:
+    def __init__(self, mailbox: str, bundle: str, emit: Callable[..., None]) -> None:
         self._mailbox = mailbox
+        self._hook = os.path.join(bundle, "startup", "sitecustomize.py")
         self._emit = emit
         self._versions: dict[str, KeptCode] = {}
         self._current: KeptCode | None = None
@@ -106,6 +108,9 @@ class CodeKeeper:
     def configure(self, settings: dict[str, Any]) -> None:
         copy = settings.get("keptCode")
         if copy and copy not in self._versions:
+            # This stores its bytecode, which trials would not do where PYTHONDONTWRITEBYTECODE is set.
+            with contextlib.suppress(OSError):
+                SourceFileLoader("sitecustomize", self._hook).get_code("sitecustomize")
             self._versions[copy] = KeptCode(settings["cwd"], copy, self._mailbox)
         self._current = self._versions[copy] if copy else None
 

@@ -56,7 +56,7 @@ class Runner:
         self._families = Families(self._mark)
         self._pool = gpus.Pool()
         self._lifetime = Lifetime(root)
-        self._code = CodeKeeper(box.folder, self._spool.emit)
+        self._code = CodeKeeper(box.folder, bundle, self._spool.emit)
         self._written: Written | None = None
         self._needed = [path for path in (box.lock, root) if os.path.exists(path)]
         self._gpu_watch = GpuWatch(self._pool, os.path.join(box.folder, "gpus"))

@@ -2,15 +2,15 @@
 
 For a file that has not been edited, this changes nothing. A file that a trial writes is its own from then on, and is
 read as it is. See runner/kept_code.py for the whole.
-"""
 
-from __future__ import annotations
+Every process pays for this file, so it imports only what Python has loaded already, and its annotations are in quotes.
+"""
 
 import builtins
 import io
 import os
 import sys
-from importlib.machinery import PathFinder, SourceFileLoader
+from _frozen_importlib_external import PathFinder, SourceFileLoader  # which importlib.machinery passes on
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,10 +27,10 @@ _RUN_SCRIPT = (
 )
 _get_code = SourceFileLoader.get_code
 _open = io.open
-_listings: dict[str, set[str]] = {}
+_listings: "dict[str, set[str]]" = {}
 
 
-def _kept_name(path: Any) -> str | None:
+def _kept_name(path: "Any") -> "str | None":
     """The file's name below the code directory, if it is source that is kept."""
     try:
         path = os.path.abspath(os.fsdecode(path))
@@ -43,7 +43,7 @@ def _kept_name(path: Any) -> str | None:
     return None if os.fsencode(name) in (_content(_OWN_FILES) or b"").splitlines() else name
 
 
-def _kept_in(folder: str) -> set[str]:
+def _kept_in(folder: str) -> "set[str]":
     """Each folder is read once, as a trial may open a million files of data."""
     if folder not in _listings:
         try:
@@ -53,7 +53,7 @@ def _kept_in(folder: str) -> set[str]:
     return _listings[folder]
 
 
-def _content(path: str) -> bytes | None:
+def _content(path: str) -> "bytes | None":
     try:
         with _open(path, "rb") as file:
             return file.read()
@@ -61,7 +61,7 @@ def _content(path: str) -> bytes | None:
         return None
 
 
-def _to_read(path: Any) -> Any:
+def _to_read(path: "Any") -> "Any":
     """The kept copy of a file that has been edited, and otherwise `path` itself."""
     name = _kept_name(path)
     if name and _content(f"{_COPY}/{name}") != _content(f"{_DIRECTORY}/{name}"):
@@ -69,7 +69,7 @@ def _to_read(path: Any) -> Any:
     return path
 
 
-def _to_write(path: Any) -> Any:
+def _to_write(path: "Any") -> "Any":
     name = _kept_name(path)
     if name:
         _append(_OWN_FILES, os.fsencode(name) + b"\n")
@@ -87,13 +87,13 @@ def _append(path: str, line: bytes) -> None:
 class _Redirected:
     """Stands in for a built-in function. A function of ours would turn into a method where a class holds it."""
 
-    def __init__(self, module: Any, name: str, arguments: Callable[..., tuple[Any, ...]]) -> None:
+    def __init__(self, module: "Any", name: str, arguments: "Callable[..., tuple[Any, ...]]") -> None:
         self.__wrapped__ = getattr(module, name)
         self._arguments = arguments
         self.__doc__, self.__module__ = self.__wrapped__.__doc__, module.__name__
         self.__name__ = self.__qualname__ = name
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: "Any", **keywords: "Any") -> "Any":
         return self.__wrapped__(*self._arguments(arguments, keywords), **keywords)
 
     def __reduce__(self) -> str:
@@ -101,7 +101,7 @@ class _Redirected:
         return self.__name__
 
 
-def _for_open(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+def _for_open(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]") -> "tuple[Any, ...]":
     mode = str(arguments[1] if len(arguments) > 1 else keywords.get("mode", "r"))
     locate = _to_read if set(mode) <= set("rbt") else _to_write
     if "file" in keywords:
@@ -109,12 +109,12 @@ def _for_open(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any
     return (locate(arguments[0]), *arguments[1:]) if arguments else ()
 
 
-def _for_rename(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+def _for_rename(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]") -> "tuple[Any, ...]":
     _to_write(arguments[1] if len(arguments) > 1 else keywords.get("dst"))
     return arguments
 
 
-def _get_kept_code(loader: SourceFileLoader, name: str) -> Any:
+def _get_kept_code(loader: SourceFileLoader, name: str) -> "Any":
     """For imports. It writes no bytecode, which Python would later take for that of the edited file."""
     path = _to_read(loader.path)
     return _get_code(loader, name) if path == loader.path else loader.source_to_code(loader.get_data(path), loader.path)
