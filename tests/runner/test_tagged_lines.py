@@ -145,3 +145,12 @@ def test_metrics_may_count_their_steps_differently():
     lines = [f"trialyard: { ({name: 1, 'step': n * size}) }" for n in (1, 2) for name, size in (("a", 50), ("b", 1))]
     heard = Heard(*lines)
     assert (heard.steps("a"), heard.steps("b")) == ([50, 100], [1, 2])
+
+
+def test_a_file_that_is_written_again_repeats_nothing_and_a_new_fold_continues(tmp_path):
+    heard = Heard(folder=tmp_path, sources=[{"jsonl": "log.jsonl", "step": "step"}])
+    for values in ([1, 2], [], [1], [1, 2, 3], [4, 5, 6, 7]):
+        rows = (json.dumps({"step": step, "acc": value}) + "\n" for step, value in enumerate(values))
+        (tmp_path / "log.jsonl").write_text("".join(rows))
+        heard.reports.read_files()
+    assert (heard.steps("acc"), heard.values) == (list(range(7)), [{"acc": value} for value in range(1, 8)])

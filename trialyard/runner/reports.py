@@ -13,8 +13,8 @@ from typing import Any, Callable, Protocol
 
 from trialyard.runner import tagged_lines
 from trialyard.runner.curves import Curves
-from trialyard.runner.mailbox import read_lines
-from trialyard.runner.masking import Masker, Secrets
+from trialyard.runner.followed import Followed
+from trialyard.runner.masking import Secrets
 
 MAX_TEXT = 1000  # characters of a value that is not a number
 
@@ -72,8 +72,8 @@ class Reports:
         self._curves: dict[str, Curves] = defaultdict(Curves)  # by where the reports come from
         self.path = os.path.join(folder, "reports")
         self._files = [
-            _Followed(self.path, self._own_record),
-            _Followed(os.path.join(folder, ".nni", "metrics"), lambda line: self._nni_record(line[8:])),
+            Followed(self.path, self._own_record),
+            Followed(os.path.join(folder, ".nni", "metrics"), lambda line: self._nni_record(line[8:])),
         ]
         self._shared = shared
         self._output_files: list[_Readable] = []
@@ -97,9 +97,7 @@ class Reports:
             path = os.path.join(output, source["jsonl"])
             with contextlib.suppress(OSError):  # an earlier attempt's lines are not this one's
                 os.replace(path, path + ".previous")
-            self._output_files.append(
-                _Followed(path, lambda line: self._json_line(origin, step, line, source["jsonl"]))
-            )
+            self._output_files.append(Followed(path, lambda line: self._json_line(origin, step, line, source["jsonl"])))
 
     def read_output(self, lines: bytes) -> None:
         if not self.reads_output:
@@ -257,47 +255,6 @@ class Reports:
             was_final = {"wasFinal": True} if placed.was_final else {}
             self._emit("report", step=placed.step, rank=placed.rank, values=placed.values, **was_final)
         return True
-
-
-class _Followed:
-    """A file that may appear, and grow."""
-
-    def __init__(self, path: str, take: Callable[[str], None]) -> None:
-        self._path = path
-        self._take = take
-        self._offset = 0
-
-    def read(self, to_end: bool) -> None:
-        if not self._offset and not os.access(self._path, os.F_OK):  # the usual case, and much cheaper than an error
-            return
-        try:
-            size = os.stat(self._path).st_size
-            if size == self._offset:
-                return
-            fd = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError:
-            return
-        if size < self._offset:  # written anew
-            self._offset = 0
-        with contextlib.suppress(OSError):
-            while self._offset < size:
-                lines = read_lines(fd, self._offset) or (os.pread(fd, size, self._offset) if to_end else b"")
-                self._offset += len(lines)
-                for line in lines.splitlines():
-                    if line.strip():
-                        self._take(line.decode("utf-8-sig", errors="replace"))
-                if not lines or not to_end:
-                    break
-        os.close(fd)
-
-    def mask(self, secrets: Secrets) -> None:
-        if self._offset:
-            with contextlib.suppress(OSError), open(self._path, "r+b") as file:
-                content = file.read()
-                if any(value in content for value in secrets.values):
-                    file.seek(0)
-                    file.write(Masker(secrets.values).finish(content))
-                    file.truncate()
 
 
 def _as_json(line: str) -> str:
