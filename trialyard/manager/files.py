@@ -56,35 +56,42 @@ class Winners:
     """Fetches a trial's files as soon as it is the best, since its worker may vanish at any moment."""
 
     def __init__(self, store: Writer) -> None:
-        self.may_have_changed = True
+        self._may_have_changed = True
         self._store = store
         self._rank_at = self._retry_at = 0.0
-        self._missing: list[tuple[Trial, Attempt]] = []
+        self._winners: list[tuple[Trial, Attempt]] = []
+
+    def changed(self, surely: bool) -> None:
+        """A change that is only possible may come with every trial, so it has to wait for its turn."""
+        self._may_have_changed = True
+        if surely:
+            self._rank_at = 0.0
 
     def fetch(self, spec: Spec, tenancies: Iterable[Tenancy], now: float) -> None:
         workers = [one for one in tenancies if not one.service.in_place and one.reachable and not one.closing]
         if not workers or spec.collect == "none":
             return
-        if self.may_have_changed and now >= self._rank_at:
+        if self._may_have_changed and now >= self._rank_at:
             began = time.monotonic()
             self._store.commit()
-            self._missing, self.may_have_changed = _best(spec, self._store), False
+            self._winners, self._may_have_changed = _best(spec, self._store), False
             self._rank_at = now + (time.monotonic() - began) / RANKING_SHARE
             self._retry_at = now
         if now < self._retry_at:
             return
         self._retry_at = now + RETRY_S
-        self._missing = [pair for pair in self._missing if not is_collected(self._store.folder, pair[1])]
-        for trial, attempt in self._missing:
+        for trial, attempt in self._winners:
+            is_here = is_collected(self._store.folder, attempt)
             for tenancy in [one for one in workers if _may_have(one, trial, attempt)]:
                 index = layout.written_index(attempt.lease)
                 if tenancy.last_writer == attempt.id:  # the next trial there might write the same files
                     tenancy.last_writer = None
                     tenancy.fetch(Fetcher.last_written, index, layout.trials_written(trial.id))
                     tenancy.hold_until_fetched()
-                elif tenancy.lease.id == attempt.lease:
+                elif tenancy.lease.id == attempt.lease and not is_here:
                     tenancy.fetch(Fetcher.written, None, index, layout.written(attempt.lease))
-                _fetch_output(tenancy, attempt)
+                if not is_here:
+                    _fetch_output(tenancy, attempt)
 
 
 def gather(spec: Spec, store: Reader, tenancy: Tenancy) -> None:

@@ -139,7 +139,7 @@ class Manager(ABC):
         """Cancelled trials were only interrupted, so they run again: else their points would never be tried."""
         self._ledger.flush()
         unwanted = changes.cancelled(self._store)
-        self._winners.may_have_changed = True
+        self._winners.changed(surely=True)
         for trial in [] if self.only else self._store.trials(State.CANCELLED):
             if trial.sequence < self._budget and not (trial.excluded or trial.values or trial.sequence in unwanted):
                 self._reopen(trial)
@@ -268,7 +268,8 @@ class Manager(ABC):
             self._searcher.observe(entry.trial, entry.readings)
         is_best = self._learn(entry, tail)
         # With repeats or several objectives, only a whole ranking tells whether a result has changed the winners.
-        self._winners.may_have_changed |= is_best or self.spec.repeats > 1 or len(self.spec.objective) > 1
+        if is_best or self.spec.repeats > 1 or len(self.spec.objective) > 1:
+            self._winners.changed(surely=is_best)
         self._watcher.trial_ended(entry.trial, is_best)
 
     def notify(self, text: str) -> None:
