@@ -63,8 +63,9 @@ def reopened(store: Writer, trial: Trial) -> Trial:
     """Makes a trial that has ended wait for another attempt, with all its tries ahead of it."""
     if trial.values and not store.earlier_result(trial.sequence):
         store.set_earlier_result(trial.sequence, EarlierResult(trial.attempts, trial.state, trial.reason))
-    trial = replace(trial, state=State.WAITING, reason="is to run again", values=None, metrics={}, ended=None)
-    trial = replace(trial, lost=False)
+    trial = replace(
+        trial, state=State.WAITING, reason="is to run again", values=None, metrics={}, ended=None, lost=False
+    )
     store.forgive(trial.sequence)
     store.update_trial(trial)
     if trial.sequence in (unwanted := changes.cancelled(store)):

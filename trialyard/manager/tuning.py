@@ -7,6 +7,7 @@ from trialyard.analysis.ranking import best_of, ranking_in
 from trialyard.manager.additions import known_results
 from trialyard.manager.breaker import Breaker
 from trialyard.manager.ending import Ending, headline
+from trialyard.manager.files import RANKING_SHARE
 from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.ledger import Entry
@@ -26,8 +27,6 @@ from trialyard.spec.leases import label
 from trialyard.spec.records import Done, Proposal, State
 from trialyard.spec.secrets import known_secrets
 from trialyard.store.writer import Writer
-
-RANKING_SHARE = 0.05  # of the time, at most
 
 
 class Tuning(Manager):
