@@ -132,6 +132,20 @@ def test_a_retry_gives_a_running_experiment_the_mended_code(yard):
     yard.assert_nothing_left()
 
 
+def test_new_code_is_taken_with_a_secret_that_only_the_running_manager_has(yard):
+    yard.file("check.sh", "exit 4")
+    yard.write(["", "wait"], trialCommand='if [ "$TRIALYARD_SEQUENCE" = 0 ]; then sh check.sh; fi && python actor.py')
+    manager = yard.start("run", "exp.yml", "--id", ID, "--set", "env.SEEN_API_KEY=Zq8x7Lm2Pw4r")
+    yard.wait_states("failed", "running")
+    yard.cli("update", ID, "--set", "maxTrialNumber=5")
+    yard.file("check.sh", "exit 0")
+    yard.cli("retry", ID)
+    yard.open()
+    manager.finish()
+    assert values(yard) == [1, 2]
+    assert {start["env"]["SEEN_API_KEY"] for start in yard.starts()} == {"Zq8x7Lm2Pw4r"}
+
+
 def test_on_a_worker_each_attempt_has_its_version_too(yard, sshd):
     yard.service = sshd().service()
     yard.file("check.sh", "exit 4")

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -133,16 +134,18 @@ class Session:
 
     def _manage(self, store: Writer) -> Ending:
         """Services send the code that they were made with. So for new code, a new manager adopts the trials."""
+        spec = self.spec
         while True:
-            self._manager = _manager(self.spec, store, self._services, self._inbox, self.watcher)
+            self._manager = _manager(spec, store, self._services, self._inbox, self.watcher)
             self._manager.only, self._manager.take_new_code = self._only, lambda: self._take_new_code(store)
             try:
                 return self._manager.run()
             except Restart:
-                self.spec, self._inbox = self._manager.spec, Inbox()
+                spec, self._inbox = self._manager.spec, Inbox()
 
     def _take_new_code(self, store: Writer) -> str | None:
-        loaded = checks.resolved(stored(store))
+        # Only the spec that this run began with has the secrets that `--set` gave.
+        loaded = replace(stored(store), spec=self.spec)
         code = code_versions.Code.read(loaded.spec)
         if not code_versions.changes(store, code):
             return None
