@@ -10,9 +10,10 @@ from typing import Any, Self
 from trialyard.analysis.ranking import ranking_of
 from trialyard.analysis.readings import with_curves
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import checks, control
+from trialyard.manager import preflight
+from trialyard.manager.control import client
+from trialyard.manager.progress import Watcher
 from trialyard.manager.session import Session
-from trialyard.manager.watcher import Watcher
 from trialyard.spec.load import Loaded, load_data, load_file
 from trialyard.spec.records import Trial
 from trialyard.store import home
@@ -61,7 +62,7 @@ class Experiment:
         return self
 
     def _begin(self, loaded: Loaded) -> None:
-        checks.resolved(loaded)
+        preflight.resolved(loaded)
         self._loaded: Loaded | None = loaded
         self.folder: Path | None = None
 
@@ -77,11 +78,11 @@ class Experiment:
         return self._run(Session.resume(self._stored(), _Notices(), settings, reload=reload))
 
     def update(self, settings: Sequence[str]) -> None:
-        control.update(self._stored(), settings)
+        client.update(self._stored(), settings)
 
     def stop(self) -> None:
         """From any thread or process."""
-        control.stop(self._stored(), _Notices())
+        client.stop(self._stored(), _Notices())
 
     def result(self) -> Result:
         """As it stands now."""
@@ -108,7 +109,7 @@ class Experiment:
         self.folder = session.lock.folder
         ending = session.run()
         if ending.left_behind:
-            _Notices().notice(control.left_behind_message(session.id, ending.left_behind))
+            _Notices().notice(client.left_behind_message(session.id, ending.left_behind))
         if ending.signalled:
             raise KeyboardInterrupt
         if ending.state == "failed":

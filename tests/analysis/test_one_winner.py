@@ -11,9 +11,9 @@ from trialyard import Experiment
 from trialyard.analysis.ranking import winners
 from trialyard.compat.nni.results import TrialResult
 from trialyard.compat.rest.replies import Replies
-from trialyard.manager import hook
-from trialyard.manager.additions import known_results
-from trialyard.manager.checks import earlier_trials
+from trialyard.manager import on_end
+from trialyard.manager.control.additions import known_results
+from trialyard.manager.preflight import earlier_trials
 from trialyard.search.history import History
 from trialyard.spec.leases import Attempt
 from trialyard.store.reader import Reader
@@ -117,7 +117,7 @@ def test_a_mean_is_shown_with_its_count_and_spread(yard):
     assert "Trial 4 (x=2) has a mean of 1 (1 of 4 repeats, 3 failed)" in yard.cli("best", "exp").out
 
     with Reader(folder) as store:
-        hook.run(spec_of(store), folder, "done", "all ran", pytest.fail)
+        on_end.run(spec_of(store), folder, "done", "all ran", pytest.fail)
     told = json.loads(news.read_text())
     assert "3 ± 1 (3 of 4 repeats, 1 failed)" in told["text"]
     trial = json.loads(yard.cli("trials", "exp", "--json").out)[1]

@@ -11,7 +11,7 @@ import paramiko
 import pytest
 
 from tests.faults.storm import Storm
-from trialyard.manager import control
+from trialyard.manager.control import client
 from trialyard.runner import processes
 from trialyard.store import database
 from trialyard.store.reader import Reader
@@ -68,7 +68,7 @@ def test_no_commit_holds_an_attempt_without_its_trials_row(yard, monkeypatch):
     def widen():
         try:
             yard.wait_starts(1)
-            control.update(yard.folder, ["trialConcurrency=4"])
+            client.update(yard.folder, ["trialConcurrency=4"])
             yard.wait_starts(2)
         finally:
             yard.open()

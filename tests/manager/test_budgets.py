@@ -10,8 +10,8 @@ import pytest
 
 import trialyard
 from tests.yard import ID, alive, choice, wait_for
-from trialyard.manager import pace
 from trialyard.manager.inbox import ASLEEP_S
+from trialyard.manager.tuning import queue_depth
 from trialyard.spec.records import State
 
 
@@ -147,7 +147,7 @@ def test_concurrency_budget_and_space_change_live(yard, tuner):
 
 
 def test_very_short_trials_are_queued_ahead_but_never_run_beyond_the_concurrency(yard, monkeypatch):
-    monkeypatch.setattr(pace, "SHORT_S", 600)
+    monkeypatch.setattr(queue_depth, "SHORT_S", 600)
     yard.write([""] * 12 + ["wait"] * 6, trialConcurrency=2)
     experiment = trialyard.Experiment.from_file(yard.project / "exp.yml")
     thread = threading.Thread(target=experiment.run, args=[ID])
@@ -167,8 +167,8 @@ def test_very_short_trials_are_queued_ahead_but_never_run_beyond_the_concurrency
 
 @pytest.mark.parametrize(("act", "last"), [("wait fail", "cancelled"), ("wait", "succeeded")])
 def test_failures_hold_queued_trials_back_until_a_result_comes(yard, monkeypatch, act, last):
-    monkeypatch.setattr(pace, "SHORT_S", 600)
-    monkeypatch.setattr(pace, "IN_A_ROW", 1)
+    monkeypatch.setattr(queue_depth, "SHORT_S", 600)
+    monkeypatch.setattr(queue_depth, "IN_A_ROW", 1)
     yard.write(["", act, "wait:first fail", act, "", ""], trialConcurrency=2, maxConsecutiveFailures=1)
     experiment = trialyard.Experiment.from_file(yard.project / "exp.yml")
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.yard import ID, choice, wait_for
 from trialyard.errors import InputError
-from trialyard.manager import background, control
+from trialyard.manager.control import client, detach
 from trialyard.store.reader import Reader
 
 
@@ -22,7 +22,7 @@ def test_trials_are_added_and_cancelled_while_it_runs(yard):
     assert yard.wait_starts(2)[1]["params"] == {"x": 0.25, "do": "wait"}
     assert first["pid"] not in yard.survivors()
     assert "already ended" in yard.cli("cancel", ID, "0", code=2).err
-    control.change(yard.folder, {"trialConcurrency": 2})  # a new searcher must not bring it back
+    client.change(yard.folder, {"trialConcurrency": 2})  # a new searcher must not bring it back
     yard.open()
     manager.finish()
     assert yard.states() == ["cancelled", "succeeded", "succeeded", "succeeded"]
@@ -36,19 +36,19 @@ def test_without_a_manager_it_waits_for_the_next_one(yard):
     yard.write(searchSpace={"x": choice(1, 2, 3, 4, 5)}, tuner="GridSearch", maxTrialNumber=1)
     yard.run()
     with pytest.raises(InputError, match="cannot change while"):
-        control.change(yard.folder, {"tuner": "TPE"})
+        client.change(yard.folder, {"tuner": "TPE"})
     with pytest.raises(InputError, match="trialConcurrency"):
-        control.change(yard.folder, {"trialConcurrency": 0})
+        client.change(yard.folder, {"trialConcurrency": 0})
     for values in ({"maxExperimentDuration": "${env:HOME}"}, {"searchSpace": "exp.yml"}):
         with pytest.raises(InputError, match="not a file or a variable"):
-            control.change(yard.folder, values)
-    control.change(yard.folder, {"maxTrialNumber": 2})
+            client.change(yard.folder, values)
+    client.change(yard.folder, {"maxTrialNumber": 2})
     with pytest.raises(InputError, match="Result 2 has no finite number for default"):
-        control.import_results(yard.folder, [({"x": 5}, 5), ({"x": 2}, "NaN")])
-    assert "2 results" in control.import_results(yard.folder, [({"x": 2}, 2), ({"x": 3}, {"default": 3})])
+        client.import_results(yard.folder, [({"x": 5}, 5), ({"x": 2}, "NaN")])
+    assert "2 results" in client.import_results(yard.folder, [({"x": 2}, 2), ({"x": 3}, {"default": 3})])
     assert "trialyard resume exp" in yard.cli("add", ID, "{x: 4}").err
     yard.cli("cancel", ID, "1")
-    background.resume(yard.folder, settings=["maxTrialNumber=9"])
+    detach.resume(yard.folder, settings=["maxTrialNumber=9"])
 
     def is_done():
         with Reader(yard.folder) as store:
@@ -58,4 +58,4 @@ def test_without_a_manager_it_waits_for_the_next_one(yard):
     outcomes = [(trial["params"]["x"], trial["state"]) for trial in yard.trials()]
     assert outcomes == [(1, "succeeded"), (4, "cancelled"), (5, "succeeded")]
     with pytest.raises(InputError, match="it has no trial '77'"):
-        background.resume(yard.folder, retry=["77"])
+        detach.resume(yard.folder, retry=["77"])

@@ -12,7 +12,7 @@ import pytest
 from tests.yard import ID, WAIT_S, choice, wait_for
 from trialyard.analysis.ranking import best_in, best_of
 from trialyard.analysis.readings import Readings
-from trialyard.manager.pace import AHEAD, IN_A_ROW, MAX_QUEUE, Pace
+from trialyard.manager.tuning.queue_depth import AHEAD, IN_A_ROW, MAX_QUEUE, Pace
 from trialyard.search.models.cube import Cube
 from trialyard.spec.load import load_data
 from trialyard.spec.records import State, Trial

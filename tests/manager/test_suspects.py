@@ -1,4 +1,4 @@
-from trialyard.manager.suspects import Suspects
+from trialyard.manager.leases.bad_machines import Suspects
 from trialyard.spec.records import State, Trial
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.properties.drawing import DATA, TEXT, chunked, examples
 from trialyard.manager.inbox import Inbox
-from trialyard.manager.tenancy import Tenancy
+from trialyard.manager.leases.held_lease import Tenancy
 from trialyard.runner.frames import Frames, frame
 from trialyard.runner.mailbox import Mailbox, Visitor, decode, encode
 from trialyard.runner.output import Output
@@ -93,7 +93,7 @@ STEPS = st.sampled_from(["emit", "flush", "torn", "read", "read again", "commit"
 @examples
 @given(steps=st.lists(STEPS, max_size=25), data=st.data())
 def test_events_count_once_through_torn_lines_repeats_and_restarts(monkeypatch, steps, data):
-    monkeypatch.setattr("trialyard.manager.tenancy.Link", lambda *_: None)
+    monkeypatch.setattr("trialyard.manager.leases.held_lease.Link", lambda *_: None)
     with tempfile.TemporaryDirectory() as folder:
         box, emitted = Mailbox(folder), []
         spool, manager = Spool(box), Manager(box)

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from trialyard.cli.main import main
-from trialyard.manager import checks
+from trialyard.manager import preflight
 from trialyard.services import calls
 
 LAST, *ARGUMENTS = sys.argv[1:]
@@ -25,7 +25,7 @@ def watched(method, before, after):
     return run
 
 
-def create(section, context, create=checks.create):
+def create(section, context, create=preflight.create):
     service = create(section, context)
     service.acquire = watched(service.acquire, "requested", "acquired")
     service.release = watched(service.release, "releasing", "released")
@@ -38,5 +38,5 @@ def send(step, request):
     return reply
 
 
-checks.create, calls.send = create, send
+preflight.create, calls.send = create, send
 sys.exit(main(ARGUMENTS))

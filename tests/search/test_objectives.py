@@ -8,7 +8,7 @@ import yaml
 import trialyard
 from tests.yard import ID, choice
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import checks
+from trialyard.manager import preflight
 from trialyard.spec.load import load_changed, load_data
 
 SPACE = {"x": choice(1, 2, 3)}
@@ -20,7 +20,7 @@ def stating(name, mode):
 
 
 def modes(loaded):
-    return " ".join(objective.mode for objective in checks.resolved(loaded).spec.objective)
+    return " ".join(objective.mode for objective in preflight.resolved(loaded).spec.objective)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def modes(loaded):
 def test_direction(keys, expected, notice):
     loaded = load_data(BASE | keys)
     assert modes(loaded) == expected
-    notices = checks.resolved(loaded).notices
+    notices = preflight.resolved(loaded).notices
     assert notice in " ".join(notices) if notice else not notices
 
 
@@ -92,7 +92,7 @@ def test_the_line_that_a_refusal_gives_mends_the_file(yard):
     ],
 )
 def test_a_stored_direction_stays_with_its_metric(keys, settings, expected):
-    stored = checks.resolved(load_data(BASE | keys)).spec.to_store()
+    stored = preflight.resolved(load_data(BASE | keys)).spec.to_store()
     if expected:
         assert modes(load_changed(stored, settings)) == expected
     else:

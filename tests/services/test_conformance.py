@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.yard import ID, alive, choice, wait_for
-from trialyard.manager.ledger import LOST_TRIES
+from trialyard.manager.trials.tracker import LOST_TRIES
 
 pytestmark = pytest.mark.usefixtures("service")
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.spec.loading import SPACE, in_empty_folder, load  # noqa: F401
 from trialyard.errors import InputError
-from trialyard.manager.checks import resolved
-from trialyard.manager.orders import commands
+from trialyard.manager.preflight import resolved
+from trialyard.manager.trials.commands import commands
 from trialyard.spec.command import Command
 
 SHOW = r"printf '%s\0' "

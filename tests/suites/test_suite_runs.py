@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.yard import ID, wait_for
-from trialyard.manager import benchmarking, checks
+from trialyard.manager import preflight
+from trialyard.manager.suite import scheduler
 from trialyard.runner import tfevents
 from trialyard.search.source import Source
 from trialyard.services.base import ServiceError, Status
@@ -173,9 +174,9 @@ def test_a_tuner_that_crashes_fails_only_its_own_run(yard, suite, log, monkeypat
 
 
 def test_ssh_to_this_host_is_the_local_machine_but_two_ports_may_be_two_others():
-    assert all(benchmarking._are_one("localhost", name) for name in ("127.0.0.1", "localhost:2222", "::1"))
-    assert not benchmarking._are_one("localhost", "other.example.com")
-    assert not benchmarking._are_one("127.0.0.1:2222", "127.0.0.1:2223")
+    assert all(scheduler._are_one("localhost", name) for name in ("127.0.0.1", "localhost:2222", "::1"))
+    assert not scheduler._are_one("localhost", "other.example.com")
+    assert not scheduler._are_one("127.0.0.1:2222", "127.0.0.1:2223")
 
 
 @pytest.mark.parametrize("setup", ["exit 3", "(exit 3)"])
@@ -257,7 +258,7 @@ def platform(yard, monkeypatch, log):
             with (yard.stage / "log").open("a") as file:
                 file.write(f"{event} {self.name}\n")
 
-    monkeypatch.setattr(checks, "create", Paid)
+    monkeypatch.setattr(preflight, "create", Paid)
 
 
 @pytest.mark.usefixtures("platform")

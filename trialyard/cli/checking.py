@@ -9,7 +9,7 @@ import yaml
 
 from trialyard.cli import options, text
 from trialyard.errors import InputError
-from trialyard.manager import checks
+from trialyard.manager import preflight
 from trialyard.services.base import Context, Finding, create
 from trialyard.spec.launch import command_lines
 from trialyard.spec.lint import preview
@@ -57,7 +57,7 @@ def requests(loaded: Loaded) -> list[dict[str, Any]]:
 
 def doctor(given: options.Doctor) -> int:
     if given.file:
-        spec = checks.resolved(_load(Path(given.file), given)).spec
+        spec = preflight.resolved(_load(Path(given.file), given)).spec
     else:
         spec = load_service(given.service, Path(given.services) if given.services else None, given.set).spec
     context = Context(spec, Path(spec.experiment_working_directory or home.home()), "doctor", text.say)
@@ -87,7 +87,7 @@ def _load(path: Path, given: options.Patch) -> Loaded:
 
 def _resolved(loaded: Loaded) -> tuple[Loaded, dict[str, Any]]:
     """Also prints the notices. A seed that was only drawn is left out, as the run will draw another."""
-    full = checks.resolved(loaded)
+    full = preflight.resolved(loaded)
     data = full.spec.to_file()
     if loaded.spec.seed is None and "seed" not in full.spec.tuner.class_args:
         del data["seed"]

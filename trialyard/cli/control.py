@@ -6,7 +6,7 @@ from pathlib import Path
 from trialyard.cli import options, text
 from trialyard.cli.sweeping import release_expired
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import control
+from trialyard.manager.control import client
 from trialyard.spec import document, literals
 from trialyard.store import home, lock
 from trialyard.store.reader import Reader
@@ -16,7 +16,7 @@ def stop(given: options.Change) -> None:
     from trialyard.compat.rest import portals
 
     folder = _meant(given.id, "stop")
-    text.say(control.stop(folder, text.Notices(), given.set))
+    text.say(client.stop(folder, text.Notices(), given.set))
     if portal := portals.find(folder):
         portals.stop(folder, text.Notices(), given.set)
         text.say(f"Stopped its server on port {portal.port}.")
@@ -25,28 +25,28 @@ def stop(given: options.Change) -> None:
 def update(given: options.Change) -> None:
     if not given.set:
         raise InputError("Say what to change, such as --set trialConcurrency=4.")
-    text.say(control.update(home.find(given.id), given.set))
+    text.say(client.update(home.find(given.id), given.set))
 
 
 def add(given: options.Add) -> None:
     folder = home.find(given.id)
     params = literals.marked(document.parse(given.params, "PARAM").written())
-    print(sequence := control.add(folder, params, given.anywhere))
+    print(sequence := client.add(folder, params, given.anywhere))
     hint = "" if lock.is_held(folder) else f" The experiment is not running; to go on: trialyard resume {given.id}"
     text.say(f"Added trial {sequence}.{hint}")
 
 
 def cancel(given: options.Cancel) -> None:
-    text.say(control.cancel(_meant(given.id, "cancel trials of"), given.trials))
+    text.say(client.cancel(_meant(given.id, "cancel trials of"), given.trials))
 
 
 def exclude(given: options.Exclude) -> None:
-    text.say(control.exclude(home.find(given.id), given.trials, not given.undo))
+    text.say(client.exclude(home.find(given.id), given.trials, not given.undo))
 
 
 def delete(given: options.Delete) -> None:
     folder = _meant(given.id, "delete")
-    control.delete(folder, text.Notices(), given.set, given.force)
+    client.delete(folder, text.Notices(), given.set, given.force)
     text.say(f"Deleted {folder}.")
 
 
@@ -54,7 +54,7 @@ def cleanup(given: options.Cleanup) -> int:
     if given.expired or given.service or given.services or given.dry_run:
         return release_expired(given)
     if given.id:
-        released = control.cleanup(_meant(given.id, "clean up"), text.Notices(), given.set)
+        released = client.cleanup(_meant(given.id, "clean up"), text.Notices(), given.set)
         text.say(f"Leases released: {released}.")
         return 0
     code = released = 0
@@ -63,7 +63,7 @@ def cleanup(given: options.Cleanup) -> int:
             with Reader(folder) as store:
                 left = bool(store.leases()) and not lock.is_held(folder)
             if left:
-                released += control.cleanup(folder.resolve(), text.Notices(), given.set)
+                released += client.cleanup(folder.resolve(), text.Notices(), given.set)
                 text.say(f"Cleaned up {folder.name}.")
         except TrialyardError as error:  # one that fails must not leave the others running
             text.say(f"error: {folder.name}: {error}")

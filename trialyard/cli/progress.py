@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trialyard.cli import text
-from trialyard.manager.watcher import Progress, Watcher
+from trialyard.manager.progress import Progress, Watcher
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import run_id

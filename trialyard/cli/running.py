@@ -10,10 +10,13 @@ from trialyard.analysis import versions
 from trialyard.analysis.ranking import pareto_front, ranking_in
 from trialyard.cli import checking, options, progress, runner_up, text
 from trialyard.errors import InputError
-from trialyard.manager import checks, control, environment, experiment_files, retries
-from trialyard.manager.outcome import was_missed
-from trialyard.manager.replay import for_replay, replay_facts
+from trialyard.manager import preflight
+from trialyard.manager.control import client
+from trialyard.manager.provenance import environment, experiment_files
 from trialyard.manager.session import Session
+from trialyard.manager.trials import retries
+from trialyard.manager.trials.outcome import was_missed
+from trialyard.manager.tuning.replay import for_replay, replay_facts
 from trialyard.spec.records import State
 from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
@@ -26,7 +29,7 @@ def run(given: options.Run) -> int:
     loaded = checking.load(given)
     if given.dry_run:
         if given.replay:
-            loaded = for_replay(checks.resolved(loaded), replay_facts(given.replay)["replay"], given.replay)
+            loaded = for_replay(preflight.resolved(loaded), replay_facts(given.replay)["replay"], given.replay)
         return checking.dry_run(loaded)
     check_port(given)
     return manage(Session.new(loaded, text.Notices(), given.id, given.replay), given)
@@ -48,8 +51,8 @@ def retry(given: options.Retry) -> int:
         about_files = None if given.reload else experiment_files.changes(store)
         about_variables = environment.changes(store, os.environ)
     if live and (given.set or given.reload):
-        text.say(control.update(folder, given.set, given.reload))
-    if answer := control.retry_live(folder, given.trials):
+        text.say(client.update(folder, given.set, given.reload))
+    if answer := client.retry_live(folder, given.trials):
         about_variables = about_variables and f"{about_variables} A running experiment keeps its own."
         text.say("\n".join(filter(None, [about_files, about_variables, answer])))
         return 0
@@ -101,7 +104,7 @@ def manage(session: Session, given: options.Managing) -> int:
     if dashboard:
         text.say(f"To see it in the dashboard again: trialyard ui {name}")
     if ending.left_behind:
-        text.say(control.left_behind_message(name, ending.left_behind))
+        text.say(client.left_behind_message(name, ending.left_behind))
     regressed = 0
     if spec.is_suite:
         from trialyard.cli import suite_report

@@ -9,7 +9,7 @@ from trialyard.analysis import means, results
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.ranking import best_of
 from trialyard.cli import formats, text
-from trialyard.manager.agenda import Agenda, as_stored
+from trialyard.manager.suite.run_states import Agenda, as_stored
 from trialyard.search import settings
 from trialyard.spec import direction
 from trialyard.spec.records import State, Trial

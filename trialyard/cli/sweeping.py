@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trialyard.cli import options, text
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.expiry import Swept, sweep
+from trialyard.manager.leases.ttl import Swept, sweep
 from trialyard.services.base import Context, create
 from trialyard.spec.load import Loaded
 from trialyard.spec.sections import Section

@@ -10,7 +10,7 @@ from typing import Any
 
 from trialyard.analysis import means
 from trialyard.analysis.versions import VersionBest
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
 from trialyard.spec.command import as_text, as_typed
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial

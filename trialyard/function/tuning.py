@@ -10,8 +10,8 @@ from typing import Any
 from trialyard.errors import InputError, TrialyardError
 from trialyard.experiment import Experiment, Result
 from trialyard.function import packing
+from trialyard.manager.progress import Watcher
 from trialyard.manager.session import Session
-from trialyard.manager.watcher import Watcher
 from trialyard.runner import call
 from trialyard.search.objectives import why_unknown
 from trialyard.spec import literals

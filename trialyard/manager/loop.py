@@ -14,16 +14,19 @@ from typing import Any
 
 from trialyard.analysis.readings import Readings
 from trialyard.errors import TrialyardError
-from trialyard.manager import additions, changes, code_versions, files, retries
+from trialyard.manager.control import additions, edits
 from trialyard.manager.ending import Ending, Restart, headline
-from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
-from trialyard.manager.ledger import Entry, Ledger
+from trialyard.manager.leases import outputs
+from trialyard.manager.leases.held_lease import Tenancy
+from trialyard.manager.leases.pool import Fleet
 from trialyard.manager.log import log
-from trialyard.manager.orders import Orders
-from trialyard.manager.searcher import Searcher
-from trialyard.manager.tenancy import Tenancy
-from trialyard.manager.watcher import Progress, Watcher
+from trialyard.manager.progress import Progress, Watcher
+from trialyard.manager.provenance import code_versions
+from trialyard.manager.trials import retries
+from trialyard.manager.trials.commands import Orders
+from trialyard.manager.trials.source_thread import Searcher
+from trialyard.manager.trials.tracker import Entry, Ledger
 from trialyard.services.base import Service
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
@@ -48,7 +51,7 @@ class Manager(ABC):
         self._inbox = inbox
         self._watcher = watcher
         self._ledger = Ledger(self._orders(), store, self)
-        self._winners = files.Winners(store)
+        self._winners = outputs.Winners(store)
         self._restarts = self._has_lost_folder = False
         self._fleets = [Fleet(services, inbox, store, self._ledger) for services in pools]
         self._searcher: Searcher | None = None
@@ -138,7 +141,7 @@ class Manager(ABC):
     def _restart_search(self) -> None:
         """Cancelled trials were only interrupted, so they run again: else their points would never be tried."""
         self._ledger.flush()
-        unwanted = changes.cancelled(self._store)
+        unwanted = edits.cancelled(self._store)
         self._winners.changed(surely=True)
         for trial in [] if self.only else self._store.trials(State.CANCELLED):
             if trial.sequence < self._budget and not (trial.excluded or trial.values or trial.sequence in unwanted):
@@ -148,10 +151,10 @@ class Manager(ABC):
         self._searcher = self._new_searcher()
 
     def _cancel_unwanted(self) -> None:
-        unwanted = changes.cancelled(self._store)
+        unwanted = edits.cancelled(self._store)
         for entry in [*self._ledger.unplaced.values(), *self._ledger.placed.values()]:
             if entry.trial.sequence in unwanted:
-                self._ledger.stop(entry, State.CANCELLED, changes.CANCELLED)
+                self._ledger.stop(entry, State.CANCELLED, edits.CANCELLED)
 
     def _reopen(self, trial: Trial) -> Trial:
         self._ended[trial.state] -= 1
@@ -302,7 +305,7 @@ class Manager(ABC):
             return "stopping"
         self._ledger.flush()
         if kind == "cancel":
-            self.notify(text := changes.cancel(self._store, request["trials"]))
+            self.notify(text := edits.cancel(self._store, request["trials"]))
             self._cancel_unwanted()
             return text
         if kind == "add":
@@ -319,7 +322,7 @@ class Manager(ABC):
         elif kind == "retry":
             text = self._retry(request["trials"])
         else:
-            text = changes.exclude(self._store, request["trials"], request["excluded"])
+            text = edits.exclude(self._store, request["trials"], request["excluded"])
         self._restart_search()
         self.notify(text)
         return text
@@ -334,7 +337,7 @@ class Manager(ABC):
         return "\n".join(filter(None, [about_code, f"{len(trials)} trials will run again."]))
 
     def _update(self, values: dict[str, Any]) -> str:
-        self.spec = changes.update_live(self._store, values)
+        self.spec = edits.update_live(self._store, values)
         self._ledger.orders = self._orders()
         self._plan()
         self._send_limit()

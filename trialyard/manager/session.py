@@ -9,15 +9,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import changes, checks, code_versions, environment, experiment_files, hook, retries
-from trialyard.manager.benchmarking import Benchmarking
+from trialyard.manager import on_end, preflight
+from trialyard.manager.control import edits
 from trialyard.manager.ending import Ending, Restart
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.log import log
 from trialyard.manager.loop import Manager
-from trialyard.manager.replay import for_replay, replay_facts
-from trialyard.manager.tuning import Tuning
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
+from trialyard.manager.provenance import code_versions, environment, experiment_files
+from trialyard.manager.suite.scheduler import Benchmarking
+from trialyard.manager.trials import retries
+from trialyard.manager.tuning.replay import for_replay, replay_facts
+from trialyard.manager.tuning.scheduler import Tuning
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded, load_changed
@@ -56,7 +59,7 @@ class Session:
         self = cls(watcher)
         self.id = experiment_id or home.new_id(8)
         home.check_id(self.id)
-        loaded = checks.resolved(loaded)
+        loaded = preflight.resolved(loaded)
         facts: dict[str, Any] = {"id": self.id, "uid": f"{self.id}-{home.new_id(8)}", "created": time.time()}
         if replay:
             facts |= replay_facts(replay)
@@ -65,13 +68,13 @@ class Session:
         facts[environment.FACT] = environment.remembered(os.environ)
         facts[experiment_files.FACT] = loaded.origin and experiment_files.remembered(loaded.origin)
         with loaded.locating():
-            hook.check(self.spec)
-            facts["earlier"], notices = checks.earlier_trials(self.spec)
+            on_end.check(self.spec)
+            facts["earlier"], notices = preflight.earlier_trials(self.spec)
         for notice in loaded.notices + notices:
             watcher.notice(notice)
         parent = Path(named) if (named := self.spec.experiment_working_directory) else None
         folder = ((parent or home.home()) / self.id).resolve()
-        self._services = checks.ready_services(loaded, Context(self.spec, folder, facts["uid"], self._notify))
+        self._services = preflight.ready_services(loaded, Context(self.spec, folder, facts["uid"], self._notify))
         with ExitStack() as undo:
             self.lock = undo.enter_context(home.make_folder(self.id, parent))
             writer.create(
@@ -108,8 +111,8 @@ class Session:
                 for notice in loaded.notices if settings or reload else []:
                     watcher.notice(notice)
                 self._services = self._ready_services(store, loaded)
-                hook.check(self.spec)
-                changes.save_spec(store, self.spec)
+                on_end.check(self.spec)
+                edits.save_spec(store, self.spec)
                 if retry is not None:
                     self._reopen(store, retry, go_on)
                 about_code = code_versions.record(store, self.spec, code_versions.Code.read(self.spec), self._services)
@@ -156,7 +159,7 @@ class Session:
 
     def _ready_services(self, store: Writer, loaded: Loaded) -> list[Service]:
         with naming_leases(store):
-            return checks.ready_services(loaded, Context(loaded.spec, store.folder, store.fact("uid"), self._notify))
+            return preflight.ready_services(loaded, Context(loaded.spec, store.folder, store.fact("uid"), self._notify))
 
     def _reopen(self, store: Writer, names: Sequence[str], go_on: bool) -> None:
         trials = retries.to_retry(store, names)
@@ -170,7 +173,7 @@ class Session:
         """With the lock released, so that the hook may act on the experiment."""
         spec = self._manager.spec if self._manager else self.spec
         # A spec that was changed during the run has come from the store, and lacks the secrets that `--set` gave.
-        hook.run(
+        on_end.run(
             spec.model_copy(update={"on_end": self.spec.on_end}), self.lock.folder, state, reason, self.watcher.notice
         )
 
@@ -185,10 +188,10 @@ class Session:
 def _as_changed(store: Writer, settings: Sequence[str], reload: bool) -> tuple[Loaded, str | None]:
     """The stored experiment with the changes that are asked for, and what there is to say about its files."""
     if not reload:
-        return checks.resolved(stored(store, settings)), experiment_files.changes(store)
+        return preflight.resolved(stored(store, settings)), experiment_files.changes(store)
     spec, origin, notice = experiment_files.reloaded(store)
     store.set_facts(**{experiment_files.FACT: origin})
-    return checks.resolved(load_changed(spec, settings)), notice
+    return preflight.resolved(load_changed(spec, settings)), notice
 
 
 def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str, collect: bool) -> Ending:

@@ -12,7 +12,7 @@ from typing import Any
 
 from trialyard import permissions
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.agenda import NEEDS, Agenda, Standing, as_stored
+from trialyard.manager.suite.run_states import NEEDS, Agenda, Standing, as_stored
 from trialyard.spec.records import State
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store import home

@@ -7,8 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, Stric
 from pydantic.alias_generators import to_camel
 
 from trialyard.errors import InputError
-from trialyard.manager import background, control, drift, retries
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.control import client, detach
+from trialyard.manager.progress import Watcher
+from trialyard.manager.provenance import drift
+from trialyard.manager.trials import retries
 from trialyard.spec import document, literals
 from trialyard.store import lock
 from trialyard.store.reader import Reader
@@ -51,12 +53,12 @@ class Changes(Body):
 
 
 def stop(folder: Path) -> str:
-    return control.stop(folder, Watcher())
+    return client.stop(folder, Watcher())
 
 
 def resume(folder: Path) -> str:
     changed = drift.describe(folder)
-    background.resume(folder, from_server=True)
+    detach.resume(folder, from_server=True)
     return " ".join(["Resumed. It runs in the background.", *changed])
 
 
@@ -65,15 +67,15 @@ def retry(folder: Path, given: AnyTrials) -> str:
         trials = retries.to_retry(store, given.names)
     if not trials:
         return "No trial has failed, so there is nothing to retry."
-    if answer := control.retry_live(folder, given.names):
+    if answer := client.retry_live(folder, given.names):
         return answer
     changed = drift.describe(folder)
-    background.resume(folder, given.names, from_server=True)
+    detach.resume(folder, given.names, from_server=True)
     return " ".join([f"Resumed, to run {len(trials)} trial{'s' * (len(trials) > 1)} again.", *changed])
 
 
 def add(folder: Path, given: Addition) -> str:
-    sequence = control.add(folder, given.params)
+    sequence = client.add(folder, given.params)
     return f"Added trial {sequence}." + ("" if lock.is_held(folder) else " It starts when the experiment is resumed.")
 
 
@@ -85,4 +87,4 @@ def change(folder: Path, given: Changes) -> str:
         values["searchSpace"] = literals.marked(document.parse(given.search_space, "searchSpace").written())
         if not isinstance(values["searchSpace"], dict):  # as text it could name a file
             raise InputError("searchSpace: expected parameters, such as lr: {_type: uniform, _value: [0, 1]}.")
-    return control.change(folder, values)
+    return client.change(folder, values)

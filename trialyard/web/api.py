@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 
 from trialyard.analysis import downloads, logs, tensorboard
 from trialyard.errors import InputError
-from trialyard.manager import control
+from trialyard.manager.control import client
 from trialyard.runner import layout
 from trialyard.web import actions, shapes
 from trialyard.web.catalog import Catalog, Missing, Snapshot
@@ -210,7 +210,7 @@ def resume(catalog: All, folder: Folder) -> shapes.Message:
 
 @router.post(ONE + "/cancel")
 def cancel(catalog: All, folder: Folder, given: actions.SomeTrials) -> shapes.Message:
-    return _done(catalog, control.cancel(folder, given.names))
+    return _done(catalog, client.cancel(folder, given.names))
 
 
 @router.post(ONE + "/retry")
@@ -221,7 +221,7 @@ def retry(catalog: All, folder: Folder, given: actions.AnyTrials) -> shapes.Mess
 
 @router.post(ONE + "/exclude")
 def exclude(catalog: All, folder: Folder, given: actions.Exclusion) -> shapes.Message:
-    return _done(catalog, control.exclude(folder, given.names, given.excluded))
+    return _done(catalog, client.exclude(folder, given.names, given.excluded))
 
 
 @router.post(ONE + "/add")

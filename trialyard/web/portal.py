@@ -23,8 +23,8 @@ from trialyard.compat.rest import portals
 from trialyard.compat.rest.routes import Api
 from trialyard.compat.rest.stock import with_slash
 from trialyard.errors import TrialyardError
-from trialyard.manager import control
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.control import client
+from trialyard.manager.progress import Watcher
 from trialyard.web import boards
 from trialyard.web.access import Guard
 
@@ -79,7 +79,7 @@ class _Server(uvicorn.Server):
     def _stop_experiment(self) -> None:
         try:
             if not self._portal.view and self._exists():
-                control.stop(self._portal.folder, Watcher(), self._settings)
+                client.stop(self._portal.folder, Watcher(), self._settings)
         except TrialyardError as error:
             print(f"error: {error}", file=sys.stderr)
 

@@ -12,7 +12,7 @@ import yaml
 
 from tests.compat.nnictl import corpus
 from trialyard.errors import InputError
-from trialyard.manager import checks
+from trialyard.manager import preflight
 from trialyard.spec.document import number
 from trialyard.spec.load import load_file
 from trialyard.spec.secrets import MASK
@@ -46,7 +46,7 @@ UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "tb": 2**20, "gb": 2**10, "gi":
 def ours(path):
     """The experiment in the shape of NNI's resolved config."""
     loaded = load_file(path)
-    checks.resolved(loaded)
+    preflight.resolved(loaded)
     top = loaded.spec.to_json()
     inherited = {key: top[key] for key in ("debug", "nniManagerIp") if key in top}
     return top | {"trainingService": [inherited | section.to_json() for section in loaded.spec.services]}

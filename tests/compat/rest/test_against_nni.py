@@ -8,7 +8,7 @@ import pytest
 from tests.rigs.nni import request
 from tests.yard import ID, alive, choice, wait_for
 from trialyard.compat.rest import portals
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
 from trialyard.spec.load import load_file
 
 pytestmark = pytest.mark.nni

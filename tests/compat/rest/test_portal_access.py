@@ -16,7 +16,7 @@ from tests.web.searches import losses, search
 from tests.yard import ID, WAIT_S, alive, wait_for
 from trialyard.compat.nni import Experiment
 from trialyard.compat.rest import callers, client, portals, ports
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
 from trialyard.web.access import Guard
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who is calling")

@@ -11,7 +11,7 @@ import pytest
 from tests.yard import ID, WAIT_S, alive, wait_for
 from trialyard.compat.rest import client, portals
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
 from trialyard.spec.load import load_file
 from trialyard.store import home, lock
 

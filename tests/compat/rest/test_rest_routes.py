@@ -15,8 +15,8 @@ from tests.yard import ID, choice
 from trialyard.compat import rest
 from trialyard.compat.rest import replies, stock
 from trialyard.compat.rest.routes import Api
+from trialyard.manager.progress import Watcher
 from trialyard.manager.session import Session
-from trialyard.manager.watcher import Watcher
 from trialyard.runner import layout
 from trialyard.spec.load import load_data
 from trialyard.spec.records import State, Trial

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.outcome import last_lines
+from trialyard.manager.trials.outcome import last_lines
 
 PYTHON = "TRIALYARD_NNI_PYTHON"
 LOG = "log/dispatcher.log"

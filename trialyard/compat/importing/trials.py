@@ -11,8 +11,8 @@ from trialyard.compat.importing.files import Files
 from trialyard.compat.importing.jobs import ENDS, Job, Start, parameter_id
 from trialyard.compat.importing.pairing import Pair, reported_id
 from trialyard.compat.importing.secrets import Secrets
-from trialyard.manager.changes import CANCELLED
-from trialyard.manager.outcome import LOST, Outcome, judge_values
+from trialyard.manager.control.edits import CANCELLED
+from trialyard.manager.trials.outcome import LOST, Outcome, judge_values
 from trialyard.runner import layout
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt

@@ -5,7 +5,7 @@ from typing import Any, Self
 from trialyard.compat.nni.config import Config, class_of
 from trialyard.compat.rest import profile
 from trialyard.errors import InputError
-from trialyard.manager import checks
+from trialyard.manager import preflight
 from trialyard.spec import sections
 from trialyard.spec.build import platform_of
 from trialyard.spec.experiment import Spec
@@ -90,7 +90,7 @@ class ExperimentConfig(Config, block=Spec, more={"search_space_file": PathText, 
                     setattr(self, name, AlgorithmConfig())
 
     def validate(self) -> None:
-        checks.resolved(self.loaded())
+        preflight.resolved(self.loaded())
 
     def canonical_copy(self) -> Self:
         config = super().canonical_copy()

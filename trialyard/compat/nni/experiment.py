@@ -16,9 +16,9 @@ from trialyard.compat.nni.connection import Connection
 from trialyard.compat.rest import client, portals, profile
 from trialyard.compat.rest.wire import Json
 from trialyard.errors import InputError
-from trialyard.manager import checks
+from trialyard.manager import preflight
 from trialyard.manager.log import LOG
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
 from trialyard.store import database, home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -134,7 +134,7 @@ class Experiment(Connection):
         if self.config is None:
             self.config = ExperimentConfig(**stored.to_store())
         elif self._action != "view":
-            given = checks.resolved(self.config.loaded()).spec
+            given = preflight.resolved(self.config.loaded()).spec
             self._secrets = portals.unstored_secrets(given)
             ours, theirs = profile.params(given), profile.params(stored)
             if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:

@@ -10,7 +10,8 @@ from typing import Any
 from trialyard.compat.nnictl import finding
 from trialyard.compat.rest import actions, portals
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import checks, control
+from trialyard.manager import preflight
+from trialyard.manager.control import client
 from trialyard.spec import document
 from trialyard.spec.load import load_data
 from trialyard.store import home
@@ -63,7 +64,9 @@ def _holds_workers(folder: Path) -> bool:
 def search_space(given: Namespace) -> Iterator[str]:
     folder = _changeable(given)
     with Reader(folder) as store:  # read as an experiment's own file is, so that a mistake gets its line
-        loaded = checks.resolved(stored(store, [f"searchSpaceFile={json.dumps(given.filename, ensure_ascii=False)}"]))
+        loaded = preflight.resolved(
+            stored(store, [f"searchSpaceFile={json.dumps(given.filename, ensure_ascii=False)}"])
+        )
     for notice in loaded.notices:
         given.watcher.notice(notice)
     yield _updated(folder, "searchSpace", loaded.spec.search_space, "searchSpace")
@@ -88,7 +91,7 @@ def _updated(folder: Path, key: str, value: Any, label: str) -> str:
         [kind] = [kind for kind, its_key in actions.UPDATE_TYPES.items() if its_key == key]
         portal.call("PUT", f"/experiment?update_type={kind}", {"params": {key: value}})
     else:
-        control.change(folder, {key: value})
+        client.change(folder, {key: value})
     return f"INFO:  Update {label} success!"
 
 
@@ -127,7 +130,7 @@ def delete(given: Namespace) -> Iterator[str]:
     if _agreed():
         for folder in folders:
             try:
-                control.delete(folder, given.watcher)
+                client.delete(folder, given.watcher)
             except TrialyardError as error:
                 raise type(error)(
                     str(error).replace("add --force", f"run trialyard delete {folder.name} --force")

@@ -13,7 +13,7 @@ from trialyard.compat.nnictl.showing import clock, dated, status_of
 from trialyard.compat.rest import portals
 from trialyard.compat.rest.replies import Replies
 from trialyard.errors import TrialyardError
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
 from trialyard.store import home
 
 RULE = "-" * 88

@@ -16,7 +16,7 @@ from typing import Any
 from trialyard import permissions
 from trialyard.compat.nnictl import finding
 from trialyard.errors import InputError
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
 from trialyard.store import database, home, lock
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of

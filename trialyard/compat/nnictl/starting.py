@@ -11,8 +11,9 @@ from pathlib import Path
 from trialyard.compat.nnictl import finding
 from trialyard.compat.rest import portals, ports
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import background, drift
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.control import detach
+from trialyard.manager.progress import Watcher
+from trialyard.manager.provenance import drift
 from trialyard.spec.load import load_file
 from trialyard.store import home, lock
 
@@ -34,7 +35,7 @@ def resume(given: Namespace) -> Iterator[str]:
     for line in [] if lock.is_held(folder) else drift.describe(folder, os.environ):
         given.watcher.notice(line)
     if portal and portals.status(folder)["status"] == "ERROR" and given.port in (None, portal.port):
-        background.resume(folder)  # the server has outlived its manager. To stop it would end the trials too
+        detach.resume(folder)  # the server has outlived its manager. To stop it would end the trials too
     else:
         portal = portals.resume(folder, portal.port if portal else _port(given), given.url_prefix)
     yield from _started(portal, "Resuming", given.watcher, given.foreground, seen)

@@ -10,7 +10,7 @@ from typing import Any
 
 from trialyard.compat.rest.replies import Replies
 from trialyard.errors import InputError
-from trialyard.manager import additions, background, control
+from trialyard.manager.control import additions, client, detach
 from trialyard.spec.records import Trial
 from trialyard.store import lock
 from trialyard.store.reader import Reader
@@ -27,7 +27,7 @@ KILL_S = 30
 
 def update(folder: Path, key: str, value: Any, settings: Sequence[str] = ()) -> None:
     """`key` is one of UPDATE_TYPES' values. `settings` give a manager the secrets that are not stored."""
-    control.change(folder, {key: value})
+    client.change(folder, {key: value})
     if key != "trialConcurrency":
         _revive(folder, settings)
 
@@ -38,7 +38,7 @@ def add(folder: Path, params: Any, settings: Sequence[str] = ()) -> int:
     # The stock UI has asked about values outside the space, but it knows nothing of the constraints.
     with Reader(folder) as store:
         additions.check_constraints(spec_of(store), params)
-    sequence = control.add(folder, params, anywhere=True)
+    sequence = client.add(folder, params, anywhere=True)
     _revive(folder, settings)
     return sequence
 
@@ -54,7 +54,7 @@ def kill(folder: Path, trial_id: str) -> None:
     replies = Replies(folder)
     trial = known_trial(replies, trial_id)
     try:
-        control.cancel(folder, [str(trial.sequence)])
+        client.cancel(folder, [str(trial.sequence)])
     except InputError:
         if known_trial(replies, trial_id).state.is_open:
             raise
@@ -67,7 +67,7 @@ def import_data(folder: Path, rows: Any) -> str:
     """Also takes what /export-data gives, whose values are JSON in strings."""
     if not isinstance(rows, list):
         raise InputError('Expected a list, such as [{"parameter": {"lr": 0.1}, "value": 0.9}].')
-    return control.import_results(folder, [_result(row, number) for number, row in enumerate(rows, 1)])
+    return client.import_results(folder, [_result(row, number) for number, row in enumerate(rows, 1)])
 
 
 def _result(row: Any, number: int) -> tuple[dict[str, Any], Any]:
@@ -89,7 +89,7 @@ def _revive(folder: Path, settings: Sequence[str]) -> None:
             if is_full or store.fact("activeSeconds", 0) >= (spec.max_experiment_duration or math.inf):
                 return
         try:
-            background.resume(folder, settings=settings, from_server=True)
+            detach.resume(folder, settings=settings, from_server=True)
             return
         except InputError:
             if not lock.is_held(folder):

@@ -28,9 +28,10 @@ from trialyard import permissions
 from trialyard.compat.rest import callers, client, ports, profile
 from trialyard.compat.rest.wire import Json
 from trialyard.errors import InputError, TrialyardError, dotted
-from trialyard.manager import background, control
+from trialyard.manager.control import client as control
+from trialyard.manager.control import detach
+from trialyard.manager.progress import Watcher
 from trialyard.manager.session import Session
-from trialyard.manager.watcher import Watcher
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded
 from trialyard.spec.secrets import secrets_in
@@ -101,9 +102,7 @@ def create(
         with session.lock:
             folder, settings = session.lock.folder, unstored_secrets(session.spec)
         try:
-            return _open(
-                folder, listeners, prefix, settings, lambda: background.resume(folder, settings=settings), tied
-            )
+            return _open(folder, listeners, prefix, settings, lambda: detach.resume(folder, settings=settings), tied)
         except BaseException:
             with contextlib.suppress(TrialyardError):
                 control.stop(folder, watcher, settings)
@@ -121,7 +120,7 @@ def resume(
 
         def manage() -> None:
             if not managed:
-                background.resume(folder, settings=settings)
+                detach.resume(folder, settings=settings)
                 undo.callback(control.stop, folder, Watcher(), settings)
 
         portal = _open(folder, listeners, prefix, settings, manage, tied)

@@ -22,8 +22,8 @@ from trialyard.compat.rest.client import BASE
 from trialyard.compat.rest.replies import Replies
 from trialyard.compat.rest.wire import Json
 from trialyard.errors import InputError, TrialyardError, explain
-from trialyard.manager import control
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.control import client
+from trialyard.manager.progress import Watcher
 from trialyard.store import home
 from trialyard.store.scanner import END
 
@@ -146,7 +146,7 @@ class Api:
             self.stopping = True
             self._on_stop()
         else:
-            control.stop(self._folder, Watcher())
+            client.stop(self._folder, Watcher())
 
     def _add(self, request: Request) -> Json:
         return {"sequenceId": actions.add(self._changeable(), request.state.body, self._settings)}

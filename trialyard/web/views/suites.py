@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
 
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.agenda import Standing, as_stored
+from trialyard.manager.suite.run_states import Standing, as_stored
 from trialyard.spec import direction
 from trialyard.spec.records import State
 from trialyard.spec.suite import Run, SuiteSpec, run_id

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from trialyard.manager import code_versions, environment, experiment_files
+from trialyard.manager.provenance import code_versions, environment, experiment_files
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from trialyard.manager.outcome import was_missed
+from trialyard.manager.trials.outcome import was_missed
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import environment
+from trialyard.manager.provenance import environment
 from trialyard.store.reader import Reader
 
 # The arguments come through stdin, as a setting may hold a secret. The folder is also given so that `ps` shows it.

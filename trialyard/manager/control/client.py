@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, TrialyardError, explain
-from trialyard.manager import additions, changes, checks, experiment_files
+from trialyard.manager import preflight
+from trialyard.manager.control import additions, edits
+from trialyard.manager.progress import Watcher
+from trialyard.manager.provenance import experiment_files
 from trialyard.manager.session import services_named, wind_up
-from trialyard.manager.watcher import Watcher
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_changed
 from trialyard.spec.records import State
@@ -66,16 +68,16 @@ def update(folder: Path, settings: Sequence[str], reload: bool = False) -> str:
 
     def changed(store: Reader) -> tuple[Spec, dict[str, Any]]:
         spec, origin = experiment_files.reloaded(store)[:2] if reload else (store.fact("spec"), None)
-        return checks.resolved(load_changed(spec, settings)).spec, {experiment_files.FACT: origin} if origin else {}
+        return preflight.resolved(load_changed(spec, settings)).spec, {experiment_files.FACT: origin} if origin else {}
 
     def request() -> dict[str, Any]:
         with Reader(folder) as store:
             spec, facts = changed(store)
-            return {"type": "update", "values": changes.live_values(store, spec), **facts}
+            return {"type": "update", "values": edits.live_values(store, spec), **facts}
 
     def act(store: Writer) -> str:
         spec, facts = changed(store)
-        changes.save_spec(store, spec)
+        edits.save_spec(store, spec)
         store.set_facts(**facts)
         return _UPDATED + store.id
 
@@ -84,13 +86,13 @@ def update(folder: Path, settings: Sequence[str], reload: bool = False) -> str:
 
 def change(folder: Path, values: Mapping[str, Any]) -> str:
     """Like `update`, with top-level keys as data, such as {"trialConcurrency": 4}. Each is replaced whole."""
-    changes.check_live(values)
+    edits.check_live(values)
     for key, value in values.items():  # they may come from a web client, which must not read our files or variables
         if not isinstance(value, Mapping) if key == "searchSpace" else "${" in str(value):
             raise InputError("give the value itself, not a file or a variable.", (key,))
 
     def act(store: Writer) -> str:
-        changes.update_live(store, values)
+        edits.update_live(store, values)
         return _UPDATED + store.id
 
     return _ask_or_act(folder, lambda: {"type": "update", "values": dict(values)}, act)
@@ -119,12 +121,12 @@ def import_results(folder: Path, results: Sequence[tuple[Mapping[str, Any], Any]
 def cancel(folder: Path, trials: Sequence[str]) -> str:
     """Ends trials for good: only `retry` runs them again."""
     request = {"type": "cancel", "trials": list(trials)}
-    return _ask_or_act(folder, lambda: request, lambda store: changes.cancel_unmanaged(store, trials))
+    return _ask_or_act(folder, lambda: request, lambda store: edits.cancel_unmanaged(store, trials))
 
 
 def exclude(folder: Path, trials: Sequence[str], excluded: bool = True) -> str:
     request = {"type": "exclude", "trials": list(trials), "excluded": excluded}
-    return _ask_or_act(folder, lambda: request, lambda store: changes.exclude(store, trials, excluded))
+    return _ask_or_act(folder, lambda: request, lambda store: edits.exclude(store, trials, excluded))
 
 
 def retry_live(folder: Path, trials: Sequence[str]) -> str | None:

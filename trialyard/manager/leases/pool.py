@@ -9,8 +9,8 @@ from typing import Protocol
 
 from trialyard.errors import explain
 from trialyard.manager.inbox import Inbox, backoff_s, in_background
-from trialyard.manager.suspects import Suspects
-from trialyard.manager.tenancy import Message, Tenancy
+from trialyard.manager.leases.bad_machines import Suspects
+from trialyard.manager.leases.held_lease import Message, Tenancy
 from trialyard.services.base import Service, Status
 from trialyard.spec.leases import Lease, Place, label
 from trialyard.spec.values import format_duration

@@ -4,20 +4,20 @@ import time
 from dataclasses import replace
 
 from trialyard.analysis.ranking import best_of, ranking_in
-from trialyard.manager.additions import known_results
-from trialyard.manager.breaker import Breaker
+from trialyard.manager.control.additions import known_results
 from trialyard.manager.ending import Ending, headline
-from trialyard.manager.files import RANKING_SHARE
-from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
-from trialyard.manager.ledger import Entry
+from trialyard.manager.leases.held_lease import Tenancy
+from trialyard.manager.leases.outputs import RANKING_SHARE
+from trialyard.manager.leases.pool import Fleet
 from trialyard.manager.loop import SYNC_S, Manager
-from trialyard.manager.pace import AHEAD as AHEAD  # released under this name
-from trialyard.manager.pace import Pace
-from trialyard.manager.replay import Replay
-from trialyard.manager.searcher import Searcher, TrialSource
-from trialyard.manager.tenancy import Tenancy
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
+from trialyard.manager.trials.source_thread import Searcher, TrialSource
+from trialyard.manager.trials.tracker import Entry
+from trialyard.manager.tuning.failure_limit import Breaker
+from trialyard.manager.tuning.queue_depth import AHEAD as AHEAD  # released under this name
+from trialyard.manager.tuning.queue_depth import Pace
+from trialyard.manager.tuning.replay import Replay
 from trialyard.search.base import Run
 from trialyard.search.source import Source, heeds_results
 from trialyard.services.base import Service

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.manager.orders import Orders
+from trialyard.manager.trials.commands import Orders
 from trialyard.search.source import added_parameters
 from trialyard.spec import literals
 from trialyard.spec.constraints import Constraint, first_broken

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from trialyard.analysis.readings import Readings, readings_of
-from trialyard.manager import files, retries
-from trialyard.manager.orders import Orders, meet_order, stop_order
-from trialyard.manager.outcome import LOST, Outcome, judge
-from trialyard.manager.recording import Recorder
-from trialyard.manager.tenancy import Message, Tenancy
+from trialyard.manager.leases import outputs
+from trialyard.manager.leases.held_lease import Message, Tenancy
+from trialyard.manager.trials import retries
+from trialyard.manager.trials.commands import Orders, meet_order, stop_order
+from trialyard.manager.trials.outcome import LOST, Outcome, judge
+from trialyard.manager.trials.recording import Recorder
 from trialyard.runner import layout
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt, CodeVersion
@@ -118,7 +119,7 @@ class Ledger:
     def follow_logs(self) -> None:
         for entry in self.placed.values():
             if entry.tenancy and entry.attempt and entry.attempt.started:
-                files.follow_logs(entry.tenancy, entry.attempt)
+                outputs.follow_logs(entry.tenancy, entry.attempt)
 
     def flush(self) -> None:
         """Hands what has changed to the store and to the audience."""
@@ -207,7 +208,7 @@ class Ledger:
     def gather(self, tenancy: Tenancy) -> None:
         self.flush()
         if self._store.is_in_place():  # else the files would make its folder anew
-            files.gather(self.spec, self._store, tenancy)
+            outputs.gather(self.spec, self._store, tenancy)
 
     def _report(self, entry: Entry, attempt: Attempt, node: int, event: Message) -> None:
         entry.readings = self._recorder.make_way(entry.trial, attempt, entry.readings, node, event)
@@ -223,7 +224,7 @@ class Ledger:
             self._store.save_attempt(attempt)
 
     def _node_ended(self, entry: Entry, attempt: Attempt, tenancy: Tenancy, node: int, event: Message) -> None:
-        files.keep_log(self._store.folder, tenancy, attempt, node, event)
+        outputs.keep_log(self._store.folder, tenancy, attempt, node, event)
         if node == 0:
             attempt.log_size = event.get("size", 0)
             tenancy.last_writer = attempt.id if event.get("wrote") else None
@@ -286,7 +287,7 @@ class Ledger:
         if outcome.state == LOST:
             self._update(entry, lost=True)
             outcome, reason = Outcome(State.FAILED), f"lost {LOST_TRIES + 1} times; the last time, {reason}"
-        files.keep_output(self.spec, self._store.folder, tenancy, attempt)
+        outputs.keep_output(self.spec, self._store.folder, tenancy, attempt)
         self._end(entry, outcome._replace(reason=reason), end.get("tail", ""), attempt.ended)
 
     def _requeue(self, entry: Entry, why: str | None, **changes: Any) -> None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from trialyard.analysis.readings import Readings
 from trialyard.errors import InputError
-from trialyard.manager import changes
-from trialyard.manager.outcome import Outcome, was_missed
+from trialyard.manager.control import edits
+from trialyard.manager.trials.outcome import Outcome, was_missed
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 from trialyard.spec.values import format_duration
@@ -68,7 +68,7 @@ def reopened(store: Writer, trial: Trial) -> Trial:
     )
     store.forgive(trial.sequence)
     store.update_trial(trial)
-    if trial.sequence in (unwanted := changes.cancelled(store)):
+    if trial.sequence in (unwanted := edits.cancelled(store)):
         store.set_facts(cancelled=sorted(unwanted - {trial.sequence}))
     return trial
 

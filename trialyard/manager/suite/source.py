@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from trialyard.errors import TrialyardError
-from trialyard.manager.outcome import CANNOT_RUN
+from trialyard.manager.trials.outcome import CANNOT_RUN
 from trialyard.search.source import Source
 from trialyard.spec.records import Done, Proposal, State, Trial, Wait
 from trialyard.spec.suite import Run, SuiteSpec

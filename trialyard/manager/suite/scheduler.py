@@ -6,16 +6,16 @@ import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from trialyard.manager.agenda import NEEDS, Agenda
-from trialyard.manager.fleet import Fleet
 from trialyard.manager.inbox import Inbox
-from trialyard.manager.ledger import Entry
+from trialyard.manager.leases.held_lease import Tenancy
+from trialyard.manager.leases.pool import Fleet
 from trialyard.manager.loop import Manager
-from trialyard.manager.outcome import MISSED
-from trialyard.manager.searcher import Searcher
-from trialyard.manager.suite_source import SuiteSource
-from trialyard.manager.tenancy import Tenancy
-from trialyard.manager.watcher import Watcher
+from trialyard.manager.progress import Watcher
+from trialyard.manager.suite.run_states import NEEDS, Agenda
+from trialyard.manager.suite.source import SuiteSource
+from trialyard.manager.trials.outcome import MISSED
+from trialyard.manager.trials.source_thread import Searcher
+from trialyard.manager.trials.tracker import Entry
 from trialyard.services.base import SETUP_FAILED, Service
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import Run, SuiteSpec

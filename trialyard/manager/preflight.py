@@ -7,7 +7,7 @@ from typing import Any
 
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError
-from trialyard.manager.orders import commands
+from trialyard.manager.trials.commands import commands
 from trialyard.search.settings import Outcome, outcome_of
 from trialyard.search.source import added_parameters, resolve
 from trialyard.services.base import Context, Service, create

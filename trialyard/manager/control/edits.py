@@ -7,8 +7,8 @@ from typing import Any
 
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError
-from trialyard.manager import checks
-from trialyard.manager.outcome import NO_VALUE, judge_values
+from trialyard.manager import preflight
+from trialyard.manager.trials.outcome import NO_VALUE, judge_values
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_changed
 from trialyard.spec.records import State, Trial
@@ -50,7 +50,7 @@ def check_live(keys: Iterable[str]) -> None:
 
 
 def update_live(store: Writer, values: Mapping[str, Any]) -> Spec:
-    spec = checks.resolved(load_changed({**store.fact("spec"), **values}, ())).spec
+    spec = preflight.resolved(load_changed({**store.fact("spec"), **values}, ())).spec
     save_spec(store, spec)
     return spec
 
@@ -61,7 +61,7 @@ def save_spec(store: Writer, spec: Spec) -> None:
     if held := [lease.label for lease in store.leases() if lease.service not in names]:
         raise InputError(f"{', '.join(held)} still holds a lease. Run `trialyard stop {store.id}` first.")
     if spec.warm_start != before.warm_start or (spec.warm_start and spec.objective != before.objective):
-        store.set_facts(earlier=checks.earlier_trials(spec)[0])
+        store.set_facts(earlier=preflight.earlier_trials(spec)[0])
     store.set_facts(spec=spec.to_store(), revision=store.fact("revision", 0) + (spec.to_store() != before.to_store()))
     if spec.objective != before.objective:
         for trial in store.trials():

@@ -8,8 +8,8 @@ from pathlib import Path
 from trialyard.analysis.outputs import is_collected, stamp
 from trialyard.analysis.ranking import winners
 from trialyard.analysis.readings import valued_attempt
-from trialyard.manager.fetcher import Fetcher, open_to_fill
-from trialyard.manager.tenancy import Message, Tenancy
+from trialyard.manager.leases.fetcher import Fetcher, open_to_fill
+from trialyard.manager.leases.held_lease import Message, Tenancy
 from trialyard.runner import layout
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt

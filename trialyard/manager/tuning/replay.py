@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.manager.orders import Orders
+from trialyard.manager.trials.commands import Orders
 from trialyard.spec import literals
 from trialyard.spec.load import Loaded
 from trialyard.spec.node import COMMAND_LINE

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from trialyard.errors import InputError, explain
-from trialyard.manager.expiry import keep_renewed
-from trialyard.manager.fetcher import Fetcher
 from trialyard.manager.inbox import Inbox, in_background
-from trialyard.manager.link import Link
+from trialyard.manager.leases.connection import Link
+from trialyard.manager.leases.fetcher import Fetcher
+from trialyard.manager.leases.ttl import keep_renewed
 from trialyard.services.base import Service, ServiceError, Status
 from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.values import format_duration

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from trialyard.errors import Key
-from trialyard.manager.tenancy import Message, Tenancy
+from trialyard.manager.leases.held_lease import Message, Tenancy
 from trialyard.search.source import added_parameters
 from trialyard.spec import literals
 from trialyard.spec.command import Command

@@ -2,7 +2,7 @@
 
 import shlex
 
-from trialyard.manager.outcome import CANNOT_RUN, NO_VALUE, last_lines
+from trialyard.manager.trials.outcome import CANNOT_RUN, NO_VALUE, last_lines
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 from trialyard.spec.search import Objective

@@ -1,0 +1,1 @@
+"""Each open trial, from its proposal through its attempts to its result."""
