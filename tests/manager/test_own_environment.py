@@ -7,7 +7,7 @@ import pytest
 from tests.yard import ID, wait_for
 from trialyard.errors import InputError
 from trialyard.store import lock
-from trialyard.web import actions
+from trialyard.web.api import actions
 
 SECRETS = {"HUB_TOKEN": "hunter1", "SEEN_LOGIN": "hunter2-again", "DB_PATH": "pg://me:hunter3@db", "PIN": "9876543210"}
 

@@ -11,8 +11,8 @@ from trialyard.spec.leases import Attempt, Lease, LeaseState
 from trialyard.spec.load import load_stored
 from trialyard.spec.records import State, Trial
 from trialyard.store import writer
-from trialyard.web import app
-from trialyard.web.catalog import Catalog
+from trialyard.web.api.experiments import Catalog
+from trialyard.web.server import app
 
 LOSS = {"metric": "loss", "mode": "minimize"}
 SIZE = {"metric": "size", "mode": "minimize"}

@@ -4,9 +4,10 @@ import pytest
 from starlette.testclient import TestClient
 
 from tests.web.searches import losses, search
-from trialyard.web import app, plotly
-from trialyard.web.access import Guard
-from trialyard.web.catalog import Catalog
+from trialyard.web import plotly
+from trialyard.web.api.experiments import Catalog
+from trialyard.web.server import app
+from trialyard.web.server.auth import Guard
 
 TOKEN = "0123456789abcdef"
 BEARER = {"authorization": f"Bearer {TOKEN}"}

@@ -13,7 +13,7 @@ from tests.web.searches import LOSS, SIZE, START, Api, losses, search, settle, s
 from tests.yard import choice
 from trialyard.analysis import downloads
 from trialyard.store.writer import Writer
-from trialyard.web.catalog import Catalog
+from trialyard.web.api.experiments import Catalog
 
 E = "experiments/exp"
 HOSTILE = "<b>é\ud800'\"%"

@@ -19,9 +19,9 @@ from tests.web.searches import losses, search
 from tests.yard import WAIT_S, wait_for
 from trialyard.cli import running
 from trialyard.store import database
-from trialyard.web import address, app, door, server
-from trialyard.web.access import Guard
-from trialyard.web.catalog import Catalog
+from trialyard.web.api.experiments import Catalog
+from trialyard.web.server import address, app, main, on_demand
+from trialyard.web.server.auth import Guard
 
 LINK = re.compile(r"(http://\S+/)\?token=(\w+)(#\S*)?\s")
 
@@ -39,7 +39,7 @@ def address_in(text):
 
 def servers(yard):
     listing = subprocess.run(["ps", "axww", "-o", "command="], capture_output=True, errors="replace").stdout
-    return [line for line in listing.splitlines() if "trialyard.web.server" in line and f"{yard.root}/" in line]
+    return [line for line in listing.splitlines() if "trialyard.web.server.main" in line and f"{yard.root}/" in line]
 
 
 def notes(yard):
@@ -68,7 +68,7 @@ def test_a_run_that_nobody_looks_at_starts_no_server_and_moves_off_a_busy_port(y
     monkeypatch.setattr(address, "DEFAULT_PORT", busy_port)
     monkeypatch.setattr(address, "NEAR_PORTS", 1)
     started = []
-    monkeypatch.setattr(door.Door, "_start", lambda *_: started.append(True))
+    monkeypatch.setattr(on_demand.Door, "_start", lambda *_: started.append(True))
     yard.write(["fail"])
     said = yard.run(code=1).err
     base, page = address_in(lambda: said)
@@ -128,14 +128,14 @@ def test_a_terminal_gets_the_link_and_ui_gives_that_of_a_run(yard, monkeypatch, 
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with contextlib.closing(running._dashboard(yard.folder, "exp", 0)):
         base, token, _ = link_in(lambda: capsys.readouterr().err)
-        monkeypatch.setattr(server, "serve", lambda *_: None)
+        monkeypatch.setattr(main, "serve", lambda *_: None)
         monkeypatch.setattr(app, "warm_up", lambda: None)
         assert f"{base}?token={token}" in yard.cli("ui", "--port", "0").out
 
 
 def test_a_run_takes_over_the_address_that_it_shared(yard, monkeypatch):
     yard.folder.mkdir(parents=True)
-    first, second = (door.Door(yard.folder, port, print) for port in (0, None))
+    first, second = (on_demand.Door(yard.folder, port, print) for port in (0, None))
     assert first.link == second.link
     # The port itself is not let go, as another test might get it.
     listener, freed, started = first._listener.dup(), threading.Event(), threading.Event()
@@ -145,9 +145,9 @@ def test_a_run_takes_over_the_address_that_it_shared(yard, monkeypatch):
             raise OSError(errno.EADDRINUSE, "in use")
         return listener
 
-    monkeypatch.setattr(door, "bound", bound)
-    monkeypatch.setattr(door, "POLL_S", 0.01)
-    monkeypatch.setattr(door.Door, "_start", lambda *_: started.set())
+    monkeypatch.setattr(on_demand, "bound", bound)
+    monkeypatch.setattr(on_demand, "POLL_S", 0.01)
+    monkeypatch.setattr(on_demand.Door, "_start", lambda *_: started.set())
     second.attend()
     first.close()
     assert len(notes(yard)) == 1
@@ -159,7 +159,7 @@ def test_a_run_takes_over_the_address_that_it_shared(yard, monkeypatch):
 
 
 def test_a_run_ends_though_a_fork_of_it_still_has_its_descriptors(yard):
-    opened = door.Door(yard.folder, 0, print)
+    opened = on_demand.Door(yard.folder, 0, print)
     opened.attend()
     with opened._wake.dup():
         closing = threading.Thread(target=opened.close, daemon=True)
@@ -172,9 +172,9 @@ def test_large_stores_are_read_ahead_and_a_damaged_one_does_no_harm(yard, monkey
     (yard.home / "damaged").mkdir()
     (yard.home / "damaged" / database.FILE).write_text("no store")
     read = []
-    monkeypatch.setattr(server, "AHEAD_BYTES", 0)
-    monkeypatch.setattr(server.experiments, "overview", read.append)
-    with server.reading_ahead(catalog := Catalog()):
+    monkeypatch.setattr(main, "AHEAD_BYTES", 0)
+    monkeypatch.setattr(main.experiments, "overview", read.append)
+    with main.reading_ahead(catalog := Catalog()):
         wait_for(lambda: read)
     assert [seen.id for seen in read] == [catalog.look("exp").id]
 
@@ -194,13 +194,13 @@ def test_an_open_page_keeps_the_server_after_its_run(monkeypatch):
         await send({"type": "http.response.body"})
 
     running, ticks = [True], []
-    monkeypatch.setattr(server, "SCRIPT_S", 0)
-    monkeypatch.setattr(server, "PAGE_S", 10**6)
-    tick = server._Server.on_tick
-    monkeypatch.setattr(server._Server, "on_tick", lambda *given: ticks.append(1) or tick(*given))
+    monkeypatch.setattr(main, "SCRIPT_S", 0)
+    monkeypatch.setattr(main, "PAGE_S", 10**6)
+    tick = main._Server.on_tick
+    monkeypatch.setattr(main._Server, "on_tick", lambda *given: ticks.append(1) or tick(*given))
     with address.bound(0) as listener, browser(headers={"sec-fetch-mode": "cors", "authorization": "Bearer t"}) as http:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        thread = threading.Thread(target=server.serve, args=(listener, Guard(hello, ["t"]), lambda: bool(running)))
+        thread = threading.Thread(target=main.serve, args=(listener, Guard(hello, ["t"]), lambda: bool(running)))
         thread.daemon = True
         thread.start()
         assert http.get(url).status_code == 204
@@ -208,7 +208,7 @@ def test_an_open_page_keeps_the_server_after_its_run(monkeypatch):
         ticks.clear()
         wait_for(lambda: len(ticks) > 2)
         assert http.get(url).status_code == 204
-        monkeypatch.setattr(server, "PAGE_S", 0)
+        monkeypatch.setattr(main, "PAGE_S", 0)
         wait_for(lambda: not thread.is_alive(), "the server to end")
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.web.searches import search
 from tests.yard import choice
-from trialyard.web import paths, report
+from trialyard.web import report, report_paths
 
 
 def test_a_report_names_no_folder_of_its_author(yard, monkeypatch):
@@ -44,4 +44,4 @@ def test_a_report_names_no_folder_of_its_author(yard, monkeypatch):
     ],
 )
 def test_paths_are_shortened_and_other_slashes_stay(text, expected):
-    assert paths.shortened([text], {"/home/ada": "~", "/my code": "<code>", "/": "root"}) == [expected or text]
+    assert report_paths.shortened([text], {"/home/ada": "~", "/my code": "<code>", "/": "root"}) == [expected or text]

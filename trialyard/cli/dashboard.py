@@ -13,7 +13,7 @@ from trialyard.cli.options import dashboard as options
 from trialyard.errors import InputError
 from trialyard.spec import document
 from trialyard.store import database, home
-from trialyard.web.address import LOOPBACK, Address, Note, listen, new_token
+from trialyard.web.server.address import LOOPBACK, Address, Note, listen, new_token
 
 TOKEN_VARIABLE = "TRIALYARD_UI_TOKEN"
 EVERYWHERE = ("0.0.0.0", "::")
@@ -28,20 +28,20 @@ def ui(given: options.Ui) -> None:
     home.protect_all()
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_listener(given.port, host))
-        from trialyard.web import access, app, server
-        from trialyard.web.catalog import Catalog
+        from trialyard.web.api.experiments import Catalog
+        from trialyard.web.server import app, auth, main
 
         address, catalog = Address(listener.getsockname()[1], new_token(), prefix), Catalog(folders)
-        local = access.is_loopback(host)
+        local = auth.is_loopback(host)
         names += [] if local else [host, socket.gethostname()]
-        guard = access.Guard(app.create(catalog, nni=True), [address.token, *own], names, prefix)
+        guard = auth.Guard(app.create(catalog, nni=True), [address.token, *own], names, prefix)
         earlier = _link_of_running_server()
         # A run's link is to 127.0.0.1, so only a server that answers there is of use to it.
         if listener.getsockname()[0] in (LOOPBACK, "0.0.0.0") and (note := Note.write(address)):
             stack.callback(note.leave)
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)))
         only = catalog.name_of(folders[0]) if len(folders) == 1 else None
-        stack.enter_context(server.reading_ahead(catalog))
+        stack.enter_context(main.reading_ahead(catalog))
         app.warm_up()
         print(address.link(only, socket.gethostname() if host in EVERYWHERE else host), flush=True)
         if earlier:  # A run's log has this address without its token, and a tunnel may lead only there.
@@ -49,7 +49,7 @@ def ui(given: options.Ui) -> None:
         text.say(f"This link opens the dashboard of {home.home()}. Ctrl-C ends it.")
         if not local:
             text.say("Whoever has the link can run trials as you, and it is not encrypted. `ssh -L` is safer.")
-        server.serve(listener, guard)
+        main.serve(listener, guard)
 
 
 def _listener(port: int | None, host: str) -> socket.socket:

@@ -22,7 +22,7 @@ from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
-from trialyard.web import door
+from trialyard.web.server import on_demand
 
 
 def run(given: options.Run) -> int:
@@ -63,7 +63,7 @@ def retry(given: options.Retry) -> int:
 def check_port(given: options.Managing) -> None:
     """To be called before anything is created or changed."""
     if given.port is not None and not given.no_ui:
-        door.check_port(given.port)
+        on_demand.check_port(given.port)
 
 
 def manage(session: Session, given: options.Managing) -> int:
@@ -135,9 +135,9 @@ def manage(session: Session, given: options.Managing) -> int:
     return regressed
 
 
-def _dashboard(folder: Path, name: str, port: int | None) -> door.Door | None:
+def _dashboard(folder: Path, name: str, port: int | None) -> on_demand.Door | None:
     try:
-        dashboard = door.Door(folder, port, text.say)
+        dashboard = on_demand.Door(folder, port, text.say)
     except (InputError, OSError) as error:  # the experiment exists by now, and does not need one
         text.say(f"There is no dashboard: {error}")
         return None

@@ -11,11 +11,12 @@ from typing import Any
 
 from trialyard.errors import TrialyardError
 from trialyard.store import home
-from trialyard.web import bundle, paths, shapes
-from trialyard.web.catalog import Catalog, Snapshot
+from trialyard.web import assets, report_paths
+from trialyard.web.api import schemas
+from trialyard.web.api.experiments import Catalog, Snapshot
+from trialyard.web.api.responses import encoded
+from trialyard.web.api.views import comparing, experiments, plots, suites, trials
 from trialyard.web.plotly import script as plotly_script
-from trialyard.web.replies import encoded
-from trialyard.web.views import comparing, experiments, plots, suites, trials
 
 BEST_TRIALS = 20
 SUITE_TRIALS = 200
@@ -31,7 +32,7 @@ def render(folders: Sequence[Path]) -> str:
     names = {folder: name for name, folder in catalog.folders().items()}
     chosen = list(dict.fromkeys(names[folder.resolve()] for folder in folders))
     sections = [_experiment(catalog, catalog.look(name)) for name in chosen]
-    rows: list[shapes.Experiment] = [section["overview"]["data"]["experiment"] for section in sections]
+    rows: list[schemas.Experiment] = [section["overview"]["data"]["experiment"] for section in sections]
     in_suites = dict.fromkeys(row["suite"] for row in rows if row["suite"] is not None)
     replies = {
         "written": time.time(),
@@ -39,7 +40,7 @@ def render(folders: Sequence[Path]) -> str:
         "comparison": _reply(comparing.compare, catalog, chosen) if len(chosen) > 1 else None,
         "suites": [_suite(catalog, name, len(chosen)) for name in in_suites],
     }
-    return _page(", ".join(chosen), paths.shortened(replies, _known_folders(map(catalog.look, chosen))))
+    return _page(", ".join(chosen), report_paths.shortened(replies, _known_folders(map(catalog.look, chosen))))
 
 
 def _known_folders(shown: Iterable[Snapshot]) -> dict[str, str]:
@@ -64,7 +65,7 @@ def _earlier_nights(folders: Sequence[Path]) -> list[Path]:
     ]
 
 
-def _when(row: shapes.Experiment) -> tuple[str, float]:
+def _when(row: schemas.Experiment) -> tuple[str, float]:
     return row["date"] or "", row["created"] or 0
 
 
@@ -103,13 +104,13 @@ def _suite(catalog: Catalog, name: str, at_least: int) -> dict[str, Any]:
     return {"name": name, "matrix": matrix, "trends": trends}
 
 
-def _is_fine(run: shapes.SuiteRun) -> bool:
+def _is_fine(run: schemas.SuiteRun) -> bool:
     latest = run["cells"][-1]
     return not latest or latest["verdict"] not in ("regressed", "failed", "vanished")
 
 
 def _page(title: str, replies: object) -> str:
-    icon = (bundle.STATIC / "icon.svg").read_text(encoding="utf-8")
+    icon = (assets.STATIC / "icon.svg").read_text(encoding="utf-8")
     plotly = re.sub(r"<(?=/script|!--)", r"\\x3C", plotly_script(), flags=re.IGNORECASE)
     return f"""<!doctype html>
 <html lang="en">
@@ -119,14 +120,14 @@ def _page(title: str, replies: object) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{html.escape(title)} · Trialyard</title>
 <link rel="icon" href="{_data_url("image/svg+xml", icon)}">
-<style>{bundle.styles()}</style>
+<style>{assets.styles()}</style>
 </head>
 <body class="report">
 <div id="root"></div>
 <noscript>This report needs JavaScript.</noscript>
 <script type="application/json" id="replies">{_embedded(replies)}</script>
 <script>{plotly}</script>
-<script type="module" src="{_data_url("text/javascript", bundle.script(ENTRY))}"></script>
+<script type="module" src="{_data_url("text/javascript", assets.script(ENTRY))}"></script>
 </body>
 </html>
 """

@@ -17,7 +17,7 @@ from tests.yard import ID, WAIT_S, alive, wait_for
 from trialyard.compat.nni import Experiment
 from trialyard.compat.rest import callers, client, portals, ports
 from trialyard.manager.progress import Watcher
-from trialyard.web.access import Guard
+from trialyard.web.server.auth import Guard
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who is calling")
 

@@ -320,7 +320,7 @@ def _open(
         earlier, token = log.tell(), _new_token(folder)
         inherited = [record.fileno(), *(listener.fileno() for listener in listeners)]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trialyard.web.portal", *map(str, inherited)],
+            [sys.executable, "-P", "-m", "trialyard.web.server.nni_server", *map(str, inherited)],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

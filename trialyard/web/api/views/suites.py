@@ -13,9 +13,9 @@ from trialyard.spec import direction
 from trialyard.spec.records import State
 from trialyard.spec.suite import Run, SuiteSpec, run_id
 from trialyard.store.reader import Reader
-from trialyard.web import shapes
-from trialyard.web.catalog import Catalog, Missing, Snapshot, digest, version
-from trialyard.web.views import common, experiments
+from trialyard.web.api import schemas
+from trialyard.web.api.experiments import Catalog, Missing, Snapshot, digest, version
+from trialyard.web.api.views import common, experiments
 
 if TYPE_CHECKING:  # they import scipy
     from trialyard.analysis.references import Heading, Side
@@ -24,25 +24,25 @@ if TYPE_CHECKING:  # they import scipy
 BASELINE = "last:5"
 MAX_CELLS = 5000
 MAX_POINTS = 3000
-_WORST_FIRST = get_args(shapes.Status)
+_WORST_FIRST = get_args(schemas.Status)
 
 
 class _Judged(NamedTuple):
-    night: shapes.Night
+    night: schemas.Night
     runs: dict[str, Run]
-    cells: dict[str, shapes.Cell]
+    cells: dict[str, schemas.Cell]
     changes: list["Change"]
 
 
-def suites(catalog: Catalog) -> shapes.Suites:
+def suites(catalog: Catalog) -> schemas.Suites:
     return {"suites": [{"name": name, "count": len(rows), "latest": rows[-1]} for name, rows in _all(catalog).items()]}
 
 
-def matrix(catalog: Catalog, name: str, nights: int = 14, baseline: str | None = None) -> shapes.Matrix:
+def matrix(catalog: Catalog, name: str, nights: int = 14, baseline: str | None = None) -> schemas.Matrix:
     """`baseline` is last:N or an experiment. By default each night has the one that it was run against."""
     total, judged = _judged(catalog, name, nights, baseline)
     runs = {key: run for night in reversed(judged) for key, run in night.runs.items()} | judged[-1].runs
-    rows: list[shapes.SuiteRun] = [
+    rows: list[schemas.SuiteRun] = [
         {
             "run": key,
             "entry": run.entry,
@@ -56,23 +56,23 @@ def matrix(catalog: Catalog, name: str, nights: int = 14, baseline: str | None =
     return {"name": name, "total": total, "nights": [one.night for one in judged], "runs": rows, "runCount": len(runs)}
 
 
-def trend(catalog: Catalog, name: str, run: str, nights: int = 14, baseline: str | None = None) -> shapes.Trend:
+def trend(catalog: Catalog, name: str, run: str, nights: int = 14, baseline: str | None = None) -> schemas.Trend:
     judged = _judged(catalog, name, nights, baseline)[1]
     if not any(run in night.runs for night in judged):
         raise Missing(f"The suite has no run {run!r:.100} in these nights.")
-    points: dict[str, list[shapes.Change]] = defaultdict(list)
+    points: dict[str, list[schemas.Change]] = defaultdict(list)
     for night in judged:
         for change in night.changes:
             if change.metric and run_id(change.run, change.channel) == run:
                 points[change.metric].append(_change(change))
     metrics = sorted(points, key=_interest)[: min(common.MAX_COLUMNS, MAX_POINTS // len(judged))]
-    series: list[shapes.Series] = [
+    series: list[schemas.Series] = [
         {"metric": m, "better": points[m][-1]["better"], "points": points[m]} for m in metrics
     ]
     return {"name": name, "run": run, "series": series}
 
 
-def side_by_side(every: Sequence[Snapshot]) -> tuple[list[shapes.Change], list[str]]:
+def side_by_side(every: Sequence[Snapshot]) -> tuple[list[schemas.Change], list[str]]:
     common.import_scipy("regression")
     from trialyard.analysis import regression
 
@@ -80,7 +80,7 @@ def side_by_side(every: Sequence[Snapshot]) -> tuple[list[shapes.Change], list[s
     return list(map(_change, verdict.changes)), verdict.notes
 
 
-def _all(catalog: Catalog) -> dict[str, list[shapes.Experiment]]:
+def _all(catalog: Catalog) -> dict[str, list[schemas.Experiment]]:
     """Each suite's nights, oldest first. A backfill belongs to the date that it is for."""
     found = defaultdict(list)
     folders = {name: folder for name, folder in catalog.folders().items() if _is_suite(catalog, folder)}
@@ -164,7 +164,7 @@ def _judge(seen: Snapshot, headings: dict[str, "Heading"], baseline: str | None)
     for change in changes:
         by_run[run_id(change.run, change.channel)].append(change)
     failed, compared = any(c.gates for c in changes), any(c.before is not None for c in changes) and not unfinished
-    night: shapes.Night = {
+    night: schemas.Night = {
         "id": seen.id,
         "date": fact.get("date"),
         "created": seen.facts["created"],
@@ -178,7 +178,7 @@ def _judge(seen: Snapshot, headings: dict[str, "Heading"], baseline: str | None)
     return _Judged(night, agenda.spec.runs_by_id, cells, changes)
 
 
-def _cell(standing: Standing, changes: Sequence["Change"], first: int | None) -> shapes.Cell:
+def _cell(standing: Standing, changes: Sequence["Change"], first: int | None) -> schemas.Cell:
     worst = min(changes, key=lambda c: (_WORST_FIRST.index(c.status), _interest(c.metric or "")), default=None)
     reason = standing.trial.reason if standing.trial and standing.state != State.SUCCEEDED else worst and worst.reason
     return {
@@ -199,7 +199,7 @@ def _interest(metric: str) -> tuple[bool, ...]:
     return metric.startswith("info/"), direction.is_tail(metric), not direction.is_speed(metric)
 
 
-def _change(change: "Change") -> shapes.Change:
-    fields = {name: value for name, value in change.to_json().items() if name in shapes.Change.__annotations__}
+def _change(change: "Change") -> schemas.Change:
+    fields = {name: value for name, value in change.to_json().items() if name in schemas.Change.__annotations__}
     fields |= {"run": run_id(change.run, change.channel), "reason": common.cut(change.reason)}
-    return cast(shapes.Change, fields | {"status": change.status.value, "reference": common.cut(change.reference)})
+    return cast(schemas.Change, fields | {"status": change.status.value, "reference": common.cut(change.reference)})

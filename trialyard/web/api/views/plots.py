@@ -16,9 +16,9 @@ from trialyard.spec.command import as_text
 from trialyard.spec.ranges import Range
 from trialyard.spec.records import State
 from trialyard.spec.space import Choice, flatten
-from trialyard.web import shapes
-from trialyard.web.catalog import Catalog, Snapshot
-from trialyard.web.views import common
+from trialyard.web.api import schemas
+from trialyard.web.api.experiments import Catalog, Snapshot
+from trialyard.web.api.views import common
 
 POINTS = 1000
 CELLS = 20_000  # points times parameters
@@ -28,7 +28,7 @@ READ_POINTS = 200_000  # no further curve is read once so many points have been
 MAX_BARS = 3000
 
 
-def progress(seen: Snapshot) -> shapes.Progress:
+def progress(seen: Snapshot) -> schemas.Progress:
     columns = seen.columns
     return {
         "objective": next(iter(common.goals(seen)), None),
@@ -38,7 +38,7 @@ def progress(seen: Snapshot) -> shapes.Progress:
     }
 
 
-def improvements(columns: Columns, ranked: Rows, limit: int) -> shapes.Line:
+def improvements(columns: Columns, ranked: Rows, limit: int) -> schemas.Line:
     rows = _by_time(columns, columns.contenders(ranked))
     if len(rows):
         losses = columns.signs[0] * columns.means[0][rows]
@@ -51,7 +51,7 @@ def _by_time(columns: Columns, rows: Rows) -> Rows:
     return rows[np.argsort(columns.finished[rows], kind="stable")]
 
 
-def _line(columns: Columns, rows: Rows) -> shapes.Line:
+def _line(columns: Columns, rows: Rows) -> schemas.Line:
     return {
         "sequence": columns.sequence[rows].tolist(),
         "time": columns.finished[rows].tolist(),
@@ -61,13 +61,13 @@ def _line(columns: Columns, rows: Rows) -> shapes.Line:
     }
 
 
-def curves(seen: Snapshot, metric: str | None = None, chosen: Sequence[int] = (), limit: int = 40) -> shapes.Curves:
+def curves(seen: Snapshot, metric: str | None = None, chosen: Sequence[int] = (), limit: int = 40) -> schemas.Curves:
     columns = seen.columns
     begun = np.flatnonzero(~np.isnan(columns.started))
     running = np.flatnonzero(columns.where(State.RUNNING))[: limit // 4]
     rows = np.concatenate([columns.ranked[: max(1, limit // 4)], running, thinning.sample(begun, limit)])
     wanted = list(dict.fromkeys(chosen or columns.sequence[rows].tolist()))[: max(limit, len(chosen))]
-    found: list[shapes.Curve] = []
+    found: list[schemas.Curve] = []
     with seen.store() as store:
         trials = store.numbered(wanted)
         names = dict.fromkeys(name for trial in trials for name in store.curve_names(trial.sequence, trial.attempts))
@@ -82,7 +82,7 @@ def curves(seen: Snapshot, metric: str | None = None, chosen: Sequence[int] = ()
     return {"metric": metric, "metrics": metrics, "total": len(begun), "curves": found}
 
 
-def points(seen: Snapshot) -> shapes.Points:
+def points(seen: Snapshot) -> schemas.Points:
     columns = seen.columns
     dimensions = [] if seen.spec.is_suite else seen.spec.space.dimensions
     with seen.store() as store:
@@ -113,7 +113,7 @@ def _is_log(domain: Range | Choice) -> bool:
     return bool(ratios.max() / ratios.sum() < steps.max() / steps.sum())
 
 
-def _dimension(name: str, settings: Sequence[dict[str, Any]], log: bool) -> shapes.Dimension:
+def _dimension(name: str, settings: Sequence[dict[str, Any]], log: bool) -> schemas.Dimension:
     numbers = as_floats([params[name] for params in settings if name in params])
     if np.isfinite(numbers).all():
         values = [params.get(name) for params in settings]
@@ -124,7 +124,7 @@ def _dimension(name: str, settings: Sequence[dict[str, Any]], log: bool) -> shap
     return {"name": name, "log": False, "categorical": True, "categories": categories, "values": values}
 
 
-def importance(catalog: Catalog, seen: Snapshot) -> shapes.Importance:
+def importance(catalog: Catalog, seen: Snapshot) -> schemas.Importance:
     columns, spec = seen.columns, seen.spec
     metric = spec.objective[0].metric if spec.objective else None
     if metric is None:
@@ -154,7 +154,7 @@ def importance(catalog: Catalog, seen: Snapshot) -> shapes.Importance:
     }
 
 
-def pareto(seen: Snapshot) -> shapes.Pareto:
+def pareto(seen: Snapshot) -> schemas.Pareto:
     columns = seen.columns
     front = columns.front
     others = columns.ranked[~np.isin(columns.ranked, front)]
@@ -165,7 +165,7 @@ def pareto(seen: Snapshot) -> shapes.Pareto:
     }
 
 
-def _cloud(columns: Columns, rows: Rows, total: int) -> shapes.Cloud:
+def _cloud(columns: Columns, rows: Rows, total: int) -> schemas.Cloud:
     return {
         "total": total,
         "sequence": columns.sequence[rows].tolist(),
@@ -174,14 +174,14 @@ def _cloud(columns: Columns, rows: Rows, total: int) -> shapes.Cloud:
     }
 
 
-def timeline(seen: Snapshot, last: int | None = None) -> shapes.Timeline:
+def timeline(seen: Snapshot, last: int | None = None) -> schemas.Timeline:
     """Of the trials up to `last`; by default, up to the latest that has started."""
     columns = seen.columns
     begun = columns.sequence[~np.isnan(columns.started) & (last is None or columns.sequence <= last)][-POINTS:]
     first, last = (int(begun[0]), int(begun[-1])) if len(begun) else (0, 0)
     with seen.store() as store:
         stays = [stay for stay in store.stays(first, last) if stay.started is not None][-MAX_BARS:]
-    bars: list[shapes.Bar] = []
+    bars: list[schemas.Bar] = []
     busy: dict[str, list[tuple[float, int]]] = defaultdict(list)  # each lane of a worker, by when it comes free
     for stay in sorted(stays, key=lambda stay: stay.started or 0):
         lanes, started = busy[stay.worker], stay.started or 0

@@ -15,7 +15,7 @@ from trialyard.spec.command import as_text
 from trialyard.spec.records import State
 from trialyard.spec.suite import run_id
 from trialyard.store.scanner import STATES, Scanner
-from trialyard.web.catalog import Snapshot
+from trialyard.web.api.experiments import Snapshot
 
 FIELDS = ("sequence", "id", "state", "rank", "value", "seconds", "started", "ended", "service", "attempts", "run")
 MAX_TERMS = 8

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trialyard.store import home
-from trialyard.web.address import Address, Note, bound, listen, new_token
+from trialyard.web.server.address import Address, Note, bound, listen, new_token
 
 POLL_S = 0.5
 MAX_CRASHES = 3
@@ -104,7 +104,7 @@ class Door:
         note = self._note and Note.hold(self._note.path)
         try:
             server = subprocess.Popen(
-                [sys.executable, "-P", "-m", "trialyard.web.server", str(self._home)],
+                [sys.executable, "-P", "-m", "trialyard.web.server.main", str(self._home)],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,

@@ -11,10 +11,10 @@ from trialyard.analysis import downloads, logs, tensorboard
 from trialyard.errors import InputError
 from trialyard.manager.control import client
 from trialyard.runner import layout
-from trialyard.web import actions, shapes
-from trialyard.web.catalog import Catalog, Missing, Snapshot
-from trialyard.web.replies import download, encoded, tagged, whole
-from trialyard.web.views import comparing, experiments, plots, selection, suites, trials
+from trialyard.web.api import actions, schemas
+from trialyard.web.api.experiments import Catalog, Missing, Snapshot
+from trialyard.web.api.responses import download, encoded, tagged, whole
+from trialyard.web.api.views import comparing, experiments, plots, selection, suites, trials
 
 ONE = "/experiments/{experiment}"
 MAX_NUMBER = 2**53
@@ -22,7 +22,7 @@ MAX_NUMBER = 2**53
 router = APIRouter(
     prefix="/api",
     dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the description: the guard checks it
-    responses={"4XX": {"model": shapes.Problem, "description": "Refused"}},
+    responses={"4XX": {"model": schemas.Problem, "description": "Refused"}},
 )
 
 
@@ -53,41 +53,41 @@ def _view(request: Request, make: Callable[[Snapshot], object]) -> Response:
     return tagged(request, state.replies.get(key, (seen.folder, seen.version), lambda: encoded(make(seen))))
 
 
-def _done(catalog: Catalog, message: str) -> shapes.Message:
+def _done(catalog: Catalog, message: str) -> schemas.Message:
     catalog.changed()
     return {"message": message}
 
 
-def _board(request: Request, board: tensorboard.Board) -> shapes.Board:
+def _board(request: Request, board: tensorboard.Board) -> schemas.Board:
     url = request.url.replace(path=f"{request.scope['root_path']}/{board.path}/", query="")
     return {"id": board.id, "url": str(url), "trials": [trial.sequence for trial in board.trials]}
 
 
-@router.get("/versions", response_model=shapes.Versions)
+@router.get("/versions", response_model=schemas.Versions)
 def versions(request: Request, catalog: All) -> Response:
     """What to poll: it opens no store."""
     return tagged(request, experiments.versions(catalog))
 
 
-@router.get("/experiments", response_model=shapes.Experiments)
+@router.get("/experiments", response_model=schemas.Experiments)
 def list_experiments(
     request: Request, catalog: All, q: str = "", offset: Offset = 0, limit: Annotated[int, Query(ge=1, le=1000)] = 500
 ) -> Response:
     return tagged(request, experiments.experiments(catalog, q, offset, limit))
 
 
-@router.get(ONE, response_model=shapes.Overview)
+@router.get(ONE, response_model=schemas.Overview)
 def overview(request: Request, experiment: str) -> Response:
     return _view(request, lambda seen: experiments.overview(seen, request.app.state.nni))
 
 
-@router.get(ONE + "/progress", response_model=shapes.Progress)
+@router.get(ONE + "/progress", response_model=schemas.Progress)
 def progress(request: Request, experiment: str) -> Response:
     """The best so far, over time."""
     return _view(request, plots.progress)
 
 
-@router.get(ONE + "/trials", response_model=shapes.Trials)
+@router.get(ONE + "/trials", response_model=schemas.Trials)
 def list_trials(
     request: Request,
     experiment: str,
@@ -102,13 +102,13 @@ def list_trials(
     return _view(request, lambda seen: trials.trials(seen, sort or "sequence", desc, states, q, offset, limit))
 
 
-@router.get(ONE + "/trials/{trial}", response_model=shapes.TrialDetail)
+@router.get(ONE + "/trials/{trial}", response_model=schemas.TrialDetail)
 def one_trial(request: Request, experiment: str, trial: str) -> Response:
     """By its number or its id."""
     return _view(request, lambda seen: trials.trial(seen, trial))
 
 
-@router.get(ONE + "/trials/{trial}/log", response_model=shapes.Log)
+@router.get(ONE + "/trials/{trial}/log", response_model=schemas.Log)
 def log(
     request: Request,
     folder: Folder,
@@ -130,7 +130,7 @@ def whole_log(folder: Folder, trial: str, attempt: Number = None, node: Offset =
     return download(whole(file), f"trial-{one.sequence}.log", "text/plain")
 
 
-@router.get(ONE + "/curves", response_model=shapes.Curves)
+@router.get(ONE + "/curves", response_model=schemas.Curves)
 def curves(
     request: Request,
     experiment: str,
@@ -144,23 +144,23 @@ def curves(
     return _view(request, lambda seen: plots.curves(seen, metric, list(map(int, words)), limit))
 
 
-@router.get(ONE + "/points", response_model=shapes.Points)
+@router.get(ONE + "/points", response_model=schemas.Points)
 def points(request: Request, experiment: str) -> Response:
     """For parallel coordinates, and for the score against each parameter."""
     return _view(request, plots.points)
 
 
-@router.get(ONE + "/importance", response_model=shapes.Importance)
+@router.get(ONE + "/importance", response_model=schemas.Importance)
 def importance(request: Request, catalog: All, experiment: str) -> Response:
     return _view(request, lambda seen: plots.importance(catalog, seen))
 
 
-@router.get(ONE + "/pareto", response_model=shapes.Pareto)
+@router.get(ONE + "/pareto", response_model=schemas.Pareto)
 def pareto(request: Request, experiment: str) -> Response:
     return _view(request, plots.pareto)
 
 
-@router.get(ONE + "/timeline", response_model=shapes.Timeline)
+@router.get(ONE + "/timeline", response_model=schemas.Timeline)
 def timeline(request: Request, experiment: str, last: Number = None) -> Response:
     """Of a thousand trials, up to the number `last`."""
     return _view(request, lambda seen: plots.timeline(seen, last))
@@ -174,22 +174,22 @@ def export(catalog: All, experiment: str, format: Literal["json", "csv"] = "json
     return download((text.encode(errors="backslashreplace") for text in pieces(folder)), f"{experiment}.{format}", kind)
 
 
-@router.get("/compare", response_model=shapes.Comparison)
+@router.get("/compare", response_model=schemas.Comparison)
 def compare(request: Request, catalog: All, ids: Annotated[list[str], Query(alias="id")]) -> Response:
     return tagged(request, comparing.compare(catalog, ids))
 
 
-@router.get("/suites", response_model=shapes.Suites)
+@router.get("/suites", response_model=schemas.Suites)
 def list_suites(request: Request, catalog: All) -> Response:
     return tagged(request, suites.suites(catalog))
 
 
-@router.get("/suites/matrix", response_model=shapes.Matrix)
+@router.get("/suites/matrix", response_model=schemas.Matrix)
 def matrix(request: Request, catalog: All, name: str, nights: Nights = 14, baseline: Baseline = None) -> Response:
     return tagged(request, suites.matrix(catalog, name, nights, baseline or None))
 
 
-@router.get("/suites/trend", response_model=shapes.Trend)
+@router.get("/suites/trend", response_model=schemas.Trend)
 def trend(
     request: Request, catalog: All, name: str, run: str, nights: Nights = 14, baseline: Baseline = None
 ) -> Response:
@@ -197,55 +197,55 @@ def trend(
 
 
 @router.post(ONE + "/stop")
-def stop(catalog: All, folder: Folder) -> shapes.Message:
+def stop(catalog: All, folder: Folder) -> schemas.Message:
     """Answers when nothing of the experiment runs any more."""
     return _done(catalog, actions.stop(folder))
 
 
 @router.post(ONE + "/resume")
-def resume(catalog: All, folder: Folder) -> shapes.Message:
+def resume(catalog: All, folder: Folder) -> schemas.Message:
     """Starts a manager in the background, with the server's environment."""
     return _done(catalog, actions.resume(folder))
 
 
 @router.post(ONE + "/cancel")
-def cancel(catalog: All, folder: Folder, given: actions.SomeTrials) -> shapes.Message:
+def cancel(catalog: All, folder: Folder, given: actions.SomeTrials) -> schemas.Message:
     return _done(catalog, client.cancel(folder, given.names))
 
 
 @router.post(ONE + "/retry")
-def retry(catalog: All, folder: Folder, given: actions.AnyTrials) -> shapes.Message:
+def retry(catalog: All, folder: Folder, given: actions.AnyTrials) -> schemas.Message:
     """With no trials named, all that failed. An experiment that does not run is resumed."""
     return _done(catalog, actions.retry(folder, given))
 
 
 @router.post(ONE + "/exclude")
-def exclude(catalog: All, folder: Folder, given: actions.Exclusion) -> shapes.Message:
+def exclude(catalog: All, folder: Folder, given: actions.Exclusion) -> schemas.Message:
     return _done(catalog, client.exclude(folder, given.names, given.excluded))
 
 
 @router.post(ONE + "/add")
-def add(catalog: All, folder: Folder, given: actions.Addition) -> shapes.Message:
+def add(catalog: All, folder: Folder, given: actions.Addition) -> schemas.Message:
     return _done(catalog, actions.add(folder, given))
 
 
 @router.post(ONE + "/change")
-def change(catalog: All, folder: Folder, given: actions.Changes) -> shapes.Message:
+def change(catalog: All, folder: Folder, given: actions.Changes) -> schemas.Message:
     return _done(catalog, actions.change(folder, given))
 
 
 @router.get(ONE + "/tensorboards")
-def list_tensorboards(request: Request, folder: Folder) -> shapes.Boards:
+def list_tensorboards(request: Request, folder: Folder) -> schemas.Boards:
     return {"boards": [_board(request, one) for one in tensorboard.running(folder)]}
 
 
 @router.post(ONE + "/tensorboards")
-def start_tensorboard(request: Request, folder: Folder, given: actions.SomeTrials) -> shapes.Board:
+def start_tensorboard(request: Request, folder: Folder, given: actions.SomeTrials) -> schemas.Board:
     return _board(request, tensorboard.start(folder, given.names))
 
 
 @router.delete(ONE + "/tensorboards/{board}")
-def stop_tensorboard(folder: Folder, board: str) -> shapes.Message:
+def stop_tensorboard(folder: Folder, board: str) -> schemas.Message:
     if not (found := next((one for one in tensorboard.running(folder) if one.id == board), None)):
         raise Missing("There is no such TensorBoard. It may have ended.")
     tensorboard.stop(found)

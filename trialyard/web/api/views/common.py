@@ -15,8 +15,8 @@ from trialyard.spec.command import as_text
 from trialyard.spec.records import Repeats, Trial
 from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
-from trialyard.web import shapes
-from trialyard.web.catalog import Snapshot
+from trialyard.web.api import schemas
+from trialyard.web.api.experiments import Snapshot
 
 T = TypeVar("T")
 
@@ -33,11 +33,11 @@ def import_scipy(*analyses: str) -> None:
             importlib.import_module(f"trialyard.analysis.{name}")
 
 
-def goals(seen: Snapshot) -> list[shapes.Goal]:
+def goals(seen: Snapshot) -> list[schemas.Goal]:
     return [{"metric": goal.metric, "mode": goal.mode or "maximize"} for goal in seen.spec.objective]
 
 
-def best(seen: Snapshot, store: Scanner, ranked: Rows) -> shapes.Best | None:
+def best(seen: Snapshot, store: Scanner, ranked: Rows) -> schemas.Best | None:
     if not len(ranked):
         return None
     (trial,) = store.numbered(seen.columns.sequence[ranked[:1]])
@@ -55,11 +55,11 @@ def means(columns: Columns, leader: int) -> list[float]:
     return [float(column[leader]) for column in columns.means]
 
 
-def repeats(columns: Columns, leaders: Iterable[int]) -> list[shapes.Repeats | None]:
+def repeats(columns: Columns, leaders: Iterable[int]) -> list[schemas.Repeats | None]:
     return [None if one is None else _repeats(one) for one in columns.repeats(leaders)]
 
 
-def _repeats(one: Repeats) -> shapes.Repeats:
+def _repeats(one: Repeats) -> schemas.Repeats:
     spreads = list(one.spreads) if one.spreads else None
     return {
         "count": one.count,
@@ -74,7 +74,7 @@ def is_best(seen: Snapshot, trial: Trial) -> bool:
     return trial.sequence in seen.columns.sequence[seen.columns.ranked[:1]]
 
 
-def curve(seen: Snapshot, trial: Trial, metric: str, whole: Curve, limit: int) -> shapes.Curve:
+def curve(seen: Snapshot, trial: Trial, metric: str, whole: Curve, limit: int) -> schemas.Curve:
     steps, values = whole.thinned(limit)
     return {
         "sequence": trial.sequence,

@@ -15,10 +15,10 @@ from trialyard.runner import layout
 from trialyard.spec.records import State, Trial
 from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
-from trialyard.web import shapes
-from trialyard.web.catalog import Missing, Snapshot
-from trialyard.web.views import common
-from trialyard.web.views.selection import Selection, run_of
+from trialyard.web.api import schemas
+from trialyard.web.api.experiments import Missing, Snapshot
+from trialyard.web.api.views import common
+from trialyard.web.api.views.selection import Selection, run_of
 
 MAX_CURVES = 60
 CURVE_POINTS = 20_000  # of all a trial's curves together
@@ -34,7 +34,7 @@ def trials(
     query: str = "",
     offset: int = 0,
     limit: int = 50,
-) -> shapes.Trials:
+) -> schemas.Trials:
     """`query` has words to look for and conditions such as lr<0.01, all of which must hold."""
     columns = seen.columns
     with seen.store() as store:
@@ -72,7 +72,7 @@ def _columns(names: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> list[st
     return common.fitting(names[: common.MAX_COLUMNS], PAGE_BYTES, size)
 
 
-def _rows(seen: Snapshot, store: Scanner, some: Sequence[Trial]) -> list[shapes.Row]:
+def _rows(seen: Snapshot, store: Scanner, some: Sequence[Trial]) -> list[schemas.Row]:
     columns, rows = seen.columns, [_row(seen, store, trial) for trial in some]
     leaders = {trial.sequence: leader for trial in some if (leader := columns.leader(trial.sequence)) is not None}
     repeats = dict(zip(leaders, common.repeats(columns, leaders.values()), strict=True))
@@ -82,7 +82,7 @@ def _rows(seen: Snapshot, store: Scanner, some: Sequence[Trial]) -> list[shapes.
     return rows
 
 
-def _row(seen: Snapshot, store: Scanner, trial: Trial) -> shapes.Row:
+def _row(seen: Snapshot, store: Scanner, trial: Trial) -> schemas.Row:
     """A running trial's metrics are its latest reports."""
     latest = store.latest(trial.sequence, trial.attempts) if trial.state is State.RUNNING else None
     metrics = trial.metrics if latest is None else Readings(latest).metrics()
@@ -109,7 +109,7 @@ def _row(seen: Snapshot, store: Scanner, trial: Trial) -> shapes.Row:
     }
 
 
-def _brief(row: shapes.Row, params: Sequence[str], metrics: Sequence[str]) -> shapes.Row:
+def _brief(row: schemas.Row, params: Sequence[str], metrics: Sequence[str]) -> schemas.Row:
     row["params"] = {name: common.cut(row["params"][name], MAX_CELL) for name in params if name in row["params"]}
     row["metrics"] = {name: common.cut(row["metrics"][name], MAX_CELL) for name in metrics if name in row["metrics"]}
     row["reason"] = common.cut(row["reason"])
@@ -123,12 +123,12 @@ def named(store: Scanner, name: str) -> Trial:
         raise Missing(str(error)) from None
 
 
-def trial(seen: Snapshot, name: str) -> shapes.TrialDetail:
+def trial(seen: Snapshot, name: str) -> schemas.TrialDetail:
     with seen.store() as store:
         one = named(store, name)
         curves, row = curves_of(store, one), _rows(seen, store, [one])[0]
         workers = {stay.number: stay.worker for stay in store.stays(one.sequence, one.sequence)}
-        attempts: list[shapes.Attempt] = [
+        attempts: list[schemas.Attempt] = [
             {
                 "number": attempt.number,
                 "worker": workers.get(attempt.number, attempt.place),
@@ -178,7 +178,7 @@ def log(
     node: int = 0,
     offset: int | None = None,
     limit: int = logs.PIECE,
-) -> shapes.Log:
+) -> schemas.Log:
     one, number, growing = attempt_of(folder, name, attempt)
     text, start, end, size = logs.read(folder, one.id, number, node, offset, limit)
     return {"text": text, "start": start, "end": end, "size": size, "attempt": number, "node": node, "open": growing}

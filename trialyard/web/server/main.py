@@ -14,11 +14,11 @@ from pathlib import Path
 import uvicorn
 
 from trialyard.store import database
-from trialyard.web import app
-from trialyard.web.access import Guard
-from trialyard.web.address import Address, Note
-from trialyard.web.catalog import Catalog
-from trialyard.web.views import experiments
+from trialyard.web.api.experiments import Catalog
+from trialyard.web.api.views import experiments
+from trialyard.web.server import app
+from trialyard.web.server.address import Address, Note
+from trialyard.web.server.auth import Guard
 
 # After its run, it ends when nothing has asked for so long. A hidden tab may ask only once a minute.
 PAGE_S, SCRIPT_S = 75, 3

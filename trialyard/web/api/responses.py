@@ -12,7 +12,7 @@ from starlette.responses import Response, StreamingResponse
 
 from trialyard.analysis.readings import label
 from trialyard.errors import InputError, TrialyardError, dotted, explain
-from trialyard.web.catalog import Missing, digest
+from trialyard.web.api.experiments import Missing, digest
 
 
 def encoded(data: object) -> bytes:

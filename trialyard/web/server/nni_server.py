@@ -25,8 +25,8 @@ from trialyard.compat.rest.stock import with_slash
 from trialyard.errors import TrialyardError
 from trialyard.manager.control import client
 from trialyard.manager.progress import Watcher
-from trialyard.web import boards
-from trialyard.web.access import Guard
+from trialyard.web.server import tensorboard_proxy
+from trialyard.web.server.auth import Guard
 
 
 class _Server(uvicorn.Server):
@@ -39,8 +39,10 @@ class _Server(uvicorn.Server):
         theirs = self._api.app(dashboard=f"dashboard/#/e/{quote(portal.folder.name)}")
         routes = [
             Route("/dashboard", lambda _: with_slash("dashboard")),
-            *boards.routes(),
-            *boards.routes("/dashboard"),  # TensorBoard also reads by POST, which a view's dashboard would refuse.
+            *tensorboard_proxy.routes(),
+            *tensorboard_proxy.routes(
+                "/dashboard"
+            ),  # TensorBoard also reads by POST, which a view's dashboard would refuse.
             Mount("/dashboard", self._serve_dashboard),
             Mount("", theirs),
         ]
@@ -93,9 +95,10 @@ class _Server(uvicorn.Server):
 
 @functools.cache
 def _dashboard(folder: Path) -> ASGIApp:
-    from trialyard.web import app, catalog  # most portals are never asked for it
+    from trialyard.web.api import experiments
+    from trialyard.web.server import app
 
-    return app.create(catalog.Catalog([folder], home=False))
+    return app.create(experiments.Catalog([folder], home=False))
 
 
 def main() -> None:

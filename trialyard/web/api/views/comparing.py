@@ -10,20 +10,20 @@ from trialyard.errors import InputError
 from trialyard.spec.records import State
 from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
-from trialyard.web import shapes
-from trialyard.web.catalog import Catalog, Snapshot
-from trialyard.web.views import common, plots, suites
+from trialyard.web.api import schemas
+from trialyard.web.api.experiments import Catalog, Snapshot
+from trialyard.web.api.views import common, plots, suites
 
 MAX_EXPERIMENTS = 20
 MAX_PAIRS = 100
 MAX_CHANGES = 2000
 
 
-def compare(catalog: Catalog, names: Sequence[str]) -> shapes.Comparison:
+def compare(catalog: Catalog, names: Sequence[str]) -> schemas.Comparison:
     if not 1 <= len(set(names)) <= MAX_EXPERIMENTS:
         raise InputError(f"Choose from 1 to {MAX_EXPERIMENTS} experiments to compare.")
     every = [catalog.look(name) for name in dict.fromkeys(names)]
-    reply: shapes.Comparison = {
+    reply: schemas.Comparison = {
         "experiments": [],
         "services": [],
         "parameters": {},
@@ -56,7 +56,7 @@ def compare(catalog: Catalog, names: Sequence[str]) -> shapes.Comparison:
     return reply
 
 
-def _standings(seen: Snapshot, store: Scanner, points: int) -> list[shapes.Standing]:
+def _standings(seen: Snapshot, store: Scanner, points: int) -> list[schemas.Standing]:
     """The experiment's, and then each service's."""
     used = np.array(list(store.column("service", seen.columns.last)), dtype=object)
     names = sorted(set(used) - {None})
@@ -64,7 +64,7 @@ def _standings(seen: Snapshot, store: Scanner, points: int) -> list[shapes.Stand
     return [whole, *(_standing(seen, store, name, used == name, max(2, points // len(names))) for name in names)]
 
 
-def _standing(seen: Snapshot, store: Scanner, service: str, chosen: Mask, points: int) -> shapes.Standing:
+def _standing(seen: Snapshot, store: Scanner, service: str, chosen: Mask, points: int) -> schemas.Standing:
     columns = seen.columns
     ranked = columns.ranked[chosen[columns.ranked]]
     seconds = (columns.ended - columns.started)[chosen & columns.where(State.SUCCEEDED)]

@@ -12,9 +12,9 @@ from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import LeaseState, label
 from trialyard.spec.records import State
 from trialyard.store.scanner import Scanner
-from trialyard.web import shapes
-from trialyard.web.catalog import Catalog, Memory, Snapshot, digest, version
-from trialyard.web.views import common
+from trialyard.web.api import schemas
+from trialyard.web.api.experiments import Catalog, Memory, Snapshot, digest, version
+from trialyard.web.api.views import common
 
 MAX_REASONS = 20
 MAX_WORKERS = 200
@@ -25,19 +25,19 @@ _TOO_LARGE = "# This search space is too large to be shown. Change it with `tria
 _written = Memory(20)
 
 
-def versions(catalog: Catalog) -> shapes.Versions:
+def versions(catalog: Catalog) -> schemas.Versions:
     each = {name: version(folder) for name, folder in catalog.folders().items()}
     return {"all": digest(each), "experiments": each}
 
 
-def everything(catalog: Catalog) -> list[shapes.Experiment]:
+def everything(catalog: Catalog) -> list[schemas.Experiment]:
     """Newest first."""
     rows = [remembered(catalog, name, folder) for name, folder in catalog.folders().items()]
     return sorted(rows, key=lambda row: -(row["created"] or 0))
 
 
-def experiments(catalog: Catalog, query: str = "", offset: int = 0, limit: int = 500) -> shapes.Experiments:
-    def matches(row: shapes.Experiment) -> bool:
+def experiments(catalog: Catalog, query: str = "", offset: int = 0, limit: int = 500) -> schemas.Experiments:
+    def matches(row: schemas.Experiment) -> bool:
         texts = [row["id"], row["name"], row["state"], row["tuner"], row["date"], *row["services"]]
         return all(word in " ".join(filter(None, texts)).lower() for word in query.lower().split())
 
@@ -46,7 +46,7 @@ def experiments(catalog: Catalog, query: str = "", offset: int = 0, limit: int =
     return {"home": home, "total": len(rows), "experiments": rows[offset : offset + limit]}
 
 
-def remembered(catalog: Catalog, name: str, folder: Path) -> shapes.Experiment:
+def remembered(catalog: Catalog, name: str, folder: Path) -> schemas.Experiment:
     """Its summary, or why there is none."""
     try:
         return catalog.small.get(
@@ -75,7 +75,7 @@ def remembered(catalog: Catalog, name: str, folder: Path) -> shapes.Experiment:
         }
 
 
-def summary(seen: Snapshot) -> shapes.Experiment:
+def summary(seen: Snapshot) -> schemas.Experiment:
     spec, columns, suite = seen.spec, seen.columns, seen.facts["suite"] or {}
     return {
         "id": seen.id,
@@ -99,7 +99,7 @@ def summary(seen: Snapshot) -> shapes.Experiment:
     }
 
 
-def overview(seen: Snapshot, nni: bool = False) -> shapes.Overview:
+def overview(seen: Snapshot, nni: bool = False) -> schemas.Overview:
     spec = seen.spec
     space, space_text, file = _written.get(seen.spec_version, None, lambda: _as_written(spec))
     with seen.store() as store:
@@ -139,9 +139,9 @@ def _yaml(data: object) -> str:
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
 
 
-def _grouped(reasons: Iterable[tuple[int, str, str]]) -> list[shapes.Reason]:
+def _grouped(reasons: Iterable[tuple[int, str, str]]) -> list[schemas.Reason]:
     """The commonest first."""
-    groups: dict[tuple[str, str], shapes.Reason] = {}
+    groups: dict[tuple[str, str], schemas.Reason] = {}
     for sequence, state, reason in reasons:
         # An exit code tells one failure from another. Sizes, addresses and ids further on do not.
         head, _, rest = reason.partition(": ")
@@ -154,12 +154,12 @@ def _grouped(reasons: Iterable[tuple[int, str, str]]) -> list[shapes.Reason]:
     return sorted(groups.values(), key=lambda group: -group["count"])
 
 
-def _workers(seen: Snapshot, store: Scanner) -> list[shapes.Worker]:
+def _workers(seen: Snapshot, store: Scanner) -> list[schemas.Worker]:
     """Those that are held come first."""
-    workers: dict[str, shapes.Worker] = {}
+    workers: dict[str, schemas.Worker] = {}
 
-    def worker(service: str, place: str) -> shapes.Worker:
-        idle: shapes.Worker = {
+    def worker(service: str, place: str) -> schemas.Worker:
+        idle: schemas.Worker = {
             "name": label(service, place),
             "service": service,
             "state": LeaseState.RELEASED.value,

@@ -13,9 +13,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import trialyard
 from trialyard.errors import TrialyardError
-from trialyard.web import api, boards, bundle, plotly, replies
-from trialyard.web.catalog import Catalog, Memory
-from trialyard.web.views import common
+from trialyard.web import assets, plotly
+from trialyard.web.api import responses, routes
+from trialyard.web.api.experiments import Catalog, Memory
+from trialyard.web.api.views import common
+from trialyard.web.server import tensorboard_proxy
 
 DESCRIPTION = """Times are seconds since 1970. A measured number that is not finite is "NaN", "Infinity" or "-Infinity".
 Send the token as `Authorization: Bearer TOKEN`. Each GET has an ETag."""
@@ -39,34 +41,34 @@ def create(catalog: Catalog, nni: bool = False) -> FastAPI:
         False,
     )
     for kind in (TrialyardError, OSError, HTTPException, RequestValidationError, Exception):
-        app.add_exception_handler(kind, replies.problem)
-    app.include_router(api.router)
+        app.add_exception_handler(kind, responses.problem)
+    app.include_router(routes.router)
     app.add_route("/", _index)
     app.add_route("/dashboard.js", _script)
     app.add_route("/dashboard.css", _styles)
     app.add_route("/plotly.min.js", _plotly)
-    app.router.routes += boards.routes()
-    app.mount("/static", StaticFiles(directory=bundle.STATIC, check_dir=False))
+    app.router.routes += tensorboard_proxy.routes()
+    app.mount("/static", StaticFiles(directory=assets.STATIC, check_dir=False))
     if nni:
         from trialyard.compat.rest import stock
 
         app.state.nni = stock.folder() is not None
         app.add_route("/nni/{experiment}", _with_slash)
-        app.router.routes += boards.routes("/nni/{experiment}")
+        app.router.routes += tensorboard_proxy.routes("/nni/{experiment}")
         app.mount("/nni/{experiment}", _Nni(catalog))
     return app
 
 
 async def _index(request: Request) -> Response:
-    return replies.tagged(request, (bundle.STATIC / "index.html").read_bytes(), "text/html")
+    return responses.tagged(request, (assets.STATIC / "index.html").read_bytes(), "text/html")
 
 
 async def _script(request: Request) -> Response:
-    return replies.tagged(request, bundle.script("app.js").encode(), "text/javascript")
+    return responses.tagged(request, assets.script("app.js").encode(), "text/javascript")
 
 
 async def _styles(request: Request) -> Response:
-    return replies.tagged(request, bundle.styles().encode(), "text/css")
+    return responses.tagged(request, assets.styles().encode(), "text/css")
 
 
 def _plotly(request: Request) -> Response:
@@ -79,7 +81,7 @@ def _plotly(request: Request) -> Response:
 def warm_up() -> None:
     """Does now what the first pages would wait for."""
     common.import_scipy("importance", "regression")
-    bundle.script("app.js")
+    assets.script("app.js")
     with contextlib.suppress(TrialyardError, OSError):  # a page will say so
         plotly.zipped()
 
