@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import trialyard
-from trialyard.runner.mailbox import decode
+from trialyard.runner.transport.mailbox import decode
 from trialyard.spec.records import State
 from trialyard.store.reader import Reader
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import yaml
 
 from trialyard.cli.main import main
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 from trialyard.store.reader import Reader
 
 ID = "exp"

@@ -12,7 +12,7 @@ import pytest
 
 from tests.faults.storm import Storm
 from trialyard.manager.control import client
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 from trialyard.store import database
 from trialyard.store.reader import Reader
 from trialyard.store.writer import Writer

@@ -9,8 +9,9 @@ import textwrap
 import pytest
 
 from tests.yard import ID, choice, wait_for
-from trialyard.runner import kept_code, layout
-from trialyard.runner.mirror import Mirror, dissolve
+from trialyard.runner import layout
+from trialyard.runner.code import kept_code
+from trialyard.runner.code.mirror import Mirror, dissolve
 from trialyard.services.source_files import source_files
 
 # Trial 1 waits until the test has made its edits, and loads its module and its settings only then.
@@ -220,7 +221,7 @@ def test_python_loads_the_kept_source_however_late(program, tmp_path):
     (site / "sitecustomize.py").write_text("import os; os.environ['OF_THE_SITE'] = 'ran'")
     startup = tmp_path / "startup"
     startup.mkdir()
-    shutil.copy(os.path.join(os.path.dirname(kept_code.__file__), "standins", "sitecustomize.py"), startup)
+    shutil.copy(os.path.join(os.path.dirname(kept_code.__file__), "..", "bundle", "shims", "sitecustomize.py"), startup)
     env = {"PYTHONPATH": f"{startup}:{site}", "TRIALYARD_KEPT_CODE": f"{code}\n{copy}"}
     argv = [sys.executable, "-c", f"{program}; import os; print(os.environ['OF_THE_SITE'])"]
     assert subprocess.check_output(argv, cwd=code, env=env, text=True).split() == ["kept", "ran"]

@@ -13,7 +13,7 @@ from trialyard.models.devices import Found, Wanted, peak_tflops
 from trialyard.models.errors import Refused
 from trialyard.models.measure import Workload, figures
 from trialyard.models.world import World
-from trialyard.runner import bundle
+from trialyard.runner.bundle import contents
 
 ROOT = Path(__file__).parents[2]
 
@@ -180,7 +180,7 @@ def test_auto_takes_jax_where_its_tpu_library_is_installed(run, monkeypatch):
 
 
 def test_the_bundle_has_the_models_in_python_3_9():
-    files = bundle.contents()[1]
+    files = contents.contents()[1]
     for path in (ROOT / "trialyard/models").rglob("*.py"):
         ast.parse(files[path.relative_to(ROOT).as_posix()], feature_version=(3, 9))
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from tests.properties.drawing import DATA, TEXT, chunked, examples
 from trialyard.manager.inbox import Inbox
 from trialyard.manager.leases.held_lease import Tenancy
-from trialyard.runner.frames import Frames, frame
-from trialyard.runner.mailbox import Mailbox, Visitor, decode, encode
-from trialyard.runner.output import Output
-from trialyard.runner.reports import Reports
-from trialyard.runner.spool import Spool
+from trialyard.runner.attempt.output import Output
+from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.transport.frames import Frames, frame
+from trialyard.runner.transport.mailbox import Mailbox, Visitor, decode, encode
+from trialyard.runner.transport.spool import Spool
 from trialyard.spec.leases import Lease, LeaseState
 
 

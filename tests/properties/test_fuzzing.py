@@ -19,10 +19,10 @@ from tests.properties.drawing import DATA, ODD, SCALARS, TEXT, damaged, examples
 from trialyard.analysis.criteria import Criteria
 from trialyard.analysis.export import to_csv
 from trialyard.errors import InputError
-from trialyard.runner import tfevents
-from trialyard.runner.frames import Frames, frame
-from trialyard.runner.mailbox import decode, encode
-from trialyard.runner.reports import Reports
+from trialyard.runner.metrics import tfevents
+from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.transport.frames import Frames, frame
+from trialyard.runner.transport.mailbox import decode, encode
 from trialyard.services.base import ServiceError
 from trialyard.services.stream import StreamChannel
 from trialyard.spec import document, values

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.yard import WAIT_S, wait_for
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # NNI gives a request 5 or 20 seconds, its server 3 to start, and its tuner 10. These give longer, for a busy machine.

@@ -8,8 +8,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from trialyard.runner import bundle, control, layout
-from trialyard.runner.install import install
+from trialyard.runner import layout, lifecycle
+from trialyard.runner.bundle import contents
+from trialyard.runner.bundle.install import install
 from trialyard.search.tuners.plain import Random
 from trialyard.services.base import Status
 from trialyard.services.local import Local
@@ -53,10 +54,10 @@ class Jobs(Local):
         return [replace(place, name=f"job-{n}", once=True) for n in range(concurrency)]
 
     def acquire(self, lease):
-        name, files = bundle.contents()
+        name, files = contents.contents()
         root, stage = self.context.folder, self.section.env["STAGE"]
         install(str(root / "runners" / name), files)
-        runner = [sys.executable, root / "runners" / name / control.ENTRY, root, root / layout.mailbox(lease.id, 0)]
+        runner = [sys.executable, root / "runners" / name / lifecycle.ENTRY, root, root / layout.mailbox(lease.id, 0)]
         job = 'while [ -e "$0/queue" ]; do sleep 0.02; done; "$@"; echo $? >>"$0/exit-codes"'
         self._jobs[lease.id] = subprocess.Popen(["sh", "-c", job, stage, *runner], start_new_session=True)
 

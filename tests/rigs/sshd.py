@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.yard import wait_for
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 
 GUEST, GUEST_ID = "trialyard-guest", 61234
 

@@ -11,10 +11,13 @@ import pytest
 from tests.rigs.gpus import Gpus
 from tests.test_docs import ROOT, blocks
 from tests.yard import ID, alive, wait_for
-from trialyard.runner import bundle, import_hint, processes, warm
-from trialyard.runner.install import install
-from trialyard.runner.python_command import Program, parse
-from trialyard.runner.spawn import spawn
+from trialyard.runner.attempt.spawn import spawn
+from trialyard.runner.bundle import contents
+from trialyard.runner.bundle.install import install
+from trialyard.runner.host import processes
+from trialyard.runner.preload import import_hint
+from trialyard.runner.preload import servers as warm
+from trialyard.runner.preload.python_command import Program, parse
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="trials are forked only on Linux")
 
@@ -74,7 +77,7 @@ def test_a_slow_import_leaves_the_runner_free_to_stop(yard):
 
 def test_trials_do_not_wait_for_an_import_that_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "adopt_orphans", lambda: True)
-    install(str(tmp_path / "bundle"), bundle.contents()[1])
+    install(str(tmp_path / "bundle"), contents.contents()[1])
     (tmp_path / "stuck.py").write_text("import time; time.sleep(600)")
     events = []
     order = {"attempt": "a.1", "command": f"{sys.executable} -c pass", "preload": ["stuck"]}

@@ -11,7 +11,7 @@ import yaml
 from tests.runner import ranks
 from tests.runner.ranks import measured, seen
 from tests.yard import ID, wait_for
-from trialyard.runner import meeting, mpi
+from trialyard.runner.launch import mpi, rendezvous
 
 
 def test_each_rank_gets_its_templates_and_keeps_its_reports(yard, monkeypatch):
@@ -108,29 +108,31 @@ def test_machines_are_grouped_in_order_and_too_few_are_refused(yard):
 @pytest.fixture
 def hub(monkeypatch):
     """Node 0 of two, listening on loopback. Gives its announcement, and a way to wait for its peers."""
-    monkeypatch.setattr(meeting, "listen", lambda: socket.create_server(("127.0.0.1", 0)))
-    monkeypatch.setattr(meeting, "_own_addresses", lambda: ["127.0.0.1"])
+    monkeypatch.setattr(rendezvous, "listen", lambda: socket.create_server(("127.0.0.1", 0)))
+    monkeypatch.setattr(rendezvous, "_own_addresses", lambda: ["127.0.0.1"])
     monkeypatch.delenv("MASTER_ADDR", raising=False)
     said, peers = [], {}
-    threading.Thread(target=lambda: peers.update(meeting.gather(2, said.append, lambda _: None)), daemon=True).start()
+    threading.Thread(
+        target=lambda: peers.update(rendezvous.gather(2, said.append, lambda _: None)), daemon=True
+    ).start()
     return wait_for(lambda: said)[0], lambda: wait_for(lambda: peers)
 
 
 def test_a_node_needs_the_key_and_finds_the_address_that_works(hub, monkeypatch):
     at, peers = hub
-    with monkeypatch.context() as patch, pytest.raises(meeting.MeetingError, match="cannot reach node 0 on port"):
-        patch.setattr(meeting, "PATIENCE_S", 0.01)
-        meeting.join(1, iter(lambda: {**at, "knock": "of another trial"}, None))
-    wire = meeting.join(1, iter([None, {**at, "addresses": ["not..a.name", "127.0.0.1"]}]))
+    with monkeypatch.context() as patch, pytest.raises(rendezvous.MeetingError, match="cannot reach node 0 on port"):
+        patch.setattr(rendezvous, "PATIENCE_S", 0.01)
+        rendezvous.join(1, iter(lambda: {**at, "knock": "of another trial"}, None))
+    wire = rendezvous.join(1, iter([None, {**at, "addresses": ["not..a.name", "127.0.0.1"]}]))
     assert peers()[1].reached == "127.0.0.1"
     wire.close()
 
 
 def test_the_wait_for_other_nodes_is_explained_and_their_wire_is_kept_alive(monkeypatch, capsys, request):
-    monkeypatch.setattr(meeting, "REMIND_S", 0.01)
+    monkeypatch.setattr(rendezvous, "REMIND_S", 0.01)
     at, _ = request.getfixturevalue("hub")
     wait_for(lambda: "waits for node 1" in capsys.readouterr().err, "the reminder")
-    wire = meeting.join(1, iter(lambda: at, None))
+    wire = rendezvous.join(1, iter(lambda: at, None))
     assert wire.socket.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
     wire.close()
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from tests.yard import ID
-from trialyard.runner.masking import Masker, of_environment
+from trialyard.runner.secrets.masking import Masker, of_environment
 
 
 def test_a_secret_is_masked_wherever_the_stream_is_cut():

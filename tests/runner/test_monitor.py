@@ -5,7 +5,7 @@ import os
 from tests.rigs.gpus import Gpus
 from tests.runner.ranks import measured
 from tests.yard import wait_for
-from trialyard.runner import monitor
+from trialyard.runner.metrics import monitor
 
 
 def test_it_samples_each_gpu_until_the_trial_ends(yard, monkeypatch):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from trialyard.runner.pipelines import SCRIPT_START, SCRIPT_START_FILE, shell_argv, variables_for_scripts
+from trialyard.runner.attempt.pipelines import SCRIPT_START, SCRIPT_START_FILE, shell_argv, variables_for_scripts
 
 CRASH = "sh -c 'echo began; exit 7'"
 FLOOD = f"{sys.executable} -c 'while True: print(1)'"

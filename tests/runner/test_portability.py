@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.yard import ID, wait_for
-from trialyard.runner import processes
-from trialyard.runner.family import Families
-from trialyard.runner.spawn import _plain_words
+from trialyard.runner.attempt.spawn import _plain_words
+from trialyard.runner.host import processes
+from trialyard.runner.host.process_owners import Families
 
 
 def test_a_worker_with_only_python_3_8(yard, sshd):
@@ -30,7 +30,7 @@ def test_ranks_on_two_workers_with_only_python_3_8(yard, sshd):
     yard.service = {"platform": "remote", "nodes": 2, "machineList": [sshd().machine(pythonPath=old)] * 2}
     shutil.copy(Path(__file__).with_name("events") / "tensorflow.tfevents", yard.project)
     command = """cp *.tfevents "$TRIALYARD_OUTPUT_DIR/$NODE_RANK"-tfevents
-        python -c 'import trialyard.runner.mpi, trialyard.runner.monitor'"""
+        python -c 'import trialyard.runner.launch.mpi, trialyard.runner.metrics.monitor'"""
     keys = {"launch": "local", "monitor": True, "metrics": {"tensorboard": "."}, "objective": "perf/time"}
     yard.write(trialCommand=command, maxTrialNumber=1, **keys)
     yard.run()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from trialyard.runner.reports import Reports
+from trialyard.runner.metrics.reports import Reports
 from trialyard.spec.metrics import MetricSource
 
 EVENTS = Path(__file__).with_name("events")

@@ -9,9 +9,9 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from trialyard.runner.masking import Secrets
-from trialyard.runner.output import MAX_LINE, Output
-from trialyard.runner.reports import LAST_LINE, Reports
+from trialyard.runner.attempt.output import MAX_LINE, Output
+from trialyard.runner.metrics.reports import LAST_LINE, Reports
+from trialyard.runner.secrets.masking import Secrets
 
 
 class Heard:

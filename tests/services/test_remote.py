@@ -11,7 +11,7 @@ import yaml
 
 from tests.rigs.sshd import free_port
 from tests.yard import ID, alive, choice, wait_for
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 from trialyard.store.reader import Reader
 
 

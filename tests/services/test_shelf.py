@@ -7,12 +7,13 @@ import sys
 import pytest
 
 from tests.yard import wait_for
-from trialyard.runner import bundle, shelf
-from trialyard.runner.courier import Courier
-from trialyard.runner.install import install
-from trialyard.runner.mailbox import decode, encode
-from trialyard.runner.shelf import FolderShelf
-from trialyard.services.shelf import ShelfChannel
+from trialyard.runner.bundle import contents
+from trialyard.runner.bundle.install import install
+from trialyard.runner.jobs.storage_sync import Courier
+from trialyard.runner.transport import storage as shelf
+from trialyard.runner.transport.mailbox import decode, encode
+from trialyard.runner.transport.storage import FolderShelf
+from trialyard.services.storage_channel import ShelfChannel
 
 MAILBOX = "runners/lease-0"
 
@@ -30,8 +31,8 @@ def read_all(storage):
 def job(yard, tmp_path, monkeypatch):
     """Starts a courier, which waits that long for a first word. The yard ends what it leaves."""
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    install(str(tmp_path / "bundle"), bundle.contents()[1])
-    argv = [sys.executable, tmp_path / "bundle" / bundle.COURIER, tmp_path, MAILBOX]
+    install(str(tmp_path / "bundle"), contents.contents()[1])
+    argv = [sys.executable, tmp_path / "bundle" / contents.COURIER, tmp_path, MAILBOX]
     started = []
     yield lambda patience_s: started.append(subprocess.Popen([*argv, str(patience_s)])) or started[-1]
     for process in started:
@@ -65,7 +66,7 @@ def test_a_day_of_reports_makes_few_files_and_an_end_is_not_held_back(monkeypatc
             return encode([kind]), "it has left" if self.now > self.seconds else None
 
     spool, pieces = Spool(), {}
-    monkeypatch.setattr("trialyard.runner.courier.time", type("Clock", (), {"monotonic": lambda: spool.now}))
+    monkeypatch.setattr("trialyard.runner.jobs.storage_sync.time", type("Clock", (), {"monotonic": lambda: spool.now}))
     courier = Courier(None, MAILBOX, "", "", 0)
     monkeypatch.setattr(courier, "publish", lambda offset, lines: lines and pieces.update({offset: lines}))
     courier._carry_out(spool)

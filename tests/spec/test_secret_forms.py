@@ -7,8 +7,10 @@ import subprocess
 import pytest
 
 from trialyard.errors import InputError
-from trialyard.runner import masking, pipelines, python_command
-from trialyard.runner.reports import Reports
+from trialyard.runner.attempt import pipelines
+from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.preload import python_command
+from trialyard.runner.secrets import masking
 from trialyard.spec import command_secrets
 from trialyard.spec.command import Command
 from trialyard.spec.load import load_changed, load_data, load_file

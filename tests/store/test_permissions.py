@@ -12,7 +12,7 @@ from tests.web.searches import losses, search
 from tests.yard import ID
 from trialyard import permissions
 from trialyard.compat.importing.experiment import _publish, _staging
-from trialyard.runner.relay import Worker
+from trialyard.runner.transport.relay import Worker
 from trialyard.services.shared_storage import Share
 from trialyard.store import home
 from trialyard.store.lock import Lock

@@ -11,7 +11,7 @@ import pytest
 from tests.yard import ID, wait_for
 from trialyard.manager import preflight
 from trialyard.manager.suite import scheduler
-from trialyard.runner import tfevents
+from trialyard.runner.metrics import tfevents
 from trialyard.search.source import Source
 from trialyard.services.base import ServiceError, Status
 from trialyard.services.local import Local

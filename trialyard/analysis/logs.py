@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
-from trialyard.runner.masking import Masker, Secrets
+from trialyard.runner.secrets.masking import Masker, Secrets
 from trialyard.store import database
 from trialyard.store.reader import Reader
 

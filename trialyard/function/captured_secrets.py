@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from trialyard.runner import masking, secret_forms
+from trialyard.runner.secrets import masking, secret_forms
 
 _LONGEST = 2000  # of a text that is looked into. Longer ones are data
 _MOST_FIELDS = 200  # of a dict or a list of words that is looked into, for the same reason

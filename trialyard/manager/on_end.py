@@ -15,7 +15,7 @@ from trialyard.analysis import means
 from trialyard.analysis.ranking import best_in
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.ending import headline
-from trialyard.runner.masking import Masker
+from trialyard.runner.secrets.masking import Masker
 from trialyard.spec import command_secrets
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Trial

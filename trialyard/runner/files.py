@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from trialyard.runner.mailbox import CHUNK
+from trialyard.runner.transport.mailbox import CHUNK
 
 
 def read(path: str, offset: int) -> bytes:

@@ -1,6 +1,7 @@
 """The main process of a container whose disk goes with it. It keeps the runner's spool there until it has been read.
 
 The manager starts the runner beside it. It passes SIGTERM on, and exits with the runner's code.
+The stored requests of pods name this module, so it cannot move.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ import sys
 import time
 from typing import Any
 
-from trialyard.runner import processes
-from trialyard.runner.mailbox import Mailbox, decode, read_lines
+from trialyard.runner.host import processes
+from trialyard.runner.transport.mailbox import Mailbox, decode, read_lines
 
 POLL_S = 0.1
 

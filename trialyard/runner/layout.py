@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 CODE = "code"
-# standins/sitecustomize.py writes these two.
+# bundle/shims/sitecustomize.py writes these two.
 OWN_FILES = "written-by-trials"  # in CODE: the names of kept files that trials have written themselves
 PYTHON_HAS_RUN = ".python"  # after the name of a copy: it shows that trials' Python reads that copy
 

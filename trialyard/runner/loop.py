@@ -10,23 +10,24 @@ import signal
 import time
 from typing import TYPE_CHECKING, Any
 
-from trialyard.runner import files, gpus, processes
-from trialyard.runner.ahead import Ahead
-from trialyard.runner.attempt import Attempt, Start, base_environment
-from trialyard.runner.family import Families
-from trialyard.runner.gpu_watch import GpuWatch
-from trialyard.runner.kept_code import CodeKeeper
-from trialyard.runner.lifetime import Lifetime
-from trialyard.runner.mailbox import FOLDER_GONE, Bell, Handover, Mailbox, decode, read_lines
-from trialyard.runner.output import TAIL
-from trialyard.runner.processes import GRACE_S
-from trialyard.runner.room import Room
-from trialyard.runner.spawn import spawn_trial
-from trialyard.runner.spool import Spool
-from trialyard.runner.written import Written
+from trialyard.runner import files
+from trialyard.runner.attempt.attempt import Attempt, Start, base_environment
+from trialyard.runner.attempt.output import TAIL
+from trialyard.runner.attempt.prepared import Ahead
+from trialyard.runner.attempt.spawn import spawn_trial
+from trialyard.runner.code.kept_code import CodeKeeper
+from trialyard.runner.code.written import Written
+from trialyard.runner.host import gpus, processes
+from trialyard.runner.host.disk_full import Room
+from trialyard.runner.host.gpu_watch import GpuWatch
+from trialyard.runner.host.job_deadline import Lifetime
+from trialyard.runner.host.process_owners import Families
+from trialyard.runner.host.processes import GRACE_S
+from trialyard.runner.transport.mailbox import FOLDER_GONE, Bell, Handover, Mailbox, decode, read_lines
+from trialyard.runner.transport.spool import Spool
 
 if TYPE_CHECKING:
-    from trialyard.runner.warm import Warm
+    from trialyard.runner.preload.servers import Warm
 
 LINGER_S = 0.5  # for what outlives the command, such as a `tee`, to finish by itself
 GIVE_UP_S = 30.0  # on a process that SIGKILL does not end
@@ -247,7 +248,7 @@ class Runner:
 
     def _warmth(self) -> Warm:
         if self._warm is None:
-            from trialyard.runner.warm import Warm
+            from trialyard.runner.preload.servers import Warm
 
             self._warm = Warm(self._root, self._bundle, self._selector, self._spool.emit)
         return self._warm

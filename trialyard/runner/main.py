@@ -12,9 +12,9 @@ def main(bundle: str) -> int:
     if daemon and os.fork():
         os._exit(0)
     # Imported after the fork, which the launcher waits for.
-    from trialyard.runner.control import claim
+    from trialyard.runner.lifecycle import claim
     from trialyard.runner.loop import Runner
-    from trialyard.runner.mailbox import Mailbox
+    from trialyard.runner.transport.mailbox import Mailbox
 
     box = Mailbox(folder)
     if not daemon and claim(box) is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from trialyard.errors import TrialyardError
-from trialyard.runner.masking import Secrets
+from trialyard.runner.secrets.masking import Secrets
 from trialyard.services.ownership import Stamp
 from trialyard.spec import plugins
 from trialyard.spec.experiment import Spec

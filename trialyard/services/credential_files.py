@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 
-from trialyard.runner import masking, secret_forms
+from trialyard.runner.secrets import masking, secret_forms
 
 FOLDERS = (".ssh", ".aws", ".azure", ".kube", ".gnupg", ".docker", ".oci", ".kaggle", ".huggingface", ".gcloud")
 _NAME = re.compile(

@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 
 from trialyard.runner import files
-from trialyard.runner.mailbox import Visitor
+from trialyard.runner.transport.mailbox import Visitor
 from trialyard.services.base import Channel
 
 

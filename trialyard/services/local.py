@@ -6,8 +6,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.runner import bundle, control, gpus, health, layout, mirror
-from trialyard.runner.install import install
+from trialyard.runner import doctor as health
+from trialyard.runner import layout, lifecycle
+from trialyard.runner.bundle import contents
+from trialyard.runner.bundle.install import install
+from trialyard.runner.code import mirror
+from trialyard.runner.host import gpus
 from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env
 from trialyard.services.folder import FolderChannel
 from trialyard.spec.experiment import Spec
@@ -36,23 +40,23 @@ class Local(Service):
                 raise InputError(str(error), ("trialGpuNumber",)) from None
 
     def acquire(self, lease: Lease) -> None:
-        name, files = bundle.contents()
+        name, files = contents.contents()
         root = self.context.folder
         folder = str(root / "runners" / name)
         install(folder, files)
         for node in range(lease.nodes):
             mailbox = str(root / layout.mailbox(lease.id, node))
-            control.launch(folder, str(root), mailbox, self._env or {})
+            lifecycle.launch(folder, str(root), mailbox, self._env or {})
 
     def connect(self, lease: Lease, node: int) -> Channel:
         if self._env is not None:  # the runner may be an earlier manager's
-            control.refresh(str(self.context.folder / layout.mailbox(lease.id, node)), self._env)
+            lifecycle.refresh(str(self.context.folder / layout.mailbox(lease.id, node)), self._env)
         return FolderChannel(self.context.folder, layout.mailbox(lease.id, node))
 
     def release(self, lease: Lease) -> None:
         for node in range(lease.nodes):
             mailbox = str(self.context.folder / layout.mailbox(lease.id, node))
-            control.release(mailbox)
+            lifecycle.release(mailbox)
             mirror.dissolve(os.path.join(lease.request["codeDirectory"], layout.mirrors(os.path.basename(mailbox))))
 
     def doctor(self) -> Iterator[Finding]:

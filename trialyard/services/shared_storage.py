@@ -6,7 +6,7 @@ from typing import Any
 
 from trialyard import permissions
 from trialyard.errors import InputError
-from trialyard.runner import mounts
+from trialyard.runner.host import mounts
 from trialyard.services.base import ServiceError
 from trialyard.spec.sections import SharedStorage
 

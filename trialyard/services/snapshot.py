@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from trialyard.errors import InputError
-from trialyard.runner.secret_forms import is_distinctive
+from trialyard.runner.secrets.secret_forms import is_distinctive
 from trialyard.services import credential_files
 from trialyard.services.base import Context
 from trialyard.services.ignore_files import IgnoreRules

@@ -7,9 +7,9 @@ from collections import deque
 from pathlib import Path
 from typing import Any, Protocol
 
-from trialyard.runner import bundle, install
-from trialyard.runner.frames import Frames, Garbled, frame
-from trialyard.runner.masking import Secrets
+from trialyard.runner.bundle import contents, install
+from trialyard.runner.secrets.masking import Secrets
+from trialyard.runner.transport.frames import Frames, Garbled, frame
 from trialyard.services.base import SETUP_FAILED, Channel, ServiceError
 from trialyard.services.snapshot import Snapshot
 
@@ -33,7 +33,7 @@ except OSError as error:
     problem = f"cannot write to {given['base']}: {error.strerror}. Put that right, or change workingDirectory."
     sys.exit(json.dumps({"size": 0, "error": problem}))
 sys.path.insert(0, folder)
-from trialyard.runner.relay import serve
+from trialyard.runner.transport.relay import serve
 serve(folder, given["experiment"])
 """
 
@@ -70,7 +70,7 @@ class StreamChannel(Channel):
         try:
             pipe.write(_script(python_path, setup).encode())
             self._await_python()
-            name, files = bundle.contents()
+            name, files = contents.contents()
             boot = Path(install.__file__).read_text(encoding="utf-8") + _BOOT
             given = {"boot": boot, "base": base, "name": name, "files": files, "experiment": experiment}
             pipe.write(json.dumps(given).encode() + b"\n")

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import PlainSerializer, SerializationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
-from trialyard.runner import pipelines
-from trialyard.runner.masking import OF_A_COMMAND
+from trialyard.runner.attempt import pipelines
+from trialyard.runner.secrets.masking import OF_A_COMMAND
 from trialyard.spec.node import Node
 from trialyard.spec.secrets import MASK, ORIGIN_START, Secret, WithSecrets, parts_of
 

@@ -15,7 +15,7 @@ from pydantic.alias_generators import to_snake
 from pydantic_core import core_schema
 
 from trialyard.errors import InputError, Key, dotted
-from trialyard.runner import masking, secret_forms
+from trialyard.runner.secrets import masking, secret_forms
 from trialyard.spec import document
 from trialyard.spec.node import COMMAND_LINE, Node, fold
 

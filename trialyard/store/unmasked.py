@@ -7,7 +7,7 @@ import sqlite3
 from typing import Any
 
 from trialyard.errors import InputError, Key
-from trialyard.runner import masking
+from trialyard.runner.secrets import masking
 from trialyard.spec import command_secrets
 from trialyard.spec.load import load_stored
 from trialyard.spec.node import Node

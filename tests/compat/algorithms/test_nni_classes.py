@@ -12,7 +12,7 @@ import yaml
 from tests.yard import ID, choice, wait_for
 from trialyard.compat.algorithms import registry
 from trialyard.errors import InputError
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 
 REPORT = """echo 'trialyard: {"default": '{{x}}0'}'"""
 GATED = f'until [ -e "$STAGE/gate" -o {{{{x}}}} = 1 ]; do sleep 0.05; done; {REPORT}'

@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 
 ENDED = ("Completed", "Failed", "Canceled")
 GRACE_S = 30

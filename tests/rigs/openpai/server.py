@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import jsonschema
 import yaml
 
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 
 USER, TOKEN, STORAGE = "tester", "pai-token-0123456789", "team-nfs"
 OVER = ("SUCCEEDED", "FAILED", "STOPPED")

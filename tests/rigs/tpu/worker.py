@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from tests.rigs.sshd import find_sshd, keygen
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 
 # The shell is process 1, and reaps orphans. The start-up script runs beside sshd, as on a real boot.
 _BOOT = """

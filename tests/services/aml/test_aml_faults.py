@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.yard import ID, wait_for
-from trialyard.runner.blobs import BlobShelf
+from trialyard.runner.transport.azure_storage import BlobShelf
 from trialyard.services.aml import service as aml
 from trialyard.services.aml.states import SILENT
 from trialyard.services.base import Context, ServiceError

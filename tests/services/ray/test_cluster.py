@@ -11,7 +11,7 @@ import pytest
 
 from tests.rigs.ray.rig import ADDRESS, CLIENT_ADDRESS
 from tests.yard import ID, alive, wait_for
-from trialyard.runner import processes
+from trialyard.runner.host import processes
 from trialyard.services.ray import cluster
 
 pytestmark = [pytest.mark.platform, pytest.mark.timeout(900)]

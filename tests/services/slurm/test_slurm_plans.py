@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from trialyard.runner import processes
-from trialyard.runner.lifetime import ENDS_AT, Lifetime
+from trialyard.runner.host import processes
+from trialyard.runner.host.job_deadline import ENDS_AT, Lifetime
 from trialyard.services.slurm import job
 from trialyard.services.slurm.cluster import Cluster
 from trialyard.services.slurm.states import Job, SlurmError, end_of, status_of
@@ -18,7 +18,7 @@ from trialyard.spec.sections.slurm import SlurmSection
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1000.0)
     stand_in = SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now, sleep=lambda _: None)
-    for module in ("runner.lifetime", "services.slurm.cluster", "services.slurm.watch"):
+    for module in ("runner.host.job_deadline", "services.slurm.cluster", "services.slurm.watch"):
         monkeypatch.setattr(f"trialyard.{module}.time", stand_in)
     return clock
 

@@ -7,7 +7,7 @@ import os
 import pytest
 import yaml
 
-from trialyard.runner import watchdog
+from trialyard.runner.jobs import tpu_watchdog
 from trialyard.services.tpu import account
 from trialyard.services.tpu.api import ApiError
 from trialyard.spec.sections.tpu import workers_of
@@ -107,7 +107,7 @@ def test_errors_are_told_apart(status, words, kind, said):
 
 def test_when_an_abandoned_tpu_is_due(tmp_path):
     def due():
-        return watchdog.due(str(tmp_path), began=1000, unused_s=1, idle_s=20, unread_s=300)
+        return tpu_watchdog.due(str(tmp_path), began=1000, unused_s=1, idle_s=20, unread_s=300)
 
     def ping(at):
         (tmp_path / "ping").touch()

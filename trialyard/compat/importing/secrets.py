@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 from pydantic.alias_generators import to_snake
 
 from trialyard.compat.importing.database import decoded
-from trialyard.runner.masking import SHORTEST, Masker
-from trialyard.runner.secret_forms import found_in
+from trialyard.runner.secrets.masking import SHORTEST, Masker
+from trialyard.runner.secrets.secret_forms import found_in
 from trialyard.spec.secrets import MASK
 
 # Narrower than for our own files: a class argument such as `metric_key`, or a flag such as --pad_token, is needed.

@@ -17,7 +17,8 @@ from urllib.parse import quote
 
 from trialyard.compat.nnictl import finding
 from trialyard.errors import InputError
-from trialyard.runner import layout, masking, secret_forms
+from trialyard.runner import layout
+from trialyard.runner.secrets import masking, secret_forms
 from trialyard.services import credential_files
 from trialyard.services.base import Context
 from trialyard.services.snapshot import CREDENTIALS, secret_values, take_snapshot

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from trialyard.manager.inbox import Inbox, backoff_s, in_background
-from trialyard.runner.mailbox import decode, encode
+from trialyard.runner.transport.mailbox import decode, encode
 from trialyard.services.base import Channel
 
 PING_S = 1.0

@@ -83,7 +83,7 @@ def _copy_folder(channel: Channel, path: str, target: Path) -> bool:
 
 
 def _copy_written(channel: Channel, index_path: str, target: Path, key: str) -> dict[str, Any]:
-    """The files that the list has under `key`, unless they are here. Gives the list, as runner/written.py makes it."""
+    """Copies the files that the index has under `key`, and returns the index. See runner/code/written.py."""
     content = b""
     while chunk := channel.read(index_path, len(content)):
         content += chunk

@@ -12,7 +12,7 @@ from typing import Any
 
 from trialyard.errors import TrialyardError, listed
 from trialyard.runner import layout
-from trialyard.runner.kept_code import own_files
+from trialyard.runner.code.kept_code import own_files
 from trialyard.services.base import Service
 from trialyard.services.snapshot import holds_secret, secret_values
 from trialyard.services.source_files import SourceFile, source_files

@@ -145,7 +145,7 @@ class Orders:
 
 
 def _launch_plan(launch: Launch, commands: list[str], node: int) -> Message:
-    """What runner/conductor.py is to know on one node."""
+    """What runner/launch/coordinator.py is to know on one node."""
     planned = [] if node else rounds(launch, commands, len(commands))
     runs = launch.runs(node, len(commands))
     return {

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trialyard.analysis.readings import Readings, label
-from trialyard.runner.mailbox import FOLDER_GONE
-from trialyard.runner.masking import Secrets
-from trialyard.runner.reports import LAST_LINE
+from trialyard.runner.metrics.reports import LAST_LINE
+from trialyard.runner.secrets.masking import Secrets
+from trialyard.runner.transport.mailbox import FOLDER_GONE
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 from trialyard.spec.search import Objective

@@ -7,8 +7,8 @@ import re
 import urllib.parse
 from typing import Any
 
-from trialyard.runner import bundle, install
-from trialyard.runner.blobs_courier import ticket_name
+from trialyard.runner.bundle import contents, install
+from trialyard.runner.jobs.azure_main import ticket_name
 from trialyard.services.aml.login import studio
 from trialyard.services.base import Context
 from trialyard.services.ownership import Stamp
@@ -21,7 +21,7 @@ import sys
 root = os.path.abspath("trialyard")
 install(os.path.join(root, {name!r}), {files!r})
 sys.path.insert(0, os.path.join(root, {name!r}))
-from trialyard.runner.blobs_courier import main
+from trialyard.runner.jobs.azure_main import main
 sys.exit(main(sys.path[0]))
 """
 
@@ -33,7 +33,7 @@ def job_name(lease: str) -> str:
 @functools.cache
 def runner() -> tuple[str, bytes]:
     """The bundle as one script, which unpacks and starts it, and the script's name on the shelf."""
-    name, files = bundle.contents()
+    name, files = contents.contents()
     script = (inspect.getsource(install) + _START.format(name=name, files=files)).encode()
     return f"runner-{hashlib.sha256(script).hexdigest()[:16]}.py", script
 

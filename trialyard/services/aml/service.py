@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trialyard.errors import TrialyardError
-from trialyard.runner import layout, shelf
-from trialyard.runner.blobs_courier import CODE, ticket_name
+from trialyard.runner import layout
+from trialyard.runner.jobs.azure_main import CODE, ticket_name
+from trialyard.runner.transport import storage as shelf
 from trialyard.services.aml import login, request
 from trialyard.services.aml.ending import await_job, end_job
 from trialyard.services.aml.request import job_name
 from trialyard.services.aml.states import ENDED, SILENT, lease_status
 from trialyard.services.base import Channel, Context, Finding, Service, ServiceError, Status, plain_env, secret_env
 from trialyard.services.ownership import Stamp
-from trialyard.services.shelf import ShelfChannel, dismiss
 from trialyard.services.snapshot import Snapshot, take_snapshot
+from trialyard.services.storage_channel import ShelfChannel, dismiss
 from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.sections import AmlSection, Section
 

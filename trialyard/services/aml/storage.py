@@ -15,8 +15,8 @@ from typing import Any
 import certifi
 from azure.storage.blob import BlobServiceClient, generate_container_sas
 
-from trialyard.runner.blobs import VERSION, BlobError, BlobShelf, Reply
-from trialyard.runner.blobs_courier import ticket_name
+from trialyard.runner.jobs.azure_main import ticket_name
+from trialyard.runner.transport.azure_storage import VERSION, BlobError, BlobShelf, Reply
 from trialyard.services.aml.api import Api, AzureRefusal
 from trialyard.services.aml.login import TRANSPORT
 from trialyard.services.base import ServiceError

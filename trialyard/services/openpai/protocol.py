@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, Key
-from trialyard.runner import bundle, layout
+from trialyard.runner import layout
+from trialyard.runner.bundle import contents
 from trialyard.services.openpai.api import Json
 from trialyard.spec import document
 from trialyard.spec.leases import LEASE
@@ -42,7 +43,7 @@ def job(section: OpenPaiSection, name: str, bundle_folder: str, root: str) -> tu
     """The protocol, with its secrets masked, and its number of nodes. The folders are as containers see them."""
     protocol, nodes = {**template(section), "name": name}, 0
     for role in protocol["taskRoles"].values():
-        start = shlex.join(["python3", "-I", "-S", f"{bundle_folder}/{bundle.COURIER}", root])
+        start = shlex.join(["python3", "-I", "-S", f"{bundle_folder}/{contents.COURIER}", root])
         mailbox = (
             layout.mailbox(LEASE, 0).removesuffix("0") + f"$(({nodes} + PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX))"
         )

@@ -13,14 +13,16 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from trialyard.errors import TrialyardError
-from trialyard.runner import bundle, layout, shelf
-from trialyard.runner.shelf import FolderShelf
+from trialyard.runner import layout
+from trialyard.runner.bundle import contents
+from trialyard.runner.transport import storage as shelf
+from trialyard.runner.transport.storage import FolderShelf
 from trialyard.services.base import Channel, Context, Finding, Service, ServiceError, Status, plain_env, secret_env
 from trialyard.services.openpai import protocol, storage
 from trialyard.services.openpai.api import Api, Json, portal
 from trialyard.services.ownership import Stamp, owner
-from trialyard.services.shelf import ShelfChannel, dismiss, send_away
 from trialyard.services.snapshot import Snapshot, take_snapshot
+from trialyard.services.storage_channel import ShelfChannel, dismiss, send_away
 from trialyard.spec.leases import LEASE, Lease, LeaseState, Place
 from trialyard.spec.sections import Section
 from trialyard.spec.sections.openpai import OpenPaiSection
@@ -61,7 +63,7 @@ class OpenPai(Service):
             file = section.openpai_config_file if "secrets" in protocol.template(section) else None
             self._snapshot = take_snapshot(section, self.context, [Path(file)] if file else [])
         root = self._in_container()
-        job, nodes = protocol.job(section, name, f"{os.path.dirname(root)}/{bundle.contents()[0]}", root)
+        job, nodes = protocol.job(section, name, f"{os.path.dirname(root)}/{contents.contents()[0]}", root)
         query = urlencode({"username": section.username, "jobName": self._prefix})
         request = {
             "host": portal(section.host),

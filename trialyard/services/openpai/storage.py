@@ -5,9 +5,10 @@ import threading
 from pathlib import Path
 
 from trialyard.errors import InputError
-from trialyard.runner import bundle, shelf
-from trialyard.runner.install import install
-from trialyard.runner.relay import Worker
+from trialyard.runner.bundle import contents
+from trialyard.runner.bundle.install import install
+from trialyard.runner.transport import storage
+from trialyard.runner.transport.relay import Worker
 from trialyard.services.snapshot import Snapshot
 
 _sending = threading.Lock()
@@ -21,7 +22,7 @@ def check(mount: str) -> None:
 
 def fill(mount: str, root: str, snapshot: Snapshot, mailboxes: list[str]) -> None:
     """Puts the bundle and the code there, once, and makes the mailboxes. `root` is relative to the mount."""
-    folder, (name, files) = Path(mount, root), bundle.contents()
+    folder, (name, files) = Path(mount, root), contents.contents()
     worker = Worker(str(folder.with_name(name)), folder.name)
     with _sending:
         install(str(folder.with_name(name)), files)
@@ -31,7 +32,7 @@ def fill(mount: str, root: str, snapshot: Snapshot, mailboxes: list[str]) -> Non
                 worker.upload(token, chunk)
             worker.uploaded(token, snapshot.name)
             worker.unpack(snapshot.name)
-    inboxes = [folder / shelf.incoming(mailbox) for mailbox in mailboxes]
+    inboxes = [folder / storage.incoming(mailbox) for mailbox in mailboxes]
     for inbox in inboxes:
         inbox.mkdir(parents=True, exist_ok=True)
     # A container's user is not ours. Whoever may write to the storage as a whole may here, and nobody else.

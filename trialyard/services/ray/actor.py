@@ -23,7 +23,7 @@ bundle, root, mailbox = sys.argv[1:]
 sys.stdin.read()
 if os.path.isdir(bundle):
     sys.path.insert(0, bundle)
-    from trialyard.runner.control import release
+    from trialyard.runner.lifecycle import release
     release(mailbox)
 shutil.rmtree(root, ignore_errors=True)
 """

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from trialyard.runner import bundle
+from trialyard.runner.bundle import contents
 from trialyard.services.base import ServiceError
 from trialyard.services.calls import TIMEOUT_S
 from trialyard.services.ray.cluster import Cluster
@@ -21,7 +21,7 @@ class ActorPipe:
         self._cluster = cluster
         self._name = name
         self._broken = False
-        self._number = self._tell("open", SHELL, bundle.contents()[0])
+        self._number = self._tell("open", SHELL, contents.contents()[0])
 
     def read(self, timeout_s: float) -> bytes:
         deadline = time.monotonic() + timeout_s

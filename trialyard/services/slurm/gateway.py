@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from trialyard.runner.masking import Secrets
-from trialyard.runner.shelf import FolderShelf, Shelf
+from trialyard.runner.secrets.masking import Secrets
+from trialyard.runner.transport.storage import FolderShelf, Shelf
 from trialyard.services.base import ServiceError
 from trialyard.services.slurm.job import PROFILE, with_modules
 from trialyard.services.ssh.connection import Connection

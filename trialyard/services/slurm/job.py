@@ -5,8 +5,9 @@ import re
 import shlex
 from collections.abc import Collection, Mapping
 
-from trialyard.runner import bundle, layout
-from trialyard.runner.lifetime import ENDS_AT
+from trialyard.runner import layout
+from trialyard.runner.bundle import contents
+from trialyard.runner.host.job_deadline import ENDS_AT
 from trialyard.services.ownership import Stamp
 from trialyard.services.stream import find_python
 from trialyard.spec import command_secrets
@@ -68,7 +69,7 @@ def options(section: SlurmSection) -> list[str]:
 
 def script(section: SlurmSection) -> str:
     """Its arguments are the experiment's folder and the bundle's. Each node runs a courier."""
-    courier = f'"$_python" -I -S "$_bundle/{bundle.COURIER}" "$_root"'
+    courier = f'"$_python" -I -S "$_bundle/{contents.COURIER}" "$_root"'
     patience = math.ceil(section.orphan_timeout or PATIENCE_S)
     minutes = _minutes(section)
     setup = section.setup_command and with_modules(command_secrets.for_worker(section.setup_command))

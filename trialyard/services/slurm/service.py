@@ -15,7 +15,6 @@ from trialyard.errors import InputError, explain
 from trialyard.runner import layout
 from trialyard.services.base import Channel, Context, Finding, Service, ServiceError, Status, plain_env, secret_env
 from trialyard.services.ownership import Stamp, owner
-from trialyard.services.shelf import ShelfChannel, dismiss
 from trialyard.services.slurm import job
 from trialyard.services.slurm.cluster import Cluster
 from trialyard.services.slurm.doctor import examine
@@ -24,6 +23,7 @@ from trialyard.services.slurm.watch import Watch
 from trialyard.services.snapshot import Snapshot, take_snapshot
 from trialyard.services.ssh.connection import Connection
 from trialyard.services.ssh.login import Config, Login
+from trialyard.services.storage_channel import ShelfChannel, dismiss
 from trialyard.spec import command_secrets
 from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.secrets import VARIABLE, secrets_in

@@ -4,7 +4,7 @@ import json
 import math
 from pathlib import Path
 
-from trialyard.runner import watchdog
+from trialyard.runner.jobs import tpu_watchdog
 from trialyard.services.ownership import Stamp
 from trialyard.services.tpu import account
 from trialyard.services.tpu.api import Json
@@ -48,7 +48,7 @@ def request_for(section: TpuSection, project: str, name: str, self_deletion: Jso
 
 def startup_script(url: str, arguments: Json) -> str:
     """Google runs it as root on each worker at each boot. It holds the watchdog, so that needs no manager."""
-    source = Path(watchdog.__file__).read_text(encoding="utf-8")
+    source = Path(tpu_watchdog.__file__).read_text(encoding="utf-8")
     call = f"watch(**json.loads({json.dumps({'url': url, **arguments})!r}))"
     # It stays in the foreground, as systemd may end what a start-up script leaves behind.
     return f"#!/bin/sh\nexec python3 -I -S - <<'END_OF_WATCHDOG'\n{source}\n{call}\nEND_OF_WATCHDOG\n"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from trialyard.runner.watchdog import unused_name
+from trialyard.runner.jobs.tpu_watchdog import unused_name
 from trialyard.services import calls
 from trialyard.services.base import ServiceError, Status
 from trialyard.services.ownership import Stamp

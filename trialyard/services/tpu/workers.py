@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trialyard.runner import watchdog
+from trialyard.runner.jobs import tpu_watchdog
 from trialyard.services.base import Context, ServiceError
 from trialyard.services.ssh.connection import Connection, Session
 from trialyard.services.ssh.login import Config, Login
@@ -77,12 +77,12 @@ class Workers:
 
     def why_no_self_deletion(self) -> str | None:
         """Waits for the watchdog's word."""
-        file = watchdog.VERDICT
+        file = tpu_watchdog.VERDICT
         wait = f"for _ in $(seq {VERDICT_S}); do [ -e {file} ] && exec cat {file}; sleep 1; done"
         command = f"{wait}; echo its start-up script has not run"
         with contextlib.closing(self._run(0, f"sh -c {shlex.quote(command)}")) as session:
             said = session.read(2 * VERDICT_S).decode(errors="replace").strip()
-        return None if said in (watchdog.ALLOWED, "") else said  # nothing is said if the TPU has gone meanwhile
+        return None if said in (tpu_watchdog.ALLOWED, "") else said  # nothing is said if the TPU has gone meanwhile
 
     def close(self) -> None:
         for connection in list(self._connections.values()):

@@ -15,7 +15,7 @@ from . import parameter_expressions
 def _trial_side() -> Any:
     """By its path, as this Python may not have Trialyard."""
     spec = importlib.util.spec_from_file_location(
-        "_nni_utils", Path(__file__).parents[4] / "runner/standins/nni/utils.py"
+        "_nni_utils", Path(__file__).parents[4] / "runner/bundle/shims/nni/utils.py"
     )
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -1,0 +1,1 @@
+"""One attempt at a trial: its folders, its process and its output."""

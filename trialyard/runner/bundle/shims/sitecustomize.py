@@ -1,0 +1,152 @@
+"""Runs as each Python process of a local trial starts, and makes it read the source that the run began with.
+
+For a file that has not been edited, this changes nothing. A file that a trial writes is its own from then on, and is
+read as it is. See runner/code/kept_code.py for the whole.
+
+Every process pays for this file, so it imports only what Python has loaded already, and its annotations are in quotes.
+"""
+
+import builtins
+import io
+import os
+import sys
+from _frozen_importlib_external import PathFinder, SourceFileLoader  # which importlib.machinery passes on
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+_DIRECTORY, _, _COPY = os.environ.get("TRIALYARD_KEPT_CODE", "").partition("\n")
+# These two are named in runner/layout.py too, which is not imported here because every process would pay for it.
+_OWN_FILES = os.path.join(os.path.dirname(_COPY), "written-by-trials")
+_HAS_RUN = _COPY + ".python"
+_RUN_SCRIPT = (
+    "import os, runpy, sys; del sys.argv[0]; "
+    "sys.path[0] = sys.path[0] or os.path.dirname(os.path.realpath(sys.argv[0])); "
+    "runpy.run_path(sys.argv[0], run_name='__main__')"
+)
+_get_code = SourceFileLoader.get_code
+_open = io.open
+_listings: "dict[str, set[str]]" = {}
+
+
+def _kept_name(path: "Any") -> "str | None":
+    """The file's name below the code directory, if it is source that is kept."""
+    try:
+        path = os.path.abspath(os.fsdecode(path))
+    except (TypeError, OSError):  # such as a file descriptor
+        return None
+    name = path[len(_DIRECTORY) + 1 :]
+    folder, _, file = name.rpartition("/")
+    if not path.startswith(_DIRECTORY + "/") or file not in _kept_in(folder):
+        return None
+    return None if os.fsencode(name) in (_content(_OWN_FILES) or b"").splitlines() else name
+
+
+def _kept_in(folder: str) -> "set[str]":
+    """Each folder is read once, as a trial may open a million files of data."""
+    if folder not in _listings:
+        try:
+            _listings[folder] = {entry.name for entry in os.scandir(f"{_COPY}/{folder}") if entry.is_file()}
+        except (OSError, ValueError):
+            _listings[folder] = set()
+    return _listings[folder]
+
+
+def _content(path: str) -> "bytes | None":
+    try:
+        with _open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return None
+
+
+def _to_read(path: "Any") -> "Any":
+    """The kept copy of a file that has been edited, and otherwise `path` itself."""
+    name = _kept_name(path)
+    if name and _content(f"{_COPY}/{name}") != _content(f"{_DIRECTORY}/{name}"):
+        return f"{_COPY}/{name}"
+    return path
+
+
+def _to_write(path: "Any") -> "Any":
+    name = _kept_name(path)
+    if name:
+        _append(_OWN_FILES, os.fsencode(name) + b"\n")
+    return path
+
+
+def _append(path: str, line: bytes) -> None:
+    try:
+        with _open(path, "ab", buffering=0) as file:
+            file.write(line)
+    except OSError:  # the trial is not to fail for it
+        return
+
+
+class _Redirected:
+    """Stands in for a built-in function. A function of ours would turn into a method where a class holds it."""
+
+    def __init__(self, module: "Any", name: str, arguments: "Callable[..., tuple[Any, ...]]") -> None:
+        self.__wrapped__ = getattr(module, name)
+        self._arguments = arguments
+        self.__doc__, self.__module__ = self.__wrapped__.__doc__, module.__name__
+        self.__name__ = self.__qualname__ = name
+
+    def __call__(self, *arguments: "Any", **keywords: "Any") -> "Any":
+        return self.__wrapped__(*self._arguments(arguments, keywords), **keywords)
+
+    def __reduce__(self) -> str:
+        """It is pickled by name, as the built-in is."""
+        return self.__name__
+
+
+def _for_open(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]") -> "tuple[Any, ...]":
+    mode = str(arguments[1] if len(arguments) > 1 else keywords.get("mode", "r"))
+    locate = _to_read if set(mode) <= set("rbt") else _to_write
+    if "file" in keywords:
+        keywords["file"] = locate(keywords["file"])
+    return (locate(arguments[0]), *arguments[1:]) if arguments else ()
+
+
+def _for_rename(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]") -> "tuple[Any, ...]":
+    _to_write(arguments[1] if len(arguments) > 1 else keywords.get("dst"))
+    return arguments
+
+
+def _get_kept_code(loader: SourceFileLoader, name: str) -> "Any":
+    """For imports. It writes no bytecode, which Python would later take for that of the edited file."""
+    path = _to_read(loader.path)
+    return _get_code(loader, name) if path == loader.path else loader.source_to_code(loader.get_data(path), loader.path)
+
+
+def _keep_code() -> None:
+    SourceFileLoader.get_code = _get_kept_code  # type: ignore[method-assign,assignment]
+    builtins.open = io.open = _Redirected(io, "open", _for_open)
+    os.rename, os.replace = _Redirected(os, "rename", _for_rename), _Redirected(os, "replace", _for_rename)
+    os.supports_dir_fd.update([os.rename] if os.rename.__wrapped__ in os.supports_dir_fd else [])
+    if hasattr(io, "open_code"):  # with which runpy loads the main script, also for multiprocessing's workers
+        io.open_code = _Redirected(io, "open_code", _for_open)
+    if not os.path.exists(_HAS_RUN):
+        _append(_HAS_RUN, b"")
+    arguments = getattr(sys, "argv", [""])
+    if arguments[0].endswith(".py") and _to_read(arguments[0]) != arguments[0]:
+        # Python reads the main script in a way that cannot be redirected, so it starts anew through runpy.
+        flags = getattr(sys, "orig_argv", [])[1 : -len(arguments)]
+        os.execv(sys.executable, [sys.executable, *flags, "-c", _RUN_SCRIPT, *arguments])
+
+
+def _run_hidden_module() -> None:
+    """A distribution or a site may have a sitecustomize of its own."""
+    later = sys.path[sys.path.index(os.path.dirname(__file__)) + 1 :]
+    spec = PathFinder.find_spec("sitecustomize", later)
+    if spec and spec.loader:
+        from importlib.util import module_from_spec
+
+        module = sys.modules["sitecustomize"] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if _COPY:
+    _keep_code()
+_run_hidden_module()

@@ -1,0 +1,51 @@
+"""What `doctor` wants to know of a worker."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import sys
+from typing import Any
+
+from trialyard.runner.attempt.attempt import search_path
+from trialyard.runner.host import gpus
+
+LOW_DISK = 1 << 30
+
+
+def examine(root: str, command: str, settings: dict[str, Any], bundle: str = "") -> list[tuple[str, str, str]]:
+    """(check, level, text) for Python, the trial's program, GPUs and disk."""
+    env = {**os.environ, **settings["env"]}
+    found = [("python", "ok", f"{platform.python_version()} at {sys.executable}")]
+    program = re.match(r"\s*([\w.+-]+)(\s|$)", command)
+    if program and program[1] not in ("cd", "source", ".", "export", "set", "exec", "for", "if", "time"):
+        path = shutil.which(program[1], path=search_path(env, settings, bundle))
+        fix = "Set pythonPath or setupCommand, or correct trialCommand."
+        found.append(("command", "ok", path) if path else ("command", "problem", f"{program[1]} is not on PATH. {fix}"))
+    return [*found, _gpus(settings["gpus"], env.get("CUDA_VISIBLE_DEVICES")), _disk(root)]
+
+
+def _gpus(settings: dict[str, Any], inherited: str | None) -> tuple[str, str, str]:
+    if not settings["count"]:
+        return "gpus", "ok", "none asked for"
+    pool = gpus.Pool()
+    try:
+        pool.configure(settings, inherited)
+    except gpus.GpuError as error:
+        return "gpus", "problem", str(error)
+    slots, reason = pool.capacity()
+    return ("gpus", "ok", f"trials at once: {slots}") if slots else ("gpus", "warning", f"trials would be {reason}")
+
+
+def _disk(root: str) -> tuple[str, str, str]:
+    while not os.path.exists(root):
+        root = os.path.dirname(root)
+    free = shutil.disk_usage(root).free
+    text = f"{free / 2**30:.1f} GB free in {root}"
+    if not os.access(root, os.W_OK) or not os.path.isdir(root):
+        return "disk", "problem", f"{root} is not a writable folder. Choose another working directory."
+    if free < LOW_DISK:
+        return "disk", "warning", f"only {text}. Make room, or choose another working directory."
+    return "disk", "ok", text

@@ -1,0 +1,1 @@
+"""The worker's machine: its GPUs, processes, disk, mounts and time limit."""

@@ -1,0 +1,1 @@
+"""The programs that a platform's job runs beside the runner."""

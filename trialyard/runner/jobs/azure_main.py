@@ -1,0 +1,162 @@
+"""The main process of a job on Azure ML. Its node's disk goes with it, so logs and outputs go to the blobs too."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import socket
+import sys
+import tarfile
+import threading
+import time
+from dataclasses import dataclass
+from typing import Iterator
+
+from trialyard.runner import files, layout
+from trialyard.runner.jobs.storage_sync import Courier
+from trialyard.runner.transport.azure_storage import CHUNK, BlobError, BlobShelf
+from trialyard.runner.transport.mailbox import decode
+
+CODE = "code"  # below the root
+LOOK_S = 60.0  # between two looks for a newer ticket
+
+
+def ticket_name(lease: str) -> str:
+    return f"runners/{lease}.ticket"
+
+
+@dataclass
+class _Log:
+    size: int = 0  # of its copy
+    blocks: int = 0
+    due: float = 0.0
+
+
+class BlobCourier(Courier):
+    shelf: BlobShelf
+
+    def __init__(
+        self, storage: BlobShelf, lease: str, node: int, bundle: str, root: str, patience_s: float, outputs: bool
+    ) -> None:
+        super().__init__(storage, layout.mailbox(lease, node), bundle, root, patience_s)
+        self._node = node
+        self._lease = lease
+        self._written: dict[str, tuple[int, int]] = {}  # the time and size of each written file that has been sent
+        self._outputs = outputs and node == 0
+        self._logs: dict[str, _Log] = {}  # of the attempts that have not ended
+
+    def publish(self, offset: int, lines: bytes) -> None:
+        """An attempt's files go ahead of its end, so that a manager that has heard of the end finds them whole."""
+        for event in decode(lines):
+            if "attempt" in event:
+                self._logs.setdefault(event["attempt"], _Log())
+            if event.get("type") == "ended":
+                self.insist(functools.partial(self._finish, event["attempt"]))
+                del self._logs[event["attempt"]]
+        super().publish(offset, lines)
+        last_chance = self._runner is not None and self._runner.poll() is not None
+        for attempt, log in self._logs.items():
+            if last_chance or time.monotonic() >= log.due:
+                with contextlib.suppress(OSError):
+                    self._send_log(attempt)
+                log.due = time.monotonic() + 1 + log.blocks / 250  # a blob takes 50,000 blocks: two months of this
+
+    def _finish(self, attempt: str) -> None:
+        with _unless_hopeless(f"the log of {attempt}"):
+            while self._send_log(attempt):
+                pass
+        if self._outputs:
+            folder = layout.output(attempt.rpartition(".")[0])
+            if not attempt.endswith(".1"):
+                self.shelf.remove(folder)
+            for name in files.below(os.path.join(self.root, folder)):
+                with _unless_hopeless(ascii(name)):
+                    self._send_file(f"{folder}/{name}", f"{folder}/{name}")
+            self._send_written()
+
+    def _send_written(self) -> None:
+        """The files that trials wrote beside the code, and then their list."""
+        index = layout.written_index(self._lease)
+        if not os.path.exists(os.path.join(self.root, index)):
+            return
+        with open(os.path.join(self.root, index), "rb") as file:
+            written = json.load(file)
+        for name, (changed, size, path) in written["files"].items():
+            blob = f"{layout.written(self._lease)}/{name}"
+            if self._written.get(name) != (changed, size):
+                with _unless_hopeless(ascii(name)):
+                    self._send_file(path, blob)
+                self._written[name] = changed, size
+            written["files"][name] = changed, size, blob
+        self.shelf.put(index, json.dumps(written).encode())
+
+    def _send_log(self, attempt: str) -> bool:
+        """Whether there was more of it."""
+        trial, _, number = attempt.rpartition(".")
+        name, log = layout.log(trial, int(number), self._node), self._logs[attempt]
+        data = files.read(os.path.join(self.root, name), log.size)
+        if data:
+            log.size = self.shelf.append(name, log.size, data)
+            log.blocks += 1
+        return bool(data)
+
+    def _send_file(self, name: str, blob: str) -> None:
+        with open(os.path.join(self.root, name), "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size <= CHUNK:
+                self.shelf.put(blob, file.read())
+            else:
+                self.shelf.put_chunks(blob, iter(functools.partial(file.read, max(CHUNK, size // 40_000)), b""))
+
+
+@contextlib.contextmanager
+def _unless_hopeless(what: str) -> Iterator[None]:
+    """A file that cannot be read, or whose name no blob can have, must not hold back the trial's result."""
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        if isinstance(error, BlobError) and error.status not in (400, 404, 409, 413, 414):
+            raise
+        print(f"Left out {what}: {error}", file=sys.stderr, flush=True)
+
+
+def keep_access(storage: BlobShelf, lease: str, pause_s: float) -> None:
+    """The manager replaces the ticket long before it expires, and the old one opens the way to the new."""
+    while True:
+        time.sleep(pause_s)
+        with contextlib.suppress(OSError):
+            if ticket := storage.get(ticket_name(lease)):
+                storage.sas = json.loads(ticket)["sas"]
+
+
+def _own_address(master: str) -> str:
+    """Towards node 0. No packet is sent."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((master, 9))
+        return str(probe.getsockname()[0])
+
+
+def main(bundle: str) -> int:
+    """`python3 RUNNER CODE TICKET LEASE NODES PATIENCE_S COLLECT`. Azure ML has downloaded the three files."""
+    archive, ticket_file, lease, nodes, patience_s, collect = sys.argv[1:7]
+    with open(ticket_file) as file:
+        ticket = json.load(file)
+    with contextlib.suppress(OSError):
+        os.unlink(ticket_file)
+    storage = BlobShelf(ticket["url"], ticket["folder"], ticket["sas"])
+    pause_s = min(LOOK_S, ticket["lifetime"] / 30)
+    threading.Thread(target=keep_access, args=(storage, lease, pause_s), daemon=True).start()
+    root = os.path.dirname(bundle)
+    with tarfile.open(archive) as tar:
+        tar.extraction_filter = lambda member, _: member  # it is the user's own, with its links
+        os.makedirs(os.path.join(root, CODE), exist_ok=True)
+        tar.extractall(os.path.join(root, CODE))
+    node = 0
+    if int(nodes) > 1:
+        node = int(os.environ.get("NODE_RANK") or os.environ["RANK"])  # there is one process on each node
+        with contextlib.suppress(OSError, KeyError):
+            os.environ.setdefault("TRIALYARD_ADDRESS", _own_address(os.environ["MASTER_ADDR"]))
+    print(f"Trialyard's runner, node {node}. The output of its trials is shown by `trialyard logs`.", flush=True)
+    return BlobCourier(storage, lease, node, bundle, root, float(patience_s), collect != "none").run()

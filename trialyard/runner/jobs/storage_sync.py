@@ -1,0 +1,176 @@
+"""The main process of a job that the manager cannot reach. It carries its runner's mail to and from a shelf."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from typing import Callable
+
+from trialyard.runner import lifecycle
+from trialyard.runner.transport import storage as shelf
+from trialyard.runner.transport.encryption import Key
+from trialyard.runner.transport.mailbox import CHUNK, Handover, Mailbox, Visitor, decode, encode
+from trialyard.runner.transport.storage import BEAT_S, FolderShelf, Shelf
+
+LAST_TRIES_S = 900.0  # how long a job stays on for results that the shelf will not take
+LONGEST_HOLD_S = 15.0  # for intermediate reports
+_SET_PIPE_SIZE = 1031  # Linux's F_SETPIPE_SZ
+
+
+class Courier:
+    """`root` is where the runner keeps code and trials. `patience_s` is for the first word from a manager."""
+
+    def __init__(self, storage: Shelf, mailbox: str, bundle: str, root: str, patience_s: float) -> None:
+        self.shelf = storage
+        self.root = root
+        self._mailbox = mailbox
+        self._bundle = bundle
+        self._first_word_by: float | None = time.monotonic() + patience_s
+        self._key = Key()
+        self._delivered: set[str] = set()
+        self._stirred = threading.Event()  # events have gone out, so commands may soon come in
+        self._over = threading.Event()
+        self._give_up_at: float | None = None
+        self._runner: subprocess.Popen[bytes] | None = None
+
+    def run(self) -> int:
+        """Returns the runner's exit code."""
+        if earlier := self.insist(lambda: self.shelf.get(shelf.state(self._mailbox))):
+            if not json.loads(earlier)["ended"]:  # a new spool would not fit the offsets of the old one
+                self.insist(lambda: self._say(0, "the platform started its job anew"))
+            print("This job has had its runner. The manager starts another job for its trials.", file=sys.stderr)
+            return 1
+        # On this machine's own disk, where locks and FIFOs work.
+        box = Mailbox(os.path.join(tempfile.mkdtemp(prefix="trialyard-"), os.path.basename(self._mailbox)))
+        runner = self._start(box)
+        visitor = Visitor(box.folder, 0)
+        bringer = threading.Thread(target=self._bring_in, args=(box, visitor), daemon=True)
+        bringer.start()
+        try:
+            why = self._carry_out(visitor)
+        finally:
+            lifecycle.release(box.folder)  # also ends what a killed runner has left
+            os.rmdir(os.path.dirname(box.folder))
+        self._over.set()
+        self._stirred.set()
+        bringer.join()
+        self.insist(lambda: self._say(0, why))
+        code = runner.wait()
+        return code if code >= 0 else 128 - code
+
+    def publish(self, offset: int, lines: bytes) -> None:
+        """Called with each piece of the spool, and twice a second with none. The beat goes on meanwhile."""
+        if lines:
+            self.insist(lambda: self.shelf.put(shelf.piece(self._mailbox, offset), lines))
+            self._stirred.set()
+
+    def insist(self, step: Callable[[], bytes | None]) -> bytes | None:
+        """Repeats a step on the shelf until it works. Only a job that runs nothing any more gives up."""
+        pause = 0.1
+        while True:
+            try:
+                result = step()
+            except OSError as error:
+                if self._runner is None or self._runner.poll() is not None:
+                    self._give_up_at = self._give_up_at or time.monotonic() + LAST_TRIES_S
+                    if time.monotonic() > self._give_up_at:
+                        raise
+                print(f"The mailbox cannot be reached: {error}", file=sys.stderr, flush=True)
+                time.sleep(pause)
+                pause = min(2 * pause, 15)
+            else:
+                self._give_up_at = None
+                return result
+
+    def _start(self, box: Mailbox) -> subprocess.Popen[bytes]:
+        os.makedirs(box.folder)
+        argv = [sys.executable, "-I", "-S", os.path.join(self._bundle, lifecycle.ENTRY), self.root, box.folder]
+        with open(box.log, "ab") as log:
+            self._runner = runner = subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, preexec_fn=_end_with_us
+            )
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: runner.terminate())
+        while not os.path.exists(box.spool) and runner.poll() is None:
+            time.sleep(0.01)
+        return runner
+
+    def _carry_out(self, visitor: Visitor) -> str:
+        """Each piece is a file to store and a round trip to read, so reports are gathered: the more, the longer."""
+        offset, pieces, held, due = 0, 0, b"", 0.0
+        while True:
+            lines, ended = visitor.receive(0.5)
+            held += lines
+            urgent = ended is not None or len(held) >= CHUNK or any(e.get("step") is None for e in decode(lines))
+            if held and (urgent or time.monotonic() >= due):
+                self.publish(offset, held)
+                offset, pieces, held = offset + len(held), pieces + 1, b""
+                due = time.monotonic() + min(0.5 + pieces / 1000, LONGEST_HOLD_S)
+            else:
+                self.publish(offset, b"")
+            if ended is not None:
+                return ended
+
+    def _bring_in(self, box: Mailbox, visitor: Visitor) -> None:
+        handover = Handover(box.handover)
+        with contextlib.suppress(OSError, ValueError):  # environment modules make an environment long
+            fcntl.fcntl(handover.fd or -1, _SET_PIPE_SIZE, CHUNK)
+        beat, beat_at, pause = 0, -BEAT_S, 0.0
+        while not self._over.is_set():
+            with contextlib.suppress(OSError):
+                if time.monotonic() - beat_at >= BEAT_S:
+                    beat, beat_at = beat + 1, time.monotonic()
+                    self._say(beat, None)
+                pause = 0.0 if self._deliver(visitor, handover) else pause
+            if self._first_word_by and time.monotonic() > self._first_word_by:
+                self._first_word_by = None
+                visitor.send(encode([{"type": "shutdown"}]))
+            pause = min(1.5 * pause + 0.005, self.shelf.poll_s)
+            if self._stirred.wait(pause):
+                self._stirred.clear()
+                pause = 0.0
+
+    def _deliver(self, visitor: Visitor, handover: Handover) -> bool:
+        """Whether there were commands."""
+        folder, any_lines = shelf.incoming(self._mailbox), False
+        for name in self.shelf.names(folder):
+            if name not in self._delivered:  # a listing may lag behind a removal
+                data = self.shelf.get(f"{folder}/{name}")
+                if data is None:
+                    break  # the later ones must not overtake it
+                message = json.loads(data)
+                if message.get("secrets"):
+                    handover.give({**os.environ, **json.loads(self._key.open(message["secrets"]))})
+                visitor.send(message["lines"].encode())
+                if message["lines"]:
+                    self._delivered.add(name)
+                    self._first_word_by, any_lines = None, True
+            self.shelf.remove(f"{folder}/{name}")
+        return any_lines
+
+    def _say(self, beat: int, ended: str | None) -> None:
+        state = {"key": self._key.public, "beat": beat, "ended": ended}
+        self.shelf.put(shelf.state(self._mailbox), json.dumps(state).encode())
+
+
+def _end_with_us() -> None:
+    """A platform may kill only the job's main process."""
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(1, signal.SIGTERM, 0, 0, 0)  # PR_SET_PDEATHSIG
+
+
+def main(bundle: str) -> int:
+    """`python trialyard_courier.py ROOT MAILBOX PATIENCE_S`, where ROOT is a shared folder."""
+    root, mailbox, patience_s = sys.argv[1:4]
+    root = os.path.abspath(root)
+    return Courier(FolderShelf(root), mailbox, bundle, root, float(patience_s)).run()

@@ -1,0 +1,1 @@
+"""`preload`: forks each trial from a server that has imported its modules already."""
