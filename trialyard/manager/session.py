@@ -211,7 +211,7 @@ def _manager(spec: Spec, store: Writer, services: list[Service], inbox: Inbox, w
 
 
 def services_named(names: set[str], spec: Spec, store: Reader, notify: Callable[[str], None]) -> list[Service]:
-    context = Context(spec, store.folder, store.fact("uid"), notify)
+    context = Context(spec, store.folder, store.fact("uid"), notify, stop_only=True)
     return [create(section, context) for section in spec.services if section.name in names]
 
 

@@ -21,12 +21,23 @@ SETUP_FAILED = "setupCommand failed"
 
 
 class ServiceError(TrialyardError):
-    """`permanent`: trying again cannot help. `untouched`: it is certain that nothing was created."""
+    """A failure of a platform or a worker, in words for the user.
 
-    def __init__(self, message: str, *, permanent: bool = False, untouched: bool = False) -> None:
+    `permanent`: trying again cannot help. `untouched`: it is certain that nothing was created.
+    `setup_failed`: the worker came, and the user's `setupCommand` failed on it.
+    """
+
+    def __init__(
+        self, message: str, *, permanent: bool = False, untouched: bool = False, setup_failed: bool = False
+    ) -> None:
         super().__init__(message)
         self.permanent = permanent
         self.untouched = untouched
+        self.setup_failed = setup_failed
+
+
+class NotReady(Exception):
+    """Raised by `connect` or `follow` for a worker that has yet to start. The manager quietly tries again soon."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Context:
     folder: Path  # the experiment's, which does not exist yet in a dry run or a check
     uid: str  # tells this experiment from any other with its id; safe in a path
     notify: Callable[[str], None]  # shows a line to the user, from any thread
+    stop_only: bool = False  # no trial will start: the service is made only to read and release earlier leases
     _said: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
 
     @cached_property
@@ -56,6 +68,7 @@ class Status(NamedTuple):
     # Where the platform rescales a lease by replacing all its workers: which set of them runs, and their number.
     generation: int | None = None
     nodes: int = 1
+    setup_failed: bool = False  # it is gone because the user's `setupCommand` failed
 
 
 class Finding(NamedTuple):

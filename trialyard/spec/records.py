@@ -24,6 +24,15 @@ class State(StrEnum):
         return self is State.WAITING or self is State.RUNNING
 
 
+class Cause(StrEnum):
+    """Why a trial failed or was skipped, where the program has to tell. `Trial.reason` says it to people."""
+
+    NO_VALUE = "no_value"  # It exited with 0 and reported no value for the objective. Another objective might rank it.
+    CANNOT_RUN = "cannot_run"  # The trial itself reported that it cannot run on its machine.
+    NO_CAPACITY = "no_capacity"  # Its service never gave it a worker.
+    DEPENDENCY_FAILED = "dependency_failed"  # A run that it needs did not succeed.
+
+
 @dataclass(frozen=True, slots=True)
 class Repeats:
     """What a mean over the repeats of one setting rests on."""
@@ -68,6 +77,7 @@ class Trial:
     lost: bool = False
     # Set where the trial stands for all the repeats of its setting. Its values and metrics are then their means.
     repeats: Repeats | None = None
+    cause: Cause | None = None
 
     @property
     def value(self) -> float | None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from trialyard.manager.inbox import Inbox, backoff_s, in_background
 from trialyard.runner.transport.mailbox import decode, encode
-from trialyard.services.base import Channel
+from trialyard.services.base import Channel, NotReady
 
 PING_S = 1.0
 _UNREAD_BATCHES = 4
@@ -54,6 +54,9 @@ class Link:
                 with contextlib.closing(self._connect()) as channel:
                     self._follow(channel)
                 return
+            except NotReady:
+                self._closed.wait(0.2)
+                continue
             except Exception as error:
                 self._inbox.post(self._tell, self._listener.disconnected, error)
             self._closed.wait(backoff_s(self._failures, longest=8))
