@@ -11,7 +11,7 @@ from trialyard.spec.leases import Attempt, Lease, LeaseState
 from trialyard.spec.load import load_stored
 from trialyard.spec.records import State, Trial
 from trialyard.store import writer
-from trialyard.web.api.experiments import Catalog
+from trialyard.web.api.experiments import ExperimentIndex
 from trialyard.web.server import app
 
 LOSS = {"metric": "loss", "mode": "minimize"}
@@ -70,8 +70,8 @@ def strict(text):
 
 
 class Api:
-    def __init__(self, catalog=None):
-        self.app = app.create(catalog or Catalog(), nni=True)
+    def __init__(self, index=None):
+        self.app = app.create(index or ExperimentIndex(), nni=True)
         self.http = TestClient(self.app, base_url="http://localhost")
 
     def get(self, path, status=200, **query):

@@ -5,7 +5,7 @@ from starlette.testclient import TestClient
 
 from tests.web.searches import losses, search
 from trialyard.web import plotly
-from trialyard.web.api.experiments import Catalog
+from trialyard.web.api.experiments import ExperimentIndex
 from trialyard.web.server import app
 from trialyard.web.server.auth import Guard
 
@@ -16,7 +16,7 @@ BEARER = {"authorization": f"Bearer {TOKEN}"}
 @pytest.fixture(scope="module")
 def dashboard(tmp_path_factory):
     folder = search(tmp_path_factory.mktemp("access") / "exp", losses(1))
-    return app.create(Catalog([folder], home=False), nni=True)
+    return app.create(ExperimentIndex([folder], home=False), nni=True)
 
 
 def client(dashboard, url="http://localhost:9000", tokens=(TOKEN,), **options):

@@ -13,7 +13,7 @@ from tests.web.searches import LOSS, SIZE, START, Api, losses, search, settle, s
 from tests.yard import choice
 from trialyard.analysis import downloads
 from trialyard.store.writer import Writer
-from trialyard.web.api.experiments import Catalog
+from trialyard.web.api.experiments import ExperimentIndex
 
 E = "experiments/exp"
 HOSTILE = "<b>é\ud800'\"%"
@@ -193,7 +193,7 @@ def test_moved_and_linked_experiments_look_alike(yard, api):
     before = api.get(f"{E}/trials")
     shutil.copytree(yard.folder, yard.root / "archive" / "exp")
     (yard.home / "linked").symlink_to(shutil.copytree(yard.folder, yard.root / "work" / "linked"))
-    api = Api(Catalog([yard.root / "archive", yard.folder]))
+    api = Api(ExperimentIndex([yard.root / "archive", yard.folder]))
     assert sorted(row["id"] for row in api.get("experiments")["experiments"]) == ["exp", "exp~2", "linked"]
     assert api.get("experiments/exp~2/trials") == api.get("experiments/linked/trials") == before
     assert api.get("experiments", q="LINK")["total"] == 1
@@ -278,7 +278,7 @@ def test_a_reader_holds_nothing_between_its_statements_and_changes_nothing(yard,
     for part in ("", "/trials?q=room", "/trials/0", "/curves", "/timeline", "/export"):
         api.http.get(f"/api/{E}{part}").raise_for_status()
     assert (yard.folder / "experiment.sqlite").read_bytes() == before
-    with Writer(yard.folder) as store, api.app.state.catalog.look("exp").store() as reader:
+    with Writer(yard.folder) as store, api.app.state.index.snapshot("exp").store() as reader:
         for pieces in (downloads.as_json(yard.folder), reader.settings(9), reader.loads(), reader.column("params", 9)):
             for count, _ in enumerate(pieces):
                 store.set_facts(activeSeconds=count)

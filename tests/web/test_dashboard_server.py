@@ -19,7 +19,7 @@ from tests.web.searches import losses, search
 from tests.yard import WAIT_S, wait_for
 from trialyard.cli import running
 from trialyard.store import database
-from trialyard.web.api.experiments import Catalog
+from trialyard.web.api.experiments import ExperimentIndex
 from trialyard.web.server import address, app, main, on_demand
 from trialyard.web.server.auth import Guard
 
@@ -174,9 +174,9 @@ def test_large_stores_are_read_ahead_and_a_damaged_one_does_no_harm(yard, monkey
     read = []
     monkeypatch.setattr(main, "AHEAD_BYTES", 0)
     monkeypatch.setattr(main.experiments, "overview", read.append)
-    with main.reading_ahead(catalog := Catalog()):
+    with main.reading_ahead(index := ExperimentIndex()):
         wait_for(lambda: read)
-    assert [seen.id for seen in read] == [catalog.look("exp").id]
+    assert [snapshot.id for snapshot in read] == [index.snapshot("exp").id]
 
 
 def test_a_dead_servers_note_is_not_believed_and_neither_is_one_that_others_can_read(yard):

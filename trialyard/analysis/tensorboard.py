@@ -18,13 +18,13 @@ from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
-MAX_BOARDS = 4  # each takes a few hundred megabytes, so one more ends the oldest
+MAX_RUNNING = 4  # each takes a few hundred megabytes, so one more ends the oldest
 START_S = 180
 PATH = "tensorboard"  # A server shows each board below this path, under its id.
 
 
 @dataclass(frozen=True)
-class Board:
+class TensorBoard:
     id: str
     folder: Path
     trials: list[Trial]
@@ -46,7 +46,7 @@ class Board:
         return ours
 
 
-_boards: list[Board] = []
+_running: list[TensorBoard] = []
 _starting = threading.Lock()
 
 
@@ -54,7 +54,7 @@ def installed() -> bool:
     return importlib.util.find_spec("tensorboard") is not None
 
 
-def start(folder: Path, trials: Sequence[str]) -> Board:
+def start(folder: Path, trials: Sequence[str]) -> TensorBoard:
     """Returns once it answers. `trials` are ids or numbers; a board that shows the same ones is used again."""
     if not installed():
         raise InputError("TensorBoard is not installed. Install it with: pip install tensorboard")
@@ -66,20 +66,20 @@ def start(folder: Path, trials: Sequence[str]) -> Board:
         # Relative paths, as the folder's name may have the commas and colons that part this list.
         process, channel = _launch(folder, ",".join(f"trial-{t.sequence}:{layout.output(t.id)}" for t in chosen))
         outputs = [folder / layout.output(trial.id) for trial in chosen]
-        board = Board(os.urandom(4).hex(), folder, chosen, outputs, process, channel)
-        _boards.append(board)
-        for oldest in _boards[:-MAX_BOARDS]:
+        board = TensorBoard(os.urandom(4).hex(), folder, chosen, outputs, process, channel)
+        _running.append(board)
+        for oldest in _running[:-MAX_RUNNING]:
             stop(oldest)
         return board
 
 
-def running(folder: Path | None = None) -> list[Board]:
-    return [board for board in list(_boards) if folder in (None, board.folder) and board.process.poll() is None]
+def running(folder: Path | None = None) -> list[TensorBoard]:
+    return [board for board in list(_running) if folder in (None, board.folder) and board.process.poll() is None]
 
 
-def stop(board: Board) -> None:
+def stop(board: TensorBoard) -> None:
     _end(board.process, board.channel)
-    _boards[:] = [other for other in _boards if other is not board]
+    _running[:] = [other for other in _running if other is not board]
 
 
 def _with_events(folder: Path, names: Sequence[str]) -> list[Trial]:

@@ -28,20 +28,20 @@ def ui(given: options.Ui) -> None:
     home.protect_all()
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(_listener(given.port, host))
-        from trialyard.web.api.experiments import Catalog
+        from trialyard.web.api.experiments import ExperimentIndex
         from trialyard.web.server import app, auth, main
 
-        address, catalog = Address(listener.getsockname()[1], new_token(), prefix), Catalog(folders)
+        address, index = Address(listener.getsockname()[1], new_token(), prefix), ExperimentIndex(folders)
         local = auth.is_loopback(host)
         names += [] if local else [host, socket.gethostname()]
-        guard = auth.Guard(app.create(catalog, nni=True), [address.token, *own], names, prefix)
+        guard = auth.Guard(app.create(index, nni=True), [address.token, *own], names, prefix)
         earlier = _link_of_running_server()
         # A run's link is to 127.0.0.1, so only a server that answers there is of use to it.
         if listener.getsockname()[0] in (LOOPBACK, "0.0.0.0") and (note := Note.write(address)):
             stack.callback(note.leave)
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)))
-        only = catalog.name_of(folders[0]) if len(folders) == 1 else None
-        stack.enter_context(main.reading_ahead(catalog))
+        only = index.name_of(folders[0]) if len(folders) == 1 else None
+        stack.enter_context(main.reading_ahead(index))
         app.warm_up()
         print(address.link(only, socket.gethostname() if host in EVERYWHERE else host), flush=True)
         if earlier:  # A run's log has this address without its token, and a tunnel may lead only there.

@@ -13,7 +13,7 @@ from trialyard.errors import TrialyardError
 from trialyard.store import home
 from trialyard.web import assets, report_paths
 from trialyard.web.api import schemas
-from trialyard.web.api.experiments import Catalog, Snapshot
+from trialyard.web.api.experiments import ExperimentIndex, Snapshot
 from trialyard.web.api.responses import encoded
 from trialyard.web.api.views import comparing, experiments, plots, suites, trials
 from trialyard.web.plotly import script as plotly_script
@@ -28,36 +28,36 @@ POLICY = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsaf
 
 
 def render(folders: Sequence[Path]) -> str:
-    catalog = Catalog([*folders, *_earlier_nights(folders)], home=False)
-    names = {folder: name for name, folder in catalog.folders().items()}
+    index = ExperimentIndex([*folders, *_earlier_nights(folders)], home=False)
+    names = {folder: name for name, folder in index.folders().items()}
     chosen = list(dict.fromkeys(names[folder.resolve()] for folder in folders))
-    sections = [_experiment(catalog, catalog.look(name)) for name in chosen]
+    sections = [_experiment(index, index.snapshot(name)) for name in chosen]
     rows: list[schemas.Experiment] = [section["overview"]["data"]["experiment"] for section in sections]
     in_suites = dict.fromkeys(row["suite"] for row in rows if row["suite"] is not None)
     replies = {
         "written": time.time(),
         "experiments": sections,
-        "comparison": _reply(comparing.compare, catalog, chosen) if len(chosen) > 1 else None,
-        "suites": [_suite(catalog, name, len(chosen)) for name in in_suites],
+        "comparison": _reply(comparing.compare, index, chosen) if len(chosen) > 1 else None,
+        "suites": [_suite(index, name, len(chosen)) for name in in_suites],
     }
-    return _page(", ".join(chosen), report_paths.shortened(replies, _known_folders(map(catalog.look, chosen))))
+    return _page(", ".join(chosen), report_paths.shortened(replies, _known_folders(map(index.snapshot, chosen))))
 
 
 def _known_folders(shown: Iterable[Snapshot]) -> dict[str, str]:
     """What a report writes in place of the author's folders."""
     known = {os.path.expanduser("~"): "~", str(home.home()): "<home>"}
-    for seen in shown:
-        known[str(seen.folder)] = "<experiment>"
+    for snapshot in shown:
+        known[str(snapshot.folder)] = "<experiment>"
         known |= {
-            section.trial_code_directory: "<code>" for section in seen.spec.services if section.trial_code_directory
+            section.trial_code_directory: "<code>" for section in snapshot.spec.services if section.trial_code_directory
         }
     return known
 
 
 def _earlier_nights(folders: Sequence[Path]) -> list[Path]:
     """A suite's run is judged by those before it in the home, so they belong to its report."""
-    given = [row for row in experiments.everything(Catalog(folders, home=False)) if row["suite"] is not None]
-    at_home = experiments.everything(Catalog()) if given else []
+    given = [row for row in experiments.all_summaries(ExperimentIndex(folders, home=False)) if row["suite"] is not None]
+    at_home = experiments.all_summaries(ExperimentIndex()) if given else []
     return [
         Path(row["folder"])
         for row in at_home
@@ -77,30 +77,30 @@ def _reply(make: Callable[..., Any], *arguments: object) -> dict[str, Any]:
         return {"error": str(error)}
 
 
-def _experiment(catalog: Catalog, seen: Snapshot) -> dict[str, Any]:
-    overview = experiments.overview(seen, False)
+def _experiment(index: ExperimentIndex, snapshot: Snapshot) -> dict[str, Any]:
+    overview = experiments.overview(snapshot, False)
     overview["experiment"]["folder"] = ""  # a report is passed on, and does not show it
-    order, limit = ("sequence", SUITE_TRIALS) if seen.spec.is_suite else ("rank", BEST_TRIALS)
+    order, limit = ("sequence", SUITE_TRIALS) if snapshot.spec.is_suite else ("rank", BEST_TRIALS)
     parts = {
         "overview": {"data": overview},
-        "trials": _reply(trials.trials, seen, order, False, [], "", 0, limit),
-        "curves": _reply(plots.curves, seen, None, [], CURVES),
-        "timeline": _reply(plots.timeline, seen, None),
+        "trials": _reply(trials.trials, snapshot, order, False, [], "", 0, limit),
+        "curves": _reply(plots.curves, snapshot, None, [], CURVES),
+        "timeline": _reply(plots.timeline, snapshot, None),
     }
-    if not seen.spec.is_suite:
-        parts["progress"] = _reply(plots.progress, seen)
-        parts["points"] = _reply(plots.points, seen)
-        parts["importance"] = _reply(plots.importance, catalog, seen)
-    if len(seen.spec.objective) > 1:
-        parts["pareto"] = _reply(plots.pareto, seen)
+    if not snapshot.spec.is_suite:
+        parts["progress"] = _reply(plots.progress, snapshot)
+        parts["points"] = _reply(plots.points, snapshot)
+        parts["importance"] = _reply(plots.importance, index, snapshot)
+    if len(snapshot.spec.objective) > 1:
+        parts["pareto"] = _reply(plots.pareto, snapshot)
     return parts
 
 
-def _suite(catalog: Catalog, name: str, at_least: int) -> dict[str, Any]:
+def _suite(index: ExperimentIndex, name: str, at_least: int) -> dict[str, Any]:
     nights = max(NIGHTS, at_least)
-    matrix = suites.matrix(catalog, name, nights)
+    matrix = suites.matrix(index, name, nights)
     runs = sorted(matrix["runs"], key=_is_fine)[:TRENDS]
-    trends = [_reply(suites.trend, catalog, name, run["run"], nights) for run in runs]
+    trends = [_reply(suites.trend, index, name, run["run"], nights) for run in runs]
     return {"name": name, "matrix": matrix, "trends": trends}
 
 

@@ -175,7 +175,7 @@ class Api:
         except TrialyardError as error:
             raise HTTPException(400, str(error)) from None
 
-    def _board(self, request: Request) -> tensorboard.Board:
+    def _board(self, request: Request) -> tensorboard.TensorBoard:
         for board in tensorboard.running(self._folder):
             if board.id == request.path_params["id"]:
                 return board
@@ -196,7 +196,7 @@ def _served(request: Request) -> Json:
     return {"port": port, "prefixUrl": request.scope.get("root_path", "").strip("/") or None, "pid": os.getpid()}
 
 
-def _task(request: Request, board: tensorboard.Board) -> Json:
+def _task(request: Request, board: tensorboard.TensorBoard) -> Json:
     """NNI's web UI opens HOST:PORT, and takes the port as text. So the path to the board follows this server's port."""
     served = _served(request)
     return {
@@ -209,7 +209,7 @@ def _task(request: Request, board: tensorboard.Board) -> Json:
     }
 
 
-def _stop_board(request: Request, board: tensorboard.Board) -> Json:
+def _stop_board(request: Request, board: tensorboard.TensorBoard) -> Json:
     tensorboard.stop(board)
     return _task(request, board)
 

@@ -25,11 +25,11 @@ _PLAIN = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _FACTS = ("id", "uid", "created", "ended", "reason", "activeSeconds", "replayOf", "suite")
 
 
-class Missing(InputError):
+class NotFound(InputError):
     """There is no such thing."""
 
 
-class Memory:
+class Cache:
     """Keeps the latest results, each for one version of what it was made from, up to a weight in all."""
 
     def __init__(self, limit: int, weigh: Callable[[Any], int] = lambda result: 1) -> None:
@@ -59,7 +59,7 @@ class Memory:
             self._room += self._weigh(kept[1])
 
 
-_specs = Memory(20)  # a large search space takes long to check, and seldom changes
+_specs = Cache(20)  # a large search space takes long to check, and seldom changes
 
 
 class Snapshot:
@@ -68,7 +68,7 @@ class Snapshot:
     def __init__(self, name: str, folder: Path, version: str) -> None:
         self.began = time.monotonic()
         self.id, self.folder, self.version = name, folder, version
-        self.scans = Memory(4)  # what took a pass over all trials
+        self.scans = Cache(4)  # what took a pass over all trials
         with self.store() as store:
             self.state, stored = store.state(), store.fact("spec")
             self.spec_version = digest(stored)
@@ -89,15 +89,15 @@ class Snapshot:
             raise TrialyardError(f"{self.folder / database.FILE} cannot be read: {explain(error)}") from None
 
 
-class Catalog:
+class ExperimentIndex:
     """Those in the home, and those in `folders`: each an experiment, or a folder of them."""
 
     def __init__(self, folders: Sequence[Path] = (), home: bool = True) -> None:
         self.home = homes.home() if home else None
-        self.small = Memory(5000)  # for summaries
-        self.large = Memory(400)  # for what a suite's night has measured
+        self.summaries = Cache(5000)  # for summaries
+        self.suite_results = Cache(400)  # for what a suite's night has measured
         self._given = [Path(folder).absolute() for folder in folders]
-        self._snapshots = Memory(500_000, lambda seen: len(seen.columns) + 5000)
+        self._snapshots = Cache(500_000, lambda snapshot: len(snapshot.columns) + 5000)
         self._reading: dict[Path, threading.Lock] = {}
         self._acted = 0.0
 
@@ -120,12 +120,12 @@ class Catalog:
             return (self.home / name).resolve()
         if found := self.folders().get(name):
             return found
-        raise Missing(f"There is no experiment {name!r:.100} here. It may have been deleted or moved.")
+        raise NotFound(f"There is no experiment {name!r:.100} here. It may have been deleted or moved.")
 
     def name_of(self, folder: Path) -> str | None:
         return next((name for name, ours in self.folders().items() if ours == folder.resolve()), None)
 
-    def look(self, name: str, folder: Path | None = None) -> Snapshot:
+    def snapshot(self, name: str, folder: Path | None = None) -> Snapshot:
         folder = folder or self.folder(name)
         with self._reading.setdefault(folder, threading.Lock()):  # a page asks for several things at once
             last: Snapshot | None = self._snapshots.latest((name, folder))

@@ -12,7 +12,7 @@ from starlette.responses import Response, StreamingResponse
 
 from trialyard.analysis.readings import label
 from trialyard.errors import InputError, TrialyardError, dotted, explain
-from trialyard.web.api.experiments import Missing, digest
+from trialyard.web.api.experiments import NotFound, digest
 
 
 def encoded(data: object) -> bytes:
@@ -56,5 +56,5 @@ def problem(request: Request, error: Exception) -> Response:
         hint = " Send a JSON object, as Content-Type: application/json." if len(first["loc"]) == 1 else ""
         status, text = 400, f"{dotted(first['loc'][1:3]) or first['loc'][0]:.100}: {first['msg']}.{hint}"
     elif isinstance(error, TrialyardError):
-        status, text = 404 if isinstance(error, Missing) else 400 if isinstance(error, InputError) else 409, str(error)
+        status, text = 404 if isinstance(error, NotFound) else 400 if isinstance(error, InputError) else 409, str(error)
     return Response(encoded({"error": text}), status, getattr(error, "headers", None), "application/json")

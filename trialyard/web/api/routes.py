@@ -12,7 +12,7 @@ from trialyard.errors import InputError
 from trialyard.manager.control import client
 from trialyard.runner import layout
 from trialyard.web.api import actions, schemas
-from trialyard.web.api.experiments import Catalog, Missing, Snapshot
+from trialyard.web.api.experiments import ExperimentIndex, NotFound, Snapshot
 from trialyard.web.api.responses import download, encoded, tagged, whole
 from trialyard.web.api.views import comparing, experiments, plots, selection, suites, trials
 
@@ -26,16 +26,16 @@ router = APIRouter(
 )
 
 
-async def _catalog(request: Request) -> Catalog:
-    catalog: Catalog = request.app.state.catalog
-    return catalog
+async def _index(request: Request) -> ExperimentIndex:
+    index: ExperimentIndex = request.app.state.index
+    return index
 
 
-All = Annotated[Catalog, Depends(_catalog)]
+Index = Annotated[ExperimentIndex, Depends(_index)]
 
 
-def _folder(catalog: All, experiment: str) -> Path:
-    return catalog.folder(experiment)
+def _folder(index: Index, experiment: str) -> Path:
+    return index.folder(experiment)
 
 
 Folder = Annotated[Path, Depends(_folder)]
@@ -48,37 +48,37 @@ Baseline = Annotated[str | None, Query(description="last:N, or an experiment. De
 def _view(request: Request, make: Callable[[Snapshot], object]) -> Response:
     """Works a reply out once for each version of its experiment."""
     state = request.app.state
-    seen = state.catalog.look(request.path_params["experiment"])
+    snapshot = state.index.snapshot(request.path_params["experiment"])
     key = request.scope["path"], request.scope["query_string"]
-    return tagged(request, state.replies.get(key, (seen.folder, seen.version), lambda: encoded(make(seen))))
+    return tagged(request, state.replies.get(key, (snapshot.folder, snapshot.version), lambda: encoded(make(snapshot))))
 
 
-def _done(catalog: Catalog, message: str) -> schemas.Message:
-    catalog.changed()
+def _done(index: ExperimentIndex, message: str) -> schemas.Message:
+    index.changed()
     return {"message": message}
 
 
-def _board(request: Request, board: tensorboard.Board) -> schemas.Board:
+def _board(request: Request, board: tensorboard.TensorBoard) -> schemas.TensorBoard:
     url = request.url.replace(path=f"{request.scope['root_path']}/{board.path}/", query="")
     return {"id": board.id, "url": str(url), "trials": [trial.sequence for trial in board.trials]}
 
 
 @router.get("/versions", response_model=schemas.Versions)
-def versions(request: Request, catalog: All) -> Response:
+def versions(request: Request, index: Index) -> Response:
     """What to poll: it opens no store."""
-    return tagged(request, experiments.versions(catalog))
+    return tagged(request, experiments.versions(index))
 
 
 @router.get("/experiments", response_model=schemas.Experiments)
 def list_experiments(
-    request: Request, catalog: All, q: str = "", offset: Offset = 0, limit: Annotated[int, Query(ge=1, le=1000)] = 500
+    request: Request, index: Index, q: str = "", offset: Offset = 0, limit: Annotated[int, Query(ge=1, le=1000)] = 500
 ) -> Response:
-    return tagged(request, experiments.experiments(catalog, q, offset, limit))
+    return tagged(request, experiments.experiments(index, q, offset, limit))
 
 
 @router.get(ONE, response_model=schemas.Overview)
 def overview(request: Request, experiment: str) -> Response:
-    return _view(request, lambda seen: experiments.overview(seen, request.app.state.nni))
+    return _view(request, lambda snapshot: experiments.overview(snapshot, request.app.state.nni))
 
 
 @router.get(ONE + "/progress", response_model=schemas.Progress)
@@ -99,13 +99,13 @@ def list_trials(
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> Response:
     states = state.replace(",", " ").split()
-    return _view(request, lambda seen: trials.trials(seen, sort or "sequence", desc, states, q, offset, limit))
+    return _view(request, lambda snapshot: trials.trials(snapshot, sort or "sequence", desc, states, q, offset, limit))
 
 
 @router.get(ONE + "/trials/{trial}", response_model=schemas.TrialDetail)
 def one_trial(request: Request, experiment: str, trial: str) -> Response:
     """By its number or its id."""
-    return _view(request, lambda seen: trials.trial(seen, trial))
+    return _view(request, lambda snapshot: trials.trial(snapshot, trial))
 
 
 @router.get(ONE + "/trials/{trial}/log", response_model=schemas.Log)
@@ -126,7 +126,7 @@ def log(
 def whole_log(folder: Folder, trial: str, attempt: Number = None, node: Offset = 0) -> Response:
     one, number, _ = trials.attempt_of(folder, trial, attempt)
     if (file := logs.open_inside(folder, layout.log(one.id, number, node))) is None:
-        raise Missing(f"Trial {one.sequence} has no such log here.")
+        raise NotFound(f"Trial {one.sequence} has no such log here.")
     return download(whole(file), f"trial-{one.sequence}.log", "text/plain")
 
 
@@ -141,7 +141,7 @@ def curves(
     words = chosen.replace(",", " ").split()
     if len(words) > 200 or not all(word.isdecimal() and len(word) < 16 for word in words):
         raise InputError("trials: expected up to 200 numbers, as in 0,4,7.")
-    return _view(request, lambda seen: plots.curves(seen, metric, list(map(int, words)), limit))
+    return _view(request, lambda snapshot: plots.curves(snapshot, metric, list(map(int, words)), limit))
 
 
 @router.get(ONE + "/points", response_model=schemas.Points)
@@ -151,8 +151,8 @@ def points(request: Request, experiment: str) -> Response:
 
 
 @router.get(ONE + "/importance", response_model=schemas.Importance)
-def importance(request: Request, catalog: All, experiment: str) -> Response:
-    return _view(request, lambda seen: plots.importance(catalog, seen))
+def importance(request: Request, index: Index, experiment: str) -> Response:
+    return _view(request, lambda snapshot: plots.importance(index, snapshot))
 
 
 @router.get(ONE + "/pareto", response_model=schemas.Pareto)
@@ -163,90 +163,90 @@ def pareto(request: Request, experiment: str) -> Response:
 @router.get(ONE + "/timeline", response_model=schemas.Timeline)
 def timeline(request: Request, experiment: str, last: Number = None) -> Response:
     """Of a thousand trials, up to the number `last`."""
-    return _view(request, lambda seen: plots.timeline(seen, last))
+    return _view(request, lambda snapshot: plots.timeline(snapshot, last))
 
 
 @router.get(ONE + "/export", response_class=Response)
-def export(catalog: All, experiment: str, format: Literal["json", "csv"] = "json") -> Response:
+def export(index: Index, experiment: str, format: Literal["json", "csv"] = "json") -> Response:
     """What `trialyard export` writes."""
-    folder = catalog.look(experiment).folder  # a store that cannot be read is refused before the download starts
+    folder = index.snapshot(experiment).folder  # a store that cannot be read is refused before the download starts
     pieces, kind = (downloads.as_csv, "text/csv") if format == "csv" else (downloads.as_json, "application/json")
     return download((text.encode(errors="backslashreplace") for text in pieces(folder)), f"{experiment}.{format}", kind)
 
 
 @router.get("/compare", response_model=schemas.Comparison)
-def compare(request: Request, catalog: All, ids: Annotated[list[str], Query(alias="id")]) -> Response:
-    return tagged(request, comparing.compare(catalog, ids))
+def compare(request: Request, index: Index, ids: Annotated[list[str], Query(alias="id")]) -> Response:
+    return tagged(request, comparing.compare(index, ids))
 
 
 @router.get("/suites", response_model=schemas.Suites)
-def list_suites(request: Request, catalog: All) -> Response:
-    return tagged(request, suites.suites(catalog))
+def list_suites(request: Request, index: Index) -> Response:
+    return tagged(request, suites.suites(index))
 
 
 @router.get("/suites/matrix", response_model=schemas.Matrix)
-def matrix(request: Request, catalog: All, name: str, nights: Nights = 14, baseline: Baseline = None) -> Response:
-    return tagged(request, suites.matrix(catalog, name, nights, baseline or None))
+def matrix(request: Request, index: Index, name: str, nights: Nights = 14, baseline: Baseline = None) -> Response:
+    return tagged(request, suites.matrix(index, name, nights, baseline or None))
 
 
 @router.get("/suites/trend", response_model=schemas.Trend)
 def trend(
-    request: Request, catalog: All, name: str, run: str, nights: Nights = 14, baseline: Baseline = None
+    request: Request, index: Index, name: str, run: str, nights: Nights = 14, baseline: Baseline = None
 ) -> Response:
-    return tagged(request, suites.trend(catalog, name, run, nights, baseline or None))
+    return tagged(request, suites.trend(index, name, run, nights, baseline or None))
 
 
 @router.post(ONE + "/stop")
-def stop(catalog: All, folder: Folder) -> schemas.Message:
+def stop(index: Index, folder: Folder) -> schemas.Message:
     """Answers when nothing of the experiment runs any more."""
-    return _done(catalog, actions.stop(folder))
+    return _done(index, actions.stop(folder))
 
 
 @router.post(ONE + "/resume")
-def resume(catalog: All, folder: Folder) -> schemas.Message:
+def resume(index: Index, folder: Folder) -> schemas.Message:
     """Starts a manager in the background, with the server's environment."""
-    return _done(catalog, actions.resume(folder))
+    return _done(index, actions.resume(folder))
 
 
 @router.post(ONE + "/cancel")
-def cancel(catalog: All, folder: Folder, given: actions.SomeTrials) -> schemas.Message:
-    return _done(catalog, client.cancel(folder, given.names))
+def cancel(index: Index, folder: Folder, given: actions.SomeTrials) -> schemas.Message:
+    return _done(index, client.cancel(folder, given.names))
 
 
 @router.post(ONE + "/retry")
-def retry(catalog: All, folder: Folder, given: actions.AnyTrials) -> schemas.Message:
+def retry(index: Index, folder: Folder, given: actions.AnyTrials) -> schemas.Message:
     """With no trials named, all that failed. An experiment that does not run is resumed."""
-    return _done(catalog, actions.retry(folder, given))
+    return _done(index, actions.retry(folder, given))
 
 
 @router.post(ONE + "/exclude")
-def exclude(catalog: All, folder: Folder, given: actions.Exclusion) -> schemas.Message:
-    return _done(catalog, client.exclude(folder, given.names, given.excluded))
+def exclude(index: Index, folder: Folder, given: actions.Exclusion) -> schemas.Message:
+    return _done(index, client.exclude(folder, given.names, given.excluded))
 
 
 @router.post(ONE + "/add")
-def add(catalog: All, folder: Folder, given: actions.Addition) -> schemas.Message:
-    return _done(catalog, actions.add(folder, given))
+def add(index: Index, folder: Folder, given: actions.Addition) -> schemas.Message:
+    return _done(index, actions.add(folder, given))
 
 
 @router.post(ONE + "/change")
-def change(catalog: All, folder: Folder, given: actions.Changes) -> schemas.Message:
-    return _done(catalog, actions.change(folder, given))
+def change(index: Index, folder: Folder, given: actions.Changes) -> schemas.Message:
+    return _done(index, actions.change(folder, given))
 
 
 @router.get(ONE + "/tensorboards")
-def list_tensorboards(request: Request, folder: Folder) -> schemas.Boards:
+def list_tensorboards(request: Request, folder: Folder) -> schemas.TensorBoards:
     return {"boards": [_board(request, one) for one in tensorboard.running(folder)]}
 
 
 @router.post(ONE + "/tensorboards")
-def start_tensorboard(request: Request, folder: Folder, given: actions.SomeTrials) -> schemas.Board:
+def start_tensorboard(request: Request, folder: Folder, given: actions.SomeTrials) -> schemas.TensorBoard:
     return _board(request, tensorboard.start(folder, given.names))
 
 
 @router.delete(ONE + "/tensorboards/{board}")
 def stop_tensorboard(folder: Folder, board: str) -> schemas.Message:
     if not (found := next((one for one in tensorboard.running(folder) if one.id == board), None)):
-        raise Missing("There is no such TensorBoard. It may have ended.")
+        raise NotFound("There is no such TensorBoard. It may have ended.")
     tensorboard.stop(found)
     return {"message": "TensorBoard has stopped."}

@@ -464,7 +464,7 @@ class Trend(TypedDict):
     series: list[Series]
 
 
-class Board(TypedDict):
+class TensorBoard(TypedDict):
     """A TensorBoard. This server shows it at tensorboard/ID/, behind the same token."""
 
     id: str
@@ -472,5 +472,5 @@ class Board(TypedDict):
     trials: list[int]
 
 
-class Boards(TypedDict):
-    boards: list[Board]
+class TensorBoards(TypedDict):
+    boards: list[TensorBoard]

@@ -15,7 +15,7 @@ import trialyard
 from trialyard.errors import TrialyardError
 from trialyard.web import assets, plotly
 from trialyard.web.api import responses, routes
-from trialyard.web.api.experiments import Catalog, Memory
+from trialyard.web.api.experiments import Cache, ExperimentIndex
 from trialyard.web.api.views import common
 from trialyard.web.server import tensorboard_proxy
 
@@ -23,7 +23,7 @@ DESCRIPTION = """Times are seconds since 1970. A measured number that is not fin
 Send the token as `Authorization: Bearer TOKEN`. Each GET has an ETag."""
 
 
-def create(catalog: Catalog, nni: bool = False) -> FastAPI:
+def create(index: ExperimentIndex, nni: bool = False) -> FastAPI:
     """With `nni`, each experiment also has NNI's REST API and pages, below nni/ID/."""
     app = FastAPI(
         title="Trialyard",
@@ -35,15 +35,15 @@ def create(catalog: Catalog, nni: bool = False) -> FastAPI:
         redirect_slashes=False,  # it would guess at the address that a proxy has
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.catalog, app.state.replies, app.state.nni = (
-        catalog,
-        Memory(20_000_000, lambda body: len(body) + 10_000),
+    app.state.index, app.state.replies, app.state.nni = (
+        index,
+        Cache(20_000_000, lambda body: len(body) + 10_000),
         False,
     )
     for kind in (TrialyardError, OSError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, responses.problem)
     app.include_router(routes.router)
-    app.add_route("/", _index)
+    app.add_route("/", _home_page)
     app.add_route("/dashboard.js", _script)
     app.add_route("/dashboard.css", _styles)
     app.add_route("/plotly.min.js", _plotly)
@@ -55,11 +55,11 @@ def create(catalog: Catalog, nni: bool = False) -> FastAPI:
         app.state.nni = stock.folder() is not None
         app.add_route("/nni/{experiment}", _with_slash)
         app.router.routes += tensorboard_proxy.routes("/nni/{experiment}")
-        app.mount("/nni/{experiment}", _Nni(catalog))
+        app.mount("/nni/{experiment}", _Nni(index))
     return app
 
 
-async def _index(request: Request) -> Response:
+async def _home_page(request: Request) -> Response:
     return responses.tagged(request, (assets.STATIC / "index.html").read_bytes(), "text/html")
 
 
@@ -91,9 +91,9 @@ async def _with_slash(request: Request) -> Response:
 
 
 class _Nni:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._apps = Memory(4)
+    def __init__(self, index: ExperimentIndex) -> None:
+        self._index = index
+        self._apps = Cache(4)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = await run_in_threadpool(self._app, scope["path_params"]["experiment"])
@@ -102,6 +102,6 @@ class _Nni:
     def _app(self, name: str) -> ASGIApp:
         from trialyard.compat import rest
 
-        folder = self._catalog.folder(name)
-        page, siblings = f"../../#/e/{quote(name)}", self._catalog.home is not None
+        folder = self._index.folder(name)
+        page, siblings = f"../../#/e/{quote(name)}", self._index.home is not None
         return self._apps.get(name, folder, lambda: rest.app(folder, dashboard=page, siblings=siblings))

@@ -14,7 +14,7 @@ from pathlib import Path
 import uvicorn
 
 from trialyard.store import database
-from trialyard.web.api.experiments import Catalog
+from trialyard.web.api.experiments import ExperimentIndex
 from trialyard.web.api.views import experiments
 from trialyard.web.server import app
 from trialyard.web.server.address import Address, Note
@@ -52,20 +52,20 @@ def serve(listener: socket.socket, guard: Guard, wanted: Callable[[], bool] = la
 
 
 @contextlib.contextmanager
-def reading_ahead(catalog: Catalog) -> Iterator[None]:
+def reading_ahead(index: ExperimentIndex) -> Iterator[None]:
     """Reads the latest large experiments once, while the server and the browser start."""
     ended = threading.Event()
 
     def read() -> None:
         large = {}
-        for name, folder in catalog.folders().items():
+        for name, folder in index.folders().items():
             with contextlib.suppress(OSError):
                 if (found := os.stat(folder / database.FILE)).st_size >= AHEAD_BYTES:
                     large[name] = -found.st_mtime
         for name in sorted(large, key=large.__getitem__)[:AHEAD]:
             with contextlib.suppress(Exception):  # its page will say what is wrong
                 if not ended.is_set():
-                    experiments.overview(catalog.look(name))
+                    experiments.overview(index.snapshot(name))
 
     thread = threading.Thread(target=read, daemon=True)
     thread.start()
@@ -86,8 +86,8 @@ def main() -> None:
         if orders["note"]:
             stack.callback(Note(Path(orders["note"][0]), orders["note"][1]).leave)
         folders = list(map(Path, orders["folders"]))
-        catalog = Catalog(folders, home=not folders)
-        guard = Guard(app.create(catalog, nni=True), [address.token], prefix=address.prefix)
+        index = ExperimentIndex(folders, home=not folders)
+        guard = Guard(app.create(index, nni=True), [address.token], prefix=address.prefix)
         serve(socket.socket(fileno=orders["listener"]), guard, manager.is_alive)
 
 

@@ -98,7 +98,7 @@ def _dashboard(folder: Path) -> ASGIApp:
     from trialyard.web.api import experiments
     from trialyard.web.server import app
 
-    return app.create(experiments.Catalog([folder], home=False))
+    return app.create(experiments.ExperimentIndex([folder], home=False))
 
 
 def main() -> None:

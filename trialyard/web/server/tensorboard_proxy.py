@@ -37,7 +37,7 @@ async def _relay(request: Request) -> Response:
         return PlainTextResponse(ENDED, 502)
 
 
-def _ask(board: tensorboard.Board, request: Request, body: bytes) -> Response:
+def _ask(board: tensorboard.TensorBoard, request: Request, body: bytes) -> Response:
     query = urlencode([item for item in request.query_params.multi_items() if item[0] != "token"])
     target = f"/{quote(request.path_params['rest'])}?{query}"
     asked = {name: request.headers[name] for name in REQUEST_HEADERS if name in request.headers}

@@ -33,19 +33,19 @@ def import_scipy(*analyses: str) -> None:
             importlib.import_module(f"trialyard.analysis.{name}")
 
 
-def goals(seen: Snapshot) -> list[schemas.Goal]:
-    return [{"metric": goal.metric, "mode": goal.mode or "maximize"} for goal in seen.spec.objective]
+def goals(snapshot: Snapshot) -> list[schemas.Goal]:
+    return [{"metric": goal.metric, "mode": goal.mode or "maximize"} for goal in snapshot.spec.objective]
 
 
-def best(seen: Snapshot, store: Scanner, ranked: Rows) -> schemas.Best | None:
+def best(snapshot: Snapshot, store: Scanner, ranked: Rows) -> schemas.Best | None:
     if not len(ranked):
         return None
-    (trial,) = store.numbered(seen.columns.sequence[ranked[:1]])
+    (trial,) = store.numbered(snapshot.columns.sequence[ranked[:1]])
     return {
         "sequence": trial.sequence,
         "id": trial.id,
-        "values": means(seen.columns, ranked[0]),
-        "repeats": repeats(seen.columns, ranked[:1])[0],
+        "values": means(snapshot.columns, ranked[0]),
+        "repeats": repeats(snapshot.columns, ranked[:1])[0],
         "params": flatten(trial.params),
         "nested": trial.params,
     }
@@ -70,16 +70,16 @@ def _repeats(one: Repeats) -> schemas.Repeats:
     }
 
 
-def is_best(seen: Snapshot, trial: Trial) -> bool:
-    return trial.sequence in seen.columns.sequence[seen.columns.ranked[:1]]
+def is_best(snapshot: Snapshot, trial: Trial) -> bool:
+    return trial.sequence in snapshot.columns.sequence[snapshot.columns.ranked[:1]]
 
 
-def curve(seen: Snapshot, trial: Trial, metric: str, whole: Curve, limit: int) -> schemas.Curve:
+def curve(snapshot: Snapshot, trial: Trial, metric: str, whole: Curve, limit: int) -> schemas.Curve:
     steps, values = whole.thinned(limit)
     return {
         "sequence": trial.sequence,
         "state": trial.state.value,
-        "best": is_best(seen, trial),
+        "best": is_best(snapshot, trial),
         "metric": metric,
         "total": len(whole.steps),
         "step": steps.tolist(),

@@ -11,7 +11,7 @@ from trialyard.spec.records import State
 from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
 from trialyard.web.api import schemas
-from trialyard.web.api.experiments import Catalog, Snapshot
+from trialyard.web.api.experiments import ExperimentIndex, Snapshot
 from trialyard.web.api.views import common, plots, suites
 
 MAX_EXPERIMENTS = 20
@@ -19,10 +19,10 @@ MAX_PAIRS = 100
 MAX_CHANGES = 2000
 
 
-def compare(catalog: Catalog, names: Sequence[str]) -> schemas.Comparison:
+def compare(index: ExperimentIndex, names: Sequence[str]) -> schemas.Comparison:
     if not 1 <= len(set(names)) <= MAX_EXPERIMENTS:
         raise InputError(f"Choose from 1 to {MAX_EXPERIMENTS} experiments to compare.")
-    every = [catalog.look(name) for name in dict.fromkeys(names)]
+    every = [index.snapshot(name) for name in dict.fromkeys(names)]
     reply: schemas.Comparison = {
         "experiments": [],
         "services": [],
@@ -32,11 +32,11 @@ def compare(catalog: Catalog, names: Sequence[str]) -> schemas.Comparison:
         "notes": [],
     }
     runs = []
-    for seen in every:
-        with seen.store() as store:
-            whole, *services = _standings(seen, store, plots.POINTS // len(every))
-            family = seen.facts["replayOf"] or seen.facts["uid"]
-            runs.append(comparison.Run(seen.id, seen.spec, store.following(-1, MAX_PAIRS), family))
+    for snapshot in every:
+        with snapshot.store() as store:
+            whole, *services = _standings(snapshot, store, plots.POINTS // len(every))
+            family = snapshot.facts["replayOf"] or snapshot.facts["uid"]
+            runs.append(comparison.Run(snapshot.id, snapshot.spec, store.following(-1, MAX_PAIRS), family))
         reply["experiments"].append(whole)
         reply["services"] += services
     best = {row["experiment"]: row["best"]["params"] for row in reply["experiments"] if row["best"]}
@@ -45,38 +45,38 @@ def compare(catalog: Catalog, names: Sequence[str]) -> schemas.Comparison:
         {"sequence": pair["sequence"], "params": common.brief(flatten(pair["params"]), 20), "results": pair["results"]}
         for pair in comparison.compare(runs)["pairs"]
     ]
-    if reply["pairs"] and any(len(seen.columns) > MAX_PAIRS for seen in every):
+    if reply["pairs"] and any(len(snapshot.columns) > MAX_PAIRS for snapshot in every):
         reply["notes"].append(f"Only the first {MAX_PAIRS} trials are paired. `trialyard compare` pairs all.")
-    if len({ascii(common.goals(seen)[0]) for seen in every if seen.spec.objective}) > 1:
+    if len({ascii(common.goals(snapshot)[0]) for snapshot in every if snapshot.spec.objective}) > 1:
         reply["notes"].append("These experiments have different objectives, so their best values do not compare.")
-    if all(seen.spec.is_suite for seen in every):
+    if all(snapshot.spec.is_suite for snapshot in every):
         changes, notes = suites.side_by_side(every)
         reply["changes"] = changes[:MAX_CHANGES]
         reply["notes"] += notes + [f"Only {MAX_CHANGES} changes are shown."] * (len(changes) > MAX_CHANGES)
     return reply
 
 
-def _standings(seen: Snapshot, store: Scanner, points: int) -> list[schemas.Standing]:
+def _standings(snapshot: Snapshot, store: Scanner, points: int) -> list[schemas.Standing]:
     """The experiment's, and then each service's."""
-    used = np.array(list(store.column("service", seen.columns.last)), dtype=object)
+    used = np.array(list(store.column("service", snapshot.columns.last)), dtype=object)
     names = sorted(set(used) - {None})
-    whole = _standing(seen, store, "+".join(names), np.ones(len(used), dtype=bool), points)
-    return [whole, *(_standing(seen, store, name, used == name, max(2, points // len(names))) for name in names)]
+    whole = _standing(snapshot, store, "+".join(names), np.ones(len(used), dtype=bool), points)
+    return [whole, *(_standing(snapshot, store, name, used == name, max(2, points // len(names))) for name in names)]
 
 
-def _standing(seen: Snapshot, store: Scanner, service: str, chosen: Mask, points: int) -> schemas.Standing:
-    columns = seen.columns
+def _standing(snapshot: Snapshot, store: Scanner, service: str, chosen: Mask, points: int) -> schemas.Standing:
+    columns = snapshot.columns
     ranked = columns.ranked[chosen[columns.ranked]]
     seconds = (columns.ended - columns.started)[chosen & columns.where(State.SUCCEEDED)]
     seconds, found = seconds[~np.isnan(seconds)], columns.finished[ranked[:1]]
     return {
-        "experiment": seen.id,
-        "name": common.cut(seen.spec.experiment_name),
+        "experiment": snapshot.id,
+        "name": common.cut(snapshot.spec.experiment_name),
         "service": service,
-        "objective": next(iter(common.goals(seen)), None),
+        "objective": next(iter(common.goals(snapshot)), None),
         "trials": int(chosen.sum()),
         "failures": int((chosen & columns.where(State.FAILED, State.TIMED_OUT)).sum()),
-        "best": common.best(seen, store, ranked),
+        "best": common.best(snapshot, store, ranked),
         "secondsToBest": common.known(columns.elapsed(found)[0]) if len(found) else None,
         "medianTrialSeconds": round(float(np.median(seconds)), 3) if len(seconds) else None,
         "progress": plots.improvements(columns, ranked, points),

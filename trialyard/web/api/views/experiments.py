@@ -13,7 +13,7 @@ from trialyard.spec.leases import LeaseState, label
 from trialyard.spec.records import State
 from trialyard.store.scanner import Scanner
 from trialyard.web.api import schemas
-from trialyard.web.api.experiments import Catalog, Memory, Snapshot, digest, version
+from trialyard.web.api.experiments import Cache, ExperimentIndex, Snapshot, digest, version
 from trialyard.web.api.views import common
 
 MAX_REASONS = 20
@@ -22,35 +22,35 @@ MAX_FILE = 200_000
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _TOO_LARGE = "# This search space is too large to be shown. Change it with `trialyard update`.\n"
 
-_written = Memory(20)
+_written = Cache(20)
 
 
-def versions(catalog: Catalog) -> schemas.Versions:
-    each = {name: version(folder) for name, folder in catalog.folders().items()}
+def versions(index: ExperimentIndex) -> schemas.Versions:
+    each = {name: version(folder) for name, folder in index.folders().items()}
     return {"all": digest(each), "experiments": each}
 
 
-def everything(catalog: Catalog) -> list[schemas.Experiment]:
+def all_summaries(index: ExperimentIndex) -> list[schemas.Experiment]:
     """Newest first."""
-    rows = [remembered(catalog, name, folder) for name, folder in catalog.folders().items()]
+    rows = [cached_summary(index, name, folder) for name, folder in index.folders().items()]
     return sorted(rows, key=lambda row: -(row["created"] or 0))
 
 
-def experiments(catalog: Catalog, query: str = "", offset: int = 0, limit: int = 500) -> schemas.Experiments:
+def experiments(index: ExperimentIndex, query: str = "", offset: int = 0, limit: int = 500) -> schemas.Experiments:
     def matches(row: schemas.Experiment) -> bool:
         texts = [row["id"], row["name"], row["state"], row["tuner"], row["date"], *row["services"]]
         return all(word in " ".join(filter(None, texts)).lower() for word in query.lower().split())
 
-    rows = list(filter(matches, everything(catalog)))
-    home = str(catalog.home) if catalog.home else None
+    rows = list(filter(matches, all_summaries(index)))
+    home = str(index.home) if index.home else None
     return {"home": home, "total": len(rows), "experiments": rows[offset : offset + limit]}
 
 
-def remembered(catalog: Catalog, name: str, folder: Path) -> schemas.Experiment:
+def cached_summary(index: ExperimentIndex, name: str, folder: Path) -> schemas.Experiment:
     """Its summary, or why there is none."""
     try:
-        return catalog.small.get(
-            ("summary", name, folder), version(folder), lambda: summary(catalog.look(name, folder))
+        return index.summaries.get(
+            ("summary", name, folder), version(folder), lambda: summary(index.snapshot(name, folder))
         )
     except TrialyardError as error:
         return {
@@ -75,21 +75,21 @@ def remembered(catalog: Catalog, name: str, folder: Path) -> schemas.Experiment:
         }
 
 
-def summary(seen: Snapshot) -> schemas.Experiment:
-    spec, columns, suite = seen.spec, seen.columns, seen.facts["suite"] or {}
+def summary(snapshot: Snapshot) -> schemas.Experiment:
+    spec, columns, suite = snapshot.spec, snapshot.columns, snapshot.facts["suite"] or {}
     return {
-        "id": seen.id,
+        "id": snapshot.id,
         "name": common.cut(spec.experiment_name),
-        "state": seen.state,
-        "reason": common.cut(seen.facts["reason"], 600),
-        "folder": str(seen.folder),
-        "created": seen.facts["created"],
-        "ended": seen.facts["ended"],
-        "activeSeconds": seen.facts["activeSeconds"] or 0,
+        "state": snapshot.state,
+        "reason": common.cut(snapshot.facts["reason"], 600),
+        "folder": str(snapshot.folder),
+        "created": snapshot.facts["created"],
+        "ended": snapshot.facts["ended"],
+        "activeSeconds": snapshot.facts["activeSeconds"] or 0,
         "trials": len(columns),
         "maxTrialNumber": spec.max_trial_number,
         "counts": columns.counts(),
-        "objectives": common.goals(seen),
+        "objectives": common.goals(snapshot),
         "best": float(columns.means[0][columns.ranked[0]]) if len(columns.ranked) else None,
         "bestRepeats": next(iter(common.repeats(columns, columns.ranked[:1])), None),
         "tuner": None if spec.is_suite else spec.tuner.name,
@@ -99,16 +99,18 @@ def summary(seen: Snapshot) -> schemas.Experiment:
     }
 
 
-def overview(seen: Snapshot, nni: bool = False) -> schemas.Overview:
-    spec = seen.spec
-    space, space_text, file = _written.get(seen.spec_version, None, lambda: _as_written(spec))
-    with seen.store() as store:
-        best = common.best(seen, store, seen.columns.ranked)
-        workers = seen.scans.get("workers", None, lambda: _workers(seen, store))
-        states = [state for state in (State.WAITING, State.FAILED, State.TIMED_OUT) if seen.columns.where(state).any()]
-        reasons = seen.scans.get("reasons", None, lambda: _grouped(store.reasons(*states) if states else ()))
+def overview(snapshot: Snapshot, nni: bool = False) -> schemas.Overview:
+    spec = snapshot.spec
+    space, space_text, file = _written.get(snapshot.spec_version, None, lambda: _as_written(spec))
+    with snapshot.store() as store:
+        best = common.best(snapshot, store, snapshot.columns.ranked)
+        workers = snapshot.scans.get("workers", None, lambda: _workers(snapshot, store))
+        states = [
+            state for state in (State.WAITING, State.FAILED, State.TIMED_OUT) if snapshot.columns.where(state).any()
+        ]
+        reasons = snapshot.scans.get("reasons", None, lambda: _grouped(store.reasons(*states) if states else ()))
     return {
-        "experiment": summary(seen),
+        "experiment": summary(snapshot),
         "best": best,
         "settings": {
             "trialConcurrency": spec.trial_concurrency,
@@ -154,7 +156,7 @@ def _grouped(reasons: Iterable[tuple[int, str, str]]) -> list[schemas.Reason]:
     return sorted(groups.values(), key=lambda group: -group["count"])
 
 
-def _workers(seen: Snapshot, store: Scanner) -> list[schemas.Worker]:
+def _workers(snapshot: Snapshot, store: Scanner) -> list[schemas.Worker]:
     """Those that are held come first."""
     workers: dict[str, schemas.Worker] = {}
 
@@ -180,7 +182,7 @@ def _workers(seen: Snapshot, store: Scanner) -> list[schemas.Worker]:
         used["attempts"] += load.attempts
         used["failures"] += load.failures
         used["busySeconds"] += load.seconds
-    for sequence in seen.columns.sequence[seen.columns.where(State.RUNNING)][:5000].tolist():
+    for sequence in snapshot.columns.sequence[snapshot.columns.where(State.RUNNING)][:5000].tolist():
         for stay in store.stays(sequence, sequence):
             if stay.outcome is None and stay.worker in workers:
                 workers[stay.worker]["running"].append(sequence)

@@ -17,7 +17,7 @@ from trialyard.spec.ranges import Range
 from trialyard.spec.records import State
 from trialyard.spec.space import Choice, flatten
 from trialyard.web.api import schemas
-from trialyard.web.api.experiments import Catalog, Snapshot
+from trialyard.web.api.experiments import ExperimentIndex, Snapshot
 from trialyard.web.api.views import common
 
 POINTS = 1000
@@ -28,10 +28,10 @@ READ_POINTS = 200_000  # no further curve is read once so many points have been
 MAX_BARS = 3000
 
 
-def progress(seen: Snapshot) -> schemas.Progress:
-    columns = seen.columns
+def progress(snapshot: Snapshot) -> schemas.Progress:
+    columns = snapshot.columns
     return {
-        "objective": next(iter(common.goals(seen)), None),
+        "objective": next(iter(common.goals(snapshot)), None),
         "total": len(columns.ranked),
         "points": _line(columns, _by_time(columns, thinning.with_best(columns.ranked, POINTS))),
         "best": improvements(columns, columns.ranked, POINTS),
@@ -61,31 +61,33 @@ def _line(columns: Columns, rows: Rows) -> schemas.Line:
     }
 
 
-def curves(seen: Snapshot, metric: str | None = None, chosen: Sequence[int] = (), limit: int = 40) -> schemas.Curves:
-    columns = seen.columns
+def curves(
+    snapshot: Snapshot, metric: str | None = None, chosen: Sequence[int] = (), limit: int = 40
+) -> schemas.Curves:
+    columns = snapshot.columns
     begun = np.flatnonzero(~np.isnan(columns.started))
     running = np.flatnonzero(columns.where(State.RUNNING))[: limit // 4]
     rows = np.concatenate([columns.ranked[: max(1, limit // 4)], running, thinning.sample(begun, limit)])
     wanted = list(dict.fromkeys(chosen or columns.sequence[rows].tolist()))[: max(limit, len(chosen))]
     found: list[schemas.Curve] = []
-    with seen.store() as store:
+    with snapshot.store() as store:
         trials = store.numbered(wanted)
         names = dict.fromkeys(name for trial in trials for name in store.curve_names(trial.sequence, trial.attempts))
-        first = {goal.metric for goal in seen.spec.objective}
+        first = {goal.metric for goal in snapshot.spec.objective}
         metrics = sorted(names, key=lambda name: (name not in first, name.startswith(MONITOR)))[:500]
         metric = metric or next(iter(metrics), None)
         for trial in trials:
             if metric is None or sum(curve["total"] for curve in found) > READ_POINTS:
                 break
             if whole := thinning.curves_of(store, trial, metric).get(metric):
-                found.append(common.curve(seen, trial, metric, whole, min(1000, CURVE_POINTS // len(trials))))
+                found.append(common.curve(snapshot, trial, metric, whole, min(1000, CURVE_POINTS // len(trials))))
     return {"metric": metric, "metrics": metrics, "total": len(begun), "curves": found}
 
 
-def points(seen: Snapshot) -> schemas.Points:
-    columns = seen.columns
-    dimensions = [] if seen.spec.is_suite else seen.spec.space.dimensions
-    with seen.store() as store:
+def points(snapshot: Snapshot) -> schemas.Points:
+    columns = snapshot.columns
+    dimensions = [] if snapshot.spec.is_suite else snapshot.spec.space.dimensions
+    with snapshot.store() as store:
         width = max([len(dimensions), *(len(flatten(t.params)) for t in store.numbered(columns.sequence[:1])), 1])
         rows = thinning.with_best(columns.ranked, min(POINTS, CELLS // min(width, common.MAX_COLUMNS)))
         settings = [flatten(trial.params) for trial in store.numbered(columns.sequence[rows])]
@@ -94,7 +96,7 @@ def points(seen: Snapshot) -> schemas.Points:
     cloud = _cloud(columns, rows, len(columns.ranked))
     return {
         "total": cloud["total"],
-        "objectives": common.goals(seen),
+        "objectives": common.goals(snapshot),
         "sequence": cloud["sequence"],
         "values": cloud["values"],
         "repeats": cloud["repeats"],
@@ -124,8 +126,8 @@ def _dimension(name: str, settings: Sequence[dict[str, Any]], log: bool) -> sche
     return {"name": name, "log": False, "categorical": True, "categories": categories, "values": values}
 
 
-def importance(catalog: Catalog, seen: Snapshot) -> schemas.Importance:
-    columns, spec = seen.columns, seen.spec
+def importance(index: ExperimentIndex, snapshot: Snapshot) -> schemas.Importance:
+    columns, spec = snapshot.columns, snapshot.spec
     metric = spec.objective[0].metric if spec.objective else None
     if metric is None:
         return {"metric": None, "trials": 0, "shares": [], "note": "A suite has no objective."}
@@ -136,13 +138,13 @@ def importance(catalog: Catalog, seen: Snapshot) -> schemas.Importance:
     rows = rows if len(rows) < model.MAX_TRIALS * spec.repeats else thinning.sample(rows, model.MAX_TRIALS - 1)
 
     def fit() -> dict[str, float]:
-        with seen.store() as store:
+        with snapshot.store() as store:
             trials = store.numbered(columns.sequence[rows])
         return model.importance(spec, trials)
 
     # Most new trials leave a large experiment's sample as it was.
     basis = hash((rows.tobytes(), columns.values[0][rows].tobytes(), ascii((spec.search_space, spec.objective))))
-    shares = catalog.small.get(("importance", seen.folder), basis, fit)
+    shares = index.summaries.get(("importance", snapshot.folder), basis, fit)
     few = (
         f"It takes {model.MIN_TRIALS} settings with a result." if len(rows) < model.MIN_TRIALS * spec.repeats else None
     )
@@ -154,12 +156,12 @@ def importance(catalog: Catalog, seen: Snapshot) -> schemas.Importance:
     }
 
 
-def pareto(seen: Snapshot) -> schemas.Pareto:
-    columns = seen.columns
+def pareto(snapshot: Snapshot) -> schemas.Pareto:
+    columns = snapshot.columns
     front = columns.front
     others = columns.ranked[~np.isin(columns.ranked, front)]
     return {
-        "objectives": common.goals(seen),
+        "objectives": common.goals(snapshot),
         "front": _cloud(columns, thinning.spaced(front, POINTS), len(front)),
         "others": _cloud(columns, thinning.sample(others, POINTS), len(others)),
     }
@@ -174,12 +176,12 @@ def _cloud(columns: Columns, rows: Rows, total: int) -> schemas.Cloud:
     }
 
 
-def timeline(seen: Snapshot, last: int | None = None) -> schemas.Timeline:
+def timeline(snapshot: Snapshot, last: int | None = None) -> schemas.Timeline:
     """Of the trials up to `last`; by default, up to the latest that has started."""
-    columns = seen.columns
+    columns = snapshot.columns
     begun = columns.sequence[~np.isnan(columns.started) & (last is None or columns.sequence <= last)][-POINTS:]
     first, last = (int(begun[0]), int(begun[-1])) if len(begun) else (0, 0)
-    with seen.store() as store:
+    with snapshot.store() as store:
         stays = [stay for stay in store.stays(first, last) if stay.started is not None][-MAX_BARS:]
     bars: list[schemas.Bar] = []
     busy: dict[str, list[tuple[float, int]]] = defaultdict(list)  # each lane of a worker, by when it comes free

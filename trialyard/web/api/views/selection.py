@@ -29,9 +29,9 @@ _TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.
 class Selection:
     """A column is a field, params.NAME or metrics.NAME. For those in `params` and `metrics`, the name alone will do."""
 
-    def __init__(self, seen: Snapshot, store: Scanner, params: Sequence[str], metrics: Sequence[str]) -> None:
-        self._columns, self._store = seen.columns, store
-        params = [*params, *([] if seen.spec.is_suite else sorted(seen.spec.space.names()))]
+    def __init__(self, snapshot: Snapshot, store: Scanner, params: Sequence[str], metrics: Sequence[str]) -> None:
+        self._columns, self._store = snapshot.columns, store
+        params = [*params, *([] if snapshot.spec.is_suite else sorted(snapshot.spec.space.names()))]
         self._kinds = dict.fromkeys(metrics, "metrics") | dict.fromkeys(params, "params")
 
     def rows(self, sort: str, descending: bool, states: Sequence[str], query: str) -> Rows:

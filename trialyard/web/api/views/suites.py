@@ -14,7 +14,7 @@ from trialyard.spec.records import State
 from trialyard.spec.suite import Run, SuiteSpec, run_id
 from trialyard.store.reader import Reader
 from trialyard.web.api import schemas
-from trialyard.web.api.experiments import Catalog, Missing, Snapshot, digest, version
+from trialyard.web.api.experiments import ExperimentIndex, NotFound, Snapshot, digest, version
 from trialyard.web.api.views import common, experiments
 
 if TYPE_CHECKING:  # they import scipy
@@ -34,13 +34,13 @@ class _Judged(NamedTuple):
     changes: list["Change"]
 
 
-def suites(catalog: Catalog) -> schemas.Suites:
-    return {"suites": [{"name": name, "count": len(rows), "latest": rows[-1]} for name, rows in _all(catalog).items()]}
+def suites(index: ExperimentIndex) -> schemas.Suites:
+    return {"suites": [{"name": name, "count": len(rows), "latest": rows[-1]} for name, rows in _all(index).items()]}
 
 
-def matrix(catalog: Catalog, name: str, nights: int = 14, baseline: str | None = None) -> schemas.Matrix:
+def matrix(index: ExperimentIndex, name: str, nights: int = 14, baseline: str | None = None) -> schemas.Matrix:
     """`baseline` is last:N or an experiment. By default each night has the one that it was run against."""
-    total, judged = _judged(catalog, name, nights, baseline)
+    total, judged = _judged(index, name, nights, baseline)
     runs = {key: run for night in reversed(judged) for key, run in night.runs.items()} | judged[-1].runs
     rows: list[schemas.SuiteRun] = [
         {
@@ -56,10 +56,10 @@ def matrix(catalog: Catalog, name: str, nights: int = 14, baseline: str | None =
     return {"name": name, "total": total, "nights": [one.night for one in judged], "runs": rows, "runCount": len(runs)}
 
 
-def trend(catalog: Catalog, name: str, run: str, nights: int = 14, baseline: str | None = None) -> schemas.Trend:
-    judged = _judged(catalog, name, nights, baseline)[1]
+def trend(index: ExperimentIndex, name: str, run: str, nights: int = 14, baseline: str | None = None) -> schemas.Trend:
+    judged = _judged(index, name, nights, baseline)[1]
     if not any(run in night.runs for night in judged):
-        raise Missing(f"The suite has no run {run!r:.100} in these nights.")
+        raise NotFound(f"The suite has no run {run!r:.100} in these nights.")
     points: dict[str, list[schemas.Change]] = defaultdict(list)
     for night in judged:
         for change in night.changes:
@@ -76,22 +76,22 @@ def side_by_side(every: Sequence[Snapshot]) -> tuple[list[schemas.Change], list[
     common.import_scipy("regression")
     from trialyard.analysis import regression
 
-    verdict = regression.side_by_side([seen.folder for seen in every])
+    verdict = regression.side_by_side([snapshot.folder for snapshot in every])
     return list(map(_change, verdict.changes)), verdict.notes
 
 
-def _all(catalog: Catalog) -> dict[str, list[schemas.Experiment]]:
+def _all(index: ExperimentIndex) -> dict[str, list[schemas.Experiment]]:
     """Each suite's nights, oldest first. A backfill belongs to the date that it is for."""
     found = defaultdict(list)
-    folders = {name: folder for name, folder in catalog.folders().items() if _is_suite(catalog, folder)}
-    rows = (experiments.remembered(catalog, name, folder) for name, folder in folders.items())
+    folders = {name: folder for name, folder in index.folders().items() if _is_suite(index, folder)}
+    rows = (experiments.cached_summary(index, name, folder) for name, folder in folders.items())
     for row in sorted(rows, key=lambda row: (row["date"] or "", row["created"] or 0)):
         if row["suite"] is not None:
             found[row["suite"]].append(row)
     return dict(sorted(found.items()))
 
 
-def _is_suite(catalog: Catalog, folder: Path) -> bool:
+def _is_suite(index: ExperimentIndex, folder: Path) -> bool:
     """Without reading its trials, of which a search may have very many."""
 
     def look() -> bool:
@@ -99,63 +99,63 @@ def _is_suite(catalog: Catalog, folder: Path) -> bool:
             return bool(store.fact("suite"))
         return False
 
-    return catalog.small.get(("is suite", folder), version(folder), look)
+    return index.summaries.get(("is suite", folder), version(folder), look)
 
 
-def _judged(catalog: Catalog, name: str, nights: int, baseline: str | None) -> tuple[int, list[_Judged]]:
+def _judged(index: ExperimentIndex, name: str, nights: int, baseline: str | None) -> tuple[int, list[_Judged]]:
     common.import_scipy("regression")
     from trialyard.analysis.references import count_of
 
-    if not (rows := _all(catalog).get(name)):
-        raise Missing(f"There is no suite {name!r:.100} here.")
+    if not (rows := _all(index).get(name)):
+        raise NotFound(f"There is no suite {name!r:.100} here.")
     folders = {row["id"]: Path(row["folder"]) for row in rows}
     if baseline and baseline not in folders and not (baseline.startswith("last:") and count_of(baseline)):
         raise InputError(f"The baseline must be last:N, or one of this suite's experiments; not {baseline!r:.80}.")
     versions = {key: version(folder) for key, folder in folders.items()}
-    headings = {key: _heading(catalog, key, folder, versions[key]) for key, folder in folders.items()}
+    headings = {key: _heading(index, key, folder, versions[key]) for key, folder in folders.items()}
 
     def judged(key: str) -> _Judged:
         # A night that runs is no baseline, and must not have all the others judged anew each time it is asked for.
         basis = [
             (other, versions[other]) for other in folders if other in (key, baseline) or not headings[other].running
         ]
-        return catalog.large.get(
-            ("night", key, baseline), digest(basis), lambda: _judge(catalog.look(key), headings, baseline)
+        return index.suite_results.get(
+            ("night", key, baseline), digest(basis), lambda: _judge(index.snapshot(key), headings, baseline)
         )
 
     return len(rows), [judged(row["id"]) for row in rows[-nights:]]
 
 
-def _heading(catalog: Catalog, name: str, folder: Path, now: str) -> "Heading":
+def _heading(index: ExperimentIndex, name: str, folder: Path, now: str) -> "Heading":
     """One that reads its results once, though each of the following nights asks for them."""
     from trialyard.analysis.references import Heading
 
     def read(heading: Heading) -> list["Side"]:
-        return Heading.sides(heading, spec=catalog.look(name, folder).spec)
+        return Heading.sides(heading, spec=index.snapshot(name, folder).spec)
 
-    plain = catalog.small.get(("heading", folder), now, lambda: Heading.read(folder))
+    plain = index.summaries.get(("heading", folder), now, lambda: Heading.read(folder))
 
     class Remembering(Heading):
         def sides(self, wanted: Any = lambda case: True, spec: Any = None) -> list["Side"]:
-            sides = catalog.large.get(("sides", folder), now, lambda: read(self))
+            sides = index.suite_results.get(("sides", folder), now, lambda: read(self))
             return [side for side in sides if wanted(side.case)]
 
     return replace(Remembering(**vars(plain)), id=name)
 
 
-def _judge(seen: Snapshot, headings: dict[str, "Heading"], baseline: str | None) -> _Judged:
+def _judge(snapshot: Snapshot, headings: dict[str, "Heading"], baseline: str | None) -> _Judged:
     from trialyard.analysis import regression
 
-    fact = seen.facts["suite"]
+    fact = snapshot.facts["suite"]
     own = str(fact.get("against") or "")
     by_folder = {str(heading.folder): key for key, heading in headings.items()}
     baseline = baseline or (own if own.lower().startswith("last") else by_folder.get(own, BASELINE))
     try:
-        verdict = regression.among(headings[seen.id], headings.get(baseline, baseline), list(headings.values()))
+        verdict = regression.among(headings[snapshot.id], headings.get(baseline, baseline), list(headings.values()))
     except TrialyardError as error:
         verdict = regression.Verdict(notes=[str(error)])
-    with seen.store() as store:
-        agenda = as_stored(cast(SuiteSpec, seen.spec), store.trials())
+    with snapshot.store() as store:
+        agenda = as_stored(cast(SuiteSpec, snapshot.spec), store.trials())
     standings = {run.id: agenda.standing(run.id) for run in agenda.spec.runs}
     # A run that has not ended has not failed.
     unfinished = {key for key, standing in standings.items() if standing.is_open}
@@ -165,13 +165,13 @@ def _judge(seen: Snapshot, headings: dict[str, "Heading"], baseline: str | None)
         by_run[run_id(change.run, change.channel)].append(change)
     failed, compared = any(c.gates for c in changes), any(c.before is not None for c in changes) and not unfinished
     night: schemas.Night = {
-        "id": seen.id,
+        "id": snapshot.id,
         "date": fact.get("date"),
-        "created": seen.facts["created"],
-        "state": seen.state,
+        "created": snapshot.facts["created"],
+        "state": snapshot.state,
         "production": bool(fact.get("production")),
         "baseline": baseline,
-        "verdict": None if seen.state == "running" else "failed" if failed else "passed" if compared else None,
+        "verdict": None if snapshot.state == "running" else "failed" if failed else "passed" if compared else None,
         "notes": [common.cut(note, 400) for note in verdict.notes[:10]],
     }
     cells = {key: _cell(one, by_run[key], next(iter(agenda.trials[key]), None)) for key, one in standings.items()}

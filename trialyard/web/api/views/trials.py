@@ -16,7 +16,7 @@ from trialyard.spec.records import State, Trial
 from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
 from trialyard.web.api import schemas
-from trialyard.web.api.experiments import Missing, Snapshot
+from trialyard.web.api.experiments import NotFound, Snapshot
 from trialyard.web.api.views import common
 from trialyard.web.api.views.selection import Selection, run_of
 
@@ -27,7 +27,7 @@ MAX_CELL = 80
 
 
 def trials(
-    seen: Snapshot,
+    snapshot: Snapshot,
     sort: str = "sequence",
     descending: bool = False,
     states: Sequence[str] = (),
@@ -36,15 +36,18 @@ def trials(
     limit: int = 50,
 ) -> schemas.Trials:
     """`query` has words to look for and conditions such as lr<0.01, all of which must hold."""
-    columns = seen.columns
-    with seen.store() as store:
+    columns = snapshot.columns
+    with snapshot.store() as store:
         # The best and the latest say which columns there are, so that these stay from page to page.
         typical = store.numbered(columns.sequence[np.r_[columns.ranked[:10], np.arange(len(columns))[-30:]]])
-        selection, view = Selection(seen, store, *_names(seen, typical)), (sort, descending, tuple(states), query)
-        rows = seen.scans.get(view, None, lambda: selection.rows(*view))
+        selection, view = (
+            Selection(snapshot, store, *_names(snapshot, typical)),
+            (sort, descending, tuple(states), query),
+        )
+        rows = snapshot.scans.get(view, None, lambda: selection.rows(*view))
         page = store.numbered(columns.sequence[rows[offset : offset + limit]])
-        shown = _rows(seen, store, page)
-    names = _names(seen, [*typical, *page])
+        shown = _rows(snapshot, store, page)
+    names = _names(snapshot, [*typical, *page])
     params = _columns(names[0], [row["params"] for row in shown])
     metrics = _columns(names[1], [row["metrics"] for row in shown])
     return {
@@ -52,16 +55,16 @@ def trials(
         "matching": len(rows),
         "offset": offset,
         "counts": columns.counts(),
-        "objectives": common.goals(seen),
+        "objectives": common.goals(snapshot),
         "params": params,
         "metrics": metrics,
         "trials": [_brief(row, params, metrics) for row in shown],
     }
 
 
-def _names(seen: Snapshot, some: Sequence[Trial]) -> tuple[list[str], list[str]]:
+def _names(snapshot: Snapshot, some: Sequence[Trial]) -> tuple[list[str], list[str]]:
     params = dict.fromkeys(name for trial in some for name in flatten(trial.params))
-    goals = [goal.metric for goal in seen.spec.objective]
+    goals = [goal.metric for goal in snapshot.spec.objective]
     return list(params), list(dict.fromkeys([*goals, *(name for trial in some for name in trial.metrics)]))
 
 
@@ -72,8 +75,8 @@ def _columns(names: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> list[st
     return common.fitting(names[: common.MAX_COLUMNS], PAGE_BYTES, size)
 
 
-def _rows(seen: Snapshot, store: Scanner, some: Sequence[Trial]) -> list[schemas.Row]:
-    columns, rows = seen.columns, [_row(seen, store, trial) for trial in some]
+def _rows(snapshot: Snapshot, store: Scanner, some: Sequence[Trial]) -> list[schemas.Row]:
+    columns, rows = snapshot.columns, [_row(snapshot, store, trial) for trial in some]
     leaders = {trial.sequence: leader for trial in some if (leader := columns.leader(trial.sequence)) is not None}
     repeats = dict(zip(leaders, common.repeats(columns, leaders.values()), strict=True))
     for row in rows:
@@ -82,12 +85,12 @@ def _rows(seen: Snapshot, store: Scanner, some: Sequence[Trial]) -> list[schemas
     return rows
 
 
-def _row(seen: Snapshot, store: Scanner, trial: Trial) -> schemas.Row:
+def _row(snapshot: Snapshot, store: Scanner, trial: Trial) -> schemas.Row:
     """A running trial's metrics are its latest reports."""
     latest = store.latest(trial.sequence, trial.attempts) if trial.state is State.RUNNING else None
     metrics = trial.metrics if latest is None else Readings(latest).metrics()
-    row = seen.columns.row(trial.sequence)
-    rank = None if row is None else common.known(seen.columns.rank[row])
+    row = snapshot.columns.row(trial.sequence)
+    rank = None if row is None else common.known(snapshot.columns.rank[row])
     return {
         "sequence": trial.sequence,
         "id": trial.id,
@@ -120,13 +123,13 @@ def named(store: Scanner, name: str) -> Trial:
     try:
         return store.trial(name)
     except InputError as error:
-        raise Missing(str(error)) from None
+        raise NotFound(str(error)) from None
 
 
-def trial(seen: Snapshot, name: str) -> schemas.TrialDetail:
-    with seen.store() as store:
+def trial(snapshot: Snapshot, name: str) -> schemas.TrialDetail:
+    with snapshot.store() as store:
         one = named(store, name)
-        curves, row = curves_of(store, one), _rows(seen, store, [one])[0]
+        curves, row = curves_of(store, one), _rows(snapshot, store, [one])[0]
         workers = {stay.number: stay.worker for stay in store.stays(one.sequence, one.sequence)}
         attempts: list[schemas.Attempt] = [
             {
@@ -138,21 +141,21 @@ def trial(seen: Snapshot, name: str) -> schemas.TrialDetail:
                 "outcome": attempt.outcome,
                 "reason": common.cut(attempt.reason, 2000),
                 "exitCode": attempt.exit_code,
-                "nodes": logs.nodes(seen.folder, one.id, attempt.number),
+                "nodes": logs.nodes(snapshot.folder, one.id, attempt.number),
             }
             for attempt in store.attempts(one.sequence)[-200:]
         ]
     row["metrics"] = common.brief(row["metrics"], 2000)
-    objectives = seen.spec.objectives_of(one)
+    objectives = snapshot.spec.objectives_of(one)
     first = {goal.metric for goal in objectives}
     shown = sorted(curves, key=lambda metric: (metric not in first, metric.startswith(MONITOR)))[:MAX_CURVES]
-    limit, output = min(1500, CURVE_POINTS // max(1, len(shown))), seen.folder / layout.output(one.id)
+    limit, output = min(1500, CURVE_POINTS // max(1, len(shown))), snapshot.folder / layout.output(one.id)
     return {
         "trial": row,
         "nested": one.params,
         "objectives": [{"metric": goal.metric, "mode": goal.mode or "maximize"} for goal in objectives],
         "attempts": attempts,
-        "curves": [common.curve(seen, one, metric, curves[metric], limit) for metric in shown],
+        "curves": [common.curve(snapshot, one, metric, curves[metric], limit) for metric in shown],
         "output": str(output) if output.is_dir() else None,
     }
 
@@ -162,7 +165,7 @@ def attempt_of(folder: Path, name: str, number: int | None) -> tuple[Trial, int,
     with Scanner(folder) as store:
         one, managed = named(store, name), store.state() == "running"
         if number is not None and not 1 <= number <= max(1, one.attempts):
-            raise Missing(f"Trial {one.sequence} has no attempt {number}. It has had {one.attempts}, from 1.")
+            raise NotFound(f"Trial {one.sequence} has no attempt {number}. It has had {one.attempts}, from 1.")
         number = number or max(1, one.attempts)
         attempt = next((attempt for attempt in store.attempts(one.sequence) if attempt.number == number), None)
     if attempt is None or attempt.outcome is None:
