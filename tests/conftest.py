@@ -8,6 +8,23 @@ from tests.rigs.kubernetes.namespace import Namespace
 from tests.rigs.sshd import Sshd
 from tests.yard import Yard
 
+# The tests start thousands of Python processes. Without stored bytecode each would compile Trialyard anew, and the
+# idle threads of numpy's BLAS spin while they wait for work.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+RIG_MARKS = {"ssh", "install", "cluster", "pods", "platform", "pipeline", "browser", "nni", "stack"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` picks tests by their marks
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "sshd" in item.fixturenames:
+            item.add_marker("ssh")
+        if any(mark.name in RIG_MARKS for mark in item.iter_markers()):
+            item.add_marker("rig")
+
 
 @pytest.fixture
 def yard(tmp_path, monkeypatch):
@@ -23,8 +40,9 @@ def yard(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def sshd(yard):
+def sshd(yard, request):
     """Starts an OpenSSH server on loopback at each call."""
+    assert request.node.get_closest_marker("rig"), "a test that asks for `sshd` as it runs needs the mark `ssh`"
     servers = []
 
     def start(**options):

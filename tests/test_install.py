@@ -23,6 +23,7 @@ def run(*argv, **options):
     return done.stdout
 
 
+@pytest.mark.install
 @pytest.mark.timeout(900)
 @pytest.mark.skipif(not os.environ.get("TRIALYARD_TEST_INSTALL"), reason="downloads: set TRIALYARD_TEST_INSTALL=1")
 def test_a_clean_environment_installs_from_git_and_from_a_wheel_and_runs_an_experiment(tmp_path):

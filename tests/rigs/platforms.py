@@ -32,4 +32,8 @@ class PlatformRig(ABC):
         """Starts something that Trialyard did not create, but named as if it had. Returns its name in `leftovers`."""
 
     @abstractmethod
+    def assert_one_job_for_each(self, starts, exit_codes):
+        """By the platform's own word, each start of the actor had a job of its own, which shows how it ended."""
+
+    @abstractmethod
     def close(self): ...

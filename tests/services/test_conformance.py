@@ -1,4 +1,8 @@
-"""What every service must do. To test another, add its rig to `service` in conftest.py."""
+"""What every service must do. To test another, add a row to SERVICES in conftest.py.
+
+A case that takes `service` runs on all of them. One that takes `channel` tests code that services share, so it runs
+once for each kind of channel.
+"""
 
 import os
 import shutil
@@ -10,10 +14,8 @@ import pytest
 from tests.yard import ID, alive, choice, wait_for
 from trialyard.manager.trials.tracker import LOST_TRIES
 
-pytestmark = pytest.mark.usefixtures("service")
 
-
-def test_trials_succeed_fail_and_time_out(yard):
+def test_trials_succeed_fail_and_time_out(yard, service):
     yard.write(["steps:3 print:hello", "print:partial fail", "steps:2 print:stuck hang"], trialConcurrency=3)
     run = yard.start()
     wait_for(lambda: yard.states()[:2] == ["succeeded", "failed"] and len(yard.trials()[-1]["intermediate"]) == 2)
@@ -31,7 +33,7 @@ def test_trials_succeed_fail_and_time_out(yard):
     yard.assert_nothing_left()
 
 
-def test_stop_leaves_no_descendant(yard):
+def test_stop_leaves_no_descendant(yard, service):
     yard.write(["hide mark:a hang", "hide deaf mark:b hang"], trialConcurrency=2)
     run = yard.start()
     wait_for(lambda: (yard.stage / "a").exists() and (yard.stage / "b").exists())
@@ -42,7 +44,7 @@ def test_stop_leaves_no_descendant(yard):
     run.finish(130)
 
 
-def test_what_a_finished_trial_leaves_is_ended_while_others_run_on(yard):
+def test_what_a_finished_trial_leaves_is_ended_while_others_run_on(yard, channel):
     yard.write(["hide", "wait"], trialConcurrency=2)
     run = yard.start()
     yard.wait_states("succeeded", "running")
@@ -54,7 +56,7 @@ def test_what_a_finished_trial_leaves_is_ended_while_others_run_on(yard):
     yard.assert_nothing_left()
 
 
-def test_a_poor_trial_is_stopped_early_and_keeps_its_value(yard):
+def test_a_poor_trial_is_stopped_early_and_keeps_its_value(yard, channel):
     yard.write([{"x": 9, "do": "steps:4"}, {"x": 1, "do": "steps:2 hang"}], assessor="Medianstop")
     yard.run()
     assert [(t["state"], t["value"]) for t in yard.trials()] == [("succeeded", 9), ("early_stopped", 1)]
@@ -62,7 +64,7 @@ def test_a_poor_trial_is_stopped_early_and_keeps_its_value(yard):
     yard.assert_nothing_left()
 
 
-def test_a_killed_runners_trials_run_again(yard):
+def test_a_killed_runners_trials_run_again(yard, service):
     yard.write(["1/hang", "1/hang"], trialConcurrency=2)
     run = yard.start()
     first = yard.wait_starts(2)
@@ -75,7 +77,7 @@ def test_a_killed_runners_trials_run_again(yard):
     yard.assert_nothing_left()
 
 
-def test_a_preempted_runner_costs_only_its_running_trials_an_attempt(yard):
+def test_a_preempted_runner_costs_only_its_running_trials_an_attempt(yard, service):
     yard.write(["1/deaf 1/mark:deaf 1/hang", "1/hang", *[""] * 6], trialConcurrency=2)
     run = yard.start()
     yard.wait_starts(2)
@@ -86,7 +88,7 @@ def test_a_preempted_runner_costs_only_its_running_trials_an_attempt(yard):
     assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 2)] * 2 + [("succeeded", 1)] * 6
 
 
-def test_after_a_resume_new_trials_get_the_new_secrets(yard, monkeypatch):
+def test_after_a_resume_new_trials_get_the_new_secrets(yard, service, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "the old token")
     yard.write(["wait", "wait"], env={"SEEN_TOKEN": "${env:MY_TOKEN}"})
     run = yard.start()
@@ -98,7 +100,7 @@ def test_after_a_resume_new_trials_get_the_new_secrets(yard, monkeypatch):
     assert [start["env"]["SEEN_TOKEN"] for start in yard.starts()] == ["the old token", "the new token"]
 
 
-def test_deleting_a_copy_leaves_the_original_alone(yard):
+def test_deleting_a_copy_leaves_the_original_alone(yard, channel):
     yard.write(["wait", ""])
     run = yard.start()
     pid = yard.wait_starts(1)[0]["pid"]
@@ -111,7 +113,7 @@ def test_deleting_a_copy_leaves_the_original_alone(yard):
     assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 1)] * 2
 
 
-def test_resume_adopts_running_trials_and_collects_finished_ones(yard):
+def test_resume_adopts_running_trials_and_collects_finished_ones(yard, service):
     yard.write(["steps:2 wait:a steps:4:2", "steps:2 wait:b steps:4:2", ""], trialConcurrency=2)
     run = yard.start()
     pids = {start["params"]["x"]: start["pid"] for start in yard.wait_starts(2)}
@@ -133,7 +135,7 @@ def test_resume_adopts_running_trials_and_collects_finished_ones(yard):
 
 
 @pytest.mark.parametrize("command", [("stop", ID), ("cleanup",)])
-def test_after_a_crash_nothing_is_left_running_and_no_result_is_lost(yard, command):
+def test_after_a_crash_nothing_is_left_running_and_no_result_is_lost(yard, service, command):
     yard.write(["wait", "hide mark:hidden hang"], trialConcurrency=2)
     run = yard.start()
     pid = next(start["pid"] for start in yard.wait_starts(2) if start["params"]["x"] == 1)
@@ -146,7 +148,7 @@ def test_after_a_crash_nothing_is_left_running_and_no_result_is_lost(yard, comma
     yard.assert_nothing_left()
 
 
-def test_preloaded_trials_are_forked_and_leave_nothing(yard):
+def test_preloaded_trials_are_forked_and_leave_nothing(yard, channel):
     yard.file("heavy.py", "import os\nfrom trialyard import trial\npid = os.getpid()")
     yard.file("warm.py", "import heavy, os\nheavy.trial.report(forked=heavy.pid != os.getpid())\nimport actor")
     yard.write(["hide print:hello", "fail"], trialCommand="python warm.py", preload=["heavy"], trialConcurrency=2)
@@ -158,7 +160,7 @@ def test_preloaded_trials_are_forked_and_leave_nothing(yard):
     yard.assert_nothing_left()
 
 
-def test_awkward_text_stays_text(yard):
+def test_awkward_text_stays_text(yard, channel):
     texts = ["a b", 'it\'s "q"', "$(touch pwned); `id` & $HOME *", "line\nbreak\\", "", "-rf", "é漢😀", "{{x}}"]
     space = {"x": 1, "text": choice(*texts), "opt": choice({"_name": "sgd", "m": choice(0.5)})}
     command = "python actor.py {{text}} --m={{opt.m}}"
@@ -170,10 +172,23 @@ def test_awkward_text_stays_text(yard):
     assert not list(yard.root.rglob("pwned"))
 
 
-def test_delete_leaves_no_file_of_the_experiment(yard):
+def test_delete_leaves_no_file_of_the_experiment(yard, service):
     yard.write(["save", "save"], trialConcurrency=2)
     yard.run()
     assert list(yard.root.rglob("model.txt"))
     yard.cli("delete", ID)
     assert not list(yard.root.rglob("model.txt"))
     assert not yard.folder.exists()
+
+
+def test_without_reuse_each_trial_has_a_job_of_its_own(yard, job_service):
+    yard.service |= {"reuseMode": False}
+    yard.write(["save spew:3000000", "fail:7"], trialCommand="SEEN_HOST=$(hostname) python actor.py")
+    yard.run()
+    good, bad = yard.trials()
+    assert [(t["state"], t["attempts"]) for t in (good, bad)] == [("succeeded", 1), ("failed", 1)]
+    assert len({start["env"]["TRIALYARD_RUNNER"] for start in yard.starts()}) == 2
+    assert len(yard.cli("logs", ID, 0).out.strip()) == 3000000
+    assert list(yard.folder.rglob("model.txt")) == [yard.folder / "trials" / good["id"] / "output" / "model.txt"]
+    job_service.assert_one_job_for_each(yard.starts(), exit_codes=[0, 7])
+    yard.assert_nothing_left()

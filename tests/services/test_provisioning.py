@@ -24,7 +24,7 @@ STEPS = {"resume": ["acquired", "releasing"], "cleanup": ["requested", "acquired
 @pytest.mark.parametrize("recovery", STEPS)
 def test_a_manager_killed_at_any_step_leaves_nothing(yard, service, recovery):
     yard.write([""])
-    for step in [*service.STEPS, STEPS[recovery][0]] if service else STEPS[recovery]:
+    for step in [*service.STEPS, STEPS[recovery][0]] if service and service.STEPS else STEPS[recovery]:
         name = f"at-{len(list(yard.home.glob('at-*')))}"
         argv = [sys.executable, DYING, step, "run", "exp.yml", "--id", name]
         died = subprocess.run(argv, cwd=yard.project, capture_output=True, text=True, stdin=subprocess.DEVNULL)

@@ -29,6 +29,11 @@ class Rig(PlatformRig):
         self.workspace.submit(name, job)
         return name
 
+    def assert_one_job_for_each(self, starts, exit_codes):
+        failed = "Execution failed. User process exited with status code {}."
+        ends = [job.error or job.status for job in self.jobs.values() if job.status != "Canceled"]
+        assert set(ends) >= {failed.format(code) if code else "Completed" for code in exit_codes}
+
     def blobs(self):
         return [blob.name for blob in self.workspace.container.list_blobs()]
 

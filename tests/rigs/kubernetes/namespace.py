@@ -22,6 +22,8 @@ OURS = (JOB, PYTORCH, TENSORFLOW, TRAIN_JOB, FRAMEWORK, AdaptDl.kind, POD, SECRE
 class Namespace:
     """Its pods have the host's Python, and share the folder `stage` with the test."""
 
+    STEPS = ()  # as in tests/rigs/platforms.py
+
     def __init__(self, root, stage):
         self._root, self._stage = root, stage
         self.rig = Path(os.environ["TRIALYARD_TEST_CLUSTER"])
@@ -92,6 +94,9 @@ class Namespace:
         if not left:
             wait_for(lambda: not self.objects(), "the garbage collector")
         return left
+
+    def assert_one_job_for_each(self, starts, exit_codes):
+        assert len({start["env"]["SEEN_HOST"] for start in starts}) == len(exit_codes)
 
     def restart_api(self):
         subprocess.run([Path(__file__).with_name("cluster.sh"), "restart-api"], check=True)

@@ -42,6 +42,10 @@ class Rig(PlatformRig):
             self.server.jobs[clone.name] = clone
         return clone.name
 
+    def assert_one_job_for_each(self, starts, exit_codes):
+        ends = [(job.status()["state"], job.status()["appExitCode"]) for job in self.server.jobs.values()]
+        assert ends == [("FAILED" if code else "SUCCEEDED", code) for code in exit_codes]
+
     def close(self):
         self.server.shutdown()
         self.server.server_close()

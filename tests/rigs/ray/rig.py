@@ -38,6 +38,10 @@ class Rig(PlatformRig):
         self.ask("add_stranger", name)
         return name
 
+    def assert_one_job_for_each(self, starts, exit_codes):
+        """Ray keeps no record of an actor that has ended. Each actor has one runner."""
+        assert len({start["env"]["TRIALYARD_RUNNER"] for start in starts}) == len(exit_codes)
+
     def close(self):
         self.ask("clear")
 

@@ -82,6 +82,9 @@ class Rig(PlatformRig):
         self.run("sbatch", "--hold", f"--job-name={name}", "--comment=trialyard-ttl=1", "--wrap=true")
         return name
 
+    def assert_one_job_for_each(self, starts, exit_codes):
+        assert len(self.calls("sbatch")) == len(exit_codes)
+
     def close(self):
         if ids := self.jobs():
             self.run("scancel", "--quiet", *ids)

@@ -59,6 +59,9 @@ class Rig(PlatformRig):
             self.cloud.nodes[path] = tpu.Node(name=path, state="READY", labels={"trialyard-ttl": "1", "ttl": "1"})
         return name
 
+    def assert_one_job_for_each(self, starts, exit_codes):
+        assert len({node.name for node in self.cloud.created}) == len(exit_codes)
+
     def preempt(self):
         with self.api.lock:
             for name in list(self.cloud.workers):
