@@ -15,7 +15,7 @@ from trialyard.manager.leases.held_lease import Tenancy
 from trialyard.runner.attempt.output import Output
 from trialyard.runner.metrics.reports import Reports
 from trialyard.runner.transport.frames import Frames, frame
-from trialyard.runner.transport.mailbox import Mailbox, Visitor, decode, encode
+from trialyard.runner.transport.mailbox import Mailbox, MailboxClient, decode, encode
 from trialyard.runner.transport.spool import Spool
 from trialyard.spec.leases import Lease, LeaseState
 
@@ -78,8 +78,8 @@ class Manager:
 
     def read(self, offset=None):
         offset = self.open["spool"][0] if offset is None else offset
-        with contextlib.closing(Visitor(self.box.folder, offset)) as visitor:
-            lines = visitor.receive(0)[0]
+        with contextlib.closing(MailboxClient(self.box.folder, offset)) as client:
+            lines = client.receive(0)[0]
         self.tenancy.delivered(0, list(decode(lines)), offset + len(lines), None)
 
     def close(self):

@@ -11,7 +11,7 @@ import pytest
 from tests.yard import ID, wait_for
 from trialyard.runner.attempt.spawn import _plain_words
 from trialyard.runner.host import processes
-from trialyard.runner.host.process_owners import Families
+from trialyard.runner.host.process_owners import ProcessOwners
 
 
 def test_a_worker_with_only_python_3_8(yard, sshd):
@@ -44,7 +44,7 @@ def test_without_proc_ps_finds_a_process_that_left_its_session(monkeypatch, tmp_
     with subprocess.Popen(
         [sys.executable, "-c", "input()"], env=env, stdin=subprocess.PIPE, start_new_session=True
     ) as child:
-        found = wait_for(lambda: Families(tmp_path.name).scan({"a.1": -1, "b.1": -2}, None))
+        found = wait_for(lambda: ProcessOwners(tmp_path.name).scan({"a.1": -1, "b.1": -2}, None))
         child.communicate(b"\n")
     assert {process.pid: set(owners) for process, owners in found.items()} == {child.pid: {"a.1"}}
 

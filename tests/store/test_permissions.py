@@ -102,7 +102,7 @@ def test_an_imported_experiment_and_a_workers_folder_are_private(yard, group):
     with _staging(yard.stage / ID) as stage:
         _publish(stage, yard.stage / ID)
     worker = Worker(str(yard.stage / "bundle"), "uid")
-    worker.shelf("put", "mail/in/0", b"")
+    worker.storage("put", "mail/in/0", b"")
     assert mode(yard.stage / ID) == mode(yard.home) == mode(yard.stage / "uid") == 0o700
 
 

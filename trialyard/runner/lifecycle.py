@@ -14,7 +14,7 @@ from typing import Any, Iterator, Mapping
 
 from trialyard.runner.host import processes
 from trialyard.runner.host.processes import GRACE_S
-from trialyard.runner.transport.mailbox import Handover, Mailbox, Visitor, decode, encode, read_lines
+from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, MailboxClient, decode, encode, read_lines
 
 ENTRY = "trialyard_runner.py"
 MAILBOX_VARIABLE = "TRIALYARD_MAILBOX"  # by which a runner is found once its folder is gone
@@ -61,7 +61,7 @@ def launch(bundle: str, root: str, folder: str, env: Mapping[str, str | None]) -
 def refresh(folder: str, env: Mapping[str, str | None]) -> None:
     """From its next `configure`, a runner's trials get the environment that `launch` would give them now."""
     if Mailbox(folder).alive():
-        with contextlib.closing(Handover(Mailbox(folder).handover)) as handover:
+        with contextlib.closing(EnvironmentPipe(Mailbox(folder).handover)) as handover:
             handover.give(_environment(env))
 
 
@@ -77,8 +77,8 @@ def release(folder: str) -> None:
         shutil.rmtree(box.folder, ignore_errors=True)
         return
     if box.alive():
-        with contextlib.closing(Visitor(box.folder, 0)) as visitor:
-            visitor.send(encode([{"type": "shutdown"}]))
+        with contextlib.closing(MailboxClient(box.folder, 0)) as client:
+            client.send(encode([{"type": "shutdown"}]))
         deadline = time.monotonic() + SHUTDOWN_S
         while box.alive() and time.monotonic() < deadline:
             time.sleep(0.002)

@@ -20,10 +20,10 @@ from trialyard.runner.code.written import Written
 from trialyard.runner.host import gpus, processes
 from trialyard.runner.host.disk_full import Room
 from trialyard.runner.host.gpu_watch import GpuWatch
-from trialyard.runner.host.job_deadline import Lifetime
-from trialyard.runner.host.process_owners import Families
+from trialyard.runner.host.job_deadline import JobDeadline
+from trialyard.runner.host.process_owners import ProcessOwners
 from trialyard.runner.host.processes import GRACE_S
-from trialyard.runner.transport.mailbox import FOLDER_GONE, Bell, Handover, Mailbox, decode, read_lines
+from trialyard.runner.transport.mailbox import FOLDER_GONE, EnvironmentPipe, Mailbox, Wakeup, decode, read_lines
 from trialyard.runner.transport.spool import Spool
 
 if TYPE_CHECKING:
@@ -49,14 +49,14 @@ class Runner:
         self._room = Room(box.spool)
         self._commands = os.open(box.commands, os.O_RDONLY | os.O_CREAT, 0o600)
         self._offset = 0
-        self._bell = Bell(box.command_bell)
+        self._bell = Wakeup(box.command_bell)
         self._selector = selectors.DefaultSelector()
         self._mark = box.mark()
-        self._handover = Handover(box.handover)
+        self._handover = EnvironmentPipe(box.handover)
         self._inherited = dict(os.environ)
-        self._families = Families(self._mark)
+        self._families = ProcessOwners(self._mark)
         self._pool = gpus.Pool()
-        self._lifetime = Lifetime(root)
+        self._lifetime = JobDeadline(root)
         self._code = CodeKeeper(box.folder, bundle, self._spool.emit)
         self._written: Written | None = None
         self._needed = [path for path in (box.lock, root) if os.path.exists(path)]

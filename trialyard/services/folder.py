@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 
 from trialyard.runner import files
-from trialyard.runner.transport.mailbox import Visitor
+from trialyard.runner.transport.mailbox import MailboxClient
 from trialyard.services.base import Channel
 
 
@@ -12,21 +12,21 @@ class FolderChannel(Channel):
     def __init__(self, root: Path, mailbox: str) -> None:
         self._root = root
         self._mailbox = root / mailbox
-        self._visitor: Visitor | None = None
+        self._client: MailboxClient | None = None
         self._sending = threading.Lock()  # a descriptor closed in mid-send could be another file's by then
 
     def follow(self, offset: int) -> None:
-        self._visitor = Visitor(str(self._mailbox), offset)
+        self._client = MailboxClient(str(self._mailbox), offset)
 
     def send(self, lines: bytes) -> None:
-        assert self._visitor
+        assert self._client
         with self._sending:
-            self._visitor.send(lines)
+            self._client.send(lines)
 
     def receive(self) -> tuple[bytes, str | None]:
-        assert self._visitor
-        lines, ended = self._visitor.receive(0.5)
-        self.full_disk = None if lines else self._visitor.full_disk()
+        assert self._client
+        lines, ended = self._client.receive(0.5)
+        self.full_disk = None if lines else self._client.full_disk()
         return lines, ended
 
     def read(self, path: str, offset: int) -> bytes:
@@ -36,6 +36,6 @@ class FolderChannel(Channel):
         return files.below(str(self._root / path))
 
     def close(self) -> None:
-        if self._visitor:
+        if self._client:
             with self._sending:
-                self._visitor.close()
+                self._client.close()

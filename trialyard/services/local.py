@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.runner import doctor as health
-from trialyard.runner import layout, lifecycle
+from trialyard.runner import doctor, layout, lifecycle
 from trialyard.runner.bundle import contents
 from trialyard.runner.bundle.install import install
 from trialyard.runner.code import mirror
@@ -60,7 +59,7 @@ class Local(Service):
             mirror.dissolve(os.path.join(lease.request["codeDirectory"], layout.mirrors(os.path.basename(mailbox))))
 
     def doctor(self) -> Iterator[Finding]:
-        for row in health.examine(str(self.context.folder), self.section.trial_command or "", self._settings()):
+        for row in doctor.examine(str(self.context.folder), self.section.trial_command or "", self._settings()):
             yield Finding._make((self.name, *row))
 
     def _settings(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The mailbox channel across machines: the manager's side of a shelf, which a courier serves on the worker."""
+"""The mailbox channel across machines: the manager's side of the storage, which a sync process serves on the worker."""
 
 import contextlib
 import json
@@ -8,17 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trialyard.runner import lifecycle
-from trialyard.runner.transport import storage as shelf
 from trialyard.runner.transport.encryption import seal
 from trialyard.runner.transport.mailbox import encode
-from trialyard.runner.transport.storage import BEAT_S, Shelf
+from trialyard.runner.transport.storage import BEAT_S, ObjectStorage, commands_folder, spool_piece, state_file
 from trialyard.services.base import Channel, ServiceError
 
 SILENT_S = 60.0  # without a beat
 PING_S = 5.0  # storage is paid for by the request
 
 
-class ShelfChannel(Channel):
+class StorageChannel(Channel):
     """`secrets` are variables for the trials; None leaves them as they are.
 
     `gone` says why the job is over, from the service's latest status, and also once the lease is released or the
@@ -26,9 +25,9 @@ class ShelfChannel(Channel):
     """
 
     def __init__(
-        self, storage: Shelf, mailbox: str, secrets: Mapping[str, str] | None, gone: Callable[[], str | None]
+        self, storage: ObjectStorage, mailbox: str, secrets: Mapping[str, str] | None, gone: Callable[[], str | None]
     ) -> None:
-        self._shelf = storage
+        self._storage = storage
         self._mailbox = mailbox
         self._secrets = secrets
         self._gone = gone
@@ -45,7 +44,7 @@ class ShelfChannel(Channel):
         """Waits for as long as the job does."""
         self._offset, pause = offset, 0.05
         while not self._gone() and not self._look():
-            time.sleep(pause := min(1.2 * pause, 4 * self._shelf.poll_s))
+            time.sleep(pause := min(1.2 * pause, 4 * self._storage.poll_s))
 
     def send(self, lines: bytes) -> None:
         with self._sending:  # nothing of this channel's may follow what the next one sends
@@ -53,11 +52,11 @@ class ShelfChannel(Channel):
                 return
             if lines:
                 sealed = None if self._secrets is None else seal(self._state["key"], json.dumps(self._secrets).encode())
-                _post(self._shelf, self._mailbox, lines, sealed)
+                _post(self._storage, self._mailbox, lines, sealed)
                 self._secrets = None
                 self._sent.set()
             elif time.monotonic() - self._sent_at >= PING_S:
-                _post(self._shelf, self._mailbox, b"")
+                _post(self._storage, self._mailbox, b"")
             else:
                 return
             self._sent_at = time.monotonic()
@@ -70,7 +69,7 @@ class ShelfChannel(Channel):
             beat = self._state.get("beat")
             if gone or time.monotonic() - self._looked_at >= BEAT_S / 4:
                 self._look()
-            if lines := self._shelf.get(shelf.piece(self._mailbox, self._offset)):
+            if lines := self._storage.get(spool_piece(self._mailbox, self._offset)):
                 self._offset += len(lines)
                 self._pause = 0.0
                 return lines, None
@@ -80,16 +79,16 @@ class ShelfChannel(Channel):
                 return b"", None
             if time.monotonic() > deadline:
                 raise ServiceError(f"its job has shown no sign of life on the storage for {SILENT_S:.0f} s.")
-            self._pause = min(1.5 * self._pause + 0.005, self._shelf.poll_s)
+            self._pause = min(1.5 * self._pause + 0.005, self._storage.poll_s)
             if self._sent.wait(self._pause):
                 self._sent.clear()
                 self._pause = 0.0
 
     def read(self, path: str, offset: int) -> bytes:
-        return self._shelf.read(path, offset)
+        return self._storage.read(path, offset)
 
     def files(self, path: str) -> list[str]:
-        return self._shelf.names(path)
+        return self._storage.names(path)
 
     def close(self) -> None:
         with self._sending:
@@ -97,11 +96,11 @@ class ShelfChannel(Channel):
 
     def _look(self) -> bool:
         self._looked_at = time.monotonic()
-        self._state = _state(self._shelf, self._mailbox) or self._state
+        self._state = _state(self._storage, self._mailbox) or self._state
         return bool(self._state)
 
 
-def dismiss(storage: Shelf, mailboxes: Sequence[str], gone: Callable[[], object] = lambda: None) -> bool:
+def dismiss(storage: ObjectStorage, mailboxes: Sequence[str], gone: Callable[[], object] = lambda: None) -> bool:
     """Asks a lease's runners to end their trials and exit, and waits a little. True if all have, in good order.
 
     Whatever the answer, the service then sees to the job's end, and only after that removes the mailboxes.
@@ -119,16 +118,18 @@ def dismiss(storage: Shelf, mailboxes: Sequence[str], gone: Callable[[], object]
     return False
 
 
-def send_away(storage: Shelf, mailbox: str) -> None:
+def send_away(storage: ObjectStorage, mailbox: str) -> None:
     """Also for a job that cannot be found: should it turn up later, it exits at once."""
     _post(storage, mailbox, encode([{"type": "shutdown"}]))
 
 
-def _state(storage: Shelf, mailbox: str) -> dict[str, Any]:
-    return dict(json.loads(storage.get(shelf.state(mailbox)) or b"{}"))
+def _state(storage: ObjectStorage, mailbox: str) -> dict[str, Any]:
+    return dict(json.loads(storage.get(state_file(mailbox)) or b"{}"))
 
 
-def _post(storage: Shelf, mailbox: str, lines: bytes, secrets: str | None = None) -> None:
+def _post(storage: ObjectStorage, mailbox: str, lines: bytes, secrets: str | None = None) -> None:
     """Pings share one name, so that they do not pile up for a dead worker."""
     name = f"{time.time_ns():020}" if lines else "ping"
-    storage.put(f"{shelf.incoming(mailbox)}/{name}", json.dumps({"lines": lines.decode(), "secrets": secrets}).encode())
+    storage.put(
+        f"{commands_folder(mailbox)}/{name}", json.dumps({"lines": lines.decode(), "secrets": secrets}).encode()
+    )

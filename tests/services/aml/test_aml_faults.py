@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.yard import ID, wait_for
-from trialyard.runner.transport.azure_storage import BlobShelf
+from trialyard.runner.transport.azure_storage import BlobStorage
 from trialyard.services.aml import service as aml
 from trialyard.services.aml.states import SILENT
 from trialyard.services.base import Context, ServiceError
@@ -215,19 +215,19 @@ def test_doctor(yard, azure, monkeypatch):
     assert not azure.blobs()
 
 
-def test_the_shelf_pages_repeats_safely_and_hides_its_signature(azure, leased, monkeypatch):
+def test_blob_storage_pages_repeats_safely_and_hides_its_signature(azure, leased, monkeypatch):
     service, lease = leased()
     storage = service._storage(lease.request)
     monkeypatch.setenv("SSL_CERT_FILE", azure.workspace.certificate)
-    with contextlib.closing(BlobShelf(storage.url, "some/where", f"{storage.sas}&maxresults=2")) as shelf:
+    with contextlib.closing(BlobStorage(storage.url, "some/where", f"{storage.sas}&maxresults=2")) as blobs:
         names = [f"in/{name}" for name in ("a b", "a+b", "c/d", "x&<y>", "é")]
         for name in [*names, "inner"]:
-            shelf.put(name, name.encode())
-        assert [shelf.get(f"in/{name}").decode() for name in shelf.names("in")] == names
-        shelf.remove("in")
-        assert (shelf.names(""), shelf.get("in/a b"), shelf.read("in/a b", 0)) == (["inner"], None, b"")
-        assert [shelf.append("log", *part) for part in [(0, b"ab"), (0, b"abc"), (2, b"c"), (2, b"c")]] == [2, 2, 3, 3]
-        assert [shelf.read("log", offset) for offset in (1, 3, 4)] == [b"bc", b"", b""]
-        shelf.sas = storage.sas.replace("sig=", "sig=A")
+            blobs.put(name, name.encode())
+        assert [blobs.get(f"in/{name}").decode() for name in blobs.names("in")] == names
+        blobs.remove("in")
+        assert (blobs.names(""), blobs.get("in/a b"), blobs.read("in/a b", 0)) == (["inner"], None, b"")
+        assert [blobs.append("log", *part) for part in [(0, b"ab"), (0, b"abc"), (2, b"c"), (2, b"c")]] == [2, 2, 3, 3]
+        assert [blobs.read("log", offset) for offset in (1, 3, 4)] == [b"bc", b"", b""]
+        blobs.sas = storage.sas.replace("sig=", "sig=A")
         with pytest.raises(OSError, match=r"^\w+ \(HTTP 403\)$"):
-            shelf.get("log")
+            blobs.get("log")

@@ -193,7 +193,7 @@ def test_a_job_that_cannot_run_says_why(yard, slurm, keys, words):
 
 
 def test_through_ssh_many_jobs_share_a_few_sessions_and_outlast_a_cut(yard, slurm, sshd):
-    jobs = gateway.COMMAND_SESSIONS + gateway.SHELF_SESSIONS + 1
+    jobs = gateway.COMMAND_SESSIONS + gateway.STORAGE_SESSIONS + 1
     server, yard.service = slurm.through_ssh(sshd, sessions=jobs - 1)
     yard.write(["steps:2 wait print:hello"] * jobs, trialConcurrency=jobs, env={"SEEN_TOKEN": "hush"})
     run = yard.start()

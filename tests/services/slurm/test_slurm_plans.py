@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from trialyard.runner.host import processes
-from trialyard.runner.host.job_deadline import ENDS_AT, Lifetime
+from trialyard.runner.host.job_deadline import ENDS_AT, JobDeadline
 from trialyard.services.slurm import job
 from trialyard.services.slurm.cluster import Cluster
 from trialyard.services.slurm.states import Job, SlurmError, end_of, status_of
@@ -130,7 +130,7 @@ def test_one_listing_serves_all_jobs_and_they_grow_rare(clock):
 def test_a_job_takes_only_the_trials_that_should_fit(clock, tmp_path, monkeypatch):
     def new_job():
         monkeypatch.setenv(ENDS_AT, str(clock.now + 3600))
-        return Lifetime(str(tmp_path))
+        return JobDeadline(str(tmp_path))
 
     def run(life, attempt, seconds, cause="exit"):
         assert life.admits({"attempt": attempt})

@@ -12,7 +12,7 @@ from trialyard.runner.attempt import pipelines
 from trialyard.runner.lifecycle import ENTRY
 from trialyard.runner.preload import wire
 
-COURIER = "trialyard_courier.py"
+SYNC_ENTRY = "trialyard_courier.py"
 _ENTRY_SOURCE = """import os, sys
 bundle = os.path.dirname(os.path.abspath(__file__))
 sys.path.insert(0, bundle)
@@ -33,7 +33,7 @@ def contents() -> tuple[str, dict[str, str]]:
     paths["startup/sitecustomize.py"] = shims / "sitecustomize.py"
     files = {name: path.read_text(encoding="utf-8") for name, path in sorted(paths.items())}
     files[ENTRY] = _ENTRY_SOURCE.format(module="main")
-    files[COURIER] = _ENTRY_SOURCE.format(module="jobs.storage_sync")
+    files[SYNC_ENTRY] = _ENTRY_SOURCE.format(module="jobs.storage_sync")
     files[wire.ENTRY] = _ENTRY_SOURCE.format(module="preload.server")
     files[pipelines.SCRIPT_START_FILE] = pipelines.SCRIPT_START
     files["bin/python"] = '#!/bin/sh\nexec python3 "$@"\n'  # last on PATH, for machines that have only python3

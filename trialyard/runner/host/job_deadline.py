@@ -13,7 +13,7 @@ FRESH_S = 120.0  # a first trial that starts by then has had the whole job
 SLACK_S = 60.0  # Slurm's signals may come that much early
 
 
-class Lifetime:
+class JobDeadline:
     """For a runner that has one trial at a time, and whose root all the experiment's jobs share."""
 
     def __init__(self, root: str) -> None:

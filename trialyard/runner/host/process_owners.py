@@ -9,7 +9,7 @@ from trialyard.runner.host import processes
 from trialyard.runner.host.processes import Process
 
 
-class Families:
+class ProcessOwners:
     def __init__(self, mark: str) -> None:
         self._mark = mark
         self._adopts = processes.adopt_orphans()

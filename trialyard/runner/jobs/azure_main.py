@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from typing import Iterator
 
 from trialyard.runner import files, layout
-from trialyard.runner.jobs.storage_sync import Courier
-from trialyard.runner.transport.azure_storage import CHUNK, BlobError, BlobShelf
+from trialyard.runner.jobs.storage_sync import StorageSync
+from trialyard.runner.transport.azure_storage import CHUNK, BlobError, BlobStorage
 from trialyard.runner.transport.mailbox import decode
 
 CODE = "code"  # below the root
@@ -34,11 +34,11 @@ class _Log:
     due: float = 0.0
 
 
-class BlobCourier(Courier):
-    shelf: BlobShelf
+class AzureSync(StorageSync):
+    storage: BlobStorage
 
     def __init__(
-        self, storage: BlobShelf, lease: str, node: int, bundle: str, root: str, patience_s: float, outputs: bool
+        self, storage: BlobStorage, lease: str, node: int, bundle: str, root: str, patience_s: float, outputs: bool
     ) -> None:
         super().__init__(storage, layout.mailbox(lease, node), bundle, root, patience_s)
         self._node = node
@@ -70,7 +70,7 @@ class BlobCourier(Courier):
         if self._outputs:
             folder = layout.output(attempt.rpartition(".")[0])
             if not attempt.endswith(".1"):
-                self.shelf.remove(folder)
+                self.storage.remove(folder)
             for name in files.below(os.path.join(self.root, folder)):
                 with _unless_hopeless(ascii(name)):
                     self._send_file(f"{folder}/{name}", f"{folder}/{name}")
@@ -90,7 +90,7 @@ class BlobCourier(Courier):
                     self._send_file(path, blob)
                 self._written[name] = changed, size
             written["files"][name] = changed, size, blob
-        self.shelf.put(index, json.dumps(written).encode())
+        self.storage.put(index, json.dumps(written).encode())
 
     def _send_log(self, attempt: str) -> bool:
         """Whether there was more of it."""
@@ -98,7 +98,7 @@ class BlobCourier(Courier):
         name, log = layout.log(trial, int(number), self._node), self._logs[attempt]
         data = files.read(os.path.join(self.root, name), log.size)
         if data:
-            log.size = self.shelf.append(name, log.size, data)
+            log.size = self.storage.append(name, log.size, data)
             log.blocks += 1
         return bool(data)
 
@@ -106,9 +106,9 @@ class BlobCourier(Courier):
         with open(os.path.join(self.root, name), "rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size <= CHUNK:
-                self.shelf.put(blob, file.read())
+                self.storage.put(blob, file.read())
             else:
-                self.shelf.put_chunks(blob, iter(functools.partial(file.read, max(CHUNK, size // 40_000)), b""))
+                self.storage.put_chunks(blob, iter(functools.partial(file.read, max(CHUNK, size // 40_000)), b""))
 
 
 @contextlib.contextmanager
@@ -122,7 +122,7 @@ def _unless_hopeless(what: str) -> Iterator[None]:
         print(f"Left out {what}: {error}", file=sys.stderr, flush=True)
 
 
-def keep_access(storage: BlobShelf, lease: str, pause_s: float) -> None:
+def keep_access(storage: BlobStorage, lease: str, pause_s: float) -> None:
     """The manager replaces the ticket long before it expires, and the old one opens the way to the new."""
     while True:
         time.sleep(pause_s)
@@ -145,7 +145,7 @@ def main(bundle: str) -> int:
         ticket = json.load(file)
     with contextlib.suppress(OSError):
         os.unlink(ticket_file)
-    storage = BlobShelf(ticket["url"], ticket["folder"], ticket["sas"])
+    storage = BlobStorage(ticket["url"], ticket["folder"], ticket["sas"])
     pause_s = min(LOOK_S, ticket["lifetime"] / 30)
     threading.Thread(target=keep_access, args=(storage, lease, pause_s), daemon=True).start()
     root = os.path.dirname(bundle)
@@ -159,4 +159,4 @@ def main(bundle: str) -> int:
         with contextlib.suppress(OSError, KeyError):
             os.environ.setdefault("TRIALYARD_ADDRESS", _own_address(os.environ["MASTER_ADDR"]))
     print(f"Trialyard's runner, node {node}. The output of its trials is shown by `trialyard logs`.", flush=True)
-    return BlobCourier(storage, lease, node, bundle, root, float(patience_s), collect != "none").run()
+    return AzureSync(storage, lease, node, bundle, root, float(patience_s), collect != "none").run()

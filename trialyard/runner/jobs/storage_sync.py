@@ -1,4 +1,4 @@
-"""The main process of a job that the manager cannot reach. It carries its runner's mail to and from a shelf."""
+"""The main process of a job that the manager cannot reach. It carries its runner's mail to and from storage."""
 
 from __future__ import annotations
 
@@ -15,21 +15,27 @@ import time
 from typing import Callable
 
 from trialyard.runner import lifecycle
-from trialyard.runner.transport import storage as shelf
 from trialyard.runner.transport.encryption import Key
-from trialyard.runner.transport.mailbox import CHUNK, Handover, Mailbox, Visitor, decode, encode
-from trialyard.runner.transport.storage import BEAT_S, FolderShelf, Shelf
+from trialyard.runner.transport.mailbox import CHUNK, EnvironmentPipe, Mailbox, MailboxClient, decode, encode
+from trialyard.runner.transport.storage import (
+    BEAT_S,
+    FolderStorage,
+    ObjectStorage,
+    commands_folder,
+    spool_piece,
+    state_file,
+)
 
-LAST_TRIES_S = 900.0  # how long a job stays on for results that the shelf will not take
+LAST_TRIES_S = 900.0  # how long a job stays on for results that the storage will not take
 LONGEST_HOLD_S = 15.0  # for intermediate reports
 _SET_PIPE_SIZE = 1031  # Linux's F_SETPIPE_SZ
 
 
-class Courier:
+class StorageSync:
     """`root` is where the runner keeps code and trials. `patience_s` is for the first word from a manager."""
 
-    def __init__(self, storage: Shelf, mailbox: str, bundle: str, root: str, patience_s: float) -> None:
-        self.shelf = storage
+    def __init__(self, storage: ObjectStorage, mailbox: str, bundle: str, root: str, patience_s: float) -> None:
+        self.storage = storage
         self.root = root
         self._mailbox = mailbox
         self._bundle = bundle
@@ -43,7 +49,7 @@ class Courier:
 
     def run(self) -> int:
         """Returns the runner's exit code."""
-        if earlier := self.insist(lambda: self.shelf.get(shelf.state(self._mailbox))):
+        if earlier := self.insist(lambda: self.storage.get(state_file(self._mailbox))):
             if not json.loads(earlier)["ended"]:  # a new spool would not fit the offsets of the old one
                 self.insist(lambda: self._say(0, "the platform started its job anew"))
             print("This job has had its runner. The manager starts another job for its trials.", file=sys.stderr)
@@ -51,11 +57,11 @@ class Courier:
         # On this machine's own disk, where locks and FIFOs work.
         box = Mailbox(os.path.join(tempfile.mkdtemp(prefix="trialyard-"), os.path.basename(self._mailbox)))
         runner = self._start(box)
-        visitor = Visitor(box.folder, 0)
-        bringer = threading.Thread(target=self._bring_in, args=(box, visitor), daemon=True)
+        client = MailboxClient(box.folder, 0)
+        bringer = threading.Thread(target=self._bring_in, args=(box, client), daemon=True)
         bringer.start()
         try:
-            why = self._carry_out(visitor)
+            why = self._carry_out(client)
         finally:
             lifecycle.release(box.folder)  # also ends what a killed runner has left
             os.rmdir(os.path.dirname(box.folder))
@@ -69,11 +75,11 @@ class Courier:
     def publish(self, offset: int, lines: bytes) -> None:
         """Called with each piece of the spool, and twice a second with none. The beat goes on meanwhile."""
         if lines:
-            self.insist(lambda: self.shelf.put(shelf.piece(self._mailbox, offset), lines))
+            self.insist(lambda: self.storage.put(spool_piece(self._mailbox, offset), lines))
             self._stirred.set()
 
     def insist(self, step: Callable[[], bytes | None]) -> bytes | None:
-        """Repeats a step on the shelf until it works. Only a job that runs nothing any more gives up."""
+        """Repeats a step on the storage until it works. Only a job that runs nothing any more gives up."""
         pause = 0.1
         while True:
             try:
@@ -103,11 +109,11 @@ class Courier:
             time.sleep(0.01)
         return runner
 
-    def _carry_out(self, visitor: Visitor) -> str:
+    def _carry_out(self, client: MailboxClient) -> str:
         """Each piece is a file to store and a round trip to read, so reports are gathered: the more, the longer."""
         offset, pieces, held, due = 0, 0, b"", 0.0
         while True:
-            lines, ended = visitor.receive(0.5)
+            lines, ended = client.receive(0.5)
             held += lines
             urgent = ended is not None or len(held) >= CHUNK or any(e.get("step") is None for e in decode(lines))
             if held and (urgent or time.monotonic() >= due):
@@ -119,8 +125,8 @@ class Courier:
             if ended is not None:
                 return ended
 
-    def _bring_in(self, box: Mailbox, visitor: Visitor) -> None:
-        handover = Handover(box.handover)
+    def _bring_in(self, box: Mailbox, client: MailboxClient) -> None:
+        handover = EnvironmentPipe(box.handover)
         with contextlib.suppress(OSError, ValueError):  # environment modules make an environment long
             fcntl.fcntl(handover.fd or -1, _SET_PIPE_SIZE, CHUNK)
         beat, beat_at, pause = 0, -BEAT_S, 0.0
@@ -129,36 +135,36 @@ class Courier:
                 if time.monotonic() - beat_at >= BEAT_S:
                     beat, beat_at = beat + 1, time.monotonic()
                     self._say(beat, None)
-                pause = 0.0 if self._deliver(visitor, handover) else pause
+                pause = 0.0 if self._deliver(client, handover) else pause
             if self._first_word_by and time.monotonic() > self._first_word_by:
                 self._first_word_by = None
-                visitor.send(encode([{"type": "shutdown"}]))
-            pause = min(1.5 * pause + 0.005, self.shelf.poll_s)
+                client.send(encode([{"type": "shutdown"}]))
+            pause = min(1.5 * pause + 0.005, self.storage.poll_s)
             if self._stirred.wait(pause):
                 self._stirred.clear()
                 pause = 0.0
 
-    def _deliver(self, visitor: Visitor, handover: Handover) -> bool:
+    def _deliver(self, client: MailboxClient, handover: EnvironmentPipe) -> bool:
         """Whether there were commands."""
-        folder, any_lines = shelf.incoming(self._mailbox), False
-        for name in self.shelf.names(folder):
+        folder, any_lines = commands_folder(self._mailbox), False
+        for name in self.storage.names(folder):
             if name not in self._delivered:  # a listing may lag behind a removal
-                data = self.shelf.get(f"{folder}/{name}")
+                data = self.storage.get(f"{folder}/{name}")
                 if data is None:
                     break  # the later ones must not overtake it
                 message = json.loads(data)
                 if message.get("secrets"):
                     handover.give({**os.environ, **json.loads(self._key.open(message["secrets"]))})
-                visitor.send(message["lines"].encode())
+                client.send(message["lines"].encode())
                 if message["lines"]:
                     self._delivered.add(name)
                     self._first_word_by, any_lines = None, True
-            self.shelf.remove(f"{folder}/{name}")
+            self.storage.remove(f"{folder}/{name}")
         return any_lines
 
     def _say(self, beat: int, ended: str | None) -> None:
         state = {"key": self._key.public, "beat": beat, "ended": ended}
-        self.shelf.put(shelf.state(self._mailbox), json.dumps(state).encode())
+        self.storage.put(state_file(self._mailbox), json.dumps(state).encode())
 
 
 def _end_with_us() -> None:
@@ -173,4 +179,4 @@ def main(bundle: str) -> int:
     """`python trialyard_courier.py ROOT MAILBOX PATIENCE_S`, where ROOT is a shared folder."""
     root, mailbox, patience_s = sys.argv[1:4]
     root = os.path.abspath(root)
-    return Courier(FolderShelf(root), mailbox, bundle, root, float(patience_s)).run()
+    return StorageSync(FolderStorage(root), mailbox, bundle, root, float(patience_s)).run()

@@ -1,4 +1,4 @@
-"""A shelf in Azure's blob storage, through its REST interface."""
+"""A storage in Azure's blob storage, through its REST interface."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Iterable, Mapping, NamedTuple
 from xml.etree import ElementTree
 
-from trialyard.runner.transport.storage import Shelf
+from trialyard.runner.transport.storage import ObjectStorage
 
 CHUNK = 4 << 20
 TIMEOUT_S = 30.0
@@ -34,8 +34,8 @@ class Reply(NamedTuple):
     length: int
 
 
-class BlobShelf(Shelf):
-    """`url` is a container's, and the shelf is its `folder`. `sas` is a signature for it, and may be replaced."""
+class BlobStorage(ObjectStorage):
+    """`url` is a container's, and the storage is its `folder`. `sas` is a signature for it, and may be replaced."""
 
     poll_s = 1.0  # each look is paid for
 
@@ -93,7 +93,7 @@ class BlobShelf(Shelf):
                 return sorted(found)
 
     def remove(self, name: str) -> None:
-        """No name stands for the whole shelf."""
+        """No name stands for the whole storage."""
         if not (name and self._delete(name)):
             with ThreadPoolExecutor(16) as pool:
                 list(pool.map(self._delete, [f"{name}/{below}".lstrip("/") for below in self.names(name)]))

@@ -43,7 +43,7 @@ def read_lines(fd: int, offset: int) -> bytes:
         size *= 16
 
 
-class Bell:
+class Wakeup:
     """Wakes the other side at once. Only a hint: both sides poll too, as not every file system has FIFOs."""
 
     def __init__(self, path: str) -> None:
@@ -76,7 +76,7 @@ class Bell:
             self.fd = None
 
 
-class Handover(Bell):
+class EnvironmentPipe(Wakeup):
     """Gives a running runner a new environment. It holds secrets, and what is in a FIFO is never on disk."""
 
     def give(self, env: dict[str, str]) -> None:
@@ -134,7 +134,7 @@ def _is_locked(path: str) -> bool:
     return False
 
 
-class Visitor:
+class MailboxClient:
     """The manager's side of a mailbox. One thread may send while another receives."""
 
     def __init__(self, folder: str, offset: int) -> None:
@@ -146,9 +146,9 @@ class Visitor:
         with contextlib.suppress(FileNotFoundError):
             self._fds.append(os.open(self._box.spool, os.O_RDONLY))
             self._fds.append(os.open(self._box.commands, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
-        self._command_bell = Bell(self._box.command_bell)
-        self._spool_bell = Bell(self._box.spool_bell)
-        self.send(b"\n")  # ends a line that an earlier visitor left torn
+        self._command_bell = Wakeup(self._box.command_bell)
+        self._spool_bell = Wakeup(self._box.spool_bell)
+        self.send(b"\n")  # ends a line that an earlier client left torn
 
     def send(self, lines: bytes) -> None:
         """No lines at all is a ping: it tells the runner that somebody still cares. On a full disk, lines wait."""

@@ -17,8 +17,8 @@ from typing import Any
 from trialyard.runner import doctor, files, lifecycle
 from trialyard.runner.host import mounts
 from trialyard.runner.transport.frames import Frames, frame
-from trialyard.runner.transport.mailbox import Visitor
-from trialyard.runner.transport.storage import FolderShelf
+from trialyard.runner.transport.mailbox import MailboxClient
+from trialyard.runner.transport.storage import FolderStorage
 
 BEAT_S = 0.5
 SILENCE_S = 60  # after which the manager is taken to have vanished without closing the stream
@@ -81,11 +81,11 @@ class Worker:
                 return None, "", ""
         return process.returncode, out.decode(errors="replace"), err.decode(errors="replace")
 
-    def shelf(self, method: str, *arguments: Any) -> Any:
-        """The root as a shelf, for workers that share it with this machine."""
+    def storage(self, method: str, *arguments: Any) -> Any:
+        """The root as a storage, for workers that share it with this machine."""
         if method == "put":
             self._make_root()
-        return getattr(FolderShelf(self.root), method)(*arguments)
+        return getattr(FolderStorage(self.root), method)(*arguments)
 
     def unpack(self, name: str) -> bool:
         """Gives the experiment its own copy of a snapshot, as trials write there. False if it has to be sent."""
@@ -151,7 +151,7 @@ def serve(bundle: str, experiment: str) -> None:
         while True:
             header, body = frames.next()
             if header["call"] == "follow":
-                _follow(Visitor(os.path.join(worker.root, header["mailbox"]), header["offset"]), frames, write)
+                _follow(MailboxClient(os.path.join(worker.root, header["mailbox"]), header["offset"]), frames, write)
             arguments = [*header["arguments"], body] if body else header["arguments"]
             call = threading.Thread(target=_answer, args=(getattr(worker, header["call"]), arguments, write))
             call.start()
@@ -168,11 +168,11 @@ def _answer(function: Any, arguments: list[Any], write: Any) -> None:
         write(*(({"bytes": True}, result) if isinstance(result, bytes) else ({"result": result},)))
 
 
-def _follow(visitor: Visitor, frames: Frames, write: Any) -> None:
+def _follow(client: MailboxClient, frames: Frames, write: Any) -> None:
     def pass_commands() -> None:
         try:
             while True:
-                visitor.send(frames.next()[1])
+                client.send(frames.next()[1])
         finally:
             os._exit(0)
 
@@ -180,7 +180,7 @@ def _follow(visitor: Visitor, frames: Frames, write: Any) -> None:
     try:
         ended = None
         while ended is None:
-            lines, ended = visitor.receive(BEAT_S)
-            write({"ended": ended, "fullDisk": None if lines else visitor.full_disk()}, lines)
+            lines, ended = client.receive(BEAT_S)
+            write({"ended": ended, "fullDisk": None if lines else client.full_disk()}, lines)
     finally:
         os._exit(0)

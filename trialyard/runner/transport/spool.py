@@ -6,13 +6,13 @@ import os
 import time
 from typing import Any
 
-from trialyard.runner.transport.mailbox import Bell, Mailbox, encode
+from trialyard.runner.transport.mailbox import Mailbox, Wakeup, encode
 
 
 class Spool:
     def __init__(self, box: Mailbox) -> None:
         self._fd = os.open(box.spool, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._bell = Bell(box.spool_bell)
+        self._bell = Wakeup(box.spool_bell)
         self._events: list[dict[str, Any]] = []
         self._unwritten = b""
         self._number = 0

@@ -1,10 +1,10 @@
 """Storage that a manager and a worker both reach, though not each other: a shared folder, or blobs.
 
-Locks, FIFOs and appends cannot be trusted there, so a mailbox on a shelf is made of whole objects:
+Locks, FIFOs and appends cannot be trusted there, so a mailbox in storage is made of whole objects:
 
-    in/<time>    commands for the runner. The courier removes what it has delivered.
+    in/<time>    commands for the runner. The sync process removes what it has delivered.
     out/<offset> the piece of the spool that starts there
-    state        the courier's `key` and its `beat`; in the end, why it has `ended`
+    state        the sync process's `key` and its `beat`; in the end, why it has `ended`
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from trialyard.runner import files
 BEAT_S = 2.0
 
 
-class Shelf(ABC):
+class ObjectStorage(ABC):
     """Names have slashes, and are those of `layout`. Each call may raise OSError, and may come from any thread."""
 
     poll_s = 0.25  # the longest pause between two looks
@@ -45,7 +45,7 @@ class Shelf(ABC):
         """That object, or all that is below that folder. It need not exist."""
 
 
-class FolderShelf(Shelf):
+class FolderStorage(ObjectStorage):
     def __init__(self, root: str) -> None:
         self.root = root
 
@@ -100,13 +100,13 @@ class FolderShelf(Shelf):
         return os.path.join(self.root, name)
 
 
-def incoming(mailbox: str) -> str:
+def commands_folder(mailbox: str) -> str:
     return f"{mailbox}/in"
 
 
-def piece(mailbox: str, offset: int) -> str:
+def spool_piece(mailbox: str, offset: int) -> str:
     return f"{mailbox}/out/{offset}"
 
 
-def state(mailbox: str) -> str:
+def state_file(mailbox: str) -> str:
     return f"{mailbox}/state"

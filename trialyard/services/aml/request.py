@@ -32,7 +32,7 @@ def job_name(lease: str) -> str:
 
 @functools.cache
 def runner() -> tuple[str, bytes]:
-    """The bundle as one script, which unpacks and starts it, and the script's name on the shelf."""
+    """The bundle as one script, which unpacks and starts it, and the script's name in storage."""
     name, files = contents.contents()
     script = (inspect.getsource(install) + _START.format(name=name, files=files)).encode()
     return f"runner-{hashlib.sha256(script).hexdigest()[:16]}.py", script
@@ -44,7 +44,7 @@ def workspace(section: AmlSection) -> dict[str, str]:
 
 
 def request(section: AmlSection, context: Context, code: str) -> dict[str, Any]:
-    """`code` is the archive's name on the shelf."""
+    """`code` is the archive's name in storage."""
     uid = _plain(context.uid)
     folder, experiment_tag = f"trialyard/{uid}", f"trialyard-of-{uid[-80:]}"  # lists are filtered by a tag's key
     inputs = {"runner": runner()[0], "code": code, "ticket": ticket_name(LEASE)}

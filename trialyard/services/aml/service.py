@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from trialyard.errors import TrialyardError
 from trialyard.runner import layout
 from trialyard.runner.jobs.azure_main import CODE, ticket_name
-from trialyard.runner.transport import storage as shelf
+from trialyard.runner.transport.storage import state_file
 from trialyard.services.aml import login, request
 from trialyard.services.aml.ending import await_job, end_job
 from trialyard.services.aml.request import job_name
@@ -20,7 +20,7 @@ from trialyard.services.aml.states import ENDED, SILENT, lease_status
 from trialyard.services.base import Channel, Context, Finding, Service, ServiceError, Status, plain_env, secret_env
 from trialyard.services.ownership import Stamp
 from trialyard.services.snapshot import Snapshot, take_snapshot
-from trialyard.services.storage_channel import ShelfChannel, dismiss
+from trialyard.services.storage_channel import StorageChannel, dismiss
 from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.sections import AmlSection, Section
 
@@ -137,7 +137,7 @@ class AzureMl(Service):
             return known.gone or ("it has been released" if known.releasing or self._closed else None)
 
         secrets = secret_env(self.section.env) if self._snapshot else None  # else it was made only to stop trials
-        return ShelfChannel(self._storage(lease.request), layout.mailbox(lease.id, node), secrets, gone)
+        return StorageChannel(self._storage(lease.request), layout.mailbox(lease.id, node), secrets, gone)
 
     def release(self, lease: Lease) -> None:
         """The job's end does not depend on the storage, which may be out of reach."""
@@ -265,7 +265,7 @@ class AzureMl(Service):
             return Status("gone", known.gone)
         if job.status == "Running" and not known.heard:  # so it is called while its nodes pull the image
             with contextlib.suppress(ServiceError):
-                states = (shelf.state(layout.mailbox(lease.id, node)) for node in range(lease.nodes))
+                states = (state_file(layout.mailbox(lease.id, node)) for node in range(lease.nodes))
                 known.heard = all(map(self._storage(lease.request).size, states))
                 return Status("running") if known.heard else Status("pending", SILENT)
         status, asked_at, remarks = known.remarks

@@ -16,7 +16,7 @@ import certifi
 from azure.storage.blob import BlobServiceClient, generate_container_sas
 
 from trialyard.runner.jobs.azure_main import ticket_name
-from trialyard.runner.transport.azure_storage import VERSION, BlobError, BlobShelf, Reply
+from trialyard.runner.transport.azure_storage import VERSION, BlobError, BlobStorage, Reply
 from trialyard.services.aml.api import Api, AzureRefusal
 from trialyard.services.aml.login import TRANSPORT
 from trialyard.services.base import ServiceError
@@ -33,8 +33,8 @@ _SIGNED = (  # what a delegated signature covers, in order
 _STEPS = {"PUT": "write a blob", "DELETE": "delete a blob"}
 
 
-class Storage(BlobShelf):
-    """The manager's side of the shelf. It signs with the datastore's key if it can, and else in the login's name."""
+class Storage(BlobStorage):
+    """The manager's side of the storage. It signs with the datastore's key if it can, and else in the login's name."""
 
     def __init__(self, api: Api, datastore: str, account_url: str | None, folder: str, lifetime_s: float) -> None:
         store = api.datastore(datastore)
@@ -92,7 +92,7 @@ class Storage(BlobShelf):
     ) -> Reply:
         def once() -> Reply:
             self._keep_signed(self._lifetime_s / 4)
-            return BlobShelf.request(self, method, name, query, headers, body, allowed)
+            return BlobStorage.request(self, method, name, query, headers, body, allowed)
 
         try:
             return call(_STEPS.get(method, "read a blob"), once, _passing, patience_s=PATIENCE_S)

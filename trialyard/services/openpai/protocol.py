@@ -43,7 +43,7 @@ def job(section: OpenPaiSection, name: str, bundle_folder: str, root: str) -> tu
     """The protocol, with its secrets masked, and its number of nodes. The folders are as containers see them."""
     protocol, nodes = {**template(section), "name": name}, 0
     for role in protocol["taskRoles"].values():
-        start = shlex.join(["python3", "-I", "-S", f"{bundle_folder}/{contents.COURIER}", root])
+        start = shlex.join(["python3", "-I", "-S", f"{bundle_folder}/{contents.SYNC_ENTRY}", root])
         mailbox = (
             layout.mailbox(LEASE, 0).removesuffix("0") + f"$(({nodes} + PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX))"
         )

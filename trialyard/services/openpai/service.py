@@ -15,14 +15,13 @@ from urllib.parse import urlencode
 from trialyard.errors import TrialyardError
 from trialyard.runner import layout
 from trialyard.runner.bundle import contents
-from trialyard.runner.transport import storage as shelf
-from trialyard.runner.transport.storage import FolderShelf
+from trialyard.runner.transport.storage import FolderStorage, state_file
 from trialyard.services.base import Channel, Context, Finding, Service, ServiceError, Status, plain_env, secret_env
 from trialyard.services.openpai import protocol, storage
 from trialyard.services.openpai.api import Api, Json, portal
 from trialyard.services.ownership import Stamp, owner
 from trialyard.services.snapshot import Snapshot, take_snapshot
-from trialyard.services.storage_channel import ShelfChannel, dismiss, send_away
+from trialyard.services.storage_channel import StorageChannel, dismiss, send_away
 from trialyard.spec.leases import LEASE, Lease, LeaseState, Place
 from trialyard.spec.sections import Section
 from trialyard.spec.sections.openpai import OpenPaiSection
@@ -117,12 +116,12 @@ class OpenPai(Service):
         if self._snapshot and lease.state is LeaseState.ACTIVE:  # the code may have changed before a resume
             storage.fill(self.section.local_storage_mount_point, lease.request["folder"], self._snapshot, [])
         secrets = secret_env(self.section.env) if self._snapshot else None
-        return ShelfChannel(self._shelf(lease), layout.mailbox(lease.id, node), secrets, self._why_gone(lease))
+        return StorageChannel(self._storage(lease), layout.mailbox(lease.id, node), secrets, self._why_gone(lease))
 
     def release(self, lease: Lease) -> None:
         api, name = self._api(lease), _name(lease)
         mailboxes = _mailboxes(lease) if "folder" in lease.request else []  # a sweep may not see the storage
-        exited = bool(mailboxes) and dismiss(self._shelf(lease), mailboxes, self._why_gone(lease))
+        exited = bool(mailboxes) and dismiss(self._storage(lease), mailboxes, self._why_gone(lease))
         self._gone.setdefault(lease.id, "it has been released")
         state = _await(
             api, name, lambda state: state in OVER or (state and not exited), max(VISIBLE_S, EXIT_S * exited)
@@ -133,7 +132,7 @@ class OpenPai(Service):
                 raise ServiceError(f"the job {name} was told to stop, and is still {state}.")
         for mailbox in mailboxes:
             with contextlib.suppress(OSError):
-                self._shelf(lease).remove(mailbox) if state or exited else send_away(self._shelf(lease), mailbox)
+                self._storage(lease).remove(mailbox) if state or exited else send_away(self._storage(lease), mailbox)
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
         where = {"host": portal(self.section.host), "username": self.section.username}
@@ -159,7 +158,7 @@ class OpenPai(Service):
         return f"{self._in_container()}/checkpoint"
 
     def purge(self, lease: Lease) -> None:
-        FolderShelf(self.section.local_storage_mount_point).remove(lease.request["folder"])
+        FolderStorage(self.section.local_storage_mount_point).remove(lease.request["folder"])
 
     def doctor(self) -> Iterator[Finding]:
         section = self.section
@@ -185,8 +184,8 @@ class OpenPai(Service):
     def _api(self, lease: Lease) -> Api:
         return self._api_at(lease.request["host"], lease.request["username"])
 
-    def _shelf(self, lease: Lease) -> FolderShelf:
-        return FolderShelf(os.path.join(self.section.local_storage_mount_point, lease.request["folder"]))
+    def _storage(self, lease: Lease) -> FolderStorage:
+        return FolderStorage(os.path.join(self.section.local_storage_mount_point, lease.request["folder"]))
 
     def _in_container(self) -> str:
         return f"{self.section.container_storage_mount_point.rstrip('/')}/{self._root}"
@@ -214,7 +213,7 @@ class OpenPai(Service):
     def _why_over(self, lease: Lease, job: Json) -> str:
         said = (job.get("appExitSpec") or {}).get("reason") or job.get("appExitTriggerMessage")
         reason = f"its job {job['state'].lower()}, with code {job.get('appExitCode')}" + (f": {said}" if said else "")
-        if job["state"] == "FAILED" and not self._shelf(lease).get(shelf.state(layout.mailbox(lease.id, 0))):
+        if job["state"] == "FAILED" and not self._storage(lease).get(state_file(layout.mailbox(lease.id, 0))):
             reason = (
                 f"{reason.rstrip('.')}. Its runner never started: the image needs python3, and the storage at "
                 f"containerStorageMountPoint. See {lease.link}"

@@ -104,16 +104,16 @@ class Cluster:
         folder = job.folder(lease)
 
         def attempt() -> None:
-            account, shelf = self.gateway.account, self.gateway.shelf
-            if shelf.get(f"{folder}/id") is not None:
+            account, storage = self.gateway.account, self.gateway.storage
+            if storage.get(f"{folder}/id") is not None:
                 self.settle(lease, given_up)
                 if self.id_of(lease):
                     return
                 if found := self.listing(patience_s=0).of(lease):
-                    shelf.put(f"{folder}/id", found[0].id.encode())
+                    storage.put(f"{folder}/id", found[0].id.encode())
                     return
-                shelf.remove(f"{folder}/id")
-            shelf.put(job.script_file(lease), script.encode())
+                storage.remove(f"{folder}/id")
+            storage.put(job.script_file(lease), script.encode())
             log = f"{account.root.replace('%', '%%')}/{job.log_file(lease)}"
             arguments = [*options, f"--output={log}", job.script_file(lease), account.root, account.bundle]
             self.run("sh", "-c", _SUBMIT, "-", account.root, folder, *arguments, unset=unset, program="sbatch", env=env)
@@ -122,18 +122,18 @@ class Cluster:
 
     def id_of(self, lease: str) -> str | None:
         """A site's wrapper may print more, and a federation adds `;cluster`."""
-        lines = (self.gateway.shelf.get(f"{job.folder(lease)}/id") or b"").decode(errors="replace").splitlines()
+        lines = (self.gateway.storage.get(f"{job.folder(lease)}/id") or b"").decode(errors="replace").splitlines()
         return next((number for line in reversed(lines) if (number := line.partition(";")[0]).isdigit()), None)
 
     def settle(self, lease: str, given_up: Callable[[], bool] = lambda: False) -> None:
         """Waits for an sbatch that has outlived its manager, or its connection."""
-        shelf, mark = self.gateway.shelf, f"{job.folder(lease)}/submitting"
+        storage, mark = self.gateway.storage, f"{job.folder(lease)}/submitting"
         deadline = time.monotonic() + TIMEOUT_S
-        while shelf.get(mark) is not None and time.monotonic() < deadline:
+        while storage.get(mark) is not None and time.monotonic() < deadline:
             if given_up():
                 raise ServiceError("its job is still being submitted.")
-            time.sleep(shelf.poll_s)
-        shelf.remove(mark)
+            time.sleep(storage.poll_s)
+        storage.remove(mark)
 
 
 def _passing(error: Exception) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from trialyard.runner.secrets.masking import Secrets
-from trialyard.runner.transport.storage import FolderShelf, Shelf
+from trialyard.runner.transport.storage import FolderStorage, ObjectStorage
 from trialyard.services.base import ServiceError
 from trialyard.services.slurm.job import PROFILE, with_modules
 from trialyard.services.ssh.connection import Connection
@@ -19,7 +19,7 @@ from trialyard.services.stream import SHELL, Pipe, StreamChannel
 
 # However many jobs there are. A stock sshd allows ten. They are kept apart, so that a slow controller delays no mail.
 COMMAND_SESSIONS = 2
-SHELF_SESSIONS = 4
+STORAGE_SESSIONS = 4
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class Gateway:
         self.secrets = secrets
         self._connection = connection
         self.commands = Relays(start, COMMAND_SESSIONS)
-        self._files = Relays(start, SHELF_SESSIONS)
+        self._files = Relays(start, STORAGE_SESSIONS)
         self._account: Account | None = None
 
     @property
@@ -62,8 +62,8 @@ class Gateway:
         return self._account
 
     @property
-    def shelf(self) -> Shelf:
-        return _RelayedShelf(self._files) if self._connection else FolderShelf(self.account.root)
+    def storage(self) -> ObjectStorage:
+        return _RelayedStorage(self._files) if self._connection else FolderStorage(self.account.root)
 
     def close(self) -> None:
         self.commands.close()
@@ -115,7 +115,7 @@ class Relays:
             relay.close() if self._closed else self._idle.append(relay)
 
 
-class _RelayedShelf(Shelf):
+class _RelayedStorage(ObjectStorage):
     poll_s = 0.5
 
     def __init__(self, relays: Relays) -> None:
@@ -123,20 +123,20 @@ class _RelayedShelf(Shelf):
 
     def put(self, name: str, data: bytes) -> None:
         """`data` is never empty."""
-        self._relays.call("shelf", "put", name, body=data)
+        self._relays.call("storage", "put", name, body=data)
 
     def get(self, name: str) -> bytes | None:
-        data: bytes | None = self._relays.call("shelf", "get", name)
+        data: bytes | None = self._relays.call("storage", "get", name)
         return data
 
     def read(self, name: str, offset: int) -> bytes:
-        return bytes(self._relays.call("shelf", "read", name, offset))
+        return bytes(self._relays.call("storage", "read", name, offset))
 
     def names(self, folder: str) -> list[str]:
-        return list(self._relays.call("shelf", "names", folder))
+        return list(self._relays.call("storage", "names", folder))
 
     def remove(self, name: str) -> None:
-        self._relays.call("shelf", "remove", name)
+        self._relays.call("storage", "remove", name)
 
 
 class _LocalShell:

@@ -68,8 +68,8 @@ def options(section: SlurmSection) -> list[str]:
 
 
 def script(section: SlurmSection) -> str:
-    """Its arguments are the experiment's folder and the bundle's. Each node runs a courier."""
-    courier = f'"$_python" -I -S "$_bundle/{contents.COURIER}" "$_root"'
+    """Its arguments are the experiment's folder and the bundle's. Each node runs a sync process."""
+    sync = f'"$_python" -I -S "$_bundle/{contents.SYNC_ENTRY}" "$_root"'
     patience = math.ceil(section.orphan_timeout or PATIENCE_S)
     minutes = _minutes(section)
     setup = section.setup_command and with_modules(command_secrets.for_worker(section.setup_command))
@@ -84,7 +84,7 @@ def script(section: SlurmSection) -> str:
         *find_python(section.python_path, setup),
     ]
     if section.nodes == 1:
-        lines += [f"exec {courier} {layout.mailbox(LEASE, 0)} {patience}"]
+        lines += [f"exec {sync} {layout.mailbox(LEASE, 0)} {patience}"]
     else:
         mailbox = layout.mailbox(LEASE, 0).removesuffix("0") + "$SLURM_PROCID"
         each = shlex.quote(f'unset ${{!SLURM_CPU_BIND@}}; exec "$@" {mailbox} {patience}')  # our binding is not theirs
@@ -92,7 +92,7 @@ def script(section: SlurmSection) -> str:
             "export SLURM_OVERLAP=1  # trials may start steps of their own",
             "trap : TERM  # the job would end with this shell, before its trials have saved their state",
             f"srun --nodes={section.nodes} --ntasks={section.nodes} --ntasks-per-node=1 --export=ALL \\",
-            f"  --mpi=none --cpu-bind=none --kill-on-bad-exit=0 --wait=0 bash -c {each} - {courier}",
+            f"  --mpi=none --cpu-bind=none --kill-on-bad-exit=0 --wait=0 bash -c {each} - {sync}",
         ]
     return "\n".join(lines)
 

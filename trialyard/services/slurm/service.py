@@ -1,4 +1,4 @@
-"""A lease is one job. Each of its nodes runs a courier, whose mailbox is in the folder that the cluster shares."""
+"""A lease is one job. Each of its nodes runs a sync process, whose mailbox is in the folder that the cluster shares."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ from trialyard.services.slurm.watch import Watch
 from trialyard.services.snapshot import Snapshot, take_snapshot
 from trialyard.services.ssh.connection import Connection
 from trialyard.services.ssh.login import Config, Login
-from trialyard.services.storage_channel import ShelfChannel, dismiss
+from trialyard.services.storage_channel import StorageChannel, dismiss
 from trialyard.spec import command_secrets
 from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.secrets import VARIABLE, secrets_in
@@ -126,14 +126,14 @@ class Slurm(Service):
         def gone() -> str | None:
             return "the manager has left" if self._closed else self._gone.get(lease.id)
 
-        return ShelfChannel(cluster.gateway.shelf, layout.mailbox(lease.id, node), secrets, gone)
+        return StorageChannel(cluster.gateway.storage, layout.mailbox(lease.id, node), secrets, gone)
 
     def release(self, lease: Lease) -> None:
         cluster = self._cluster(lease.request)
-        shelf, mailboxes = cluster.gateway.shelf, [layout.mailbox(lease.id, node) for node in range(lease.nodes)]
-        shelf.remove(job.script_file(lease.id))  # from now on its job can be neither submitted nor started
+        storage, mailboxes = cluster.gateway.storage, [layout.mailbox(lease.id, node) for node in range(lease.nodes)]
+        storage.remove(job.script_file(lease.id))  # from now on its job can be neither submitted nor started
         cluster.settle(lease.id)
-        leaving = dismiss(shelf, mailboxes, lambda: self._gone.get(lease.id))
+        leaving = dismiss(storage, mailboxes, lambda: self._gone.get(lease.id))
         self._gone.setdefault(lease.id, "it has been released")
         began, pause = time.monotonic(), 0.5
         while jobs := [one for one in cluster.listing().of(lease.id) if not one.over]:
@@ -147,7 +147,7 @@ class Slurm(Service):
                 cluster.ask("cancel", "scancel", "--quiet", *ids)
             time.sleep(pause := min(1.5 * pause, 15))
         for name in (*mailboxes, job.folder(lease.id)):
-            shelf.remove(name)
+            storage.remove(name)
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
         for one in self._cluster(self._where).listing().jobs:

@@ -59,7 +59,7 @@ class Watch:
             if one.state == "RUNNING":
                 self._has_run.add(lease.id)
             if one.over:
-                log = self._cluster.gateway.shelf.get(job.log_file(lease.id))
+                log = self._cluster.gateway.storage.get(job.log_file(lease.id))
                 secrets = self._cluster.gateway.secrets
                 text = None if log is None else secrets.text(log.decode(errors="replace"))[-LOG_TAIL:]
                 self._known[lease.id] = end_of(one, text, once=not lease.request["reuseMode"])

@@ -1,4 +1,4 @@
-"""Mail through a shared folder: a real courier and runner, and the manager's side."""
+"""Mail through a shared folder: a real sync process and runner, and the manager's side."""
 
 import errno
 import subprocess
@@ -9,17 +9,16 @@ import pytest
 from tests.yard import wait_for
 from trialyard.runner.bundle import contents
 from trialyard.runner.bundle.install import install
-from trialyard.runner.jobs.storage_sync import Courier
-from trialyard.runner.transport import storage as shelf
+from trialyard.runner.jobs.storage_sync import StorageSync
 from trialyard.runner.transport.mailbox import decode, encode
-from trialyard.runner.transport.storage import FolderShelf
-from trialyard.services.storage_channel import ShelfChannel
+from trialyard.runner.transport.storage import FolderStorage, spool_piece, state_file
+from trialyard.services.storage_channel import StorageChannel
 
 MAILBOX = "runners/lease-0"
 
 
 def read_all(storage):
-    channel, events, ended = ShelfChannel(storage, MAILBOX, None, lambda: None), [], None
+    channel, events, ended = StorageChannel(storage, MAILBOX, None, lambda: None), [], None
     channel.follow(0)
     while ended is None:
         lines, ended = channel.receive()
@@ -29,10 +28,10 @@ def read_all(storage):
 
 @pytest.fixture
 def job(yard, tmp_path, monkeypatch):
-    """Starts a courier, which waits that long for a first word. The yard ends what it leaves."""
+    """Starts a sync process, which waits that long for a first word. The yard ends what it leaves."""
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     install(str(tmp_path / "bundle"), contents.contents()[1])
-    argv = [sys.executable, tmp_path / "bundle" / contents.COURIER, tmp_path, MAILBOX]
+    argv = [sys.executable, tmp_path / "bundle" / contents.SYNC_ENTRY, tmp_path, MAILBOX]
     started = []
     yield lambda patience_s: started.append(subprocess.Popen([*argv, str(patience_s)])) or started[-1]
     for process in started:
@@ -42,13 +41,13 @@ def job(yard, tmp_path, monkeypatch):
 
 def test_a_job_that_nobody_speaks_to_leaves_and_its_spool_stays(job, tmp_path):
     assert job(0).wait() == 0
-    events, _ = read_all(FolderShelf(str(tmp_path)))
+    events, _ = read_all(FolderStorage(str(tmp_path)))
     assert [event["type"] for event in events] == ["ready", "leaving", "exit"]
 
 
 def test_a_job_that_is_started_anew_gets_no_second_runner(job, tmp_path):
-    storage, first = FolderShelf(str(tmp_path)), job(600)
-    wait_for(lambda: storage.get(shelf.state(MAILBOX)) and storage.get(shelf.piece(MAILBOX, 0)))
+    storage, first = FolderStorage(str(tmp_path)), job(600)
+    wait_for(lambda: storage.get(state_file(MAILBOX)) and storage.get(spool_piece(MAILBOX, 0)))
     first.kill()
     first.wait()
     assert job(600).wait() == 1
@@ -67,9 +66,9 @@ def test_a_day_of_reports_makes_few_files_and_an_end_is_not_held_back(monkeypatc
 
     spool, pieces = Spool(), {}
     monkeypatch.setattr("trialyard.runner.jobs.storage_sync.time", type("Clock", (), {"monotonic": lambda: spool.now}))
-    courier = Courier(None, MAILBOX, "", "", 0)
-    monkeypatch.setattr(courier, "publish", lambda offset, lines: lines and pieces.update({offset: lines}))
-    courier._carry_out(spool)
+    sync = StorageSync(None, MAILBOX, "", "", 0)
+    monkeypatch.setattr(sync, "publish", lambda offset, lines: lines and pieces.update({offset: lines}))
+    sync._carry_out(spool)
     assert len(pieces) < 15_000
     text = bytearray()
     for offset, lines in pieces.items():
@@ -79,7 +78,7 @@ def test_a_day_of_reports_makes_few_files_and_an_end_is_not_held_back(monkeypatc
 
 
 def test_a_file_that_nfs_says_was_just_replaced_is_read_again(tmp_path, monkeypatch):
-    storage, errors = FolderShelf(str(tmp_path)), [OSError(errno.ESTALE, "Stale file handle")]
+    storage, errors = FolderStorage(str(tmp_path)), [OSError(errno.ESTALE, "Stale file handle")]
     storage.put("a/state", b"new")
 
     def stale_once(*arguments):
@@ -87,5 +86,5 @@ def test_a_file_that_nfs_says_was_just_replaced_is_read_again(tmp_path, monkeypa
             raise errors.pop()
         return open(*arguments)
 
-    monkeypatch.setattr(shelf, "open", stale_once, raising=False)
+    monkeypatch.setattr("trialyard.runner.transport.storage.open", stale_once, raising=False)
     assert (storage.get("a/state"), storage.get("b/c/state")) == (b"new", None)
