@@ -10,7 +10,7 @@ from tests.yard import wait_for
 from trialyard.runner.bundle import contents
 from trialyard.runner.bundle.install import install
 from trialyard.runner.jobs.storage_sync import StorageSync
-from trialyard.runner.transport.mailbox import decode, encode
+from trialyard.runner.protocol import decode, encode
 from trialyard.runner.transport.storage import FolderStorage, spool_piece, state_file
 from trialyard.services.storage_channel import StorageChannel
 

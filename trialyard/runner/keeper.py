@@ -14,7 +14,8 @@ import time
 from typing import Any
 
 from trialyard.runner.host import processes
-from trialyard.runner.transport.mailbox import Mailbox, decode, read_lines
+from trialyard.runner.protocol import decode
+from trialyard.runner.transport.mailbox import Mailbox, read_lines
 
 POLL_S = 0.1
 

@@ -14,7 +14,8 @@ from typing import Any, Iterator, Mapping
 
 from trialyard.runner.host import processes
 from trialyard.runner.host.processes import GRACE_S
-from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, MailboxClient, decode, encode, read_lines
+from trialyard.runner.protocol import decode, encode
+from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, MailboxClient, read_lines
 
 ENTRY = "trialyard_runner.py"
 MAILBOX_VARIABLE = "TRIALYARD_MAILBOX"  # by which a runner is found once its folder is gone

@@ -23,7 +23,8 @@ from trialyard.runner.host.gpu_watch import GpuWatch
 from trialyard.runner.host.job_deadline import JobDeadline
 from trialyard.runner.host.process_owners import ProcessOwners
 from trialyard.runner.host.processes import GRACE_S
-from trialyard.runner.transport.mailbox import FOLDER_GONE, EnvironmentPipe, Mailbox, Wakeup, decode, read_lines
+from trialyard.runner.protocol import VERSION, decode
+from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, Wakeup, read_lines
 from trialyard.runner.transport.spool import Spool
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class Runner:
 
     def run(self) -> int:
         self._listen()
-        self._spool.emit("ready", pid=os.getpid(), born=processes.born(os.getpid()), mark=self._mark)
+        self._spool.emit("ready", version=VERSION, pid=os.getpid(), born=processes.born(os.getpid()), mark=self._mark)
         while True:
             self._obey()
             self._reap()
@@ -146,7 +147,7 @@ class Runner:
             elif kind == "shutdown":
                 self._leaving = self._leaving or "stopped"
         if not all(map(files.is_there, self._needed)):  # no manager could reach it, or stop its trials
-            self._leaving = self._leaving or FOLDER_GONE
+            self._leaving = self._leaving or "folder_gone"
         if self._leaving:
             if not self._said_leaving:  # its trials may take seconds to end, and no new one is to come meanwhile
                 self._said_leaving = True
@@ -379,7 +380,7 @@ class Runner:
             self._announce()
         self._room.watch(now, bool(self._running), self._spool.stuck)
         if self._room.hopeless(now) and not self._settings.get("waitsForRoom"):
-            self._leaving = self._leaving or "its disk is full"
+            self._leaving = self._leaving or "disk_full"
         # Events that are only in memory would go with it. A queue that is held needs a manager to go on.
         if self._running or (self._queue and self._slots) or self._spool.stuck:
             self._attended = now

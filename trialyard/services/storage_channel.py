@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trialyard.runner import lifecycle
+from trialyard.runner.protocol import encode
 from trialyard.runner.transport.encryption import seal
-from trialyard.runner.transport.mailbox import encode
 from trialyard.runner.transport.storage import BEAT_S, ObjectStorage, commands_folder, spool_piece, state_file
 from trialyard.services.base import Channel, ServiceError
 

@@ -16,8 +16,8 @@ from typing import Iterator
 
 from trialyard.runner import files, layout
 from trialyard.runner.jobs.storage_sync import StorageSync
+from trialyard.runner.protocol import decode
 from trialyard.runner.transport.azure_storage import CHUNK, BlobError, BlobStorage
-from trialyard.runner.transport.mailbox import decode
 
 CODE = "code"  # below the root
 LOOK_S = 60.0  # between two looks for a newer ticket

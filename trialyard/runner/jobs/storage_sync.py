@@ -15,8 +15,9 @@ import time
 from typing import Callable
 
 from trialyard.runner import lifecycle
+from trialyard.runner.protocol import decode, encode
 from trialyard.runner.transport.encryption import Key
-from trialyard.runner.transport.mailbox import CHUNK, EnvironmentPipe, Mailbox, MailboxClient, decode, encode
+from trialyard.runner.transport.mailbox import CHUNK, EnvironmentPipe, Mailbox, MailboxClient
 from trialyard.runner.transport.storage import (
     BEAT_S,
     FolderStorage,

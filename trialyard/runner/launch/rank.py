@@ -19,8 +19,8 @@ from typing import Any
 from trialyard.runner.attempt.output import MAX_LINE, TAIL
 from trialyard.runner.attempt.spawn import spawn
 from trialyard.runner.metrics.reports import Reports, append
+from trialyard.runner.protocol import decode
 from trialyard.runner.secrets.masking import Masker, of_environment
-from trialyard.runner.transport.mailbox import decode
 
 LINGER_S = 0.5  # for what outlives the command, such as a `tee`
 _LOCAL_RANK = {"local": "PROC_RANK", "torch.distributed": "LOCAL_RANK", "mpi": "OMPI_COMM_WORLD_LOCAL_RANK"}

@@ -20,7 +20,8 @@ import time
 from typing import Any, Callable, Dict, Iterator, Mapping
 
 from trialyard.runner.attempt.pipelines import shell_argv
-from trialyard.runner.transport.mailbox import decode, encode, read_lines
+from trialyard.runner.protocol import decode, encode
+from trialyard.runner.transport.mailbox import read_lines
 
 CONNECT_S = 5.0
 PATIENCE_S = 120.0  # for a name to resolve: a cluster's DNS may lag behind its pods

@@ -14,6 +14,7 @@ from typing import Any, Callable, Protocol
 from trialyard.runner.metrics import tagged_lines
 from trialyard.runner.metrics.curves import Curves
 from trialyard.runner.metrics.followed_file import Followed
+from trialyard.runner.protocol import LAST_LINE as LAST_LINE
 from trialyard.runner.secrets.masking import Secrets
 
 MAX_TEXT = 1000  # characters of a value that is not a number
@@ -22,7 +23,6 @@ _NNI_LINE = re.compile(r"NNISDK_MEb'(.*)'\s*$")
 _PYTHON_FLOAT = re.compile(r"(?<=:)\s*(-?)(nan|inf)(?=\s*[,}])")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BREAKS = re.compile(r"[\r\n]+")
-LAST_LINE = ""  # among the names of `Reports.unread`
 
 Emit = Callable[..., None]  # (event type, **fields)
 

@@ -4,32 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import json
 import os
 import select
-from typing import Any, Iterable, Iterator
 
 from trialyard.runner.host.disk_full import FULL
+from trialyard.runner.protocol import LEAVE_TEXTS
+from trialyard.runner.protocol import decode as decode
+from trialyard.runner.protocol import encode as encode
 
 CHUNK = 1 << 20
-FOLDER_GONE = "its folder was deleted or moved"  # one of the reasons for which a runner leaves
-_ENCODE = json.JSONEncoder(separators=(",", ":")).encode
-
-
-def encode(messages: Iterable[dict[str, Any]]) -> bytes:
-    return "".join([_ENCODE(message) + "\n" for message in messages]).encode()
-
-
-def decode(lines: bytes) -> Iterator[dict[str, Any]]:
-    """Skips a line that a killed writer left torn."""
-    for line in lines.split(b"\n"):
-        if line:
-            try:
-                message = json.loads(line)
-            except (ValueError, RecursionError):
-                continue
-            if isinstance(message, dict):
-                yield message
+FOLDER_GONE = "folder_gone"
 
 
 def read_lines(fd: int, offset: int) -> bytes:
@@ -115,7 +99,7 @@ class Mailbox:
 
     def last_words(self) -> str:
         if not os.path.exists(self.spool):
-            return FOLDER_GONE
+            return LEAVE_TEXTS["folder_gone"]
         with contextlib.suppress(OSError), open(self.log, errors="replace") as file:
             for line in reversed(file.read()[-2000:].splitlines()):
                 if line.strip():

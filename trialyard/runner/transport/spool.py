@@ -6,7 +6,8 @@ import os
 import time
 from typing import Any
 
-from trialyard.runner.transport.mailbox import Mailbox, Wakeup, encode
+from trialyard.runner.protocol import encode
+from trialyard.runner.transport.mailbox import Mailbox, Wakeup
 
 
 class Spool:

@@ -1,0 +1,315 @@
+"""Every message between a manager and a runner: commands go to the runner, and events come back.
+
+Each message is one line of JSON with a "type". A reader ignores types and keys that it does not know, so adding one
+needs no new version. A class whose name starts with an underscore only holds keys for the class below it, because
+Python 3.8 has no other way to mix required and optional keys.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Iterable, Iterator, Literal, Mapping, TypedDict, Union, cast
+
+# Raise it when either side would misread what the other sends. Version 1 is the runner whose `ready` has no version.
+VERSION = 2
+
+LAST_LINE = ""  # The key in `Ended.unread` for the attempt's last tagged line, whichever metrics it names.
+
+LeaveReason = Literal["stopped", "preempted", "idle", "done", "folder_gone", "disk_full"]
+
+# An attempt that its runner ends in order to leave has the runner's reason as its cause.
+# "exit": it ended by itself. "error": it could not be started. "discarded": it has to run again.
+# "stopped" is also the cause after a `Stop`.
+EndCause = Literal["exit", "error", "timeout", "discarded", LeaveReason]
+
+# What the user is told of a runner that has left: "its runner ended: ...".
+LEAVE_TEXTS: dict[LeaveReason, str] = {
+    "stopped": "stopped",  # It got `Shutdown`.
+    "preempted": "preempted",  # It got a signal.
+    "idle": "idle",  # No manager was heard of for `orphanTimeout`, or its job has too little time for the next trial.
+    "done": "done",  # It was to run only one attempt.
+    "folder_gone": "its folder was deleted or moved",
+    "disk_full": "its disk is full",
+}
+
+# Version 1 sent these two reasons as text.
+_REASONS_OF_VERSION_1 = {"its folder was deleted or moved": "folder_gone", "its disk is full": "disk_full"}
+
+
+# Commands
+
+
+class GpuSettings(TypedDict, total=False):
+    count: int | None  # For each trial. With None, trials see whatever GPUs the runner sees.
+    indices: list[int] | None
+    perGpu: int
+    useActive: bool
+
+
+class WrittenSettings(TypedDict):
+    lease: str
+    limit: int  # The number of bytes that may come back.
+
+
+class _Configure(TypedDict):
+    type: Literal["configure"]
+    experiment: str
+    node: int
+    nodes: int
+    once: bool  # Leave after one attempt, with its exit code.
+    orphanTimeout: float
+    metrics: list[dict[str, Any]]  # The experiment's `metrics:`.
+    maxLogBytes: int
+    cwd: str  # Relative to the runner's root, unless it is absolute.
+    env: dict[str, str]  # Never secrets: a command is written to disk.
+    gpus: GpuSettings
+
+
+class Configure(_Configure, total=False):
+    """Sent on every connection. It holds for the attempts that start after it."""
+
+    masked: list[str]  # The variables whose values are secret.
+    objectives: list[str]  # The metrics that are never masked.
+    code: list[Any] | None  # The code's version and commit. Without it, the runner keeps those that it has.
+    keptCode: str  # Where trials run in the user's own directory: the copy that was made of it.
+    written: WrittenSettings  # List the files that trials write beside code that was sent.
+    outputRoot: str | None
+    fallbackPath: str | None  # The last folder on the trials' PATH.
+    inContainer: bool
+    preemptionGrace: float  # The seconds that a pre-empted trial has to save its state.
+    waitsForRoom: bool  # Do not leave over a full disk, as no other worker would take this one's place.
+
+
+class LaunchPlan(TypedDict):
+    mode: str
+    perNode: int
+    ranks: int  # On this node.
+    runs: int  # How often each of them runs.
+    first: int  # The number of this node's first rank.
+    ownPath: bool
+    rounds: list[list[dict[str, Any]]]  # Only node 0 gets the steps.
+
+
+class _Start(TypedDict):
+    type: Literal["start"]
+    attempt: str
+    trial: str
+    number: int  # Of the attempt, among those of its trial.
+    sequence: int
+    repeat: int
+    params: Mapping[str, Any]
+    command: str
+    limit: float | None  # In seconds.
+
+
+class Start(_Start, total=False):
+    """Queues an attempt. A runner ignores one that it has had before, so it is safe to send again."""
+
+    paramsPython: str  # The parameters as a Python literal, where JSON cannot hold them.
+    env: dict[str, str]
+    metrics: list[dict[str, Any]]  # In place of those in `Configure`.
+    preload: list[str]
+    monitor: dict[str, Any]
+    launch: LaunchPlan
+    describe: bool  # Report the host, the ranks and the exit codes as `node/` metrics.
+    findMaster: bool  # Give the nodes a common MASTER_ADDR and MASTER_PORT.
+    logFrom: int  # The size of the log that earlier workers of this attempt wrote.
+
+
+class Stop(TypedDict):
+    type: Literal["stop"]
+    attempt: str
+
+
+class _Limit(TypedDict):
+    type: Literal["limit"]
+    slots: int
+
+
+class Limit(_Limit, total=False):
+    """How many attempts may run at once. None starts before the first of these."""
+
+    limit: float | None  # A new time limit for all the attempts that are queued or running.
+
+
+class Meet(TypedDict):
+    """Passes node 0's `Meeting` on to the other nodes."""
+
+    type: Literal["meet"]
+    attempt: str
+    at: dict[str, Any]
+
+
+class Shutdown(TypedDict):
+    type: Literal["shutdown"]
+
+
+Command = Union[Configure, Start, Stop, Limit, Meet, Shutdown]
+
+
+# Events
+
+
+class _Event(TypedDict, total=False):
+    """The spool adds both of these to every event."""
+
+    n: int  # Counts from 1, so that the manager can skip what it has had before.
+    time: float
+
+
+class Ready(_Event):
+    """The first event."""
+
+    type: Literal["ready"]
+    version: int
+    pid: int
+    born: str | None  # Tells the runner from a later process with the same pid.
+    mark: str  # TRIALYARD_RUNNER in the environment of its trials.
+
+
+class Capacity(_Event):
+    """Accepts a `Configure`. It comes again whenever the number of free GPUs changes."""
+
+    type: Literal["capacity"]
+    slots: int | None  # None if the runner sets no limit.
+    reason: str | None  # Why no more trials fit.
+
+
+class Refused(_Event):
+    """Answers a `Configure` that this machine can never meet."""
+
+    type: Literal["refused"]
+    reason: str
+
+
+class Notice(_Event):
+    """Something that the user should know, which is not about one attempt."""
+
+    type: Literal["notice"]
+    text: str
+
+
+class Process(_Event):
+    """An attempt's main process, for whoever has to clean up after a runner that was killed."""
+
+    type: Literal["process"]
+    of: str
+    pid: int
+    born: str | None
+
+
+class Leaving(_Event):
+    """The runner is ending its attempts, and starts no more."""
+
+    type: Literal["leaving"]
+    reason: LeaveReason
+
+
+class Exit(_Event):
+    """The last event."""
+
+    type: Literal["exit"]
+    reason: LeaveReason
+    code: int
+
+
+class Waiting(_Event):
+    type: Literal["waiting"]
+    attempt: str
+    reason: str | None
+
+
+class Started(_Event):
+    type: Literal["started"]
+    attempt: str
+    gpus: list[str]
+    code: list[Any] | None  # As in `Configure`.
+
+
+class _Report(_Event):
+    type: Literal["report"]
+    attempt: str
+    step: float | None  # None for a final result.
+    rank: int
+    values: dict[str, float | str]
+
+
+class Report(_Report, total=False):
+    wasFinal: bool  # It came as a final result before, and later reports have shown it to be part of a curve.
+
+
+class Note(_Event):
+    type: Literal["note"]
+    attempt: str
+    text: str
+
+
+class Meeting(_Event):
+    """Where node 0 waits for the other nodes of an attempt."""
+
+    type: Literal["meeting"]
+    attempt: str
+    at: dict[str, Any]
+
+
+class _Ended(_Event):
+    type: Literal["ended"]
+    attempt: str
+    cause: EndCause
+    code: int | None  # Below 0 for a signal, and None if it never started.
+
+
+class Ended(_Ended, total=False):
+    """An attempt's last event. None of its processes is left."""
+
+    size: int  # Of its log.
+    tail: str  # The end of its log.
+    error: str  # The end of its stderr if it failed, or why it could not be started.
+    unread: dict[str, str]  # The tagged lines that could not be read, by the metrics that no later line has given.
+    discarded: str  # Why its results must not count.
+    wrote: bool  # It wrote files beside the code.
+    outOfMemory: bool
+    diskFull: bool
+    jobEnded: Literal["too short", "used up"]  # Its job reached its time limit. "too short": it had the whole job.
+
+
+AttemptEvent = Union[Waiting, Started, Report, Note, Meeting, Ended]
+Event = Union[Ready, Capacity, Refused, Notice, Process, Leaving, Exit, AttemptEvent]
+
+
+# The wire format
+
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def encode(messages: Iterable[Mapping[str, object]]) -> bytes:
+    return "".join([_to_json(message) + "\n" for message in messages]).encode()
+
+
+def decode(lines: bytes) -> Iterator[dict[str, Any]]:
+    """Skips a line that a killed writer left unfinished."""
+    for line in lines.split(b"\n"):
+        if line:
+            try:
+                message = json.loads(line)
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(message, dict):
+                yield message
+
+
+def decode_commands(lines: bytes) -> Iterator[Command]:
+    return cast("Iterator[Command]", decode(lines))
+
+
+def decode_events(lines: bytes) -> Iterator[Event]:
+    """Gives the events of a version 1 runner in today's form, so only `Ready.version` tells them apart."""
+    for event in decode(lines):
+        kind = event.get("type")
+        if kind == "ready":
+            event.setdefault("version", 1)
+        elif kind == "ended":
+            event["cause"] = _REASONS_OF_VERSION_1.get(event["cause"], event["cause"])
+        elif kind in ("leaving", "exit"):
+            event["reason"] = _REASONS_OF_VERSION_1.get(event["reason"], event["reason"])
+        yield cast("Event", event)
