@@ -32,7 +32,7 @@ def fill(mount: str, root: str, snapshot: Snapshot, mailboxes: list[str]) -> Non
                 worker.upload(token, chunk)
             worker.uploaded(token, snapshot.name)
             worker.unpack(snapshot.name)
-    inboxes = [folder / storage.incoming(mailbox) for mailbox in mailboxes]
+    inboxes = [folder / storage.commands_folder(mailbox) for mailbox in mailboxes]
     for inbox in inboxes:
         inbox.mkdir(parents=True, exist_ok=True)
     # A container's user is not ours. Whoever may write to the storage as a whole may here, and nobody else.
