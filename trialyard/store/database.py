@@ -4,18 +4,35 @@ import contextlib
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from trialyard import permissions
 from trialyard.errors import InputError, TrialyardError
 
 FILE = "experiment.sqlite"
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = 0x54594431  # "TYD1"
 BUSY_S = 60
 _REMEDY = "Restore it from a copy, or give the experiment up with `trialyard delete --force`."
 
+COUNT_STATES = "SELECT state, count(*) FROM main.trials GROUP BY state"
+# What keeps the common questions cheap in a large store. It holds nothing that the tables do not.
+INDEXES = f"""
+CREATE INDEX trials_by_state ON trials (state);
+CREATE INDEX trials_repeated ON trials (repeat) WHERE repeat > 0;
+CREATE INDEX attempts_by_place ON attempts (place);
+CREATE INDEX leases_by_state ON leases (state);
+CREATE TABLE state_counts (state TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO state_counts {COUNT_STATES};
+CREATE TRIGGER count_new_trial AFTER INSERT ON trials BEGIN
+    INSERT INTO state_counts VALUES (new.state, 1) ON CONFLICT (state) DO UPDATE SET count = count + 1;
+END;
+CREATE TRIGGER count_changed_trial AFTER UPDATE OF state ON trials WHEN new.state != old.state BEGIN
+    UPDATE state_counts SET count = count - 1 WHERE state = old.state;
+    INSERT INTO state_counts VALUES (new.state, 1) ON CONFLICT (state) DO UPDATE SET count = count + 1;
+END;
+"""
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
@@ -23,13 +40,13 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE trials (
     sequence INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, params TEXT NOT NULL, state TEXT NOT NULL,
     reason TEXT, objectives TEXT, metrics TEXT NOT NULL, service TEXT, attempts INTEGER NOT NULL,
-    started REAL, ended REAL, repeat INTEGER NOT NULL, tag TEXT NOT NULL, excluded INTEGER NOT NULL
+    started REAL, ended REAL, repeat INTEGER NOT NULL, tag TEXT NOT NULL, excluded INTEGER NOT NULL, cause TEXT
 );
--- `counts` is 0 once a `retry` has forgiven the attempt. `progress` also holds its code's version.
+-- `counts` is 0 once a `retry` has forgiven the attempt.
 CREATE TABLE attempts (
     trial INTEGER NOT NULL, number INTEGER NOT NULL, lease TEXT NOT NULL, place TEXT NOT NULL,
     started REAL, ended REAL, outcome TEXT, reason TEXT, exit_code INTEGER, log_size INTEGER,
-    progress TEXT NOT NULL, counts INTEGER NOT NULL DEFAULT 1,
+    progress TEXT NOT NULL, counts INTEGER NOT NULL DEFAULT 1, code_hash TEXT, code_commit TEXT,
     PRIMARY KEY (trial, number)
 ) WITHOUT ROWID;
 -- In order of arrival. A final has no step. A value is a number, text, or NULL for NaN.
@@ -47,6 +64,7 @@ CREATE TABLE spools (
     lease TEXT NOT NULL, node INTEGER NOT NULL, position INTEGER NOT NULL, number INTEGER NOT NULL,
     PRIMARY KEY (lease, node)
 ) WITHOUT ROWID;
+{INDEXES}
 """
 
 # A write-ahead log needs memory shared between all who open the file, which only a local disk gives.
@@ -70,6 +88,7 @@ def connect(folder: Path, *, write: bool, inert: bool = False) -> sqlite3.Connec
         db = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True, timeout=BUSY_S, isolation_level=None)
         try:
             _check_format(db, path)
+            db.execute("PRAGMA temp_store = MEMORY")  # Temporary views must work with no folder to write to.
             if not write:
                 db.execute("PRAGMA query_only = 1")
             elif is_local(folder):
@@ -81,6 +100,16 @@ def connect(folder: Path, *, write: bool, inert: bool = False) -> sqlite3.Connec
             db.close()
             raise
     return db
+
+
+def replace_columns(db: sqlite3.Connection, table: str, columns: Mapping[str, str]) -> None:
+    """Makes every query of this connection see these expressions as the table's columns. The file stays as it is."""
+    names = [row[1] for row in db.execute(f"PRAGMA main.table_info({table})")]
+    if table == "measurements":
+        names.append("rowid")  # It gives their order, and a view has none of its own.
+    shown = {name: name for name in names} | dict(columns)
+    selected = ", ".join(f"{value} AS {name}" for name, value in shown.items())
+    db.execute(f"CREATE TEMP VIEW {table} AS SELECT {selected} FROM main.{table}")
 
 
 def _check_format(db: sqlite3.Connection, path: Path) -> None:

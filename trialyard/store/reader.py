@@ -15,9 +15,9 @@ from pydantic_core import from_json
 from trialyard.errors import InputError
 from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, CodeVersion, Lease, LeaseState
-from trialyard.spec.records import State, Trial, Value
-from trialyard.store import database, lock, soundness
-from trialyard.store.unmasked import Unmasked
+from trialyard.spec.records import Cause, State, Trial, Value
+from trialyard.store import database, format_1, lock, soundness
+from trialyard.store.unmasked import COLUMNS_AS_READ, Unmasked
 
 _BATCH = 1000  # rows
 _state = functools.cache(State)
@@ -55,8 +55,20 @@ class Reader:
         self._db = database.connect(folder, write=self._writes)
         with database.explained(folder):
             self.unmasked = Unmasked.of(self._db)
-            if self.unmasked and not self._writes:
-                self.unmasked.mask_what_is_read()
+            self._is_format_1 = format_1.is_used_by(self._db)
+            if self.unmasked or self._is_format_1:
+                self._add_views()
+
+    def _add_views(self) -> None:
+        """Shows a store that an earlier version wrote as this one would have written it."""
+        self._db.execute("PRAGMA query_only = 0")
+        masked = COLUMNS_AS_READ if self.unmasked and not self._writes else {}
+        added = format_1.COLUMNS if self._is_format_1 else {}
+        if self._is_format_1:
+            format_1.prepare(self._db)
+        for table in masked | added:
+            database.replace_columns(self._db, table, masked.get(table, {}) | added.get(table, {}))
+        self._db.execute(f"PRAGMA query_only = {int(not self._writes)}")
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +100,7 @@ class Reader:
         return "interrupted" if state == "running" and not managed else state
 
     def counts(self) -> Counter[State]:
-        rows = self._db.execute("SELECT state, count(*) FROM trials GROUP BY state")
+        rows = self._db.execute("SELECT state, count FROM state_counts WHERE count")
         return Counter({State(state): count for state, count in rows})
 
     def trials(self, *states: State) -> list[Trial]:
@@ -103,7 +115,7 @@ class Reader:
             yield from _trials(rows)
 
     def has_repeats(self) -> bool:
-        return self._db.execute("SELECT 1 FROM trials WHERE repeat LIMIT 1").fetchone() is not None
+        return self._db.execute("SELECT 1 FROM trials WHERE repeat > 0 LIMIT 1").fetchone() is not None
 
     def has_trial(self, trial_id: str) -> bool:
         return self._db.execute("SELECT 1 FROM trials WHERE id = ?", (trial_id,)).fetchone() is not None
@@ -125,14 +137,15 @@ class Reader:
         column, value = ("trial", trial) if place is None else ("place", place)
         rows = self._db.execute(
             "SELECT trial, id, number, lease, place, a.started, a.ended, outcome, a.reason, exit_code, log_size, "
-            f"progress FROM attempts a JOIN trials ON sequence = trial WHERE {column} = ? ORDER BY trial, number",
+            "progress, code_hash, code_commit FROM attempts a JOIN trials ON sequence = trial "
+            f"WHERE {column} = ? ORDER BY trial, number",
             (value,),
         )
         return list(map(_attempt, rows))
 
     def count_code_versions(self) -> int:
         """Of the attempts that have started. Those whose version is unknown count as one."""
-        query = "SELECT DISTINCT json_extract(progress, '$.code[0]') FROM attempts WHERE started IS NOT NULL"
+        query = "SELECT DISTINCT code_hash FROM attempts WHERE started IS NOT NULL"
         return len(self._db.execute(query).fetchall())
 
     def tries(self, trial: int, outcome: str) -> int:
@@ -151,8 +164,9 @@ class Reader:
 
     def leases(self, released: bool = False) -> list[Lease]:
         """Those still held, or else those released."""
-        query = "SELECT * FROM leases WHERE (state = ?) = ? ORDER BY rowid"
-        rows = self._db.execute(query, (LeaseState.RELEASED, released))
+        states = [state for state in LeaseState if (state is LeaseState.RELEASED) == released]
+        query = f"SELECT * FROM leases WHERE state IN ({','.join('?' * len(states))}) ORDER BY rowid"
+        rows = self._db.execute(query, states)
         return [Lease(r[0], r[1], r[2], json.loads(r[3]), r[4], LeaseState(r[5]), r[6]) for r in rows]
 
     def spool(self, lease: str, node: int) -> tuple[int, int]:
@@ -162,10 +176,10 @@ class Reader:
 
 
 def _attempt(row: tuple[Any, ...]) -> Attempt:
-    attempt = Attempt(*row[:-1])
-    attempt.progress = json.loads(row[-1])
-    if code := attempt.progress.pop("code", None):
-        attempt.code = CodeVersion(*code)
+    attempt = Attempt(*row[:-3])
+    progress, code_hash, code_commit = row[-3:]
+    attempt.progress = json.loads(progress)
+    attempt.code = CodeVersion(code_hash, code_commit) if code_hash else None
     return attempt
 
 
@@ -175,7 +189,7 @@ def _trial(row: tuple[Any, ...]) -> Trial:
 
 def _trials(rows: list[Any]) -> Iterator[Trial]:
     sequence, id_, params, state, reason, values, metrics, service, *rest = zip(*rows, strict=True)
-    attempts, started, ended, repeat, tag, excluded, lost = rest
+    attempts, started, ended, repeat, tag, excluded, cause, lost = rest
     tags = _decoded(tag)
     return map(
         Trial,
@@ -195,6 +209,8 @@ def _trials(rows: list[Any]) -> Iterator[Trial]:
         tags,
         map(bool, excluded),
         map(bool, lost),
+        itertools.repeat(None),
+        [name and Cause(name) for name in cause],
     )
 
 

@@ -24,7 +24,8 @@ _COLUMNS = {
         "value": "CASE typeof(value) WHEN 'text' THEN masked_metric(name, value) ELSE value END",
     },
 }
-_FACTS = {"facts": {"value": "masked_fact(name, value)"}}
+# What a reader sees in place of the stored columns.
+COLUMNS_AS_READ = _COLUMNS | {"facts": {"value": "masked_fact(name, value)"}}
 _COMMAND_KEYS = ("trialCommand", "setupCommand", "command")
 _QUOTING_KEYS = ("reason", "earlierResult", "script")
 
@@ -55,16 +56,6 @@ class Unmasked:
             return known_secrets(load_stored(json.loads(self._spec)))
         except (InputError, ValueError):
             return masking.of_environment(os.environ)
-
-    def mask_what_is_read(self) -> None:
-        """Views of this connection's own take the place of the tables, for every query. The file stays as it is."""
-        self._db.executescript("PRAGMA query_only = 0; PRAGMA temp_store = MEMORY")
-        for table, masked in (_COLUMNS | _FACTS).items():
-            names = [row[1] for row in self._db.execute(f"PRAGMA main.table_info({table})")]
-            names += ["rowid"] if table == "measurements" else []
-            columns = ", ".join(f"{masked.get(name, name)} AS {name}" for name in names)
-            self._db.execute(f"CREATE TEMP VIEW {table} AS SELECT {columns} FROM main.{table}")
-        self._db.execute("PRAGMA query_only = 1")
 
     def mask_for_good(self) -> None:
         """For a copy that is passed on. To run it again, a command that had a secret in it has to be given anew."""

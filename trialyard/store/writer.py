@@ -11,7 +11,7 @@ from typing import Any
 from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, Lease
 from trialyard.spec.records import Trial, Value
-from trialyard.store import database, unmasked
+from trialyard.store import database, format_1, unmasked
 from trialyard.store.reader import EarlierResult, Reader
 
 
@@ -73,28 +73,29 @@ class Writer(Reader):
         # The column of parameters is plain JSON. What that would change goes into the tag, for the reader to put back.
         literal = literals.literal(trial.params)
         self._write(
-            "INSERT INTO trials VALUES (?, ?, ?, ?, ?, NULL, '{}', NULL, 0, NULL, NULL, ?, ?, 0)",
+            "INSERT INTO trials VALUES (?, ?, ?, ?, ?, NULL, '{}', NULL, 0, NULL, NULL, ?, ?, 0, ?)",
             *(trial.sequence, trial.id, json.dumps(trial.params), trial.state, trial.reason, trial.repeat),
             json.dumps({**trial.tag, literals.MARK: literal} if literal else trial.tag),
+            trial.cause,
         )
 
     def update_trial(self, trial: Trial) -> None:
         """All but its id and parameters, which never change."""
         self._write(
             "UPDATE trials SET state = ?, reason = ?, objectives = ?, metrics = ?, service = ?, attempts = ?, "
-            "started = ?, ended = ?, excluded = ? WHERE sequence = ?",
+            "started = ?, ended = ?, excluded = ?, cause = ? WHERE sequence = ?",
             *(trial.state, _storable(trial.reason), trial.values and json.dumps(trial.values)),
             json.dumps(trial.metrics) if trial.metrics else "{}",
-            *(trial.service, trial.attempts, trial.started, trial.ended, trial.excluded, trial.sequence),
+            *(trial.service, trial.attempts, trial.started, trial.ended, trial.excluded, trial.cause, trial.sequence),
         )
 
     def save_attempt(self, attempt: Attempt) -> None:
-        details = attempt.progress | {"code": attempt.code} if attempt.code else attempt.progress
         self._write(
-            "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
+            "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?)",
             *(attempt.trial, attempt.number, attempt.lease, attempt.place, attempt.started, attempt.ended),
             *(attempt.outcome, _storable(attempt.reason), attempt.exit_code, attempt.log_size),
-            json.dumps(details) if details else "{}",
+            json.dumps(attempt.progress) if attempt.progress else "{}",
+            *(attempt.code or (None, None)),
         )
 
     def drop_attempt(self, attempt: Attempt) -> None:
@@ -164,6 +165,9 @@ class Writer(Reader):
         self._write("INSERT OR REPLACE INTO spools VALUES (?, ?, ?, ?)", lease, node, offset, number)
 
     def _write(self, statement: str, *values: object) -> None:
+        if self._is_format_1:
+            format_1.upgrade(self._db)
+            self._is_format_1 = False
         if not self._db.in_transaction:
             self._db.execute("BEGIN IMMEDIATE")
         self._db.execute(statement, values)
