@@ -1,10 +1,11 @@
 """The guard: token, Host, Origin and URL prefix."""
 
+from importlib import resources
+
 import pytest
 from starlette.testclient import TestClient
 
 from tests.web.searches import losses, search
-from trialyard.web import plotly
 from trialyard.web.api.experiments import ExperimentIndex
 from trialyard.web.server import app
 from trialyard.web.server.auth import Guard
@@ -88,18 +89,9 @@ def test_a_prefix_may_be_kept_by_the_proxy_or_taken_off(dashboard):
     assert http.get("/team/yard/api/openapi.json", headers=BEARER).json()["servers"] == [{"url": "/team/yard"}]
 
 
-def test_plotly_sets_up_only_bars_unless_its_bundle_is_laid_out_otherwise():
-    modules = 'var b=K(m=>{m.exports={moduleType:"trace",name:"bar"}});var a$=K(m=>{m.exports=b()});var z=1;'
-    bundle = f"{modules}P.register([a$(){',other()' * 30}]);"
-    assert plotly.lean(bundle) == f"{modules}P.register([a$()]);"
-    for other in (bundle.replace('"bar"', '"box"'), bundle.replace("var a$", "let a$"), modules):
-        assert plotly.lean(other) == other
-
-
-def test_plotly_loses_only_the_modules_that_nothing_calls():
-    used = "var L=(e,t)=>()=>1;var K=(e,t)=>()=>2;var z=K(m=>{});var a=K(m=>{});var x,e$=L(()=>{z()});"
-    unused = "var b=K(m=>{a();c()});var c=K(m=>{b()});"
-    entry = "var M=K((e,m)=>{var P=e$();P.register([]);m.exports=P});return M();/*! licences */"
-    assert plotly.pruned(used + unused + entry) == used + entry
-    other = used + unused + entry.replace("return M", "M")
-    assert plotly.pruned(other) == other
+def test_plotly_is_its_packages_own_file_whether_or_not_the_client_takes_gzip(dashboard):
+    original = (resources.files("plotly") / "package_data/plotly.min.js").read_bytes()
+    for encoding in ("gzip", "identity"):
+        reply = client(dashboard).get("/plotly.min.js", headers=BEARER | {"accept-encoding": encoding})
+        assert reply.content == original and "max-age" in reply.headers["cache-control"]
+        assert (reply.num_bytes_downloaded < len(original) / 2) == (encoding == "gzip")

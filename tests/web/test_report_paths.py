@@ -12,7 +12,7 @@ from trialyard.web import report, report_paths
 
 def test_a_report_names_no_folder_of_its_author(yard, monkeypatch):
     monkeypatch.setenv("HOME", "/users/ada")
-    monkeypatch.setattr(report, "plotly_script", str)
+    monkeypatch.setattr(report.assets, "plotly", bytes)
     data = ["/mnt/ada-disk/a/train", "/mnt/ada-disk/b/train"]
     rows = [{"params": {"data": path}, "metrics": {"loss": 1.0}} for path in data]
     reason = f'exit code 1: File "{yard.project}/train.py", see {yard.folder}/trials/t2 and /users/ada'

@@ -6,6 +6,7 @@ import mmap
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -67,6 +68,15 @@ def _masked(log: BinaryIO, folder: Path) -> BinaryIO:
     copy.write(masker.finish())
     copy.seek(0)
     return copy
+
+
+def pieces(file: BinaryIO) -> Iterator[bytes]:
+    """Reads an open file as far as it is written now, and closes it."""
+    with file:
+        left = os.fstat(file.fileno()).st_size
+        while piece := file.read(min(16 * PIECE, left)):
+            left -= len(piece)
+            yield piece
 
 
 def nodes(folder: Path, trial_id: str, attempt: int) -> list[int]:

@@ -20,7 +20,7 @@ from trialyard.store.specs import spec_of
 
 MAX_RUNNING = 4  # each takes a few hundred megabytes, so one more ends the oldest
 START_S = 180
-PATH = "tensorboard"  # A server shows each board below this path, under its id.
+PATH = "tensorboard"  # A server shows each TensorBoard below this path, under its id.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def installed() -> bool:
 
 
 def start(folder: Path, trials: Sequence[str]) -> TensorBoard:
-    """Returns once it answers. `trials` are ids or numbers; a board that shows the same ones is used again."""
+    """Returns once it answers. `trials` are ids or numbers; a TensorBoard that shows the same ones is used again."""
     if not installed():
         raise InputError("TensorBoard is not installed. Install it with: pip install tensorboard")
     chosen = _with_events(folder, trials)
@@ -75,6 +75,10 @@ def start(folder: Path, trials: Sequence[str]) -> TensorBoard:
 
 def running(folder: Path | None = None) -> list[TensorBoard]:
     return [board for board in list(_running) if folder in (None, board.folder) and board.process.poll() is None]
+
+
+def find(board_id: str, folder: Path | None = None) -> TensorBoard | None:
+    return next((board for board in running(folder) if board.id == board_id), None)
 
 
 def stop(board: TensorBoard) -> None:

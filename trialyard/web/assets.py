@@ -1,9 +1,16 @@
-"""The pages' modules as one script, and their styles as one sheet. One request is much quicker than thirty."""
+"""What the pages load: their modules as one script, their styles as one sheet, and plotly.
+
+A report has to be one file, and for the dashboard one request is much quicker than thirty.
+"""
 
 import functools
+import gzip
+import importlib.util
 import posixpath
 import re
 from pathlib import Path
+
+from trialyard.errors import TrialyardError
 
 STATIC = Path(__file__).with_name("static")
 STYLES = ("theme.css", "layout.css", "controls.css", "tables.css", "plots.css")
@@ -20,7 +27,7 @@ def styles() -> str:
 
 @functools.cache
 def script(entry: str) -> str:
-    """A module that does what `entry` does."""
+    """The module `entry` and all that it imports, each in a block of its own."""
     blocks: dict[str, str] = {}
 
     def add(name: str) -> None:
@@ -36,6 +43,15 @@ def script(entry: str) -> str:
 
     add(entry)
     return "const modules = {};\n" + "".join(blocks.values())
+
+
+@functools.cache
+def plotly() -> bytes:
+    """The JavaScript that comes with plotly's Python package, as gzip. The package itself is slow to import."""
+    package = importlib.util.find_spec("plotly")
+    if not package or not package.origin:
+        raise TrialyardError("The plots need plotly. Install it with: pip install plotly")
+    return gzip.compress((Path(package.origin).with_name("package_data") / "plotly.min.js").read_bytes(), 4)
 
 
 def _read(name: str) -> str:

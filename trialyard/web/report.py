@@ -3,7 +3,6 @@
 import base64
 import html
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -16,11 +15,9 @@ from trialyard.web.api import schemas
 from trialyard.web.api.experiments import ExperimentIndex, Snapshot
 from trialyard.web.api.responses import encoded
 from trialyard.web.api.views import comparing, experiments, plots, suites, trials
-from trialyard.web.plotly import script as plotly_script
 
 BEST_TRIALS = 20
 SUITE_TRIALS = 200
-CURVES = 40
 NIGHTS = 14
 TRENDS = 30  # runs of a suite whose metrics are plotted
 ENTRY = "report.js"
@@ -31,7 +28,7 @@ def render(folders: Sequence[Path]) -> str:
     index = ExperimentIndex([*folders, *_earlier_nights(folders)], home=False)
     names = {folder: name for name, folder in index.folders().items()}
     chosen = list(dict.fromkeys(names[folder.resolve()] for folder in folders))
-    sections = [_experiment(index, index.snapshot(name)) for name in chosen]
+    sections = [_experiment(index.snapshot(name)) for name in chosen]
     rows: list[schemas.Experiment] = [section["overview"]["data"]["experiment"] for section in sections]
     in_suites = dict.fromkeys(row["suite"] for row in rows if row["suite"] is not None)
     replies = {
@@ -69,28 +66,28 @@ def _when(row: schemas.Experiment) -> tuple[str, float]:
     return row["date"] or "", row["created"] or 0
 
 
-def _reply(make: Callable[..., Any], *arguments: object) -> dict[str, Any]:
+def _reply(make: Callable[..., Any], *arguments: object, **named: object) -> dict[str, Any]:
     """A part that cannot be made says why in its place, as on the dashboard."""
     try:
-        return {"data": make(*arguments)}
+        return {"data": make(*arguments, **named)}
     except TrialyardError as error:
         return {"error": str(error)}
 
 
-def _experiment(index: ExperimentIndex, snapshot: Snapshot) -> dict[str, Any]:
-    overview = experiments.overview(snapshot, False)
+def _experiment(snapshot: Snapshot) -> dict[str, Any]:
+    overview = experiments.overview(snapshot)
     overview["experiment"]["folder"] = ""  # a report is passed on, and does not show it
     order, limit = ("sequence", SUITE_TRIALS) if snapshot.spec.is_suite else ("rank", BEST_TRIALS)
     parts = {
         "overview": {"data": overview},
-        "trials": _reply(trials.trials, snapshot, order, False, [], "", 0, limit),
-        "curves": _reply(plots.curves, snapshot, None, [], CURVES),
-        "timeline": _reply(plots.timeline, snapshot, None),
+        "trials": _reply(trials.trials, snapshot, sort=order, limit=limit),
+        "curves": _reply(plots.curves, snapshot),
+        "timeline": _reply(plots.timeline, snapshot),
     }
     if not snapshot.spec.is_suite:
         parts["progress"] = _reply(plots.progress, snapshot)
         parts["points"] = _reply(plots.points, snapshot)
-        parts["importance"] = _reply(plots.importance, index, snapshot)
+        parts["importance"] = _reply(plots.importance, snapshot)
     if len(snapshot.spec.objective) > 1:
         parts["pareto"] = _reply(plots.pareto, snapshot)
     return parts
@@ -110,8 +107,7 @@ def _is_fine(run: schemas.SuiteRun) -> bool:
 
 
 def _page(title: str, replies: object) -> str:
-    icon = (assets.STATIC / "icon.svg").read_text(encoding="utf-8")
-    plotly = re.sub(r"<(?=/script|!--)", r"\\x3C", plotly_script(), flags=re.IGNORECASE)
+    icon = (assets.STATIC / "icon.svg").read_bytes()
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -126,17 +122,17 @@ def _page(title: str, replies: object) -> str:
 <div id="root"></div>
 <noscript>This report needs JavaScript.</noscript>
 <script type="application/json" id="replies">{_embedded(replies)}</script>
-<script>{plotly}</script>
-<script type="module" src="{_data_url("text/javascript", assets.script(ENTRY))}"></script>
+<script type="application/gzip" id="plotly">{base64.b64encode(assets.plotly()).decode()}</script>
+<script type="module" src="{_data_url("text/javascript", assets.script(ENTRY).encode())}"></script>
 </body>
 </html>
 """
 
 
 def _embedded(data: object) -> str:
-    """With no `<`, so that nothing in it can end its element."""
+    """JSON without any `<`, so that nothing in it can end its script element."""
     return encoded(data).decode().replace("<", "\\u003c")
 
 
-def _data_url(kind: str, text: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(text.encode()).decode()}"
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

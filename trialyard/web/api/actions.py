@@ -1,11 +1,15 @@
-"""What a page may ask for. Each goes through the experiment's manager, or takes its lock if there is none."""
+"""The routes that change an experiment, and those of its TensorBoards.
 
-from pathlib import Path
+A change goes through the experiment's manager, or takes its lock if there is none.
+"""
+
 from typing import Annotated, Any
 
+from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, StrictStr
 from pydantic.alias_generators import to_camel
 
+from trialyard.analysis import tensorboard
 from trialyard.errors import InputError
 from trialyard.manager.control import client, detach
 from trialyard.manager.progress import Watcher
@@ -14,6 +18,11 @@ from trialyard.manager.trials import retries
 from trialyard.spec import document, literals
 from trialyard.store import lock
 from trialyard.store.reader import Reader
+from trialyard.web.api import schemas
+from trialyard.web.api.experiments import ExperimentIndex, NotFound
+from trialyard.web.api.parameters import Folder, Index
+
+router = APIRouter(prefix="/experiments/{experiment}")
 
 
 class Body(BaseModel):
@@ -52,39 +61,86 @@ class Changes(Body):
     search_space: dict[str, Any] | str = Field({}, description="The whole space, also as YAML or JSON text.")
 
 
-def stop(folder: Path) -> str:
-    return client.stop(folder, Watcher())
+def _done(index: ExperimentIndex, *sentences: str) -> schemas.Message:
+    index.changed()
+    return {"message": " ".join(sentences)}
 
 
-def resume(folder: Path) -> str:
+@router.post("/stop")
+def stop(index: Index, folder: Folder) -> schemas.Message:
+    """Answers when nothing of the experiment runs any more."""
+    return _done(index, client.stop(folder, Watcher()))
+
+
+@router.post("/resume")
+def resume(index: Index, folder: Folder) -> schemas.Message:
+    """Starts a manager in the background, with the environment that the experiment ran in."""
     changed = drift.describe(folder)
     detach.resume(folder, from_server=True)
-    return " ".join(["Resumed. It runs in the background.", *changed])
+    return _done(index, "Resumed. It runs in the background.", *changed)
 
 
-def retry(folder: Path, given: AnyTrials) -> str:
+@router.post("/retry")
+def retry(index: Index, folder: Folder, given: AnyTrials) -> schemas.Message:
+    """With no trials named, all that failed. An experiment that does not run is resumed."""
     with Reader(folder) as store:
         trials = retries.to_retry(store, given.names)
     if not trials:
-        return "No trial has failed, so there is nothing to retry."
+        return _done(index, "No trial has failed, so there is nothing to retry.")
     if answer := client.retry_live(folder, given.names):
-        return answer
+        return _done(index, answer)
     changed = drift.describe(folder)
     detach.resume(folder, given.names, from_server=True)
-    return " ".join([f"Resumed, to run {len(trials)} trial{'s' * (len(trials) > 1)} again.", *changed])
+    return _done(index, f"Resumed, to run {len(trials)} trial{'s' * (len(trials) > 1)} again.", *changed)
 
 
-def add(folder: Path, given: Addition) -> str:
+@router.post("/cancel")
+def cancel(index: Index, folder: Folder, given: SomeTrials) -> schemas.Message:
+    return _done(index, client.cancel(folder, given.names))
+
+
+@router.post("/exclude")
+def exclude(index: Index, folder: Folder, given: Exclusion) -> schemas.Message:
+    return _done(index, client.exclude(folder, given.names, given.excluded))
+
+
+@router.post("/add")
+def add(index: Index, folder: Folder, given: Addition) -> schemas.Message:
     sequence = client.add(folder, given.params)
-    return f"Added trial {sequence}." + ("" if lock.is_held(folder) else " It starts when the experiment is resumed.")
+    hint = "" if lock.is_held(folder) else " It starts when the experiment is resumed."
+    return _done(index, f"Added trial {sequence}.{hint}")
 
 
-def change(folder: Path, given: Changes) -> str:
+@router.post("/change")
+def change(index: Index, folder: Folder, given: Changes) -> schemas.Message:
     values = given.model_dump(by_alias=True, exclude_unset=True)
     if not values:
         raise InputError('Say what to change, such as {"trialConcurrency": 4}.')
     if isinstance(given.search_space, str):
         values["searchSpace"] = literals.marked(document.parse(given.search_space, "searchSpace").written())
-        if not isinstance(values["searchSpace"], dict):  # as text it could name a file
+        if not isinstance(values["searchSpace"], dict):  # As text, it could name a file.
             raise InputError("searchSpace: expected parameters, such as lr: {_type: uniform, _value: [0, 1]}.")
-    return client.change(folder, values)
+    return _done(index, client.change(folder, values))
+
+
+@router.get("/tensorboards")
+def list_tensorboards(request: Request, folder: Folder) -> schemas.TensorBoards:
+    return {"boards": [_described(request, one) for one in tensorboard.running(folder)]}
+
+
+@router.post("/tensorboards")
+def start_tensorboard(request: Request, folder: Folder, given: SomeTrials) -> schemas.TensorBoard:
+    return _described(request, tensorboard.start(folder, given.names))
+
+
+@router.delete("/tensorboards/{id}")
+def stop_tensorboard(folder: Folder, id: str) -> schemas.Message:
+    if (found := tensorboard.find(id, folder)) is None:
+        raise NotFound("There is no such TensorBoard. It may have ended.")
+    tensorboard.stop(found)
+    return {"message": "TensorBoard has stopped."}
+
+
+def _described(request: Request, one: tensorboard.TensorBoard) -> schemas.TensorBoard:
+    url = request.url.replace(path=f"{request.scope['root_path']}/{one.path}/", query="")
+    return {"id": one.id, "url": str(url), "trials": [trial.sequence for trial in one.trials]}

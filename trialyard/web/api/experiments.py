@@ -19,18 +19,21 @@ from trialyard.store.scanner import Scanner
 
 T = TypeVar("T")
 
-SETTLE_S = 2  # a file's time may be this coarse, so a further write need not change it
-LARGE = 10_000  # trials. While such an experiment runs, it is read at most a fifth of the time
+SETTLE_S = 2  # A file's time may be this coarse, so a write within it need not change the time.
+LARGE = 10_000  # While an experiment with more trials runs, the server spends at most a fifth of its time reading it.
 _PLAIN = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _FACTS = ("id", "uid", "created", "ended", "reason", "activeSeconds", "replayOf", "suite")
 
 
 class NotFound(InputError):
-    """There is no such thing."""
+    """The API answers this with 404."""
 
 
 class Cache:
-    """Keeps the latest results, each for one version of what it was made from, up to a weight in all."""
+    """Keeps one result for each key, with the version of what it was made from.
+
+    When their weights add up to more than `limit`, it drops those that were used longest ago.
+    """
 
     def __init__(self, limit: int, weigh: Callable[[Any], int] = lambda result: 1) -> None:
         self._room, self._weigh = limit, weigh
@@ -68,15 +71,15 @@ class Snapshot:
     def __init__(self, name: str, folder: Path, version: str) -> None:
         self.began = time.monotonic()
         self.id, self.folder, self.version = name, folder, version
-        self.scans = Cache(4)  # what took a pass over all trials
+        self.scans = Cache(4)  # Results that took a pass over all trials.
         with self.store() as store:
             self.state, stored = store.state(), store.fact("spec")
             self.spec_version = digest(stored)
             self.spec = _specs.get(self.spec_version, None, lambda: load_stored(stored))
             self.facts = {fact: store.fact(fact) for fact in _FACTS}
             self.columns = Columns(store, self.spec)
-        rests = self.state == "running" and len(self.columns) > LARGE
-        self.good_until = self.began + min(5, 5 * (time.monotonic() - self.began)) * rests
+        is_costly = self.state == "running" and len(self.columns) > LARGE
+        self.good_until = self.began + (min(5, 5 * (time.monotonic() - self.began)) if is_costly else 0)
 
     @contextlib.contextmanager
     def store(self) -> Iterator[Scanner]:
@@ -90,19 +93,19 @@ class Snapshot:
 
 
 class ExperimentIndex:
-    """Those in the home, and those in `folders`: each an experiment, or a folder of them."""
+    """Finds and reads the experiments in the home and in `folders`. Each of those is an experiment, or holds some."""
 
     def __init__(self, folders: Sequence[Path] = (), home: bool = True) -> None:
         self.home = homes.home() if home else None
-        self.summaries = Cache(5000)  # for summaries
-        self.suite_results = Cache(400)  # for what a suite's night has measured
+        self.summaries = Cache(5000)
+        self.suite_results = Cache(400)
         self._given = [Path(folder).absolute() for folder in folders]
         self._snapshots = Cache(500_000, lambda snapshot: len(snapshot.columns) + 5000)
         self._reading: dict[Path, threading.Lock] = {}
         self._acted = 0.0
 
     def folders(self) -> dict[str, Path]:
-        """By the name that each has in URLs: its folder's, with a number if that is taken."""
+        """The experiments by their names in URLs. A name is the folder's, with a number if another has it already."""
         names: dict[Path, str] = {}
         taken: set[str] = set()
         for place in filter(None, [self.home, *self._given]):
@@ -129,12 +132,12 @@ class ExperimentIndex:
         folder = folder or self.folder(name)
         with self._reading.setdefault(folder, threading.Lock()):  # a page asks for several things at once
             last: Snapshot | None = self._snapshots.latest((name, folder))
-            resting = last and self._acted < last.began and time.monotonic() < last.good_until
-            now = last.version if last and resting else version(folder)
+            is_recent = last and self._acted < last.began and time.monotonic() < last.good_until
+            now = last.version if last and is_recent else version(folder)
             return self._snapshots.get((name, folder), now, lambda: Snapshot(name, folder, now))
 
     def changed(self) -> None:
-        """Whoever has acted sees the effect at once."""
+        """Has the next request read the store, however large it is, so that a user sees what an action has done."""
         self._acted = time.monotonic()
 
 

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import quote
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from trialyard.analysis.readings import label
 from trialyard.errors import InputError, TrialyardError, dotted, explain
@@ -16,7 +17,7 @@ from trialyard.web.api.experiments import NotFound, digest
 
 
 def encoded(data: object) -> bytes:
-    """Strict JSON, whatever a trial has reported."""
+    """Strict JSON. Numbers that are not finite are written as text."""
     try:
         return json.dumps(data, allow_nan=False, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
     except ValueError:
@@ -29,22 +30,22 @@ def _labelled(data: Any) -> Any:
     return list(map(_labelled, data)) if isinstance(data, list | tuple) else label(data)
 
 
-def tagged(request: Request, data: object, kind: str = "application/json") -> Response:
-    """With no body if the asker has it already."""
-    body = data if isinstance(data, bytes) else encoded(data)
-    headers = {"etag": f'"{digest(body)}"'}
-    if headers["etag"] in request.headers.get("if-none-match", ""):
-        return Response(None, 304, headers)
-    return Response(body, 200, headers, kind)
+class Tagged(Response):
+    """A reply with an ETag. It is sent without its body if the client has that already."""
+
+    media_type = "application/json"
+
+    def __init__(self, body: bytes, media_type: str | None = None) -> None:
+        super().__init__(body, 200, {"etag": f'"{digest(body)}"'}, media_type)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self.headers["etag"] in Request(scope).headers.get("if-none-match", ""):
+            return await Response(None, 304, {"etag": self.headers["etag"]})(scope, receive, send)
+        return await super().__call__(scope, receive, send)
 
 
 def download(pieces: Iterator[bytes], name: str, kind: str) -> Response:
     return StreamingResponse(pieces, 200, {"content-disposition": f'attachment; filename="{quote(name)}"'}, kind)
-
-
-def whole(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        yield from iter(lambda: file.read(1 << 20), b"")
 
 
 def problem(request: Request, error: Exception) -> Response:

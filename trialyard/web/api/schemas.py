@@ -260,14 +260,19 @@ class Dimension(TypedDict):
     values: list[Value | None]
 
 
-class Points(TypedDict):
-    """A sample of the `total` results, best first. `values` has a list for each objective."""
+class Cloud(TypedDict):
+    """`values` has a list for each objective."""
 
     total: int
-    objectives: list[Goal]
     sequence: list[int]
     values: list[list[float]]
     repeats: list[Repeats | None]
+
+
+class Points(Cloud):
+    """A sample of the `total` results, best first."""
+
+    objectives: list[Goal]
     params: list[Dimension]
 
 
@@ -283,15 +288,6 @@ class Importance(TypedDict):
     trials: int
     shares: list[Share]
     note: str | None
-
-
-class Cloud(TypedDict):
-    """`values` has a list for each objective."""
-
-    total: int
-    sequence: list[int]
-    values: list[list[float]]
-    repeats: list[Repeats | None]
 
 
 class Pareto(TypedDict):

@@ -1,10 +1,12 @@
-"""The whole dashboard as an ASGI app: the API, the pages, and NNI's own. It has no guard: see access.py."""
+"""The whole dashboard as an ASGI app: the API, the pages, and NNI's own. It checks no access: see auth.py."""
 
 import contextlib
+import gzip
 from urllib.parse import quote
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
@@ -13,9 +15,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import trialyard
 from trialyard.errors import TrialyardError
-from trialyard.web import assets, plotly
-from trialyard.web.api import responses, routes
+from trialyard.web import assets
+from trialyard.web.api import actions, responses, routes, schemas
 from trialyard.web.api.experiments import Cache, ExperimentIndex
+from trialyard.web.api.responses import Tagged
 from trialyard.web.api.views import common
 from trialyard.web.server import tensorboard_proxy
 
@@ -35,17 +38,19 @@ def create(index: ExperimentIndex, nni: bool = False) -> FastAPI:
         redirect_slashes=False,  # it would guess at the address that a proxy has
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.index, app.state.replies, app.state.nni = (
-        index,
-        Cache(20_000_000, lambda body: len(body) + 10_000),
-        False,
-    )
+    app.state.index, app.state.nni = index, False
     for kind in (TrialyardError, OSError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, responses.problem)
-    app.include_router(routes.router)
-    app.add_route("/", _home_page)
-    app.add_route("/dashboard.js", _script)
-    app.add_route("/dashboard.css", _styles)
+    for router in (routes.router, actions.router):
+        app.include_router(
+            router,
+            prefix="/api",
+            dependencies=[Depends(HTTPBearer(auto_error=False))],  # This only describes the token, and checks nothing.
+            responses={"4XX": {"model": schemas.Problem, "description": "Refused"}},
+        )
+    app.add_route("/", lambda _: Tagged((assets.STATIC / "index.html").read_bytes(), "text/html"))
+    app.add_route("/dashboard.js", lambda _: Tagged(assets.script("app.js").encode(), "text/javascript"))
+    app.add_route("/dashboard.css", lambda _: Tagged(assets.styles().encode(), "text/css"))
     app.add_route("/plotly.min.js", _plotly)
     app.router.routes += tensorboard_proxy.routes()
     app.mount("/static", StaticFiles(directory=assets.STATIC, check_dir=False))
@@ -59,23 +64,11 @@ def create(index: ExperimentIndex, nni: bool = False) -> FastAPI:
     return app
 
 
-async def _home_page(request: Request) -> Response:
-    return responses.tagged(request, (assets.STATIC / "index.html").read_bytes(), "text/html")
-
-
-async def _script(request: Request) -> Response:
-    return responses.tagged(request, assets.script("app.js").encode(), "text/javascript")
-
-
-async def _styles(request: Request) -> Response:
-    return responses.tagged(request, assets.styles().encode(), "text/css")
-
-
 def _plotly(request: Request) -> Response:
     headers = {"cache-control": "private, max-age=86400", "vary": "accept-encoding"}
     if "gzip" not in request.headers.get("accept-encoding", ""):
-        return Response(plotly.script(), 200, headers, "text/javascript")
-    return Response(plotly.zipped(), 200, headers | {"content-encoding": "gzip"}, "text/javascript")
+        return Response(gzip.decompress(assets.plotly()), 200, headers, "text/javascript")
+    return Response(assets.plotly(), 200, headers | {"content-encoding": "gzip"}, "text/javascript")
 
 
 def warm_up() -> None:
@@ -83,7 +76,7 @@ def warm_up() -> None:
     common.import_scipy("importance", "regression")
     assets.script("app.js")
     with contextlib.suppress(TrialyardError, OSError):  # a page will say so
-        plotly.zipped()
+        assets.plotly()
 
 
 async def _with_slash(request: Request) -> Response:

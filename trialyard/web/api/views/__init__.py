@@ -1,1 +1,1 @@
-"""Each function gives one reply of the API, and knows nothing of HTTP."""
+"""Each view gives one reply of the API as plain data, so that a report can hold the same replies."""

@@ -27,14 +27,16 @@ _importing = threading.Lock()
 
 
 def import_scipy(*analyses: str) -> None:
-    """As far as these need it. It is slow, and two threads that import it at once may each find half of it."""
+    """Imports these modules of `analysis` under a lock: two threads that import scipy at once may get half of it."""
     with _importing:
         for name in analyses:
             importlib.import_module(f"trialyard.analysis.{name}")
 
 
-def goals(snapshot: Snapshot) -> list[schemas.Goal]:
-    return [{"metric": goal.metric, "mode": goal.mode or "maximize"} for goal in snapshot.spec.objective]
+def goals(snapshot: Snapshot, trial: Trial | None = None) -> list[schemas.Goal]:
+    """The experiment's objectives, or those of one trial: each run of a suite has its own."""
+    objectives = snapshot.spec.objectives_of(trial) if trial else snapshot.spec.objective
+    return [{"metric": goal.metric, "mode": goal.mode or "maximize"} for goal in objectives]
 
 
 def best(snapshot: Snapshot, store: Scanner, ranked: Rows) -> schemas.Best | None:
@@ -70,16 +72,12 @@ def _repeats(one: Repeats) -> schemas.Repeats:
     }
 
 
-def is_best(snapshot: Snapshot, trial: Trial) -> bool:
-    return trial.sequence in snapshot.columns.sequence[snapshot.columns.ranked[:1]]
-
-
 def curve(snapshot: Snapshot, trial: Trial, metric: str, whole: Curve, limit: int) -> schemas.Curve:
     steps, values = whole.thinned(limit)
     return {
         "sequence": trial.sequence,
         "state": trial.state.value,
-        "best": is_best(snapshot, trial),
+        "best": trial.sequence in snapshot.columns.sequence[snapshot.columns.ranked[:1]],
         "metric": metric,
         "total": len(whole.steps),
         "step": steps.tolist(),
@@ -99,12 +97,12 @@ def cut(value: Any, length: int = MAX_TEXT) -> Any:
 
 
 def size(data: object) -> int:
-    """At least the bytes that it takes in a reply."""
+    """An upper bound on the bytes that it takes in a reply."""
     return len(json.dumps(data))
 
 
 def fitting(items: Iterable[T], room: int, weigh: Callable[[T], int] = size) -> list[T]:
-    """The first that fit into so many bytes."""
+    """The first items, as many as fit into `room` bytes."""
     kept = []
     for item in items:
         if (room := room - weigh(item)) < 0:
@@ -118,5 +116,5 @@ def known(number: float) -> float | None:
 
 
 def web_link(link: str | None) -> str | None:
-    """A store may come from elsewhere, and a page follows this."""
+    """Drops all but http and https links, as a store may come from somebody else and a page follows them."""
     return link if link and link.startswith(("https://", "http://")) else None

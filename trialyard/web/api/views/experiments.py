@@ -1,10 +1,11 @@
-"""The list of experiments, and one's overview."""
+"""The list of experiments, and the overview of one."""
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, cast
 
 import yaml
+from fastapi import Depends, Query, Request
 
 from trialyard.analysis import tensorboard
 from trialyard.errors import TrialyardError
@@ -14,6 +15,7 @@ from trialyard.spec.records import State
 from trialyard.store.scanner import Scanner
 from trialyard.web.api import schemas
 from trialyard.web.api.experiments import Cache, ExperimentIndex, Snapshot, digest, version
+from trialyard.web.api.parameters import Current, Index, Offset
 from trialyard.web.api.views import common
 
 MAX_REASONS = 20
@@ -25,7 +27,8 @@ _TOO_LARGE = "# This search space is too large to be shown. Change it with `tria
 _written = Cache(20)
 
 
-def versions(index: ExperimentIndex) -> schemas.Versions:
+def versions(index: Index) -> schemas.Versions:
+    """What to poll: it opens no store."""
     each = {name: version(folder) for name, folder in index.folders().items()}
     return {"all": digest(each), "experiments": each}
 
@@ -36,10 +39,12 @@ def all_summaries(index: ExperimentIndex) -> list[schemas.Experiment]:
     return sorted(rows, key=lambda row: -(row["created"] or 0))
 
 
-def experiments(index: ExperimentIndex, query: str = "", offset: int = 0, limit: int = 500) -> schemas.Experiments:
+def experiments(
+    index: Index, q: str = "", offset: Offset = 0, limit: Annotated[int, Query(ge=1, le=1000)] = 500
+) -> schemas.Experiments:
     def matches(row: schemas.Experiment) -> bool:
         texts = [row["id"], row["name"], row["state"], row["tuner"], row["date"], *row["services"]]
-        return all(word in " ".join(filter(None, texts)).lower() for word in query.lower().split())
+        return all(word in " ".join(filter(None, texts)).lower() for word in q.lower().split())
 
     rows = list(filter(matches, all_summaries(index)))
     home = str(index.home) if index.home else None
@@ -53,26 +58,10 @@ def cached_summary(index: ExperimentIndex, name: str, folder: Path) -> schemas.E
             ("summary", name, folder), version(folder), lambda: summary(index.snapshot(name, folder))
         )
     except TrialyardError as error:
-        return {
-            "id": name,
-            "name": None,
-            "state": "unreadable",
-            "reason": common.cut(str(error), 600),
-            "folder": str(folder),
-            "created": None,
-            "ended": None,
-            "activeSeconds": 0,
-            "trials": 0,
-            "maxTrialNumber": None,
-            "counts": {},
-            "objectives": [],
-            "best": None,
-            "bestRepeats": None,
-            "tuner": None,
-            "services": [],
-            "suite": None,
-            "date": None,
-        }
+        row = dict.fromkeys(schemas.Experiment.__annotations__)  # What cannot be known is null, or else empty.
+        row.update(activeSeconds=0, trials=0, counts={}, objectives=[], services=[])
+        row.update(id=name, folder=str(folder), state="unreadable", reason=common.cut(str(error), 600))
+        return cast(schemas.Experiment, row)
 
 
 def summary(snapshot: Snapshot) -> schemas.Experiment:
@@ -99,7 +88,11 @@ def summary(snapshot: Snapshot) -> schemas.Experiment:
     }
 
 
-def overview(snapshot: Snapshot, nni: bool = False) -> schemas.Overview:
+def _has_nni_pages(request: Request) -> bool:
+    return bool(request.app.state.nni)
+
+
+def overview(snapshot: Current, nni: Annotated[bool, Depends(_has_nni_pages)] = False) -> schemas.Overview:
     spec = snapshot.spec
     space, space_text, file = _written.get(snapshot.spec_version, None, lambda: _as_written(spec))
     with snapshot.store() as store:
@@ -142,7 +135,7 @@ def _yaml(data: object) -> str:
 
 
 def _grouped(reasons: Iterable[tuple[int, str, str]]) -> list[schemas.Reason]:
-    """The commonest first."""
+    """Groups the reasons that differ only in their numbers. The largest group comes first."""
     groups: dict[tuple[str, str], schemas.Reason] = {}
     for sequence, state, reason in reasons:
         # An exit code tells one failure from another. Sizes, addresses and ids further on do not.
@@ -157,7 +150,7 @@ def _grouped(reasons: Iterable[tuple[int, str, str]]) -> list[schemas.Reason]:
 
 
 def _workers(snapshot: Snapshot, store: Scanner) -> list[schemas.Worker]:
-    """Those that are held come first."""
+    """Each worker with its load. Those whose lease is still held come first."""
     workers: dict[str, schemas.Worker] = {}
 
     def worker(service: str, place: str) -> schemas.Worker:

@@ -4,20 +4,23 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from fastapi import Query
 
 from trialyard.analysis import thinning
 from trialyard.analysis.columns import Columns, Rows, as_floats
 from trialyard.analysis.merging import natural
 from trialyard.analysis.readings import MONITOR
+from trialyard.errors import InputError
 from trialyard.spec.command import as_text
 from trialyard.spec.ranges import Range
 from trialyard.spec.records import State
 from trialyard.spec.space import Choice, flatten
 from trialyard.web.api import schemas
-from trialyard.web.api.experiments import ExperimentIndex, Snapshot
+from trialyard.web.api.experiments import Cache
+from trialyard.web.api.parameters import Current, Limit, Number
 from trialyard.web.api.views import common
 
 POINTS = 1000
@@ -27,8 +30,11 @@ CURVE_POINTS = 8000  # of all curves together
 READ_POINTS = 200_000  # no further curve is read once so many points have been
 MAX_BARS = 3000
 
+_shares = Cache(100)
 
-def progress(snapshot: Snapshot) -> schemas.Progress:
+
+def progress(snapshot: Current) -> schemas.Progress:
+    """The best so far, over time."""
     columns = snapshot.columns
     return {
         "objective": next(iter(common.goals(snapshot)), None),
@@ -62,8 +68,15 @@ def _line(columns: Columns, rows: Rows) -> schemas.Line:
 
 
 def curves(
-    snapshot: Snapshot, metric: str | None = None, chosen: Sequence[int] = (), limit: int = 40
+    snapshot: Current,
+    metric: str | None = None,
+    numbers: Annotated[str, Query(alias="trials", description="Up to 200 numbers, with commas.")] = "",
+    limit: Limit = 40,
 ) -> schemas.Curves:
+    words = numbers.replace(",", " ").split()
+    if len(words) > 200 or not all(word.isdecimal() and len(word) < 16 for word in words):
+        raise InputError("trials: expected up to 200 numbers, as in 0,4,7.")
+    chosen = list(map(int, words))
     columns = snapshot.columns
     begun = np.flatnonzero(~np.isnan(columns.started))
     running = np.flatnonzero(columns.where(State.RUNNING))[: limit // 4]
@@ -84,7 +97,8 @@ def curves(
     return {"metric": metric, "metrics": metrics, "total": len(begun), "curves": found}
 
 
-def points(snapshot: Snapshot) -> schemas.Points:
+def points(snapshot: Current) -> schemas.Points:
+    """For parallel coordinates, and for the score against each parameter."""
     columns = snapshot.columns
     dimensions = [] if snapshot.spec.is_suite else snapshot.spec.space.dimensions
     with snapshot.store() as store:
@@ -93,19 +107,15 @@ def points(snapshot: Snapshot) -> schemas.Points:
         settings = [flatten(trial.params) for trial in store.numbered(columns.sequence[rows])]
     logs = {one.name for one in dimensions if _is_log(one.domain)}
     names = list(dict.fromkeys(name for params in settings for name in params))[: common.MAX_COLUMNS]
-    cloud = _cloud(columns, rows, len(columns.ranked))
     return {
-        "total": cloud["total"],
+        **_cloud(columns, rows, len(columns.ranked)),
         "objectives": common.goals(snapshot),
-        "sequence": cloud["sequence"],
-        "values": cloud["values"],
-        "repeats": cloud["repeats"],
         "params": common.fitting((_dimension(name, settings, name in logs) for name in names), POINTS_BYTES),
     }
 
 
 def _is_log(domain: Range | Choice) -> bool:
-    """Also for options such as 32, 64, 128 and 256, which lie more evenly on such a scale."""
+    """Whether to draw it on a log scale. That also suits options such as 32, 64, 128 and 256."""
     if isinstance(domain, Range):
         return domain.log
     numbers = np.sort(as_floats(domain.options))
@@ -126,7 +136,7 @@ def _dimension(name: str, settings: Sequence[dict[str, Any]], log: bool) -> sche
     return {"name": name, "log": False, "categorical": True, "categories": categories, "values": values}
 
 
-def importance(index: ExperimentIndex, snapshot: Snapshot) -> schemas.Importance:
+def importance(snapshot: Current) -> schemas.Importance:
     columns, spec = snapshot.columns, snapshot.spec
     metric = spec.objective[0].metric if spec.objective else None
     if metric is None:
@@ -142,9 +152,9 @@ def importance(index: ExperimentIndex, snapshot: Snapshot) -> schemas.Importance
             trials = store.numbered(columns.sequence[rows])
         return model.importance(spec, trials)
 
-    # Most new trials leave a large experiment's sample as it was.
+    # Most new trials leave a large experiment's sample as it was, and then the model need not be fitted again.
     basis = hash((rows.tobytes(), columns.values[0][rows].tobytes(), ascii((spec.search_space, spec.objective))))
-    shares = index.summaries.get(("importance", snapshot.folder), basis, fit)
+    shares = _shares.get(snapshot.folder, basis, fit)
     few = (
         f"It takes {model.MIN_TRIALS} settings with a result." if len(rows) < model.MIN_TRIALS * spec.repeats else None
     )
@@ -156,7 +166,7 @@ def importance(index: ExperimentIndex, snapshot: Snapshot) -> schemas.Importance
     }
 
 
-def pareto(snapshot: Snapshot) -> schemas.Pareto:
+def pareto(snapshot: Current) -> schemas.Pareto:
     columns = snapshot.columns
     front = columns.front
     others = columns.ranked[~np.isin(columns.ranked, front)]
@@ -176,8 +186,8 @@ def _cloud(columns: Columns, rows: Rows, total: int) -> schemas.Cloud:
     }
 
 
-def timeline(snapshot: Snapshot, last: int | None = None) -> schemas.Timeline:
-    """Of the trials up to `last`; by default, up to the latest that has started."""
+def timeline(snapshot: Current, last: Number = None) -> schemas.Timeline:
+    """The attempts of a thousand trials, up to the number `last`, or else up to the latest that has started."""
     columns = snapshot.columns
     begun = columns.sequence[~np.isnan(columns.started) & (last is None or columns.sequence <= last)][-POINTS:]
     first, last = (int(begun[0]), int(begun[-1])) if len(begun) else (0, 0)

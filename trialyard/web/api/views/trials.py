@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from fastapi import Query
 
 from trialyard.analysis import logs
 from trialyard.analysis.comparison import duration
@@ -17,8 +18,9 @@ from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
 from trialyard.web.api import schemas
 from trialyard.web.api.experiments import NotFound, Snapshot
+from trialyard.web.api.parameters import Current, Folder, Limit, Number, Offset
 from trialyard.web.api.views import common
-from trialyard.web.api.views.selection import Selection, run_of
+from trialyard.web.api.views.selection import FIELDS, Selection, run_of
 
 MAX_CURVES = 60
 CURVE_POINTS = 20_000  # of all a trial's curves together
@@ -27,23 +29,20 @@ MAX_CELL = 80
 
 
 def trials(
-    snapshot: Snapshot,
-    sort: str = "sequence",
-    descending: bool = False,
-    states: Sequence[str] = (),
-    query: str = "",
-    offset: int = 0,
-    limit: int = 50,
+    snapshot: Current,
+    sort: Annotated[str, Query(description=f"{', '.join(FIELDS)}, params.NAME or metrics.NAME")] = "sequence",
+    desc: bool = False,
+    state: Annotated[str, Query(description="States, with commas.")] = "",
+    q: Annotated[str, Query(max_length=300, description="Words, and conditions such as lr<0.01. All must hold.")] = "",
+    offset: Offset = 0,
+    limit: Limit = 50,
 ) -> schemas.Trials:
-    """`query` has words to look for and conditions such as lr<0.01, all of which must hold."""
     columns = snapshot.columns
     with snapshot.store() as store:
-        # The best and the latest say which columns there are, so that these stay from page to page.
+        # The columns are those of the best and the latest trials, so that they stay the same from page to page.
         typical = store.numbered(columns.sequence[np.r_[columns.ranked[:10], np.arange(len(columns))[-30:]]])
-        selection, view = (
-            Selection(snapshot, store, *_names(snapshot, typical)),
-            (sort, descending, tuple(states), query),
-        )
+        selection = Selection(snapshot, store, *_names(snapshot, typical))
+        view = sort or "sequence", desc, tuple(state.replace(",", " ").split()), q
         rows = snapshot.scans.get(view, None, lambda: selection.rows(*view))
         page = store.numbered(columns.sequence[rows[offset : offset + limit]])
         shown = _rows(snapshot, store, page)
@@ -126,9 +125,10 @@ def named(store: Scanner, name: str) -> Trial:
         raise NotFound(str(error)) from None
 
 
-def trial(snapshot: Snapshot, name: str) -> schemas.TrialDetail:
+def trial_detail(snapshot: Current, trial: str) -> schemas.TrialDetail:
+    """One trial, by its number or its id."""
     with snapshot.store() as store:
-        one = named(store, name)
+        one = named(store, trial)
         curves, row = curves_of(store, one), _rows(snapshot, store, [one])[0]
         workers = {stay.number: stay.worker for stay in store.stays(one.sequence, one.sequence)}
         attempts: list[schemas.Attempt] = [
@@ -146,14 +146,14 @@ def trial(snapshot: Snapshot, name: str) -> schemas.TrialDetail:
             for attempt in store.attempts(one.sequence)[-200:]
         ]
     row["metrics"] = common.brief(row["metrics"], 2000)
-    objectives = snapshot.spec.objectives_of(one)
-    first = {goal.metric for goal in objectives}
+    objectives = common.goals(snapshot, one)
+    first = {goal["metric"] for goal in objectives}
     shown = sorted(curves, key=lambda metric: (metric not in first, metric.startswith(MONITOR)))[:MAX_CURVES]
     limit, output = min(1500, CURVE_POINTS // max(1, len(shown))), snapshot.folder / layout.output(one.id)
     return {
         "trial": row,
         "nested": one.params,
-        "objectives": [{"metric": goal.metric, "mode": goal.mode or "maximize"} for goal in objectives],
+        "objectives": objectives,
         "attempts": attempts,
         "curves": [common.curve(snapshot, one, metric, curves[metric], limit) for metric in shown],
         "output": str(output) if output.is_dir() else None,
@@ -175,13 +175,14 @@ def attempt_of(folder: Path, name: str, number: int | None) -> tuple[Trial, int,
 
 
 def log(
-    folder: Path,
-    name: str,
-    attempt: int | None = None,
-    node: int = 0,
-    offset: int | None = None,
-    limit: int = logs.PIECE,
+    folder: Folder,
+    trial: str,
+    attempt: Number = None,
+    node: Offset = 0,
+    offset: Number = None,
+    limit: Annotated[int, Query(ge=1, le=4 * logs.PIECE)] = logs.PIECE,
 ) -> schemas.Log:
-    one, number, growing = attempt_of(folder, name, attempt)
+    """Without an offset, the tail. Without an attempt, the latest."""
+    one, number, growing = attempt_of(folder, trial, attempt)
     text, start, end, size = logs.read(folder, one.id, number, node, offset, limit)
     return {"text": text, "start": start, "end": end, "size": size, "attempt": number, "node": node, "open": growing}

@@ -1,0 +1,33 @@
+"""Annotations that tell FastAPI where a route's argument comes from. To any other caller they are plain types."""
+
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+
+from trialyard.web.api.experiments import ExperimentIndex, Snapshot
+
+MAX_NUMBER = 2**53
+
+
+async def _index(request: Request) -> ExperimentIndex:
+    index: ExperimentIndex = request.app.state.index
+    return index
+
+
+Index = Annotated[ExperimentIndex, Depends(_index)]
+
+
+def _folder(index: Index, experiment: str) -> Path:
+    return index.folder(experiment)
+
+
+def _snapshot(index: Index, experiment: str) -> Snapshot:
+    return index.snapshot(experiment)
+
+
+Folder = Annotated[Path, Depends(_folder)]
+Current = Annotated[Snapshot, Depends(_snapshot)]
+Offset = Annotated[int, Query(ge=0, le=MAX_NUMBER)]
+Number = Annotated[int | None, Query(ge=0, le=MAX_NUMBER)]
+Limit = Annotated[int, Query(ge=1, le=200)]
