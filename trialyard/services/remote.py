@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -22,11 +23,12 @@ from trialyard.services.base import (
     plain_env,
     secret_env,
 )
+from trialyard.services.local_shell import LocalSession
 from trialyard.services.shared_storage import Share
 from trialyard.services.snapshot import Snapshot, take_snapshot
 from trialyard.services.ssh.connection import Connection, Session
 from trialyard.services.ssh.login import Config, Login
-from trialyard.services.stream import SHELL, StreamChannel
+from trialyard.services.stream import SHELL, Pipe, StreamChannel
 from trialyard.spec import command_secrets
 from trialyard.spec.leases import Lease, LeaseState, Place
 from trialyard.spec.secrets import MASK
@@ -40,6 +42,15 @@ class _Host:
     machine: Machine
     login: Login
     connection: Connection
+
+    def run(self, command: str) -> Session | LocalSession:
+        return LocalSession(command) if self.machine.connection == "local" else self.connection.run(command)
+
+    def shell(self) -> Session | LocalSession:
+        if not (prefix := self.machine.shell_prefix):
+            return self.run(SHELL)
+        # If the prefix fails, its message is what the user has to see.
+        return self.run(f"sh -c {shlex.quote(f'exec 2>&1; {prefix} {SHELL}')}")
 
 
 class Remote(Service):
@@ -57,7 +68,7 @@ class Remote(Service):
             name = machine.host + (f":{machine.port}" if machine.port not in (None, 22) else "")
             seen[name] += 1
             self._hosts[name if seen[name] == 1 else f"{name}#{seen[name]}"] = self._host(machine)
-        self._acquiring: dict[tuple[str, int], Session] = {}  # by lease and node
+        self._acquiring: dict[tuple[str, int], Session | LocalSession] = {}  # by lease and node
         self._uploading: dict[Login, threading.Lock] = defaultdict(threading.Lock)
         self._prepared: set[tuple[str, int]] = set()
         self._interrupted: set[str] = set()
@@ -87,7 +98,7 @@ class Remote(Service):
             def reach(node: int) -> StreamChannel:
                 machine = hosts[node].machine
                 try:
-                    session = self._acquiring[lease.id, node] = hosts[node].connection.run(SHELL)
+                    session = self._acquiring[lease.id, node] = hosts[node].shell()
                     if lease.id in self._interrupted:
                         session.close()
                     return stack.enter_context(contextlib.closing(self._start(machine, session, machine.setup_command)))
@@ -189,23 +200,24 @@ class Remote(Service):
         for host in [*filter(None, [self._hosts.get(name)]), *self._hosts.values()]:
             here = (host.machine.host, host.login.user, host.machine.working_directory)
             same_port = host.login.port == asked["port"] or host is self._hosts.get(name)
-            if same_port and here == (asked["host"], asked["user"], asked["workingDirectory"]):
+            same_shell = host.machine.shell_prefix == asked.get("shellPrefix")
+            if same_port and same_shell and here == (asked["host"], asked["user"], asked["workingDirectory"]):
                 return host
-        keys = ("host", "port", "user", "workingDirectory", "pythonPath", "sshKeyFile")
+        keys = ("host", "port", "user", "workingDirectory", "pythonPath", "sshKeyFile", "connection", "shellPrefix")
         return self._host(Machine.model_validate({key: asked.get(key) for key in keys}))
 
     def _open(self, host: _Host) -> StreamChannel:
         """Only trials need the set-up command, unless it is also what provides Python."""
         if host.machine.setup_command:
-            session = host.connection.run(SHELL)
+            session = host.shell()
             with contextlib.suppress(ServiceError):
                 return self._start(host.machine, session, None)
         return self._open_set_up(host)
 
     def _open_set_up(self, host: _Host) -> StreamChannel:
-        return self._start(host.machine, host.connection.run(SHELL), host.machine.setup_command)
+        return self._start(host.machine, host.shell(), host.machine.setup_command)
 
-    def _start(self, machine: Machine, session: Session, setup: str | None) -> StreamChannel:
+    def _start(self, machine: Machine, session: Pipe, setup: str | None) -> StreamChannel:
         setup, secrets = command_secrets.revealed(setup), self.context.secrets
         return StreamChannel(session, machine.working_directory, self.context.uid, machine.python_path, setup, secrets)
 
@@ -231,6 +243,8 @@ class Remote(Service):
             "password": MASK if machine.password else None,
             "sshKeyFile": machine.ssh_key_file,
             "workingDirectory": machine.working_directory,
+            "connection": machine.connection,
+            "shellPrefix": machine.shell_prefix,
             "pythonPath": machine.python_path,
             "setupCommand": machine.setup_command and str(machine.setup_command),
             "env": (dict.fromkeys(env, MASK) | plain_env(env)) or None,
@@ -251,7 +265,7 @@ class Remote(Service):
     def _examine(self, host: _Host) -> list[tuple[str, ...]]:
         rows: list[tuple[str, ...]] = []
         try:
-            host.connection.run("true").close()
+            host.run("true").close()
         except ServiceError as error:
             return [("login" if error.permanent else "reach", "problem", str(error))]
         rows += [("reach", "ok", f"{host.login.host}:{host.login.port}"), ("login", "ok", host.login.user)]

@@ -22,6 +22,10 @@ class Machine(GpuSharing):
     password: Secret | None = None
     ssh_key_file: PathText | None = None
     ssh_passphrase: Secret | None = None
+    connection: Literal["local"] | None = Field(None, description="local: it is this machine, and needs no SSH.")
+    shell_prefix: str | None = Field(
+        None, description="Starts the shell in which everything runs there, such as: docker exec -i NAME"
+    )
     python_path: str | None = Field(None, description="A folder for the front of PATH, or an interpreter.")
     setup_command: ShellText | None = Field(None, description="Runs once in bash; trials inherit its environment.")
     working_directory: str = Field("~/.trialyard", description="Where code and trials go on the machine.")
