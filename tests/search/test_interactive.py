@@ -85,7 +85,7 @@ def test_misuse_is_refused():
     search.tell(trial, 1)
     with pytest.raises(InputError, match="already"):
         search.tell(trial, 1)
-    with pytest.raises(InputError, match="'minimize' or 'maximize', not 'min'"):
+    with pytest.raises(InputError, match="unknown value 'min'"):
         Search(FOUR, mode="min")
     with pytest.raises(InputError, match="folder for checkpoints"):
         Search(FOUR, "PBT")

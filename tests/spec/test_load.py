@@ -184,7 +184,7 @@ def test_gpu_lists(written: str, indices: list[int]) -> None:
         ("seed: 1\nseed: 2", "exp.yml:2: seed: given twice, also as 'seed' on line 1."),
         ("maxTrialNumber: 1\nmax_trial_number: 2", "exp.yml:2: max_trial_number: given twice"),
         ("tuner: TPE\nadvisor: TPE", "exp.yml:2: advisor: advisor is an old name for tuner."),
-        ("trialConcurrency: 0", "exp.yml:1: trialConcurrency: should be greater than 0."),
+        ("trialConcurrency: 0", "exp.yml:1: trialConcurrency: should be greater than 0, not 0."),
         ("trialConcurrency: 1.5", "trialConcurrency: expected a whole number."),
         ("trialConcurrency: true", "trialConcurrency: expected a number"),
         ("maxTrialNumber: 1,000", "maxTrialNumber: expected a number"),

@@ -122,7 +122,7 @@ def test_a_variable_in_the_command_is_refused() -> None:
 
 
 def test_a_plug_in_services_secrets(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("trialyard.spec.plugins.installed", lambda kind: {"mine": None})
+    monkeypatch.setattr("trialyard.spec.plugins.find", lambda kind, name: name == "mine")
     spec = load("trainingService: {platform: mine, apiKey: hunter2, region: eu, nodes: 2}").spec
     assert isinstance(spec.services[0], PluginSection)
     assert spec.to_file()["trainingService"].items() >= {"apiKey": "***", "region": "eu", "nodes": 2}.items()

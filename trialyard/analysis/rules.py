@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trialyard.analysis.criteria import Criteria
 from trialyard.analysis.merging import without_rank, without_run
-from trialyard.errors import InputError, did_you_mean
+from trialyard.errors import InputError, did_you_mean, nearest
 from trialyard.spec import document
 from trialyard.spec.node import Node
 
@@ -113,8 +113,8 @@ def _read(file: Path) -> list[Rule]:
 def _rule(name: str, node: Node) -> Rule:
     for key, value in node.entries().values():
         # SuperBench ignores keys that it does not know, so only a likely slip is refused.
-        if key.lower() not in _KEYS and "Did you" in (hint := did_you_mean(key, _KEYS)):
-            raise value.error(f"unknown key.{hint}")
+        if key.lower() not in _KEYS and nearest(key, _KEYS):
+            raise value.error(f"unknown key.{did_you_mean(key, _KEYS)}")
     category, function, criteria = node.get("categories"), node.get("function"), node.get("criteria")
     if not category:
         raise node.error("is required: the label under which this rule's findings are listed.", ("categories",))

@@ -13,8 +13,7 @@ from trialyard.manager import preflight
 from trialyard.services.base import Context, Finding, create
 from trialyard.spec.launch import command_lines
 from trialyard.spec.lint import preview
-from trialyard.spec.load import Loaded, load_file
-from trialyard.spec.service_alone import load_service
+from trialyard.spec.load import Loaded, load_file, load_service
 from trialyard.store import home
 
 

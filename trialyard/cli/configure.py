@@ -7,17 +7,18 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from argparse_dataclass import ArgumentParser
 
-from trialyard.errors import InputError, Key, TrialyardError, did_you_mean, dotted
+from trialyard.errors import InputError, Key, TrialyardError, UnknownKey, did_you_mean
 from trialyard.spec import document, flags, overrides, secrets
 from trialyard.spec.build import Builder
 from trialyard.spec.editing import Editor
 from trialyard.spec.experiment import Spec
-from trialyard.spec.node import Node, fold
+from trialyard.spec.node import COMMAND_LINE, Node, fold
 from trialyard.spec.service_files import ServiceSection, platforms_of, section_in
 from trialyard.spec.templates import FILE_NAMES, FOLDER, template
 
@@ -223,22 +224,19 @@ def _warn_of_old_login(section: ServiceSection, name: str, flag: str, host: str,
 
 def _apply_settings(editor: Editor, name: str, version: str, settings: list[Node]) -> None:
     section = _section(editor, name, version)
+    changed = section.node
     for setting in settings:
         if section.version == "v1" and fold(setting.key[0]) == "trainingservice":
             raise setting.error("this is a v2 key. Add --config_version v2.")
         editor.set((section.name, *setting.key), _value(editor, setting))
+        changed = overrides.apply(changed, setting)
     # Fields may still be missing, so of all that loading finds, only a misspelt --set is refused here.
-    problems: list[str] = []
     try:
-        Builder(Path.cwd()).build(Spec, _section(editor, name, version).fragments(problems)[-1])
+        Builder().build(Spec, replace(section, node=changed).fragments([])[-1])
     except InputError as error:
-        problems += str(error).splitlines()
-    for setting in settings:
-        for depth in range(1, len(setting.key) + 1):
-            for problem in problems:
-                _, found, rest = problem.partition(f".{dotted(setting.key[:depth])}: unknown key")
-                if found:
-                    raise setting.error(f"unknown key{rest.replace(', ignored', '')}")
+        for problem in error.problems:
+            if isinstance(problem, UnknownKey) and problem.place == COMMAND_LINE:
+                raise problem from None
 
 
 def _value(editor: Editor, setting: Node) -> Any:

@@ -8,9 +8,8 @@ from trialyard.cli import options, text
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.leases.ttl import Swept, sweep
 from trialyard.services.base import Context, create
-from trialyard.spec.load import Loaded
+from trialyard.spec.load import Loaded, load_service
 from trialyard.spec.sections import Section
-from trialyard.spec.service_alone import load_service
 from trialyard.spec.values import format_duration
 from trialyard.store import home
 from trialyard.suites.load import load

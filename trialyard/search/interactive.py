@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pydantic import ValidationError
-
 from trialyard.errors import InputError, TrialyardError, did_you_mean
 from trialyard.search.objectives import NoDirection
 from trialyard.search.source import Source, resolve
+from trialyard.spec.build import Builder
+from trialyard.spec.node import Node
 from trialyard.spec.records import Done, Proposal, State, Trial, Value
 from trialyard.spec.search import Mode, SearchSpec
 
@@ -54,29 +54,27 @@ class Search:
         patience: int | None = None,
         checkpoints: str = "",
     ) -> None:
-        shared = {"mode": mode.lower() if isinstance(mode, str) else mode, "target": target}
+        listed = objective if isinstance(objective, list | tuple) else [objective]
+        objectives = [entry if isinstance(entry, Mapping) else {"metric": entry} for entry in listed]
         fields = {
             "search_space": space,
-            "tuner": _named("name", tuner),
-            "assessor": assessor and _named("name", assessor),
-            "objective": [shared | _named("metric", entry) for entry in _listed(objective)],
+            "tuner": tuner,
+            "assessor": assessor,
+            "objective": [{"mode": mode, "target": target, **entry} for entry in objectives],
             "seed": seed,
-            "constraints": _listed(constraints),
-            "metric_constraints": _listed(metric_constraints),
+            "constraints": constraints,
+            "metric_constraints": metric_constraints,
             "repeats": repeats,
-            "starting_points": _listed(starting_points),
+            "starting_points": starting_points,
             "patience": patience,
         }
         try:
-            self.spec, notices = resolve(SearchSpec.model_validate(fields))
+            self.spec, notices = resolve(Builder().build(SearchSpec, Node.of(fields)))
         except NoDirection as error:
             fix = 'Pass mode="minimize" or mode="maximize".'
-            if len(_listed(objective)) > 1:
+            if len(objectives) > 1:
                 fix = 'Give it as {"metric": ..., "mode": "minimize"}, or with "maximize".'
             raise InputError(f"{error.cause} {fix}", ("objective",)) from None
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"{first['msg']}, not {first['input']!r:.60}.", first["loc"]) from None
         for notice in notices:
             logger.warning(notice)
         if any(trial.values and len(trial.values) != len(self.spec.objective) for trial in warm_start):
@@ -187,11 +185,3 @@ def _value(value: Any) -> Value:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return str(value)
-
-
-def _named(key: str, entry: Any) -> dict[str, Any]:
-    return dict(entry) if isinstance(entry, Mapping) else {key: entry}
-
-
-def _listed(entries: Any) -> list[Any]:
-    return list(entries) if isinstance(entries, list | tuple) else [entries]

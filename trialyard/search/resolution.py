@@ -4,13 +4,14 @@ import random
 from typing import Any, TypeVar
 
 from trialyard.errors import InputError, did_you_mean
-from trialyard.search.arguments import checked, folded
 from trialyard.search.base import Tuner
 from trialyard.search.history import History
 from trialyard.search.objectives import directed
 from trialyard.search.sampler import Sampler
 from trialyard.spec import plugins
+from trialyard.spec.build import Builder
 from trialyard.spec.constraints import Constraint
+from trialyard.spec.node import Node, fold
 from trialyard.spec.search import Algorithm, Mode, SearchSpec
 
 S = TypeVar("S", bound=SearchSpec)
@@ -68,7 +69,7 @@ def _adapted(kind: str, algorithm: Algorithm, notices: list[str], spec: SearchSp
     """An entry point of `trialyard.adapters` makes a tuner or stopper class of an algorithm that was written for
     another tool, having checked its arguments; or it gives None, as that is not one of its own.
     With `spec`, it may also decline one that does not suit the experiment."""
-    if algorithm.name.lower() in plugins.installed(kind) and not algorithm.class_name:
+    if plugins.find(kind, algorithm.name) and not algorithm.class_name:
         return None
     for name in plugins.installed("adapter"):
         if adapted := plugins.load("adapter", name)(kind, algorithm, notices, spec):
@@ -79,8 +80,8 @@ def _adapted(kind: str, algorithm: Algorithm, notices: list[str], spec: SearchSp
 
 
 def _stand_in(tuner: Algorithm, notices: list[str]) -> tuple[Algorithm, Mode | None]:
-    name = folded(tuner.name).removesuffix("tuner")
-    if tuner.name.lower() in plugins.installed("tuner"):
+    name = fold(tuner.name).removesuffix("tuner")
+    if plugins.find("tuner", tuner.name):
         return tuner, None
     if name in ARCHITECTURE_SEARCH:
         raise InputError(
@@ -91,22 +92,24 @@ def _stand_in(tuner: Algorithm, notices: list[str]) -> tuple[Algorithm, Mode | N
     if name not in STAND_INS:
         return tuner, None
     other, mode = STAND_INS[name]
-    shared = {folded(argument) for argument in Tuner.Args.model_fields}
-    kept = {key: value for key, value in tuner.class_args.items() if folded(key) in shared}
+    shared = {fold(argument) for argument in Tuner.Args.model_fields}
+    kept = {key: value for key, value in tuner.class_args.items() if fold(key) in shared}
     unused = ", ".join(key for key in tuner.class_args if key not in kept)
     notices.append(f"{tuner.name} runs as {other}" + (f", which does not use {unused}." if unused else "."))
     return Algorithm(name=other, class_args=kept), mode
 
 
 def built_in(kind: str, block: str, algorithm: Algorithm) -> tuple[Algorithm, Any]:
-    """One that has an entry point, under its own name and with its arguments checked; and its class."""
-    points = plugins.installed(kind)
-    spellings = {folded(name): name for name in points}
-    short = folded(algorithm.name).removesuffix(block)  # NNI also has GPTuner, BatchTuner, ...
-    name = spellings.get(folded(algorithm.name)) or spellings.get(short) or algorithm.name
+    """For an algorithm with an entry point: it under its own name and with its arguments checked, and its class."""
+    point = plugins.find(kind, algorithm.name)
+    if point is None:
+        spellings = {fold(name): other for name, other in plugins.installed(kind).items()}
+        short = fold(algorithm.name).removesuffix(block)  # NNI also has GPTuner, BatchTuner, ...
+        point = spellings.get(fold(algorithm.name)) or spellings.get(short)
+    name = point.name if point else algorithm.name
     loaded = plugins.load(kind, name, (block, "name"))
-    arguments = checked(loaded.Args, algorithm.class_args, (block, "classArgs"))
-    return Algorithm(name=points[name].name, class_args=arguments), loaded
+    arguments = Builder().build(loaded.Args, Node.of(algorithm.class_args, (block, "classArgs")))
+    return Algorithm(name=name, class_args=arguments.model_dump(mode="json", exclude_unset=True)), loaded
 
 
 def _seed(seed: int | None, tuners: int | None, notices: list[str]) -> int:

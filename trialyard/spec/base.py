@@ -1,6 +1,7 @@
 """What all blocks of an experiment file have in common."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -20,3 +21,15 @@ class Block(BaseModel):
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Leaves out cached properties, which pydantic would keep although the fields behind them may change."""
+        copy = super().model_copy(update=update, deep=deep)
+        for name in copy.__dict__.keys() - type(self).model_fields.keys():
+            del copy.__dict__[name]
+        return copy
+
+
+def keys_of(model: type[BaseModel]) -> list[str]:
+    """As a file spells them."""
+    return [field.alias or name for name, field in model.model_fields.items()]

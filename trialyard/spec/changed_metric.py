@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard.errors import InputError
+from trialyard.spec.experiment import Spec
 from trialyard.spec.node import COMMAND_LINE, Node
-from trialyard.spec.search import Mode, Objective, SearchSpec
+from trialyard.spec.search import Mode, Objective
 
 
-def with_stored_modes(spec: SearchSpec, root: Node, stored: Sequence[Mapping[str, Any]]) -> list[Objective]:
+def with_stored_modes(spec: Spec, root: Node, stored: Sequence[Mapping[str, Any]]) -> Spec:
     """Each metric keeps the direction that it ran with, unless `--set` gives another. The store does not know whether
     a direction was stated, so a new metric inherits none."""
     modes = {objective["metric"]: objective.get("mode") for objective in stored}
@@ -16,10 +17,10 @@ def with_stored_modes(spec: SearchSpec, root: Node, stored: Sequence[Mapping[str
     for index, objective in enumerate(spec.objective or [Objective()]):
         given = objective.mode and _is_set(root, index, "mode")
         objectives.append(objective if given else objective.model_copy(update={"mode": modes.get(objective.metric)}))
-    return objectives
+    return spec.model_copy(update={"objective": objectives})
 
 
-def check_inherited_modes(spec: SearchSpec, root: Node) -> None:
+def check_inherited_modes(spec: Spec, root: Node) -> None:
     """Refuses a metric from `--set` whose name speaks against a direction that was written for the metric before it."""
     for index, objective in enumerate(spec.objective):
         if not _is_set(root, index, "metric"):
@@ -36,7 +37,7 @@ def check_inherited_modes(spec: SearchSpec, root: Node) -> None:
             )
 
 
-def _written_for_algorithms(spec: SearchSpec, root: Node) -> Mode | None:
+def _written_for_algorithms(spec: Spec, root: Node) -> Mode | None:
     """The `optimize_mode` that was there before `--set`."""
     block = "tuner" if spec.tuner.stated_mode else "assessor"
     is_set = root.nearest((block, "classArgs", "optimize_mode"))[0].file == COMMAND_LINE

@@ -23,7 +23,9 @@ _LOOKS_LIKE_A_NAME = re.compile(r"\w[\w.-]*")
 class Command:
     """`names` are the parameters that can occur. Other `{{...}}` inside quotes are left as they are."""
 
-    def __init__(self, written: str, names: set[str], key: Key = ("trialCommand",)) -> None:
+    def __init__(
+        self, written: str, names: set[str], key: Key = ("trialCommand",), names_are: str = "in the search space"
+    ) -> None:
         self._written = written
         template = command_secrets.template(written)
         self._pieces: list[tuple[str, str, bool]] = []  # text, the name after it, and whether they touch
@@ -43,7 +45,7 @@ class Command:
                 end = match.end()
             elif not inside and _LOOKS_LIKE_A_NAME.fullmatch(name):
                 hint = did_you_mean(name, [*sorted(names), "args"])
-                raise InputError(f"{match[0]} is not in the search space.{hint}", key)
+                raise InputError(f"{match[0]} is not {names_are}.{hint}", key)
         self._tail = template[end:]
 
     @property

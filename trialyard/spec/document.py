@@ -37,8 +37,12 @@ _INT = re.compile(r"[-+]?[0-9]{1,400}(_[0-9]{1,9}){0,9}")
 _HEX = re.compile(r"[-+]?0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _LINE_START = re.compile(r"^[- \xa0]*([\w.-]+:[ \xa0]*)?", re.MULTILINE)  # indentation and key
+_JSON_WORDS = {"NaN": ".nan", "Infinity": ".inf", "-Infinity": "-.inf"}  # as Python writes them
 _JSON_START = re.compile(r"\s*(#[^\n]*\n\s*)*(\{|\[|//|/\*)")
-_JSON_PIECE = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*'|(?<!\S)#.*|(?<!:)//.*|/\*[\s\S]*?(?:\*/|\Z)|[\t\xa0]""")
+_JSON_PIECE = re.compile(
+    r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*'|(?<!\S)#.*|(?<!:)//.*|/\*[\s\S]*?(?:\*/|\Z)|[\t\xa0]"""
+    r'|(?:(?<=[\[,])|(?<=":))\s*+(?:NaN|-?Infinity)(?=\s*[,\]}])'
+)
 
 
 def read(path: Path) -> Node:
@@ -91,8 +95,10 @@ def number(text: str) -> int | float | None:
 
 
 def _json_piece_as_yaml(match: re.Match[str]) -> str:
-    """JSON is YAML but for tabs, comments and surrogate pairs. Line numbers are kept."""
+    """JSON is YAML but for tabs, comments, surrogate pairs and NaN. Line numbers are kept."""
     piece = match[0]
+    if word := _JSON_WORDS.get(piece.lstrip()):
+        return " " + "\n " * piece.count("\n") + word
     if piece[0] == '"' and "\\ud" in piece.lower():
         try:
             return json.dumps(json.loads(piece), ensure_ascii=False)

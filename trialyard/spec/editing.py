@@ -18,8 +18,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from trialyard.errors import InputError, Key, dotted
 from trialyard.spec import document, secrets
-from trialyard.spec.build import FREE_FORM
-from trialyard.spec.node import Node, fold
+from trialyard.spec.node import FREE_FORM, Node, fold
 
 _INDENTED_LIST = re.compile(r"^( *)[^\s#-][^\n]*\n\1 +- ", re.MULTILINE)
 _SECRET_IN_COMMENT = re.compile(r"(#.*?(?:pass|pwd|token|secret|key)\w*\s*[:=]).*", re.IGNORECASE)

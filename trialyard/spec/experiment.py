@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, field_validator, model_validator
 
-from trialyard.errors import InputError
+from trialyard.errors import InputError, MissingKey
 from trialyard.spec import command_secrets
 from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.hook import Hook
@@ -13,7 +13,7 @@ from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.records import Trial
 from trialyard.spec.search import Objective, SearchSpec
-from trialyard.spec.sections import REQUIRED, Env, LocalSection, Section, SharedStorage
+from trialyard.spec.sections import Env, LocalSection, Section, SharedStorage
 from trialyard.spec.task import Task
 from trialyard.spec.values import GpuList, Megabytes, PathText, Seconds
 
@@ -67,7 +67,7 @@ class Spec(SearchSpec):
         names = [section.name for section in self.services]
         for index, section in enumerate(self.services):
             if section.trial_command is None and None in section.role_commands() and not self.is_suite:
-                raise InputError(f"{REQUIRED} For example: python train.py", ("trialCommand",))
+                raise MissingKey(("trialCommand",), "For example: python train.py")
             if names.index(section.name) != index:
                 raise InputError("two services have this name. Change one.", ("trainingService", index, "name"))
         return self

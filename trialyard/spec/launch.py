@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from trialyard.errors import InputError, Key
+from trialyard.errors import InputError, Key, MissingKey
 from trialyard.spec.base import Block
-from trialyard.spec.sections.base import REQUIRED, Env
+from trialyard.spec.sections.base import Env
 from trialyard.spec.values import NodeCount
 
 DEFAULT_MCA = {"pml": "ob1", "btl": "^openib", "btl_tcp_if_exclude": "lo,docker0", "coll_hcoll_enable": "0"}
@@ -33,7 +33,7 @@ class Pattern(Block):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.type == "k-batch" and self.batch is None:
-            raise InputError(f"{REQUIRED} It is the number of nodes in each group.", ("batch",))
+            raise MissingKey(("batch",), "It is the number of nodes in each group.")
         if self.type != "k-batch" and self.batch is not None:
             raise InputError("only k-batch has a batch. Remove it.", ("batch",))
         return self

@@ -56,8 +56,6 @@ def _about_dimension(dimension: Dimension) -> str | None:
     if isinstance(domain, Choice):
         if all(isinstance(option, str) and number(option) is not None for option in domain.options):
             return "the options are in quotes, so the trial gets text. For numbers, remove the quotes."
-        if odd := [option for option in domain.options if option in ("NaN", "Infinity", "-Infinity")]:
-            return f"JSON has no such number, so the trial gets {odd[0]} as text. Convert it there, with float()."
     elif domain.type == "quniform" and domain.step and domain.size != 1:
         steps = domain.low / domain.step
         if abs(steps - round(steps)) > 1e-9:

@@ -1,4 +1,4 @@
-"""Experiment file + service section + `--set` -> spec."""
+"""Makes a spec of an experiment file, a service's section and `--set`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -43,6 +43,43 @@ def load_file(
     if not isinstance(root.value, dict):
         found = "is empty" if root.is_empty else "is not a mapping"
         raise root.error(f"the file {found}. It needs at least trialCommand and searchSpace.")
+    loaded = _load(root, path.absolute().parent, settings, service, services)
+    with loaded.locating():
+        _check_code_directories(loaded.spec)
+    return replace(loaded, origin=Origin(str(path.absolute()), service, str(services.absolute()) if services else None))
+
+
+def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
+    """From Python. Paths are relative to the working directory."""
+    return _load(Node.of(data), Path.cwd(), settings)
+
+
+def load_service(name: str | None, services: Path | None, settings: Sequence[str]) -> Loaded:
+    """A service's section in an empty experiment, for the commands that run no trial."""
+    return _load(Node.of({"trialCommand": "python3", "searchSpace": {"x": 0}}), Path.cwd(), settings, name, services)
+
+
+def load_changed(data: Mapping[str, Any], settings: Sequence[str]) -> Loaded:
+    """What `Spec.to_store` gave, to be run again with `settings`."""
+    if "runs" not in data:
+        return _load(Node.of(data), Path.cwd(), settings, stored=data)
+    root = suite_changes.applied(Node.of(data), settings)
+    return Loaded(Builder(from_store=True).build(SuiteSpec, root), root, [])
+
+
+def load_stored(data: Mapping[str, Any]) -> Spec:
+    """What `Spec.to_store` gave, with none of the checks that depend on this machine."""
+    return Builder(from_store=True, to_view=True).build(SuiteSpec if "runs" in data else Spec, Node.of(data))
+
+
+def _load(
+    root: Node,
+    folder: Path,
+    settings: Sequence[str],
+    service: str | None = None,
+    services: Path | None = None,
+    stored: Mapping[str, Any] | None = None,
+) -> Loaded:
     notices: list[str] = []
     advice = None
     if service is not None:
@@ -51,46 +88,18 @@ def load_file(
         raise InputError(f"--services {services} needs --service NAME, the section to take from it.")
     elif v1.is_v1(root):
         root = v1.convert(root, notices)
-    loaded = _finish(root, path.absolute().parent, settings, notices, advice)
-    with loaded.locating():
-        changed_metric.check_inherited_modes(loaded.spec, loaded.root)
-        _check_code_directories(loaded.spec)
-    return replace(loaded, origin=Origin(str(path.absolute()), service, str(services.absolute()) if services else None))
-
-
-def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
-    """From Python. Paths are relative to the cwd."""
-    loaded = _from_data(data, settings)
-    with loaded.locating():
-        changed_metric.check_inherited_modes(loaded.spec, loaded.root)
-    return loaded
-
-
-def load_changed(data: Mapping[str, Any], settings: Sequence[str]) -> Loaded:
-    """What `Spec.to_store` gave, to be run again with `settings`."""
-    loaded = _from_data(data, settings, from_store=True)
-    if loaded.spec.is_suite:
-        return loaded
-    objectives = changed_metric.with_stored_modes(loaded.spec, loaded.root, data.get("objective", []))
-    spec = loaded.spec.model_copy(update={"objective": objectives})
-    with loaded.locating():
-        changed_metric.check_inherited_modes(spec, loaded.root)
-    return replace(loaded, spec=spec)
-
-
-def _from_data(data: Mapping[str, Any], settings: Sequence[str], from_store: bool = False) -> Loaded:
-    root = Node.of(data)
-    if "runs" in data:
-        root = suite_changes.applied(root, settings)
-        return Loaded(Builder(Path.cwd(), from_store=from_store).build(SuiteSpec, root), root, [])
-    notices: list[str] = []
-    root = v1.convert(root, notices) if v1.is_v1(root) else root
-    return _finish(root, Path.cwd(), settings, notices, from_store=from_store)
-
-
-def load_stored(data: Mapping[str, Any]) -> Spec:
-    """What `Spec.to_store` gave, with none of the checks that depend on this machine."""
-    return Builder(Path.cwd(), stored=True).build(SuiteSpec if "runs" in data else Spec, Node.of(data))
+    root = _with_settings(root, folder, settings, notices)
+    if service is not None:
+        root = patch.without_blanks(root, notices)
+    if root.get("trialCodeDirectory") is None:
+        root = root.with_("trialCodeDirectory", Node(".", root.file, root.line, ("trialCodeDirectory",)))
+    spec = Builder(folder, advice, from_store=stored is not None).build(Spec, root)
+    if stored is not None:
+        spec = changed_metric.with_stored_modes(spec, root, stored.get("objective", []))
+    with root.locating():
+        notices += [str(root.locate(InputError(doubt, key))) for key, doubt in doubts(spec)]
+        changed_metric.check_inherited_modes(spec, root)
+    return Loaded(spec, root, list(dict.fromkeys(notices)))
 
 
 def _patched(root: Node, name: str, file: Path | None, notices: list[str]) -> tuple[Node, Advice]:
@@ -115,41 +124,23 @@ def _check_code_directories(spec: Spec) -> None:
             )
 
 
-def _finish(
-    root: Node,
-    folder: Path,
-    settings: Sequence[str],
-    notices: list[str],
-    advice: Advice | None = None,
-    from_store: bool = False,
-) -> Loaded:
-    """There is `advice` exactly when the experiment was patched."""
+def _with_settings(root: Node, folder: Path, settings: Sequence[str], notices: list[str]) -> Node:
+    """Applies `--set`, and reads the search space from its file."""
     root = _one_tuner(root.without("$schema"))
     if (inline := root.get("searchSpace")) and root.get("searchSpaceFile"):
         notices.append(inline.describe("not used, as searchSpaceFile is given too. Keep only one."))
-    changes = [overrides.parse(setting) for setting in settings]
     # The space is read from its file as late as can be: `--set` may name another file, or edit its content.
-    for change in changes:
+    for change in map(overrides.parse, settings):
         if fold(change.key[0]) == "searchspace":
             root = with_space(root, folder) if len(change.key) > 1 else root.without("searchSpaceFile")
         if fold(change.key[0]) == "trainingservice" and root.get("trainingService") is None:
             root = root.with_("trainingService", Node("local", change.file, key=change.key[:1]))
         root = _one_tuner(overrides.apply(root, change))
-    root = with_space(root, folder)
-    if advice:
-        root = patch.without_blanks(root, notices)
-    if root.get("trialCodeDirectory") is None:
-        root = root.with_("trialCodeDirectory", Node(".", root.file, root.line, ("trialCodeDirectory",)))
-    loaded = Loaded(Builder(folder, advice, from_store=from_store).build(Spec, root), root, notices)
-    with loaded.locating():
-        for key, doubt in doubts(loaded.spec):
-            node, missing = root.nearest(key)
-            notices.append(node.describe(doubt, missing))
-    notices[:] = dict.fromkeys(notices)
-    return loaded
+    return with_space(root, folder)
 
 
 def _one_tuner(root: Node) -> Node:
+    """With `tuner` in place of NNI's `advisor`."""
     for block in ("tuner", "assessor", "advisor"):  # NNI's Python API fills those that are not used with this name
         given = root.get(block)
         if given and isinstance(given.value, dict) and (name := given.get("name")) and name.value == "_none_":

@@ -1,17 +1,31 @@
 """Parsed input that remembers where each piece was written, through conversion, patching and `--set`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from trialyard.errors import InputError, Key, dotted
+from trialyard.errors import InputError, Key
 from trialyard.spec import literals
 
 COMMAND_LINE = "--set"
 MAX_DEPTH = 100
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
+
+# Some blocks may be written as one word, as in `tuner: TPE`. For each, this is the key that the word fills.
+SHORTHANDS = {
+    "tuner": "name",
+    "advisor": "name",
+    "assessor": "name",
+    "objective": "metric",
+    "trainingservice": "platform",
+    "launch": "mode",
+    "monitor": "enable",
+    "pattern": "type",
+}
+# Below these keys the names are the user's own, so their spelling matters.
+FREE_FORM = ("searchspace", "startingpoints", "classargs", "env", "podtemplate", "openpaiconfig", "mca")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +35,7 @@ class Node:
     line: int = 0
     key: Key = ()  # its path in that file, as spelt there
     text: str | None = field(default=None, repr=False)  # a scalar as typed, for `password: 0123`
-    # What `written` needs to give parameters back as they were: the keys that are not text, by their text.
+    # These two let `written` give a parameter back as it was. The first has the keys that are not text, by their text.
     typed_keys: Mapping[str, Any] | None = None
     is_tuple: bool = False
 
@@ -70,7 +84,7 @@ class Node:
     def as_text(self) -> str:
         if self.text is not None:
             return self.text
-        if isinstance(self.value, dict | list):
+        if not self.is_scalar:
             kind = "a list" if isinstance(self.value, list) else "a mapping"
             raise self.error(f"expected text, not {kind}. If it is text, put it in quotes.")
         return str(self.value)
@@ -78,6 +92,34 @@ class Node:
     @property
     def is_empty(self) -> bool:
         return self.value is None or (isinstance(self.value, str) and not self.value.strip())
+
+    @property
+    def is_scalar(self) -> bool:
+        return not isinstance(self.value, dict | list)
+
+    def scalars(self, key: Key = ()) -> "Iterator[tuple[Key, Node]]":
+        """Each single value at any depth, with its path from this node."""
+        if self.is_scalar:
+            yield key, self
+            return
+        for name, child in self.value.items() if isinstance(self.value, dict) else enumerate(self.value):
+            yield from child.scalars((*key, name))
+
+    def mapped(self, change: "Callable[[Node], Node]") -> "Node":
+        """Applies `change` to every node, the innermost first."""
+        if isinstance(self.value, dict):
+            return change(self.holding({name: child.mapped(change) for name, child in self.value.items()}))
+        if isinstance(self.value, list):
+            return change(self.holding([item.mapped(change) for item in self.value]))
+        return change(self)
+
+    def spelled_out(self, name: str) -> "Node":
+        """Where the key `name` has a shorthand, puts the whole mapping in its place, also in each item of a list."""
+        if fold(name) not in SHORTHANDS or self.is_empty or isinstance(self.value, dict):
+            return self
+        if isinstance(self.value, list):
+            return self.holding([item.spelled_out(name) for item in self.value])
+        return self.holding({SHORTHANDS[fold(name)]: self})
 
     def entries(self) -> dict[str, tuple[str, "Node"]]:
         """Folded key to (key as written, node), for the keys that have a value."""
@@ -123,26 +165,36 @@ class Node:
                 return node, key[depth:]
         return node, ()
 
-    def describe(self, message: str, below: Key = ()) -> str:
-        place = f"{self.file}:{self.line}" if self.line else self.file
-        return ": ".join(part for part in (place, dotted((*self.key, *below)), message) if part)
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
 
     def error(self, message: str, below: Key = ()) -> InputError:
-        return InputError(self.describe(message, below))
+        return InputError(message, (*self.key, *below), self.place)
+
+    def describe(self, message: str, below: Key = ()) -> str:
+        """A notice, with the file, line and key before it."""
+        return str(self.error(message, below))
+
+    def locate(self, error: InputError) -> InputError:
+        """Fills in the file and line of an error whose key is a path from this node, and spells the key as there."""
+        node, missing = self.nearest(error.key)
+        error.key, error.place = (*node.key, *missing), node.place
+        return error
 
     @contextmanager
     def locating(self) -> Iterator[None]:
-        """Gives a file and line to errors that later checks raise about a key below this node."""
+        """For checks of the finished spec, whose errors have a key and no place."""
         try:
             yield
         except InputError as error:
-            if not error.key:
-                raise
-            node, missing = self.nearest(error.key)
-            raise node.error(error.message, missing) from None
+            for problem in error.problems:
+                if problem.key and not problem.place:
+                    self.locate(problem)
+            raise
 
     def says_the_same(self, other: "Node") -> bool:
-        """Then a key that is given twice leaves no doubt."""
+        """A key may be given twice if both values are the same."""
         return self.text == other.text and repr(self.plain()) == repr(other.plain())
 
     def given_twice(self, first: "Node", spelling: str) -> InputError:

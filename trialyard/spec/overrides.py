@@ -1,12 +1,11 @@
-"""`--set a.b=v`."""
+"""Reads `--set a.b=value`, and applies it to a document."""
 
 import re
 from dataclasses import replace
 
 from trialyard.errors import InputError, Key
 from trialyard.spec import document
-from trialyard.spec.build import FREE_FORM, SHORTHAND_KEYS
-from trialyard.spec.node import COMMAND_LINE, MAX_DEPTH, Node, fold
+from trialyard.spec.node import COMMAND_LINE, FREE_FORM, MAX_DEPTH, Node, fold
 
 
 def parse(setting: str) -> Node:
@@ -18,7 +17,7 @@ def parse(setting: str) -> Node:
         raise InputError(f"--set {shown:.100}: expected KEY=VALUE, such as --set maxTrialNumber=50.")
     key = tuple(int(part) if re.fullmatch(r"[0-9]{1,9}", part) else part for part in parts)
     try:
-        node = _on_command_line(document.parse(text, COMMAND_LINE, key))
+        node = document.parse(text, COMMAND_LINE, key).mapped(lambda one: replace(one, line=0))  # no file, so no line
     except InputError:
         return Node(text, COMMAND_LINE, 0, key, text)
     if node.is_empty and text.strip() not in ("", "null", "~", "''", '""'):
@@ -28,13 +27,14 @@ def parse(setting: str) -> Node:
 
 
 def apply(root: Node, setting: Node, key: Key = ()) -> Node:
-    """At `key`, or else at the setting's own."""
+    """Puts the setting's value at `key`, or else at the key that the setting names."""
     if isinstance(setting.key[0], int):
         raise setting.error("expected a key, such as maxTrialNumber.")
     return _set(root, key or setting.key, setting, exact=False)
 
 
 def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
+    """Keys match in any spelling, unless `exact`."""
     if not key:
         return value
     part, rest = key[0], key[1:]
@@ -59,8 +59,8 @@ def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
                 name, rest = joined, key[length:]
     same = [old for old in children if (old == name if exact else fold(old) == fold(name))]
     child = next((children[old] for old in same if not children[old].is_empty), here)
-    if rest and not exact and fold(name) in SHORTHAND_KEYS:
-        child = _written_out(child, SHORTHAND_KEYS[fold(name)])
+    if rest and not exact:
+        child = child.spelled_out(name)
     for old in same[1:]:
         del children[old]
     name = same[0] if same else name
@@ -68,20 +68,3 @@ def _set(node: Node, key: Key, value: Node, exact: bool) -> Node:
     if exact and not rest and value.text == "":  # `searchSpace.x=` removes it, where `=null` is a value
         del children[name]
     return node.holding(children)
-
-
-def _written_out(node: Node, key: str) -> Node:
-    """With a mapping in place of a shorthand, as in `objective: loss` and `objective: [loss, size]`."""
-    if isinstance(node.value, list):
-        return node.holding([_written_out(item, key) for item in node.value])
-    return node.holding({key: node}) if isinstance(node.value, str) and not node.is_empty else node
-
-
-def _on_command_line(node: Node) -> Node:
-    """Line numbers mean nothing here."""
-    value = node.value
-    if isinstance(value, dict):
-        value = {name: _on_command_line(child) for name, child in value.items()}
-    elif isinstance(value, list):
-        value = [_on_command_line(child) for child in value]
-    return replace(node, value=value, line=0)

@@ -1,12 +1,12 @@
 """Lays a service's section over an experiment. Both are in v2's form."""
 
-from trialyard.spec.build import FREE_FORM, SHORTHAND_KEYS, platform_name
-from trialyard.spec.node import Node, fold
-from trialyard.spec.sections import SECTIONS, STORAGE_KEYS
+from trialyard.spec.node import FREE_FORM, Node, fold
+from trialyard.spec.platforms import named_in, platform_name, section_class
+from trialyard.spec.sections import STORAGE_KEYS
 
-# What describes the trial and not the platform, though a service's block may hold it.
+# These keys describe the trial and not the platform, though a service's block may hold them.
 _TRIAL_KEYS = ("trialCommand", "trialCodeDirectory", "trialGpuNumber")
-# A secret, and the keys that say whose it is.
+# A secret is dropped when the section changes one of these keys, so that it never goes to another host or account.
 _OWNERS = {
     "password": ("host", "port", "user"),
     "sshPassphrase": ("sshKeyFile",),
@@ -35,29 +35,30 @@ def without_blanks(root: Node, notices: list[str]) -> Node:
         root = _with_storage(root, "sharedStorage")
     if (given := root.get("trainingService")) is None:
         return root
-    blocks = [_with_storage(_spelled_out("trainingservice", block), "storage") for block in given.items()]
+    blocks = [_with_storage(block, "storage") for block in service_blocks(root)]
     kept = [block for block in blocks if not _is_blank(block)]
-    if len(kept) >= 2:  # with fewer, it is no hybrid: let the missing fields be named
+    if len(kept) >= 2:  # Fewer would be no hybrid, so then all stay and their missing fields are reported.
         notices += [block.describe("not filled in, so left out.") for block in blocks if _is_blank(block)]
         blocks = kept
     return root.with_("trainingService", given.holding(blocks))
 
 
 def _with_services(experiment: Node, given: Node, overridden: list[str]) -> Node:
-    written = experiment.get("trainingService")
-    own = [_spelled_out("trainingservice", block) for block in (written.items() if written else [])]
-    blocks = _matched(
-        [block.without(*overridden) for block in own],
-        [_spelled_out("trainingservice", block) for block in given.items()],
-        ("platform", "name"),
-    )
-    # The trial stays the same where the block that described it is gone.
+    own = service_blocks(experiment)
+    given = given.spelled_out("trainingService")
+    blocks = _matched([block.without(*overridden) for block in own], given.items(), ("platform", "name"))
+    # If the section has replaced the block that held the trial's keys, they move to the top level.
     for block in own:
         for name in _TRIAL_KEYS:
             value = block.get(name) or (role_command(block) if name == "trialCommand" else None)
             if value and not experiment.get(name) and not all(new.get(name) is value for new in blocks):
                 experiment = experiment.with_(name, value)
     return experiment.with_("trainingService", given.holding(blocks))
+
+
+def service_blocks(root: Node) -> list[Node]:
+    given = root.get("trainingService")
+    return given.spelled_out("trainingService").items() if given else []
 
 
 def role_command(block: Node) -> Node | None:
@@ -85,7 +86,7 @@ def _merged_value(folded: str, old: Node, new: Node) -> Node:
         return new.holding(_machines(old.items(), new.items()))
     if folded == "taskroles":
         return new.holding(_roles(old.items(), new.items()))
-    old, new = _spelled_out(folded, old), _spelled_out(folded, new)
+    old, new = old.spelled_out(folded), new.spelled_out(folded)
     if isinstance(old.value, dict) and isinstance(new.value, dict):
         if _differ(old, new, ("storageType",)):
             return new if new.without("storageType").value else old
@@ -138,15 +139,9 @@ def _differ(old: Node, new: Node, names: tuple[str, ...]) -> bool:
     return any(len({said(old, name), said(new, name)} - {None}) > 1 for name in names)
 
 
-def _spelled_out(folded: str, node: Node) -> Node:
-    if folded in SHORTHAND_KEYS and not isinstance(node.value, dict | list):
-        return node.holding({SHORTHAND_KEYS[folded]: node})
-    return node
-
-
 def _pruned(node: Node, name: str = "") -> Node | None:
     """Without its empty fields, or None if nothing is left."""
-    if name in FREE_FORM or not isinstance(node.value, dict | list):
+    if name in FREE_FORM or node.is_scalar:
         return None if node.is_empty or node.value in ([], {}) else node
     if isinstance(node.value, list):
         items = [kept for item in node.value if (kept := _pruned(item))]
@@ -171,8 +166,8 @@ def _with_storage(block: Node, name: str) -> Node:
 
 
 def _is_blank(block: Node) -> bool:
-    named = block.get("platform")
-    model = SECTIONS.get(platform_name(named.as_text())) if named else None
+    """Whether it has nothing but its platform, although that needs more."""
+    model = section_class(named_in(block) or "")
     if model is None or block.without("platform", "reuseMode").value:
         return False
     return any(field.is_required() for name, field in model.model_fields.items() if name != "platform")

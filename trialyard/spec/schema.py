@@ -4,10 +4,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
+from trialyard.spec import platforms
 from trialyard.spec.base import Block
-from trialyard.spec.build import SHORTHANDS
 from trialyard.spec.experiment import Spec
-from trialyard.spec.sections import SECTIONS
 from trialyard.spec.space import TYPES
 
 _PARAMETER = {
@@ -36,7 +35,8 @@ class _WithoutTitles(GenerateJsonSchema):
 
 
 def json_schema() -> dict[str, Any]:
-    models: list[type[Block]] = [Spec, *SECTIONS.values()]
+    sections = [model for name in platforms.names() if (model := platforms.section_class(name))]
+    models: list[type[Block]] = [Spec, *sections]
     _, bundle = models_json_schema([(model, "validation") for model in models], schema_generator=_WithoutTitles)
     definitions = bundle["$defs"]
     for definition in definitions.values():
@@ -47,10 +47,10 @@ def json_schema() -> dict[str, Any]:
     definitions["Parameter"] = _PARAMETER
     definitions["Section"] = {
         "required": ["platform"],
-        "anyOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in SECTIONS.values()],
+        "anyOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in sections],
     }
-    for model in SHORTHANDS:
-        definitions[model.__name__] = {"anyOf": [definitions[model.__name__], {"type": "string"}]}
+    for name in ("Algorithm", "Objective", "Section", "Launch", "Monitor", "Pattern"):  # these have a shorthand
+        definitions[name] = {"anyOf": [definitions[name], {"type": "string"}]}
     top = definitions.pop("Spec")
     properties = top["properties"]
     for name, entry in properties.items():

@@ -111,7 +111,7 @@ class SearchSpec(Block):
         try:
             return Space(self.search_space, bare=self.tuner.name.lower() in ("batch", "batchtuner"))
         except InputError:
-            if self.tuner.name.lower() in plugins.installed("tuner"):
+            if plugins.find("tuner", self.tuner.name):
                 raise
         # A foreign tuner reads the space itself, and may have types of its own. Of those we know only the name.
         known = {name: node if is_space({name: node}) else UNKNOWN for name, node in self.search_space.items()}
@@ -121,11 +121,6 @@ class SearchSpec(Block):
         """Those that the objectives and the metric constraints name."""
         constrained = {name for text in self.metric_constraints for name in Constraint(text).names}
         return constrained | {objective.metric for objective in self.objective}
-
-    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        copy = super().model_copy(update=update, deep=deep)
-        copy.__dict__.pop("space", None)  # pydantic would carry the cached space over a change
-        return copy
 
 
 def is_space(raw: Mapping[str, Any]) -> bool:

@@ -205,7 +205,7 @@ def file_holds_secret(path: Path) -> bool:
         if not (_OUR_KEYS.search(text) or any(key in text.lower() for key in _SUITE_KEYS)):
             return False
         root = document.parse(text, str(path))
-        return bool(_OUR_KEYS.search(text) or _is_suite(root)) and _holds_secret("", root)
+        return bool(_OUR_KEYS.search(text) or _is_suite(root)) and _holds_secret(root)
     except InputError:  # there is no telling
         text = path.read_text(errors="replace")
         return bool(_OUR_KEYS.search(text) or re.search(rf"^({'|'.join(_SUITE_KEYS)}):", text, re.MULTILINE))
@@ -216,12 +216,9 @@ def _is_suite(root: Node) -> bool:
     return any(fold(name) in _SUITE_KEYS and isinstance(child.value, dict) for name, child in top)
 
 
-def _holds_secret(name: str, node: Node) -> bool:
-    if isinstance(node.value, dict):
-        return any(_holds_secret(key, child) for key, child in node.value.items())
-    if isinstance(node.value, list):
-        return any(_holds_secret("", child) for child in node.value)
-    return not node.is_empty and is_literal_secret(name, node.as_text())
+def _holds_secret(root: Node) -> bool:
+    filled = ((str(key[-1]), node.as_text()) for key, node in root.scalars(("",)) if not node.is_empty)
+    return any(is_literal_secret(name, text) for name, text in filled)
 
 
 def _place(origin: str) -> _Place | None:
@@ -235,6 +232,12 @@ def _place(origin: str) -> _Place | None:
 
 def reveal_all(env: Mapping[str, Secret | str]) -> dict[str, str]:
     return {name: value.reveal() if isinstance(value, Secret) else value for name, value in env.items()}
+
+
+def advice_on_variable(command: str) -> str | None:
+    """How to do without the `${env:NAME}` in a command, if it has one."""
+    found = VARIABLE.search(command)
+    return found and f"Pass it as env: {{{found[1]}: '{found[0]}'}} and write ${found[1]} here."
 
 
 def names_to_mask(env: Mapping[str, Secret | str]) -> Iterator[str]:

@@ -1,19 +1,22 @@
 """Finds a service's section, in the file that the user named or in config/, and gives it in v2's form."""
 
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from trialyard.errors import InputError, Key, did_you_mean, dotted
 from trialyard.spec import document, flags, v1
-from trialyard.spec.build import platform_name, spelled_out
 from trialyard.spec.node import Node, fold
-from trialyard.spec.sections import SECTIONS, Section
+from trialyard.spec.patch import service_blocks
+from trialyard.spec.platforms import named_in, platform_name, section_class
 from trialyard.spec.templates import FILE_NAMES, FOLDER, template
 
 # Blank files from elsewhere give these a value, so they do not show that a section was filled in.
 _OFTEN_PRESET = (*flags.SWITCHES, "vc", "nni_manager_ip")
+
+
+class NoSuchSection(InputError):
+    """No service file has a section of the name that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class ServiceSection:
 
     @property
     def version(self) -> str:
-        return version_of(self.node)
+        return "v2" if self.node.get("trainingService") or self.node.get("platform") else "v1"
 
     def fragments(self, notices: list[str]) -> list[Node]:
         """Parts of a v2 experiment, in the order to apply them."""
@@ -35,7 +38,7 @@ class ServiceSection:
             return [self.common, own]
         return [v1.convert(self.common, notices, platforms_of(own)), own]
 
-    def advice(self, platform: str | None, key: Key) -> str:
+    def advice(self, key: Key) -> str:
         """How to fill in a required field."""
         if key[0] not in ("trainingService", "sharedStorage"):
             return ""
@@ -56,29 +59,30 @@ class ServiceSection:
         node, implied = self.node, platform_name(self.name)
         if self.version == "v1":
             named = v1.is_v1(node)
-            return v1.convert(node, notices, None if named or implied not in SECTIONS else [implied])
+            return v1.convert(node, notices, None if named or not section_class(implied) else [implied])
         if node.get("platform"):  # only the service's block was written
             node = node.holding({"trainingService": node})
         block = node.get("trainingService")
-        if block and isinstance(block.value, dict) and not block.get("platform") and implied in SECTIONS:
+        if block and isinstance(block.value, dict) and not block.get("platform") and section_class(implied):
             return node.with_("trainingService", block.with_("platform", block.holding(implied)))
         return node
 
     def how_filled(self) -> int:
-        """2 if it holds a value that a flag sets, 1 if any other that the template lacks, else 0."""
+        """Ranks the sections of one name: 2 if it has a value that a flag of `configure` sets, 1 if it differs from
+        the blank file in another way, and 0 if it is blank."""
         section = flags.section_name(platform_name(self.name))
-        blocks = self.node.get("trainingService")
-        places = [("trainingService", i) for i in range(len(blocks.items()) if blocks else 1)]
+        places = [("trainingService", i) for i in range(len(service_blocks(self.node)) or 1)]
         for flag, field in flags.FIELDS.get(section, {}).items():
             for place in places if flag not in _OFTEN_PRESET else []:
                 node, missing = self.node.nearest(field.key(self.version, place))
-                if not missing and not node.is_empty and not isinstance(node.value, dict | list):
+                if not missing and not node.is_empty and node.is_scalar:
                     return 2
         blank = section_in(document.read(template(self.version)), self.name)
         return int(self._values() != (blank._values() if blank else set()))
 
     def _values(self) -> set[tuple[str, str]]:
-        return {*_leaves(self.node), *(_leaves(self.common) if self.common else ())}
+        scalars = [*self.node.scalars(), *(self.common.scalars() if self.common else ())]
+        return {(fold(dotted(key)), node.as_text()) for key, node in scalars if not node.is_empty}
 
 
 def find(name: str, file: Path | None, version: str, notices: list[str]) -> ServiceSection:
@@ -100,7 +104,7 @@ def find(name: str, file: Path | None, version: str, notices: list[str]) -> Serv
             return blank
     known = [written for root in roots for written in root.value or {} if fold(written) != "all"]
     where = " or ".join(map(str, files)) or f"{FOLDER}/, which has no service files"
-    raise InputError(f"--service {name}: no such section in {where}.{did_you_mean(name, known)}")
+    raise NoSuchSection(f"--service {name}: no such section in {where}.{did_you_mean(name, known)}")
 
 
 def section_in(root: Node, name: str) -> ServiceSection | None:
@@ -113,19 +117,5 @@ def section_in(root: Node, name: str) -> ServiceSection | None:
     return ServiceSection(written, root.value[written], common)
 
 
-def version_of(section: Node) -> str:
-    return "v2" if section.get("trainingService") or section.get("platform") else "v1"
-
-
 def platforms_of(fragment: Node) -> list[str]:
-    blocks = fragment.get("trainingService")
-    named = [spelled_out(block, Section).get("platform") for block in blocks.items()] if blocks else []
-    return [platform_name(node.as_text()) for node in named if node]
-
-
-def _leaves(node: Node, key: Key = ()) -> Iterator[tuple[str, str]]:
-    if isinstance(node.value, dict | list):
-        for name, child in node.value.items() if isinstance(node.value, dict) else enumerate(node.value):
-            yield from _leaves(child, (*key, name))
-    elif not node.is_empty:
-        yield fold(dotted(key)), node.as_text()
+    return [platform for block in service_blocks(fragment) if (platform := named_in(block))]

@@ -1,8 +1,7 @@
 """A suite as the manager runs it: a list of runs, with every matrix multiplied out."""
 
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -88,11 +87,6 @@ class SuiteSpec(Spec):
     @cached_property
     def runs_by_id(self) -> dict[str, Run]:
         return {run.id: run for run in self.runs}
-
-    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        copy = super().model_copy(update=update, deep=deep)
-        copy.__dict__.pop("runs_by_id", None)
-        return copy
 
     def _commands_on(self, section: Section) -> list[str | None]:
         own = [run.task.command for run in self.runs if run.task.service == section.name]

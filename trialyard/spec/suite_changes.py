@@ -22,7 +22,7 @@ def applied(root: Node, settings: Sequence[str]) -> Node:
     """A secret is given again under the key that it had at first, and goes wherever that was used."""
     stored = {fold(spelling): key for written, key in _KEYS.items() for spelling in (written, key)}
     for change in map(overrides.parse, settings):
-        if (with_secrets := _with_secrets(root, _leaves(change))) != root:
+        if (with_secrets := _with_secrets(root, change)) != root:
             root = with_secrets
         elif key := stored.get(fold(change.key[0])):
             root = overrides.apply(root, change, (key, *change.key[1:]))
@@ -34,23 +34,18 @@ def applied(root: Node, settings: Sequence[str]) -> Node:
 def secrets_among(stored: Mapping[str, Any], settings: Sequence[str]) -> list[str]:
     """Those of the settings that a suite was started with which have to be given again."""
     root = Node.of(stored)
-    return [setting for setting in settings if _with_secrets(root, _leaves(overrides.parse(setting))) != root]
+    return [setting for setting in settings if _with_secrets(root, overrides.parse(setting)) != root]
 
 
-def _with_secrets(node: Node, given: dict[tuple[str, ...], Node]) -> Node:
-    if isinstance(node.value, dict):
-        return node.holding({name: _with_secrets(child, given) for name, child in node.value.items()})
-    if isinstance(node.value, list):
-        return node.holding([_with_secrets(item, given) for item in node.value])
-    if not isinstance(node.value, str):
-        return node
-    in_command = command_secrets.variables(command_secrets.read(node)).values() if ORIGIN_START in node.value else ()
-    key = next((secret.key for secret in in_command), Secret(node.value).key)
-    return given.get(tuple(map(fold, key)), node) if key else node
+def _with_secrets(root: Node, setting: Node) -> Node:
+    """Puts the setting's values in place of each stored secret that was first written under the same key."""
+    given = {tuple(map(fold, node.key)): node for _, node in setting.scalars()}
 
+    def replaced(node: Node) -> Node:
+        if not isinstance(node.value, str) or ORIGIN_START not in node.value:
+            return node
+        in_command = command_secrets.variables(command_secrets.read(node)).values()
+        key = next((secret.key for secret in in_command), Secret(node.value).key)
+        return given.get(tuple(map(fold, key)), node) if key else node
 
-def _leaves(node: Node) -> dict[tuple[str, ...], Node]:
-    if not isinstance(node.value, dict | list):
-        return {tuple(map(fold, node.key)): node}
-    children = node.value.values() if isinstance(node.value, dict) else node.value
-    return {key: leaf for child in children for key, leaf in _leaves(child).items()}
+    return root.mapped(replaced)

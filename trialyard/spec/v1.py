@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trialyard.errors import did_you_mean
-from trialyard.spec.base import Block
-from trialyard.spec.build import platform_of
+from trialyard.errors import UnknownKey, did_you_mean, nearest
+from trialyard.spec.base import keys_of
 from trialyard.spec.experiment import Spec
-from trialyard.spec.node import Node, fold
+from trialyard.spec.node import COMMAND_LINE, Node, fold
 from trialyard.spec.patch import role_command
+from trialyard.spec.platforms import platform_of, section_class
 from trialyard.spec.search import Algorithm
-from trialyard.spec.sections import SECTIONS, KubeflowRole, Machine, SharedStorage, TaskRole
+from trialyard.spec.sections import Machine, SharedStorage
 
 # Each table maps a v1 key to its v2 key. None drops the key; keys not listed keep their name.
 Table = dict[str, str | None]
@@ -28,7 +28,6 @@ _ALGORITHM: Table = {
     "codeDir": "codeDirectory",
     "includeIntermediateResults": None,
 }
-_WHAT_RUNS = ("taskRoles", "command", "trialCommand")
 _COMMON: Table = {
     "maxTrialNumPerGpu": "maxTrialNumberPerGpu",
     "reuse": "reuseMode",
@@ -117,7 +116,7 @@ def convert(root: Node, notices: list[str], platforms: list[str] | None = None) 
             algorithm = converter.algorithm(algorithm.without("gpuIndices"))
             top = top.with_(name, algorithm) if algorithm.value else top.without(name)
     if shared := top.get("sharedStorage"):
-        top = top.with_("sharedStorage", converter.known(shared, _keys(SharedStorage), {}))
+        top = top.with_("sharedStorage", converter.known(shared, keys_of(SharedStorage), {}))
     named = root.get("trainingServicePlatform")
     in_container = fold(named.as_text()) == "adl" if named else platforms == ["adl"]
     platforms = platforms or _platforms(root)
@@ -131,7 +130,7 @@ def convert(root: Node, notices: list[str], platforms: list[str] | None = None) 
     if platforms:
         place = replace(named, key=root.key) if named else root
         top = top.with_("trainingService", place.holding([converter.service(p, place, trial) for p in platforms]))
-    top = converter.known(top, [*_keys(Spec), "searchSpaceFile", "advisor", "$schema"], [*_TOP, *_STRUCTURE])
+    top = converter.known(top, [*keys_of(Spec), "searchSpaceFile", "advisor", "$schema"], [*_TOP, *_STRUCTURE])
     if converter.dropped and root.file:
         notices.append(f"{root.file}: these v1 keys have no effect: {', '.join(converter.dropped)}.")
     return top
@@ -149,10 +148,6 @@ def _platforms(root: Node) -> list[str]:
     return [platform_of(member) for member in members.items()]
 
 
-def _keys(model: type[Block]) -> list[str]:
-    return [str(field.alias) for field in model.model_fields.values()]
-
-
 class _Converter:
     def __init__(self, root: Node, notices: list[str]) -> None:
         self._root = root
@@ -160,13 +155,14 @@ class _Converter:
         self.dropped: dict[str, None] = {}
 
     def known(self, node: Node, keys: list[str], v1_keys: Iterable[str]) -> Node:
-        """NNI only logs a v1 key that it does not know, so such files exist. A near miss is refused."""
+        """NNI only logs a key that it does not know, so working files have some. They are dropped with a notice,
+        unless they look like a misspelling."""
         allowed, kept = set(map(fold, keys)), {}
         for folded, (name, child) in node.entries().items():
             if folded in allowed:
                 kept[name] = child
-            elif "Did you mean" in (hint := did_you_mean(name, [*v1_keys, *keys])):
-                raise child.error(f"unknown key.{hint}")
+            elif child.file == COMMAND_LINE or nearest(name, [*v1_keys, *keys]):
+                raise UnknownKey(f"unknown key.{did_you_mean(name, [*v1_keys, *keys])}", child.key, child.place)
             else:
                 self._notices.append(child.describe("unknown key, ignored."))
         return node.holding(kept)
@@ -194,13 +190,12 @@ class _Converter:
             node = node.without("classFileName").with_("className", named.holding(f"{module}.{named.as_text()}"))
         elif file:
             raise node.error("is required: the name of the class in classFileName.", ("className",))
-        return self.known(node, _keys(Algorithm), [*_ALGORITHM, "classFileName"])
+        return self.known(node, keys_of(Algorithm), [*_ALGORITHM, "classFileName"])
 
     def service(self, platform: str, place: Node, trial: Node) -> Node:
         table = _COMMON | _PLATFORM.get(platform, {})
         block = self._root.get(_BLOCKS.get(platform, "")) or place.holding({})
-        runs = [node.get(key) for node in (self._root, self._root.get("trial") or trial, block) for key in _WHAT_RUNS]
-        if (template := block.get("configPath")) and not any(runs):
+        if (template := block.get("configPath")) and not trial.get("taskRoles"):
             raise template.error(
                 "a whole Framework of your own is not supported. Describe its roles under trial.taskRoles, "
                 "and the rest of its pods under podTemplate."
@@ -208,20 +203,19 @@ class _Converter:
         section = self.renamed(block, table)
         if platform in ("kubeflow", "frameworkcontroller"):
             section = self._with_storage(section)
-        keys = _keys(SECTIONS[platform]) if platform in SECTIONS else []
+        keys = keys_of(model) if (model := section_class(platform)) else []
         section, fields = self.known(section, keys, table), set(map(fold, keys))
         for folded, (name, child) in self.renamed(trial, table).entries().items():
-            if folded in fields:
-                if platform == "openpai" and (other := section.get(name)) and not other.says_the_same(child):
-                    self._notices.append(other.describe("not used, as trial has it too. NNI takes this one. Keep one."))
+            overruled = platform == "openpai" and section.get(name)  # As in NNI, paiConfig wins over trial.
+            if folded in fields and not overruled:
                 section = section.with_(name, self._roles(child, folded) if folded in _ROLES else child)
-            elif folded in _ANY_TRIAL_KEY:
+            elif overruled or folded in _ANY_TRIAL_KEY:
                 self.dropped[f"trial.{child.key[-1] if child.key else name}"] = None
             else:
                 self.known(trial.holding({name: child}), keys, [*_TRIAL, *table])
         if platform == "remote" and (machines := self._root.get("machineList")):
             converted = [
-                self.known(self.renamed(machine, _MACHINE), _keys(Machine), _MACHINE) for machine in machines.items()
+                self.known(self.renamed(machine, _MACHINE), keys_of(Machine), _MACHINE) for machine in machines.items()
             ]
             section = section.with_("machineList", machines.holding(converted))
         return section.with_("platform", place.holding(platform))
@@ -240,13 +234,9 @@ class _Converter:
         return section.with_("storage", place.holding({"storageType": place.holding(kind), **blocks[kind]}))
 
     def _roles(self, node: Node, folded: str) -> Node:
-        if folded != "taskroles":
-            return self.known(self._deep(node), _keys(KubeflowRole), _COMMON)
-        return node.holding([self.known(self._deep(role), _keys(TaskRole), _COMMON) for role in node.items()])
+        from trialyard.spec.sections.kubernetes import KubeflowRole, TaskRole  # slow to import, and seldom needed
 
-    def _deep(self, node: Node) -> Node:
-        if isinstance(node.value, list):
-            return node.holding([self._deep(item) for item in node.value])
-        if isinstance(node.value, dict):
-            return node.holding({k: self._deep(v) for k, v in self.renamed(node, _COMMON).value.items()})
-        return node
+        node = node.mapped(lambda one: self.renamed(one, _COMMON) if isinstance(one.value, dict) else one)
+        if folded != "taskroles":
+            return self.known(node, keys_of(KubeflowRole), _COMMON)
+        return node.holding([self.known(role, keys_of(TaskRole), _COMMON) for role in node.items()])

@@ -64,10 +64,8 @@ def find(name: str) -> Path:
         return matches[0].resolve()
     if matches:
         raise InputError(f"'{name}' could be {', '.join(path.name for path in matches[:10])}. Give more of the id.")
-    hint = did_you_mean(name, [path.name for path in known])
-    raise InputError(
-        f"There is no experiment '{name}' in {home()}.{hint if 'Did you' in hint else ' See: trialyard list'}"
-    )
+    hint = did_you_mean(name, [path.name for path in known], "See: trialyard list")
+    raise InputError(f"There is no experiment '{name}' in {home()}.{hint}")
 
 
 def check_id(experiment_id: str) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Protocol
 
 from trialyard.errors import did_you_mean
 from trialyard.spec.node import Node
@@ -11,22 +10,13 @@ from trialyard.suites.model import Entry
 from trialyard.suites.runs import Draft
 
 
-class Named(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def entry(self) -> str: ...
-    @property
-    def channel(self) -> str | None: ...
-
-
-def matches(pattern: str, run: Named) -> bool:
+def matches(pattern: str, run: Draft | Run) -> bool:
     """A name or shell pattern, for an entry or a run, in any letter case."""
     names = (run.name, run.entry, run_id(run.name, run.channel))
     return any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
 
 
-def no_match(pattern: str, runs: Iterable[Named]) -> str:
+def no_match(pattern: str, runs: Iterable[Draft | Run]) -> str:
     names = [name for run in runs for name in (run.entry, run.name)]
     hint = did_you_mean(pattern, names)
     return f"no entry or run is called '{pattern}'.{hint if len(hint) < 200 else ' See: trialyard suite plan'}"

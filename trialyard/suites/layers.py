@@ -4,14 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from trialyard.errors import did_you_mean
-from trialyard.spec.base import Block
+from trialyard.spec.base import keys_of
 from trialyard.spec.node import Node, fold
 from trialyard.suites.model import Entry
-
-
-def keys_of(model: type[Block]) -> list[str]:
-    return [str(field.alias) for field in model.model_fields.values()]
-
 
 # These are dealt with before an `Entry` is built.
 EARLY_KEYS = ["id", "enabled", "matrix", "values", "service", "searchSpaceFile", "backfill"]

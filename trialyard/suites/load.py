@@ -7,11 +7,12 @@ from pathlib import Path
 
 from trialyard.errors import did_you_mean
 from trialyard.spec import document, overrides
+from trialyard.spec.base import keys_of
 from trialyard.spec.build import Builder
 from trialyard.spec.node import Node, fold
 from trialyard.spec.suite import Run
 from trialyard.suites import edges, runs, superbench, superbench_hosts
-from trialyard.suites.layers import ENTRY_KEYS, by_name, check_keys, keys_of, merged
+from trialyard.suites.layers import ENTRY_KEYS, by_name, check_keys, merged
 from trialyard.suites.matrix import Matrix
 from trialyard.suites.model import Schedule, Settings
 from trialyard.suites.placeholders import BUILT_IN, Scope

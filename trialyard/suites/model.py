@@ -6,14 +6,14 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from trialyard.errors import InputError, did_you_mean
+from trialyard.errors import InputError, MissingKey, did_you_mean
 from trialyard.spec.base import Block
 from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.hook import Hook
 from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.search import SearchSpec
-from trialyard.spec.sections import REQUIRED, Env
+from trialyard.spec.sections import Env
 from trialyard.spec.suite import Better, Reduction
 from trialyard.spec.values import Megabytes, NodeCount, Parameters, PathText, Seconds
 
@@ -42,8 +42,7 @@ class Schedule(Block):
         try:
             ZoneInfo(name)
         except (KeyError, ValueError, OSError):
-            hint = did_you_mean(name, sorted(available_timezones()))
-            hint = hint if "Did you" in hint else " Use a name such as America/Los_Angeles."
+            hint = did_you_mean(name, sorted(available_timezones()), "Use a name such as America/Los_Angeles.")
             raise InputError(f"unknown time zone {name!r:.60}.{hint}") from None
         return name
 
@@ -100,7 +99,7 @@ class Entry(SearchSpec):
         if self.command and self.model:
             raise InputError("give a command or a model, not both.", ("model",))
         if self.search_space and not self.max_trial_number:
-            raise InputError(f"{REQUIRED} A tuned entry has to end.", ("maxTrialNumber",))
+            raise MissingKey(("maxTrialNumber",), "A tuned entry has to end.")
         if self.warm_start:
             raise InputError("a suite's entries start cold, so that dates can be compared. Remove it.", ("warmStart",))
         return self

@@ -10,7 +10,7 @@ from dataclasses import replace
 from trialyard.errors import InputError, did_you_mean
 from trialyard.spec.command import Command, as_text
 from trialyard.spec.node import Node, fold
-from trialyard.spec.secrets import VARIABLE, is_literal_secret, parts_of, secrets_in
+from trialyard.spec.secrets import advice_on_variable, is_literal_secret, parts_of, secrets_in
 
 BUILT_IN = ("suite", "entry", "run", "channel", "date")
 
@@ -67,13 +67,12 @@ class Scope:
         """Checks a command, and gives the values that it needs besides its trial's `parameters`."""
         used = [term for term in _PLACEHOLDER.findall(node.as_text()) if self._knows(term) and term not in parameters]
         try:
-            command = Command(node.as_text(), {*used, *self.values, *parameters}, ())
+            command = Command(node.as_text(), {*used, *self.values, *parameters}, (), "a known value")
         except InputError as error:
-            raise node.error(error.message.replace("is not in the search space", "is not a known value")) from None
+            raise node.error(error.message) from None
         values = {term: self._text(term, node) for term in used if term in command.names}
         for term, text in values.items():
-            if secret := VARIABLE.search(text):
-                advice = f"Pass it as env: {{{secret[1]}: '{secret[0]}'}} and write ${secret[1]} here."
+            if advice := advice_on_variable(text):
                 raise node.error(f"{{{{{term}}}}} would put a secret into the command. {advice}")
         return values
 
@@ -81,7 +80,7 @@ class Scope:
         """A secret is read from its own line again on resume, where it would be found unfilled."""
         literals = {secret.value for secret in secrets_in(built) if not secret.part}
         for node in self._filled:
-            if not isinstance(node.value, dict | list) and node.as_text() in literals:
+            if node.is_scalar and node.as_text() in literals:
                 raise node.error(
                     "this counts as a secret, and a placeholder's value is stored and shown. Write the secret "
                     "itself here, or ${env:NAME}. If it is no secret, give it another name."
@@ -95,7 +94,7 @@ class Scope:
         if value.value is None:
             run = self.values.get("run") or self.values["entry"]
             raise user.error(f"{run.value} has no value for {{{{{term}}}}}. Give it one, or a default under `values`.")
-        return as_text(value.plain()) if isinstance(value.value, dict | list) else value.as_text()
+        return value.as_text() if value.is_scalar else as_text(value.plain())
 
     def _value(self, term: str, user: Node) -> Node:
         if term.startswith("date:"):

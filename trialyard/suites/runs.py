@@ -9,6 +9,7 @@ from typing import Any
 from trialyard.models import catalog
 from trialyard.search.objectives import NoDirection
 from trialyard.search.source import added_parameters, resolve
+from trialyard.spec.base import keys_of
 from trialyard.spec.build import Builder
 from trialyard.spec.direction import by_glob
 from trialyard.spec.launch import rounds
@@ -19,7 +20,7 @@ from trialyard.spec.search import MODES, Objective, SearchSpec
 from trialyard.spec.secrets import VARIABLE
 from trialyard.spec.suite import Run
 from trialyard.spec.task import Task
-from trialyard.suites.layers import EARLY_KEYS, by_name, keys_of
+from trialyard.suites.layers import EARLY_KEYS, by_name
 from trialyard.suites.model import Entry
 from trialyard.suites.placeholders import Scope
 from trialyard.suites.sections import Sections, node_count

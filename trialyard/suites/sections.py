@@ -7,12 +7,13 @@ from pathlib import Path
 from pydantic import SerializeAsAny
 
 from trialyard.errors import InputError, did_you_mean
-from trialyard.spec import document, patch, service_files
+from trialyard.spec import document, patch, platforms, service_files
 from trialyard.spec.base import Block
-from trialyard.spec.build import Advice, Builder, platform_name, spelled_out
+from trialyard.spec.build import Advice, Builder
 from trialyard.spec.node import Node, fold
+from trialyard.spec.platforms import named_in
 from trialyard.spec.secrets import Secret
-from trialyard.spec.sections import SECTIONS, KubeflowSection, RemoteSection, Section, SharedStorage
+from trialyard.spec.sections import RemoteSection, Section, SharedStorage
 from trialyard.suites.model import Entry
 from trialyard.suites.placeholders import Scope, has_placeholder
 
@@ -46,7 +47,7 @@ class Sections:
         """`written` is the entry's node, whose `service` has yet to be filled."""
         default = Node("local") if "local" in self._own or self._file else Node({"platform": Node("local")})
         label, root, advice = self._resolved(written.get("service") or default, scope)
-        block = spelled_out(_only(root), Section).without("trialCommand")
+        block = _only(root).spelled_out("trainingService").without("trialCommand")
         if (gpus := root.get("trialGpuNumber")) and not block.get("trialGpuNumber"):
             block = block.with_("trialGpuNumber", gpus)
         if env := root.get("env"):
@@ -60,7 +61,7 @@ class Sections:
 
     def _resolved(self, service: Node, scope: Scope) -> tuple[str | None, Node, Advice | None]:
         """As an experiment would have it: under `trainingService`, patched with a service file's section."""
-        name = None if isinstance(service.value, dict | list) else scope.fill(service).as_text()
+        name = scope.fill(service).as_text() if service.is_scalar else None
         if self._chosen in self._own:
             name = self._chosen
         own = service if name is None else self._own.get(name)
@@ -78,7 +79,7 @@ class Sections:
         root = patch.without_blanks(root, self._notices)
         if not root.get("trainingService"):
             raise InputError(f"The section '{outside}' names no trainingService. Give it one.")
-        if own and isinstance(own.value, dict) and _platform(scope.fill(own)) == _platform(_only(root)):
+        if own and isinstance(own.value, dict) and named_in(scope.fill(own)) == named_in(_only(root)):
             root = patch.patch(root, own.holding({"trainingService": scope.fill(_templated(own))}))
         return None if self._chosen else name, root, advice
 
@@ -90,10 +91,10 @@ class Sections:
         if name not in self._found:
             try:
                 section = service_files.find(name, self._file, "v2", self._notices)
-            except InputError as error:
-                if self._chosen or not str(error).startswith("--service"):
+            except service_files.NoSuchSection:
+                if self._chosen:
                     raise
-                hint = did_you_mean(name, [*self._own, *SECTIONS])
+                hint = did_you_mean(name, [*self._own, *platforms.names()])
                 where = self._file or "config/"
                 raise user.error(f"there is no service '{name}' under `services` or in {where}.{hint}") from None
             self._found[name] = section.fragments(self._notices), section.advice
@@ -140,26 +141,25 @@ def _for_entry(section: Section, entry: Entry, folder: Path) -> Section:
 
 
 def _with_nodes(block: Node, written: Node, entry: Entry) -> Node:
-    given, platform = written.get("nodes"), _platform(block)
-    if entry.nodes is None or given is None or platform not in SECTIONS:
+    given, platform = written.get("nodes"), named_in(block)
+    if entry.nodes is None or given is None or not platform or not platforms.section_class(platform):
         return block
-    model = SECTIONS[platform]
-    if "nodes" in model.model_fields and (entry.nodes != "all" or model is RemoteSection):
+    if _takes_nodes(platform) and (entry.nodes != "all" or platform == "remote"):
         return block.with_("nodes", given.holding(entry.nodes))
     if entry.nodes == "all":  # of those that the service has
         return block
-    if model is KubeflowSection:
+    if platform == "kubeflow":
         workers = given.holding(entry.nodes - bool(block.get("master")))
         return block.with_("worker", (block.get("worker") or given.holding({})).with_("replicas", workers))
     if entry.nodes > 1:
-        able = [name for name, other in SECTIONS.items() if "nodes" in other.model_fields or other is KubeflowSection]
+        able = [name for name in platforms.names() if _takes_nodes(name) or name == "kubeflow"]
         raise given.error(f"{platform} cannot be asked for {entry.nodes} nodes. These can: {', '.join(able)}.")
     return block
 
 
-def _platform(block: Node) -> str | None:
-    named = spelled_out(block, Section).get("platform")
-    return platform_name(named.as_text()) if named else None
+def _takes_nodes(platform: str) -> bool:
+    model = platforms.section_class(platform)
+    return model is not None and "nodes" in model.model_fields
 
 
 def _templated(block: Node) -> Node:
@@ -168,12 +168,6 @@ def _templated(block: Node) -> Node:
     for name, child in block.value.items():
         if isinstance(child.value, dict) and (inner := _templated(child)).value:
             kept[name] = inner
-        elif fold(name) == "platform" or _varies(child):
+        elif fold(name) == "platform" or any(has_placeholder(node) for _, node in child.scalars()):
             kept[name] = child
     return block.holding(kept)
-
-
-def _varies(node: Node) -> bool:
-    if isinstance(node.value, dict | list):
-        return any(map(_varies, node.value.values() if isinstance(node.value, dict) else node.value))
-    return has_placeholder(node)

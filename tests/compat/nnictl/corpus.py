@@ -125,7 +125,7 @@ FULL_V1 = {
         trainingServicePlatform: pai
         trial: {{command: run, codeDir: ., {_SIZE}, virtualCluster: v, nniManagerNFSMountPath: code,
           containerNFSMountPath: /m, paiStorageConfigName: s, paiConfigPath: job.yml}}
-        paiConfig: {{userName: u, token: t, host: h, reuse: true, gpuNum: 2,
+        paiConfig: {{userName: u, token: t, host: h, reuse: true, gpuNum: 2, cpuNum: 3, memoryMB: 1024,
           maxTrialNumPerGpu: 1, useActiveGpu: true}}""",
     "aml": f"""
         trainingServicePlatform: aml

@@ -138,19 +138,21 @@ def test_each_omission_is_refused_by_name(yard, keys, named):
     assert re.search(rf"exp\.yml:\d+: .*{named}", yard.cli("validate", "exp.yml", code=2).err)
 
 
-def test_doubtful_files_are_read_with_a_notice(yard):
+def test_doubtful_files_are_read_as_nni_does_or_refused(yard):
     def read(text):
         yard.file("exp.yml", f"searchSpacePath: space.json\ntrial: {{command: run, cpuNum: 2}}\n{text}")
         return load_file(yard.project / "exp.yml")
 
-    yard.file("space.json", '{"norm": {"_type": "choice", "_value": [1, Infinity]}}')
+    yard.file("space.json", '{"norm": {"_type": "choice", "_value": [1, "Infinity"]}}')
     storage = "paiStorageConfigName: s, nniManagerNFSMountPath: ., containerNFSMountPath: /m"
     loaded = read(f"trainingServicePlatform: pai\npaiConfig: {{userName: u, token: t, host: h, cpuNum: 3, {storage}}}")
-    assert loaded.spec.search_space["norm"]["_value"] == [1, "Infinity"]
-    assert loaded.spec.services[0].trial_cpu_number == 2
-    assert re.search("paiConfig.cpuNum: not used.*gets Infinity as text", " ".join(loaded.notices))
-    loaded = read("trainingServicePlatform: frameworkcontroller\nframeworkcontrollerConfig: {configPath: job.yml}")
-    assert "no effect: configPath" in " ".join(loaded.notices)
+    assert loaded.spec.services[0].trial_cpu_number == 3
+    assert "no effect: trial.cpuNum" in " ".join(loaded.notices)
+    with pytest.raises(InputError, match="configPath: a whole Framework of your own is not supported"):
+        read("trainingServicePlatform: frameworkcontroller\nframeworkcontrollerConfig: {configPath: job.yml}")
+    yard.file("space.json", '{"norm": {"_type": "choice", "_value": [1,\nInfinity]}}')
+    with pytest.raises(InputError, match=r"space.json:2: norm._value\[1\]: inf cannot be passed as JSON. Quote it"):
+        read("trainingServicePlatform: local")
 
 
 def test_nnis_ways_to_say_nothing_and_to_say_it_twice(yard):

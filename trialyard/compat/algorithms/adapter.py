@@ -11,7 +11,7 @@ from trialyard.compat.algorithms import rarer, registry
 from trialyard.compat.algorithms.assessing import Assessing
 from trialyard.compat.algorithms.examining import NNIS, NO_ADVISORS, Recipe, examine
 from trialyard.compat.algorithms.proposing import Proposing
-from trialyard.errors import InputError, did_you_mean
+from trialyard.errors import InputError, did_you_mean, nearest
 from trialyard.search.base import Arguments, Run, Stopper, Tuner
 from trialyard.search.resolution import STAND_INS
 from trialyard.spec import plugins
@@ -108,6 +108,6 @@ def _suggest_registered(kind: str, block: str, name: str) -> None:
     short = fold(name).removesuffix(block)
     if short not in (*map(fold, plugins.installed(kind)), *STAND_INS):
         known = [entry for entry in registry.entries() if entry.kind == block]
-        hint = did_you_mean(name, [entry.name for entry in known])
-        if any(entry.file and f"'{entry.name}'?" in hint for entry in known):
-            raise InputError(f"unknown {block} '{name}'.{hint}", (block, "name"))
+        names = [entry.name for entry in known]
+        if any(entry.file and entry.name == nearest(name, names) for entry in known):
+            raise InputError(f"unknown {block} '{name}'.{did_you_mean(name, names)}", (block, "name"))

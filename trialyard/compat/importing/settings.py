@@ -210,7 +210,7 @@ def _problem(config: Config) -> str | None:
     try:
         load_data(config)
     except InputError as error:
-        return str(error).splitlines()[0]
+        return str(error.problems[0])
     return None
 
 

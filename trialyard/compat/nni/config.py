@@ -11,8 +11,9 @@ from pydantic.alias_generators import to_camel
 from trialyard.errors import did_you_mean
 from trialyard.spec import document, v1
 from trialyard.spec.base import Block
-from trialyard.spec.build import Builder, platform_name
+from trialyard.spec.build import Builder
 from trialyard.spec.node import Node, fold
+from trialyard.spec.platforms import platform_name
 from trialyard.spec.search import Algorithm
 from trialyard.spec.sections import SECTIONS, Section
 from trialyard.spec.values import LocalPath
@@ -91,7 +92,7 @@ class Config:
         return self._built().to_json()
 
     def _built(self) -> Block:
-        return Builder(Path.cwd()).build(self._block, Node.of(self._data()))
+        return Builder().build(self._block, Node.of(self._data()))
 
     def _data(self) -> dict[str, Any]:
         """What was set, as an experiment file would have it."""

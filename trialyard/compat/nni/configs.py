@@ -7,10 +7,10 @@ from trialyard.compat.rest import profile
 from trialyard.errors import InputError
 from trialyard.manager import preflight
 from trialyard.spec import sections
-from trialyard.spec.build import platform_of
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded, load_data
 from trialyard.spec.node import Node, fold
+from trialyard.spec.platforms import platform_of
 from trialyard.spec.search import Algorithm
 from trialyard.spec.values import PathText
 

@@ -1,7 +1,7 @@
 """The `trainingService` section of each platform, and `sharedStorage`."""
 
 from trialyard.spec.sections.aml import AmlSection
-from trialyard.spec.sections.base import REQUIRED, STORAGE_KEYS, Env, GpuSharing, PluginSection, Section
+from trialyard.spec.sections.base import STORAGE_KEYS, Env, GpuSharing, PluginSection, Section
 from trialyard.spec.sections.kubernetes import (
     AdlSection,
     ClusterSection,
@@ -22,7 +22,6 @@ from trialyard.spec.sections.storage import SharedStorage
 from trialyard.spec.sections.tpu import TpuSection
 
 __all__ = [
-    "REQUIRED",
     "SECTIONS",
     "STORAGE_KEYS",
     "AdlSection",

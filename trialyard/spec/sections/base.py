@@ -12,14 +12,13 @@ from pydantic import (
     StringConstraints,
 )
 
-from trialyard.errors import InputError
+from trialyard.errors import MissingKey
 from trialyard.spec.base import Block
 from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.secrets import Secret
 from trialyard.spec.values import GpuList, PathText, Seconds
 
 NNI_IMAGE = "msranni/nni:latest"
-REQUIRED = "is required."
 # The block's key -> its storageType -> the keys of that type.
 STORAGE_KEYS = {
     "storage": {
@@ -87,4 +86,4 @@ def require(block: Block, keys: tuple[str, ...]) -> None:
     given = block.to_json()
     for key in keys:
         if key not in given:
-            raise InputError(REQUIRED, (key,))
+            raise MissingKey((key,))
