@@ -71,18 +71,18 @@ class Experiment:
         clean stop on Ctrl-C; `result` and `resume` work after both."""
         if self._loaded is None or self.folder:
             raise InputError("This experiment has been run. Call resume() to go on with it.")
-        return self._run(Session.new(self._loaded, _Notices(), id))
+        return self._run(Session.new(self._loaded, Notices(), id))
 
     def resume(self, settings: Sequence[str] = (), *, reload: bool = False) -> Result:
         """With `reload`, what has changed in the experiment's files is taken over."""
-        return self._run(Session.resume(self._stored(), _Notices(), settings, reload=reload))
+        return self._run(Session.resume(self._stored(), Notices(), settings, reload=reload))
 
     def update(self, settings: Sequence[str]) -> None:
         client.update(self._stored(), settings)
 
     def stop(self) -> None:
         """From any thread or process."""
-        client.stop(self._stored(), _Notices())
+        client.stop(self._stored(), Notices())
 
     def result(self) -> Result:
         """As it stands now."""
@@ -109,7 +109,7 @@ class Experiment:
         self.folder = session.lock.folder
         ending = session.run()
         if ending.left_behind:
-            _Notices().notice(client.left_behind_message(session.id, ending.left_behind))
+            Notices().notice(client.left_behind_message(session.id, ending.left_behind))
         if ending.signalled:
             raise KeyboardInterrupt
         if ending.state == "failed":
@@ -117,6 +117,6 @@ class Experiment:
         return self.result()
 
 
-class _Notices(Watcher):
+class Notices(Watcher):
     def notice(self, text: str) -> None:
         print(text, file=sys.stderr)

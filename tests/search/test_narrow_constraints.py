@@ -14,7 +14,7 @@ from tests.search.harness import Run, ended, of, spec_of, unit_cube
 from trialyard.errors import InputError, TrialyardError
 from trialyard.search import sampler
 from trialyard.search.history import History
-from trialyard.search.intervals import Interval, verdict
+from trialyard.search.intervals import Interval, IntervalConstraint
 from trialyard.spec import plugins
 from trialyard.spec.constraints import Constraint, first_broken
 from trialyard.spec.space import flatten
@@ -147,6 +147,11 @@ def test_no_range_with_an_allowed_point_is_ruled_out(text):
     constraint, rng = Constraint(text), random.Random(0)
     for _ in range(30):
         sides = {name: sorted(rng.randint(-4, 4) for _ in range(2)) for name in "ab"}
-        if verdict(constraint, {name: Interval(*map(float, side)) for name, side in sides.items()}) is False:
+        if (
+            IntervalConstraint(constraint.text).verdict(
+                {name: Interval(*map(float, side)) for name, side in sides.items()}
+            )
+            is False
+        ):
             for a, b in itertools.product(*(range(2 * low, 2 * high + 1) for low, high in sides.values())):
                 assert not constraint.check({"a": a / 2, "b": b / 2})[0]

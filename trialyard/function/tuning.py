@@ -7,10 +7,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from trialyard.errors import InputError, TrialyardError
-from trialyard.experiment import Experiment, Result
+from trialyard.errors import InputError, Key, TrialyardError
+from trialyard.experiment import Experiment, Notices, Result
 from trialyard.function import packing
-from trialyard.manager.progress import Watcher
 from trialyard.manager.session import Session
 from trialyard.runner import call
 from trialyard.search.objectives import why_unknown
@@ -21,13 +20,14 @@ from trialyard.spec.search import UNNAMED
 
 SHOWN_FAILURES = 5
 
-_ARGUMENTS = {
-    "searchSpace": "space",
-    "maxTrialNumber": "trials",
-    "trialConcurrency": "concurrency",
-    "maxTrialDuration": "time_limit",
-    "objective.mode": "mode",
-    "objective.metric": "metric",
+# The keys of the experiment that `tune` has another name for.
+_ARGUMENTS: dict[Key, str] = {
+    ("searchSpace",): "space",
+    ("maxTrialNumber",): "trials",
+    ("trialConcurrency",): "concurrency",
+    ("maxTrialDuration",): "time_limit",
+    ("objective", "mode"): "mode",
+    ("objective", "metric"): "metric",
 }
 
 
@@ -75,24 +75,26 @@ def tune(
         "seed": seed,
     }
     try:
-        experiment = _Calls(_directed({key: value for key, value in config.items() if value is not None}), packed.data)
+        experiment = _FunctionExperiment(_directed(config), packed.data)
     except InputError as error:
-        raise InputError(_in_our_words(str(error))) from None
+        for problem in error.problems:
+            problem.key = _as_argument(problem.key)
+        raise
     return experiment.run(id)
 
 
 def _directed(config: dict[str, Any]) -> dict[str, Any]:
-    """With the convention that a bare number is minimised. A name that tells nothing is refused in `tune`'s words."""
+    """A bare number is minimised. A metric whose name gives no direction is refused, with a fix that suits `tune`."""
     spec = load_data(config).spec
     objective = spec.objective[0]
     if objective.mode or spec.stated_mode or objective.mode_by_name:
         return config
     if objective.metric != UNNAMED:
-        raise InputError(f'metric: {why_unknown(objective)} Pass mode="minimize" or mode="maximize".')
+        raise InputError(f'{why_unknown(objective)} Pass mode="minimize" or mode="maximize".', ("metric",))
     return config | {"objective": {"mode": "minimize"}, "env": config["env"] | {call.NO_MODE: "1"}}
 
 
-class _Calls(Experiment):
+class _FunctionExperiment(Experiment):
     def __init__(self, config: Mapping[str, Any], pickled: bytes) -> None:
         super().__init__(config)
         self._pickled = pickled
@@ -107,7 +109,7 @@ class _Calls(Experiment):
         except OSError as error:
             with session.lock:
                 raise TrialyardError(f"The function cannot be stored in {path}: {error.strerror}.") from None
-        session.watcher = _Lines()
+        session.watcher = _Progress()
         session.watcher.notice(f"Experiment {session.id} in {session.lock.folder}")
         try:
             return super()._run(session)
@@ -116,19 +118,16 @@ class _Calls(Experiment):
             session.watcher.notice(f"Stopped. The results so far: {opened}.result()\nTo go on: {opened}.resume()")
             raise
         except TrialyardError as error:
-            if "--set objective.metric=" in str(error):
+            reported = {name for trial in self.result().trials for name in trial.metrics}
+            if reported and session.spec.objective[0].metric not in reported:
                 raise TrialyardError(f"{error} In tune(), the argument `metric` names the objective.") from None
             raise
 
 
-class _Lines(Watcher):
-    """Few enough for a notebook's cell."""
+class _Progress(Notices):
+    """Prints few enough lines for a notebook's cell."""
 
-    def __init__(self) -> None:
-        self._failures = 0
-
-    def notice(self, text: str) -> None:
-        print(text, file=sys.stderr)
+    _failures = 0
 
     def trial_ended(self, trial: Trial, is_best: bool) -> None:
         if is_best:
@@ -154,6 +153,5 @@ def _check_callable(function: Any) -> None:
         pass
 
 
-def _in_our_words(message: str) -> str:
-    key = next((key for key in _ARGUMENTS if message.startswith(key)), None)
-    return _ARGUMENTS[key] + message.removeprefix(key) if key else message
+def _as_argument(key: Key) -> Key:
+    return next(((name, *key[len(start) :]) for start, name in _ARGUMENTS.items() if key[: len(start)] == start), key)

@@ -8,8 +8,8 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trialyard.search.intervals import Interval, Verdict, verdict
-from trialyard.spec.constraints import Constraint
+from trialyard.search.intervals import Interval, IntervalConstraint
+from trialyard.spec.constraints import Constraint, first_broken
 from trialyard.spec.ranges import Range
 from trialyard.spec.space import Choice, Point, Space, flatten
 
@@ -18,11 +18,12 @@ SHARES = 2**53  # how many values a continuous range is taken to have
 
 
 class Boxes:
-    """`admits` has the last word on each point."""
+    """A point is only given if `admits` accepts it."""
 
     def __init__(self, space: Space, constraints: Sequence[Constraint], admits: Callable[[Point], bool]) -> None:
         self._space = space
         self._constraints = constraints
+        self._over_intervals = [IntervalConstraint(constraint.text) for constraint in constraints]
         self._admits = admits
         self._domains = [dimension.domain for dimension in space.dimensions]
         self.whole: Box = tuple((0, _count(domain) - 1) for domain in self._domains)
@@ -72,9 +73,9 @@ class Boxes:
             elif len(indices) == 1 and (interval := self._interval(name, indices[0], box)):
                 values[name] = interval
         deciding: list[int] = []
-        for constraint in self._constraints:
+        for constraint, over_intervals in zip(self._constraints, self._over_intervals, strict=True):
             indices = [index for name in constraint.names for index in depends[name]]
-            holds = verdict(constraint, values) if indices else _holds(constraint, corner)
+            holds = over_intervals.verdict(values) if indices else not first_broken([constraint], corner)
             if holds is False:
                 return None
             if holds is None and not deciding:
@@ -92,7 +93,7 @@ class Boxes:
         return Interval(float(min(options)), float(max(options))) if numbers else None
 
     def _parts(self, box: Box, choices: list[int], cut: float, rng: random.Random) -> list[Box]:
-        """Across the dimension that has been narrowed least, in random order."""
+        """Splits the box across the dimension that has been narrowed least, and gives the parts in random order."""
         index = max(choices, key=lambda at: (box[at][1] - box[at][0] + 1) / (self.whole[at][1] + 1))
         first, last = box[index]
         middle = first + int(cut * (last - first))
@@ -101,11 +102,6 @@ class Boxes:
 
     def _point(self, numbers: Sequence[int]) -> Point:
         return self._space.active(list(map(_nth, self._domains, numbers)))
-
-
-def _holds(constraint: Constraint, values: dict[str, Any]) -> Verdict:
-    result = constraint.check(values)
-    return result is None or result[0]
 
 
 def _overlap(one: str, other: str) -> bool:
@@ -120,7 +116,7 @@ def _count(domain: Range | Choice) -> int:
 
 
 def _nth(domain: Range | Choice, number: int) -> float:
-    """Also for a range whose values have no end. They rise with `number`."""
+    """Like `domain.nth`, but also for a range with infinitely many values. The values rise with `number`."""
     if domain.size is not None or isinstance(domain, Choice):
         return domain.nth(number)
     return domain.snap(domain.quantile(0) + number * domain.step) if domain.step else domain.quantile(number / SHARES)

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trialyard.search import intervals
-from trialyard.search.intervals import Comparison
+from trialyard.search.intervals import Comparison, IntervalConstraint
 from trialyard.spec.constraints import Constraint
 from trialyard.spec.ranges import Range
 from trialyard.spec.space import Point, Space, flatten
@@ -25,10 +24,10 @@ class Projection:
 
     def __init__(self, space: Space, constraints: Sequence[Constraint]) -> None:
         self._space = space
-        self._constraints = constraints
+        self._constraints = [IntervalConstraint(constraint.text) for constraint in constraints]
 
     def nearest(self, point: Point) -> Point | None:
-        """Every parameter of a broken comparison gives way a little."""
+        """Moves every parameter of a broken comparison a little."""
         values, ranges = flatten(self._space.params(point)), self._ranges(point)
         if not self._solve(values, ranges):
             return None
@@ -57,11 +56,11 @@ class Projection:
 
     def _solve(self, values: dict[str, Any], ranges: dict[str, Range], rng: random.Random | None = None) -> bool:
         """Changes `values` until no comparison is broken. With `rng`, each comparison moves only one of its names."""
-        # One that has been broken is held from then on, or mending the next would break it again.
+        # A comparison that was once broken stays in the system, or solving the next one would break it again.
         held: list[Comparison] = []
         free: dict[str, Range] = {}
         for _ in range(MAX_STEPS):
-            unmet = [one for constraint in self._constraints for one in intervals.unmet(constraint, values)]
+            unmet = [one for constraint in self._constraints for one in constraint.unmet(values)]
             if not unmet:
                 return True
             for comparison in (one for one in unmet if one not in held):
