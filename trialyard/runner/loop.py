@@ -179,7 +179,7 @@ class Runner:
         capacity = self._pool.capacity()
         if capacity != self._capacity:
             self._capacity = capacity
-            self._spool.emit("capacity", slots=capacity[0], reason=capacity[1])
+            self._spool.emit("capacity", version=VERSION, slots=capacity[0], reason=capacity[1])
 
     def _stop(self, name: str, cause: str) -> None:
         if name in self._running:

@@ -171,6 +171,7 @@ class Capacity(_Event):
     """Accepts a `Configure`. It comes again whenever the number of free GPUs changes."""
 
     type: Literal["capacity"]
+    version: int  # As in `Ready`, which a manager that adopts the runner does not read again.
     slots: int | None  # None if the runner sets no limit.
     reason: str | None  # Why no more trials fit.
 
@@ -303,10 +304,10 @@ def decode_commands(lines: bytes) -> Iterator[Command]:
 
 
 def decode_events(lines: bytes) -> Iterator[Event]:
-    """Gives the events of a version 1 runner in today's form, so only `Ready.version` tells them apart."""
+    """Gives the events of a version 1 runner in today's form, so only their `version` tells them apart."""
     for event in decode(lines):
         kind = event.get("type")
-        if kind == "ready":
+        if kind in ("ready", "capacity"):
             event.setdefault("version", 1)
         elif kind == "ended":
             event["cause"] = _REASONS_OF_VERSION_1.get(event["cause"], event["cause"])
