@@ -1,4 +1,4 @@
-"""SuperBench's suite files and host lists."""
+"""SuperBench's suite files on the built-in models, and its host lists."""
 
 import json
 
@@ -35,6 +35,7 @@ superbench:
       <<: *ddp
       models: [resnet50, resnet152, llama2-7b]
       parameters: {<<: *common, batch_size: 2}
+  built_in_models: true
 """
 RESNET = "model-benchmarks:cnn/pytorch-resnet50"
 CNN = "superbench.benchmarks.model-benchmarks:cnn"

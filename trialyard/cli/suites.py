@@ -17,7 +17,7 @@ from trialyard.spec.values import format_duration
 from trialyard.store import home
 from trialyard.store.lock import Busy
 from trialyard.store.reader import Reader
-from trialyard.suites import dates, superbench_hosts
+from trialyard.suites import dates, superbench_hosts, superbench_install
 from trialyard.suites.load import load
 from trialyard.suites.suite import Suite
 
@@ -82,7 +82,8 @@ def _start(given: options.Run, in_waves: bool) -> int:
         return 0
     running.check_port(given)
     if given.date is None:
-        return running.manage(Session.new(suite.loaded(runs), text.Notices(), given.id, suite=fact), given)
+        loaded = superbench_install.located(suite.loaded(runs), text.say)
+        return running.manage(Session.new(loaded, text.Notices(), given.id, suite=fact), given)
     return _once(given, suite, runs, fact)
 
 
@@ -146,6 +147,7 @@ def _new(
     fact = fact | {"production": book.in_production}
     whole = suite.select([fact["channel"]] if fact["channel"] else [])
     loaded = suite.loaded(runs, fact["backfill"], is_part=len(runs) < len(whole))
+    loaded = superbench_install.located(loaded, text.say)
     return Session.new(loaded, text.Notices(), given.id or dates.free_id(fact), suite=fact)
 
 

@@ -16,6 +16,9 @@ from trialyard.spec.values import Parameters, Seconds
 Better = Literal["lower", "higher"]
 Reduction = Literal["avg", "max", "min", "sum", "last"]
 
+# A run that goes through SuperBench's `sb exec` has its entry of SuperBench's file in its matrix, under this name.
+SB_EXEC = "sb_exec"
+
 
 class Run(Block):
     """One row of an entry's matrix, on one channel. It has a trial for each repeat, or as many as its tuner asks."""

@@ -32,23 +32,28 @@ _PASSED_OVER = {
 _AS_OURS = {"num_classes": 1000, "distributed_impl": "ddp"}
 
 
-def rows_of(name: str, entry: Node, mode: str | None) -> Iterator[Row]:
+def lists_models(name: str) -> bool:
+    """Whether SuperBench reads the `models` of an entry with this name."""
+    return name.partition(":")[0] == "model-benchmarks" or (":" not in name and name.endswith("_models"))
+
+
+def rows(name: str, entry: Node, mode: str | None) -> Iterator[Row]:
     benchmark = name.partition(":")[0]
     given = {k: v for k, v in by_name(entry.get("parameters")).items() if not v.is_empty and v.value is not False}
-    frameworks = _words(entry.get("frameworks"), ["none"])
-    if benchmark == "model-benchmarks" or (name == benchmark and name.endswith("_models")):
-        models = _words(entry.get("models"), [])
+    frameworks = words(entry.get("frameworks"), ["none"])
+    if lists_models(name):
+        models = words(entry.get("models"), [])
         if not models:
-            yield _skipped(entry, "", "it lists no models")
+            yield skipped(entry, "", "it lists no models")
         for framework, model in itertools.product(frameworks, models):
             yield from _network(entry, framework, model, given)
         return
     if benchmark not in ("kernel-launch", "matmul", "sharding-matmul"):
-        yield _skipped(entry, "", f"Trialyard has no benchmark {benchmark}")
+        yield skipped(entry, "", f"Trialyard has no benchmark {benchmark}")
         return
     usable = [framework for framework in frameworks if framework in ("none", "pytorch")]
     for framework in (other for other in frameworks if other not in usable):
-        yield _skipped(entry, framework, f"{benchmark} runs on pytorch, and not on {framework}")
+        yield skipped(entry, framework, f"{benchmark} runs on pytorch, and not on {framework}")
     if usable and benchmark == "kernel-launch":
         counts = {"num_warmup": entry.holding(100), "num_steps": entry.holding(2_000_000)}
         steps = {key: _in_steps(given.get(key, default)) for key, default in counts.items()}
@@ -60,30 +65,30 @@ def rows_of(name: str, entry: Node, mode: str | None) -> Iterator[Row]:
 def _network(entry: Node, framework: str, model: str, given: Row) -> Iterator[Row]:
     name = f"{framework}-{model}"
     if model not in _NETWORKS:
-        yield _skipped(entry, name, f"Trialyard has no model {model}")
+        yield skipped(entry, name, f"Trialyard has no model {model}")
         return
     if framework != "pytorch":
-        yield _skipped(entry, name, f"{model} runs on pytorch, and not on the framework {framework}")
+        yield skipped(entry, name, f"{model} runs on pytorch, and not on the framework {framework}")
         return
     ours, defaults = _NETWORKS[model]
-    precisions = _words(given.get("precision"), ["float32", "float16"])
-    for precision, action in itertools.product(precisions, _words(given.get("model_action"), ["train"])):
+    precisions = words(given.get("precision"), ["float32", "float16"])
+    for precision, action in itertools.product(precisions, words(given.get("model_action"), ["train"])):
         short = precision if precision.startswith("fp8") else _PRECISIONS.get(precision, precision)
         if precision in _PRECISIONS:
             fixed = {"precision": _PRECISIONS[precision], "action": action}
             yield _row(entry, f"{name}/{short}_{action}", ours, defaults | fixed, given)
         else:
-            yield _skipped(entry, f"{name}/{short}_{action}", f"Trialyard has no precision {precision}")
+            yield skipped(entry, f"{name}/{short}_{action}", f"Trialyard has no precision {precision}")
 
 
 def _matmul(entry: Node, benchmark: str, given: Row, mode: str | None) -> Iterator[Row]:
     """Ours is divided among the ranks that work together, and under `local` no two do."""
     default = ["nosharding"] if benchmark == "matmul" else ["allreduce", "allgather"]
-    for sharding in _words(given.get("mode"), default):
+    for sharding in words(given.get("mode"), default):
         if sharding not in _SHARDING:
-            yield _skipped(entry, sharding, f"Trialyard has no sharding {sharding}")
+            yield skipped(entry, sharding, f"Trialyard has no sharding {sharding}")
         elif mode and (sharding == "nosharding") != (mode == "local"):
-            yield _skipped(entry, sharding, f"{sharding} cannot run in the mode {mode}")
+            yield skipped(entry, sharding, f"{sharding} cannot run in the mode {mode}")
         else:
             yield _row(entry, sharding, "sharded-matmul", _MATMUL | {"mode": _SHARDING[sharding]}, given)
 
@@ -99,7 +104,7 @@ def _row(entry: Node, name: str, model: str, defaults: dict[str, Any], given: Ro
         elif ours in catalog.MODELS[model].parameters:
             row[ours] = node
         else:  # without it, this would be another workload
-            return _skipped(entry, name, f"Trialyard's {model} cannot take this {key}")
+            return skipped(entry, name, f"Trialyard's {model} cannot take this {key}")
     if row["warmup"].value == 0:
         row["warmup"] = entry.holding(1)
     if row["steps"].value == 0 and "duration" in row and row["duration"].value:  # only the time limits it
@@ -107,7 +112,7 @@ def _row(entry: Node, name: str, model: str, defaults: dict[str, Any], given: Ro
     return row
 
 
-def _skipped(entry: Node, name: str, reason: str) -> Row:
+def skipped(entry: Node, name: str, reason: str) -> Row:
     return {"workload": entry.holding(name), "skip": entry.holding(reason)}
 
 
@@ -116,7 +121,7 @@ def _in_steps(launches: Node) -> Node:
     return launches.holding(math.ceil(launches.value / _LAUNCHES)) if whole else launches
 
 
-def _words(node: Node | None, default: list[str]) -> list[str]:
+def words(node: Node | None, default: list[str]) -> list[str]:
     """A list, or words with spaces between them, as on its command line."""
     words = [word for item in node.items() for word in item.as_text().split()] if node else []
     return list(dict.fromkeys(words)) or default

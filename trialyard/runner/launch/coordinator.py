@@ -111,6 +111,7 @@ class Director:
             env = {**step["env"], "TRIALYARD_COMMAND": step["command"], "NNODES": str(len(group))}
             env["MASTER_ADDR"] = self._addresses[group[0]] if len(group) > 1 else "127.0.0.1"
             env["MASTER_PORT"] = str(ports[group])
+            env["TRIALYARD_HOSTS"] = " ".join(self._hosts)
             self._env_of.update({node: {**env, "NODE_RANK": str(at)} for at, node in enumerate(group)})
             # Node 0's folder may not exist elsewhere. Each rank goes to its own node's.
             line = f"{step['launcher']} {'-wdir /' if self._plan['mode'] == 'mpi' else ''} {_RANK}".strip()
