@@ -7,6 +7,10 @@ name: gpu-recipes
 values:
   registry: registry.example.com/maxtext  # where your images are
   context:                                # in your kubeconfig; "{{hardware}}" gives each its own cluster
+  rdmaNetwork: rdma-                      # your clusters' Networks are rdma-0 to rdma-7,
+  tcpxoNetwork: vpc                       # and on a3mega vpc1 to vpc8
+  # Its version has to go with that of the cluster's NCCL installer. This one goes with v1.0.14.
+  tcpxoDaemon: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.20
 
 channels:
   nightly:
@@ -14,31 +18,114 @@ channels:
   release:
     values: {image: "{{registry}}/maxtext-gpu-stable:{{date}}"}
 
-service:
-  platform: kubeflow
-  name: "{{hardware}}"
-  operator: pytorch-operator
-  context: "{{context}}"
-  dockerImage: "{{image}}"
-  nodeSelector: {cloud.google.com/gke-accelerator: "{{gpu}}"}
-  master: {replicas: 1}
-  reuseMode: false
-  trialConcurrency: 3  # recipes of one size that run side by side
-  podTemplate:
-    spec:
-      volumes: [{name: shm, emptyDir: {medium: Memory}}]
-      containers: [{volumeMounts: [{name: shm, mountPath: /dev/shm}]}]
+# Without the GPUs' own network, a run on several nodes would measure the ordinary one.
+# The clusters need GKE's NCCL installer for it, and on a3mega its NRI device injector too.
+services:
+  rdma: &jobs  # a3ultra and a4: GPUDirect RDMA
+    platform: kubeflow
+    name: "{{hardware}}"
+    operator: pytorch-operator
+    context: "{{context}}"
+    dockerImage: "{{image}}"
+    nodeSelector: {cloud.google.com/gke-accelerator: "{{gpu}}"}
+    master: {replicas: 1}
+    reuseMode: false
+    trialConcurrency: 3  # recipes of one size that run side by side
+    podTemplate:
+      metadata:
+        annotations:
+          networking.gke.io/default-interface: eth0
+          networking.gke.io/interfaces: |
+            [{"interfaceName": "eth0", "network": "default"},
+             {"interfaceName": "eth2", "network": "{{rdmaNetwork}}0"},
+             {"interfaceName": "eth3", "network": "{{rdmaNetwork}}1"},
+             {"interfaceName": "eth4", "network": "{{rdmaNetwork}}2"},
+             {"interfaceName": "eth5", "network": "{{rdmaNetwork}}3"},
+             {"interfaceName": "eth6", "network": "{{rdmaNetwork}}4"},
+             {"interfaceName": "eth7", "network": "{{rdmaNetwork}}5"},
+             {"interfaceName": "eth8", "network": "{{rdmaNetwork}}6"},
+             {"interfaceName": "eth9", "network": "{{rdmaNetwork}}7"}]
+      spec:
+        volumes:
+          - &memory {name: shm, emptyDir: {medium: Memory}}
+          - &drivers {name: drivers, hostPath: {path: /home/kubernetes/bin/nvidia}}
+          - {name: gib, hostPath: {path: /home/kubernetes/bin/gib}}
+        containers:
+          - volumeMounts:
+              - {name: shm, mountPath: /dev/shm}
+              - {name: drivers, mountPath: /usr/local/nvidia}
+              - {name: gib, mountPath: /usr/local/gib}
+
+  tcpxo:  # a3mega: GPUDirect-TCPXO, which needs a daemon in each pod
+    <<: *jobs
+    podTemplate:
+      metadata:
+        annotations:
+          networking.gke.io/default-interface: eth0
+          networking.gke.io/interfaces: |
+            [{"interfaceName": "eth0", "network": "default"},
+             {"interfaceName": "eth1", "network": "{{tcpxoNetwork}}1"},
+             {"interfaceName": "eth2", "network": "{{tcpxoNetwork}}2"},
+             {"interfaceName": "eth3", "network": "{{tcpxoNetwork}}3"},
+             {"interfaceName": "eth4", "network": "{{tcpxoNetwork}}4"},
+             {"interfaceName": "eth5", "network": "{{tcpxoNetwork}}5"},
+             {"interfaceName": "eth6", "network": "{{tcpxoNetwork}}6"},
+             {"interfaceName": "eth7", "network": "{{tcpxoNetwork}}7"},
+             {"interfaceName": "eth8", "network": "{{tcpxoNetwork}}8"}]
+          devices.gke.io/container.tcpxo-daemon: |
+            - path: /dev/nvidia0
+            - path: /dev/nvidia1
+            - path: /dev/nvidia2
+            - path: /dev/nvidia3
+            - path: /dev/nvidia4
+            - path: /dev/nvidia5
+            - path: /dev/nvidia6
+            - path: /dev/nvidia7
+            - path: /dev/nvidiactl
+            - path: /dev/nvidia-uvm
+            - path: /dev/dmabuf_import_helper
+      spec:
+        volumes:
+          - *memory
+          - *drivers
+          - {name: sys, hostPath: {path: /sys}}
+          - {name: proc-sys, hostPath: {path: /proc/sys}}
+          - {name: aperture, hostPath: {path: /dev/aperture_devices}}
+        initContainers:
+          - name: tcpxo-daemon
+            restartPolicy: Always  # This makes it a sidecar, which ends with the run.
+            image: "{{tcpxoDaemon}}"
+            command: [bash, /fts/entrypoint_rxdm_container.sh, --num_hops=2, --num_nics=8]
+            env: [{name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}]
+            securityContext: {capabilities: {add: [NET_ADMIN, NET_BIND_SERVICE]}}
+            volumeMounts:
+              - {name: drivers, mountPath: /usr/local/nvidia}
+              - {name: sys, mountPath: /hostsysfs}
+              - {name: proc-sys, mountPath: /hostprocsysfs}
+        containers:
+          - env:
+              - {name: NCCL_LIB_DIR, value: /usr/local/nvidia/lib64}
+              - {name: NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY, value: /dev/aperture_devices}
+            volumeMounts:
+              - {name: shm, mountPath: /dev/shm}
+              - {name: drivers, mountPath: /usr/local/nvidia}
+              - {name: aperture, mountPath: /dev/aperture_devices}
 
 entries:
   maxtext:
     id: "{{hardware}}_{{model}}_{{gpus}}gpus_{{precision}}_maxtext"
+    service: "{{network}}"
     nodes: "{{gpus / 8}}"
     trialGpuNumber: 8
     launch:  # one process on each node
       mode: local
-      env: {JAX_COORDINATOR_IP: $MASTER_ADDR, JAX_COORDINATOR_PORT: $MASTER_PORT}
+      env:
+        JAX_COORDINATOR_IP: $MASTER_ADDR
+        JAX_COORDINATOR_PORT: $MASTER_PORT
+        LD_LIBRARY_PATH: /usr/local/nvidia/lib64:$LD_LIBRARY_PATH  # NCCL and its network plugin
     command: >-
-      cd /deps && python3 -m MaxText.train MaxText/configs/base.yml hardware=gpu run_name={{run}}
+      source {{ncclSettings}} && cd /deps &&
+      python3 -m maxtext.trainers.pre_train.train src/maxtext/configs/base.yml hardware=gpu run_name={{run}}
       model_name={{model}} quantization={{quantization}} per_device_batch_size={{batch}} max_target_length=8192
       ici_fsdp_parallelism=8 dcn_fsdp_parallelism={{gpus / 8}} attention=cudnn_flash_te
       steps=15 dataset_type=synthetic enable_checkpointing=false base_output_directory="$TRIALYARD_OUTPUT_DIR"
@@ -74,6 +161,8 @@ entries:
         - {hardware: a3mega, gpu: nvidia-h100-mega-80gb}
         - {hardware: a3ultra, gpu: nvidia-h200-141gb}
         - {hardware: a4, gpu: nvidia-b200}
+        - {hardware: a3mega, network: tcpxo, ncclSettings: /usr/local/nvidia/lib64/nccl-env-profile.sh}
+        - {hardware: [a3ultra, a4], network: rdma, ncclSettings: /usr/local/gib/scripts/set_nccl_env.sh}
         - {precision: fp8, quantization: fp8}
         - {hardware: [a3mega, a3ultra], precision: bf16, peak: 989}  # TFLOPS of one GPU
         - {hardware: [a3mega, a3ultra], precision: fp8, peak: 1978}

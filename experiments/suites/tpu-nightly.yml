@@ -1,25 +1,25 @@
 # ResNet and DLRM through XLA, on five generations of TPU. Each pod waits for its small sibling.
 #   trialyard suite plan experiments/suites/tpu-nightly.yml
-#   trialyard suite run experiments/suites/tpu-nightly.yml --set values.project=A --set values.v5Project=B
+#   trialyard suite run experiments/suites/tpu-nightly.yml --set values.project=PROJECT
 name: tpu-nightly
 schedule: {cron: "0 8 * * *", timeZone: UTC}
 
 values:
-  project: my-project       # for v2 to v4
-  v5Project: my-v5-project  # for v5e and v5p, which have a network of their own there
-  v5Network: tpu-network
-  v5Subnetwork: tpu-subnetwork
+  project: my-project
+  capacity: onDemand        # or reserved, or spot
+  v5Project: "{{project}}"  # v5e and v5p may have a project and a network of their own
+  v5Network: default
+  v5Subnetwork: default
 
 services:
   tpu: &tpu
     platform: tpu
     acceleratorType: "{{type}}"
     zone: "{{zone}}"
-    runtimeVersion: "{{runtime}}"
     project: "{{project}}"
     network: default
     subnetwork: default
-    capacity: reserved
+    capacity: "{{capacity}}"
     queued: true
     startTimeout: 60m
     setupCommand: python3 -m pip install --quiet --upgrade 'jax[tpu]'
@@ -42,7 +42,7 @@ entries:
     service: "{{site}}"
     timeLimit: "{{limit}}"
     after: "{{after}}"
-    values: {site: tpu, runtime: v2-alpha-tpuv5, limit: 60m}
+    values: {site: tpu, limit: 60m}
     matrix:
       workload: [resnet, dlrm]
       type: [v2-8, v3-8, v4-8, v4-32, v5litepod-4, v5litepod-16, v5p-8, v5p-32]
@@ -51,16 +51,14 @@ entries:
       include:
         # Where each type is
         - {type: v2-8, zone: us-central1-c}
-        - {type: v3-8, zone: us-east1-d}
+        - {type: v3-8, zone: us-central1-a}
         - {type: [v4-8, v4-32], zone: us-central2-b}
-        - {type: [v5litepod-4, v5litepod-16], site: tpu-v5, region: us-east1, zone: us-east1-c}
+        - {type: [v5litepod-4, v5litepod-16], site: tpu-v5, region: us-west4, zone: us-west4-a}
         - {type: [v5p-8, v5p-32], site: tpu-v5, region: us-east5, zone: us-east5-a}
         # ResNet: 128 images for each core, but 2048 in all on v5e
         - {workload: resnet, model: resnet50, precision: bf16, length: 320, batch: 256}
         - {type: [v2-8, v3-8, v5litepod-16], batch: 128}
         - {type: v5litepod-4, batch: 512}
-        - {workload: resnet, type: [v5litepod-4, v5p-8], runtime: tpu-vm-tf-nightly}
-        - {workload: resnet, type: [v5litepod-16, v5p-32], runtime: tpu-vm-tf-nightly-pod}
         # DLRM: v1 with a batch of 4096, and v2 with 16384
         - {workload: dlrm, model: dlrm, length: 10000, batch: 1024}
         - {workload: dlrm, type: v5p-8, interaction: dot}

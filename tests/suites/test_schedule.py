@@ -101,11 +101,11 @@ def test_the_sweep_looks_once_in_each_zone_and_project_of_a_matrix(yard, monkeyp
     monkeypatch.setattr(sweeping, "create", create)
     yard.cli("cleanup", SHIPPED / "tpu-nightly.yml", "--set=values.project=mine", "--expired", code=1)
     assert sorted(looked) == [
+        ("mine", "us-central1-a"),
         ("mine", "us-central1-c"),
         ("mine", "us-central2-b"),
-        ("mine", "us-east1-d"),
-        ("my-v5-project", "us-east1-c"),
-        ("my-v5-project", "us-east5-a"),
+        ("mine", "us-east5-a"),
+        ("mine", "us-west4-a"),
     ]
 
 

@@ -1,6 +1,7 @@
 """The suites in experiments/suites/ and in the manual."""
 
 import importlib.util
+import json
 import os
 import sys
 from collections import Counter
@@ -39,20 +40,21 @@ def test_the_tpu_suite_has_ten_runs_and_four_edges(yard):
     runs = {run["id"]: run for run in yard.json("suite", "plan", SUITES / "tpu-nightly.yml", "--json")}
     fields = ("zone", "runtimeVersion")
     assert {n: (r["nodes"], *map(r["trainingService"].get, fields), r["timeLimit"] / 60) for n, r in runs.items()} == {
-        "resnet-v2-8": (1, "us-central1-c", "v2-alpha-tpuv5", 60),
-        "resnet-v3-8": (1, "us-east1-d", "v2-alpha-tpuv5", 60),
-        "resnet-v4-8": (1, "us-central2-b", "v2-alpha-tpuv5", 60),
-        "resnet-v4-32": (4, "us-central2-b", "v2-alpha-tpuv5", 60),
-        "resnet-v5litepod-4": (1, "us-east1-c", "tpu-vm-tf-nightly", 60),
-        "resnet-v5litepod-16": (4, "us-east1-c", "tpu-vm-tf-nightly-pod", 60),
-        "resnet-v5p-8": (1, "us-east5-a", "tpu-vm-tf-nightly", 60),
-        "resnet-v5p-32": (4, "us-east5-a", "tpu-vm-tf-nightly-pod", 60),
+        "resnet-v2-8": (1, "us-central1-c", "tpu-ubuntu2204-base", 60),
+        "resnet-v3-8": (1, "us-central1-a", "tpu-ubuntu2204-base", 60),
+        "resnet-v4-8": (1, "us-central2-b", "tpu-ubuntu2204-base", 60),
+        "resnet-v4-32": (4, "us-central2-b", "tpu-ubuntu2204-base", 60),
+        "resnet-v5litepod-4": (1, "us-west4-a", "v2-alpha-tpuv5-lite", 60),
+        "resnet-v5litepod-16": (4, "us-west4-a", "v2-alpha-tpuv5-lite", 60),
+        "resnet-v5p-8": (1, "us-east5-a", "v2-alpha-tpuv5", 60),
+        "resnet-v5p-32": (4, "us-east5-a", "v2-alpha-tpuv5", 60),
         "dlrm-v5p-8": (1, "us-east5-a", "v2-alpha-tpuv5", 60),
         "dlrm-v5p-32": (4, "us-east5-a", "v2-alpha-tpuv5", 120),
     }
     assert {name: other for name, run in runs.items() for other in run["after"]} == EDGES
     subnetwork = runs["dlrm-v5p-8"]["trainingService"]["subnetwork"]
-    assert subnetwork == "projects/my-v5-project/regions/us-east5/subnetworks/tpu-subnetwork"
+    assert subnetwork == "projects/my-project/regions/us-east5/subnetworks/default"
+    assert {run["trainingService"]["capacity"] for run in runs.values()} == {"onDemand"}
 
 
 def test_the_gpu_suite_has_thirty_recipes_on_two_channels(yard):
@@ -74,6 +76,27 @@ def test_256_gpus_ask_for_32_pods(yard):
     text = yaml.safe_dump(request)
     assert "replicas: 31" in text and "replicas: 1\n" in text
     assert text.count("nvidia.com/gpu: '8'") >= 2 and "maxtext-gpu-nightly:2031-05-04" in text
+
+
+@pytest.mark.parametrize(
+    ("hardware", "network", "sidecars", "settings"),
+    [("a3mega", "vpc", ["tcpxo-daemon"], "/usr/local/nvidia/"), ("a3ultra", "rdma-", [], "/usr/local/gib/")],
+)
+def test_a_recipes_pods_are_on_the_gpus_network(yard, hardware, network, sidecars, settings):
+    only = ("--only", f"{hardware}_llama3.1-8b_16gpus_bf16*", "--dry-run")
+    planned = yaml.safe_load(yard.cli("suite", "run", SUITES / "gpu-recipes.yml", *only).out)
+    (run,), (request,) = planned["runs"], planned["requests"]
+    assert run["command"].startswith(f"source {settings}")
+    assert "python3 -m maxtext.trainers.pre_train.train src/maxtext/configs/base.yml " in run["command"]
+    (job,) = request["objects"]
+    for role in job["spec"]["pytorchReplicaSpecs"].values():
+        annotations, pod = role["template"]["metadata"]["annotations"], role["template"]["spec"]
+        interfaces = json.loads(annotations["networking.gke.io/interfaces"])
+        assert len({one["network"] for one in interfaces if one["network"].startswith(network)}) == 8
+        assert [one["name"] for one in pod.get("initContainers", []) if one["restartPolicy"] == "Always"] == sidecars
+        mounts = [mount for one in pod["containers"] + pod.get("initContainers", []) for mount in one["volumeMounts"]]
+        assert {mount["name"] for mount in mounts} == {volume["name"] for volume in pod["volumes"]}
+        assert settings.rstrip("/") in [mount["mountPath"] for mount in pod["containers"][0]["volumeMounts"]]
 
 
 @pytest.mark.stack

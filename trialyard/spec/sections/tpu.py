@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from trialyard.errors import InputError
 from trialyard.spec.command_secrets import ShellText
@@ -15,6 +15,9 @@ from trialyard.spec.values import PathText, Seconds
 _BY_CORES = {"v2": 512, "v3": 2048, "v4": 8192, "v5p": 17920}
 _BY_CHIPS = ("v5litepod", "v6e")
 _CHIPS = (1, 4, 8, 16, 32, 64, 128, 256)
+# The runtimes that Google gives for JAX and PyTorch. On another, they may not find the TPU.
+_RUNTIMES = {"v5litepod": "v2-alpha-tpuv5-lite", "v5p": "v2-alpha-tpuv5", "v6e": "v2-alpha-tpuv6e"}
+_RUNTIME_UP_TO_V4 = "tpu-ubuntu2204-base"
 
 
 def workers_of(accelerator_type: str) -> int:
@@ -68,7 +71,7 @@ class TpuSection(Section):
     project: Annotated[str, _like(PROJECT, "a project's id")] | None = Field(None, description="Default: gcloud's.")
     zone: Annotated[str, _like(ZONE, "a zone, such as us-central2-b")]
     accelerator_type: Annotated[str, AfterValidator(_check_type)] = Field(description="Such as v2-8 or v6e-16.")
-    runtime_version: str = Field(min_length=1, description="Such as tpu-ubuntu2204-base.")
+    runtime_version: str = Field("", validate_default=True, description="Default: the type's, for JAX and PyTorch.")
     network: str | None = None
     subnetwork: str | None = None
     capacity: Literal["onDemand", "reserved", "spot"] = "onDemand"
@@ -101,6 +104,12 @@ class TpuSection(Section):
     def nodes(self) -> int:
         """The workers that run trials."""
         return self.workers if self.run_on == "all" else 1
+
+    @field_validator("runtime_version")
+    @classmethod
+    def _runtime_of_the_type(cls, given: str, info: ValidationInfo) -> str:
+        version = info.data.get("accelerator_type", "").partition("-")[0]
+        return given or _RUNTIMES.get(version, _RUNTIME_UP_TO_V4)
 
     @model_validator(mode="after")
     def _check_reservation(self) -> Self:
