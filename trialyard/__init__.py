@@ -1,4 +1,4 @@
-"""Trialyard tunes hyperparameters on any training service."""
+"""Trialyard tunes hyperparameters on any training service. docs/api.md says which of its names are public."""
 
 # Every trial imports this package, so it loads nothing until asked: not even `typing`.
 TYPE_CHECKING = False
@@ -6,14 +6,15 @@ if TYPE_CHECKING:
     from trialyard.errors import InputError, TrialyardError
     from trialyard.experiment import Experiment, Result
     from trialyard.function.tuning import tune
-    from trialyard.search.interactive import Search
+    from trialyard.search.interactive import NothingToAsk, Search
 
 __version__ = "0.1.0"
-__all__ = ["Experiment", "InputError", "Result", "Search", "TrialyardError", "tune"]
+__all__ = ["Experiment", "InputError", "NothingToAsk", "Result", "Search", "TrialyardError", "tune"]
 
 _HOMES = {
     "Experiment": "trialyard.experiment",
     "InputError": "trialyard.errors",
+    "NothingToAsk": "trialyard.search.interactive",
     "Result": "trialyard.experiment",
     "Search": "trialyard.search.interactive",
     "TrialyardError": "trialyard.errors",

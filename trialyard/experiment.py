@@ -1,4 +1,4 @@
-"""Experiments from Python."""
+"""Runs, opens and changes experiments from Python."""
 
 import os
 import sys
@@ -56,7 +56,7 @@ class Experiment:
 
     @classmethod
     def open(cls, name: str | os.PathLike[str]) -> Self:
-        """A stored experiment, by id, prefix or folder."""
+        """Opens a stored experiment by its id, the start of its id, or its folder."""
         self = cls.__new__(cls)
         self._loaded, self.folder = None, home.find(os.fspath(name))
         return self
@@ -81,11 +81,11 @@ class Experiment:
         client.update(self._stored(), settings)
 
     def stop(self) -> None:
-        """From any thread or process."""
+        """May be called from any thread or process."""
         client.stop(self._stored(), Notices())
 
     def result(self) -> Result:
-        """As it stands now."""
+        """The results so far. The experiment may still be running."""
         with Reader(self._stored()) as store:
             spec = spec_of(store)
             trials = [with_curves(store, trial) for trial in store.trials()]

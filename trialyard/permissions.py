@@ -16,10 +16,11 @@ _DEFAULT_ACL = "system.posix_acl_default"
 
 
 def make_folder(folder: Path, mode: int = stat.S_IRWXU) -> None:
-    """Creates it, private unless the one above is shared. One that exists stays as it is."""
+    """Creates a folder, which is private unless its parent is shared. A folder that exists is left as it is."""
     if folder.is_dir():
         return
-    # Missing parents may come to hold other things, so they stay open. Writable for the group, one would be shared.
+    # Missing parents may come to hold other things, so others can read them. The group must not be able to write
+    # to them, as they would then count as shared.
     make_folder(folder.parent, 0o755)
     try:
         folder.mkdir(mode=stat.S_IRWXU if is_shared(folder.parent) else mode)
@@ -33,7 +34,7 @@ def make_folder(folder: Path, mode: int = stat.S_IRWXU) -> None:
 
 
 def is_shared(folder: Path) -> bool:
-    """Whether somebody has opened it to a group on purpose."""
+    """Whether somebody has opened the folder to a group on purpose."""
     found = folder.stat()
     # A folder that everybody may write to, such as /tmp, belongs to no team.
     group_writes = bool(found.st_mode & stat.S_IWGRP) and not found.st_mode & stat.S_IWOTH
@@ -56,7 +57,7 @@ def protect(folder: Path) -> None:
 
 
 def share_with_parent(path: Path) -> None:
-    """Lets the group of a shared folder do with something in it what it may do with the folder, whatever the umask."""
+    """In a shared folder, gives the group the same rights to this path as to the folder, whatever the umask is."""
     with contextlib.suppress(OSError):
         if is_shared(path.parent):
             _share(path, path.parent.stat())
@@ -65,7 +66,7 @@ def share_with_parent(path: Path) -> None:
 def share_contents(folder: Path, since: float = 0) -> None:
     """Does the same for all of this user's files below a folder, so that the group can go on with them or delete them.
 
-    There may be very many trials, so one that is shared already is passed over unless it has changed since that time.
+    There may be very many trials, so a trial's folder is skipped if it is shared and has not changed since `since`.
     """
     with contextlib.suppress(OSError):
         if not is_shared(folder):
@@ -89,7 +90,7 @@ def owner_name(path: Path) -> str:
 
 
 def _share(path: Path, model: os.stat_result) -> bool:
-    """Gives it the group of a folder, and that group's rights there. Returns whether that changed anything."""
+    """Gives a path the group, and the group's rights, of the folder `model`. Returns whether anything changed."""
     found = path.lstat()
     is_folder = stat.S_ISDIR(found.st_mode)
     # A link, hard or soft, may be to a file that also lies elsewhere.

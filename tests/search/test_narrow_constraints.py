@@ -147,11 +147,7 @@ def test_no_range_with_an_allowed_point_is_ruled_out(text):
     constraint, rng = Constraint(text), random.Random(0)
     for _ in range(30):
         sides = {name: sorted(rng.randint(-4, 4) for _ in range(2)) for name in "ab"}
-        if (
-            IntervalConstraint(constraint.text).verdict(
-                {name: Interval(*map(float, side)) for name, side in sides.items()}
-            )
-            is False
-        ):
+        intervals = {name: Interval(*map(float, side)) for name, side in sides.items()}
+        if IntervalConstraint(constraint.text).verdict(intervals) is False:
             for a, b in itertools.product(*(range(2 * low, 2 * high + 1) for low, high in sides.values())):
                 assert not constraint.check({"a": a / 2, "b": b / 2})[0]

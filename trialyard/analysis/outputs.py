@@ -11,7 +11,7 @@ from trialyard.store.reader import Reader
 
 
 def stamp(attempt: Attempt) -> str:
-    """A file that tells that the output folder has come back from this attempt's worker, and whole."""
+    """The name of a marker file, which is written once the whole output folder has been fetched from the worker."""
     return f"{layout.attempt_folder(attempt.trial_id, attempt.number, 0)}/collected"
 
 

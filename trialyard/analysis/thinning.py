@@ -1,4 +1,4 @@
-"""Makes few points stand for many, in a plot."""
+"""Reduces curves and sets of trials to as many points as a plot can show."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -53,7 +53,8 @@ def _numbers(reports: Reports) -> Floats:
 
 
 def sample(rows: Rows, limit: int) -> Rows:
-    """An even sample, in the order given. It changes little as rows are added, and falls in step with no grid."""
+    """A pseudo-random sample, in the order given. It changes little as rows are added, and has no regular stride,
+    which would show only a slice of a grid search."""
     if len(rows) <= limit:
         return rows
     lots: NDArray[np.uint64] = rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # by the golden ratio
@@ -61,11 +62,11 @@ def sample(rows: Rows, limit: int) -> Rows:
 
 
 def with_best(ranked: Rows, limit: int) -> Rows:
-    """A tenth of the sample is the very best."""
+    """A sample of which one tenth is the best trials."""
     top = max(1, limit // 10)
     return np.concatenate([ranked[:top], sample(ranked[top:], limit - top)])
 
 
 def spaced(rows: Rows, limit: int) -> Rows:
-    """Evenly, with the first and the last."""
+    """Evenly spaced rows, including the first and the last."""
     return rows if len(rows) <= limit else rows[np.linspace(0, len(rows) - 1, limit).round().astype(int)]

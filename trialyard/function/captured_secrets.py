@@ -9,13 +9,14 @@ from typing import Any
 
 from trialyard.runner.secrets import masking, secret_forms
 
-_LONGEST = 2000  # of a text that is looked into. Longer ones are data
-_MOST_FIELDS = 200  # of a dict or a list of words that is looked into, for the same reason
+# A longer text, a larger dict or list, or a deeper structure is taken to be data, and is not searched.
+_LONGEST = 2000
+_MOST_FIELDS = 200
 _DEEPEST = 5
 
 
 def from_environment(pickled: bytes) -> str | None:
-    """The name of a variable of this process whose secret is in there, under whatever name."""
+    """The name of an environment variable whose secret value is anywhere in the pickle."""
     found = masking.in_variables(os.environ).items()
     return next(
         (name for value, name in found if secret_forms.is_distinctive(value) and os.fsencode(value) in pickled), None
@@ -23,7 +24,7 @@ def from_environment(pickled: bytes) -> str | None:
 
 
 def has_known_form(thing: Any) -> bool:
-    """For a text, wherever it lies, and for the constants in a function's code."""
+    """Whether a text, or a constant in a function's code, is a secret by its form alone, as `hf_...` is."""
     if isinstance(thing, str):
         return 12 <= len(thing) < _LONGEST and bool(secret_forms.by_form(thing))
     if isinstance(thing, types.CodeType):
@@ -62,7 +63,7 @@ def _fields(value: Any) -> Mapping[Any, Any]:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    """A refusal needs more than a name: `token = "the"` is none."""
+    """A secret makes `tune` refuse the function, so the name alone is not enough: `token = "the"` is no secret."""
     if secret_forms.shows_a_secret(value):
         return True
     if not secret_forms.is_secret(name, value):

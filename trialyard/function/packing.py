@@ -43,7 +43,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.has_known_form = False
 
     def persistent_id(self, thing: Any) -> None:
-        """Unlike `reducer_override`, this sees text too."""
+        """Looks for secrets. Unlike `reducer_override`, pickle calls this for text too."""
         self.has_known_form = self.has_known_form or captured_secrets.has_known_form(thing)
 
     def reducer_override(self, thing: Any) -> Any:
@@ -67,12 +67,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.settings.append(_used_by(thing))
         elif is_copied and isinstance(thing, type):
             self.settings.append(dict(vars(thing)))
-        if isinstance(thing, types.ModuleType):
-            name = thing.__name__
-        else:
-            name = (
-                thing.__module__ if reduced is NotImplemented and isinstance(thing, type | types.FunctionType) else ""
-            )
+        is_by_name = not is_copied and isinstance(thing, type | types.FunctionType)
+        name = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__ if is_by_name else ""
         if name in sys.modules and name != "__main__":
             self.modules[name] = None
         return reduced
@@ -108,7 +104,7 @@ def search_path() -> str:
 
 
 def _dump(thing: Any, variables: dict[str, Any] | None = None) -> Packed:
-    """Never to be loaded in this process: cloudpickle would give the caller's own classes copies of their methods."""
+    """Never load the result in this process, as cloudpickle would replace the methods of the caller's classes."""
     pickler = _Pickler(file := io.BytesIO())
     pickler.settings.append(variables or {})
     pickler.dump(thing)
@@ -125,7 +121,7 @@ def _by_value() -> set[str]:
 
 
 def _imported_inside(code: types.CodeType) -> list[str]:
-    """Nothing for a function that uses the environment, as it may set a variable for what it then imports."""
+    """The modules to preload. If the code uses `environ` there are none, as it may set a variable for an import."""
     if "environ" in code.co_names:
         return []
     names = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
@@ -139,7 +135,7 @@ def _find(top: str) -> importlib.machinery.ModuleSpec | None:
 
 
 def _needs_copying(name: str) -> bool:
-    """If it was loaded from a path, or is being imported now: then that is what calls `tune`."""
+    """Whether a worker cannot import the module, as it was loaded from a path, or calls `tune` on import."""
     if name not in sys.modules:
         return False
     top = name.partition(".")[0]

@@ -1,4 +1,4 @@
-"""The curves of the best setting so far, which running trials are held against."""
+"""The curves of the best setting so far, which running trials are compared with."""
 
 import math
 from collections.abc import Sequence

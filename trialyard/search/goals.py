@@ -5,7 +5,7 @@ from trialyard.search.history import History, Observation
 from trialyard.spec.records import State
 from trialyard.spec.space import flatten
 
-# Trials that succeed without a metric that a constraint needs, before its name is taken for a slip.
+# If this many trials succeed without a metric that a constraint needs, its name is probably misspelt.
 SILENT_TRIALS = 3
 
 
@@ -32,7 +32,7 @@ class Goals:
         observations, changes = self._history.observations, self._history.changes
         changed = [observations[index] for index in sorted(set(changes[self._read :]))]
         self._read = len(changes)
-        if any(o in self._front for o in changed):  # excluded or retried: what it hid may come forward
+        if any(o in self._front for o in changed):  # It was excluded or retried, so others may join the front.
             self._front, changed = [], observations
         complete = [o for o in changed if not o.earlier and not o.pending]
         if any(o.ranks for o in complete):

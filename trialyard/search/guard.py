@@ -11,7 +11,7 @@ from trialyard.spec.records import State, Trial
 class Guard:
     """Says which trials no stopper may end: those that are level with or ahead of the best at the same report.
 
-    What is stopped is a setting, so a repeat is never held against the other repeats of its own.
+    A stopper judges settings, so a trial is never compared with the other repeats of its own setting.
     """
 
     def __init__(self, history: History) -> None:
@@ -34,8 +34,8 @@ class Guard:
             return True
         if rivals := self._rivals(own, best):
             return any(curve[-1] <= _loss_to_match(rival, len(curve)) for rival in rivals)
-        # It may have been judged against trials that cannot win, such as failed ones, and then it leads those
-        # that can. A verdict on the only trial to have reported rests on no comparison, so that one stands.
+        # Without a rival it is the leader, so a stopper can only have compared it with trials that cannot win, such
+        # as failed ones. But if no other trial has reported, the stopper made no comparison, and its verdict stands.
         return math.isfinite(curve[-1]) and len(self._reported) > 1
 
     def _is_committed(self, trial: Trial, best: Best | None) -> bool:
@@ -55,7 +55,7 @@ class Guard:
         if leader is None or any(last_finite(curve) <= last_finite(leader) for curve in curves):
             return curves
         if best and best.stopped_early:
-            # Of trials that began together, the worst are the first to end, and rank best only for that reason.
+            # The worst trials are stopped first, so such a trial ranks best only because the others still run.
             return [leader]
         return [*curves, leader]
 

@@ -116,8 +116,11 @@ def _same(a: Any, b: Any) -> Verdict:
 
 def _bounds(function: Callable[..., float], *operands: Interval) -> Interval:
     """Raises where no bounds are known, as for a division by a range that holds zero."""
+    lows, highs = zip(*operands, strict=True)
+    if lows == highs:
+        return _interval(function(*lows))
     if function in (min, max):
-        return Interval(*(function(ends) for ends in zip(*operands, strict=True)))
+        return Interval(function(lows), function(highs))
     a, b = operands[0], operands[-1]
     if function in (operator.truediv, operator.floordiv, operator.mod) and b.low <= 0 <= b.high:
         raise ZeroDivisionError

@@ -19,8 +19,8 @@ Balance = Callable[[Point, int], Point | None]
 def mixed(space: Space, start: Point, allows: Callable[[Point], bool], balance: Balance, rng: random.Random) -> Point:
     """Slice sampling, one dimension at a time: a draw that is not allowed narrows the range of the next.
 
-    Under an equality a dimension cannot move alone. One that hardly has moved goes on with others making up for each
-    move. That favours the edges of an inequality, so a few plain moves follow.
+    Under an equality, a dimension cannot move alone. So those that have hardly moved get further moves, which
+    `balance` makes up for in other dimensions. That favours the edges of an inequality, so a few plain moves follow.
     """
 
     def plain(point: Point, _: int) -> Point | None:
@@ -41,7 +41,7 @@ class _Walk:
     def __init__(self, space: Space, start: Point, rng: random.Random) -> None:
         self._space, self._rng = space, rng
         self._domains = [dimension.domain for dimension in space.dimensions]
-        # An inactive dimension has a value too, in case a move brings its branch to life.
+        # An inactive dimension has a value too, in case a move makes its branch active.
         pairs = zip(self._domains, start, strict=True)
         self.values = [domain.quantile(rng.random()) if value is None else value for domain, value in pairs]
         self._shares: dict[tuple[int, float], float] = {}  # by dimension and value

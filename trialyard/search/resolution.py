@@ -29,9 +29,9 @@ ARCHITECTURE_SEARCH = ("ppo", "regularizedevolution", "networkmorphism")
 
 
 def resolve(spec: S) -> tuple[S, list[str]]:
-    """The spec with canonical names, a direction and a seed; and notices to print. Idempotent."""
+    """Gives the spec with canonical names, a direction and a seed, and notices to print. It may be repeated."""
     notices: list[str] = []
-    _ = spec.space  # a fault in it is named before one in the settings that rest on it
+    _ = spec.space  # This checks the space first, as a mistake in it would cause misleading errors below.
     tuner, convention = spec.tuner, None
     tuner_class = _adapted("tuner", tuner, notices, spec)
     written_for_nni = tuner_class is not None
@@ -66,9 +66,11 @@ def implementation(kind: str, algorithm: Algorithm) -> Any:
 
 
 def _adapted(kind: str, algorithm: Algorithm, notices: list[str], spec: SearchSpec | None = None) -> Any:
-    """An entry point of `trialyard.adapters` makes a tuner or stopper class of an algorithm that was written for
-    another tool, having checked its arguments; or it gives None, as that is not one of its own.
-    With `spec`, it may also decline one that does not suit the experiment."""
+    """The tuner or stopper class for an algorithm that was written for another tool, such as NNI. Else None.
+
+    Each entry point of `trialyard.adapters` is asked. It checks the arguments, and with `spec` it may decline an
+    algorithm that does not suit the experiment.
+    """
     if plugins.find(kind, algorithm.name) and not algorithm.class_name:
         return None
     for name in plugins.installed("adapter"):
@@ -100,7 +102,7 @@ def _stand_in(tuner: Algorithm, notices: list[str]) -> tuple[Algorithm, Mode | N
 
 
 def built_in(kind: str, block: str, algorithm: Algorithm) -> tuple[Algorithm, Any]:
-    """For an algorithm with an entry point: it under its own name and with its arguments checked, and its class."""
+    """Gives an algorithm that has an entry point with its canonical name and checked arguments, and its class."""
     point = plugins.find(kind, algorithm.name)
     if point is None:
         spellings = {fold(name): other for name, other in plugins.installed(kind).items()}

@@ -30,7 +30,7 @@ class Sampler:
         self._history = history
         self._space = history.spec.space
         self._constraints = [Constraint(text) for text in history.spec.constraints]
-        self._tried: dict[Point, bool] = {}  # true where it was in this experiment, not in a warm start
+        self._tried: dict[Point, bool] = {}  # True if it ran in this experiment, False if in `warmStart`
         self._rounded: set[Point] = set()  # the same, to tell a point that differs by a rounding error only
         self._read = 0
         grid = Grid(self._space, round_=None)
@@ -83,7 +83,7 @@ class Sampler:
         return bool(self._constraints) and all(self.broken(self._anywhere(rng)) for _ in range(NARROW))
 
     def moved_inside(self, point: Point) -> Point:
-        """In a narrow region, a new point that is allowed and near this one. Otherwise, or failing that, this one."""
+        """If the point misses a narrow region, gives a new point near it that is allowed. Else gives it unchanged."""
         if not self.broken(point) or not self.is_narrow:
             return point
         self._catch_up()
@@ -136,7 +136,7 @@ class Sampler:
         return mixed(self._space, start, allows, balance, rng)
 
     def _search(self, rng: random.Random) -> Point | None:
-        """The long search goes on from where it stopped, as what it has passed stays tried or forbidden."""
+        """The long search goes on from where it last stopped, as a point that was refused once stays refused."""
         steps = STEPS_PER_DIMENSION * (len(self._space.dimensions) + 1)
         for _ in range(SHORT_SEARCHES if self._unsearched else 0):
             cut = rng.uniform(0.4, 0.6)  # the very middle would lead to the same round numbers every time
@@ -146,7 +146,7 @@ class Sampler:
         return self._boxes.search(self._unsearched, rng, LONG_STEPS)
 
     def _walk(self, grid: Grid) -> Point | None:
-        """What has been passed stays tried or forbidden, so each walk goes on from where the last stopped."""
+        """Visits the grid's points in turn. A point that was refused stays so, so a walk goes on from the last one."""
         end = min(grid.size, self._walked + MAX_WALK + len(self._tried))
         while self._walked < end:
             point = grid.nth((self._offset + self._walked * self._stride) % grid.size)

@@ -10,8 +10,10 @@ from trialyard.spec.search import Mode, Objective
 
 
 def with_stored_modes(spec: Spec, root: Node, stored: Sequence[Mapping[str, Any]]) -> Spec:
-    """Each metric keeps the direction that it ran with, unless `--set` gives another. The store does not know whether
-    a direction was stated, so a new metric inherits none."""
+    """Each metric keeps the direction that it ran with, unless `--set` gives another.
+
+    A new metric inherits no direction, as the store does not record whether the user stated the old one.
+    """
     modes = {objective["metric"]: objective.get("mode") for objective in stored}
     objectives = []
     for index, objective in enumerate(spec.objective or [Objective()]):
@@ -21,7 +23,7 @@ def with_stored_modes(spec: Spec, root: Node, stored: Sequence[Mapping[str, Any]
 
 
 def check_inherited_modes(spec: Spec, root: Node) -> None:
-    """Refuses a metric from `--set` whose name speaks against a direction that was written for the metric before it."""
+    """Refuses `--set objective.metric=loss` where the file says `maximize`, and the other way round."""
     for index, objective in enumerate(spec.objective):
         if not _is_set(root, index, "metric"):
             continue

@@ -1,4 +1,4 @@
-"""`{{placeholders}}` in a trial's command. A value always reaches the program as one word of text."""
+"""Fills the `{{placeholders}}` in a trial's command. A value always reaches the program as one word of text."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from trialyard.spec.space import flatten
 
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\n]*[^{}\s])\s*+\}\}")
 _HEREDOC = re.compile(r"<<-?\s*(?:'([^']+)'|\"([^\"]+)\"|\\?([A-Za-z_]\w*))")
-# Beside these, bash would read even plain text as more: $OUT{{name}}, ~{{name}}, {{n}}>file.
+# Next to these, even a plain value has to be quoted, or bash would misread it: $OUT{{name}}, ~{{name}}, {{n}}>file.
 _GLUED_BEFORE = re.compile(r"(\$\w+|[~{])\Z")
 _GLUED_AFTER = ("<", ">", "}")
 _LOOKS_LIKE_A_NAME = re.compile(r"\w[\w.-]*")
@@ -28,7 +28,7 @@ class Command:
     ) -> None:
         self._written = written
         template = command_secrets.template(written)
-        self._pieces: list[tuple[str, str, bool]] = []  # text, the name after it, and whether they touch
+        self._pieces: list[tuple[str, str, bool]] = []  # text, the name after it, and whether to always quote
         end = 0
         for match, inside in _placeholders(template):
             name = match[1]
@@ -53,7 +53,7 @@ class Command:
         return {name for _, name, _ in self._pieces}
 
     def render(self, params: Mapping[str, Any], values: Mapping[str, Any] | None = None) -> str:
-        """`values` come first for named placeholders, and are no part of `{{args}}`. It is for a worker."""
+        """The command for a worker. `values` win over `params` in named placeholders, and are not in `{{args}}`."""
         named = {**params, **values} if values else params
         parts = []
         for text, name, glued in self._pieces:
@@ -104,7 +104,7 @@ def _find(name: str, params: Any) -> Any:
 
 
 def _placeholders(template: str) -> Iterator[tuple[re.Match[str], str]]:
-    """Each placeholder outside comments, with what encloses it in bash's eyes, if anything."""
+    """Each placeholder outside comments. If bash would not read it as a bare word, words that say why go with it."""
     names = {"'": "inside quotes", "$'": "inside quotes", '"': "inside quotes", "`": "inside backticks"}
     open_: list[str] = []  # quotes and $( not yet closed
     heredocs: list[str] = []

@@ -24,11 +24,11 @@ _HAS_OTHER_QUOTING = re.compile(r"<<|`|\$[('\[]|(^|[\s;])#")
 
 
 class CommandText(WithSecrets):
-    """As text it has `***` in place of each secret, so whatever shows it by mistake gives nothing away."""
+    """A command with secrets in it. Its own text has `***` in their places, so it is safe to show anywhere."""
 
-    template: str  # for placeholders to be filled in, and then for `for_worker`
+    template: str  # has the name of a variable in place of each secret
     variables: dict[str, Secret]
-    stored: str
+    stored: str  # has the origin of each secret in its place
 
     @classmethod
     def of(cls, pieces: Sequence[str | Secret], stored: str | None = None) -> Self:
@@ -41,7 +41,7 @@ class CommandText(WithSecrets):
 
 
 def read(node: Node, from_store: bool = False) -> str:
-    """Plain text if it holds no secret."""
+    """Gives a CommandText, or plain text if the command holds no secret."""
     text = node.as_text()
     # An earlier release stored commands whole. There is no other place to read such a secret from, so it stays there.
     is_stored = from_store and not node.file
@@ -64,20 +64,24 @@ def variables(*commands: str | None) -> dict[str, Secret]:
 
 
 def revealed(command: str | None) -> str | None:
-    """As it was written, for a shell that gets it by a way that leaves nothing on a disk."""
+    """The command with its secrets. Send it only by a way that writes nothing to a disk."""
     if not isinstance(command, CommandText):
         return command
     return _NAME.sub(lambda name: command.variables[name[0]].reveal(), command.template)
 
 
 def for_worker(command: str, filled: str | None = None) -> str:
-    """The command reads its secrets from `variables`. For a trial, `filled` is its template with the values in."""
+    """Rewrites a command so that it reads its secrets from the environment that `variables` gives.
+
+    For a trial, `filled` is the command's template with the placeholders filled in.
+    """
     text = template(command) if filled is None else filled
     if not isinstance(command, CommandText):
         return text
     if _HAS_OTHER_QUOTING.search(text) or not all(secret.part and secret.part.is_plain for secret in command.secrets):
-        # Bash puts the command together again before it reads it. That is exact, but `preload` cannot see through it.
-        pieces = _NAME.split(text if filled is None else pipelines.checked(text))  # its runner could not find them
+        # `eval` gives bash exactly the text that was written, whatever its quoting. But it hides the command from the
+        # runner, so `preload` does not apply, and the checks of pipelines have to be added here.
+        pieces = _NAME.split(text if filled is None else pipelines.checked(text))
         return "eval " + "".join(f'"${{{piece}}}"' if at % 2 else shlex.quote(piece) for at, piece in enumerate(pieces))
     return _QUOTED_OR_NAME.sub(_with_variables, text)
 
@@ -110,7 +114,7 @@ def _stored_pieces(text: str) -> Iterator[str | Secret]:
 
 
 def _name(secret: Secret) -> str:
-    """It stays the same when the command is given again, as a worker may still hold orders that use it."""
+    """The secret's variable. The name survives a resume, as a worker may still have queued trials that use it."""
     assert secret.key is not None and secret.part
     place = json.dumps([secret.key, secret.part.label, secret.part.number])
     return OF_A_COMMAND + hashlib.sha256(place.encode()).hexdigest()[:8].upper()

@@ -1,7 +1,8 @@
-"""Whether more of a metric is better, by the words in its name. Objectives and `compare` share these rules.
+"""Tells from a metric's name whether more of it is better. Objectives and `compare` share these rules.
 
-The last term in a name is what it measures: reward_model_loss is a loss. No answer is better than a wrong one, so
-there is none where terms conflict, or where another word casts doubt on the term. `metric_words` lists the words.
+The last term in a name is what it measures: reward_model_loss is a loss. A wrong answer would do more harm than
+none, so there is no answer where terms conflict, or where another word casts doubt on the term. `metric_words` lists
+the words.
 """
 
 import re
@@ -63,7 +64,7 @@ def better(metric: str, globs: Mapping[str, str] | None = None) -> Better | None
 
 
 def of_objective(metric: str) -> Better | None:
-    """Refuses some names that `better` takes, as benchmarks measure speed but an objective may be anything."""
+    """Stricter than `better`: a benchmark is known to measure speed, while an objective may be anything."""
     term = _measured(metric)
     if term is None or re.match(r"\s*(-|1\s*[-/_]|inv(erse)?_[a-z]+$)", metric):  # such as -loss and 1-accuracy
         return None
@@ -81,7 +82,7 @@ def is_speed(metric: str) -> bool:
 
 
 def is_tail(metric: str) -> bool:
-    """A figure that a few steps decide."""
+    """Whether it is an extreme or a high percentile, which a few measurements decide."""
     return _has("max|min|p?9[0-9]+", _spaced(metric))
 
 

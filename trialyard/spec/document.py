@@ -81,7 +81,7 @@ def parse(text: str, file: str, key: Key = ()) -> Node:
 
 
 def tidy(text: str) -> str:
-    """With plain line ends, and plain spaces where text copied from a web page has no-break ones."""
+    """Makes line ends plain, and also the no-break spaces that text copied from a web page has."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     return _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text) if "\xa0" in text else text
 
@@ -129,7 +129,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
 
 
 class _Builder:
-    """Builds from parser events, so that each limit is checked before the memory is spent."""
+    """Builds nodes from the parser's events, so that each limit is checked before the memory is used."""
 
     def __init__(self, events: Iterator[Any], file: str) -> None:
         self._events = events
@@ -154,10 +154,10 @@ class _Builder:
             if event.anchor not in self._anchors:
                 raise here.error("this alias has no finished anchor before it. If it is text, quote it.")
             node, size, height = self._anchors[event.anchor]
-            self._spend(here, size, depth + height)
+            self._count_towards_limits(here, size, depth + height)
             return node
         before, outer_deepest, self._deepest = self._count, self._deepest, 0
-        self._spend(here, 1 + len(getattr(event, "value", "")) // _TEXT_PER_VALUE, depth)
+        self._count_towards_limits(here, 1 + len(getattr(event, "value", "")) // _TEXT_PER_VALUE, depth)
         tag = (event.tag or "").removeprefix("tag:yaml.org,2002:")
         if tag not in ("", "str", "int", "float", "bool", "null", "seq", "map", "python/tuple"):
             raise here.error("YAML tags are not supported. If this is text that starts with '!', quote it.")
@@ -173,14 +173,12 @@ class _Builder:
         self._deepest = max(self._deepest, outer_deepest)
         return node
 
-    def _spend(self, here: Node, size: int, depth: int) -> None:
+    def _count_towards_limits(self, here: Node, size: int, depth: int) -> None:
         self._count += size
         self._deepest = max(self._deepest, depth)
-        place = replace(here, key=here.key[:3]) if self._count > MAX_VALUES or depth > MAX_DEPTH else None
-        if place and depth > MAX_DEPTH:
-            raise place.error(TOO_DEEP)
-        if place:
-            raise place.error(f"over the limit of {MAX_VALUES:,} values, with aliases expanded. Shorten it.")
+        if depth > MAX_DEPTH or self._count > MAX_VALUES:
+            too_many = f"over the limit of {MAX_VALUES:,} values, with aliases expanded. Shorten it."
+            raise InputError(TOO_DEEP if depth > MAX_DEPTH else too_many, here.key[:3], here.place)
 
     def _sequence(self, key: Key, depth: int, in_brackets: bool) -> list[Node]:
         items: list[Node] = []
@@ -214,7 +212,7 @@ class _Builder:
                         raise label.error("'<<' merges mappings only.")
                     merged = source.value | merged
                     typed = {**(source.typed_keys or {}), **typed}
-            # The same value twice leaves no doubt, except in a list, where the next item's dash may be missing.
+            # A key may be repeated with the same value. In a list it may not, as the next item's dash may be missing.
             elif name in own and (int in map(type, key) or not node.says_the_same(own[name])):
                 raise replace(label, key=(*key, name)).given_twice(own[name], name)
             else:

@@ -41,7 +41,7 @@ class Editor:
         if _INDENTED_LIST.search(self._original):
             self._yaml.indent(mapping=2, sequence=4, offset=2)
         self.data = self.load(self._original) or CommentedMap()
-        # ruamel keeps a comment with a key, so it would lose those of a file that has none.
+        # ruamel attaches each comment to a key, so it would lose the comments of a file without keys.
         self._preamble = "" if self.data else "".join(re.findall(r"(?m)^#.*\n", self._original + "\n"))
         self._before = self._text(self.data)
 
@@ -96,7 +96,7 @@ class Editor:
         return "".join(difflib.unified_diff(sides[0].splitlines(True), sides[1].splitlines(True), name, name))
 
     def save(self) -> None:
-        """A reader sees the old file or the new one, and a secret is never open to others."""
+        """Replaces the file in one step. If it holds a secret, only its owner can read it, from the first byte on."""
         target = Path(os.path.realpath(self.path))
         mode = 0o600 if self.holds_secret else 0o644 if self.is_new else target.stat().st_mode & 0o777
         handle, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
@@ -124,8 +124,7 @@ class Editor:
         return CommentedSeq([value]) if isinstance(below, int) and isinstance(value, dict) else value
 
     def _error(self, key: Key, message: str) -> InputError:
-        node, missing = self._written.nearest(key)
-        return node.error(message, missing)
+        return self._written.locate(InputError(message, key))
 
     def _text(self, data: Any) -> str:
         text = io.StringIO()
@@ -134,7 +133,7 @@ class Editor:
 
 
 def _slot(block: Any, part: str | int, exact: bool, append: bool) -> Any:
-    """The key or index to write to. It is made if missing, and is left as the only spelling of itself."""
+    """The key or index to write to. It is added if it is missing, and other spellings of it are removed."""
     if isinstance(part, int):
         if part == len(block):
             block.append(None)

@@ -1,4 +1,4 @@
-"""The key `onEnd`: whom to tell when a run ends."""
+"""The key `onEnd`: a command to run and a webhook to call when a run ends."""
 
 from typing import Self
 

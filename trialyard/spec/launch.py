@@ -1,4 +1,4 @@
-"""Launch modes: how one command becomes many ranks. `rounds` is pure, and what it gives is what runners start."""
+"""Launch modes: how one command becomes many ranks. `rounds` gives the command lines that the runners start."""
 
 import re
 import shlex
@@ -45,7 +45,8 @@ class Pattern(Block):
         if self.batch:
             batches = [tuple(range(at, at + self.batch)) for at in range(0, nodes - self.batch + 1, self.batch)]
             return [batches] if batches else []
-        seats = nodes + nodes % 2  # whoever meets the extra seat rests
+        # A round-robin tournament. With an odd number of nodes, the one that is paired with the extra seat sits out.
+        seats = nodes + nodes % 2
         found = []
         for turn in range(seats - 1):
             table = [0, *(1 + (turn + seat) % (seats - 1) for seat in range(seats - 1))]
@@ -90,7 +91,7 @@ class Launch(Block):
 
     @property
     def ranks(self) -> int:
-        """On each node."""
+        """The number of ranks on each node."""
         return self.proc_num or (8 if self.mode == "torch.distributed" else 1)
 
     def first_rank(self, node: int) -> int:
@@ -155,7 +156,7 @@ def rounds(launch: Launch, command: str | Sequence[str], nodes: int = 1) -> list
 
 
 def command_lines(launch: Launch | None, command: str, nodes: int = 1) -> list[str]:
-    """For showing: each line once, however many nodes run it."""
+    """The lines to show to the user: each of them once, however many nodes run it."""
     if launch is None:
         return [command]
     return list(dict.fromkeys(str(step) for steps in rounds(launch, command, nodes) for step in steps))
@@ -208,7 +209,7 @@ def _expanding(text: str) -> str:
 
 
 def _as_words(command: str) -> str:
-    """A command that may follow another program's name, and still reads its variables as the rank has them."""
+    """Makes a command fit to follow a launcher. One that needs a shell gets its own, with the rank's variables."""
     command = command.strip()
     plain = _PLAIN_COMMAND.fullmatch(command) and command.split()[0] not in _NEEDS_A_SHELL
     return command if plain else f"bash -c {shlex.quote(command)}"

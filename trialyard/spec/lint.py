@@ -24,18 +24,7 @@ def doubts(spec: Spec) -> Iterator[tuple[Key, str]]:
             blocks = {(*key, "machineList", i): machine for i, machine in enumerate(section.machine_list)}
         for where, block in blocks.items():
             if isinstance(block, GpuSharing) and not section.trial_gpu_number:
-                if block.max_trial_number_per_gpu != 1:
-                    yield (
-                        (*where, "maxTrialNumberPerGpu"),
-                        "has no effect without trialGpuNumber. Set that to 1.",
-                    )
-                if block.gpu_indices and section.trial_gpu_number == 0:
-                    yield (*where, "gpuIndices"), "has no effect while trialGpuNumber is 0."
-                elif block.gpu_indices:
-                    yield (
-                        (*where, "gpuIndices"),
-                        "every trial sees all of these. Set trialGpuNumber to share them out.",
-                    )
+                yield from (((*where, name), doubt) for name, doubt in _about_gpus(block, section.trial_gpu_number))
 
 
 def preview(domain: Range | Choice) -> str:
@@ -49,6 +38,15 @@ def preview(domain: Range | Choice) -> str:
     if domain.size <= 8:
         return ", ".join(str(domain.nth(n)) for n in range(domain.size))
     return ", ".join([*(str(domain.nth(n)) for n in range(3)), "...", str(domain.nth(domain.size - 1))])
+
+
+def _about_gpus(block: GpuSharing, count: int | None) -> Iterator[tuple[str, str]]:
+    if block.max_trial_number_per_gpu != 1:
+        yield "maxTrialNumberPerGpu", "has no effect without trialGpuNumber. Set that to 1."
+    if block.gpu_indices and count == 0:
+        yield "gpuIndices", "has no effect while trialGpuNumber is 0."
+    elif block.gpu_indices:
+        yield "gpuIndices", "every trial sees all of these. Set trialGpuNumber to share them out."
 
 
 def _about_dimension(dimension: Dimension) -> str | None:

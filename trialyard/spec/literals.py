@@ -14,7 +14,7 @@ MARK = "_python"  # the key of such a literal
 
 
 def builtin(value: Any) -> Any:
-    """With Python's own types in place of numpy's, and of subclasses such as enums, whose repr is no literal."""
+    """Converts numpy's types, and subclasses such as enums, to Python's own, as their repr is not a literal."""
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -32,12 +32,12 @@ def key_text(key: object) -> str:
 
 
 def literal(value: Any) -> str | None:
-    """None for a value that comes back from JSON as it is."""
+    """The value as a Python literal, or None if JSON would not change it."""
     return repr(value) if _is_changed(value) else None
 
 
 def marked(value: Any) -> Any:
-    """For JSON, with {MARK: literal} in place of each part that it would change. `unmarked` is the reverse."""
+    """Puts {MARK: literal} in place of each part that JSON would change. `unmarked` is the reverse."""
     if _is_changed_itself(value):
         return {MARK: repr(value)}
     if isinstance(value, dict):

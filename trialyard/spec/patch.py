@@ -1,4 +1,4 @@
-"""Lays a service's section over an experiment. Both are in v2's form."""
+"""Merges a section of a service file into an experiment. Both are in v2's form."""
 
 from trialyard.spec.node import FREE_FORM, Node, fold
 from trialyard.spec.platforms import named_in, platform_name, section_class
@@ -28,7 +28,7 @@ def patch(experiment: Node, section: Node) -> Node:
 
 
 def without_blanks(root: Node, notices: list[str]) -> Node:
-    """Drops what a service file offered and nobody filled in."""
+    """Drops the blocks that a service file has as blank forms, and that nobody has filled in."""
     if shared := root.get("sharedStorage"):
         if shared.get("storageType") is None and shared.entries():
             notices.append(shared.describe("not used, as it has no storageType. Set that to NFS or AzureBlob."))
@@ -102,7 +102,7 @@ def _merged_as_spelt(old: Node, new: Node) -> Node:
 
 
 def _matched(own: list[Node], given: list[Node], identity: tuple[str, ...]) -> list[Node]:
-    """The given blocks, each laid over the first unused one of `own` that agrees in `identity`."""
+    """Merges each given block into the first unused one of `own` that has the same values for the `identity` keys."""
     left, result = list(own), []
     for block in given:
         index = next((i for i, old in enumerate(left) if not _differ(old, block, identity)), None)
@@ -113,7 +113,7 @@ def _matched(own: list[Node], given: list[Node], identity: tuple[str, ...]) -> l
 def _machines(own: list[Node], given: list[Node]) -> list[Node]:
     if all(machine.get("host") for machine in (*own, *given)):
         return _matched(own, given, ("host", "port"))
-    # Without a host, only a single machine on each side shows whose password this is.
+    # Without a host, a password can be matched to its machine only if there is a single machine on each side.
     return [_merged(own[0], given[0])] if len(own) == len(given) == 1 else given
 
 

@@ -104,7 +104,7 @@ class Range:
 
     @cached_property
     def _indices(self) -> tuple[int, int]:
-        """The first and last multiple of the step that a draw can round to. A bare tie does not count."""
+        """The first and last multiple of the step that draws round to, other than by an exact tie at a bound."""
         step = _exact(self.step or 1)
         low, high = ((_exact(x) - _exact(self._origin)) / step for x in (self.low, self.high))
         first = math.floor(low + Decimal("0.5"))

@@ -38,7 +38,7 @@ class Objective(Block):
         return MODES.get(direction.of_objective(self.metric))
 
     def as_line(self, mode: Mode) -> str:
-        """As one would write it in a file, with that direction."""
+        """The objective as one line of a file, with the given direction."""
         written = self.model_dump(exclude_defaults=True) | {"mode": mode}
         if not re.fullmatch(r"[A-Za-z_][\w./-]*", self.metric):
             written["metric"] = json.dumps(self.metric, ensure_ascii=False)
@@ -53,7 +53,7 @@ class Algorithm(Block):
 
     @model_validator(mode="after")
     def _named(self) -> Self:
-        """A class goes by its className wherever a name is shown."""
+        """Also makes the className the name, so that it is what messages and pages show."""
         if self.class_name and self.name not in ("", self.class_name):
             raise InputError("give either name or className. With --set, replace the whole block.", ("className",))
         if self.code_directory and not self.class_name:
@@ -65,7 +65,7 @@ class Algorithm(Block):
 
     @property
     def stated_mode(self) -> Mode | None:
-        """Its `optimize_mode`, in any spelling: a foreign algorithm's arguments have not been through our checks."""
+        """Its `optimize_mode`. Any spelling counts, as the arguments of a class written for NNI are not normalised."""
         given = next((value for key, value in self.class_args.items() if fold(key) == "optimizemode"), None)
         return next((mode for mode in MODES.values() if mode == str(given).strip().lower()), None)
 
@@ -113,12 +113,12 @@ class SearchSpec(Block):
         except InputError:
             if plugins.find("tuner", self.tuner.name):
                 raise
-        # A foreign tuner reads the space itself, and may have types of its own. Of those we know only the name.
+        # A tuner written for NNI reads the space itself, and may have types of its own. Those count as constants here.
         known = {name: node if is_space({name: node}) else UNKNOWN for name, node in self.search_space.items()}
         return Space(known if is_space(known) else {"parameters": UNKNOWN})
 
     def judged_metrics(self) -> set[str]:
-        """Those that the objectives and the metric constraints name."""
+        """The metrics that the objectives and the metric constraints name."""
         constrained = {name for text in self.metric_constraints for name in Constraint(text).names}
         return constrained | {objective.metric for objective in self.objective}
 

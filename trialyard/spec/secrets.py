@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 MASK = "***"
 VARIABLE = re.compile(r"\$\{env:([A-Za-z_]\w*)\}")
+# For a key of our own files, where a false alarm only keeps a value out of the store. So it is much broader than the
+# rules of `secret_forms`, which are for commands, logs and results.
 SECRET_NAME = re.compile(
     r"(^|_)((API|AUTH|ACCESS)?(TOKEN|SECRET|KEY)|PASS|PWD|CREDENTIALS?|CONNECTION_STRING)($|_)"
     r"|PASS_?(WORD|WD|PHRASE)",
@@ -39,7 +41,7 @@ _ORIGIN = re.compile(r"\$\{secret:(\[.*\])\}", re.DOTALL)
 
 
 class Part(NamedTuple):
-    """Which of a command's secrets one is. It is found again even if the rest of the command has been edited."""
+    """Identifies one of the secrets in a command, even after the rest of the command has been edited."""
 
     label: str
     number: int  # among those with this label
@@ -55,10 +57,11 @@ class _Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Secret:
-    """`origin` is text with `${env:NAME}` in it, or `${secret:[file, key, owner]}` for a literal.
+    """`origin` is what gets stored. It is either text with `${env:NAME}` in it, or `${secret:[file, key, owner]}`,
+    which says where the secret is written out.
 
-    `owner` is the host written beside it. If the file later names another host, the secret there is that
-    host's, and is not handed out. For a secret in a command, the origin ends with its `Part`, and `value` is the
+    `owner` is the host that is written beside the secret. If the file later names another host, its secret belongs
+    to that host, and is not revealed. For a secret in a command, the origin also has its `Part`, and `value` is the
     whole command.
     """
 
@@ -112,7 +115,7 @@ class Secret:
 
     @property
     def sounds_secret(self) -> bool:
-        """False only for variables whose names do not say so."""
+        """False only for a `${env:NAME}` whose name does not suggest a secret."""
         return all(SECRET_NAME.search(name) for name in VARIABLE.findall(self.origin)[-1:])
 
     def reveal(self) -> str:
@@ -206,7 +209,7 @@ def file_holds_secret(path: Path) -> bool:
             return False
         root = document.parse(text, str(path))
         return bool(_OUR_KEYS.search(text) or _is_suite(root)) and _holds_secret(root)
-    except InputError:  # there is no telling
+    except InputError:  # It cannot be parsed, so it counts as holding one if it looks like a file of ours.
         text = path.read_text(errors="replace")
         return bool(_OUR_KEYS.search(text) or re.search(rf"^({'|'.join(_SUITE_KEYS)}):", text, re.MULTILINE))
 
@@ -250,7 +253,7 @@ def names_to_mask(env: Mapping[str, Secret | str]) -> Iterator[str]:
 
 
 def declared_values(spec: BaseModel) -> dict[str, str]:
-    """Of the secret fields and the secrets in `env`, as far as they can be read here. Each has its source."""
+    """The values of the secret fields and of the secrets in `env` that can be read here, each with its source."""
     logins, values = set(secrets_in(spec, skip="env")), {}
     # Any `${env:NAME}` is kept out of the store, but a script that has the same data path in it is no leak.
     for secret in dict.fromkeys(secrets_in(spec)):
@@ -261,7 +264,7 @@ def declared_values(spec: BaseModel) -> dict[str, str]:
 
 
 def recognised_values(spec: "Spec") -> dict[str, str]:
-    """The same for those that only their name or form gives away: in commands, in URLs, among this process's
+    """The same for secrets that are recognised by their name or form: in commands, in URLs, among this process's
     variables, and in the code directory's `.env`."""
     values = {value: f"{name} in .env" for value, name in masking.in_env_file(spec.trial_code_directory or ".").items()}
     values |= {value: f"${name}" for value, name in masking.in_variables(os.environ).items()}
@@ -273,13 +276,13 @@ def recognised_values(spec: "Spec") -> dict[str, str]:
 
 
 def known_secrets(spec: "Spec") -> masking.Secrets:
-    """All that this process can know of, ready to be masked."""
+    """All the secrets that this process can know of, ready to be masked."""
     values = [value.strip() for value in (*declared_values(spec), *recognised_values(spec))]
     return masking.of_values(values, spec.judged_metric_names())
 
 
 def secrets_in(data: object, skip: str = "") -> Iterator[Secret]:
-    """`skip` names a field that is not looked into."""
+    """Every secret at any depth of a spec or a part of one. Fields with the name `skip` are left out."""
     if isinstance(data, Secret):
         yield data
     elif isinstance(data, WithSecrets):

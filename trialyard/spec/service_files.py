@@ -86,7 +86,7 @@ class ServiceSection:
 
 
 def find(name: str, file: Path | None, version: str, notices: list[str]) -> ServiceSection:
-    """`version` is the experiment's. It decides between two files that are filled in alike."""
+    """`version` is that of the experiment file. It decides if both files of config/ are equally filled in."""
     if file is None:
         order = sorted(FILE_NAMES, key=lambda other: other != version)
         files = [path for other in order if (path := FOLDER / FILE_NAMES[other]).exists()]
@@ -99,7 +99,7 @@ def find(name: str, file: Path | None, version: str, notices: list[str]) -> Serv
             notices.append(f"Using the section '{chosen.name}' of {chosen.node.file}.")
         return chosen
     if file is None or platform_name(name) == "local":
-        roots.append(Node.of(document.read(template("v2")).plain()))  # no file of the user's to name
+        roots.append(Node.of(document.read(template("v2")).plain()))  # Errors are not to name our template.
         if blank := section_in(roots[-1], name):
             return blank
     known = [written for root in roots for written in root.value or {} if fold(written) != "all"]

@@ -189,7 +189,7 @@ class Space:
         raise InputError(f"{value!r:.60} is not one of the options {labels!r:.200}.", key)
 
     def _obvious_point(self, params: Mapping[str, Any]) -> Point | None:
-        """The usual case at a quarter of the cost, for a long history. None leaves the verdict to `_match`."""
+        """A fast path for flat spaces, which matters with a long history. None means that `_match` has to decide."""
         point = []
         for name, domain, plain in self._top:
             value: Any = params.get(name)
@@ -259,7 +259,7 @@ def flatten(params: Mapping[str, Any], prefix: str = "") -> Params:
 
 
 def with_listed_values(node: Any) -> Any:
-    """With a list for each `_value` that is a tuple. Only a tuple that a trial will get has to stay one."""
+    """Turns each `_value` that is a tuple into a list. Only the tuples that a trial gets have to stay tuples."""
     if isinstance(node, dict):
         return {
             name: with_listed_values(list(part) if name == "_value" and isinstance(part, tuple) else part)
@@ -290,7 +290,7 @@ def _names(template: Any, prefix: str) -> Iterator[str]:
 
 
 def _refuse_lookalike(node: Any, key: Key) -> None:
-    """A scalar at the top is a constant. A list or mapping with nothing to tune is far likelier a slip."""
+    """A scalar at the top level is a constant. A list or mapping without a parameter is most likely a mistake."""
     if _has_parameter(node):
         return
     if isinstance(node, Mapping):

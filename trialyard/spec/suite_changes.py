@@ -1,4 +1,4 @@
-"""`--set` on a suite's run that has started. Its runs are fixed, so little can change."""
+"""Applies `--set` to a suite that has started. Its list of runs is fixed by then, so few keys can change."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -32,7 +32,7 @@ def applied(root: Node, settings: Sequence[str]) -> Node:
 
 
 def secrets_among(stored: Mapping[str, Any], settings: Sequence[str]) -> list[str]:
-    """Those of the settings that a suite was started with which have to be given again."""
+    """Picks the settings that hold a secret. They are not stored, so a resume has to be given them again."""
     root = Node.of(stored)
     return [setting for setting in settings if _with_secrets(root, overrides.parse(setting)) != root]
 

@@ -1,4 +1,4 @@
-"""`after`, `needs` and waves: who waits for whom, and so in which order runs are listed."""
+"""Works out from `after`, `needs` and `wave` which runs wait for which, and lists them in that order."""
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -11,15 +11,15 @@ from trialyard.suites.runs import Draft
 
 
 def matches(pattern: str, run: Draft | Run) -> bool:
-    """A name or shell pattern, for an entry or a run, in any letter case."""
+    """Whether a name or a shell pattern matches the run or its entry, in any letter case."""
     names = (run.name, run.entry, run_id(run.name, run.channel))
     return any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
 
 
 def no_match(pattern: str, runs: Iterable[Draft | Run]) -> str:
     names = [name for run in runs for name in (run.entry, run.name)]
-    hint = did_you_mean(pattern, names)
-    return f"no entry or run is called '{pattern}'.{hint if len(hint) < 200 else ' See: trialyard suite plan'}"
+    hint = did_you_mean(pattern, names, "See: trialyard suite plan" if len(set(names)) > 10 else "")
+    return f"no entry or run is called '{pattern}'.{hint}"
 
 
 def ordered(built: Sequence[tuple[Draft, Run, Entry]], drafts: Sequence[Draft]) -> list[Run]:
@@ -49,7 +49,7 @@ def _with_edges(draft: Draft, run: Run, entry: Entry, drafts: Sequence[Draft]) -
             named = [other for other in drafts if matches(pattern, other)]
             if not named:
                 raise _node(draft, key).error(no_match(pattern, drafts))
-            # A pattern may match the run itself. Only one that matches nothing else is a circle.
+            # A pattern may also match the run itself, which is ignored. If it matches nothing else, that is a cycle.
             others = [other for other in named if other is not draft] or named
             found += [run_id(other.name, other.channel) for other in others]
     needs = list(dict.fromkeys(edges["needs"]))

@@ -55,7 +55,7 @@ def merged(layers: Iterable[Node | None], place: Node) -> Node:
 
 
 def _schedule(old: Node, new: Node) -> Node:
-    """A line alone is the `cron`, and `false` takes it away. Either way, the time zone stays."""
+    """`schedule: LINE` sets `cron`, and `schedule: false` removes it. Both keep the inherited time zone."""
     if new.value is False:
         return old.without("cron")
     given: Any = new if isinstance(new.value, dict) else new.holding({"cron": new})

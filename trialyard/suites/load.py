@@ -1,4 +1,4 @@
-"""Suite file + service section + `--set` + a date -> its runs."""
+"""Reads a suite file into its runs for one date."""
 
 import datetime
 import re
@@ -80,7 +80,7 @@ def _read(path: Path, settings: Sequence[str], hosts: Node | None) -> Node:
 
 
 def _channels(node: Node | None) -> dict[str, Node]:
-    """Each with its layer of entry keys."""
+    """Maps each channel's name to the entry keys that it sets."""
     if node and not isinstance(node.value, dict):
         node = node.holding({item.as_text(): item.holding({}) for item in node.items()})
     for name, layer in by_name(node).items():

@@ -77,7 +77,7 @@ class Scope:
         return values
 
     def refuse_secrets(self, built: object) -> None:
-        """A secret is read from its own line again on resume, where it would be found unfilled."""
+        """Refuses a secret that came from a placeholder. A resume reads its line again, and would find no value."""
         literals = {secret.value for secret in secrets_in(built) if not secret.part}
         for node in self._filled:
             if node.is_scalar and node.as_text() in literals:

@@ -60,7 +60,10 @@ class Sections:
         return self._register(section, section.name or label or section.platform, block)
 
     def _resolved(self, service: Node, scope: Scope) -> tuple[str | None, Node, Advice | None]:
-        """As an experiment would have it: under `trainingService`, patched with a service file's section."""
+        """Gives the service's name, a document with its block under `trainingService`, and advice on missing keys.
+
+        The block is the suite's own, merged with the section of a service file if there is one.
+        """
         name = scope.fill(service).as_text() if service.is_scalar else None
         if self._chosen in self._own:
             name = self._chosen
@@ -113,7 +116,7 @@ class Sections:
 
 
 def node_count(section: Section) -> int:
-    """Of each trial, without asking the service, which may need an account."""
+    """The nodes of each trial. It is worked out from the settings, as asking the service may need an account."""
     nodes = getattr(section, "nodes", None)
     if nodes == "all" and isinstance(section, RemoteSection):
         return len(section.machine_list)
@@ -128,7 +131,7 @@ def _only(root: Node) -> Node:
 
 
 def _for_entry(section: Section, entry: Entry, folder: Path) -> Section:
-    """Secrets travel with a service's connection, and not with a trial."""
+    """Moves the entry's secrets, code folder and GPU count into the section, as workers get them per service."""
     secrets = {name: value for name, value in entry.env.items() if isinstance(value, Secret)}
     gpus = entry.trial_gpu_number
     return section.model_copy(
@@ -163,7 +166,7 @@ def _takes_nodes(platform: str) -> bool:
 
 
 def _templated(block: Node) -> Node:
-    """Only the fields that differ from run to run. A service file must not make them all the same."""
+    """The fields that have placeholders. They differ from run to run, so they win over a service file's values."""
     kept = {}
     for name, child in block.value.items():
         if isinstance(child.value, dict) and (inner := _templated(child)).value:

@@ -55,18 +55,19 @@ def changes(store: Reader, code: Code) -> str | None:
     if before is None:
         return None
     now, rewritten = code.by_name(), own_files(str(store.folder / layout.CODE))
-    found = [f"{name} (removed)" for name in before if name not in now and name not in rewritten]
+    found = {name: "removed" for name in before if name not in now}
     for name, file in now.items():
-        # Trials often save their settings beside their results, so a new file of settings is no new code.
-        if name not in before and file.is_program and name not in rewritten:
-            found.append(f"{name} (new)")
-        elif name in before and before[name] != _digest(file.content) and name not in rewritten:
-            found.append(f"{name} (edited)")
-    return f"The code has changed: {listed(sorted(found))}. Trials that start now run the new code." if found else None
+        # Trials often save their settings beside their results, so a new file counts only if it is a program.
+        if name not in before and file.is_program:
+            found[name] = "new"
+        elif name in before and before[name] != _digest(file.content):
+            found[name] = "edited"
+    changed = [f"{name} ({how})" for name, how in sorted(found.items()) if name not in rewritten]
+    return f"The code has changed: {listed(changed)}. Trials that start now run the new code." if changed else None
 
 
 def record(store: Writer, spec: Spec, code: Code, services: Iterable[Service]) -> str | None:
-    """Makes `code` that of all later attempts. Gives a line for the user if it differs from the code before."""
+    """Records `code` as the version that later attempts run. Gives a line for the user if it has changed."""
     in_place = {service.section.trial_code_directory or "." for service in services if service.in_place}
     changed, before = changes(store, code), store.fact(FACT)
     digests = {name: _digest(file.content) for name, file in code.by_name().items()}

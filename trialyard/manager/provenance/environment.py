@@ -1,4 +1,4 @@
-"""Remembers the variables that an experiment runs with, well enough to compare them, and stores no secret."""
+"""Records the environment variables of a run, so that a resume can compare them. No secret is stored."""
 
 import hashlib
 import os
@@ -30,7 +30,7 @@ _TOO_PLAIN_FOR_A_SECRET = re.compile(r"-?\d{0,3}(,\d{1,3})*|true|false|yes|no|on
 
 
 def remembered(env: Mapping[str, str]) -> dict[str, Any]:
-    """Any value may be a secret, whatever its name. So it is kept only where it plainly is none."""
+    """Any value may be a secret, whatever its name. So only plainly harmless values are kept, and else a checksum."""
     salt, own = os.urandom(8).hex(), _own(env)
     values = {name: value for name, value in own.items() if _is_harmless(name, value)}
     checks = {name: _check(salt, name, value) for name, value in own.items() if name not in values}
@@ -83,5 +83,5 @@ def _matches(before: Mapping[str, Any], name: str, env: Mapping[str, str]) -> bo
 
 
 def _check(salt: str, name: str, value: str) -> str:
-    """Sixteen bits tell two values apart, and fit far too many values to give one away."""
+    """Sixteen bits are enough to notice a change, and too few to confirm a guess at a secret."""
     return hashlib.sha256(os.fsencode(f"{salt} {name}={value}")).hexdigest()[:4]

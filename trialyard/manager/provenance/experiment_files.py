@@ -11,12 +11,13 @@ from trialyard.spec.load import Origin, load_file
 from trialyard.store.reader import Reader
 
 FACT = "origin"
-# The parts of these belong together, as a tuner's arguments do with its name. The number is the length of such a key.
+# These are taken over whole, as their parts belong together: a tuner's arguments are of no use with another tuner.
+# The number is the depth at which that begins, so in the search space it applies to each parameter.
 _CHANGE_WHOLE = {"tuner": 1, "assessor": 1, "objective": 1, "searchSpace": 2}
 
 
 def remembered(origin: Origin) -> dict[str, Any]:
-    """What the files say by themselves. They may need `--set` to be whole, and then only their digest is kept."""
+    """Records the spec that the files give without `--set`. If they are incomplete without it, only their digest."""
     try:
         spec = _read(origin)
     except InputError:
