@@ -81,7 +81,7 @@ def test_trials_do_not_wait_for_an_import_that_hangs(tmp_path, monkeypatch):
     (tmp_path / "stuck.py").write_text("import time; time.sleep(600)")
     events = []
     order = {"attempt": "a.1", "command": f"{sys.executable} -c pass", "preload": ["stuck"]}
-    pool = warm.Warm(
+    pool = warm.ForkServers(
         str(tmp_path), str(tmp_path / "bundle"), selectors.DefaultSelector(), lambda *_, **f: events.append(f)
     )
     try:

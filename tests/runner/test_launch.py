@@ -120,7 +120,7 @@ def hub(monkeypatch):
 
 def test_a_node_needs_the_key_and_finds_the_address_that_works(hub, monkeypatch):
     at, peers = hub
-    with monkeypatch.context() as patch, pytest.raises(rendezvous.MeetingError, match="cannot reach node 0 on port"):
+    with monkeypatch.context() as patch, pytest.raises(rendezvous.RendezvousError, match="cannot reach node 0 on port"):
         patch.setattr(rendezvous, "PATIENCE_S", 0.01)
         rendezvous.join(1, iter(lambda: {**at, "knock": "of another trial"}, None))
     wire = rendezvous.join(1, iter([None, {**at, "addresses": ["not..a.name", "127.0.0.1"]}]))

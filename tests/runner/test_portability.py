@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.yard import ID, wait_for
-from trialyard.runner.attempt.spawn import _plain_words
+from trialyard.runner.attempt.spawn import plain_words
 from trialyard.runner.host import processes
 from trialyard.runner.host.process_owners import ProcessOwners
 
@@ -54,7 +54,7 @@ def test_without_proc_ps_finds_a_process_that_left_its_session(monkeypatch, tmp_
     ["prog a 'b c' \"d e\" --x=1e-5", "prog 'it'\"'\"'s' é", "prog  a", "prog ''", "prog '' 'a'", "prog a,b @c %d +e"],
 )
 def test_a_command_that_skips_the_shell_gets_the_words_that_bash_would_give(command):
-    words = _plain_words(command, {})
+    words = plain_words(command, {})
     by_bash = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {command}"], text=True).split("\0")[:-1]
     assert words in ([], by_bash)
 
@@ -63,4 +63,4 @@ def test_a_command_that_skips_the_shell_gets_the_words_that_bash_would_give(comm
     "command", ["A=1 prog", "cd x", "prog *", "prog ~", 'prog "$A"', "a; b", "a\nb", "a #b", "a>b"]
 )
 def test_anything_that_bash_would_interpret_goes_to_bash(command):
-    assert _plain_words(command, {}) == []
+    assert plain_words(command, {}) == []

@@ -68,7 +68,7 @@ def test_a_day_of_reports_makes_few_files_and_an_end_is_not_held_back(monkeypatc
     monkeypatch.setattr("trialyard.runner.jobs.storage_sync.time", type("Clock", (), {"monotonic": lambda: spool.now}))
     sync = StorageSync(None, MAILBOX, "", "", 0)
     monkeypatch.setattr(sync, "publish", lambda offset, lines: lines and pieces.update({offset: lines}))
-    sync._carry_out(spool)
+    sync._upload_events(spool)
     assert len(pieces) < 15_000
     text = bytearray()
     for offset, lines in pieces.items():

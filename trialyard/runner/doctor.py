@@ -30,7 +30,7 @@ def examine(root: str, command: str, settings: dict[str, Any], bundle: str = "")
 def _gpus(settings: dict[str, Any], inherited: str | None) -> tuple[str, str, str]:
     if not settings["count"]:
         return "gpus", "ok", "none asked for"
-    pool = gpus.Pool()
+    pool = gpus.GpuPool()
     try:
         pool.configure(settings, inherited)
     except gpus.GpuError as error:

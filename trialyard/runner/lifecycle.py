@@ -62,8 +62,8 @@ def launch(bundle: str, root: str, folder: str, env: Mapping[str, str | None]) -
 def refresh(folder: str, env: Mapping[str, str | None]) -> None:
     """From its next `configure`, a runner's trials get the environment that `launch` would give them now."""
     if Mailbox(folder).alive():
-        with contextlib.closing(EnvironmentPipe(Mailbox(folder).handover)) as handover:
-            handover.give(_environment(env))
+        with contextlib.closing(EnvironmentPipe(Mailbox(folder).environment_pipe)) as environment_pipe:
+            environment_pipe.give(_environment(env))
 
 
 def _environment(changes: Mapping[str, str | None]) -> dict[str, str]:
@@ -74,7 +74,7 @@ def release(folder: str) -> None:
     """Ends the runner and everything it started, then removes its mailbox. Raises OSError if something lives on."""
     box = Mailbox(folder)
     if not os.path.exists(box.lock):
-        _sweep(box)  # its folder may have been deleted or moved from under its trials
+        _kill_leftovers(box)  # its folder may have been deleted or moved from under its trials
         shutil.rmtree(box.folder, ignore_errors=True)
         return
     if box.alive():
@@ -84,7 +84,7 @@ def release(folder: str) -> None:
         while box.alive() and time.monotonic() < deadline:
             time.sleep(0.002)
     if box.alive() or not _left_cleanly(box):
-        _sweep(box)
+        _kill_leftovers(box)
     shutil.rmtree(box.folder, ignore_errors=True)
 
 
@@ -103,7 +103,7 @@ def _events(box: Mailbox) -> Iterator[dict[str, Any]]:
             yield from decode(lines)
 
 
-def _sweep(box: Mailbox) -> None:
+def _kill_leftovers(box: Mailbox) -> None:
     """Ends what a dead or stuck runner left: all that carries its mark, and their sessions and descendants."""
     mark = box.mark() if os.path.exists(box.lock) else None
     name = os.path.basename(box.folder)  # which is all that is known of the mark once the lock is gone

@@ -16,9 +16,9 @@ from trialyard.runner.attempt.output import TAIL
 from trialyard.runner.attempt.prepared import Ahead
 from trialyard.runner.attempt.spawn import spawn_trial
 from trialyard.runner.code.kept_code import CodeKeeper
-from trialyard.runner.code.written import Written
+from trialyard.runner.code.written import WrittenFiles
 from trialyard.runner.host import gpus, processes
-from trialyard.runner.host.disk_full import Room
+from trialyard.runner.host.disk_full import DiskWatch
 from trialyard.runner.host.gpu_watch import GpuWatch
 from trialyard.runner.host.job_deadline import JobDeadline
 from trialyard.runner.host.process_owners import ProcessOwners
@@ -28,7 +28,7 @@ from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, Wakeup,
 from trialyard.runner.transport.spool import Spool
 
 if TYPE_CHECKING:
-    from trialyard.runner.preload.servers import Warm
+    from trialyard.runner.preload.servers import ForkServers
 
 LINGER_S = 0.5  # for what outlives the command, such as a `tee`, to finish by itself
 GIVE_UP_S = 30.0  # on a process that SIGKILL does not end
@@ -47,19 +47,19 @@ class Runner:
         self._root = root
         self._bundle = bundle
         self._spool = Spool(box)
-        self._room = Room(box.spool)
+        self._room = DiskWatch(box.spool)
         self._commands = os.open(box.commands, os.O_RDONLY | os.O_CREAT, 0o600)
         self._offset = 0
-        self._bell = Wakeup(box.command_bell)
+        self._wakeup = Wakeup(box.command_wakeup)
         self._selector = selectors.DefaultSelector()
         self._mark = box.mark()
-        self._handover = EnvironmentPipe(box.handover)
+        self._handover = EnvironmentPipe(box.environment_pipe)
         self._inherited = dict(os.environ)
         self._families = ProcessOwners(self._mark)
-        self._pool = gpus.Pool()
+        self._pool = gpus.GpuPool()
         self._lifetime = JobDeadline(root)
         self._code = CodeKeeper(box.folder, bundle, self._spool.emit)
-        self._written: Written | None = None
+        self._written: WrittenFiles | None = None
         self._needed = [path for path in (box.lock, root) if os.path.exists(path)]
         self._gpu_watch = GpuWatch(self._pool, os.path.join(box.folder, "gpus"))
         self._settings: dict[str, Any] = {}
@@ -78,7 +78,7 @@ class Runner:
         self._oom_kills = processes.oom_kills()
         self._ticked = self._scanned = self._attended = self._rung = time.monotonic()
         self._ping = 0
-        self._warm: Warm | None = None
+        self._warm: ForkServers | None = None
         self._hinted = False
         self._terse = False  # the last attempt was very short, and printed only a little, all to stdout
         self._max_running = 0
@@ -103,7 +103,7 @@ class Runner:
                 self._ahead.fill(self._queue.values(), self._prepared)
             if self._leaving and not (self._running or self._unscanned or self._strays):
                 break
-            busy = self._running or self._queue or self._leaving or self._strays or self._bell.fd is None
+            busy = self._running or self._queue or self._leaving or self._strays or self._wakeup.fd is None
             for key, _ in self._selector.select(tick_s if busy else 0.5):
                 key.data()
         self._code.close()
@@ -119,8 +119,8 @@ class Runner:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "_leaving", self._leaving or "preempted"))
         self._selector.register(woken, selectors.EVENT_READ, lambda: os.read(woken, 4096))
-        if self._bell.fd is not None:
-            self._selector.register(self._bell.fd, selectors.EVENT_READ, self._bell.clear)
+        if self._wakeup.fd is not None:
+            self._selector.register(self._wakeup.fd, selectors.EVENT_READ, self._wakeup.clear)
 
     # Commands
 
@@ -163,7 +163,7 @@ class Runner:
         self._capacity = None
         self._code.configure(settings)
         if "written" in settings:
-            self._written = self._written or Written(self._root, **settings["written"])
+            self._written = self._written or WrittenFiles(self._root, **settings["written"])
             self._written.watch(settings["cwd"])
         self._inherited = self._handover.take() or self._inherited
         self._ahead.clear()
@@ -247,11 +247,11 @@ class Runner:
     def _environment(self, cards: list[str]) -> dict[str, str]:
         return {**self._env, **self._pool.environment(cards)}
 
-    def _warmth(self) -> Warm:
+    def _warmth(self) -> ForkServers:
         if self._warm is None:
-            from trialyard.runner.preload.servers import Warm
+            from trialyard.runner.preload.servers import ForkServers
 
-            self._warm = Warm(self._root, self._bundle, self._selector, self._spool.emit)
+            self._warm = ForkServers(self._root, self._bundle, self._selector, self._spool.emit)
         return self._warm
 
     def _hint(self, attempt: Attempt) -> None:

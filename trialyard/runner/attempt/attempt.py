@@ -17,7 +17,7 @@ from trialyard.runner.metrics.reports import Emit, Reports
 from trialyard.runner.secrets import masking
 
 if TYPE_CHECKING:
-    from trialyard.runner.attempt.ranks_and_monitor import Extras
+    from trialyard.runner.attempt.ranks_and_monitor import RanksAndMonitor
 
 _EXTRAS = frozenset(["launch", "monitor", "describe", "findMaster"])
 
@@ -54,7 +54,7 @@ class Attempt:
         self.recorded = False  # its pid is in the spool, for whoever has to clean up after the runner
         self.watched = False  # its pipes wake the runner
         self.pipes: dict[int, int] = {}  # fd to stream number
-        self.extras: Extras | None = None
+        self.extras: RanksAndMonitor | None = None
 
         trial, node = order["trial"], settings["node"]
         folder = os.path.join(root, layout.attempt_folder(trial, order["number"], node))
@@ -88,9 +88,9 @@ class Attempt:
         }
         command = order["command"]
         if not is_plain(order):
-            from trialyard.runner.attempt.ranks_and_monitor import Extras
+            from trialyard.runner.attempt.ranks_and_monitor import RanksAndMonitor
 
-            self.extras = Extras(order, folder, env, self.reports)
+            self.extras = RanksAndMonitor(order, folder, env, self.reports)
             command = self.extras.command(settings, sources)
         log = os.path.join(root, layout.log(trial, order["number"], node))
         self.output = Output(log, settings["maxLogBytes"], self.reports, order.get("logFrom", 0), secrets)

@@ -21,7 +21,7 @@ from trialyard.runner.metrics.reports import Reports
 TIMED_OUT = 124  # as timeout(1) has it
 
 
-class Extras:
+class RanksAndMonitor:
     """`order` is the `start` command, and `env` the trial's environment, which `command` may add to."""
 
     def __init__(self, order: dict[str, Any], folder: str, env: dict[str, str], reports: Reports) -> None:

@@ -67,7 +67,7 @@ def spawn(
             start_new_session=new_session,
         )
 
-    words = _plain_words(command, env)
+    words = plain_words(command, env)
     if words:
         with contextlib.suppress(OSError):  # bash words the error better, and runs scripts that lack a #! line
             return start(words)
@@ -86,7 +86,7 @@ def spawn_trial(
     command: str, cwd: str, env: dict[str, str], stdout: int, stderr: int
 ) -> Spawned | subprocess.Popen[bytes]:
     """`spawn` at half the cost. It changes directory for a moment, so the caller must have no other thread."""
-    words = _plain_words(command, env)
+    words = plain_words(command, env)
     if words and _keep_files_from_children():
         home = os.getcwd()
         try:
@@ -117,7 +117,7 @@ def _keep_files_from_children() -> bool:
     return hasattr(os, "posix_spawn")
 
 
-def _plain_words(command: str, env: dict[str, str]) -> list[str]:
+def plain_words(command: str, env: dict[str, str]) -> list[str]:
     command = command.strip()
     if has_own_start_file(env) or not _SIMPLE.fullmatch(command):
         return []

@@ -17,7 +17,7 @@ NAMED = 20  # of the files that are left out
 _Listing = Dict[str, Tuple[int, int]]  # each file's time of change and its size
 
 
-class Written:
+class WrittenFiles:
     """`limit` is the number of bytes that may come back."""
 
     def __init__(self, root: str, lease: str, limit: int) -> None:

@@ -16,7 +16,7 @@ PROBE_S = 1.0
 PATIENCE_S = 120.0  # for a worker that a platform can replace, and that may bill meanwhile
 
 
-class Room:
+class DiskWatch:
     def __init__(self, spool: str) -> None:
         self.full = False
         self._flag = os.open(spool, os.O_WRONLY)

@@ -14,7 +14,7 @@ PAUSE_S = 3.0
 class GpuWatch:
     """`path` is a file for its output. The runner reaps its process, and sets its `returncode`."""
 
-    def __init__(self, pool: gpus.Pool, path: str) -> None:
+    def __init__(self, pool: gpus.GpuPool, path: str) -> None:
         self.process: subprocess.Popen[bytes] | None = None
         self._pool = pool
         self._path = path

@@ -90,7 +90,7 @@ def _visible(cards: list[Card], inherited: str) -> list[Card]:
     return visible
 
 
-class Pool:
+class GpuPool:
     """`settings` has count, indices, perGpu and useActive. Only a count above 0 is scheduled."""
 
     def __init__(self) -> None:

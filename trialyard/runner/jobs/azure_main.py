@@ -53,7 +53,7 @@ class AzureSync(StorageSync):
             if "attempt" in event:
                 self._logs.setdefault(event["attempt"], _Log())
             if event.get("type") == "ended":
-                self.insist(functools.partial(self._finish, event["attempt"]))
+                self.retry(functools.partial(self._finish, event["attempt"]))
                 del self._logs[event["attempt"]]
         super().publish(offset, lines)
         last_chance = self._runner is not None and self._runner.poll() is not None
@@ -64,7 +64,7 @@ class AzureSync(StorageSync):
                 log.due = time.monotonic() + 1 + log.blocks / 250  # a blob takes 50,000 blocks: two months of this
 
     def _finish(self, attempt: str) -> None:
-        with _unless_hopeless(f"the log of {attempt}"):
+        with _skip_if_permanent(f"the log of {attempt}"):
             while self._send_log(attempt):
                 pass
         if self._outputs:
@@ -72,7 +72,7 @@ class AzureSync(StorageSync):
             if not attempt.endswith(".1"):
                 self.storage.remove(folder)
             for name in files.below(os.path.join(self.root, folder)):
-                with _unless_hopeless(ascii(name)):
+                with _skip_if_permanent(ascii(name)):
                     self._send_file(f"{folder}/{name}", f"{folder}/{name}")
             self._send_written()
 
@@ -86,7 +86,7 @@ class AzureSync(StorageSync):
         for name, (changed, size, path) in written["files"].items():
             blob = f"{layout.written(self._lease)}/{name}"
             if self._written.get(name) != (changed, size):
-                with _unless_hopeless(ascii(name)):
+                with _skip_if_permanent(ascii(name)):
                     self._send_file(path, blob)
                 self._written[name] = changed, size
             written["files"][name] = changed, size, blob
@@ -112,7 +112,7 @@ class AzureSync(StorageSync):
 
 
 @contextlib.contextmanager
-def _unless_hopeless(what: str) -> Iterator[None]:
+def _skip_if_permanent(what: str) -> Iterator[None]:
     """A file that cannot be read, or whose name no blob can have, must not hold back the trial's result."""
     try:
         yield

@@ -16,7 +16,7 @@ from typing import Callable
 
 from trialyard.runner import lifecycle
 from trialyard.runner.protocol import decode, encode
-from trialyard.runner.transport.encryption import Key
+from trialyard.runner.transport.encryption import KeyPair
 from trialyard.runner.transport.mailbox import CHUNK, EnvironmentPipe, Mailbox, MailboxClient
 from trialyard.runner.transport.storage import (
     BEAT_S,
@@ -40,46 +40,46 @@ class StorageSync:
         self.root = root
         self._mailbox = mailbox
         self._bundle = bundle
-        self._first_word_by: float | None = time.monotonic() + patience_s
-        self._key = Key()
+        self._first_contact_by: float | None = time.monotonic() + patience_s
+        self._key = KeyPair()
         self._delivered: set[str] = set()
-        self._stirred = threading.Event()  # events have gone out, so commands may soon come in
-        self._over = threading.Event()
+        self._uploaded = threading.Event()  # events have gone out, so commands may soon come in
+        self._done = threading.Event()
         self._give_up_at: float | None = None
         self._runner: subprocess.Popen[bytes] | None = None
 
     def run(self) -> int:
         """Returns the runner's exit code."""
-        if earlier := self.insist(lambda: self.storage.get(state_file(self._mailbox))):
+        if earlier := self.retry(lambda: self.storage.get(state_file(self._mailbox))):
             if not json.loads(earlier)["ended"]:  # a new spool would not fit the offsets of the old one
-                self.insist(lambda: self._say(0, "the platform started its job anew"))
+                self.retry(lambda: self._write_state(0, "the platform started its job anew"))
             print("This job has had its runner. The manager starts another job for its trials.", file=sys.stderr)
             return 1
         # On this machine's own disk, where locks and FIFOs work.
         box = Mailbox(os.path.join(tempfile.mkdtemp(prefix="trialyard-"), os.path.basename(self._mailbox)))
         runner = self._start(box)
         client = MailboxClient(box.folder, 0)
-        bringer = threading.Thread(target=self._bring_in, args=(box, client), daemon=True)
-        bringer.start()
+        downloader = threading.Thread(target=self._download_commands, args=(box, client), daemon=True)
+        downloader.start()
         try:
-            why = self._carry_out(client)
+            why = self._upload_events(client)
         finally:
             lifecycle.release(box.folder)  # also ends what a killed runner has left
             os.rmdir(os.path.dirname(box.folder))
-        self._over.set()
-        self._stirred.set()
-        bringer.join()
-        self.insist(lambda: self._say(0, why))
+        self._done.set()
+        self._uploaded.set()
+        downloader.join()
+        self.retry(lambda: self._write_state(0, why))
         code = runner.wait()
         return code if code >= 0 else 128 - code
 
     def publish(self, offset: int, lines: bytes) -> None:
         """Called with each piece of the spool, and twice a second with none. The beat goes on meanwhile."""
         if lines:
-            self.insist(lambda: self.storage.put(spool_piece(self._mailbox, offset), lines))
-            self._stirred.set()
+            self.retry(lambda: self.storage.put(spool_piece(self._mailbox, offset), lines))
+            self._uploaded.set()
 
-    def insist(self, step: Callable[[], bytes | None]) -> bytes | None:
+    def retry(self, step: Callable[[], bytes | None]) -> bytes | None:
         """Repeats a step on the storage until it works. Only a job that runs nothing any more gives up."""
         pause = 0.1
         while True:
@@ -110,7 +110,7 @@ class StorageSync:
             time.sleep(0.01)
         return runner
 
-    def _carry_out(self, client: MailboxClient) -> str:
+    def _upload_events(self, client: MailboxClient) -> str:
         """Each piece is a file to store and a round trip to read, so reports are gathered: the more, the longer."""
         offset, pieces, held, due = 0, 0, b"", 0.0
         while True:
@@ -126,26 +126,26 @@ class StorageSync:
             if ended is not None:
                 return ended
 
-    def _bring_in(self, box: Mailbox, client: MailboxClient) -> None:
-        handover = EnvironmentPipe(box.handover)
+    def _download_commands(self, box: Mailbox, client: MailboxClient) -> None:
+        environment_pipe = EnvironmentPipe(box.environment_pipe)
         with contextlib.suppress(OSError, ValueError):  # environment modules make an environment long
-            fcntl.fcntl(handover.fd or -1, _SET_PIPE_SIZE, CHUNK)
+            fcntl.fcntl(environment_pipe.fd or -1, _SET_PIPE_SIZE, CHUNK)
         beat, beat_at, pause = 0, -BEAT_S, 0.0
-        while not self._over.is_set():
+        while not self._done.is_set():
             with contextlib.suppress(OSError):
                 if time.monotonic() - beat_at >= BEAT_S:
                     beat, beat_at = beat + 1, time.monotonic()
-                    self._say(beat, None)
-                pause = 0.0 if self._deliver(client, handover) else pause
-            if self._first_word_by and time.monotonic() > self._first_word_by:
-                self._first_word_by = None
+                    self._write_state(beat, None)
+                pause = 0.0 if self._deliver(client, environment_pipe) else pause
+            if self._first_contact_by and time.monotonic() > self._first_contact_by:
+                self._first_contact_by = None
                 client.send(encode([{"type": "shutdown"}]))
             pause = min(1.5 * pause + 0.005, self.storage.poll_s)
-            if self._stirred.wait(pause):
-                self._stirred.clear()
+            if self._uploaded.wait(pause):
+                self._uploaded.clear()
                 pause = 0.0
 
-    def _deliver(self, client: MailboxClient, handover: EnvironmentPipe) -> bool:
+    def _deliver(self, client: MailboxClient, environment_pipe: EnvironmentPipe) -> bool:
         """Whether there were commands."""
         folder, any_lines = commands_folder(self._mailbox), False
         for name in self.storage.names(folder):
@@ -155,15 +155,15 @@ class StorageSync:
                     break  # the later ones must not overtake it
                 message = json.loads(data)
                 if message.get("secrets"):
-                    handover.give({**os.environ, **json.loads(self._key.open(message["secrets"]))})
+                    environment_pipe.give({**os.environ, **json.loads(self._key.open(message["secrets"]))})
                 client.send(message["lines"].encode())
                 if message["lines"]:
                     self._delivered.add(name)
-                    self._first_word_by, any_lines = None, True
+                    self._first_contact_by, any_lines = None, True
             self.storage.remove(f"{folder}/{name}")
         return any_lines
 
-    def _say(self, beat: int, ended: str | None) -> None:
+    def _write_state(self, beat: int, ended: str | None) -> None:
         state = {"key": self._key.public, "beat": beat, "ended": ended}
         self.storage.put(state_file(self._mailbox), json.dumps(state).encode())
 

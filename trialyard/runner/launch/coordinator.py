@@ -74,7 +74,7 @@ class Node:
         return rank.exits(self._plan["exits"])
 
 
-class Director:
+class Coordinator:
     def __init__(self, plan: Message) -> None:
         self._plan = plan
         self._nodes: dict[int, Node | Peer] = {0: Node(plan)}
@@ -100,7 +100,7 @@ class Director:
         if self._plan["mode"] == "mpi":
             _in_thread(mpi.serve, mpi.prepare(self._plan), self._start_daemon)
         failures = [failure for steps in self._plan["rounds"] for failure in self._round(steps)]
-        return self._verdict(*failures[0]) if failures else (0, "")
+        return self._explain_failure(*failures[0]) if failures else (0, "")
 
     def _round(self, steps: list[Message]) -> list[tuple[int, int]]:
         """A failure leaves other steps alone, unless they would wait for the failed one for ever."""
@@ -134,7 +134,7 @@ class Director:
         env = {**self._env_of[node], **mpi.for_daemon(self._hosts.count(self._hosts[node]) > 1)}
         return int(self._nodes[node].call("run", line, env))
 
-    def _verdict(self, node: int, code: int) -> tuple[int, str]:
+    def _explain_failure(self, node: int, code: int) -> tuple[int, str]:
         if len(self._nodes) > 1:
             time.sleep(SETTLE_S)
         if self._lost:
@@ -156,19 +156,19 @@ class Director:
         os._exit(1)
 
 
-def _obey(plan: Message) -> None:
+def _serve_node_0(plan: Message) -> None:
     """Until node 0 has gone, however that came about: its end says what became of the attempt."""
-    wire = rendezvous.join(plan["node"], rendezvous.announcements(plan["commands"], os.environ["TRIALYARD_ATTEMPT"]))
+    link = rendezvous.join(plan["node"], rendezvous.announcements(plan["commands"], os.environ["TRIALYARD_ATTEMPT"]))
     node = Node(plan)
 
     def answer(request: Message) -> None:
         try:
-            wire.send({"n": request["n"], "result": node.call(request["call"], *request["arguments"])})
+            link.send({"n": request["n"], "result": node.call(request["call"], *request["arguments"])})
         except OSError as error:
             print(error, file=sys.stderr, flush=True)
             os._exit(1)
 
-    while request := wire.receive():
+    while request := link.receive():
         _in_thread(answer, request)
 
 
@@ -187,10 +187,10 @@ def main(path: str) -> int:
     code, reason = 0, ""
     try:
         if plan["node"]:
-            _obey(plan)
+            _serve_node_0(plan)
         else:
-            code, reason = Director(plan).run()
-    except (rendezvous.MeetingError, OSError) as error:
+            code, reason = Coordinator(plan).run()
+    except (rendezvous.RendezvousError, OSError) as error:
         code, reason = 1, str(error)
     if reason:
         append({"verdict": reason})

@@ -1,6 +1,6 @@
 """Lets Open MPI start its daemons through our runners, so that workers need no SSH between them.
 
-mpirun is given this module in place of ssh. That asks node 0's conductor, which asks the node that is meant.
+mpirun is given this module in place of ssh. That asks node 0's coordinator, which asks the node that is meant.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import threading
 from typing import Callable
 
 from trialyard.runner import entry
-from trialyard.runner.launch.rendezvous import Message, Wire
+from trialyard.runner.launch.rendezvous import JsonSocket, Message
 
 _PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 # Left by an mpirun or srun with which the platform started the runner.
@@ -27,11 +27,11 @@ def host_name(node: int) -> str:
 
 def prepare(plan: Message) -> socket.socket:
     """On node 0: writes the hostfile, sets what the commands read, and gives the socket for `serve`."""
-    hostfile, agent, door = (os.path.join(plan["scratch"], name) for name in ("hostfile", "agent", "door"))
+    hostfile, agent, socket_path = (os.path.join(plan["scratch"], name) for name in ("hostfile", "agent", "socket"))
     with open(hostfile, "w") as file:
         file.writelines(f"{host_name(node)} slots={plan['perNode']}\n" for node in range(plan["nodes"]))
     with open(agent, "w") as file:
-        file.write(f'exec {shlex.join(entry.argv("launch.mpi", door))} "$@"\n')
+        file.write(f'exec {shlex.join(entry.argv("launch.mpi", socket_path))} "$@"\n')
     os.environ["HOSTFILE"] = hostfile
     os.environ.update({f"NODE_{node}": host_name(node) for node in range(plan["nodes"])})
     for prefix, shell in (("OMPI_MCA_", "rsh"), ("PRTE_MCA_", "ssh")):  # Open MPI 4, and 5
@@ -39,7 +39,7 @@ def prepare(plan: Message) -> socket.socket:
         os.environ[f"{prefix}plm_{shell}_no_tree_spawn"] = "1"
         os.environ[f"{prefix}plm"] = shell
     server = socket.socket(socket.AF_UNIX)
-    server.bind(door)
+    server.bind(socket_path)
     server.listen(plan["nodes"] + 8)
     return server
 
@@ -87,19 +87,19 @@ def for_rank(env: dict[str, str]) -> None:
 
 
 def serve(server: socket.socket, start_daemon: Callable[[int, str], int]) -> None:
-    def answer(wire: Wire) -> None:
-        if request := wire.receive():
-            wire.send({"code": start_daemon(request["node"], request["line"])})
-        wire.close()
+    def answer(link: JsonSocket) -> None:
+        if request := link.receive():
+            link.send({"code": start_daemon(request["node"], request["line"])})
+        link.close()
 
     while True:
-        threading.Thread(target=answer, args=(Wire(server.accept()[0]),), daemon=True).start()
+        threading.Thread(target=answer, args=(JsonSocket(server.accept()[0]),), daemon=True).start()
 
 
-def main(door: str, host: str, *words: str) -> int:
+def main(socket_path: str, host: str, *words: str) -> int:
     """As ssh: runs the words in a shell on the host, and gives their exit code."""
     connection = socket.socket(socket.AF_UNIX)
-    connection.connect(door)
-    wire = Wire(connection)
-    wire.send({"node": int(host.rpartition("-")[2]), "line": " ".join(words)})
-    return int((wire.receive() or {"code": 255})["code"])
+    connection.connect(socket_path)
+    link = JsonSocket(connection)
+    link.send({"node": int(host.rpartition("-")[2]), "line": " ".join(words)})
+    return int((link.receive() or {"code": 255})["code"])

@@ -26,17 +26,17 @@ from trialyard.runner.transport.mailbox import read_lines
 CONNECT_S = 5.0
 PATIENCE_S = 120.0  # for a name to resolve: a cluster's DNS may lag behind its pods
 REMIND_S = 60.0
-# A wire is silent while the ranks run. Firewalls forget such a connection, and nothing else would show its loss.
+# A link is silent while the ranks run. Firewalls forget such a connection, and nothing else would show its loss.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 16}
 
 Message = Dict[str, Any]
 
 
-class MeetingError(Exception):
+class RendezvousError(Exception):
     pass
 
 
-class Wire:
+class JsonSocket:
     """JSON lines over a socket. Any thread may send."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -60,14 +60,14 @@ class Wire:
 
 
 class Peer:
-    """Node 0's end of the wire to another node. If that breaks, `on_loss` is called and calls never return."""
+    """Node 0's end of the link to another node. If that breaks, `on_loss` is called and calls never return."""
 
-    def __init__(self, wire: Wire, hello: Message, on_loss: Callable[[int], None]) -> None:
+    def __init__(self, link: JsonSocket, hello: Message, on_loss: Callable[[int], None]) -> None:
         self.node: int = hello["node"]
         self.address: str = hello["address"]
         self.host: str = hello["host"]
         self.reached: str = hello["reached"]  # node 0's address, as it worked for this node
-        self._wire = wire
+        self._link = link
         self._numbers = itertools.count()
         self._waiting: dict[int, queue.SimpleQueue[Any]] = {}
         threading.Thread(target=self._listen, args=(on_loss,), daemon=True).start()
@@ -75,11 +75,11 @@ class Peer:
     def call(self, name: str, *arguments: Any) -> Any:
         number = next(self._numbers)
         answer = self._waiting[number] = queue.SimpleQueue()
-        self._wire.send({"n": number, "call": name, "arguments": arguments})
+        self._link.send({"n": number, "call": name, "arguments": arguments})
         return answer.get()
 
     def _listen(self, on_loss: Callable[[int], None]) -> None:
-        while message := self._wire.receive():
+        while message := self._link.receive():
             self._waiting.pop(message["n"]).put(message["result"])
         on_loss(self.node)
 
@@ -99,25 +99,25 @@ def gather(nodes: int, announce: Callable[[Message], None], on_loss: Callable[[i
         server.settimeout(REMIND_S)
         while len(peers) < nodes - 1:
             try:
-                wire = Wire(server.accept()[0])
+                link = JsonSocket(server.accept()[0])
             except ConnectionError:
                 continue
             except socket.timeout:
                 missing = ", ".join(str(node) for node in range(1, nodes) if node not in peers)
                 print(f"trialyard waits for node {missing} to start and connect", file=sys.stderr, flush=True)
                 continue
-            wire.socket.settimeout(CONNECT_S)
-            hello = wire.receive(4096) or {}
+            link.socket.settimeout(CONNECT_S)
+            hello = link.receive(4096) or {}
             if _same(hello.get("key"), knock):
-                _keep_open(wire.socket)
-                wire.send({"key": answer})
-                peers[hello["node"]] = Peer(wire, hello, on_loss)
+                _keep_open(link.socket)
+                link.send({"key": answer})
+                peers[hello["node"]] = Peer(link, hello, on_loss)
             else:
-                wire.close()
+                link.close()
     return peers
 
 
-def join(node: int, announcements: Iterator[Message | None]) -> Wire:
+def join(node: int, announcements: Iterator[Message | None]) -> JsonSocket:
     """On the other nodes. `announcements` gives node 0's latest, or None while there is none."""
     known, since = None, 0.0
     while True:
@@ -130,11 +130,11 @@ def join(node: int, announcements: Iterator[Message | None]) -> Wire:
         problems = []
         for address in dict.fromkeys(filter(None, [*at["addresses"], os.environ.get("MASTER_ADDR")])):
             try:
-                return _knock(node, address, at)
+                return _greet(node, address, at)
             except (OSError, UnicodeError) as error:
                 problems.append(f"{address} ({getattr(error, 'strerror', None) or error})")
         if time.monotonic() - since > PATIENCE_S:
-            raise MeetingError(
+            raise RendezvousError(
                 f"cannot reach node 0 on port {at['port']}: {', '.join(problems)}. Allow TCP between the nodes, "
                 "or give the first machine a `peerAddress` that the others reach."
             )
@@ -189,16 +189,16 @@ def _own_addresses() -> list[str]:
     return found
 
 
-def _knock(node: int, address: str, at: Message) -> Wire:
-    wire = Wire(socket.create_connection((address, at["port"]), CONNECT_S))
-    own = os.environ.get("TRIALYARD_ADDRESS") or wire.socket.getsockname()[0]
-    wire.send({"key": at["knock"], "node": node, "address": own, "host": socket.gethostname(), "reached": address})
-    wire.socket.settimeout(PATIENCE_S)  # node 0 greets one at a time
-    if not _same((wire.receive(4096) or {}).get("key"), at["answer"]):
-        wire.close()
+def _greet(node: int, address: str, at: Message) -> JsonSocket:
+    link = JsonSocket(socket.create_connection((address, at["port"]), CONNECT_S))
+    own = os.environ.get("TRIALYARD_ADDRESS") or link.socket.getsockname()[0]
+    link.send({"key": at["knock"], "node": node, "address": own, "host": socket.gethostname(), "reached": address})
+    link.socket.settimeout(PATIENCE_S)  # node 0 greets one at a time
+    if not _same((link.receive(4096) or {}).get("key"), at["answer"]):
+        link.close()
         raise OSError("another program answers there")
-    _keep_open(wire.socket)
-    return wire
+    _keep_open(link.socket)
+    return link
 
 
 def _keep_open(connection: socket.socket) -> None:

@@ -12,7 +12,7 @@ from trialyard.runner.transport.mailbox import read_lines
 START_BYTES = 4096  # that are compared, to tell whether it is still the same file
 
 
-class Followed:
+class FollowedFile:
     """`take` gets each line once, also where a program writes its whole history again after each epoch."""
 
     def __init__(self, path: str, take: Callable[[str], None]) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Callable, Protocol
 
 from trialyard.runner.metrics import tagged_lines
 from trialyard.runner.metrics.curves import Curves
-from trialyard.runner.metrics.followed_file import Followed
+from trialyard.runner.metrics.followed_file import FollowedFile
 from trialyard.runner.protocol import LAST_LINE as LAST_LINE
 from trialyard.runner.secrets.masking import Secrets
 
@@ -57,7 +57,7 @@ class Reports:
     ) -> None:
         self.rank = rank  # of reports that name none
         self.reads_output = True
-        self.verdict = ""  # the conductor's reason for its exit code
+        self.verdict = ""  # the coordinator's reason for its exit code
         # The tagged lines that could not be read, by the metrics that no later line has given.
         self.unread: dict[str, str] = {}
         self._emit = emit
@@ -72,8 +72,8 @@ class Reports:
         self._curves: dict[str, Curves] = defaultdict(Curves)  # by where the reports come from
         self.path = os.path.join(folder, "reports")
         self._files = [
-            Followed(self.path, self._own_record),
-            Followed(os.path.join(folder, ".nni", "metrics"), lambda line: self._nni_record(line[8:])),
+            FollowedFile(self.path, self._own_record),
+            FollowedFile(os.path.join(folder, ".nni", "metrics"), lambda line: self._nni_record(line[8:])),
         ]
         self._shared = shared
         self._output_files: list[_Readable] = []
@@ -90,14 +90,18 @@ class Reports:
             from trialyard.runner.metrics import tensorboard
 
             # Most programs write from their first rank only.
-            self._output_files.append(tensorboard.Source(source, output, self.final, self.note, not self._shared))
+            self._output_files.append(
+                tensorboard.TensorBoardSource(source, output, self.final, self.note, not self._shared)
+            )
         elif source["jsonl"] == "-":
             self._line_readers.append(functools.partial(self._json_line, origin, step))
         elif not (self._shared and self._shared()):
             path = os.path.join(output, source["jsonl"])
             with contextlib.suppress(OSError):  # an earlier attempt's lines are not this one's
                 os.replace(path, path + ".previous")
-            self._output_files.append(Followed(path, lambda line: self._json_line(origin, step, line, source["jsonl"])))
+            self._output_files.append(
+                FollowedFile(path, lambda line: self._json_line(origin, step, line, source["jsonl"]))
+            )
 
     def read_output(self, lines: bytes) -> None:
         if not self.reads_output:
@@ -147,11 +151,11 @@ class Reports:
             step = result.pop("step", None)
             if self._report("line", result, step):
                 self.unread.pop(LAST_LINE, None)
-                self._mind_nulls(line, result)
+                self._track_nulls(line, result)
             else:
                 self._cannot_read(line, list(result))
 
-    def _mind_nulls(self, line: str, result: dict[str, Any]) -> None:
+    def _track_nulls(self, line: str, result: dict[str, Any]) -> None:
         """JavaScript and jq write NaN as null. So a metric that ends in nulls has no value, unless it has shown that
         it is null now and then, as one that is measured every few epochs is."""
         for name, value in result.items():
@@ -199,7 +203,7 @@ class Reports:
         record = _json_object(text)
         if record.get("type") in ("FINAL", "PERIODICAL"):
             with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
-                value = _untrick(json.loads(record["value"]))
+                value = _unwrap_nni_value(json.loads(record["value"]))
                 step = None if record["type"] == "FINAL" else record["sequence"]
                 self._report("nni", value if isinstance(value, dict) else {"default": value}, step, once=True)
 
@@ -272,7 +276,7 @@ def _json_object(text: str) -> dict[str, Any]:
     return dict(record)
 
 
-def _untrick(value: Any) -> Any:
+def _unwrap_nni_value(value: Any) -> Any:
     """Unwraps the arrays and decimals of NNI's JSON, and never its pickles."""
     if isinstance(value, dict) and ("__ndarray__" in value or "__decimal__" in value):
         value = value.get("__ndarray__", value.get("__decimal__"))
@@ -284,7 +288,7 @@ def _untrick(value: Any) -> Any:
 def _flat(raw: dict[str, Any], prefix: str) -> dict[str, float | str]:
     values: dict[str, float | str] = {}
     for key, value in raw.items():
-        value, name = _untrick(value), prefix + key
+        value, name = _unwrap_nni_value(value), prefix + key
         if isinstance(value, dict) and len(name) < 200:
             values.update(_flat(value, f"{name}."))
         elif value is not None:

@@ -20,7 +20,7 @@ SEARCH_S = 2.0  # between looks for new files
 AT_ONCE = 500  # records of a file, so that the runner stays quick
 
 
-class Source:
+class TensorBoardSource:
     """Unless it is `expected`, finding nothing is no cause for a note."""
 
     def __init__(

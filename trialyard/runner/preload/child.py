@@ -20,7 +20,7 @@ from trialyard.runner.preload.exit import Exit
 from trialyard.runner.preload.seeds import Seeds
 
 
-class Image:
+class ServerState:
     """What the server knows of the process that its children start from."""
 
     def __init__(self, request: dict[str, Any]) -> None:
@@ -34,13 +34,13 @@ class Image:
         getenv.restype = ctypes.c_void_p
         self._label = getenv(b"TRIALYARD_ATTEMPT"), len(os.environ["TRIALYARD_ATTEMPT"])
 
-    def take(self, files: list[int], argv: list[str]) -> None:
+    def record(self, files: list[int], argv: list[str]) -> None:
         """After the imports. `files` are those that they left open, and `argv` is the list that they saw."""
         self._argv = argv
         self._offsets = {fd: os.lseek(fd, 0, os.SEEK_CUR) for fd in files}
         self._exit = Exit()
 
-    def become(self, channel: socket.socket, between: int) -> NoReturn:
+    def become_trial(self, channel: socket.socket, intermediate: int) -> NoReturn:
         """Until it has its order, a child that fails just goes, and the runner starts the trial another way."""
         try:
             os.setsid()
@@ -61,7 +61,7 @@ class Image:
         if hasattr(sys, "orig_argv"):
             program = [self._target] if self._kind == "script" else [self._kind, self._target]
             sys.orig_argv[:] = [*self._interpreter, *program, *order["arguments"]]
-        while os.getppid() == between:
+        while os.getppid() == intermediate:
             time.sleep(0.0002)
         self._exit.leave(self._run())
 

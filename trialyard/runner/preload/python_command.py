@@ -7,7 +7,7 @@ import re
 import shlex
 from typing import Mapping, NamedTuple
 
-from trialyard.runner.attempt.spawn import _plain_words
+from trialyard.runner.attempt.spawn import plain_words
 
 _PYTHON = re.compile(r"python[\d.]*")
 _FLAGS = re.compile(r"-([bBEIOPqsSu]*)(?:([cmWX])(.*))?", re.DOTALL)
@@ -25,7 +25,7 @@ class Program(NamedTuple):
 
 def parse(command: str, env: Mapping[str, str]) -> tuple[Program, list[str]] | None:
     """With the arguments. None for any other command, and for one that needs a shell."""
-    words = _plain_words(_PIECE.sub(lambda piece: _expanded(piece[0], env), command.strip()), dict(env))
+    words = plain_words(_PIECE.sub(lambda piece: _expanded(piece[0], env), command.strip()), dict(env))
     if not words or not _PYTHON.fullmatch(os.path.basename(words[0])):
         return None
     interpreter = [words.pop(0)]

@@ -29,7 +29,7 @@ class Unsafe(Exception):
     """Why trials have to start cold."""
 
 
-class Watch:
+class ImportWatch:
     """Around the imports. `refuse` ends the process at once, as a module may catch any exception.
 
     If `strict`, a look at the arguments is refused too: the module may be about to do the trial's work.

@@ -20,8 +20,8 @@ import types
 from typing import Any, NoReturn
 
 from trialyard.runner.preload import wire
-from trialyard.runner.preload.child import Image
-from trialyard.runner.preload.safety import Unsafe, Watch
+from trialyard.runner.preload.child import ServerState
+from trialyard.runner.preload.safety import ImportWatch, Unsafe
 
 
 def main(bundle: str) -> NoReturn:
@@ -30,7 +30,7 @@ def main(bundle: str) -> NoReturn:
     ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG: an import that hangs goes with the runner
     server = os.getpid()
 
-    def last_word(message: dict[str, Any]) -> NoReturn:
+    def answer_and_exit(message: dict[str, Any]) -> NoReturn:
         if os.getpid() == server:
             atexit._run_exitfuncs()  # no child will clear up after the imports
             wire.send(channel, message)
@@ -39,23 +39,23 @@ def main(bundle: str) -> NoReturn:
     try:
         request, _ = wire.receive(channel)
         _look_fresh(request["kind"], request["target"])
-        image = Image(request)
-        watch = Watch(lambda why: last_word({"unsafe": why}), strict=request["survey"])
-        with watch, image.seeds:
+        state = ServerState(request)
+        watch = ImportWatch(lambda why: answer_and_exit({"unsafe": why}), strict=request["survey"])
+        with watch, state.seeds:
             seconds = _import(request["modules"], request["survey"])
         _flush()
         watch.check(request["target"] if request["kind"] == "script" else None)
         if request["survey"]:
-            last_word({"seconds": seconds})
-        image.take(watch.files, watch.argv)
+            answer_and_exit({"seconds": seconds})
+        state.record(watch.files, watch.argv)
         gc.freeze()  # or each child's collections would write to every page, and so copy it
         wire.send(channel, {"reads": watch.reads})
         child = _serve(channel)
     except Unsafe as error:
-        last_word({"unsafe": str(error)})
+        answer_and_exit({"unsafe": str(error)})
     except (EOFError, ConnectionError):
         os._exit(0)
-    image.become(*child)
+    state.become_trial(*child)
 
 
 def _look_fresh(kind: str, target: str) -> None:
@@ -98,16 +98,16 @@ def _serve(channel: socket.socket) -> tuple[socket.socket, int]:
     """Returns only in a child: its own channel to the runner, and the process that is about to orphan it."""
     while True:
         _, (fd,) = wire.receive(channel)
-        between = os.fork()
-        if not between:
-            between = os.getpid()
+        intermediate = os.fork()
+        if not intermediate:
+            intermediate = os.getpid()
             try:
                 if os.fork():
                     os._exit(0)
             except OSError:
                 os._exit(1)
             channel.close()
-            return socket.socket(fileno=fd), between
+            return socket.socket(fileno=fd), intermediate
         os.close(fd)
         with contextlib.suppress(ChildProcessError):
-            os.waitpid(between, 0)
+            os.waitpid(intermediate, 0)

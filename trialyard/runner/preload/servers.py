@@ -26,11 +26,11 @@ MAX_LOSSES = 3  # of a server for one program
 _RANKED = frozenset(["launch", "findMaster"])
 
 
-class _Cold(Exception):
+class _CannotFork(Exception):
     """Why a trial cannot be forked."""
 
 
-class Warm:
+class ForkServers:
     """`emit` writes an event to the spool."""
 
     def __init__(self, root: str, bundle: str, selector: selectors.BaseSelector, emit: Callable[..., None]) -> None:
@@ -91,18 +91,20 @@ class Warm:
         """What starts the order's process. None if that has to wait: the runner is woken, and asks again."""
         try:
             return self._starter(order, shared_by_trials(order, self._root, settings, env))
-        except _Cold as why:
+        except _CannotFork as why:
             self._say(f"Trials start cold in spite of preload: {str(why).rstrip('.')}.")
             return spawn
 
     def _starter(self, order: dict[str, Any], env: dict[str, str]) -> Start | None:
         if not self._adopts:
-            raise _Cold(f"forking is safe only on Linux, with a runner that can adopt orphans (this is {sys.platform})")
+            raise _CannotFork(
+                f"forking is safe only on Linux, with a runner that can adopt orphans (this is {sys.platform})"
+            )
         if not _RANKED.isdisjoint(order):
-            raise _Cold("the ranks of a launch mode, or of several nodes, need fresh processes")
+            raise _CannotFork("the ranks of a launch mode, or of several nodes, need fresh processes")
         program, arguments = plain_python(order["command"], env) or (None, [])
         if not program:
-            raise _Cold(
+            raise _CannotFork(
                 "the command is not plain Python, such as `python train.py ARGUMENTS` or `python -m train`. "
                 "For `cd` use trialCodeDirectory, and for variables `env`"
             )
@@ -114,7 +116,7 @@ class Warm:
         differs = {"sys.argv": bool(arguments), GPUS: env.get(GPUS) != server.gpus}
         for what, module in server.answer["reads"].items():
             if differs[what]:
-                raise _Cold(f"{module} reads {what} as it is imported, and that differs between trials")
+                raise _CannotFork(f"{module} reads {what} as it is imported, and that differs between trials")
         child = server.child()
         return functools.partial(_start, child, program, server.output) if child else None
 
@@ -125,13 +127,13 @@ class Warm:
             self._lost(key, server, masking.of_environment(env))
             server = None
         if key in self._refusals:
-            raise _Cold(self._refusals[key])
+            raise _CannotFork(self._refusals[key])
         if not server and len(self._servers) >= MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).close()
         try:
             self._servers[key] = server or Server(program, modules, env, self._bundle, self._selector)
         except (OSError, ValueError) as error:
-            raise _Cold(f"the fork server could not be started: {error}") from None
+            raise _CannotFork(f"the fork server could not be started: {error}") from None
         return self._servers[key]
 
     def _lost(self, key: Hashable, server: Server, secrets: masking.Secrets) -> None:
@@ -149,7 +151,9 @@ class Warm:
     def _wait(self, order: dict[str, Any], server: Server) -> None:
         modules = ", ".join(order["preload"])
         if time.monotonic() - server.began > IMPORT_S:
-            raise _Cold(f"after {IMPORT_S:g} s, {modules} is still being imported. They start warm once it has been")
+            raise _CannotFork(
+                f"after {IMPORT_S:g} s, {modules} is still being imported. They start warm once it has been"
+            )
         if not order.get("waitsForImports"):
             order["waitsForImports"] = True
             self._emit("waiting", attempt=order["attempt"], reason=f"preloading {modules}")

@@ -20,7 +20,7 @@ _PRIME = int(
 )
 
 
-class Key:
+class KeyPair:
     def __init__(self) -> None:
         self._private = secrets.randbits(320)
         self.public = format(pow(2, self._private, _PRIME), "x")
@@ -35,5 +35,5 @@ class Key:
 
 
 def seal(public: str, data: bytes) -> str:
-    once = Key()
+    once = KeyPair()
     return f"{once.public}:{once.mask(public, data).hex()}"

@@ -37,7 +37,7 @@ class Wakeup:
         with contextlib.suppress(OSError):
             self.fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         if self.fd is not None:
             with contextlib.suppress(BlockingIOError):
                 os.write(self.fd, b".")
@@ -86,9 +86,9 @@ class Mailbox:
         self.spool = os.path.join(self.folder, "spool")
         self.ping = os.path.join(self.folder, "ping")
         self.log = os.path.join(self.folder, "runner.log")
-        self.handover = os.path.join(self.folder, "environment.bell")
-        self.command_bell = os.path.join(self.folder, "commands.bell")
-        self.spool_bell = os.path.join(self.folder, "spool.bell")
+        self.environment_pipe = os.path.join(self.folder, "environment.bell")
+        self.command_wakeup = os.path.join(self.folder, "commands.bell")
+        self.spool_wakeup = os.path.join(self.folder, "spool.bell")
 
     def mark(self) -> str:
         """Set in the environment of every trial. It survives a move of the folder, but not a copy."""
@@ -97,7 +97,7 @@ class Mailbox:
     def alive(self) -> bool:
         return _is_locked(self.lock)
 
-    def last_words(self) -> str:
+    def end_reason(self) -> str:
         if not os.path.exists(self.spool):
             return LEAVE_TEXTS["folder_gone"]
         with contextlib.suppress(OSError), open(self.log, errors="replace") as file:
@@ -130,8 +130,8 @@ class MailboxClient:
         with contextlib.suppress(FileNotFoundError):
             self._fds.append(os.open(self._box.spool, os.O_RDONLY))
             self._fds.append(os.open(self._box.commands, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
-        self._command_bell = Wakeup(self._box.command_bell)
-        self._spool_bell = Wakeup(self._box.spool_bell)
+        self._command_wakeup = Wakeup(self._box.command_wakeup)
+        self._spool_wakeup = Wakeup(self._box.spool_wakeup)
         self.send(b"\n")  # ends a line that an earlier client left torn
 
     def send(self, lines: bytes) -> None:
@@ -142,7 +142,7 @@ class MailboxClient:
         try:
             while self._unsent:
                 self._unsent = self._unsent[os.write(self._fds[1], self._unsent) :]
-                self._command_bell.ring()
+                self._command_wakeup.notify()
             if not lines:
                 with contextlib.suppress(FileNotFoundError), open(self._box.ping, "wb") as file:
                     file.write(b".")
@@ -160,18 +160,18 @@ class MailboxClient:
         """New lines of the spool. Once the runner is dead and all is read, also why it ended."""
         lines = self._read()
         if not lines and self._fds:
-            self._spool_bell.wait(timeout_s)
+            self._spool_wakeup.wait(timeout_s)
             lines = self._read()
         if lines or self._box.alive():
             return lines, None
         lines = self._read()
-        return lines, None if lines else self._box.last_words()
+        return lines, None if lines else self._box.end_reason()
 
     def close(self) -> None:
         while self._fds:
             os.close(self._fds.pop())
-        self._command_bell.close()
-        self._spool_bell.close()
+        self._command_wakeup.close()
+        self._spool_wakeup.close()
 
     def _read(self) -> bytes:
         lines = read_lines(self._fds[0], self._offset) if self._fds else b""

@@ -13,7 +13,7 @@ from trialyard.runner.transport.mailbox import Mailbox, Wakeup
 class Spool:
     def __init__(self, box: Mailbox) -> None:
         self._fd = os.open(box.spool, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._bell = Wakeup(box.spool_bell)
+        self._wakeup = Wakeup(box.spool_wakeup)
         self._events: list[dict[str, Any]] = []
         self._unwritten = b""
         self._number = 0
@@ -42,5 +42,5 @@ class Spool:
         except OSError:
             return
         if self._unheard and (ring or (self._urgent and not can_wait)):
-            self._bell.ring()
+            self._wakeup.notify()
             self._unheard = self._urgent = False
