@@ -1,7 +1,6 @@
 """The runner keeps its promises with a fork server, also with one that fails."""
 
 import os
-import re
 import selectors
 import signal
 import sys
@@ -13,10 +12,8 @@ from tests.test_docs import ROOT, blocks
 from tests.yard import ID, alive, wait_for
 from trialyard.runner.attempt.spawn import spawn
 from trialyard.runner.bundle import contents
-from trialyard.runner.bundle.install import install
 from trialyard.runner.host import processes
-from trialyard.runner.preload import import_hint
-from trialyard.runner.preload import servers as warm
+from trialyard.runner.preload.servers import ForkServers
 from trialyard.runner.preload.python_command import Program, parse
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="trials are forked only on Linux")
@@ -26,8 +23,8 @@ RUN = ("run", "exp.yml", "--id", ID, "--no-ui")
 
 def write(yard, acts, heavy="", **keys):
     yard.file("heavy.py", f"import os\npid = os.getpid()\n{heavy}")
-    yard.file("warm.py", "import heavy, os\nos.environ['SEEN_SERVER'] = str(heavy.pid)\nimport actor")
-    yard.write(acts, trialCommand="python warm.py", preload=["heavy"], **keys)
+    yard.file("forked.py", "import heavy, os\nos.environ['SEEN_SERVER'] = str(heavy.pid)\nimport actor")
+    yard.write(acts, trialCommand="python forked.py", preload=["heavy"], **keys)
 
 
 def servers(yard, count):
@@ -52,7 +49,7 @@ def test_whole_trees_are_ended_on_time_and_after_a_killed_runner(yard):
     write(yard, ["1/mark:hidden 1/hang hide mark:again hang"])
     # This one never calls exec, so all that it shows of an environment is the server's memory.
     orphan = "import os, time\nif not os.fork():\n    os.setsid()\n    os.fork() or time.sleep(600)\n    os._exit(0)\n"
-    yard.file("warm.py", f"{orphan}os.wait()\n{(yard.project / 'warm.py').read_text()}")
+    yard.file("forked.py", f"{orphan}os.wait()\n{(yard.project / 'forked.py').read_text()}")
     run = yard.start(*RUN)
     wait_for((yard.stage / "hidden").exists)
     first = yard.survivors()
@@ -77,17 +74,14 @@ def test_a_slow_import_leaves_the_runner_free_to_stop(yard):
 
 def test_trials_do_not_wait_for_an_import_that_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "adopt_orphans", lambda: True)
-    install(str(tmp_path / "bundle"), contents.contents()[1])
     (tmp_path / "stuck.py").write_text("import time; time.sleep(600)")
     events = []
     order = {"attempt": "a.1", "command": f"{sys.executable} -c pass", "preload": ["stuck"]}
-    pool = warm.ForkServers(
-        str(tmp_path), str(tmp_path / "bundle"), selectors.DefaultSelector(), lambda *_, **f: events.append(f)
-    )
+    pool = ForkServers(contents.install_here(str(tmp_path)), selectors.DefaultSelector(), events.append)
     try:
-        assert pool.starter(order, {"cwd": "."}, {}) is None
-        monkeypatch.setattr(warm, "IMPORT_S", 0)
-        assert pool.starter(order, {"cwd": "."}, {}) is spawn
+        assert pool.spawner(order, {"PWD": str(tmp_path)}) is None
+        monkeypatch.setattr("trialyard.runner.preload.servers.IMPORT_S", 0)
+        assert pool.spawner(order, {"PWD": str(tmp_path)}) is spawn
     finally:
         pool.close()
     assert "stuck is still being imported" in events[-1]["text"]
@@ -111,49 +105,38 @@ def test_with_python_3_8(yard, sshd):
     assert all(servers(yard, 2))
 
 
-@pytest.mark.parametrize(("path", "name"), [("site/library/part.py", "library.part"), ("own.py", "own")])
-def test_run_suggests_preload_when_imports_dominate(yard, path, name):
-    # Each later import takes as long as all that came before it, so that this holds on a machine of any speed.
-    slow = """import os, time
-began, again = os.path.getmtime("exp.yml"), os.path.exists("imported")
-open("imported", "w").close()
-time.sleep(time.time() - began if again else 0.4)"""
+def write_imports(yard, path, source, **keys):
     yard.file("site/library/__init__.py", "")
     yard.file("site/library/part.py", "")
     yard.file("own.py", "import json\nfrom library import part")
-    yard.file(path, f"from library import part\n{slow}" if name == "own" else slow)
+    yard.file(path, f"open('imported', 'a').write('.')\n{source}")
     yard.file("train.py", "import own\n__import__('actor')")
-    yard.write(["", "wait"], trialCommand="python train.py", env={"PYTHONPATH": "site"})
-    run = yard.start(*RUN)
-    wait_for(lambda: re.search(rf"preload: \[(library.part, )?{name}]", run.text), "the hint")
-    yard.open()
-    run.finish()
+    yard.write([""], trialCommand="python train.py --x {{x}}", env={"PYTHONPATH": "site"}, **keys)
+
+
+@pytest.mark.parametrize(("path", "name"), [("site/library/part.py", "library.part"), ("own.py", "own")])
+def test_doctor_suggests_preload_for_slow_imports(yard, path, name):
+    write_imports(yard, path, "import time; time.sleep(0.3)", searchSpace={"x": [1]})
+    assert f"preload: [{name}]" in yard.cli("doctor", "exp.yml").out
     yard.assert_nothing_left()
 
 
-def test_a_run_that_ends_before_the_imports_are_timed_has_the_hint_too(yard):
-    # The first trial's import is slow, and the next one, which is the timed one, never ends.
-    slow = """import os, time
-if not os.path.exists("imported"):
-    open("imported", "w").close()
-    time.sleep(0.4)
-elif "TRIALYARD_TRIAL" not in dict(os.environ):
-    open("timing", "w").close()
-    time.sleep(600)
-else:
-    while not os.path.exists("timing"):
-        time.sleep(0.01)
-    time.sleep(os.path.getmtime("timing") - os.path.getmtime("exp.yml"))"""
-    yard.file("own.py", slow)
-    yard.file("train.py", "import own\n__import__('actor')")
-    yard.write(["", ""], trialCommand="python train.py", maxTrialNumber=2)
-    assert "preload: [own]" in yard.cli(*RUN).err
-    yard.assert_nothing_left()
+@pytest.mark.parametrize(
+    ("source", "keys"),
+    [("import sys; sys.argv[1:]; open('trained', 'w')", {}), ("", {"preload": ["own"]})],
+    ids=["it would do the trial's work", "preload is set"],
+)
+def test_doctor_does_not_suggest_preload_in_vain(yard, source, keys):
+    write_imports(yard, "own.py", f"import time; time.sleep(0.3)\n{source}", searchSpace={"x": [1]}, **keys)
+    assert "preload" not in yard.cli("doctor", "exp.yml").out.replace(str(yard.root), "")
+    assert not (yard.project / "trained").exists()
 
 
-@pytest.mark.parametrize(("imports_s", "trial_s"), [(0.1, 0.15), (2, 5)])
-def test_no_hint_where_imports_matter_little(imports_s, trial_s):
-    assert import_hint.hint({"numpy": imports_s}, trial_s) is None
+def test_a_run_imports_only_for_its_trials(yard):
+    write_imports(yard, "own.py", "import time; time.sleep(0.3)")
+    yard.write(["", ""], trialCommand="python train.py", env={"PYTHONPATH": "site"})
+    yard.cli(*RUN)
+    assert (yard.project / "imported").read_text() == ".."
 
 
 def test_the_manuals_example(yard):

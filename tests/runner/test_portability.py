@@ -44,7 +44,7 @@ def test_without_proc_ps_finds_a_process_that_left_its_session(monkeypatch, tmp_
     with subprocess.Popen(
         [sys.executable, "-c", "input()"], env=env, stdin=subprocess.PIPE, start_new_session=True
     ) as child:
-        found = wait_for(lambda: ProcessOwners(tmp_path.name).scan({"a.1": -1, "b.1": -2}, None))
+        found = wait_for(lambda: ProcessOwners(tmp_path.name).scan({"a.1": -1, "b.1": -2}, None, {}))
         child.communicate(b"\n")
     assert {process.pid: set(owners) for process, owners in found.items()} == {child.pid: {"a.1"}}
 
@@ -60,7 +60,7 @@ def test_a_command_that_skips_the_shell_gets_the_words_that_bash_would_give(comm
 
 
 @pytest.mark.parametrize(
-    "command", ["A=1 prog", "cd x", "prog *", "prog ~", 'prog "$A"', "a; b", "a\nb", "a #b", "a>b"]
+    "command", ["A=1 prog", "echo x", "prog *", "prog ~", 'prog "$A"', "a; b", "a\nb", "a #b", "a>b"]
 )
 def test_anything_that_bash_would_interpret_goes_to_bash(command):
     assert plain_words(command, {}) == []

@@ -16,11 +16,11 @@ TORCH = (EVENTS / "torch.tfevents").read_bytes()
 class Reading:
     def __init__(self, folder, **settings):
         self.folder, self.values, self.notes = folder, {}, []
-        self.reports = Reports(str(folder), str(folder), [MetricSource(**settings).to_json()], self._emit)
+        self.reports = Reports("a.1", str(folder), str(folder), [MetricSource(**settings).to_json()], self._emit)
 
-    def _emit(self, kind, values=(), text=None, **_):
-        self.values.update(values)
-        self.notes += [text] if text else []
+    def _emit(self, event):
+        self.values.update(event.get("values", ()))
+        self.notes += [event["text"]] if "text" in event else []
 
     def of(self, data, name="logs/events.out.tfevents.1.host"):
         """The values at the trial's end."""

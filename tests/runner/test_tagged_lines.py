@@ -10,18 +10,16 @@ import numpy as np
 import pytest
 
 from trialyard.runner.attempt.output import MAX_LINE, Output
-from trialyard.runner.metrics.reports import LAST_LINE, Reports
+from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.protocol import LAST_LINE
 from trialyard.runner.secrets.masking import Secrets
 
 
 class Heard:
     def __init__(self, *lines, folder=os.devnull, sources=(), secrets=None):
         self.events = []
-        self.reports = Reports(str(folder), str(folder), list(sources), self._emit, secrets=secrets)
+        self.reports = Reports("a.1", str(folder), str(folder), list(sources), self.events.append, secrets=secrets)
         self.reports.read_output("\n".join(lines).encode())
-
-    def _emit(self, kind, **event):
-        self.events.append(event)
 
     @property
     def values(self):

@@ -9,8 +9,9 @@ import shutil
 import sys
 from typing import Any
 
-from trialyard.runner.attempt.attempt import search_path
+from trialyard.runner.attempt.environment import search_path
 from trialyard.runner.host import gpus
+from trialyard.runner.protocol import GpuSettings
 
 LOW_DISK = 1 << 30
 
@@ -21,13 +22,13 @@ def examine(root: str, command: str, settings: dict[str, Any], bundle: str = "")
     found = [("python", "ok", f"{platform.python_version()} at {sys.executable}")]
     program = re.match(r"\s*([\w.+-]+)(\s|$)", command)
     if program and program[1] not in ("cd", "source", ".", "export", "set", "exec", "for", "if", "time"):
-        path = shutil.which(program[1], path=search_path(env, settings, bundle))
+        path = shutil.which(program[1], path=search_path(env, settings.get("fallbackPath"), bundle))
         fix = "Set pythonPath or setupCommand, or correct trialCommand."
         found.append(("command", "ok", path) if path else ("command", "problem", f"{program[1]} is not on PATH. {fix}"))
     return [*found, _gpus(settings["gpus"], env.get("CUDA_VISIBLE_DEVICES")), _disk(root)]
 
 
-def _gpus(settings: dict[str, Any], inherited: str | None) -> tuple[str, str, str]:
+def _gpus(settings: GpuSettings, inherited: str | None) -> tuple[str, str, str]:
     if not settings["count"]:
         return "gpus", "ok", "none asked for"
     pool = gpus.GpuPool()

@@ -11,11 +11,10 @@ import os
 import signal
 import sys
 import time
-from typing import Any
 
 from trialyard.runner.host import processes
 from trialyard.runner.protocol import decode
-from trialyard.runner.transport.mailbox import Mailbox, read_lines
+from trialyard.runner.transport.mailbox import Mailbox, exit_event, read_lines
 
 POLL_S = 0.1
 
@@ -38,19 +37,15 @@ def keep(folder: str, patience_s: float, linger_s: float) -> int:
             if told:
                 first = next(decode(read_lines(spool, 0)), {})
                 processes.send_signal([first["pid"]] if first else [], signal.SIGTERM)
-        elif time.monotonic() - seen > (linger_s if told else patience_s) or _exit(spool).get("reason") == "idle":
-            break
+        else:
+            last = None if spool is None else exit_event(spool)
+            if time.monotonic() - seen > (linger_s if told else patience_s) or (last and last["reason"] == "idle"):
+                break
         time.sleep(POLL_S)
-    if not _exit(spool):
-        print("The runner was killed." if spool is not None else "No manager started a runner.", file=sys.stderr)
-    return int(_exit(spool).get("code", 1))
-
-
-def _exit(spool: int | None) -> dict[str, Any]:
-    if spool is None:
-        return {}
-    events = decode(os.pread(spool, 200, max(0, os.fstat(spool).st_size - 200)))
-    return next((event for event in events if event.get("type") == "exit"), {})
+    if spool is not None and (last := exit_event(spool)):
+        return last["code"]
+    print("The runner was killed." if spool is not None else "No manager started a runner.", file=sys.stderr)
+    return 1
 
 
 def _reap() -> None:

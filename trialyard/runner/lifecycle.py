@@ -10,12 +10,12 @@ import signal
 import subprocess
 import sys
 import time
-from typing import Any, Iterator, Mapping
+from typing import Iterator, Mapping
 
 from trialyard.runner.host import processes
 from trialyard.runner.host.processes import GRACE_S
-from trialyard.runner.protocol import decode, encode
-from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, MailboxClient, read_lines
+from trialyard.runner.protocol import Event, decode_events, encode
+from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, MailboxClient, exit_event, read_lines
 
 ENTRY = "trialyard_runner.py"
 MAILBOX_VARIABLE = "TRIALYARD_MAILBOX"  # by which a runner is found once its folder is gone
@@ -90,26 +90,25 @@ def release(folder: str) -> None:
 
 def _left_cleanly(box: Mailbox) -> bool:
     with contextlib.suppress(OSError), open(box.spool, "rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - 200))
-        return any(event.get("type") == "exit" for event in decode(file.read()))
+        return exit_event(file.fileno()) is not None
     return False
 
 
-def _events(box: Mailbox) -> Iterator[dict[str, Any]]:
+def _events(box: Mailbox) -> Iterator[Event]:
     with contextlib.suppress(FileNotFoundError), open(box.spool, "rb") as file:
         offset = 0
         while lines := read_lines(file.fileno(), offset):
             offset += len(lines)
-            yield from decode(lines)
+            yield from decode_events(lines)
 
 
 def _kill_leftovers(box: Mailbox) -> None:
     """Ends what a dead or stuck runner left: all that carries its mark, and their sessions and descendants."""
     mark = box.mark() if os.path.exists(box.lock) else None
     name = os.path.basename(box.folder)  # which is all that is known of the mark once the lock is gone
-    leaders: dict[str, tuple[int, str]] = {}
+    leaders: dict[str, tuple[int, str | None]] = {}
     for event in _events(box):
-        if mark and event.get("mark") == mark and event["type"] == "ready":
+        if event["type"] == "ready" and event["mark"] == mark:
             leaders[""] = event["pid"], event["born"]
         elif "" in leaders and event["type"] == "process":
             leaders[event["of"]] = event["pid"], event["born"]

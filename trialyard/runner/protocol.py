@@ -8,7 +8,7 @@ Python 3.8 has no other way to mix required and optional keys.
 from __future__ import annotations
 
 import json
-from typing import Any, Iterable, Iterator, Literal, Mapping, TypedDict, Union, cast
+from typing import Any, Callable, Iterable, Iterator, Literal, Mapping, TypedDict, Union, cast
 
 # Raise it when either side would misread what the other sends. Version 1 is the runner whose `ready` has no version.
 VERSION = 2
@@ -236,6 +236,7 @@ class _Report(_Event):
 
 
 class Report(_Report, total=False):
+    once: bool  # It is final whatever follows, as in NNI. Only a rank tells its runner this.
     wasFinal: bool  # It came as a final result before, and later reports have shown it to be part of a curve.
 
 
@@ -276,6 +277,7 @@ class Ended(_Ended, total=False):
 
 AttemptEvent = Union[Waiting, Started, Report, Note, Meeting, Ended]
 Event = Union[Ready, Capacity, Refused, Notice, Process, Leaving, Exit, AttemptEvent]
+Emit = Callable[[Event], None]
 
 
 # The wire format

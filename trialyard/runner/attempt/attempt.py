@@ -1,4 +1,4 @@
-"""One attempt at a trial on this worker: its folders, its environment and its process."""
+"""One attempt at a trial on this worker: its folders, its process, and how it ended."""
 
 from __future__ import annotations
 
@@ -7,147 +7,126 @@ import json
 import os
 import signal
 import time
-from typing import TYPE_CHECKING, Any, Callable, Dict, Protocol
+from typing import TYPE_CHECKING, Any, Callable
 
 from trialyard.runner import layout
-from trialyard.runner.attempt import pipelines
+from trialyard.runner.attempt.environment import own_variables
 from trialyard.runner.attempt.output import Output
-from trialyard.runner.attempt.spawn import spawn
-from trialyard.runner.metrics.reports import Emit, Reports
+from trialyard.runner.attempt.spawn import Spawner
+from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.protocol import Configure, Emit, EndCause, Ended, Start
 from trialyard.runner.secrets import masking
 
 if TYPE_CHECKING:
     from trialyard.runner.attempt.ranks_and_monitor import RanksAndMonitor
 
-_EXTRAS = frozenset(["launch", "monitor", "describe", "findMaster"])
-
-
-class Process(Protocol):
-    pid: int
-    returncode: Any
-
-
-Start = Callable[[str, str, Dict[str, str], int, int], Process]  # as `spawn`
+_KEYS_OF_EXTRAS = frozenset(["launch", "monitor", "describe", "findMaster"])
 
 
 class Attempt:
-    """Started on construction, or by `begin` if `start` is None. Both raise OSError or ValueError if they fail."""
+    """Making one starts its process, or raises OSError or ValueError.
+
+    `commands` is the path of the runner's commands, and `env` the environment of the attempt's task.
+    """
 
     def __init__(
         self,
-        order: dict[str, Any],
+        order: Start,
+        settings: Configure,
         root: str,
-        settings: dict[str, Any],
+        commands: str,
         env: dict[str, str],
         emit: Emit,
-        start: Start | None = spawn,
+        spawner: Spawner,
     ) -> None:
         self.order = order
-        self.id: str = order["attempt"]
-        self.limit_s: float | None = order.get("limit")
+        self.settings = settings
+        self.id = order["attempt"]
         self.gpus: list[str] = []
-        self.code: int | None = None  # below 0 for a signal
-        self.cause = "exit"
-        self.discarded: str | None = None  # why its results must not count
-        self.end_from: float | None = None  # when its processes are to be told to end
-        self.told = False
-        self.recorded = False  # its pid is in the spool, for whoever has to clean up after the runner
-        self.watched = False  # its pipes wake the runner
-        self.pipes: dict[int, int] = {}  # fd to stream number
-        self.extras: RanksAndMonitor | None = None
+        self.pipes: dict[int, int] = {}  # For each open descriptor, 1 if it carries stdout and 2 if stderr.
+        self.code: int | None = None  # Below 0 for a signal.
+        self.cause: EndCause = "exit"
+        self.end_from: float | None = None  # When its processes are to get SIGTERM.
+        self.got_sigterm = False
+        self.pid_is_recorded = False
+        self._discarded: str | None = None
+        self._extras: RanksAndMonitor | None = None
 
         trial, node = order["trial"], settings["node"]
         folder = os.path.join(root, layout.attempt_folder(trial, order["number"], node))
         output = os.path.join(os.path.expanduser(settings.get("outputRoot") or root), layout.output(trial))
-        env = shared_by_trials(order, root, settings, env)
-        cwd = env["PWD"]
         os.makedirs(output, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
         params = json.dumps(order["params"])
-        with open(os.path.join(folder, "parameter.cfg"), "wb", buffering=0) as file:  # for the genuine `nni`
-            record = f'"parameter_id": {order["sequence"]}, "parameter_source": "algorithm", "parameter_index": 0'
-            file.write(f'{{{record}, "parameters": {params}}}'.encode())
-        sources = order.get("metrics", settings["metrics"])
-        shared = _claim(output, self.id, node, sources) if settings["nodes"] > 1 else None
-        secrets = masking.of_environment(env, settings.get("masked", ()), settings.get("objectives", ()))
-        self.reports = Reports(folder, output, sources, emit, shared=shared, secrets=secrets)
-        env = {  # fork_wire.OWN_VARIABLES lists these
-            **env,
-            "TRIALYARD_ATTEMPT": self.id,
-            "TRIALYARD_TRIAL": trial,
-            "TRIALYARD_SEQUENCE": str(order["sequence"]),
-            "TRIALYARD_REPEAT": str(order.get("repeat", 0)),
-            "TRIALYARD_PARAMS": params,
-            "TRIALYARD_PARAMS_PYTHON": order.get("paramsPython", ""),
-            "TRIALYARD_OUTPUT_DIR": output,
-            "TRIALYARD_REPORTS": self.reports.path,
-            "NNI_TRIAL_JOB_ID": trial,
-            "NNI_TRIAL_SEQ_ID": str(order["sequence"]),
-            "NNI_SYS_DIR": folder,
-            "NNI_OUTPUT_DIR": output,
-        }
-        command = order["command"]
-        if not is_plain(order):
-            from trialyard.runner.attempt.ranks_and_monitor import RanksAndMonitor
+        _write_nni_parameters(folder, order["sequence"], params)
 
-            self.extras = RanksAndMonitor(order, folder, env, self.reports)
-            command = self.extras.command(settings, sources)
+        sources = order.get("metrics", settings["metrics"])
+        shared = _shared_output_check(output, self.id, node, sources) if settings["nodes"] > 1 else None
+        secrets = masking.of_environment(env, settings.get("masked", ()), settings.get("objectives", ()))
+        self.reports = Reports(self.id, folder, output, sources, emit, shared=shared, secrets=secrets)
+        env = {**env, **own_variables(order, params, folder, output, self.reports.path)}
+        command = order["command"]
+        if not _KEYS_OF_EXTRAS.isdisjoint(order):
+            from trialyard.runner.attempt.ranks_and_monitor import RanksAndMonitor  # Most runners never need it.
+
+            self._extras = RanksAndMonitor(order, folder, env, self.reports)
+            command = self._extras.command(settings, sources, commands)
         log = os.path.join(root, layout.log(trial, order["number"], node))
         self.output = Output(log, settings["maxLogBytes"], self.reports, order.get("logFrom", 0), secrets)
-        self._plan = command, cwd, env
-        if start:
-            self.begin(start)
+        self._spawn(spawner, command, env)
+        self.began = time.monotonic()
+        if self._extras:
+            self._extras.started()
 
-    def begin(self, start: Start) -> None:
-        self.limit_s = self.order.get("limit")
-        self._start(*self._plan, start)
-        if self.extras:
-            self.extras.started()
-
-    def _start(self, command: str, cwd: str, env: dict[str, str], start: Start = spawn) -> None:
-        ends = []
+    def _spawn(self, spawner: Spawner, command: str, env: dict[str, str]) -> None:
+        to_close = []
         try:
             for stream in (1, 2):
                 ours, theirs = os.pipe()
                 os.set_blocking(ours, False)
                 self.pipes[ours] = stream
-                ends.append(theirs)
-            self.process = start(command, cwd, env, ends[0], ends[1])
+                to_close.append(theirs)
+            self.process = spawner(command, env["PWD"], env, to_close[0], to_close[1])
         except BaseException:
-            ends += self.pipes
+            to_close += self.pipes
             self.close()
             raise
         finally:
-            for fd in ends:
+            for fd in to_close:
                 os.close(fd)
-        self.began = time.monotonic()
-
-    def pump(self, fd: int) -> bool | None:
-        """Moves what is waiting in a pipe. True if there was something, None at its end."""
-        try:
-            data = os.read(fd, 1 << 16)
-        except BlockingIOError:
-            return False
-        if data:
-            self.output.take(self.pipes[fd], data)
-        return True if data else None
 
     def exited(self, code: int) -> None:
         self.code = self.process.returncode = code
-        if self.extras:
-            self.extras.exited()
+        if self._extras:
+            self._extras.exited()
 
     def close(self) -> None:
-        """Takes in the last reports."""
+        """Reads the last reports, and closes the log."""
         self.reports.read_files(to_end=True)
         self.reports.mask_files()
         self.output.close()
-        if self.reports.verdict:  # ranks that are ended after it may have had the last word
+        if self.reports.verdict:  # The end of stderr may be from ranks that were only ended because one had failed.
             self.output.error_tail = self.reports.verdict.encode()
-        if self.extras:
-            self.extras.close(self.cause, self.code, self.limit_s, self.end_from)
+        if self._extras:
+            self._extras.close(self.cause, self.code, self.end_from)
 
-    def end(self, cause: str) -> None:
+    def ended_event(self) -> Ended:
+        event: Ended = {
+            "type": "ended",
+            "attempt": self.id,
+            "cause": self.cause,
+            "code": self.code,
+            "size": self.output.size,
+            "tail": self.output.tail.decode(errors="surrogateescape"),
+            "error": self.output.error_tail.decode(errors="replace") if self.code else "",
+        }
+        if self.reports.unread:
+            event["unread"] = self.reports.unread
+        if self._discarded:
+            event["discarded"] = self._discarded
+        return event
+
+    def end(self, cause: EndCause) -> None:
         """Has no effect on one that is ending already, or has exited by itself."""
         if self.end_from is None and self.code is None:
             self.cause, self.end_from = cause, time.monotonic()
@@ -155,9 +134,9 @@ class Attempt:
             self.cause = cause
 
     def discard(self, why: str) -> None:
-        """Ends it, to be run again. One that was ending for another cause is left to that."""
+        """Ends it, to be run again. One that was ending for another cause keeps that cause."""
         if self.cause == "exit":
-            self.discarded = why
+            self._discarded = why
             self.end("discarded")
 
     @property
@@ -166,58 +145,32 @@ class Attempt:
         return self.cause == "exit" and self.code in (-signal.SIGTERM, -signal.SIGKILL, 128 + signal.SIGTERM)
 
     def group_is_gone(self) -> bool:
-        if self.extras and self.extras.has_helpers:  # they lead groups of their own
+        if self._extras and self._extras.has_helpers:  # They lead process groups of their own.
             return False
         try:
             os.killpg(self.process.pid, 0)
-        except ProcessLookupError:
-            return True
-        except PermissionError:
-            pass
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
         return False
 
 
-def is_plain(order: dict[str, Any]) -> bool:
-    return _EXTRAS.isdisjoint(order)
+def _write_nni_parameters(folder: str, sequence: int, params: str) -> None:
+    """The genuine `nni` reads the parameters from this file. `params` is JSON already."""
+    record = f'"parameter_id": {sequence}, "parameter_source": "algorithm", "parameter_index": 0'
+    with open(os.path.join(folder, "parameter.cfg"), "wb", buffering=0) as file:
+        file.write(f'{{{record}, "parameters": {params}}}'.encode())
 
 
-def base_environment(inherited: dict[str, str], settings: dict[str, Any], bundle: str, mark: str) -> dict[str, str]:
-    """What all trials of this runner share."""
-    env = {"PYTHONUNBUFFERED": "1", **inherited, **settings["env"]}
-    if env["PYTHONUNBUFFERED"] == "0" and "PYTHONUNBUFFERED" not in settings["env"]:
-        env["PYTHONUNBUFFERED"] = "1"  # Kubeflow's PyTorch operator sets 0, which would hold reports back
-    for name in ("NNI_TRIAL_COMMAND_CHANNEL", "SDK_PROCESS", "MULTI_PHASE", "TRIALYARD_RANK"):  # each would mislead
-        env.pop(name, None)
-    own_folders = [bundle]
-    if "keptCode" in settings:
-        own_folders.append(os.path.join(bundle, "startup"))  # for its sitecustomize.py
-        env["TRIALYARD_KEPT_CODE"] = f"{os.path.realpath(settings['cwd'])}\n{settings['keptCode']}"
-    return {
-        **env,
-        **pipelines.variables_for_scripts(env, bundle),
-        "PATH": search_path(env, settings, bundle),
-        "PYTHONPATH": os.pathsep.join(filter(None, [*own_folders, env.get("PYTHONPATH")])),
-        "TRIALYARD_RUNNER": mark,
-        "TRIALYARD_EXPERIMENT": settings["experiment"],
-        "TRIALYARD_NODE": str(settings["node"]),
-        "TRIALYARD_NODES": str(settings["nodes"]),
-        "NNI_EXP_ID": settings["experiment"],
-        "NNI_PLATFORM": "local",
-        "REUSE_MODE": "false",  # keeps the genuine `nni` from taking over stdout
-    }
+def _shared_output_check(
+    output: str, attempt: str, node: int, sources: list[dict[str, Any]]
+) -> Callable[[], bool] | None:
+    """Nodes may share the output folder, and its files must count once.
 
-
-def shared_by_trials(order: dict[str, Any], root: str, settings: dict[str, Any], env: dict[str, str]) -> dict[str, str]:
-    """The environment of a task's trials, without the variables in which they differ."""
-    cwd = os.path.join(root, os.path.expanduser(settings["cwd"]))
-    return {**(_with_own(env, order["env"]) if "env" in order else env), "PWD": cwd, "NNI_CODE_DIR": cwd}
-
-
-def _claim(output: str, attempt: str, node: int, sources: list[dict[str, Any]]) -> Callable[[], bool] | None:
-    """Nodes may share the output folder, and its files must count once. So node 0 marks it, and others look."""
+    So node 0 puts a mark there, and every other node gets a function that tells whether it sees that mark.
+    """
     path = os.path.join(output, ".read-by-node-0")
 
-    def marked() -> bool:
+    def is_marked() -> bool:
         with contextlib.suppress(OSError), open(path, "rb") as file:
             return file.read() == attempt.encode()
         return False
@@ -225,20 +178,4 @@ def _claim(output: str, attempt: str, node: int, sources: list[dict[str, Any]]) 
     if not node and any("tensorboard" in source or source.get("jsonl", "-") != "-" for source in sources):
         with contextlib.suppress(OSError), open(path, "w") as file:
             file.write(attempt)
-    return marked if node else None
-
-
-def _with_own(env: dict[str, str], own: dict[str, str]) -> dict[str, str]:
-    """With one task's variables. The bundle stays first on PYTHONPATH, and the fallback last on PATH."""
-    merged = {**env, **own}
-    if "PYTHONPATH" in own:
-        folders = env["PYTHONPATH"].split(os.pathsep)
-        of_bundle = [folder for folder in folders if folder.startswith(folders[0])]
-        merged["PYTHONPATH"] = os.pathsep.join([*of_bundle, own["PYTHONPATH"]])
-    if "PATH" in own:
-        merged["PATH"] = os.pathsep.join([own["PATH"], env["PATH"].split(os.pathsep)[-1]])
-    return merged
-
-
-def search_path(env: dict[str, str], settings: dict[str, Any], bundle: str) -> str:
-    return os.pathsep.join([env.get("PATH") or os.defpath, settings.get("fallbackPath") or os.path.join(bundle, "bin")])
+    return is_marked if node else None

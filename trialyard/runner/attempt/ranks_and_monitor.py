@@ -15,18 +15,20 @@ from typing import Any
 
 from trialyard import trial
 from trialyard.runner import entry
+from trialyard.runner.host.processes import shell_code
 from trialyard.runner.launch import rank, rendezvous
 from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.protocol import Configure, EndCause, LaunchPlan, Start
 
 TIMED_OUT = 124  # as timeout(1) has it
 
 
 class RanksAndMonitor:
-    """`order` is the `start` command, and `env` the trial's environment, which `command` may add to."""
+    """`env` is the trial's environment, which `command` may add to."""
 
-    def __init__(self, order: dict[str, Any], folder: str, env: dict[str, str], reports: Reports) -> None:
+    def __init__(self, order: Start, folder: str, env: dict[str, str], reports: Reports) -> None:
         self._order = order
-        self._launch: dict[str, Any] | None = order.get("launch")
+        self._launch = order.get("launch")
         self._folder = folder
         self._exits = os.path.join(folder, "exits")
         self._env = env
@@ -35,12 +37,12 @@ class RanksAndMonitor:
         self._scratch: str | None = None
         self._monitor: subprocess.Popen[bytes] | None = None
         self._describes = bool(self._launch or order.get("describe"))
-        self._first: int = self._launch["first"] if self._launch else trial._rank(env)
+        self._first = self._launch["first"] if self._launch else trial._rank(env)
         if self._describes:
             reports.rank = self._first
 
-    def command(self, settings: dict[str, Any], sources: list[dict[str, Any]]) -> str:
-        """The attempt's main process."""
+    def command(self, settings: Configure, sources: list[dict[str, Any]], commands: str) -> str:
+        """The command of the attempt's main process. `commands` is the path of the runner's commands."""
         if "findMaster" in self._order:
             given = {name: self._env.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT")}
             if not settings["node"]:
@@ -48,16 +50,18 @@ class RanksAndMonitor:
                 self._env.update(master)
                 self._reports.announce(master)
             elif not all(given.values()):
-                return shlex.join(entry.argv("launch.rendezvous", settings["commands"], self._order["command"]))
+                return shlex.join(entry.argv("launch.rendezvous", commands, self._order["command"]))
         if not self._launch:
-            return str(self._order["command"])
+            return self._order["command"]
         self._reports.reads_output = False  # each rank's is read before the launcher mixes them
         if self._launch["mode"] == "mpi":  # a socket's path must be short, and mpirun splits ours at spaces
             usable = len(tempfile.gettempdir()) < 40 and not set(tempfile.gettempdir()) & set(" :")
             self._scratch = tempfile.mkdtemp(prefix="trialyard-", dir=None if usable else "/tmp")
         plan = {
             **self._launch,
-            **{key: settings[key] for key in ("node", "nodes", "commands")},
+            "node": settings["node"],
+            "nodes": settings["nodes"],
+            "commands": commands,
             "cwd": self._env["PWD"],
             "exits": self._exits,
             "masked": settings.get("masked", []),
@@ -73,7 +77,7 @@ class RanksAndMonitor:
     def started(self) -> None:
         if self._describes:
             ranks = self._launch["ranks"] if self._launch else 1
-            facts = {
+            facts: dict[str, float | str] = {
                 "node/host": socket.gethostname(),
                 "node/ranks": float(ranks),
                 "node/first_rank": float(self._first),
@@ -101,22 +105,22 @@ class RanksAndMonitor:
             self._monitor.returncode = 0  # the runner reaps it
             self._monitor.stdin.close()
 
-    def close(self, cause: str, code: int | None, limit_s: float | None, end_from: float | None) -> None:
+    def close(self, cause: EndCause, code: int | None, end_from: float | None) -> None:
         """`end_from` is when the attempt's processes were to be told to end."""
         self.exited()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
-        codes, now = {}, time.monotonic()
+        codes, now, limit_s = {}, time.monotonic(), self._order["limit"]
         if self._launch and code is not None:
-            # Another node's clock may have struck a moment before this one's.
+            # Another node may have reached the time limit a moment before this one.
             late = cause == "timeout" or (limit_s is not None and now - self._began > limit_s)
             codes = self._rank_codes(self._launch, late, time.time() - now + (end_from or now))
         elif self._describes and code is not None and cause in ("exit", "timeout"):
-            codes = {self._first: TIMED_OUT if cause == "timeout" else code if code >= 0 else 128 - code}
+            codes = {self._first: TIMED_OUT if cause == "timeout" else shell_code(code)}
         for number, value in codes.items():
             self._reports.final({"node/return_code": float(value)}, number)
 
-    def _rank_codes(self, launch: dict[str, Any], late: bool, ended_at: float) -> dict[int, int]:
+    def _rank_codes(self, launch: LaunchPlan, late: bool, ended_at: float) -> dict[int, int]:
         codes, exits = {}, rank.exits(self._exits)
         for number in range(self._first, self._first + launch["ranks"]):
             runs = [end for end in exits if end["rank"] == number]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+from typing import Callable
 
 
-def install(folder: str, files: dict[str, str]) -> None:
-    """`folder` is named after the content, so one that exists is right."""
+def install(folder: str, files: dict[str, str], finish: Callable[[str], None] = lambda _: None) -> None:
+    """`folder` is named after the content, so one that exists is right. `finish` may add to it before it appears."""
     if os.path.isdir(folder):
         return
     os.makedirs(os.path.dirname(folder), mode=0o700, exist_ok=True)
@@ -21,6 +22,7 @@ def install(folder: str, files: dict[str, str]) -> None:
                 file.write(text)
             if text.startswith("#!"):
                 os.chmod(path, 0o755)
+        finish(scratch)
         os.rename(scratch, folder)
     except OSError:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -13,11 +13,11 @@ import re
 import time
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import Any, Callable
 
 from trialyard.runner import files, layout
 from trialyard.runner.attempt.attempt import Attempt
 from trialyard.runner.code.mirror import Mirror, dissolve
+from trialyard.runner.protocol import Configure, Emit, Start
 
 START_UP_S = 60.0  # a trial is taken to read its scripts and settings within this time
 CHECK_S = 1.0  # between looks for edits while trials run
@@ -95,7 +95,7 @@ def own_files(copies: str) -> set[str]:
 class CodeKeeper:
     """Watches the code for a runner, which may have trials of several versions after a resume."""
 
-    def __init__(self, mailbox: str, bundle: str, emit: Callable[..., None]) -> None:
+    def __init__(self, mailbox: str, bundle: str, emit: Emit) -> None:
         self._mailbox = mailbox
         self._hook = os.path.join(bundle, "startup", "sitecustomize.py")
         self._emit = emit
@@ -105,7 +105,7 @@ class CodeKeeper:
         self._command = ""  # of the latest trial
         self._ticked = 0.0
 
-    def configure(self, settings: dict[str, Any]) -> None:
+    def configure(self, settings: Configure) -> None:
         copy = settings.get("keptCode")
         if copy and copy not in self._versions:
             # This stores its bytecode, which trials would not do where PYTHONDONTWRITEBYTECODE is set.
@@ -114,7 +114,7 @@ class CodeKeeper:
             self._versions[copy] = KeptCode(settings["cwd"], copy, self._mailbox)
         self._current = self._versions[copy] if copy else None
 
-    def prepare(self, order: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    def prepare(self, order: Start) -> tuple[str | None, Start]:
         """The mirror that a trial is to run in, if any, and its order for that. Raises OSError if none can be made."""
         code, self._command = self._current, order["command"]
         if code and not code.mirror and time.monotonic() - code.checked_at > JUST_CHECKED_S:
@@ -161,7 +161,7 @@ class CodeKeeper:
         names = ", ".join(edited[:3]) + (" and more" if len(edited) > 3 else "")
         if not code.is_edited and code is self._current:
             text = f"{names} changed. This run keeps the code that it began with; `resume` or `retry` takes the new."
-            self._emit("notice", text=text)
+            self._emit({"type": "notice", "text": text})
         code.is_edited = True
         # A shell or a library that is not written in Python may read settings too, so later trials get a mirror.
         if not code.mirror and not code.python_keeps(edited, (".py",), self._command):

@@ -6,7 +6,9 @@ import contextlib
 import os
 import subprocess
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from trialyard.runner.protocol import GpuSettings
 
 QUERY = [
     "nvidia-smi",
@@ -16,7 +18,8 @@ QUERY = [
 # A desktop or an idle notebook stays below both of these; somebody's training does not.
 BUSY_MEMORY = 0.25
 BUSY_PERCENT = 50
-SETTLE_S = 2.0  # a card's figures show our own trial for a moment after it has ended
+SETTLE_S = 2.0  # A card's figures show our own trial for a moment after it has ended.
+QUERY_PAUSE_S = 3.0
 
 
 class GpuError(Exception):
@@ -55,7 +58,7 @@ def parse(listing: str) -> list[Card]:
     return cards
 
 
-def allowed(listing: str, settings: dict[str, Any], inherited: str | None) -> list[Card]:
+def allowed(listing: str, settings: GpuSettings, inherited: str | None) -> list[Card]:
     """The cards that trials may get. `gpuIndices` counts within an inherited CUDA_VISIBLE_DEVICES, as CUDA does."""
     cards = parse(listing)
     limit = ""
@@ -69,7 +72,7 @@ def allowed(listing: str, settings: dict[str, Any], inherited: str | None) -> li
                 "Correct gpuIndices."
             )
         cards, limit = [cards[index] for index in indices], " within gpuIndices"
-    if settings["count"] > len(cards):
+    if (settings["count"] or 0) > len(cards):
         raise GpuError(
             f"trialGpuNumber is {settings['count']}, but the number of GPUs{limit} is {len(cards)}. "
             "Lower trialGpuNumber or allow more GPUs."
@@ -86,21 +89,21 @@ def _visible(cards: list[Card], inherited: str) -> list[Card]:
         elif name.startswith("MIG-"):
             visible.append(Card(name, name, None))
         else:
-            break  # so does CUDA
+            break  # CUDA, too, stops at the first name that it does not know.
     return visible
 
 
 class GpuPool:
-    """`settings` has count, indices, perGpu and useActive. Only a count above 0 is scheduled."""
+    """Cards are handed out only for a `count` above 0."""
 
     def __init__(self) -> None:
-        self._settings: dict[str, Any] = {"count": None}
+        self._settings: GpuSettings = {"count": None}
         self._inherited: str | None = None
         self._cards: list[Card] = []
         self._load: dict[str, int] = {}
         self._freed_at: dict[str, float] = {}
 
-    def configure(self, settings: dict[str, Any], inherited: str | None) -> None:
+    def configure(self, settings: GpuSettings, inherited: str | None) -> None:
         """After a GpuError, the earlier settings stand."""
         if (settings, inherited) == (self._settings, self._inherited):
             return
@@ -113,7 +116,7 @@ class GpuPool:
             self.refresh(listing, began)
 
     @property
-    def watches(self) -> bool:
+    def avoids_busy_cards(self) -> bool:
         return bool(self._settings["count"]) and not self._settings.get("useActive")
 
     def refresh(self, listing: str, probed_at: float) -> None:
@@ -162,9 +165,9 @@ class GpuPool:
 
     def environment(self, names: list[str]) -> dict[str, str]:
         if self._settings["count"] is None:
-            if not self._settings.get("indices"):
+            if not (indices := self._settings.get("indices")):
                 return {}
-            names = [str(index) for index in self._settings["indices"]]
+            names = [str(index) for index in indices]
             if self._inherited is not None:
                 names = [name for i, name in enumerate(self._inherited.split(",")) if str(i) in names]
         env = {"CUDA_VISIBLE_DEVICES": ",".join(names)}
@@ -174,3 +177,33 @@ class GpuPool:
 
     def _usable(self) -> list[Card]:
         return [card for card in self._cards if not card.busy or self._settings.get("useActive")]
+
+
+class GpuWatch:
+    """Asks nvidia-smi now and then which cards others are using. That can take seconds, so it runs in the background.
+
+    `path` is a file for its output.
+    """
+
+    def __init__(self, pool: GpuPool, path: str) -> None:
+        self._pool = pool
+        self._path = path
+        self._process: subprocess.Popen[bytes] | None = None
+        self._since = time.monotonic()  # When its process started, or else when the last one ended.
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def tick(self, now: float) -> bool:
+        """Returns whether the pool has been refreshed."""
+        if self._process is None and self._pool.avoids_busy_cards and now - self._since > QUERY_PAUSE_S:
+            self._since = now
+            with contextlib.suppress(OSError), open(self._path, "wb") as file:
+                self._process = subprocess.Popen(QUERY, stdout=file, stderr=subprocess.DEVNULL)
+        elif self._process and self._process.poll() is not None:
+            asked_at, self._process, self._since = self._since, None, now
+            with contextlib.suppress(OSError, GpuError), open(self._path, errors="replace") as listing:
+                self._pool.refresh(listing.read(), asked_at)
+                return True
+        return False

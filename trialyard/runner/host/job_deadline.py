@@ -6,7 +6,8 @@ import contextlib
 import math
 import os
 import time
-from typing import Any
+
+from trialyard.runner.protocol import Ended, Start
 
 ENDS_AT = "TRIALYARD_ENDS_AT"  # in Unix time, by this machine's clock
 FRESH_S = 120.0  # a first trial that starts by then has had the whole job
@@ -25,9 +26,9 @@ class JobDeadline:
         self._fresh = True
         self._longest_s = 0.0
 
-    def admits(self, order: dict[str, Any]) -> bool:
+    def admits(self, order: Start) -> bool:
         """A trial that has outlasted one job gets a fresh one. Others are judged by the longest so far."""
-        if order["attempt"] == self._attempt:  # it has had to wait
+        if order["attempt"] == self._attempt:  # It was admitted before, and has had to wait for something else.
             return True
         now = time.time()
         self._fresh = self._attempt is None and now - self._began < FRESH_S
@@ -37,15 +38,15 @@ class JobDeadline:
             return True
         return left_s > 2 * self._longest_s and not os.path.exists(self._mark(order["attempt"]))
 
-    def ended(self, attempt: str, cause: str) -> dict[str, str]:
-        """More fields for the attempt's last event."""
+    def note_end(self, event: Ended) -> None:
+        """Adds `jobEnded` to the event of an attempt that the job's time limit has ended."""
         now = time.time()
         self._longest_s = max(self._longest_s, now - self._admitted)
-        if cause != "preempted" or now < self._ends_at - min(SLACK_S, (self._ends_at - self._began) / 20):
-            return {}
-        with contextlib.suppress(OSError), open(self._mark(attempt), "w"):
+        if event["cause"] != "preempted" or now < self._ends_at - min(SLACK_S, (self._ends_at - self._began) / 20):
+            return
+        with contextlib.suppress(OSError), open(self._mark(event["attempt"]), "w"):
             pass
-        return {"jobEnded": "too short" if self._fresh else "used up"}
+        event["jobEnded"] = "too short" if self._fresh else "used up"
 
     def _mark(self, attempt: str) -> str:
         return os.path.join(self._root, "trials", attempt.rpartition(".")[0], "outlasted-a-job")

@@ -22,14 +22,13 @@ class ProcessOwners:
             return self._adopts and set(map(int, file.read().split())) <= set(leaders.values())
         return False
 
-    def scan(
-        self, leaders: dict[str, int], spare: int | None, idle: dict[str, int] | None = None
-    ) -> dict[Process, frozenset[str]]:
+    def scan(self, leaders: dict[str, int], spare: int | None, idle: dict[str, int]) -> dict[Process, frozenset[str]]:
         """Every process that trials started, with its owners. `leaders` are the running attempts' pids.
 
-        `idle` has fork servers' labels and pids. Theirs are left out and forgotten, as a child becomes a trial.
+        `spare` is a process of the runner's own, which is left out. `idle` has the labels and pids of fork servers.
+        Their processes are left out too, and are not remembered, as each of their children will become a trial.
         """
-        table, idle = processes.table(), idle or {}
+        table = processes.table()
         if self._adopts:
             ours = processes.with_descendants(table, [os.getpid()]) - {os.getpid()}
             ours -= processes.with_descendants(table, [spare] if spare else [])
@@ -43,7 +42,7 @@ class ProcessOwners:
 
         def owners(process: Process) -> frozenset[str]:
             label = None
-            while True:  # up to the eldest, whose label counts: a trial may itself run Trialyard
+            while True:  # The oldest ancestor's label counts, as a trial may itself run Trialyard.
                 if (process.pid, process.born) in self._owners:
                     return self._owners[process.pid, process.born]
                 if process.session in by_session:

@@ -11,8 +11,10 @@ import sys
 from typing import Iterable, NamedTuple
 
 HAS_PROC = os.path.exists("/proc/self/stat")
-GRACE_S = 5.0  # from SIGTERM to SIGKILL
-SPARE_FILES = 64  # the runner's own
+GRACE_S = 5.0  # From SIGTERM to SIGKILL.
+SPARE_FILES = 64  # The open files that the runner needs for itself.
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Process(NamedTuple):
@@ -24,12 +26,19 @@ class Process(NamedTuple):
 
 def adopt_orphans() -> bool:
     """Makes this process the parent of descendants that lose theirs, so that none can slip away."""
-    if sys.platform != "linux":
-        return False
+    return _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def end_with_parent(number: int) -> None:
+    """Has this process get a signal when its parent ends, where the system can do that."""
+    _prctl(_PR_SET_PDEATHSIG, number)
+
+
+def _prctl(option: int, value: int) -> bool:
     try:
         import ctypes
 
-        return bool(ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) == 0)  # PR_SET_CHILD_SUBREAPER
+        return sys.platform == "linux" and bool(ctypes.CDLL(None).prctl(option, value, 0, 0, 0) == 0)
     except (ImportError, OSError, AttributeError):
         return False
 
@@ -107,6 +116,11 @@ def with_descendants(processes: dict[int, Process], roots: Iterable[int]) -> set
             found.add(pid)
             pending += children.get(pid, [])
     return found
+
+
+def shell_code(code: int) -> int:
+    """An exit code as a shell gives it, from one that is below 0 for a signal."""
+    return code if code >= 0 else 128 - code
 
 
 def send_signal(pids: Iterable[int], number: int) -> None:

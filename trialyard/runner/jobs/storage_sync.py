@@ -15,6 +15,7 @@ import time
 from typing import Callable
 
 from trialyard.runner import lifecycle
+from trialyard.runner.host import processes
 from trialyard.runner.protocol import decode, encode
 from trialyard.runner.transport.encryption import KeyPair
 from trialyard.runner.transport.mailbox import CHUNK, EnvironmentPipe, Mailbox, MailboxClient
@@ -70,8 +71,7 @@ class StorageSync:
         self._uploaded.set()
         downloader.join()
         self.retry(lambda: self._write_state(0, why))
-        code = runner.wait()
-        return code if code >= 0 else 128 - code
+        return processes.shell_code(runner.wait())
 
     def publish(self, offset: int, lines: bytes) -> None:
         """Called with each piece of the spool, and twice a second with none. The beat goes on meanwhile."""
@@ -102,7 +102,12 @@ class StorageSync:
         argv = [sys.executable, "-I", "-S", os.path.join(self._bundle, lifecycle.ENTRY), self.root, box.folder]
         with open(box.log, "ab") as log:
             self._runner = runner = subprocess.Popen(
-                argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, preexec_fn=_end_with_us
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                preexec_fn=lambda: processes.end_with_parent(signal.SIGTERM),  # A platform may kill only this process.
             )
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: runner.terminate())
@@ -166,14 +171,6 @@ class StorageSync:
     def _write_state(self, beat: int, ended: str | None) -> None:
         state = {"key": self._key.public, "beat": beat, "ended": ended}
         self.storage.put(state_file(self._mailbox), json.dumps(state).encode())
-
-
-def _end_with_us() -> None:
-    """A platform may kill only the job's main process."""
-    with contextlib.suppress(ImportError, OSError, AttributeError):
-        import ctypes
-
-        ctypes.CDLL(None).prctl(1, signal.SIGTERM, 0, 0, 0)  # PR_SET_PDEATHSIG
 
 
 def main(bundle: str) -> int:

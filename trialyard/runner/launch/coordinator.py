@@ -19,6 +19,7 @@ import time
 from typing import Any, Callable
 
 from trialyard.runner import entry
+from trialyard.runner.host.processes import shell_code
 from trialyard.runner.launch import mpi, rank, rendezvous
 from trialyard.runner.launch.rendezvous import Message, Peer
 from trialyard.runner.metrics.reports import append
@@ -68,7 +69,7 @@ class Node:
         except (OSError, ValueError) as error:
             print(f"cannot start the ranks: {error}", file=sys.stderr)
             return 126
-        return code if code >= 0 else 128 - code
+        return shell_code(code)
 
     def exits(self) -> list[Message]:
         return rank.exits(self._plan["exits"])

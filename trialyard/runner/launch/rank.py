@@ -18,8 +18,9 @@ from typing import Any
 
 from trialyard.runner.attempt.output import MAX_LINE, TAIL
 from trialyard.runner.attempt.spawn import spawn
+from trialyard.runner.host.processes import shell_code
 from trialyard.runner.metrics.reports import Reports, append
-from trialyard.runner.protocol import decode
+from trialyard.runner.protocol import Event, decode
 from trialyard.runner.secrets.masking import Masker, of_environment
 
 LINGER_S = 0.5  # for what outlives the command, such as a `tee`
@@ -51,17 +52,17 @@ class _Forwarder:
             self.folder = os.path.join(os.path.dirname(plan["exits"]), f"{self._round}-rank-{rank}")
             os.makedirs(self.folder, exist_ok=True)
 
-    def emit(self, kind: str, **fields: Any) -> None:
-        if kind == "note":
-            append({"note": fields["text"]})
-        elif kind == "report" and not self._round:
-            append(fields)
-        elif kind == "report":
-            values = fields["values"]
+    def emit(self, event: Event) -> None:
+        if event["type"] == "note":
+            append({"note": event["text"]})
+        elif event["type"] == "report" and not self._round:
+            append(event)
+        elif event["type"] == "report":
+            values = event["values"]
             self.names.update(values)
             plain = {name: value for name, value in values.items() if name not in self._taken}
             own = {f"{name}/{self._round}": value for name, value in values.items() if isinstance(value, float)}
-            append({**fields, "values": {**plain, **own}})
+            append({**event, "values": {**plain, **own}})
 
 
 def main() -> int:
@@ -83,7 +84,7 @@ def main() -> int:
 
     forwarder = _Forwarder(plan, rank, env)
     secrets = of_environment(env, plan["masked"], plan["objectives"])
-    reports = Reports(forwarder.folder, "", plan["sources"], forwarder.emit, rank, secrets=secrets, forwards=True)
+    reports = Reports("", forwarder.folder, "", plan["sources"], forwarder.emit, rank, secrets=secrets, forwards=True)
     if forwarder.folder:
         env["TRIALYARD_REPORTS"] = reports.path
     command = env.pop("TRIALYARD_COMMAND")
@@ -100,7 +101,7 @@ def main() -> int:
     lines = [line.strip() for line in error.decode(errors="replace").splitlines() if line.strip()]
     lines = [line for line in lines if not _TORCH_WARNING.match(line)]
     said = next((f"killed by {known.name}" for known in signal.Signals if known == -code), "".join(lines[-1:])[:250])
-    code = code if code >= 0 else 128 - code
+    code = shell_code(code)
     end = {"rank": rank, "code": code, "error": said, "told": bool(told), "time": time.time()}
     append({**end, "names": sorted(forwarder.names)}, plan["exits"])
     return code

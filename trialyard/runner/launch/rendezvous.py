@@ -20,7 +20,7 @@ import time
 from typing import Any, Callable, Dict, Iterator, Mapping
 
 from trialyard.runner.attempt.pipelines import shell_argv
-from trialyard.runner.protocol import decode, encode
+from trialyard.runner.protocol import decode, decode_commands, encode
 from trialyard.runner.transport.mailbox import read_lines
 
 CONNECT_S = 5.0
@@ -147,7 +147,7 @@ def announcements(commands: str, attempt: str) -> Iterator[Message | None]:
     while True:
         while lines := read_lines(fd, offset):
             offset += len(lines)
-            for command in decode(lines) if attempt.encode() in lines else ():
+            for command in decode_commands(lines) if attempt.encode() in lines else ():
                 if command["type"] == "meet" and command["attempt"] == attempt:
                     latest = command["at"]
         yield latest

@@ -9,12 +9,13 @@ import math
 import os
 import re
 from collections import defaultdict
-from typing import Any, Callable, Protocol
+from typing import Any, Callable, Mapping, Protocol
 
 from trialyard.runner.metrics import tagged_lines
 from trialyard.runner.metrics.curves import Curves
 from trialyard.runner.metrics.followed_file import FollowedFile
 from trialyard.runner.protocol import LAST_LINE as LAST_LINE
+from trialyard.runner.protocol import Emit, Report
 from trialyard.runner.secrets.masking import Secrets
 
 MAX_TEXT = 1000  # characters of a value that is not a number
@@ -24,10 +25,8 @@ _PYTHON_FLOAT = re.compile(r"(?<=:)\s*(-?)(nan|inf)(?=\s*[,}])")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BREAKS = re.compile(r"[\r\n]+")
 
-Emit = Callable[..., None]  # (event type, **fields)
 
-
-def append(record: dict[str, Any], path: str | None = None) -> None:
+def append(record: Mapping[str, object], path: str | None = None) -> None:
     """How the runner's helper programs report: as `trial.report` does, to the attempt's file."""
     with contextlib.suppress(OSError), open(path or os.environ["TRIALYARD_REPORTS"], "ab", buffering=0) as file:
         file.write(f"\n{json.dumps(record)}\n".encode())
@@ -46,6 +45,7 @@ class Reports:
 
     def __init__(
         self,
+        attempt: str,
         folder: str,
         output: str,
         sources: list[dict[str, Any]],
@@ -60,6 +60,7 @@ class Reports:
         self.verdict = ""  # the coordinator's reason for its exit code
         # The tagged lines that could not be read, by the metrics that no later line has given.
         self.unread: dict[str, str] = {}
+        self._attempt = attempt
         self._emit = emit
         self._secrets = secrets or Secrets()
         self._forwards = forwards
@@ -132,16 +133,16 @@ class Reports:
         """For values that are floats or text already. Text stays text, even if it looks like a number."""
         values = self._storable(values)
         if values:
-            self._emit("report", step=None, rank=self.rank if rank is None else rank, values=values)
+            self._emit(self._event(None, self.rank if rank is None else rank, values))
 
     def announce(self, at: dict[str, Any]) -> None:
         """From node 0, for the manager to tell the other nodes."""
-        self._emit("meeting", at=at)
+        self._emit({"type": "meeting", "attempt": self._attempt, "at": at})
 
     def note(self, kind: str, text: str) -> None:
         if kind not in self._noted:
             self._noted.add(kind)
-            self._emit("note", text=self._secrets.text(text))
+            self._emit({"type": "note", "attempt": self._attempt, "text": self._secrets.text(text)})
 
     def _tagged(self, line: str) -> None:
         for result in tagged_lines.results(line):
@@ -253,12 +254,17 @@ class Reports:
         if not values:
             return True
         if self._forwards or (once and step is None):
-            self._emit("report", step=step, rank=rank, values=values, **({"once": True} if once else {}))
+            self._emit({**self._event(step, rank, values), "once": once})
             return True
         for placed in self._curves[origin].place(rank, step, values):
-            was_final = {"wasFinal": True} if placed.was_final else {}
-            self._emit("report", step=placed.step, rank=placed.rank, values=placed.values, **was_final)
+            event = self._event(placed.step, placed.rank, placed.values)
+            if placed.was_final:
+                event["wasFinal"] = True
+            self._emit(event)
         return True
+
+    def _event(self, step: float | None, rank: int, values: dict[str, float | str]) -> Report:
+        return {"type": "report", "attempt": self._attempt, "step": step, "rank": rank, "values": values}
 
 
 def _as_json(line: str) -> str:

@@ -1,21 +1,63 @@
-"""Finds out whether a trial spends most of its time importing, by timing its imports once in a process apart."""
+"""For `doctor`: times a trial's imports in a fork server, and suggests `preload` if that would save much."""
 
 from __future__ import annotations
 
 import ast
 import os
+import re
+import selectors
 import sys
+import tempfile
+import time
 from importlib.machinery import PathFinder
-from typing import Iterator
+from typing import Any, Iterator
 
+from trialyard.runner.attempt.environment import search_path
+from trialyard.runner.bundle import contents
 from trialyard.runner.preload.python_command import Program
+from trialyard.runner.preload.server_link import Server
+from trialyard.runner.preload.servers import IMPORT_S, plain_python
+from trialyard.runner.preload.wire import GPUS
 
-LEAST_S = 0.25  # of imports, below which nobody would care
-START_S = 0.1  # of the process that times them
+LEAST_S = 0.25  # Nobody would care about imports that take less.
 MAX_FILES = 50
 
 
-def guesses(program: Program, cwd: str, bundle: str) -> list[list[str]]:
+def hint(command: str, settings: dict[str, Any]) -> str | None:
+    """None if imports are quick, or if trials could not be forked. `settings` are those of `Configure`."""
+    env = {**os.environ, **settings["env"], "PWD": settings["cwd"], GPUS: ""}
+    parsed = plain_python(re.sub(r"\{\{.*?\}\}", "0", command), env)
+    if not parsed or sys.platform != "linux":
+        return None
+    with tempfile.TemporaryDirectory(prefix="trialyard-") as scratch:
+        bundle = contents.install_here(scratch)
+        env["PATH"] = search_path(env, settings.get("fallbackPath"), bundle)
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [bundle, env.get("PYTHONPATH")]))
+        for modules in _guesses(parsed[0], env["PWD"], bundle):
+            seconds = _timed(parsed[0], modules, env, bundle)
+            if seconds is None:
+                return None
+            if sum(seconds.values()) >= LEAST_S:
+                return _advice(seconds)
+    return None
+
+
+def _timed(program: Program, modules: list[str], env: dict[str, str], bundle: str) -> dict[str, float] | None:
+    """The seconds for each module that could be imported. None if the imports hang, or are not safe to fork."""
+    with selectors.DefaultSelector() as selector:
+        try:
+            server = Server(program, modules, env, bundle, selector, survey=True)
+        except (OSError, ValueError):
+            return None
+        while server.answer is None and not server.closed and time.monotonic() - server.began < IMPORT_S:
+            for key, _ in selector.select(1):
+                key.data()
+        server.close()
+    os.waitpid(server.pid, 0)
+    return server.answer.get("seconds") if server.answer else None
+
+
+def _guesses(program: Program, cwd: str, bundle: str) -> list[list[str]]:
     """What to time: the libraries that the program and its own modules import at their top level, and next, if those
     are not the cause, its own modules too. `from a import b` gives both `a` and `a.b`, which may be no module.
     """
@@ -28,7 +70,7 @@ def guesses(program: Program, cwd: str, bundle: str) -> list[list[str]]:
         files = _own_files(home, f"{program.target}.__main__") if program.kind == "-m" else []
     libraries: dict[str, None] = {}
     modules: dict[str, None] = {}
-    for count, path in enumerate(files):  # which grows
+    for count, path in enumerate(files):  # The list grows as modules of its own are found.
         for name in _imports(path, home) if count < MAX_FILES else ():
             top = name.partition(".")[0]
             if own := _own_files(home, name):
@@ -39,29 +81,12 @@ def guesses(program: Program, cwd: str, bundle: str) -> list[list[str]]:
     return [[*libraries]] * bool(libraries) + [[*libraries, *modules]] * bool(modules)
 
 
-def hint(seconds: dict[str, float], trial_s: float) -> str | None:
-    """`seconds` has the modules that could be imported."""
+def _advice(seconds: dict[str, float]) -> str:
     total = sum(seconds.values())
-    if total < max(LEAST_S, trial_s / 2):
-        return None
     costly = {name.partition(".")[0] for name, took in seconds.items() if took > total / 50}
     names = [name for name in seconds if name.partition(".")[0] in costly]
     names = [name for name in names if not any(other.startswith(f"{name}.") for other in names)]
-    return _words(f"about {min(total, trial_s):.1f} s", trial_s, names)
-
-
-def early_hint(guessed: list[str], so_far_s: float, trial_s: float) -> str | None:
-    """For a run that ends while the imports are still being timed."""
-    if so_far_s < max(LEAST_S, trial_s / 2) + START_S:
-        return None
-    return _words("over half", trial_s, [name for name in guessed if name.rpartition(".")[0] not in guessed])
-
-
-def _words(share: str, trial_s: float, names: list[str]) -> str:
-    return (
-        f"Imports take {share} of a trial's {trial_s:.1f} s. "
-        f"To pay for them once, add to the experiment file: preload: [{', '.join(names)}]"
-    )
+    return f"they take {total:.1f} s of each trial. To pay for them once, add: preload: [{', '.join(names)}]"
 
 
 def _own_files(home: str, name: str) -> list[str]:

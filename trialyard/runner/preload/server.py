@@ -27,7 +27,7 @@ from trialyard.runner.preload.safety import ImportWatch, Unsafe
 def main(bundle: str) -> NoReturn:
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
-    ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG: an import that hangs goes with the runner
+    ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)  # PR_SET_PDEATHSIG: an import that hangs ends with the runner.
     server = os.getpid()
 
     def answer_and_exit(message: dict[str, Any]) -> NoReturn:

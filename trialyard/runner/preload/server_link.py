@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import time
-from typing import Any, Callable
+from typing import Any
 
 from trialyard.runner.preload import wire
 from trialyard.runner.preload.python_command import Program
@@ -39,7 +39,7 @@ class Child:
 class Server:
     """Started on construction, which raises OSError if that cannot be done.
 
-    With `surveyed`, it only times the imports, and that gets its answer.
+    With `survey`, it only times the imports, and its answer has the seconds that each took.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Server:
         env: dict[str, str],
         bundle: str,
         selector: selectors.BaseSelector,
-        surveyed: Callable[[dict[str, Any]], None] | None = None,
+        survey: bool = False,
     ) -> None:
         self.label = f"preload-{os.urandom(20).hex()}"  # in place of an attempt's id
         self.gpus = env.get(wire.GPUS)
@@ -58,7 +58,6 @@ class Server:
         self.output = {1: b"", 2: b""}
         self.closed = False
         self._selector = selector
-        self._surveyed = surveyed
         self._asked: tuple[socket.socket, float] | None = None
         self._child: Child | None = None
         self._channel, theirs = _pair()
@@ -70,7 +69,7 @@ class Server:
         try:
             for fd in self._pipes:
                 os.set_blocking(fd, False)
-            wire.send(self._channel, {**program._asdict(), "modules": modules, "survey": bool(surveyed)})
+            wire.send(self._channel, {**program._asdict(), "modules": modules, "survey": survey})
             shared = {name: value for name, value in env.items() if name not in wire.OWN_VARIABLES}
             entry = os.path.join(bundle, wire.ENTRY)
             process = subprocess.Popen(
@@ -130,8 +129,6 @@ class Server:
             self._read_output()  # all that was printed before the answer
             if answered:
                 self.answer, _ = wire.receive(self._channel)
-                if self._surveyed:
-                    self._surveyed(self.answer)
             if self._asked and _readable(channel := self._asked[0]):
                 self._child = Child(wire.receive(channel)[0], channel)
                 self._selector.unregister(channel)

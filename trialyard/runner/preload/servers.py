@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import selectors
 import sys
 import time
-from typing import Any, Callable, Hashable
+from typing import Hashable
 
-from trialyard.runner.attempt.attempt import Process, Start, shared_by_trials
-from trialyard.runner.attempt.spawn import spawn
+from trialyard.runner.attempt.spawn import Process, Spawner, spawn
 from trialyard.runner.host import processes
-from trialyard.runner.preload import import_hint, python_command
+from trialyard.runner.preload import python_command
 from trialyard.runner.preload.python_command import Program
 from trialyard.runner.preload.server_link import Child, Server
 from trialyard.runner.preload.wire import GPUS, OWN_VARIABLES
+from trialyard.runner.protocol import Emit, Start
 from trialyard.runner.secrets import masking
 
-IMPORT_S = 30.0  # that trials wait for the imports. Then they start cold until those are over
-MAX_SERVERS = 4  # a suite's entries may each need their own
-MAX_LOSSES = 3  # of a server for one program
-
-_RANKED = frozenset(["launch", "findMaster"])
+IMPORT_S = 30.0  # How long trials wait for the imports. Then they start cold until those are over.
+MAX_SERVERS = 4  # The entries of a suite may each need their own.
+MAX_LOSSES = 3  # After so many servers have died for one program, its trials start cold.
 
 
 class _CannotFork(Exception):
@@ -31,10 +28,7 @@ class _CannotFork(Exception):
 
 
 class ForkServers:
-    """`emit` writes an event to the spool."""
-
-    def __init__(self, root: str, bundle: str, selector: selectors.BaseSelector, emit: Callable[..., None]) -> None:
-        self._root = root
+    def __init__(self, bundle: str, selector: selectors.BaseSelector, emit: Emit) -> None:
         self._bundle = bundle
         self._selector = selector
         self._emit = emit
@@ -43,7 +37,7 @@ class ForkServers:
         self._refusals: dict[Hashable, str] = {}
         self._losses: dict[Hashable, int] = {}
         self._said: set[str] = set()
-        self._survey: tuple[Server, list[str], float] | None = None  # with its modules, and the trial's seconds
+        self._said_waiting: set[str] = set()
 
     @property
     def labels(self) -> dict[str, int]:
@@ -57,50 +51,20 @@ class ForkServers:
             server.close()
         return bool(servers)
 
-    def survey(self, order: dict[str, Any], settings: dict[str, Any], env: dict[str, str], trial_s: float) -> None:
-        """Suggests `preload`, in a while, if imports were most of a cold trial's time and forking is safe."""
-        env = {**shared_by_trials(order, self._root, settings, env), GPUS: ""}
-        parsed = plain_python(order["command"], env) if self._adopts and _RANKED.isdisjoint(order) else None
-        if not parsed:
-            return
-        program = parsed[0]
-        guesses = import_hint.guesses(program, env["PWD"], self._bundle)
-
-        def surveyed(answer: dict[str, Any]) -> None:
-            self._survey = None
-            if text := import_hint.hint(answer.get("seconds", {}), trial_s):
-                self._say(text)
-            elif guesses and "unsafe" not in answer:
-                with contextlib.suppress(OSError, ValueError):
-                    server = Server(program, modules := guesses.pop(0), env, self._bundle, self._selector, surveyed)
-                    self._servers[server.label] = server
-                    self._survey = server, modules, trial_s
-
-        surveyed({})
-
-    def end_survey(self) -> None:
-        """As the last trial ends: no manager would be there to hear a later answer."""
-        if self._survey:
-            server, modules, trial_s = self._survey
-            text = import_hint.early_hint(modules, time.monotonic() - server.began, trial_s)
-            if text and not server.closed:
-                self._say(text)
-                server.close()
-
-    def starter(self, order: dict[str, Any], settings: dict[str, Any], env: dict[str, str]) -> Start | None:
-        """What starts the order's process. None if that has to wait: the runner is woken, and asks again."""
+    def spawner(self, order: Start, env: dict[str, str]) -> Spawner | None:
+        """What starts the attempt's process. None if that has to wait: the runner is then woken, and asks again."""
         try:
-            return self._starter(order, shared_by_trials(order, self._root, settings, env))
+            return self._forking_spawner(order, env)
         except _CannotFork as why:
             self._say(f"Trials start cold in spite of preload: {str(why).rstrip('.')}.")
             return spawn
 
-    def _starter(self, order: dict[str, Any], env: dict[str, str]) -> Start | None:
+    def _forking_spawner(self, order: Start, env: dict[str, str]) -> Spawner | None:
         if not self._adopts:
             raise _CannotFork(
                 f"forking is safe only on Linux, with a runner that can adopt orphans (this is {sys.platform})"
             )
-        if not _RANKED.isdisjoint(order):
+        if "launch" in order or "findMaster" in order:
             raise _CannotFork("the ranks of a launch mode, or of several nodes, need fresh processes")
         program, arguments = plain_python(order["command"], env) or (None, [])
         if not program:
@@ -148,20 +112,20 @@ class ForkServers:
         else:
             self._say("The fork server of preload died or hung, and is started again. No trial is lost.")
 
-    def _wait(self, order: dict[str, Any], server: Server) -> None:
+    def _wait(self, order: Start, server: Server) -> None:
         modules = ", ".join(order["preload"])
         if time.monotonic() - server.began > IMPORT_S:
             raise _CannotFork(
-                f"after {IMPORT_S:g} s, {modules} is still being imported. They start warm once it has been"
+                f"after {IMPORT_S:g} s, {modules} is still being imported. They are forked once it has been"
             )
-        if not order.get("waitsForImports"):
-            order["waitsForImports"] = True
-            self._emit("waiting", attempt=order["attempt"], reason=f"preloading {modules}")
+        if order["attempt"] not in self._said_waiting:
+            self._said_waiting.add(order["attempt"])
+            self._emit({"type": "waiting", "attempt": order["attempt"], "reason": f"preloading {modules}"})
 
     def _say(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
-            self._emit("notice", text=text)
+            self._emit({"type": "notice", "text": text})
 
 
 def plain_python(command: str, env: dict[str, str]) -> tuple[Program, list[str]] | None:

@@ -8,7 +8,7 @@ import os
 import select
 
 from trialyard.runner.host.disk_full import FULL
-from trialyard.runner.protocol import LEAVE_TEXTS
+from trialyard.runner.protocol import LEAVE_TEXTS, Exit, decode_events
 from trialyard.runner.protocol import decode as decode
 from trialyard.runner.protocol import encode as encode
 
@@ -105,6 +105,12 @@ class Mailbox:
                 if line.strip():
                     return line.strip()
         return "it was killed, or its machine restarted"
+
+
+def exit_event(spool: int) -> Exit | None:
+    """The last event of a runner that has left in good order, from an open spool."""
+    tail = os.pread(spool, 200, max(0, os.fstat(spool).st_size - 200))
+    return next((event for event in decode_events(tail) if event["type"] == "exit"), None)
 
 
 def _is_locked(path: str) -> bool:
