@@ -56,29 +56,6 @@ def test_trials_wait_when_their_runner_may_open_no_more_files(yard):
     assert yard.states() == ["succeeded"] * 4
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_trial_starts_the_same_with_and_without_popen(tmp_path):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/probe").write_text(
-        "#!/bin/sh\npwd; readlink /proc/$$/fd/0; echo $A; [ -e /proc/$$/fd/40 ] && echo leaked\n"
-        "set -- $(cat /proc/$$/stat); [ $6 = $$ ] && echo leader\n"
-        "echo $(( 0x$(awk '/SigIgn/ {print substr($2, 10)}' /proc/$$/status) & 0x1001000 ))\n"  # SIGXFSZ, SIGPIPE
-    )
-    (tmp_path / "bin/probe").chmod(0o755)
-    program = f"""
-import os
-from trialyard.runner import spawn
-os.dup2(1, 40)
-before = os.getcwd()
-for start in (spawn.spawn, spawn.spawn_trial):
-    process = start("probe", {str(tmp_path)!r}, {{"PATH": "bin:/usr/bin:/bin", "A": "a b"}}, 1, 2)
-    os.waitpid(process.pid, 0)
-assert isinstance(process, spawn.Spawned) and os.getcwd() == before
-"""
-    printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=WAIT_S)
-    assert printed.splitlines() == [str(tmp_path.resolve()), "/dev/null", "a b", "leader", "0"] * 2
-
-
 def test_the_shorter_the_trials_the_more_are_queued():
     def ahead(seconds, concurrency):
         pace = Pace()

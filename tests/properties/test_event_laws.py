@@ -39,7 +39,7 @@ def test_frames_survive_any_chunking_and_a_cut_gives_no_half_frame(sent, data):
 def test_report_lines_survive_any_chunking_and_noise_on_the_other_stream(values, end, data):
     text = end.join(f"é{end}trialyard: {json.dumps({'step': step, 'é': x})}" for step, x in enumerate(values))
     heard = []
-    reports = Reports(os.devnull, os.devnull, [], lambda kind, **event: heard.append((event["step"], event["values"])))
+    reports = Reports("a.1", os.devnull, os.devnull, [], lambda event: heard.append((event["step"], event["values"])))
     output = Output(os.devnull, 1 << 20, reports)
     for chunk in data.draw(chunked(text.encode())):
         output.take(1, chunk)
@@ -100,7 +100,7 @@ def test_events_count_once_through_torn_lines_repeats_and_restarts(monkeypatch, 
         for step in ["emit", "flush", *steps, "flush", "read", "commit"]:
             if step == "emit":
                 emitted.append({"n": len(emitted), "text": data.draw(TEXT)})
-                spool.emit("report", attempt="a.1", values=emitted[-1])
+                spool.emit({"type": "report", "attempt": "a.1", "values": emitted[-1]})
             elif step == "torn":
                 line = encode([{"n": len(emitted) + 1, "type": "report", "attempt": "a.1", "values": {"n": 99}}])
                 with open(box.spool, "ab") as file:
@@ -111,5 +111,5 @@ def test_events_count_once_through_torn_lines_repeats_and_restarts(monkeypatch, 
                 getattr(spool if step == "flush" else manager, step)()
         manager.close()
         os.close(spool._fd)
-        spool._bell.close()
+        spool._wakeup.close()
     assert manager.committed["events"] == emitted

@@ -153,7 +153,7 @@ SOURCES = [{"regex": r"a(?:=(\S+))?(?: at (?P<step>\S+))?", "step": "step"}, {"j
 @given(text=PREFIXED | soup("trialyard:", '{"a":', '{"step":', "nan", "1", "}", "a=", " at ", "NNISDK_MEb'"))
 def test_report_lines(tmp_path, text):
     events, line = [], text.encode(errors="surrogateescape") + b"\n"
-    reports = Reports(str(tmp_path), str(tmp_path), SOURCES, lambda kind, **event: events.append(event))
+    reports = Reports("a.1", str(tmp_path), str(tmp_path), SOURCES, events.append)
     (tmp_path / ".nni").mkdir(exist_ok=True)
     for name in ("reports", ".nni/metrics"):
         (tmp_path / name).write_bytes(line)

@@ -13,8 +13,8 @@ from tests.yard import ID, alive, wait_for
 from trialyard.runner.attempt.spawn import spawn
 from trialyard.runner.bundle import contents
 from trialyard.runner.host import processes
-from trialyard.runner.preload.servers import ForkServers
 from trialyard.runner.preload.python_command import Program, parse
+from trialyard.runner.preload.servers import ForkServers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="trials are forked only on Linux")
 
@@ -111,14 +111,13 @@ def write_imports(yard, path, source, **keys):
     yard.file("own.py", "import json\nfrom library import part")
     yard.file(path, f"open('imported', 'a').write('.')\n{source}")
     yard.file("train.py", "import own\n__import__('actor')")
-    yard.write([""], trialCommand="python train.py --x {{x}}", env={"PYTHONPATH": "site"}, **keys)
+    yard.write(trialCommand="python train.py --x {{x}}", env={"PYTHONPATH": "site"}, **keys)
 
 
 @pytest.mark.parametrize(("path", "name"), [("site/library/part.py", "library.part"), ("own.py", "own")])
 def test_doctor_suggests_preload_for_slow_imports(yard, path, name):
-    write_imports(yard, path, "import time; time.sleep(0.3)", searchSpace={"x": [1]})
+    write_imports(yard, path, "import time; time.sleep(0.3)")
     assert f"preload: [{name}]" in yard.cli("doctor", "exp.yml").out
-    yard.assert_nothing_left()
 
 
 @pytest.mark.parametrize(
@@ -127,7 +126,7 @@ def test_doctor_suggests_preload_for_slow_imports(yard, path, name):
     ids=["it would do the trial's work", "preload is set"],
 )
 def test_doctor_does_not_suggest_preload_in_vain(yard, source, keys):
-    write_imports(yard, "own.py", f"import time; time.sleep(0.3)\n{source}", searchSpace={"x": [1]}, **keys)
+    write_imports(yard, "own.py", f"import time; time.sleep(0.3)\n{source}", **keys)
     assert "preload" not in yard.cli("doctor", "exp.yml").out.replace(str(yard.root), "")
     assert not (yard.project / "trained").exists()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.yard import ID, wait_for
-from trialyard.runner.attempt.spawn import plain_words
+from trialyard.runner.attempt.spawn import plain_words, spawn
 from trialyard.runner.host import processes
 from trialyard.runner.host.process_owners import ProcessOwners
 
@@ -64,3 +64,22 @@ def test_a_command_that_skips_the_shell_gets_the_words_that_bash_would_give(comm
 )
 def test_anything_that_bash_would_interpret_goes_to_bash(command):
     assert plain_words(command, {}) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_trial_starts_in_its_own_session_with_default_signals(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/probe").write_text(
+        "#!/bin/sh\npwd; readlink /proc/$$/fd/0; echo $A\n"
+        "set -- $(cat /proc/$$/stat); [ $6 = $$ ] && echo leader\n"
+        "echo $(( 0x$(awk '/SigIgn/ {print substr($2, 10)}' /proc/$$/status) & 0x1001000 ))\n"  # SIGXFSZ, SIGPIPE
+    )
+    (tmp_path / "bin/probe").chmod(0o755)
+    process = spawn("probe", str(tmp_path), {"PATH": "bin:/usr/bin:/bin", "A": "a b"}, subprocess.PIPE, 2)
+    printed = process.communicate()[0].decode()
+    assert printed.splitlines() == [str(tmp_path.resolve()), "/dev/null", "a b", "leader", "0"]
+
+
+@pytest.mark.parametrize(("command", "code"), [("exit 3", 3), ("eval exit 4", 4), (". /dev/null", 0), ("export A", 0)])
+def test_a_built_in_that_is_no_program_reaches_bash(command, code):
+    assert spawn(command, "/", {"PATH": os.defpath}, 1, 2).wait() == code

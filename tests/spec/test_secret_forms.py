@@ -139,7 +139,7 @@ def test_only_the_secrets_of_an_environment_are_masked(tmp_path):
 def test_masking_changes_no_result(tmp_path):
     env = {"DB_PASSWORD": "123456", "METRIC_KEY": "accuracy", "A_TOKEN": "validation", "B_TOKEN": S}
     secrets, events = masking.of_environment(env, ["METRIC_KEY"], ["validation_loss"]), []
-    reports = Reports(str(tmp_path), "", [], lambda kind, **fields: events.append(fields), secrets=secrets)
+    reports = Reports("a.1", str(tmp_path), "", [], events.append, secrets=secrets)
     kept = '"accuracy": 0.123456, "n": 123456, "validation_loss": 1, "pad_token": "<pad>", "by": "accuracy"'
     reports.read_output(f'trialyard: {{{kept}, "long": "{"x" * 994}{S}", "of {S}": 2}}\n'.encode())
     assert events[0]["values"] == {

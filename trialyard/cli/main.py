@@ -56,13 +56,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    if argv is None:  # the process is ours. Imports make objects that all stay, and searching them costs a tenth
-        gc.set_threshold(20_000)
+    if argv is None:  # The process is ours. Imports make only objects that stay, so collecting meanwhile is a waste.
+        gc.disable()
         if "_ARGCOMPLETE" in os.environ:
             _find("completion.answer")()
     code = 0
     try:
-        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        code = _dispatch(list(sys.argv[1:] if argv is None else argv), owns_process=argv is None)
         sys.stdout.flush()
         return code
     except TrialyardError as error:
@@ -79,10 +79,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     finally:
         if argv is None:
-            gc.freeze()  # or they would be searched again on the way out
+            gc.freeze()  # Otherwise all objects would be searched once more on the way out.
 
 
-def _dispatch(argv: list[str]) -> int:
+def _dispatch(argv: list[str], owns_process: bool) -> int:
     if not argv or argv[0] in ("-h", "--help", "help"):
         print(_help(), file=sys.stdout if argv else sys.stderr)
         return 0 if argv else InputError.exit_code
@@ -99,7 +99,12 @@ def _dispatch(argv: list[str]) -> int:
         raise InputError(f"unknown command '{name}'.{did_you_mean(name, COMMANDS)}")
     function, options_class, _ = COMMANDS[name]
     parsed = parser_of(name).parse_args(arguments) if options_class else arguments
-    return int(_find(function)(parsed) or 0)
+    command = _find(function)
+    if owns_process:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+    return int(command(parsed) or 0)
 
 
 def parser_of(name: str) -> Any:

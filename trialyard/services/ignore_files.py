@@ -1,12 +1,14 @@
 """The patterns in a code directory's .gitignore and .nniignore files."""
 
+import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from pathspec import GitIgnoreSpec, RegexPattern
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec, RegexPattern
 
 FILES = (".gitignore", ".nniignore")  # the later one wins, so `!data/` there brings a folder back
 
@@ -16,15 +18,14 @@ class IgnoreRules:
     """Names are relative to the code directory, and those of folders end with a slash."""
 
     files: tuple[str, ...] = FILES
-    _rules: tuple[tuple[str, GitIgnoreSpec], ...] = ()  # each with the name of the folder that it is in
+    _rules: tuple[tuple[str, "GitIgnoreSpec"], ...] = ()  # each with the name of the folder that it is in
 
     def entering(self, folder: Path, name: str) -> "IgnoreRules":
         """With the rules of one more folder."""
         rules = self._rules
         for file in (folder / file_name for file_name in self.files):
             if file.is_file():
-                lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-                rules = (*rules, (name, GitIgnoreSpec.from_lines(filter(_is_pattern, lines))))
+                rules = (*rules, (name, _read(file)))
         return IgnoreRules(self.files, rules)
 
     def ignores(self, name: str) -> bool | None:
@@ -40,17 +41,19 @@ class IgnoreRules:
         last = str(rule.pattern).strip().removeprefix("!").rstrip("/").rpartition("/")[2]
         return last in folders or (bool(last.strip("*.")) and fnmatchcase(name.rpartition("/")[2], last))
 
-    def _deciding(self, name: str) -> RegexPattern | None:
+    def _deciding(self, name: str) -> "RegexPattern | None":
         for prefix, patterns in reversed(self._rules):
             if (index := patterns.check_file(name[len(prefix) :]).index) is not None:
-                return cast(RegexPattern, patterns.patterns[index])
+                return cast("RegexPattern", patterns.patterns[index])
         return None
 
 
-def _is_pattern(line: str) -> bool:
-    """git passes over a malformed line, too."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False
-    return True
+def _read(file: Path) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec  # It is slow to import, and many folders have no such file.
+
+    lines = []
+    for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():
+        with contextlib.suppress(ValueError):  # git passes over a malformed line, too.
+            GitIgnoreSpec.from_lines([line])
+            lines.append(line)
+    return GitIgnoreSpec.from_lines(lines)

@@ -8,7 +8,6 @@ from typing import Any
 from trialyard.errors import InputError
 from trialyard.runner import doctor, layout, lifecycle
 from trialyard.runner.bundle import contents
-from trialyard.runner.bundle.install import install
 from trialyard.runner.code import mirror
 from trialyard.runner.host import gpus
 from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env
@@ -39,10 +38,8 @@ class Local(Service):
                 raise InputError(str(error), ("trialGpuNumber",)) from None
 
     def acquire(self, lease: Lease) -> None:
-        name, files = contents.contents()
         root = self.context.folder
-        folder = str(root / "runners" / name)
-        install(folder, files)
+        folder = contents.install_here(str(root / "runners"))
         for node in range(lease.nodes):
             mailbox = str(root / layout.mailbox(lease.id, node))
             lifecycle.launch(folder, str(root), mailbox, self._env or {})
@@ -59,8 +56,13 @@ class Local(Service):
             mirror.dissolve(os.path.join(lease.request["codeDirectory"], layout.mirrors(os.path.basename(mailbox))))
 
     def doctor(self) -> Iterator[Finding]:
-        for row in doctor.examine(str(self.context.folder), self.section.trial_command or "", self._settings()):
+        from trialyard.runner.preload import import_hint
+
+        command, settings = self.section.trial_command or "", self._settings()
+        for row in doctor.examine(str(self.context.folder), command, settings):
             yield Finding._make((self.name, *row))
+        if not self.context.spec.preload and (hint := import_hint.hint(command, settings)):
+            yield Finding(self.name, "imports", "ok", hint)
 
     def _settings(self) -> dict[str, Any]:
         return {

@@ -135,21 +135,22 @@ def test_a_job_takes_only_the_trials_that_should_fit(clock, tmp_path, monkeypatc
     def run(life, attempt, seconds, cause="exit"):
         assert life.admits({"attempt": attempt})
         clock.now += seconds
-        return life.ended(attempt, cause)
+        life.note_end(event := {"attempt": attempt, "cause": cause})
+        return event.get("jobEnded")
 
     (tmp_path / "trials" / "long").mkdir(parents=True)
     life = new_job()
-    assert run(life, "a.1", 1300, "preempted") == {}
+    assert run(life, "a.1", 1300, "preempted") is None
     assert not life.admits({"attempt": "b.1"})
     assert life.admits({"attempt": "c.1", "limit": 2000})
 
     life = new_job()
     run(life, "a.1", 10)
-    assert run(life, "long.1", 3600, "preempted") == {"jobEnded": "used up"}
+    assert run(life, "long.1", 3600, "preempted") == "used up"
     life = new_job()
     run(life, "b.1", 10)
     assert not life.admits({"attempt": "long.2"})
-    assert run(new_job(), "long.2", 3600, "preempted") == {"jobEnded": "too short"}
+    assert run(new_job(), "long.2", 3600, "preempted") == "too short"
 
 
 @pytest.mark.parametrize(

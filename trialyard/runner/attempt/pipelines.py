@@ -12,7 +12,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from dataclasses import dataclass, field
 
 SIGPIPE = 141  # as bash reports it
 BROKEN_PIPE = (1, 120)  # Python and Node ignore SIGPIPE, and exit with one of these when their reader has gone
@@ -65,12 +64,12 @@ _SEARCHERS = ("grep", "egrep", "fgrep", "zgrep", "rg")
 _STOPS_SEARCHING = re.compile(r"-[a-zA-Z]*[qml]\d*|--(quiet|silent|max-count.*)")
 
 
-@dataclass
 class _Pipeline:
-    start: int | None = None
-    end: int = 0
-    programs: list[list[str]] = field(default_factory=lambda: [[]])  # the words of each
-    substituted: bool = False  # it is inside $(...) or <(...), where it only yields text
+    def __init__(self, substituted: bool = False) -> None:
+        self.start: int | None = None
+        self.end = 0
+        self.programs: list[list[str]] = [[]]  # The words of each.
+        self.substituted = substituted  # It is inside $(...) or <(...), where it only yields text.
 
 
 def shell_argv(command: str) -> list[str]:

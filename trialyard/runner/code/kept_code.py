@@ -12,12 +12,14 @@ import os
 import re
 import time
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trialyard.runner import files, layout
 from trialyard.runner.attempt.attempt import Attempt
-from trialyard.runner.code.mirror import Mirror, dissolve
 from trialyard.runner.protocol import Configure, Emit, Start
+
+if TYPE_CHECKING:  # Few runs need a mirror, and its module is slow to import.
+    from trialyard.runner.code.mirror import Mirror
 
 START_UP_S = 60.0  # a trial is taken to read its scripts and settings within this time
 CHECK_S = 1.0  # between looks for edits while trials run
@@ -60,7 +62,7 @@ class KeptCode:
         """Whether these files are of a kind that only Python reads, and trials' Python reads the copy."""
         if not all(name.endswith(suffixes) and os.path.exists(f"{self.directory}/{name}") for name in names):
             return False
-        scripts = [path.read_text(errors="replace") for path in Path(self.copy).rglob("*sh")]
+        scripts = [_text(f"{self.copy}/{name}") for name in files.below(self.copy) if name.endswith("sh")]
         return os.path.exists(self.copy + layout.PYTHON_HAS_RUN) and not any(map(_BYPASSES.search, [command, *scripts]))
 
     def in_mirror(self, command: str) -> str:
@@ -88,8 +90,13 @@ class KeptCode:
 def own_files(copies: str) -> set[str]:
     """What looks like source, but was written by a trial. `copies` is the experiment's folder for kept code."""
     with contextlib.suppress(OSError):
-        return set(os.fsdecode(Path(copies, layout.OWN_FILES).read_bytes()).splitlines())
+        return set(_text(os.path.join(copies, layout.OWN_FILES)).splitlines())
     return set()
+
+
+def _text(path: str) -> str:
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read())
 
 
 class CodeKeeper:
@@ -145,7 +152,9 @@ class CodeKeeper:
 
     def close(self) -> None:
         """Once all trials have ended. If this fails, or the runner is killed, the release of its lease does it."""
-        for folder in {code.mirrors for code in self._versions.values()}:
+        for folder in {code.mirrors for code in self._versions.values() if code.mirror}:
+            from trialyard.runner.code.mirror import dissolve
+
             with contextlib.suppress(OSError):
                 dissolve(folder)
 
@@ -165,6 +174,8 @@ class CodeKeeper:
         code.is_edited = True
         # A shell or a library that is not written in Python may read settings too, so later trials get a mirror.
         if not code.mirror and not code.python_keeps(edited, (".py",), self._command):
+            from trialyard.runner.code.mirror import Mirror
+
             code.mirror = Mirror(code.directory, code.copy, code.mirrors, own_files(os.path.dirname(code.copy)))
         for attempt in [attempt for attempt, its_code in self._in_place.items() if its_code is code]:
             if code.python_keeps(edited, (".py", *_SETTINGS), attempt.order["command"]):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Dict, Iterator, NamedTuple, Union
 
 Values = Dict[str, Union[float, str]]
@@ -16,7 +15,6 @@ class Placed(NamedTuple):
     was_final: bool = False  # these values were given as final before, and are now a point on the curve
 
 
-@dataclass
 class _Position:
     """How far one rank has come with one metric."""
 
