@@ -1,16 +1,20 @@
 """How Trialyard holds up when there is much of something: trials, running trials, reports, or nothing to do.
 
-    python benchmarks/scale.py [many] [wide] [reports] [idle] [--trials 100000] [--running 1000] [--reports 200000]
+    python benchmarks/scale.py [PART...] [--trials 100000] [--running 1000] [--reports 200000]
 
-Without a name, all four run. Linux only. `many` needs 2 GB of disk for 100,000 trials' folders.
+The parts are many, stored, wide, reports and idle. Without a name, all run. Linux only.
+`many` runs all its trials, and needs 2 GB of disk for 100,000 trials' folders. `stored` writes them straight into
+stores, also with repeats and with several objectives. Both compare commands with what they take on 20 trials.
 """
 
 import argparse
 import compileall
 import contextlib
+import csv
 import fcntl
 import json
 import os
+import random
 import resource
 import statistics
 import subprocess
@@ -18,12 +22,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import trialyard
+from trialyard.analysis.ranking import update_shortlist
 from trialyard.runner.transport.mailbox import decode
-from trialyard.spec.records import State
+from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
+from trialyard.store.writer import Writer
 
 TRIALYARD = str(Path(sys.executable).with_name("trialyard"))
 ECHO = """/bin/echo 'trialyard: {"default":' {{x}} '}'"""  # so cheap that nearly all of a trial's cost is ours
@@ -33,7 +41,16 @@ SPACE = {
     "layers": {"_type": "randint", "_value": [1, 9]},
     "optimizer": {"_type": "choice", "_value": ["adam", "sgd", "lion"]},
 }
-SMALL, WARM_UP = 1000, 100  # trials
+SMALL, WARM_UP, FEW = 1000, 100, 20  # trials
+TWO_METRICS = """/bin/echo 'trialyard: {"default":' {{x}} ', "ms":' {{layers}} '}'"""
+KINDS: dict[str, dict[str, object]] = {
+    "plain": {},
+    "repeats": {"repeats": 4},
+    "front": {
+        "objective": [{"metric": "default", "mode": "maximize"}, {"metric": "ms", "mode": "minimize"}],
+        "metricConstraints": ["ms > 1"],
+    },
+}
 REPORTERS = {
     "trial.report": "from trialyard import trial\nfor n in range({count}): trial.report(step=n, default=n)",
     "printed": """for n in range({count}): print('trialyard: {{"step": %d, "default": %d}}' % (n, n))""",
@@ -74,9 +91,11 @@ class Command:
         return self
 
 
-def run(name: str, command: str, trials: int, concurrency: int = 2, open_files: int | None = None) -> Command:
+def run(
+    name: str, command: str, trials: int, concurrency: int = 2, open_files: int | None = None, **keys: object
+) -> Command:
     config = {"trialCommand": command, "searchSpace": SPACE, "tuner": "Random", "maxTrialNumber": trials}
-    Path(f"{name}.json").write_text(json.dumps(config | {"trialConcurrency": concurrency}))
+    Path(f"{name}.json").write_text(json.dumps(config | {"trialConcurrency": concurrency} | keys))
     return Command("run", f"{name}.json", "--id", name, open_files=open_files)
 
 
@@ -163,15 +182,13 @@ def many(given: argparse.Namespace) -> None:
     )
     print(f"  manager {large.mb:.0f} MB and {large.cpu_s / total * 1000:.2f} ms of CPU per trial")
     print(f"  runner {runner_mb:.0f} MB, its mailbox {mailbox_mb:.0f} MB on disk")
-    print("  " + ", ".join(f"{word} {Command(word, 'many').wait().seconds:.1f} s" for word in ("status", "best")))
     for tuner in ("Random", "TPE", "Auto"):
         resumed = resume("many", tuner=tuner, maxTrialNumber=(total := total + 50)).wait()
         times = starts("many", total)[-50:]
-        print(
-            f"  resume with {tuner}: next trial after {times[0] - resumed.began:.1f} s, "
-            f"then one every {ms_per_trial(times):.0f} ms; {resumed.mb:.0f} MB"
-        )
+        print(f"  resumed with {tuner}: a trial every {ms_per_trial(times):.0f} ms; {resumed.mb:.0f} MB")
     live_changes(total)
+    run("few", ECHO, FEW).wait()
+    compare_commands("many", "few", given.rounds)
 
 
 def live_changes(total: int) -> None:
@@ -185,6 +202,83 @@ def live_changes(total: int) -> None:
         add_s = Command("add", "many", "{x: 0.5}").wait().seconds
     manager.wait()
     print(f"  live: update {update_s:.1f} s until the next trial, add {add_s:.1f} s; {manager.mb:.0f} MB")
+
+
+def stored(given: argparse.Namespace) -> None:
+    for kind, keys in KINDS.items():
+        for name in (kind, f"few-{kind}"):
+            run(name, TWO_METRICS, FEW, 2, None, **keys).wait()
+        fill(kind, given.trials)
+        print(f"{given.trials} stored trials, {json.dumps(keys)}")
+        compare_commands(kind, f"few-{kind}", given.rounds)
+
+
+def fill(name: str, total: int) -> None:
+    """Adds copies of the first trial's rows, with random parameters and results. One in twenty has failed."""
+    rng, now = random.Random(0), time.time()
+    with Writer(Path("home", name)) as writer:
+        spec, first, attempt = spec_of(writer), writer.trial("0"), writer.attempts(0)[0]
+        for sequence in range(FEW, total):
+            if (repeat := sequence % spec.repeats) == 0:
+                params = spec.space.params([axis.domain.quantile(rng.random()) for axis in spec.space.dimensions])
+            metrics = {"default": params["x"] + rng.gauss(0, 0.1), "ms": params["layers"] + rng.random()}
+            values = tuple(metrics[objective.metric] for objective in spec.objective)
+            trial = replace(first, id=f"t{sequence}", sequence=sequence, params=params, repeat=repeat)
+            trial = replace(trial, values=values, metrics=metrics, started=now + sequence, ended=now + sequence + 1.9)
+            if rng.random() < 0.05:
+                trial = replace(trial, state=State.FAILED, reason="exit code 1", values=None, metrics={})
+            writer.add_trial(Trial(trial.id, sequence, params, repeat=repeat))
+            writer.update_trial(trial)
+            writer.save_attempt(replace(attempt, trial=sequence, outcome=trial.state))
+            writer.add_measurements(trial, 0, 0, None, trial.metrics, now)
+            if sequence % 100 == 0:  # as a running manager does now and then
+                update_shortlist(spec, writer)
+        writer.commit()
+
+
+def compare_commands(large: str, small: str, rounds: int) -> None:
+    """Runs each command on both experiments in turn, and prints the medians."""
+    timers: dict[str, Callable[[str], float]] = {
+        "status": lambda name: Command("status", name).wait().seconds,
+        "best": lambda name: Command("best", name).wait().seconds,
+        "resume with Random": lambda name: seconds_to_resume(name, "Random"),
+        "resume with Auto": lambda name: seconds_to_resume(name, "Auto"),
+        "add": seconds_to_add,
+    }
+    for title, timer in timers.items():
+        pairs = [(timer(large), timer(small)) for _ in range(rounds)]
+        print_ratio(title, pairs, f"with {FEW} trials")
+    pairs = [(Command("export", large, "-o", "all.csv").wait().seconds, seconds_to_copy_csv()) for _ in range(rounds)]
+    print_ratio("export as CSV", pairs, "for the csv module")
+
+
+def print_ratio(title: str, pairs: list[tuple[float, float]], peer: str) -> None:
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    print(f"  {title}: {ours:.2f} s, against {theirs:.2f} s {peer}: {ours / theirs:.2f} x")
+
+
+def seconds_to_resume(name: str, tuner: str) -> float:
+    """Until the first new trial starts."""
+    with store(name) as reader:
+        total, repeats = reader.counts().total(), spec_of(reader).repeats
+    resumed = resume(name, tuner=tuner, maxTrialNumber=total + repeats).wait()
+    with store(name) as reader:
+        return (reader.trial(str(total)).started or 0) - resumed.began
+
+
+def seconds_to_add(name: str) -> float:
+    Command("update", name, "--set", "maxTrialNumber=1000000000").wait()
+    return Command("add", name, "{x: 0.25}").wait().seconds
+
+
+def seconds_to_copy_csv() -> float:
+    """Only the writing counts, of cells that are text already."""
+    with open("all.csv", newline="") as file:
+        rows = list(csv.reader(file))
+    began = time.time()
+    with open("copy.csv", "w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return time.time() - began
 
 
 def wide(given: argparse.Namespace) -> None:
@@ -224,12 +318,13 @@ def idle(given: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (many, wide, reports, idle)}
+    parts = {part.__name__: part for part in (many, stored, wide, reports, idle)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--trials", type=int, default=100_000)
     parser.add_argument("--running", type=int, default=1000)
     parser.add_argument("--reports", type=int, default=200_000)
+    parser.add_argument("--rounds", type=int, default=5, help="how often each compared command runs")
     given = parser.parse_args()
     if set(given.parts) - parts.keys() or given.trials < 2 * SMALL:
         parser.error(f"the parts are {', '.join(parts)}, and --trials is at least {2 * SMALL}")

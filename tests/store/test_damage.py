@@ -128,7 +128,7 @@ def test_any_zeroed_page_or_unreadable_row_is_found(tmp_path):
 
 
 def test_in_a_large_store_a_reader_names_the_damage_that_it_meets(yard, monkeypatch):
-    monkeypatch.setattr(soundness, "READERS_BYTES", 0)
+    monkeypatch.setattr(soundness, "WHOLE_BYTES", 0)
     sql("UPDATE trials SET params = '{'")(format_1(yard.folder))
     assert "unreadable params" in yard.cli("export", ID, code=2).err
 

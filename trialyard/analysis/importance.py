@@ -5,16 +5,28 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from trialyard.analysis import shortlist
 from trialyard.search.history import History
 from trialyard.search.models.gaussian_process import GaussianProcess, one_thread
 from trialyard.search.models.table import Table
 from trialyard.search.models.warp import Warp
 from trialyard.spec.records import Trial
 from trialyard.spec.search import SearchSpec
+from trialyard.store.reader import Reader
 
 MIN_TRIALS = 8
 MAX_TRIALS = 250  # an even sample stands for a longer history
 MAX_PREDICTIONS = 12_000
+
+
+def importance_in(spec: SearchSpec, store: Reader) -> dict[str, float]:
+    """Of a large experiment, it reads only an even sample."""
+    total = store.counts().total()
+    if total < shortlist.MIN_TRIALS:
+        return importance(spec, store.each_trial())
+    # It takes more than it needs, as some have no result. The repeats of a setting are mostly next to each other.
+    step = spec.repeats * max(1, total // (4 * MAX_TRIALS * spec.repeats))
+    return importance(spec, store.numbered(first + n for first in range(0, total, step) for n in range(spec.repeats)))
 
 
 def importance(spec: SearchSpec, trials: Iterable[Trial]) -> dict[str, float]:

@@ -5,12 +5,14 @@ With repeats, a setting is given as the first trial in its mean, which carries t
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from trialyard.analysis import shortlist
 from trialyard.search.ranking import Listed, Ranking
 from trialyard.search.settings import outcome
 from trialyard.spec.records import Params, State, Trial, Value
 from trialyard.spec.search import SearchSpec
 from trialyard.store.reader import Reader
 from trialyard.store.scanner import MARKS, Basics, Scanner
+from trialyard.store.writer import Writer
 
 _OUTCOMES = bytes(outcome(*mark) for mark in MARKS).ljust(256, b"\0")
 _STOPPED = bytes(mark.state is State.EARLY_STOPPED for mark in MARKS).ljust(256, b"\0")
@@ -49,6 +51,33 @@ def ranking_in(spec: SearchSpec, store: Reader) -> Ranking:
     return Ranking(spec, Stored(scanner, scanner.basics(len(spec.objective))))
 
 
+def top_ranking(spec: SearchSpec, store: Reader) -> Ranking:
+    """Has the same winners and runner-up as `ranking_in`, at a cost that does not grow with the store.
+
+    It lacks most of the other trials of a large experiment.
+    """
+    if listed := shortlist.stored(spec, store):
+        return Ranking(spec, Listed(spec, listed.trials(store)), listed.omitted_stable)
+    return ranking_in(spec, store)
+
+
+def update_shortlist(spec: SearchSpec, store: Writer) -> None:
+    """Keeps `top_ranking` quick. It does nothing unless many trials are new, so it may be called often."""
+    total, earlier = store.counts().total(), shortlist.stored(spec, store)
+    is_recent = earlier is not None and total - earlier.end < len(earlier.sequences)
+    if spec.objective and total >= shortlist.MIN_TRIALS and not is_recent:
+        store.set_facts(**{shortlist.FACT: shortlist.chosen(spec, store, top_ranking(spec, store), earlier)})
+
+
+def settings_by_trial(spec: SearchSpec, store: Reader) -> dict[int, Trial]:
+    """By the sequence number of each repeat, the trial that carries its setting's means. Empty without repeats."""
+    if spec.repeats == 1 and not store.has_repeats():
+        return {}
+    ranking = ranking_in(spec, store)
+    leaders = ranking.trials([*ranking.ranked, *ranking.infeasible])
+    return {sequence: leader for leader in leaders if leader.repeats for sequence in leader.sequences}
+
+
 def ranked(spec: SearchSpec, trials: Iterable[Trial]) -> list[Trial]:
     """Each setting that ranks, best first."""
     ranking = ranking_of(spec, trials)
@@ -60,7 +89,7 @@ def best_of(spec: SearchSpec, trials: Iterable[Trial]) -> Trial | None:
 
 
 def best_in(spec: SearchSpec, store: Reader) -> Trial | None:
-    return ranking_in(spec, store).best()
+    return top_ranking(spec, store).best()
 
 
 def pareto_front(spec: SearchSpec, trials: Iterable[Trial]) -> list[Trial]:
@@ -70,5 +99,4 @@ def pareto_front(spec: SearchSpec, trials: Iterable[Trial]) -> list[Trial]:
 
 def winners(spec: SearchSpec, store: Reader) -> list[Trial]:
     """The best setting, or with several objectives the Pareto front. `Trial.sequences` has all the repeats of each."""
-    ranking = ranking_in(spec, store)
-    return ranking.trials(ranking.front() if len(spec.objective) > 1 else ranking.ranked[:1])
+    return top_ranking(spec, store).winners()

@@ -1,19 +1,18 @@
 """list, status, trials, best and export: they read the store, whether or not a manager runs."""
 
-import json
+import itertools
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import means, versions
+from trialyard.analysis import downloads, means, versions
 from trialyard.analysis.comparison import duration
-from trialyard.analysis.export import record, timestamp, trials_csv
+from trialyard.analysis.export import record, timestamp
 from trialyard.analysis.outputs import describe_output
-from trialyard.analysis.ranking import best_in, best_of, ranking_in
+from trialyard.analysis.ranking import best_in, best_of, settings_by_trial, top_ranking
 from trialyard.analysis.readings import valued_attempt, with_curves
 from trialyard.cli import options, runner_up, text
 from trialyard.errors import InputError, TrialyardError
@@ -25,6 +24,7 @@ from trialyard.spec.suite import run_id
 from trialyard.spec.values import format_duration
 from trialyard.store import home, lock
 from trialyard.store.reader import Reader
+from trialyard.store.scanner import Scanner
 from trialyard.store.specs import spec_of
 
 
@@ -55,14 +55,14 @@ def status(given: options.Show) -> None:
         spec = spec_of(store)
         overview, top = _overview(store)
         waits = Counter(str(trial.reason) for trial in store.trials(State.WAITING))
-        failed = store.trials(State.FAILED)
+        failed = store.first_trial(State.FAILED)
         leases = store.leases()
         counts = store.counts()
         runs = _runs(store) if spec.is_suite else None
     overview |= {"runs": runs} if runs else {}
     overview |= {
         "waiting": [{"reason": reason, "trials": count} for reason, count in waits.items()],
-        "firstError": failed[0].reason if failed else None,
+        "firstError": failed.reason if failed else None,
         "leases": [
             {"id": x.id, "service": x.service, "place": x.place, "state": x.state, "link": x.link} for x in leases
         ],
@@ -84,7 +84,7 @@ def status(given: options.Show) -> None:
         ("time", format_duration(overview["activeSeconds"]) + limit),
         *([("best", f"trial {top.sequence}, {means.described(top)}")] if top else []),
         *(("waiting", f"{count}: {why}") for why, count in waits.most_common(5)),
-        *([("first error", f"trial {failed[0].sequence}: {failed[0].reason}")] if failed else []),
+        *([("first error", f"trial {failed.sequence}: {failed.reason}")] if failed else []),
         *(("lease", f"{lease.label} ({lease.state}) {lease.link or ''}".rstrip()) for lease in leases),
         ("folder", overview["folder"]),
     ]
@@ -109,12 +109,12 @@ def _purpose(spec: Spec, suite: dict[str, Any] | None) -> tuple[str, str]:
 
 
 def trials(given: options.Show) -> None:
-    with Reader(home.find(given.id)) as store:
-        if given.json:
-            sys.stdout.writelines(_json_pieces(store))
-            return
-        links, in_suite = _links(store), store.fact("suite") is not None
-        settings = _settings(store)
+    if given.json:
+        sys.stdout.writelines(downloads.as_json(home.find(given.id)))
+        return
+    with Scanner(home.find(given.id)) as store:
+        links, in_suite = store.links(), store.fact("suite") is not None
+        settings = settings_by_trial(spec_of(store), store)
         rows = (
             [
                 t.sequence,
@@ -135,13 +135,6 @@ def trials(given: options.Show) -> None:
         print(text.table([*header, "seconds", "service", "parameters", "reason", *["link"] * bool(links)], rows))
 
 
-def _settings(store: Reader) -> dict[int, Trial]:
-    """By the sequence of each repeat, the trial that carries its setting's means. Empty without repeats."""
-    ranking = ranking_in(spec_of(store), store)
-    leaders = ranking.trials([*ranking.ranked, *ranking.infeasible]) if ranking.has_repeats else []
-    return {sequence: leader for leader in leaders if leader.repeats for sequence in leader.sequences}
-
-
 def _mean(trial: Trial, leader: Trial | None) -> str | None:
     if leader is None:
         return None
@@ -149,14 +142,14 @@ def _mean(trial: Trial, leader: Trial | None) -> str | None:
 
 
 def best(given: options.Show) -> None:
-    from trialyard.analysis.importance import importance
+    from trialyard.analysis.importance import importance_in
 
     with Reader(home.find(given.id)) as store:
         spec = spec_of(store)
         if spec.is_suite:
             _best_of_each(store, given)
             return
-        ranking = ranking_in(spec, store)
+        ranking = top_ranking(spec, store)
         top = ranking.best()
         if top is None:
             raise TrialyardError(f"No trial of {store.id} has a result. See: trialyard status {given.id}")
@@ -164,7 +157,7 @@ def best(given: options.Show) -> None:
         output = store.folder / layout.output(top.id)
         front = ranking.trials(ranking.front()) if len(spec.objective) > 1 else []
         passed_over = runner_up.explained(store, ranking, given.id)
-        shares = importance(spec, store.each_trial())
+        shares = importance_in(spec, store)
         attempt, by_version = valued_attempt(store, top), versions.best_of_each(spec, store)
         about_files = describe_output(store, spec, top)
     if given.json:
@@ -210,38 +203,17 @@ def _best_of_each(store: Reader, given: options.Show) -> None:
 
 def export(given: options.Export) -> None:
     kind = given.format or ("csv" if str(given.output).lower().endswith(".csv") else "json")
-    with Reader(home.find(given.id)) as store:
-        pieces = _json_pieces(store) if kind == "json" else iter([trials_csv(store.trials())])
-        if given.output is None:
-            sys.stdout.writelines(pieces)
-            return
-        try:
-            with open(given.output, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.writelines(pieces)
-        except OSError as error:
-            raise InputError(f"Cannot write {given.output}: {error.strerror}. Choose another -o.") from None
-
-
-def _json_pieces(store: Reader) -> Iterator[str]:
-    """A trial to a line, so that all the curves never have to be in memory at once."""
-    yield "["
-    links, settings = _links(store), _settings(store)
-    for trial in store.trials():
-        row = record(with_curves(store, trial)) | ({"link": links.get(trial.sequence)} if links else {})
-        if leader := settings.get(trial.sequence):
-            row |= {"repeat": trial.repeat, "mean": leader.value, **means.as_json(leader.repeats)}
-        yield (",\n" if trial.sequence else "\n") + json.dumps(row, allow_nan=False)
-    yield "\n]\n"
-
-
-def _links(store: Reader) -> dict[int, str]:
-    """By sequence number, the platform's page for the job of each trial's latest attempt."""
-    leases = {lease.id: lease for lease in store.leases(released=True) + store.leases()}
-    if not any(lease.link for lease in leases.values()):
-        return {}
-    attempts = [one for place in {lease.place for lease in leases.values()} for one in store.attempts(place=place)]
-    latest = {one.trial: leases.get(one.lease) for one in sorted(attempts, key=lambda one: one.number)}
-    return {trial: lease.link for trial, lease in latest.items() if lease and lease.link}
+    pieces = (downloads.as_json if kind == "json" else downloads.as_csv)(home.find(given.id))
+    # The first piece opens the store. If that fails, the output file has to stay as it is.
+    pieces = itertools.chain([next(pieces)], pieces)
+    if given.output is None:
+        sys.stdout.writelines(pieces)
+        return
+    try:
+        with open(given.output, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.writelines(pieces)
+    except OSError as error:
+        raise InputError(f"Cannot write {given.output}: {error.strerror}. Choose another -o.") from None
 
 
 def _overview(store: Reader) -> tuple[dict[str, Any], Trial | None]:

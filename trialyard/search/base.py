@@ -57,6 +57,8 @@ class Tuner(ABC):
     default_mode: ClassVar[Mode | None] = None  # None: the stopper's, or else maximize
     adds: ClassVar[tuple[str, ...]] = ()  # parameters that it gives to trials beyond the space's
     learns: ClassVar[bool] = True  # False: results make no difference to it, so it may be asked early
+    # False: of a large experiment, it needs only the best trials, the latest, and a sample of the others.
+    needs_every_trial: ClassVar[bool] = True
     schedules: ClassVar[bool] = False  # it compares trials itself: one objective, and no stopper
 
     def __init__(self, history: History, checkpoints: str = "") -> None:
@@ -104,7 +106,7 @@ class Tuner(ABC):
 
     def rng(self) -> random.Random:
         """Seeded by the place in the history, so that a resumed run goes on as it would have."""
-        return random.Random(((self.spec.seed or 0) << 40) + len(self.history.observations))
+        return random.Random(((self.spec.seed or 0) << 40) + self.history.size)
 
 
 class Stopper(ABC):

@@ -3,8 +3,8 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from trialyard.search import settings
 from trialyard.search.ranking import Listed, Ranking
@@ -18,10 +18,9 @@ from trialyard.spec.space import Point, Space, flatten
 class Observation:
     """One setting of the parameters, and the outcome of all its repeats."""
 
-    __slots__ = (  # there may be 100,000
+    __slots__ = (  # There may be 100,000 observations.
         *("_planned", "_point", "_space", "earlier", "failed", "feasible", "index"),
         *("losses", "margins", "params", "pending", "runs", "tag"),
-        *("__dict__", "__weakref__"),  # for what a plug-in attaches; made only then
     )
 
     def __init__(self, index: int, first: Trial, spec: SearchSpec, earlier: bool) -> None:
@@ -64,6 +63,13 @@ class Observation:
         return settings.merged(self.runs, self._planned)
 
 
+class Omitted(NamedTuple):
+    """The settings of a large experiment that its tuner is not shown."""
+
+    count_of_settings: int
+    was_tried: Callable[[Params], bool]  # true for these, and also for others that have been tried
+
+
 class History:
     """Tuners and stoppers read this and never change it.
 
@@ -75,6 +81,7 @@ class History:
         self.spec = spec
         self.observations: list[Observation] = []
         self.changes: list[int] = []
+        self.omitted: Omitted | None = None
         self.metric_constraints = [Constraint(text) for text in spec.metric_constraints]
         self._signs = [objective.sign for objective in spec.objective]
         self._by_sequence: dict[int, Observation] = {}
@@ -86,6 +93,11 @@ class History:
         self._first_own = len(self.observations)
         for trial in trials:
             self.observe(trial)
+
+    @property
+    def size(self) -> int:
+        """How many settings there are, with the omitted ones."""
+        return len(self.observations) + (self.omitted.count_of_settings if self.omitted else 0)
 
     def observe(self, trial: Trial) -> None:
         """Adds the trial, or replaces the one with its sequence number."""

@@ -71,14 +71,18 @@ class Ranking:
 
     A suite has no objective, so none of its trials ranks. `means` has a column for each objective. Like `pending`,
     it is to be read at leading rows.
+
+    Where the rows are a shortlist, `omitted_stable` counts the stable settings that it leaves out, for rule 4.
     """
 
-    def __init__(self, spec: SearchSpec, rows: Rows) -> None:
+    def __init__(self, spec: SearchSpec, rows: Rows, omitted_stable: int = 0) -> None:
         self.rows = rows
+        self._omitted_stable = omitted_stable
         self._planned = spec.repeats
         self._signs = [objective.sign for objective in spec.objective]
         size = len(rows.outcomes)
         self.has_repeats = bool(self._signs) and (spec.repeats > 1 or any(rows.repeat))
+        self.setting: Sequence[int] = range(size)  # for each row, a number that all repeats of its setting share
         self.leader: Sequence[int] = range(size)  # for each row, the leading row of its setting
         self.means = rows.values
         self.pending = bytearray(size)  # 1 while a repeat runs, or has yet to be created
@@ -100,9 +104,9 @@ class Ranking:
         limit = self._doubt(ranked[0])
         return [row for row in ranked if self._doubt(row) <= limit]
 
-    def front(self) -> list[int]:
+    def front(self, among: Sequence[int] | None = None) -> list[int]:
         """The contenders that no other beats in one objective while matching it in the rest. Best first."""
-        rows = list(self.contenders(self.ranked))
+        rows = list(self.contenders(self.ranked if among is None else among))
         if self.has_repeats:
             self._sort(rows)
         columns = ([sign * means[row] for row in rows] for sign, means in zip(self._signs, self.means, strict=False))
@@ -112,9 +116,16 @@ class Ranking:
         """The settings whose first mean is as good as the winner's or better, but rests on too few results."""
         if not (self.ranked and self.has_repeats):
             return []
-        sign, means, winner = self._signs[0], self.means[0], self.ranked[0]
-        as_good = (row for row in self.ranked if sign * means[row] <= sign * means[winner])
-        return [row for row in as_good if self._doubt(row) > self._doubt(winner)]
+        winner = self.ranked[0]
+        return [row for row in self.ranked if self.is_as_good(row, winner) and self._doubt(row) > self._doubt(winner)]
+
+    def is_as_good(self, leader: int, other: int) -> bool:
+        """Compares two settings by the mean of their first objective alone."""
+        sign, means = self._signs[0], self.means[0]
+        return sign * means[leader] <= sign * means[other]
+
+    def is_stable(self, leader: int) -> bool:
+        return leader not in self._instability
 
     def members(self, leaders: Iterable[int]) -> list[list[int]]:
         """For each of these settings, the rows of all its repeats."""
@@ -141,12 +152,16 @@ class Ranking:
     def best(self) -> Trial | None:
         return next(iter(self.trials(self.ranked[:1])), None)
 
+    def winners(self) -> list[Trial]:
+        """The best setting, or with several objectives the Pareto front."""
+        return self.trials(self.front() if len(self._signs) > 1 else self.ranked[:1])
+
     def _where(self, outcome: Outcome) -> list[int]:
         return list(compress(range(len(self.rows.outcomes)), map(int(outcome).__eq__, self.rows.outcomes)))
 
     def _pool(self, results: list[int]) -> list[int]:
         """Works out each setting's means, stability and completeness. Returns the leading rows."""
-        groups = array("i", map(settings.Grouping().place, self.rows.keys(), self.rows.repeat))
+        self.setting = groups = array("i", map(settings.Grouping().place, self.rows.keys(), self.rows.repeat))
         counted: dict[int, list[int]] = defaultdict(list)
         for row in results:
             counted[groups[row]].append(row)
@@ -201,7 +216,8 @@ class Ranking:
         if not (order and self.has_repeats):
             return order
         least = self._instability.get(order[0])
-        half = (sum(self._instability.get(row) == least for row in order) + 1) // 2
+        most_stable = sum(self._instability.get(row) == least for row in order)
+        half = min(most_stable, (most_stable + self._omitted_stable + 1) // 2)
         return sorted(order[:half], key=self.pending.__getitem__) + order[half:]
 
     def _doubt(self, row: int) -> tuple[float, int]:

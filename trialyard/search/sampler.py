@@ -48,6 +48,8 @@ class Sampler:
     def tried(self, point: Point, here: bool = False) -> bool:
         """Whether it has run or is running. With `here`, the warm start does not count."""
         self._catch_up()
+        if self._history.omitted and self._history.omitted.was_tried(self._space.params(point)):
+            return True
         return self._tried.get(point, False) if here else point in self._tried
 
     def broken(self, point: Point) -> Constraint | None:

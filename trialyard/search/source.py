@@ -4,25 +4,34 @@ from collections.abc import Sequence
 
 from trialyard.search.base import Run, Stopper, Tuner
 from trialyard.search.goals import Goals
+from trialyard.search.grid import Grid
 from trialyard.search.guard import Guard
-from trialyard.search.history import History
+from trialyard.search.history import History, Omitted
 from trialyard.search.resolution import implementation, resolve
 from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.spec.search import SearchSpec
 
-__all__ = ["Source", "added_parameters", "heeds_results", "resolve"]
+__all__ = ["Source", "added_parameters", "heeds_results", "needs_every_trial", "resolve"]
 
 
 class Source:
     """Call it from one thread. To resume, build a new one and `observe` every trial in sequence order.
 
     `spec` has been through `resolve`. `checkpoints` is PBT's root folder, `earlier` the warm start's trials.
+    Unless `needs_every_trial` says otherwise, some trials may be `omitted` instead of observed.
     """
 
     def __init__(
-        self, spec: SearchSpec, *, checkpoints: str = "", earlier: Sequence[Trial] = (), run: Run | None = None
+        self,
+        spec: SearchSpec,
+        *,
+        checkpoints: str = "",
+        earlier: Sequence[Trial] = (),
+        run: Run | None = None,
+        omitted: Omitted | None = None,
     ) -> None:
         self.history = History(spec, earlier=earlier)
+        self.history.omitted = omitted
         self._goals = Goals(self.history)
         self._tuner: Tuner = implementation("tuner", spec.tuner)(self.history, checkpoints)
         self._tuner.attach(run or Run())
@@ -32,11 +41,6 @@ class Source:
             stopper.attach(run or Run())
         self._guard = Guard(self.history)
         self._judged: dict[int, int] = {}  # per running trial, how many of its reports
-
-    @property
-    def needs_curves(self) -> bool:
-        """Whether trials must come with `intermediate`, and `should_stop` be asked."""
-        return self._stopper is not None
 
     def observe(self, trial: Trial) -> None:
         """Call when a trial is created (before the next `suggest`), ends, reopens or is excluded."""
@@ -80,6 +84,12 @@ def heeds_results(spec: SearchSpec) -> bool:
     """Whether the next trial of a resolved spec, or there being one, depends on how the running ones end."""
     goals = spec.patience or any(objective.target is not None for objective in spec.objective)
     return bool(goals or implementation("tuner", spec.tuner).learns)
+
+
+def needs_every_trial(spec: SearchSpec) -> bool:
+    """Stoppers and patience count trials, and a finite space has to be known to be used up."""
+    is_finite = Grid(spec.space).is_whole_space
+    return bool(spec.assessor or spec.patience or is_finite or implementation("tuner", spec.tuner).needs_every_trial)
 
 
 def added_parameters(spec: SearchSpec) -> set[str]:

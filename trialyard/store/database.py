@@ -32,6 +32,10 @@ CREATE TRIGGER count_changed_trial AFTER UPDATE OF state ON trials WHEN new.stat
     UPDATE state_counts SET count = count - 1 WHERE state = old.state;
     INSERT INTO state_counts VALUES (new.state, 1) ON CONFLICT (state) DO UPDATE SET count = count + 1;
 END;
+-- The shortlist leaves out trials that cannot win, which holds only while those that have ended stay as they are.
+CREATE TRIGGER drop_shortlist AFTER UPDATE ON trials WHEN old.state NOT IN ('waiting', 'running', 'cancelled') BEGIN
+    DELETE FROM facts WHERE name = 'shortlist';
+END;
 """
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};

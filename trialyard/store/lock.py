@@ -29,7 +29,7 @@ class Lock:
         self.folder = folder
         if checked and not is_held(folder):
             _refuse_anothers_runners(folder)
-            soundness.check(folder)
+            soundness.check(folder, soundness.WHOLE_BYTES)
         try:
             self._fd = os.open(folder / FILE, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:

@@ -6,7 +6,7 @@ import json
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -51,7 +51,7 @@ class Reader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         if not self._writes and not lock.is_held(folder):  # whoever holds the lock has looked it over
-            soundness.check(folder, soundness.READERS_BYTES)
+            soundness.check(folder, soundness.WHOLE_BYTES)
         self._db = database.connect(folder, write=self._writes)
         with database.explained(folder):
             self.unmasked = Unmasked.of(self._db)
@@ -114,6 +114,25 @@ class Reader:
         while rows := cursor.fetchmany(_BATCH):
             yield from _trials(rows)
 
+    def numbered(self, sequences: Iterable[int]) -> list[Trial]:
+        """In the order given."""
+        wanted = list(map(int, sequences))
+        found: dict[int, Trial] = {}
+        for start in range(0, len(wanted), 500):
+            some = wanted[start : start + 500]
+            rows = self._db.execute(f"{TRIALS} WHERE sequence IN ({','.join('?' * len(some))})", some).fetchall()
+            found |= {trial.sequence: trial for trial in _trials(rows)}
+        return [found[sequence] for sequence in wanted if sequence in found]
+
+    def following(self, sequence: int, count: int = -1) -> list[Trial]:
+        """The next `count` trials after this one, or else all."""
+        query = f"{TRIALS} WHERE sequence > ? ORDER BY sequence LIMIT ?"
+        return list(_trials(self._db.execute(query, (sequence, count)).fetchall()))
+
+    def first_trial(self, state: State) -> Trial | None:
+        rows = self._db.execute(f"{TRIALS} WHERE state = ? ORDER BY sequence LIMIT 1", (state,)).fetchall()
+        return next(_trials(rows), None)
+
     def has_repeats(self) -> bool:
         return self._db.execute("SELECT 1 FROM trials WHERE repeat > 0 LIMIT 1").fetchone() is not None
 
@@ -125,12 +144,13 @@ class Reader:
         if name.isascii() and name.isdigit() and len(name) < 18:
             rows = self._db.execute(f"{TRIALS} WHERE sequence = ?", (int(name),)).fetchall()
         else:
-            query = f"{TRIALS} WHERE substr(id, 1, length(?1)) = ?1 LIMIT 2"
+            # A range of the ids' index: every text that starts with the name lies within it.
+            query = f"{TRIALS} WHERE id >= ?1 AND id < ?1 || char(0x10FFFF) LIMIT 2"
             rows = self._db.execute(query, (name,)).fetchall()
         if len(rows) != 1:
             problem = "several trials' ids start with" if rows else "it has no trial"
             raise InputError(f"Experiment {self.id}: {problem} '{name}'. See: trialyard trials {self.id}")
-        return _trial(rows[0])
+        return next(_trials(rows))
 
     def attempts(self, trial: int | None = None, place: str | None = None) -> list[Attempt]:
         """Of one trial or in one place, oldest first."""
@@ -183,23 +203,21 @@ def _attempt(row: tuple[Any, ...]) -> Attempt:
     return attempt
 
 
-def _trial(row: tuple[Any, ...]) -> Trial:
-    return next(_trials([row]))
-
-
 def _trials(rows: list[Any]) -> Iterator[Trial]:
+    if not rows:
+        return iter(())
     sequence, id_, params, state, reason, values, metrics, service, *rest = zip(*rows, strict=True)
     attempts, started, ended, repeat, tag, excluded, cause, lost = rest
-    tags = _decoded(tag)
+    tags = _all_decoded(tag)
     return map(
         Trial,
         id_,
         sequence,
-        list(map(_as_written, _decoded(params), tags)),
+        list(map(_as_written, _all_decoded(params), tags)),
         map(_state, state),
         reason,
-        [tuple(numbers) if numbers else None for numbers in _decoded(values)],
-        _decoded(metrics),
+        [tuple(numbers) if numbers else None for numbers in _all_decoded(values)],
+        _all_decoded(metrics),
         itertools.repeat(()),
         [name and sys.intern(name) for name in service],
         attempts,
@@ -219,7 +237,7 @@ def _as_written(params: Any, tag: Any) -> Any:
     return literals.parsed(tag.pop(literals.MARK)) if tag and literals.MARK in tag else params
 
 
-def _decoded(texts: Sequence[str | None]) -> list[Any]:
+def _all_decoded(texts: Sequence[str | None]) -> list[Any]:
     """As one document. That is several times faster than one by one, and equal keys share their memory."""
     values: list[Any] = decoded(f"[{','.join([text or 'null' for text in texts])}]")
     if len(values) != len(texts):

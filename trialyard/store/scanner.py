@@ -4,16 +4,17 @@ Where the store has no write-ahead log, a writer waits for each statement of a r
 the rows. SQLite joins a span into one text, which is many times quicker to take in than its rows one by one.
 """
 
+import functools
 import itertools
 import json
 import math
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from trialyard.spec.leases import LEASE, label
-from trialyard.spec.records import State, Trial
-from trialyard.store.reader import LOST, TRIALS, Measurement, Reader, _trial, decoded
+from trialyard.spec.records import Params, State
+from trialyard.store.reader import LOST, Measurement, Reader, decoded
 
 SPAN = 4000
 STATES = list(State)
@@ -88,7 +89,7 @@ class Scanner(Reader):
         query = f"SELECT {', '.join(f'group_concat({c})' for c in columns)} FROM trials WHERE sequence BETWEEN ? AND ?"
         values = [array("d") for _ in range(objectives)]
         found = Basics(array("q"), bytearray(), array("i"), values, [array("q") for _ in times])
-        for span in self._spans():
+        for span in self.spans():
             objectives_text, marks_text, *texts = self._db.execute(query, span).fetchone()
             found.marks.extend(decoded(f"[{marks_text}]"))
             for column, text in zip((found.sequence, found.repeat, *found.times), texts, strict=True):
@@ -100,16 +101,19 @@ class Scanner(Reader):
 
     def column(self, name: str, last: int) -> Iterator[Any]:
         """A column of the trials up to `last`, in order. JSON comes decoded."""
-        joined = f"'[' || group_concat({name}) || ']'" if name in ("params", "metrics", "tag") else None
-        query = f"SELECT {joined or f'json_group_array({name})'} FROM trials WHERE sequence BETWEEN ? AND ?"
-        for span in self._spans(last):
-            yield from decoded(self._db.execute(query, span).fetchone()[0])
+        for span in self.spans(last):
+            yield from self.fields([name], *span)[name]
 
     def settings(self, last: int) -> Iterator[int]:
         """A number for each trial, which is the same for those with the same parameters."""
         query = "SELECT group_concat(params, char(10)) FROM trials WHERE sequence BETWEEN ? AND ?"
-        for span in self._spans(last):
+        for span in self.spans(last):
             yield from map(hash, self._db.execute(query, span).fetchone()[0].split("\n"))
+
+    def tried(self) -> Callable[[Params], bool]:
+        """Gives a test of whether a trial so far has some parameters, in that order. It needs no open store."""
+        known = set(self.settings(END))
+        return lambda params: hash(json.dumps(params)) in known
 
     def containing(self, word: str) -> list[int]:
         """The trials with it in their id, state, parameters, reason, service or run, in any letter case."""
@@ -120,7 +124,7 @@ class Scanner(Reader):
             "SELECT json_group_array(sequence) FROM trials WHERE sequence BETWEEN ? AND ? "
             f"AND (instr({texts}, lower(?3)) OR (?3 != ?4 AND instr(lower(params), lower(?4))))"
         )
-        replies = (self._db.execute(query, (*span, word, escaped)).fetchone() for span in self._spans())
+        replies = (self._db.execute(query, (*span, word, escaped)).fetchone() for span in self.spans())
         return [sequence for (found,) in replies for sequence in json.loads(found)]
 
     def reasons(self, *states: State) -> Iterator[tuple[int, str, str]]:
@@ -129,22 +133,14 @@ class Scanner(Reader):
             "SELECT json_group_array(json_array(sequence, state, substr(coalesce(reason, ''), 1, 400))) FROM trials "
             f"WHERE sequence BETWEEN ? AND ? AND state IN ({','.join('?' * len(states))})"
         )
-        for span in self._spans():
+        for span in self.spans():
             yield from json.loads(self._db.execute(query, (*span, *states)).fetchone()[0])
 
-    def numbered(self, sequences: Iterable[int]) -> list[Trial]:
-        """In the order given."""
-        wanted = list(map(int, sequences))
-        found: dict[int, Trial] = {}
-        for start in range(0, len(wanted), 500):
-            some = wanted[start : start + 500]
-            rows = self._db.execute(f"{TRIALS} WHERE sequence IN ({','.join('?' * len(some))})", some)
-            found |= {row[0]: _trial(row) for row in rows.fetchall()}
-        return [found[sequence] for sequence in wanted if sequence in found]
-
-    def following(self, sequence: int, count: int) -> list[Trial]:
-        query = f"{TRIALS} WHERE sequence > ? ORDER BY sequence LIMIT ?"
-        return list(map(_trial, self._db.execute(query, (sequence, count)).fetchall()))
+    def fields(self, names: Sequence[str], first: int, last: int) -> dict[str, list[Any]]:
+        """Columns of the trials in a range of sequence numbers. JSON comes decoded, and times in microseconds."""
+        query = f"SELECT {', '.join(map(_as_list, names))} FROM trials WHERE sequence BETWEEN ? AND ?"
+        texts = self._db.execute(query, (first, last)).fetchone()
+        return {name: decoded(text or "[]") for name, text in zip(names, texts, strict=True)}
 
     def reports(self, trial: int, attempt: int, name: str | None = None) -> Iterator[Reports]:
         """Of node 0; of one name, or of all."""
@@ -186,7 +182,7 @@ class Scanner(Reader):
             "count(CASE WHEN outcome IN ('failed', 'timed_out', 'lost') THEN 1 END) bad "
             "FROM attempts WHERE trial BETWEEN ? AND ? GROUP BY lease) a LEFT JOIN leases ON id = lease GROUP BY 1, 2"
         )
-        for span in self._spans():
+        for span in self.spans():
             yield from map(Load._make, self._db.execute(query, span).fetchall())
 
     def stays(self, first: int, last: int) -> list[Stay]:
@@ -203,16 +199,30 @@ class Scanner(Reader):
         link = json.loads(row[0]).get("link") if row else None
         return None if link is None else str(link).replace(LEASE, lease)
 
-    def has_links(self) -> bool:
-        query = "SELECT request FROM leases WHERE instr(request, '\"link\"')"
-        return any("link" in json.loads(request) for (request,) in self._db.execute(query))
+    def links(self) -> dict[int, str]:
+        """By sequence number, the platform's page for the job of each trial's latest attempt, where there is one."""
+        query = (
+            "SELECT sequence, lease FROM trials JOIN attempts ON trial = sequence AND number = trials.attempts "
+            "WHERE lease IN (SELECT id FROM leases WHERE instr(request, '\"link\"'))"
+        )
+        link_of = functools.cache(self.link)
+        return {sequence: link for sequence, lease in self._db.execute(query).fetchall() if (link := link_of(lease))}
 
-    def _spans(self, last: int = END) -> Iterator[tuple[int, int]]:
-        """Each has a trial in it."""
+    def spans(self, last: int = END) -> Iterator[tuple[int, int]]:
+        """Ranges of sequence numbers that cover all trials up to `last`. Each has a trial in it."""
         first, query = 0, "SELECT min(sequence) FROM trials WHERE sequence BETWEEN ? AND ?"
         while (first := self._db.execute(query, (first, last)).fetchone()[0]) is not None:
             yield first, min(first + SPAN - 1, last)
             first += SPAN
+
+
+def _as_list(column: str) -> str:
+    """The SQL that joins a column of the trials into a JSON list."""
+    if column in ("params", "objectives", "metrics", "tag"):
+        return f"'[' || group_concat(coalesce({column}, 'null')) || ']'"
+    if column in ("started", "ended"):  # SQLite would write only 15 digits of a float.
+        return f"json_group_array(CAST({column} * 1e6 + 0.5 AS INTEGER))"
+    return f"json_group_array({column})"
 
 
 def _flat_values(text: str, width: int) -> list[float]:

@@ -1,4 +1,4 @@
-"""Looks a whole store over, so that a damaged one is refused before anything is written or shown."""
+"""Checks a store, so that a damaged one is refused before anything is written or shown."""
 
 import contextlib
 import functools
@@ -10,8 +10,8 @@ from trialyard.spec.leases import LeaseState
 from trialyard.spec.records import State
 from trialyard.store import database
 
-# Looking a larger store over would slow every view of it. Damage there is named when it is met.
-READERS_BYTES = 16 << 20
+# Checking all of a larger store would slow every command. Damage to its trials is named when it is met.
+WHOLE_BYTES = 4 << 20
 
 _JSON = [
     ("trials", "params", "object"),
@@ -25,23 +25,25 @@ _TYPES = {"object": dict, "array": list}
 _FACTS = {"id": str, "uid": str, "folder": str, "state": str, "spec": dict}
 
 
-def check(folder: Path, up_to_bytes: float = float("inf")) -> None:
-    """Raises InputError. A store that has passed is not looked at again by this process until it changes."""
+def check(folder: Path, whole_up_to_bytes: float = float("inf")) -> None:
+    """Raises InputError. Of a larger store, it checks only the length and the facts.
+
+    A store that has passed is not checked again by this process until it changes.
+    """
     try:
         found = (folder / database.FILE).stat()
     except OSError:
         return
-    if found.st_size <= up_to_bytes:
-        _check(folder, (found.st_ino, found.st_size, found.st_ctime_ns))
+    _check(folder, found.st_size <= whole_up_to_bytes, (found.st_ino, found.st_size, found.st_ctime_ns))
 
 
 @functools.lru_cache(maxsize=1024)
-def _check(folder: Path, version: tuple[int, int, int]) -> None:
+def _check(folder: Path, whole: bool, version: tuple[int, int, int]) -> None:
     with contextlib.closing(database.connect(folder, write=False, inert=True)) as db, database.explained(folder):
         db.text_factory = bytes
         db.execute("BEGIN")
         try:
-            flaw = _flaw(db, folder / database.FILE)
+            flaw = (whole and _flaw_in_rows(db)) or _flaw_in_outline(db, folder / database.FILE)
         except sqlite3.OperationalError as error:
             if not str(error).startswith("no such"):
                 raise
@@ -50,17 +52,21 @@ def _check(folder: Path, version: tuple[int, int, int]) -> None:
             raise sqlite3.DatabaseError(flaw)
 
 
-def _flaw(db: sqlite3.Connection, path: Path) -> str | None:
-    if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
-        return str(verdict.decode(errors="replace").splitlines()[-1])
+def _flaw_in_outline(db: sqlite3.Connection, path: Path) -> str | None:
     # A write that ran out of room leaves part of a page. The log has the whole, and a journal has been undone by now.
     if _size(path) % db.execute("PRAGMA page_size").fetchone()[0] and not _size(Path(f"{path}-wal")):
         return "its last page is cut short"
-    for table in ("measurements", "spools"):
+    for table in ("trials", "attempts", "measurements", "leases", "spools"):
         db.execute(f"SELECT 1 FROM {table} LIMIT 1")
     for name, value in db.execute("SELECT CAST(name AS TEXT), CAST(value AS TEXT) FROM facts"):
         if not _holds(value, _FACTS.get(label := name.decode(errors="replace"), object)):
             return f"its fact '{label:.40}' cannot be read"
+    return None
+
+
+def _flaw_in_rows(db: sqlite3.Connection) -> str | None:
+    if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
+        return str(verdict.decode(errors="replace").splitlines()[-1])
     for table, column, kind in _JSON:
         # SQLite is quicker, but only Python knows NaN.
         doubtful = f"CASE WHEN json_valid({column}) THEN json_type({column}) != '{kind}' ELSE {column} NOT NULL END"

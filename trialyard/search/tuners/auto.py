@@ -49,6 +49,7 @@ class _Evidence:
 class Auto(CubeTuner):
     """Opens with the centre and a Sobol sequence, then maximises the expected improvement."""
 
+    needs_every_trial = False
     opening = 8  # trials before the model is used
     anywhere, leaders = 200, 5  # for `climb`
 
@@ -67,7 +68,7 @@ class Auto(CubeTuner):
 
     def candidates(self, rng: np.random.Generator) -> Array | None:
         scored = self.table.where(Kind.SCORED)
-        if len(self.history.observations) < self.opening or len(scored) < 3:
+        if self.history.size < self.opening or len(scored) < 3:
             return self._opening()
         doubts = self._use_forecasts()
         region = self._detour(scored, rng)
@@ -117,7 +118,7 @@ class Auto(CubeTuner):
         """The model may have settled in the wrong valley. So while the search stalls, every other trial goes
         to a region that leaves the best out. The longer the stall, the more parameters may have to differ."""
         scored = scored[self.table.feasible[scored]]
-        if len(self.history.observations) % 2 or len(scored) <= 3 * STALL or len(self.spec.objective) > 1:
+        if self.history.size % 2 or len(scored) <= 3 * STALL or len(self.spec.objective) > 1:
             return None
         losses = self.table.losses[scored, 0]
         values = Warp(losses)(losses)
@@ -173,7 +174,7 @@ class Auto(CubeTuner):
         if len(inside):  # a detour need only beat what its region holds
             starts, best = np.vstack([starts[:2], rows[inside[:STARTS]]]), means[inside[0]]
         best -= self._least_gain()
-        boldness = BOLDNESS if len(self.history.observations) % 2 else 1
+        boldness = BOLDNESS if self.history.size % 2 else 1
 
         def score(rows: Array) -> Array:
             mean, deviation = model.predict(rows)

@@ -13,6 +13,7 @@ from trialyard.spec.space import Choice, Point
 
 class Random(Tuner):
     learns = False
+    needs_every_trial = False
 
     def choose(self, rng: random.Random) -> None:
         return None

@@ -33,6 +33,7 @@ class TPE(CubeTuner):
 
     args: Args
     default_mode: ClassVar[Mode | None] = "minimize"
+    needs_every_trial = False
 
     def candidates(self, rng: np.random.Generator) -> Array | None:
         settings = self.args.tpe_args
