@@ -32,19 +32,22 @@ class Report:
     checks: Callable[[], Sequence[reports.Check]]
     columns: Sequence[str] = ()  # that a CSV has even with no rows
     conclusion: str | None = None
+    json_lines: Sequence[Mapping[str, Any]] | None = None  # where they differ from `rows`
+    markdown: Sequence[Table] | None = None  # where it differs from `parts`
 
     def render(self, form: str) -> str:
         match form:
             case "json":
                 return json.dumps(self.data, indent=2, allow_nan=False) + "\n"
             case "jsonl":
-                return "".join(json.dumps(row, allow_nan=False) + "\n" for row in self.rows)
+                return "".join(json.dumps(row, allow_nan=False) + "\n" for row in self.json_lines or self.rows)
             case "csv":
                 names = [*self.columns, *(name for row in self.rows for name in row)]
                 return to_csv(list(dict.fromkeys(names)), self.rows)
             case "junit":
                 return reports.junit(self.name, self.checks())
-        parts = [*self.parts, *filter(None, [self.conclusion])]
+        own = self.markdown if form == "markdown" else None
+        parts = [*(own or self.parts), *filter(None, [self.conclusion])]
         return "\n".join(f"{(_markdown if form == 'markdown' else plain)(part)}\n" for part in parts)
 
 
