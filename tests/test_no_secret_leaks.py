@@ -15,7 +15,7 @@ from starlette.testclient import TestClient
 
 from tests.web.searches import Api
 from tests.yard import ID, choice
-from trialyard.compat import rest
+from trialyard.compat.rest.routes import NniApi
 from trialyard.runner import layout
 from trialyard.services import snapshot
 from trialyard.store.reader import Reader
@@ -115,7 +115,7 @@ def shown(yard):
     with zipfile.ZipFile(yard.root / f"nni_experiment_{ID}.zip") as saved:
         outputs |= {f"zip/{name}": saved.read(name) for name in saved.namelist()}
 
-    ours, nnis = Api().http, TestClient(rest.app(yard.folder))
+    ours, nnis = Api().http, TestClient(NniApi(yard.folder))
     pages = ["", "/trials", "/curves", "/points", "/timeline", "/export"]
     pages += [f"/trials/{trial['id']}{page}" for trial in trials for page in ("", "/log", "/log.txt")]
     replies = [ours.get(f"/api/experiments/{ID}{page}") for page in pages]

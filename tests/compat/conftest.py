@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from tests.rigs.nni import Nni
-from trialyard.compat.rest import portals
 from trialyard.store import home, lock
+from trialyard.web.server import registry
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def yard(yard):
     yield yard
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRIALYARD_HOME", str(yard.home))
-        pids = [portal.pid for portal in portals.running()]
+        pids = [server.pid for server in registry.running()]
         holders = [lock.holder(folder) for folder in home.experiments() if lock.is_held(folder)]
     pids += map(int, re.findall(r"process (\d+)", " ".join(holders)))
     for pid in set(pids) - {os.getpid()}:

@@ -5,8 +5,8 @@ from urllib.parse import urljoin
 
 import pytest
 
-from tests.web.boards import listening_ports
 from tests.web.searches import Api, losses, search
+from tests.web.tensorboards import listening_ports
 from tests.yard import alive, wait_for
 from trialyard.analysis import tensorboard
 

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import http.server
-import os
 import re
 import signal
 import socket
@@ -20,7 +19,7 @@ from tests.yard import WAIT_S, wait_for
 from trialyard.cli import running
 from trialyard.store import database
 from trialyard.web.api.experiments import ExperimentIndex
-from trialyard.web.server import address, app, main, on_demand
+from trialyard.web.server import dashboard_server, launch, registry
 from trialyard.web.server.auth import Guard
 
 LINK = re.compile(r"(http://\S+/)\?token=(\w+)(#\S*)?\s")
@@ -39,11 +38,11 @@ def address_in(text):
 
 def servers(yard):
     listing = subprocess.run(["ps", "axww", "-o", "command="], capture_output=True, errors="replace").stdout
-    return [line for line in listing.splitlines() if "trialyard.web.server.main" in line and f"{yard.root}/" in line]
+    return [line for line in listing.splitlines() if "server.dashboard_server" in line and f"{yard.root}/" in line]
 
 
-def notes(yard):
-    return list(yard.home.glob(".*dashboard*"))
+def token_files(yard):
+    return list(yard.home.glob(".servers/*.token"))
 
 
 def browser(**options):
@@ -52,29 +51,29 @@ def browser(**options):
 
 @pytest.fixture
 def busy_port():
-    with address.bound(0) as taken:
+    with socket.create_server(("127.0.0.1", 0)) as taken:
         yield taken.getsockname()[1]
 
 
 @pytest.fixture
 def listeners(monkeypatch):
     """All that this process opens. A port that is free again may be another test's at once, so it tells nothing."""
-    opened, bound = [], address.bound
-    monkeypatch.setattr(address, "bound", lambda *place: opened.append(bound(*place)) or opened[-1])
+    opened, bound = [], launch._bound
+    monkeypatch.setattr(launch, "_bound", lambda *place: opened.append(bound(*place)) or opened[-1])
     return opened
 
 
 def test_a_run_that_nobody_looks_at_starts_no_server_and_moves_off_a_busy_port(yard, monkeypatch, busy_port, listeners):
-    monkeypatch.setattr(address, "DEFAULT_PORT", busy_port)
-    monkeypatch.setattr(address, "NEAR_PORTS", 1)
+    monkeypatch.setattr(launch, "DEFAULT_PORT", busy_port)
+    monkeypatch.setattr(launch, "NEAR_PORTS", 1)
     started = []
-    monkeypatch.setattr(on_demand.Door, "_start", lambda *_: started.append(True))
+    monkeypatch.setattr(launch, "ServerProcess", lambda *_: started.append(True))
     yard.write(["fail"])
     said = yard.run(code=1).err
     base, page = address_in(lambda: said)
     assert urlsplit(base).port != busy_port and page == "#/e/exp"
     assert "trialyard ui exp" in said
-    assert (started, notes(yard), [one.fileno() for one in listeners]) == ([], [], [-1])
+    assert (started, token_files(yard), {one.fileno() for one in listeners}) == ([], [], {-1})
 
 
 def test_a_busy_port_is_refused_before_anything_is_created(yard, busy_port):
@@ -94,7 +93,7 @@ def test_bad_options_of_ui_are_named(yard):
     for flags, problem in [
         (["--token-file", short], "at least 16"),
         (["--token-file", "nowhere"], "nowhere"),
-        (["--url-prefix", "/a/../b"], "--url-prefix"),
+        (["--url-prefix", "/a/../b"], "cannot be a URL prefix"),
         (["--allow-host", "*"], "--allow-host"),
         (["missing"], "no experiment 'missing'"),
     ]:
@@ -109,8 +108,7 @@ def test_runs_share_a_server_that_starts_on_demand_and_ends_after_a_kill(yard, r
     second = yard.start("run", "exp.yml", "--id", "other", "--detach")
     assert address_in(second.finish) == (base, "#/e/other")
     request.addfinalizer(lambda: yard.cli("stop", "other"))
-    (note,) = notes(yard)
-    assert (servers(yard), note.stat().st_mode & 0o777) == ([], 0o600)
+    assert (servers(yard), [note.stat().st_mode & 0o777 for note in token_files(yard)]) == ([], [0o600, 0o600])
     _, token, _ = link_in(lambda: yard.cli("ui", "--port", urlsplit(base).port, code=2).err)
     with browser() as http:
         assert "<title>Trialyard</title>" in http.get(f"{base}?token={token}").text
@@ -119,7 +117,8 @@ def test_runs_share_a_server_that_starts_on_demand_and_ends_after_a_kill(yard, r
         assert http.post(f"{base}api/experiments/other/stop").json() == {"message": "Stopped other."}
         assert http.get(f"{base}api/experiments/exp").json()["experiment"]["state"] == "running"
     first.kill()
-    wait_for(lambda: not servers(yard) and not notes(yard), "the server to end")
+    wait_for(lambda: not servers(yard), "the server to end")
+    assert (registry.running(), token_files(yard)) == ([], [])
     assert token not in (yard.home / "other" / "manager.out").read_text()
 
 
@@ -128,39 +127,44 @@ def test_a_terminal_gets_the_link_and_ui_gives_that_of_a_run(yard, monkeypatch, 
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with contextlib.closing(running._dashboard(yard.folder, "exp", 0)):
         base, token, _ = link_in(lambda: capsys.readouterr().err)
-        monkeypatch.setattr(main, "serve", lambda *_: None)
-        monkeypatch.setattr(app, "warm_up", lambda: None)
+        monkeypatch.setattr(dashboard_server.DashboardServer, "run", lambda *_: None)
+        monkeypatch.setattr(dashboard_server, "warming_up", contextlib.nullcontext)
         assert f"{base}?token={token}" in yard.cli("ui", "--port", "0").out
 
 
 def test_a_run_takes_over_the_address_that_it_shared(yard, monkeypatch):
     yard.folder.mkdir(parents=True)
-    first, second = (on_demand.Door(yard.folder, port, print) for port in (0, None))
-    assert first.link == second.link
+    first, second = (launch.OnDemandDashboard(yard.folder, port, print) for port in (0, None))
+    assert first.server.link() == second.server.link()
     # The port itself is not let go, as another test might get it.
-    listener, freed, started = first._listener.dup(), threading.Event(), threading.Event()
+    listener, freed, started = first._listeners[0].dup(), threading.Event(), threading.Event()
 
     def bound(port):
         if not freed.is_set() or started.is_set() or port != listener.getsockname()[1]:
             raise OSError(errno.EADDRINUSE, "in use")
-        return listener
+        return [listener]
 
-    monkeypatch.setattr(on_demand, "bound", bound)
-    monkeypatch.setattr(on_demand, "POLL_S", 0.01)
-    monkeypatch.setattr(on_demand.Door, "_start", lambda *_: started.set())
-    second.attend()
+    def start(module, folder, listeners, output):
+        launch.close(listeners)
+        started.set()
+        raise OSError
+
+    monkeypatch.setattr(launch, "bound", bound)
+    monkeypatch.setattr(launch, "POLL_S", 0.01)
+    monkeypatch.setattr(launch, "ServerProcess", start)
+    second.start()
     first.close()
-    assert len(notes(yard)) == 1
+    assert len(token_files(yard)) == 1
     with socket.create_connection(listener.getsockname()):
         freed.set()
         assert started.wait(WAIT_S)
     second.close()
-    assert notes(yard) == []
+    assert token_files(yard) == []
 
 
 def test_a_run_ends_though_a_fork_of_it_still_has_its_descriptors(yard):
-    opened = on_demand.Door(yard.folder, 0, print)
-    opened.attend()
+    opened = launch.OnDemandDashboard(yard.folder, 0, print)
+    opened.start()
     with opened._wake.dup():
         closing = threading.Thread(target=opened.close, daemon=True)
         closing.start()
@@ -172,20 +176,28 @@ def test_large_stores_are_read_ahead_and_a_damaged_one_does_no_harm(yard, monkey
     (yard.home / "damaged").mkdir()
     (yard.home / "damaged" / database.FILE).write_text("no store")
     read = []
-    monkeypatch.setattr(main, "AHEAD_BYTES", 0)
-    monkeypatch.setattr(main.experiments, "overview", read.append)
-    with main.reading_ahead(index := ExperimentIndex()):
+    monkeypatch.setattr(dashboard_server, "AHEAD_BYTES", 0)
+    monkeypatch.setattr(dashboard_server.experiments, "overview", read.append)
+    with dashboard_server.warming_up(index := ExperimentIndex()):
         wait_for(lambda: read)
     assert [snapshot.id for snapshot in read] == [index.snapshot("exp").id]
 
 
-def test_a_dead_servers_note_is_not_believed_and_neither_is_one_that_others_can_read(yard):
-    os.close(address.Note.write(address.Address(1, "dead")).fd)
-    assert address.Note.join() is None and notes(yard) == []
-    note = address.Note.write(address.Address(1, "seen"))
-    note.path.chmod(0o644)
-    assert address.Note.join() is None
-    note.leave()
+def test_a_record_is_believed_only_while_it_is_held_and_its_token_is_private_and_for_that_port(yard):
+    dashboard = registry.Server(1, token="secret")
+    registry.register(dashboard).close()
+    assert registry.own_dashboard() is None and token_files(yard) == []
+    with registry.advertised(dashboard):
+        (token_file,) = token_files(yard)
+        record = token_file.with_suffix(".json")
+        assert registry.own_dashboard().token == "secret" and "secret" not in record.read_text()
+        assert registry.own_dashboard(2) is None
+        token_file.chmod(0o644)
+        assert registry.own_dashboard() is None
+        token_file.chmod(0o600)
+        record.write_text(record.read_text().replace('"port": 1', '"port": 2'))
+        assert registry.own_dashboard() is None
+    assert list(record.parent.iterdir()) == []
 
 
 def test_an_open_page_keeps_the_server_after_its_run(monkeypatch):
@@ -194,21 +206,24 @@ def test_an_open_page_keeps_the_server_after_its_run(monkeypatch):
         await send({"type": "http.response.body"})
 
     running, ticks = [True], []
-    monkeypatch.setattr(main, "SCRIPT_S", 0)
-    monkeypatch.setattr(main, "PAGE_S", 10**6)
-    tick = main._Server.on_tick
-    monkeypatch.setattr(main._Server, "on_tick", lambda *given: ticks.append(1) or tick(*given))
-    with address.bound(0) as listener, browser(headers={"sec-fetch-mode": "cors", "authorization": "Bearer t"}) as http:
+    monkeypatch.setattr(dashboard_server, "SCRIPT_S", 0)
+    monkeypatch.setattr(dashboard_server, "PAGE_S", 10**6)
+    server = dashboard_server.DashboardServer(Guard(hello, ["t"]), lambda: bool(running))
+    tick = dashboard_server.DashboardServer.on_tick
+    monkeypatch.setattr(dashboard_server.DashboardServer, "on_tick", lambda *given: ticks.append(1) or tick(*given))
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        browser(headers={"sec-fetch-mode": "cors", "authorization": "Bearer t"}) as http,
+    ):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        thread = threading.Thread(target=main.serve, args=(listener, Guard(hello, ["t"]), lambda: bool(running)))
-        thread.daemon = True
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         assert http.get(url).status_code == 204
         running.clear()
         ticks.clear()
         wait_for(lambda: len(ticks) > 2)
         assert http.get(url).status_code == 204
-        monkeypatch.setattr(main, "PAGE_S", 0)
+        monkeypatch.setattr(dashboard_server, "PAGE_S", 0)
         wait_for(lambda: not thread.is_alive(), "the server to end")
 
 
@@ -255,6 +270,6 @@ def test_ui_serves_a_moved_folder_behind_a_proxy_and_is_shared_with_a_run(yard, 
         assert overview.json()["best"]["sequence"] == 1
     yard.write(["print:1"])
     assert address_in(lambda: yard.run().err) == (base, "#/e/exp")
-    assert own not in notes(yard)[0].read_text()
+    assert own not in token_files(yard)[0].read_text()
     ui.signal(signal.SIGTERM)
-    assert own not in ui.finish(0) and notes(yard) == []
+    assert own not in ui.finish(0) and token_files(yard) == []

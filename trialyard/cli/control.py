@@ -10,16 +10,17 @@ from trialyard.manager.control import client
 from trialyard.spec import document, literals
 from trialyard.store import home, lock
 from trialyard.store.reader import Reader
+from trialyard.web.server import registry
 
 
 def stop(given: options.Change) -> None:
-    from trialyard.compat.rest import portals
-
     folder = _meant(given.id, "stop")
     text.say(client.stop(folder, text.Notices(), given.set))
-    if portal := portals.find(folder):
-        portals.stop(folder, text.Notices(), given.set)
-        text.say(f"Stopped its server on port {portal.port}.")
+    if server := registry.nni_server(folder):
+        from trialyard.compat import servers
+
+        servers.stop(folder, text.Notices(), given.set)
+        text.say(f"Stopped its server on port {server.port}.")
 
 
 def update(given: options.Change) -> None:
@@ -73,7 +74,7 @@ def cleanup(given: options.Cleanup) -> int:
 
 
 def _meant(name: str, action: str) -> Path:
-    """For what destroys work. `run1` may be an experiment that is gone, and not short for `run10`."""
+    """Finds an experiment for a command that destroys work. A prefix needs a yes: `run1` need not mean `run10`."""
     if folder := home.find_whole(name):
         return folder
     folder = home.find(name)

@@ -1,4 +1,4 @@
-"""ui."""
+"""`trialyard ui`: serves the dashboard until Ctrl-C."""
 
 import contextlib
 import os
@@ -13,7 +13,8 @@ from trialyard.cli.options import dashboard as options
 from trialyard.errors import InputError
 from trialyard.spec import document
 from trialyard.store import database, home
-from trialyard.web.server.address import LOOPBACK, Address, Note, listen, new_token
+from trialyard.web.server import launch, registry
+from trialyard.web.server.registry import LOOPBACK
 
 TOKEN_VARIABLE = "TRIALYARD_UI_TOKEN"
 EVERYWHERE = ("0.0.0.0", "::")
@@ -21,52 +22,44 @@ EVERYWHERE = ("0.0.0.0", "::")
 
 def ui(given: options.Ui) -> None:
     host = (given.host or LOOPBACK).strip("[]")
-    folders, prefix, own = list(map(_folder, given.ids)), _prefix(given.url_prefix or ""), _own_token(given.token_file)
+    folders, own_token = list(map(_folder, given.ids)), _own_token(given.token_file)
+    prefix = launch.checked_prefix(given.url_prefix)
     names = [name for name in re.split(r"[,\s]+", given.allow_host or "") if name]
     if wrong := [name for name in names if not re.fullmatch(r"[\w.-]+(:[0-9]+)?", name)]:
         raise InputError(f"--allow-host {wrong[0]}: expected a host's name, such as lab.example.org.")
     home.protect_all()
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(_listener(given.port, host))
+        listeners = [stack.enter_context(listener) for listener in _listen(given.port, host)]
         from trialyard.web.api.experiments import ExperimentIndex
-        from trialyard.web.server import app, auth, main
+        from trialyard.web.server import app, auth, dashboard_server
 
-        address, index = Address(listener.getsockname()[1], new_token(), prefix), ExperimentIndex(folders)
+        address, port = listeners[0].getsockname()[:2]
+        server, index = registry.Server(port, prefix, registry.new_token()), ExperimentIndex(folders)
         local = auth.is_loopback(host)
         names += [] if local else [host, socket.gethostname()]
-        guard = auth.Guard(app.create(index, nni=True), [address.token, *own], names, prefix)
-        earlier = _link_of_running_server()
-        # A run's link is to 127.0.0.1, so only a server that answers there is of use to it.
-        if listener.getsockname()[0] in (LOOPBACK, "0.0.0.0") and (note := Note.write(address)):
-            stack.callback(note.leave)
+        guard = auth.Guard(app.create(index, nni=True), [server.token, own_token], names, prefix)
+        earlier = registry.own_dashboard()
+        if address in (LOOPBACK, "0.0.0.0"):  # A run's link is to 127.0.0.1, so it has no use for any other server.
+            stack.enter_context(registry.advertised(server))
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)))
         only = index.name_of(folders[0]) if len(folders) == 1 else None
-        stack.enter_context(main.reading_ahead(index))
-        app.warm_up()
-        print(address.link(only, socket.gethostname() if host in EVERYWHERE else host), flush=True)
+        stack.enter_context(dashboard_server.warming_up(index))
+        print(server.link(only, socket.gethostname() if host in EVERYWHERE else host), flush=True)
         if earlier:  # A run's log has this address without its token, and a tunnel may lead only there.
-            print(f"Also running already: {earlier}", flush=True)
+            print(f"Also running already: {earlier.link()}", flush=True)
         text.say(f"This link opens the dashboard of {home.home()}. Ctrl-C ends it.")
         if not local:
             text.say("Whoever has the link can run trials as you, and it is not encrypted. `ssh -L` is safer.")
-        main.serve(listener, guard)
+        dashboard_server.DashboardServer(guard).run(listeners)
 
 
-def _listener(port: int | None, host: str) -> socket.socket:
+def _listen(port: int | None, host: str) -> list[socket.socket]:
     try:
-        return listen(port, host)
+        return launch.listen(port, host)
     except InputError as error:
-        if not port or not (link := _link_of_running_server(port)):
-            raise
-        raise InputError(f"{error} This home's dashboard is there already: {link}") from None
-
-
-def _link_of_running_server(port: int | None = None) -> str | None:
-    if not (note := Note.join(port)):
-        return None
-    link = note.address().link()
-    note.leave()
-    return link
+        if port and (earlier := registry.own_dashboard(port)):
+            raise InputError(f"{error} This home's dashboard is there already: {earlier.link()}") from None
+        raise
 
 
 def _folder(name: str) -> Path:
@@ -76,22 +69,15 @@ def _folder(name: str) -> Path:
     return home.find(name)
 
 
-def _prefix(given: str) -> str:
-    parts = [part for part in given.split("/") if part]
-    if not all(re.fullmatch(r"[A-Za-z0-9_.~@+-]+", part) and part.strip(".") for part in parts):
-        raise InputError(f"--url-prefix {given}: expected a path of letters, digits and _.~@+-, such as /trialyard.")
-    return "".join(f"/{part}" for part in parts)
-
-
-def _own_token(file: str | None) -> list[str]:
-    """It is neither printed nor stored. The link has another, which lasts as long as the server."""
-    variable = os.environ.pop(TOKEN_VARIABLE, "")  # or the trials of an experiment resumed from a page would have it
+def _own_token(file: str | None) -> str | None:
+    """The user's own token is neither printed nor stored. The link has another, which lasts as long as the server."""
+    variable = os.environ.pop(TOKEN_VARIABLE, "")  # Else the trials that a page resumes would inherit it.
     if file is None and not variable:
-        return []
+        return None
     token = document.read_text(Path(file).expanduser()) if file is not None else variable
     if not re.fullmatch(r"[A-Za-z0-9_.~+/=-]{16,1000}", token.strip()):
         raise InputError(
             f"The token in {file or f'${TOKEN_VARIABLE}'} must be one word of at least 16 letters, digits and _.~+/=-. "
             "To make one: openssl rand -hex 20"
         )
-    return [token.strip()]
+    return token.strip()

@@ -22,7 +22,7 @@ from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
-from trialyard.web.server import on_demand
+from trialyard.web.server import launch
 
 
 def run(given: options.Run) -> int:
@@ -63,7 +63,7 @@ def retry(given: options.Retry) -> int:
 def check_port(given: options.Managing) -> None:
     """To be called before anything is created or changed."""
     if given.port is not None and not given.no_ui:
-        on_demand.check_port(given.port)
+        launch.check_port(given.port)
 
 
 def manage(session: Session, given: options.Managing) -> int:
@@ -78,14 +78,14 @@ def manage(session: Session, given: options.Managing) -> int:
     dashboard = None if given.no_ui else _dashboard(folder, name, given.port)
     if given.detach and _detach(session):
         if dashboard:
-            dashboard.close(forked=True)
+            dashboard.close()
         print(session.id)
         text.say(f"It runs in the background. Watch it with: trialyard status {name}")
         return 0
     with contextlib.ExitStack() as stack:
         if dashboard:
             stack.callback(dashboard.close)
-            dashboard.attend()
+            dashboard.start()
         with progress.shown(spec) as session.watcher:
             ending = session.run()
     with Reader(folder) as store:
@@ -135,16 +135,17 @@ def manage(session: Session, given: options.Managing) -> int:
     return regressed
 
 
-def _dashboard(folder: Path, name: str, port: int | None) -> on_demand.Door | None:
+def _dashboard(folder: Path, name: str, port: int | None) -> launch.OnDemandDashboard | None:
     try:
-        dashboard = on_demand.Door(folder, port, text.say)
+        dashboard = launch.OnDemandDashboard(folder, port, text.say)
     except (InputError, OSError) as error:  # the experiment exists by now, and does not need one
         text.say(f"There is no dashboard: {error}")
         return None
     if sys.stderr.isatty():
-        text.say(f"Dashboard: {dashboard.link}")
+        text.say(f"Dashboard: {dashboard.server.link(folder.name)}")
     else:  # Others may read a log, and whoever has the token can run trials as this user.
-        text.say(f"Dashboard: {dashboard.link_without_token} (`trialyard ui {name}` gives the link with the token)")
+        link = dashboard.server.link(folder.name, with_token=False)
+        text.say(f"Dashboard: {link} (`trialyard ui {name}` gives the link with the token)")
     return dashboard
 
 

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from tests.yard import choice
-from trialyard.compat import nni
-from trialyard.compat.rest import portals
+from trialyard.compat import nni, servers
 from trialyard.spec.load import load_data
 
 SPACE = {"x": choice(1, 2)}
@@ -77,7 +76,7 @@ def test_every_service_can_be_built():
     assert "0123" not in repr(config) + repr(config.training_service[0].machine_list)
 
     spec = config.loaded().spec  # a manager gets the password again, though the store lacks it
-    again = load_data(spec.to_store(), portals.unstored_secrets(spec)).spec
+    again = load_data(spec.to_store(), servers.unstored_secrets(spec)).spec
     assert "0123" not in json.dumps(spec.to_store())
     assert again.services[0].machine_list[0].password.reveal() == "0123 #'\""
 

@@ -11,8 +11,9 @@ import threading
 import pytest
 
 from tests.yard import ID, WAIT_S, choice, wait_for
+from trialyard.compat import servers
 from trialyard.compat.nni import Experiment, RunMode
-from trialyard.compat.rest import portals
+from trialyard.web.server import registry
 
 MODEL = """
 import nni
@@ -58,7 +59,7 @@ def test_a_script_runs_and_its_end_stops_the_server(yard, request, genuine):
     )
     assert done.returncode == 0, done.stderr
     assert "Web portal URLs: http://127.0.0.1:" in done.stdout and "answers only you" in done.stdout
-    assert portals.running() == []
+    assert registry.running() == []
 
 
 KILLED = """
@@ -87,8 +88,8 @@ def test_the_experiment_ends_with_a_killed_script_and_not_with_its_child(yard):
             yard.wait_starts(1)
         finally:
             script.kill()
-    wait_for(lambda: not portals.running(), "the portal to end")
-    assert portals.status(yard.folder)["status"] == "STOPPED"
+    wait_for(lambda: not registry.running(), "the server to end")
+    assert servers.status(yard.folder)["status"] == "STOPPED"
     yard.assert_nothing_left()
 
 
@@ -123,13 +124,13 @@ def test_start_steer_resume_and_view(yard, capsys):
         assert (other.port, experiment.get_status()) == (None, "STOPPED")
     finally:
         experiment.stop()
-    wait_for(lambda: not portals.running())
+    wait_for(lambda: not registry.running())
 
-    def kill_the_portal():
+    def kill_the_server():
         wait_for(lambda: experiment.port and len(yard.starts()) == 4)
-        os.kill(portals.find(yard.folder).pid, signal.SIGKILL)
+        os.kill(registry.nni_server(yard.folder).pid, signal.SIGKILL)
 
-    killer = threading.Thread(target=kill_the_portal)
+    killer = threading.Thread(target=kill_the_server)
     killer.start()
     try:
         assert experiment.run_or_resume(0) is False
@@ -148,4 +149,4 @@ def test_start_steer_resume_and_view(yard, capsys):
         connection.request("POST", f"/dashboard/api/experiments/{ID}/resume")
         assert b"only viewed" in connection.getresponse().read()
     yard.cli("delete", ID)
-    wait_for(lambda: not portals.running(), "the view to end with its experiment")
+    wait_for(lambda: not registry.running(), "the view to end with its experiment")

@@ -21,8 +21,8 @@ from tests.test_docs import ROOT, blocks
 from tests.yard import ID, WAIT_S, wait_for
 from trialyard.cli.nnictl import COMMANDS, REFUSED
 from trialyard.compat.nnictl import listing
-from trialyard.compat.rest import portals
 from trialyard.store import lock
+from trialyard.web.server import registry
 
 
 def is_free(port):
@@ -162,7 +162,7 @@ def test_several_experiments_a_prefix_and_the_foreground(yard, ctl):
     command.finish(130)
     assert is_free(other)
     assert [row["Id"] for row in ctl.listed()] == [first]
-    os.kill(portals.find(yard.home / first).pid, signal.SIGKILL)
+    os.kill(registry.nni_server(yard.home / first).pid, signal.SIGKILL)
     os.kill(int(lock.holder(yard.home / first).split()[1]), signal.SIGKILL)
     ctl.wait("STOPPED", first)
     assert first in ctl("stop", f"{first[:2]}*").out  # its trial has lived on

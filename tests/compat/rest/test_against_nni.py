@@ -7,7 +7,7 @@ import pytest
 
 from tests.rigs.nni import request
 from tests.yard import ID, alive, choice, wait_for
-from trialyard.compat.rest import portals
+from trialyard.compat import rest_client, servers
 from trialyard.manager.progress import Watcher
 from trialyard.spec.load import load_file
 
@@ -78,11 +78,11 @@ def survey(port):
 def test_the_same_grid_gives_the_same_parameters_and_shapes(yard, nni):
     yard.file("trial.py", TRIAL)
     config = yard.file("exp.yml", json.dumps(CONFIG))
-    portal = portals.create(load_file(config), Watcher(), 0, None, ID)
+    server = servers.create(load_file(config), Watcher(), 0, None, ID)
     genuine = nni.create(config)
     genuine.wait("DONE")
-    wait_for(lambda: portal.call("GET", "/check-status")["status"] == "DONE")
-    theirs, ours = survey(genuine.port), survey(portal.port)
+    wait_for(lambda: rest_client.call(server, "GET", "/check-status")["status"] == "DONE")
+    theirs, ours = survey(genuine.port), survey(server.port)
 
     def content(found, path, key=lambda row: row):
         return sorted(json.dumps(key(row), sort_keys=True) for row in found[f"GET {path}"][2])
@@ -116,8 +116,8 @@ def test_the_same_grid_gives_the_same_parameters_and_shapes(yard, nni):
         assert ours[route][:2] == [code, kind], route
         assert ours[route][2] == body if isinstance(body, str) else shape(ours[route][2]) == shape(body), route
 
-    assert request(portal.port, "DELETE", "/experiment") == request(genuine.port, "DELETE", "/experiment")
-    wait_for(lambda: not alive(portal.pid))
+    assert request(server.port, "DELETE", "/experiment") == request(genuine.port, "DELETE", "/experiment")
+    wait_for(lambda: not alive(server.pid))
 
 
 CLIENT = """
@@ -159,9 +159,9 @@ experiment.stop()
 
 def test_the_genuine_client_works_against_our_server(yard, nni):
     yard.write(["steps:2"], maxTrialNumber=1)
-    portal = portals.create(load_file(yard.project / "exp.yml"), Watcher(), 0, None, ID)
-    wait_for(lambda: portal.call("GET", "/check-status")["status"] == "DONE")
-    assert "Cannot gracefully stop" not in nni.python(CLIENT, portal.port)
-    assert not alive(portal.pid)
+    server = servers.create(load_file(yard.project / "exp.yml"), Watcher(), 0, None, ID)
+    wait_for(lambda: rest_client.call(server, "GET", "/check-status")["status"] == "DONE")
+    assert "Cannot gracefully stop" not in nni.python(CLIENT, server.port)
+    assert not alive(server.pid)
     assert [trial["params"]["x"] for trial in yard.trials()] == [1, 5, 6]
     yard.assert_nothing_left()

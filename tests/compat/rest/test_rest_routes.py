@@ -12,9 +12,8 @@ from starlette.routing import Mount
 from starlette.testclient import TestClient
 
 from tests.yard import ID, choice
-from trialyard.compat import rest
 from trialyard.compat.rest import replies, stock
-from trialyard.compat.rest.routes import Api
+from trialyard.compat.rest.routes import NniApi
 from trialyard.manager.progress import Watcher
 from trialyard.manager.session import Session
 from trialyard.runner import layout
@@ -33,7 +32,7 @@ class Served:
         with session.lock, Writer(self.folder) as store:
             store.set_facts(state=state)
             store.commit()
-        self.mount(rest.app(self.folder))
+        self.mount(NniApi(self.folder))
 
     def mount(self, app):
         self.client = TestClient(Starlette(routes=[Mount("/x/y", app)]))
@@ -203,7 +202,7 @@ def test_changes_and_their_refusals(yard):
 def test_a_view_changes_nothing(yard):
     served = Served()
     served.add("a", State.WAITING)
-    served.mount(Api(served.folder, view=True).app(None))
+    served.mount(NniApi(served.folder, view=True))
     assert served.get("/check-status")["status"] == served.get("/experiment-metadata")["status"] == "VIEWED"
     for request in [
         ("PUT", "/experiment?update_type=MAX_TRIAL_NUM", {"params": {"maxTrialNumber": 5}}),
@@ -216,7 +215,7 @@ def test_a_view_changes_nothing(yard):
 
 def test_siblings_are_listed_with_their_prefixes(yard):
     served, _ = Served("y"), Served("z", "failed")
-    served.mount(rest.app(served.folder, siblings=True))
+    served.mount(NniApi(served.folder, siblings=True))
     rows = served.get("/experiments-info")
     assert [(row["prefixUrl"], row["status"]) for row in rows] == [("x/y", "STOPPED"), ("x/z", "ERROR")]
 
@@ -261,7 +260,7 @@ def test_files_stay_inside_the_experiment_and_are_streamed(yard):
     tracemalloc.start()
     try:
         with ThreadPoolExecutor() as thread:  # the test client would gather the whole reply
-            thread.submit(asyncio.run, rest.app(served.folder)(scope, receive, send)).result()
+            thread.submit(asyncio.run, NniApi(served.folder)(scope, receive, send)).result()
         assert sum(sent) == size and tracemalloc.get_traced_memory()[1] < size / 4
     finally:
         tracemalloc.stop()
@@ -277,7 +276,7 @@ def test_the_stock_ui_comes_from_the_installed_package(yard, monkeypatch):
     yard.file("site/nni_node/static/index.html", "<script>1</script><body>stock</body>")
     yard.file("site/nni_node/static/static/js/main.js", "2")
     monkeypatch.syspath_prepend(yard.project / "site")
-    served.mount(rest.app(served.folder, dashboard="../ours"))
+    served.mount(NniApi(served.folder, dashboard="../ours"))
     for page in ("", "/", "/oview", "/detail", "/experiment"):
         reply = served.client.get(f"/x/y{page}")
         assert "stock<" in reply.text and 'href="../ours"' in reply.text

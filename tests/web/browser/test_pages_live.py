@@ -7,7 +7,7 @@ import json
 import pytest
 
 from tests.rigs import browser
-from tests.web import boards
+from tests.web import tensorboards
 from tests.web.browser.dashboard import Dashboard, button, card, expect, figure, go, link, numbers, refusal, row
 from tests.yard import ID, choice, wait_for
 
@@ -164,7 +164,7 @@ def test_settings_change_and_the_experiment_stops_and_resumes(yard, served):
 
 def test_tensorboard_opens_for_a_trial_that_has_its_files(yard):
     browser.chromium()
-    standin = boards.standin(yard)
+    standin = tensorboards.standin(yard)
     yard.write(["wait", "wait"], trialConcurrency=2)
     run(yard)
     first = next(start for start in yard.wait_starts(2) if start["params"]["x"] == 1)

@@ -1,6 +1,7 @@
 """The options of each command. Nothing heavy is imported here, so that `--help` is instant."""
 
 import argparse
+import sys
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -73,9 +74,14 @@ class Settings:
         metadata={
             "metavar": "KEY=VALUE",
             "type": str,
-            "help": "change a key of the experiment; may be repeated",
+            "help": "change a key of the experiment; may be repeated. With -, each line of stdin is one",
         },
     )
+
+    def __post_init__(self) -> None:
+        if "-" in self.set:
+            at = self.set.index("-")
+            self.set[at : at + 1] = filter(None, sys.stdin.read().split("\n"))
 
 
 @dataclass

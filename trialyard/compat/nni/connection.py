@@ -3,20 +3,18 @@
 from typing import Any
 from urllib.parse import quote
 
+from trialyard.compat import rest_client
 from trialyard.compat.nni.config import builtin
 from trialyard.compat.nni.results import TrialJob, TrialMetricData, TrialResult
-from trialyard.compat.rest import client
 from trialyard.compat.rest.wire import Json
 from trialyard.errors import InputError
+from trialyard.web.server import launch, registry
 
 
 class Connection:
     port: int | None = None
     url_prefix: str | None = None
     _token: str | None = None
-
-    def get_status(self) -> str:
-        return str(self._call("GET", "/check-status")["status"])
 
     def get_job_statistics(self) -> list[Json]:
         return list(self._call("GET", "/job-statistics"))
@@ -68,5 +66,6 @@ class Connection:
 
     def _call(self, method: str, path: str, body: Any = None) -> Any:
         if self.port is None:
-            raise client.Refused("The experiment is not running. Call run(), resume() or view() first.")
-        return client.call(self.port, (self.url_prefix or "").strip("/"), method, path, body, self._token)
+            raise rest_client.Refused("The experiment is not running. Call run(), resume() or view() first.")
+        server = registry.Server(self.port, launch.checked_prefix(self.url_prefix), self._token)
+        return rest_client.call(server, method, path, body)

@@ -11,9 +11,10 @@ import time
 from pathlib import Path
 from typing import Self
 
+from trialyard.compat import rest_client, servers
 from trialyard.compat.nni.configs import ExperimentConfig
 from trialyard.compat.nni.connection import Connection
-from trialyard.compat.rest import client, portals, profile
+from trialyard.compat.rest import profile
 from trialyard.compat.rest.wire import Json
 from trialyard.errors import InputError
 from trialyard.manager import preflight
@@ -22,6 +23,7 @@ from trialyard.manager.progress import Watcher
 from trialyard.store import database, home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
+from trialyard.web.server import registry
 
 POLL_S = 0.25
 
@@ -47,7 +49,7 @@ class Experiment(Connection):
         self.id = id or home.new_id(8)
         self.config = ExperimentConfig(given) if isinstance(given, str | list) else given
         self._action = "create"
-        self._portal: portals.Portal | None = None
+        self._server: registry.Server | None = None
         self._secrets: list[str] = []
 
     @classmethod
@@ -57,42 +59,42 @@ class Experiment(Connection):
         `token` is for a server that another user has started.
         """
         self = cls(None)
-        self.port, self._token = port, token or portals.token_at(port)
+        own_tokens = (server.token for server in registry.running() if server.port == port and server.token)
+        self.port, self._token = port, token or next(own_tokens, None)
         self.id = self.get_experiment_profile()["id"]
         return self
 
     def start(self, port: int = 8080, debug: bool = False, run_mode: RunMode = RunMode.Background) -> None:
         """Returns once it runs. `debug` is accepted, and changes nothing."""
         tied = run_mode is not RunMode.Detach
-        if self._action == "view":
-            portal = portals.view(self._folder(), port, self.url_prefix, tied)
-        elif self._action == "resume":
-            portal = portals.resume(self._folder(), port, self.url_prefix, self._secrets, tied)
+        if self._action != "create":
+            server = servers.start(self._folder(), port, self.url_prefix, self._secrets, tied, self._action == "view")
         elif self.config is None:
             raise InputError("This experiment has no config. Give one, or call resume() or view().")
         else:
             loaded = self.config.loaded()
-            self._secrets = portals.unstored_secrets(loaded.spec)
-            portal = portals.create(loaded, _Notices(), port, self.url_prefix, self.id, tied)
-        self._portal, self.port, self._token = portal, portal.port, portal.token
+            self._secrets = servers.unstored_secrets(loaded.spec)
+            server = servers.create(loaded, _Notices(), port, self.url_prefix, self.id, tied)
+        self._server, self.port, self._token = server, server.port, server.token
         if tied:
             atexit.register(self._stop_at_exit)
-        print(f"Experiment ID: {self.id}\nWeb portal URLs: {portal.url}\n{portal.notice()}", flush=True)
+        print(f"Experiment ID: {self.id}", *servers.introduction(server), sep="\n", flush=True)
         if run_mode is RunMode.Foreground:
-            threading.Thread(target=self._print_log, args=(portal,), daemon=True).start()
+            threading.Thread(target=self._print_log, args=(server,), daemon=True).start()
 
     def stop(self) -> None:
         """Returns when the server has gone and no trial runs."""
         atexit.unregister(self._stop_at_exit)
-        if self._portal:
-            if portals.recorded(self._portal.folder) == self._portal:  # else it was stopped, and may be another's now
-                portals.stop(self._portal.folder, _Notices(), self._secrets)
+        if self._server:
+            # Without our record it was stopped already, and somebody else may have resumed it.
+            if registry.nni_server(self._server.folder, even_if_killed=True) == self._server:
+                servers.stop(self._server.folder, _Notices(), self._secrets)
         elif self.port is not None:
-            with contextlib.suppress(client.Unreachable):
+            with contextlib.suppress(rest_client.Unreachable):
                 self._call("DELETE", "/experiment")
                 while self.get_status():
                     time.sleep(POLL_S)
-        self._portal = self.port = None
+        self._server = self.port = None
 
     def run(self, port: int = 8080, wait_completion: bool = True, debug: bool = False) -> bool | None:
         """True once it is DONE or STOPPED, and False on ERROR. The server stays up until `stop` or exit."""
@@ -116,7 +118,7 @@ class Experiment(Connection):
         if not non_blocking:
             try:
                 with contextlib.suppress(KeyboardInterrupt):
-                    while portals.find(viewed._folder()):
+                    while registry.nni_server(viewed._folder()):
                         time.sleep(POLL_S)
             finally:
                 viewed.stop()
@@ -128,14 +130,16 @@ class Experiment(Connection):
     def load_checkpoint(self) -> None:
         """As in NNI, the stored config is the one that counts. One that is given supplies only its secrets."""
         if not self.has_checkpoint():
-            raise client.Refused(f"There is no experiment '{self.id}' in {self._folder().parent}. See: trialyard list")
+            raise rest_client.Refused(
+                f"There is no experiment '{self.id}' in {self._folder().parent}. See: trialyard list"
+            )
         with Reader(self._folder()) as store:
             stored = spec_of(store)
         if self.config is None:
             self.config = ExperimentConfig(**stored.to_store())
         elif self._action != "view":
             given = preflight.resolved(self.config.loaded()).spec
-            self._secrets = portals.unstored_secrets(given)
+            self._secrets = servers.unstored_secrets(given)
             ours, theirs = profile.params(given), profile.params(stored)
             if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
                 _Notices().notice(
@@ -150,15 +154,15 @@ class Experiment(Connection):
         return str(self._status()["status"])
 
     def _stop_at_exit(self) -> None:
-        if self._portal and self._portal.owner == os.getpid():  # not the exit of a child that the script forked
+        if self._server and self._server.starter == os.getpid():  # A child that the script forked does not stop it.
             self.stop()
 
     def _status(self) -> Json:
         try:
             return dict(self._call("GET", "/check-status"))
-        except client.Unreachable:
-            if self._portal:
-                return portals.status(self._portal.folder)
+        except rest_client.Unreachable:
+            if self._server:
+                return servers.status(self._server.folder)
             raise
 
     def _wait(self) -> bool:
@@ -174,10 +178,10 @@ class Experiment(Connection):
         found = (place for place in places if (place / self.id / database.FILE).is_file())
         return (next(found, places[0]) / self.id).resolve()
 
-    def _print_log(self, portal: portals.Portal) -> None:
-        with (portal.folder / LOG).open("a+", errors="replace") as log:
+    def _print_log(self, server: registry.Server) -> None:
+        with (server.folder / LOG).open("a+", errors="replace") as log:
             log.seek(0)
-            while self._portal is portal:
+            while self._server is server:
                 print(log.read(), end="", flush=True)
                 time.sleep(POLL_S)
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from trialyard.compat import rest_client, servers
 from trialyard.compat.nnictl import finding
-from trialyard.compat.rest import actions, portals
+from trialyard.compat.rest import actions
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import preflight
 from trialyard.manager.control import client
@@ -17,6 +18,7 @@ from trialyard.spec.load import load_data
 from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import stored
+from trialyard.web.server import registry
 
 
 def stop(given: Namespace) -> Iterator[str]:
@@ -27,7 +29,7 @@ def stop(given: Namespace) -> Iterator[str]:
     for folder in folders:
         yield f"INFO:  Stopping experiment {folder.name}"
         try:
-            portals.stop(folder, given.watcher)
+            servers.stop(folder, given.watcher)
         except TrialyardError as error:  # one that fails must not leave the others running
             problems.append(f"{folder.name}: {error}")
         else:
@@ -41,10 +43,10 @@ def _to_stop(given: Namespace) -> list[Path]:
     if given.all and (name or given.port):
         raise InputError("--all stops every experiment. Give either that, or an id or a port.")
     if given.port:
-        found = [portal for portal in portals.running() if portal.port == given.port]
+        found = [server for server in registry.running() if server.id and server.port == given.port]
         if found and not found[0].id.startswith(name.removesuffix("*")):
             raise InputError(f"Port {given.port} belongs to {found[0].id}, not to {name}.")
-        return [portal.folder for portal in found]
+        return [server.folder for server in found]
     alive = {*finding.running(), *filter(_holds_workers, finding.served())}
     matches = sorted(folder for folder in alive if folder.name.startswith(name.removesuffix("*")))
     if given.all or name.endswith("*") or not (name or matches):
@@ -87,9 +89,9 @@ def trial_number(given: Namespace) -> Iterator[str]:
 def _updated(folder: Path, key: str, value: Any, label: str) -> str:
     with Reader(folder) as store:
         load_data({**store.fact("spec"), key: value})  # to the server, bad input is a failure like any other
-    if portal := portals.find(folder):  # it revives one that is done, with the secrets that it was started with
+    if server := registry.nni_server(folder):  # it revives one that is done, with the secrets that it was started with
         [kind] = [kind for kind, its_key in actions.UPDATE_TYPES.items() if its_key == key]
-        portal.call("PUT", f"/experiment?update_type={kind}", {"params": {key: value}})
+        rest_client.call(server, "PUT", f"/experiment?update_type={kind}", {"params": {key: value}})
     else:
         client.change(folder, {key: value})
     return f"INFO:  Update {label} success!"
@@ -111,8 +113,8 @@ def import_results(given: Namespace) -> Iterator[str]:
 
 def _changeable(given: Namespace) -> Path:
     folder = finding.one(given.id)
-    if (portal := portals.find(folder)) and portal.view:
-        raise InputError(f"{portal.id} is only being viewed. To change it: nnictl stop {portal.id}")
+    if (server := registry.nni_server(folder)) and server.view:
+        raise InputError(f"{server.id} is only being viewed. To change it: nnictl stop {server.id}")
     return folder
 
 

@@ -5,26 +5,26 @@ import json
 import os
 from pathlib import Path
 
-from trialyard.compat.rest import portals
+from trialyard.compat import servers
 from trialyard.errors import InputError
 from trialyard.store import database, home, lock
+from trialyard.web.server import registry
 
-OUTPUT = "manager.out"  # what a detached manager prints
 NNI_DATABASE = "db/nni.sqlite"
 
 
 def served() -> list[Path]:
     """Those that have had NNI's server. `--all` and `*` mean these, and so spare what `trialyard run` started."""
-    return [folder.resolve() for folder in home.experiments() if (folder / portals.OUTPUT).exists()]
+    return [folder.resolve() for folder in home.experiments() if (folder / servers.OUTPUT).exists()]
 
 
 def is_stopped(folder: Path) -> bool:
-    return portals.find(folder) is None and not lock.is_held(folder)
+    return registry.nni_server(folder) is None and not lock.is_held(folder)
 
 
 def running() -> list[Path]:
     """Not stopped, in NNI's sense: one that is done is served until `stop`."""
-    folders = [portal.folder.resolve() for portal in portals.running()]
+    folders = [server.folder.resolve() for server in registry.running() if server.id]
     return sorted({*folders, *filter(lock.is_held, served())})
 
 

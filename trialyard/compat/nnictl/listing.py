@@ -10,11 +10,11 @@ from typing import Any
 
 from trialyard.compat.nnictl import finding
 from trialyard.compat.nnictl.showing import clock, dated, status_of
-from trialyard.compat.rest import portals
 from trialyard.compat.rest.replies import Replies
 from trialyard.errors import TrialyardError
 from trialyard.manager.progress import Watcher
 from trialyard.store import home
+from trialyard.web.server import registry
 
 RULE = "-" * 88
 _TRIAL = "{:15} {:25} {:25} {:15}"
@@ -62,8 +62,8 @@ def _described(folders: Iterable[Path], watcher: Watcher) -> list[tuple[Path, di
     found = []
     for folder in folders:
         try:
-            portal = portals.find(folder)
-            now = {"status": status_of(folder)["status"], "port": portal.port if portal else "N/A"}
+            server = registry.nni_server(folder)
+            now = {"status": status_of(folder)["status"], "port": server.port if server else "N/A"}
             found.append((folder, Replies(folder).metadata() | now))
         except TrialyardError as error:
             watcher.notice(f"{folder.name} is left out: {error}")

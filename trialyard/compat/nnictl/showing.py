@@ -11,14 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.analysis.ranking import best_in
+from trialyard.compat import servers
 from trialyard.compat.nnictl import finding
-from trialyard.compat.rest import portals
 from trialyard.compat.rest.replies import Replies
 from trialyard.errors import InputError
+from trialyard.manager.control import detach
 from trialyard.manager.log import LOG
 from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
+from trialyard.web.server import registry
 
 
 def trials(given: Namespace) -> Iterator[str]:
@@ -52,7 +54,7 @@ def status(given: Namespace) -> Iterator[str]:
 
 def status_of(folder: Path) -> dict[str, Any]:
     """As in NNI, one that has no server any more is STOPPED, however it ended. Its errors stay."""
-    return {**portals.status(folder), **({"status": "STOPPED"} if finding.is_stopped(folder) else {})}
+    return {**servers.status(folder), **({"status": "STOPPED"} if finding.is_stopped(folder) else {})}
 
 
 def config(given: Namespace) -> Iterator[str]:
@@ -61,12 +63,12 @@ def config(given: Namespace) -> Iterator[str]:
 
 def url(given: Namespace) -> Iterator[str]:
     folder = finding.one(given.id)
-    if (portal := portals.find(folder)) is None:
+    if (server := registry.nni_server(folder)) is None:
         raise InputError(f"{folder.name} has no server. To start one: nnictl view {folder.name}")
     if not given.token:
-        yield f"INFO:  Web UI url: {portal.url}"
-    elif portal.token:
-        yield f"INFO:  Web UI url: {portal.url}/?token={portal.token}"
+        yield f"INFO:  Web UI url: {server.url()}"
+    elif server.token:
+        yield f"INFO:  Web UI url: {server.link()}"
     else:
         raise InputError(
             f"The token of {folder.name} is known only to the user who started its server, and only if {home.home()} "
@@ -75,7 +77,7 @@ def url(given: Namespace) -> Iterator[str]:
 
 
 def stdout(given: Namespace) -> Iterator[str]:
-    yield from _lines(finding.one(given.id) / finding.OUTPUT, given)
+    yield from _lines(finding.one(given.id) / detach.OUTPUT, given)
 
 
 def stderr(given: Namespace) -> Iterator[str]:

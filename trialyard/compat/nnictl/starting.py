@@ -8,42 +8,42 @@ from argparse import Namespace
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
+from trialyard.compat import servers
 from trialyard.compat.nnictl import finding
-from trialyard.compat.rest import portals, ports
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.control import detach
-from trialyard.manager.progress import Watcher
 from trialyard.manager.provenance import drift
 from trialyard.spec.load import load_file
 from trialyard.store import home, lock
+from trialyard.web.server import registry
 
-PORT = 8080
 POLL_S = 0.2
 
 
 def create(given: Namespace) -> Iterator[str]:
     loaded = load_file(Path(given.config).expanduser())
-    portal = portals.create(loaded, given.watcher, _port(given), given.url_prefix)
-    yield from _started(portal, "Creating", given.watcher, given.foreground)
+    server = servers.create(loaded, given.watcher, given.port, given.url_prefix)
+    yield from _started(server, "Creating", given)
 
 
 def resume(given: Namespace) -> Iterator[str]:
     folder = yield from _stored(given)
-    output = folder / finding.OUTPUT
+    output = folder / detach.OUTPUT
     seen = output.stat().st_size if output.exists() else 0
-    portal = portals.find(folder)
+    server = registry.nni_server(folder)
     for line in [] if lock.is_held(folder) else drift.describe(folder, os.environ):
         given.watcher.notice(line)
-    if portal and portals.status(folder)["status"] == "ERROR" and given.port in (None, portal.port):
-        detach.resume(folder)  # the server has outlived its manager. To stop it would end the trials too
+    if server and servers.status(folder)["status"] == "ERROR" and given.port in (None, server.port):
+        detach.resume(folder)  # The server has outlived its manager. To restart it would end the trials too.
+        given.port = server.port
     else:
-        portal = portals.resume(folder, portal.port if portal else _port(given), given.url_prefix)
-    yield from _started(portal, "Resuming", given.watcher, given.foreground, seen)
+        server = servers.start(folder, given.port, given.url_prefix)
+    yield from _started(server, "Resuming", given, seen)
 
 
 def view(given: Namespace) -> Iterator[str]:
     folder = yield from _stored(given)
-    yield from _started(portals.view(folder, _port(given), given.url_prefix), "Viewing", given.watcher, False)
+    yield from _started(servers.start(folder, given.port, given.url_prefix, view=True), "Viewing", given)
 
 
 def _stored(given: Namespace) -> Generator[str, None, Path]:
@@ -67,36 +67,26 @@ def _stored(given: Namespace) -> Generator[str, None, Path]:
     return imported.folder
 
 
-def _port(given: Namespace) -> int:
-    """A port that was asked for must be free. Without one, it is the first free one from NNI's on."""
-    if given.port:
-        return int(given.port)
-    for port in range(PORT, PORT + 100):
-        with contextlib.suppress(OSError), ports.listening(port):
-            if port != PORT:
-                given.watcher.notice(f"Port {PORT} is in use, so this experiment is on port {port}.")
-            return port
-    return PORT
-
-
-def _started(portal: portals.Portal, verb: str, watcher: Watcher, foreground: bool, seen: int = 0) -> Iterator[str]:
-    lines = [f"{verb} experiment, Experiment ID: {portal.id}", f"Web portal URLs: {portal.url}", portal.notice()]
-    if not foreground:
-        yield from map(_stamped, [*lines, f'To stop experiment run "nnictl stop {portal.id}" or "nnictl stop --all"'])
+def _started(server: registry.Server, verb: str, given: Namespace, seen: int = 0) -> Iterator[str]:
+    if not given.port and server.port != servers.PORT:
+        given.watcher.notice(f"Port {servers.PORT} is in use, so this experiment is on port {server.port}.")
+    lines = [f"{verb} experiment, Experiment ID: {server.id}", *servers.introduction(server)]
+    if not getattr(given, "foreground", False):
+        yield from map(_stamped, [*lines, f'To stop experiment run "nnictl stop {server.id}" or "nnictl stop --all"'])
         return
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield from map(_stamped, lines)
-        yield from _followed(portal.folder, seen)
+        yield from _followed(server.folder, seen)
     finally:  # as in NNI, it ends with the command
         signal.signal(signal.SIGTERM, before)
-        portals.stop(portal.folder, watcher)
+        servers.stop(server.folder, given.watcher)
 
 
 def _followed(folder: Path, seen: int) -> Iterator[str]:
     while True:
-        now = portals.status(folder)
-        with contextlib.suppress(FileNotFoundError), (folder / finding.OUTPUT).open("rb") as log:
+        now = servers.status(folder)
+        with contextlib.suppress(FileNotFoundError), (folder / detach.OUTPUT).open("rb") as log:
             log.seek(seen)
             whole, end, _ = log.read().rpartition(b"\n")
             seen += len(whole + end)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from trialyard.compat.rest import portals, profile, records
+from trialyard.compat.rest import profile, records
 from trialyard.compat.rest.finals import Final, Finals
 from trialyard.compat.rest.records import Report, Timed
 from trialyard.compat.rest.wire import Json, dumps, milliseconds, plain
@@ -94,22 +94,18 @@ class Replies:
             }
 
     def metadata(self) -> Json:
-        portal = portals.find(self.folder)
         with _Store(self.folder) as store:
             spec, ended = self._spec_of(store), store.fact("ended")
             return {
                 "id": store.id,
-                "port": portal and portal.port,
                 "startTime": milliseconds(store.fact("created", 0)),
                 "endTime": milliseconds(ended) if ended else "N/A",
-                "status": "VIEWED" if portal and portal.view else profile.status(store)["status"],
+                "status": profile.status(store)["status"],
                 "platform": profile.platform(spec),
                 "experimentName": spec.experiment_name,
                 "tag": [],
-                "pid": portal and portal.pid,
                 "webuiUrl": [],
                 "logDir": str(self.folder.parent),
-                "prefixUrl": portal and portal.prefix,
             }
 
     def statistics(self) -> list[Json]:

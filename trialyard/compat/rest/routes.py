@@ -7,20 +7,20 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from trialyard.analysis import tensorboard
 from trialyard.compat.rest import actions, files, stock, wire
-from trialyard.compat.rest.client import BASE
 from trialyard.compat.rest.replies import Replies
-from trialyard.compat.rest.wire import Json
+from trialyard.compat.rest.wire import BASE, Json
 from trialyard.errors import InputError, TrialyardError, explain
 from trialyard.manager.control import client
 from trialyard.manager.progress import Watcher
@@ -31,16 +31,21 @@ VERSION = "3.0.0"  # of the API that is spoken here
 MAX_BODY = 50 << 20
 JSON = "application/json"
 
-# Gives a Response, an iterator of rows, other data, or None for an empty reply.
+# A handler returns a Response, an iterator of rows, other data, or None for an empty reply.
 Handler = Callable[[Request], Any]
 
 
-class Api:
-    """A portal sets `view`, `settings`, which hold the secrets that are not stored, and `on_stop`."""
+class NniApi:
+    """An ASGI app that may be mounted under any prefix. It checks no access, so it belongs behind a guard.
+
+    `dashboard` is a URL for the stock UI to link to. With `siblings`, the UI lists all experiments, which have to be
+    mounted beside this one under their folders' names. `settings` hold the secrets that are not stored.
+    """
 
     def __init__(
         self,
         folder: Path,
+        dashboard: str | None = None,
         *,
         siblings: bool = False,
         view: bool = False,
@@ -54,8 +59,17 @@ class Api:
         self._settings = settings
         self._on_stop = on_stop
         self.stopping = False
+        self._app = Starlette(routes=self._routes(dashboard), exception_handlers={HTTPException: _refusal})
 
-    def app(self, dashboard: str | None) -> ASGIApp:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if path == scope.get("root_path"):
+            return await with_slash(Request(scope))(scope, receive, send)
+        if f"{BASE}/" in path:  # NNI's server also takes a route with a slash at its end.
+            scope = {**scope, "path": path.removesuffix("/")}
+        return await self._app(scope, receive, send)
+
+    def _routes(self, dashboard: str | None) -> list[Route]:
         replies = self._replies
         table: list[tuple[str, str, Handler]] = [
             ("GET", "/version", lambda _: Response(VERSION, media_type=JSON)),
@@ -80,19 +94,18 @@ class Api:
             ("GET", "/metric-data-latest", lambda _: replies.latest_metrics()),
             ("GET", "/export-data", lambda _: replies.exported()),
             ("GET", "/trial-file/{id}/{name}", self._file),
-            ("POST", "/tensorboard", self._start_board),
-            ("GET", "/tensorboard/{id}", lambda r: _task(r, self._board(r))),
-            ("PUT", "/tensorboard/{id}", lambda r: _task(r, self._board(r))),  # it follows the files by itself
-            ("DELETE", "/tensorboard/{id}", lambda r: _stop_board(r, self._board(r))),
+            ("POST", "/tensorboard", self._start_tensorboard),
+            ("GET", "/tensorboard/{id}", lambda r: _task(r, self._tensorboard(r))),
+            ("PUT", "/tensorboard/{id}", lambda r: _task(r, self._tensorboard(r))),  # it follows the files by itself
+            ("DELETE", "/tensorboard/{id}", lambda r: _stop_tensorboard(r, self._tensorboard(r))),
             ("GET", "/tensorboard-tasks", lambda r: [_task(r, one) for one in tensorboard.running(self._folder)]),
-            ("DELETE", "/tensorboard-tasks", self._stop_boards),
+            ("DELETE", "/tensorboard-tasks", self._stop_tensorboards),
         ]
-        routes = [Route(BASE + path, _endpoint(handler), methods=[method]) for method, path, handler in table]
-        routes += [
+        return [
+            *(Route(BASE + path, _endpoint(handler), methods=[method]) for method, path, handler in table),
             Route("/logs/{name}", _endpoint(lambda r: files.manager_log(self._folder, r.path_params["name"]))),
             Route("/{name:path}", _endpoint(lambda r: stock.serve(r, dashboard))),
         ]
-        return _forgiving(Starlette(routes=routes, exception_handlers={HTTPException: _refusal}))
 
     def why_unchangeable(self) -> str | None:
         if self._view:
@@ -165,7 +178,7 @@ class Api:
         trial = actions.known_trial(self._replies, request.path_params["id"])
         return files.trial_file(self._folder, trial, request.path_params["name"])
 
-    def _start_board(self, request: Request) -> Json:
+    def _start_tensorboard(self, request: Request) -> Json:
         body = request.state.body
         try:
             if not (isinstance(body, dict) and isinstance(body.get("trials"), str)):
@@ -175,15 +188,14 @@ class Api:
         except TrialyardError as error:
             raise HTTPException(400, str(error)) from None
 
-    def _board(self, request: Request) -> tensorboard.TensorBoard:
-        for board in tensorboard.running(self._folder):
-            if board.id == request.path_params["id"]:
-                return board
+    def _tensorboard(self, request: Request) -> tensorboard.TensorBoard:
+        if found := tensorboard.find(request.path_params["id"], self._folder):
+            return found
         raise InputError(f"There is no TensorBoard task '{request.path_params['id']}'.")
 
-    def _stop_boards(self, _: Request) -> None:
-        for board in tensorboard.running(self._folder):
-            tensorboard.stop(board)
+    def _stop_tensorboards(self, _: Request) -> None:
+        for task in tensorboard.running(self._folder):
+            tensorboard.stop(task)
 
 
 def _cluster_metadata(_: Request) -> None:
@@ -191,27 +203,27 @@ def _cluster_metadata(_: Request) -> None:
 
 
 def _served(request: Request) -> Json:
-    """Where the asker finds this server."""
+    """Where the client finds this server."""
     port = request.url.port or (443 if request.url.scheme == "https" else 80)
     return {"port": port, "prefixUrl": request.scope.get("root_path", "").strip("/") or None, "pid": os.getpid()}
 
 
-def _task(request: Request, board: tensorboard.TensorBoard) -> Json:
-    """NNI's web UI opens HOST:PORT, and takes the port as text. So the path to the board follows this server's port."""
+def _task(request: Request, task: tensorboard.TensorBoard) -> Json:
+    """NNI's web UI opens HOST:PORT, and takes the port as text. So its path follows this server's port."""
     served = _served(request)
     return {
-        "id": board.id,
-        "status": "RUNNING" if board.process.poll() is None else "STOPPED",
-        "trialJobIdList": [trial.id for trial in board.trials],
-        "trialLogDirectoryList": list(map(str, board.outputs)),
-        "pid": board.process.pid,
-        "port": "/".join(filter(None, [str(served["port"]), served["prefixUrl"], board.path])),
+        "id": task.id,
+        "status": "RUNNING" if task.process.poll() is None else "STOPPED",
+        "trialJobIdList": [trial.id for trial in task.trials],
+        "trialLogDirectoryList": list(map(str, task.outputs)),
+        "pid": task.process.pid,
+        "port": "/".join(filter(None, [str(served["port"]), served["prefixUrl"], task.path])),
     }
 
 
-def _stop_board(request: Request, board: tensorboard.TensorBoard) -> Json:
-    tensorboard.stop(board)
-    return _task(request, board)
+def _stop_tensorboard(request: Request, task: tensorboard.TensorBoard) -> Json:
+    tensorboard.stop(task)
+    return _task(request, task)
 
 
 def _endpoint(handler: Handler) -> Callable[[Request], Any]:
@@ -224,7 +236,7 @@ def _endpoint(handler: Handler) -> Callable[[Request], Any]:
             result = handler(request)
             if isinstance(result, Iterator):
                 return _listed(result)
-        except (TrialyardError, OSError) as error:  # as in NNI, also the asker's mistakes are a 500
+        except (TrialyardError, OSError) as error:  # As in NNI, a client's mistake is a 500 too.
             raise HTTPException(500, explain(error)) from None
         if isinstance(result, Response):
             return result
@@ -243,7 +255,7 @@ def _endpoint(handler: Handler) -> Callable[[Request], Any]:
 
 def _listed(rows: Iterator[Json], headers: dict[str, str] | None = None) -> Response:
     pieces = wire.pieces(rows)
-    first = next(pieces)  # while an error can still be the reply
+    first = next(pieces)  # An error in the first piece can still become the reply.
     return StreamingResponse(itertools.chain([first], pieces), media_type=JSON, headers=headers)
 
 
@@ -252,15 +264,6 @@ def _refusal(_: Request, error: Exception) -> Response:
     return Response(wire.dumps({"error": error.detail}), error.status_code, media_type=JSON)
 
 
-def _forgiving(app: ASGIApp) -> ASGIApp:
-    """NNI's server takes a route with a slash at its end, and the stock UI needs one after its prefix."""
-
-    async def forgiving(scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope.get("path", "")
-        if path and path == scope.get("root_path"):
-            return await stock.with_slash(path)(scope, receive, send)
-        if path.endswith("/") and f"{BASE}/" in path:
-            scope = {**scope, "path": path.removesuffix("/")}
-        return await app(scope, receive, send)
-
-    return forgiving
+def with_slash(request: Request) -> Response:
+    """Redirects to the same path with a slash at its end, which a page with relative links needs."""
+    return RedirectResponse(f"./{quote(request.scope['path'].rpartition('/')[2])}/")

@@ -6,11 +6,10 @@ import html
 import importlib.util
 import re
 from pathlib import Path
-from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, Response
 
 PAGES = ("", "oview", "detail", "experiment")
 INSTALL = "pip install nni==3.0 'setuptools<80'"
@@ -80,11 +79,6 @@ def serve(request: Request, dashboard: str | None) -> Response:
             404, "Netron is on another host, and is not served. Download model.onnx, and open it there."
         )
     raise HTTPException(404, f"There is no /{name:.200}.")
-
-
-def with_slash(path: str) -> Response:
-    """The UI's links are relative, so without the slash after its prefix it stays blank."""
-    return RedirectResponse(f"./{quote(path.rpartition('/')[2])}/")
 
 
 def _page(text: str, dashboard: str | None) -> Response:

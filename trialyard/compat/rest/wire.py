@@ -8,6 +8,8 @@ from typing import Any
 
 from trialyard.analysis.readings import label
 
+BASE = "/api/v1/nni"
+
 Json = dict[str, Any]
 _STRICT = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 

@@ -1,6 +1,8 @@
-"""Starts a manager for a caller that cannot be one itself, such as a server."""
+"""Starts a manager for a caller that cannot be one itself, such as a server.
 
-import json
+It uses only the documented command line, as the experiment's Python may have another version of Trialyard.
+"""
+
 import os
 import subprocess
 import sys
@@ -11,8 +13,7 @@ from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.provenance import environment
 from trialyard.store.reader import Reader
 
-# The arguments come through stdin, as a setting may hold a secret. The folder is also given so that `ps` shows it.
-_MAIN = "import json, sys; from trialyard.cli.main import main; sys.exit(main(json.load(sys.stdin)))"
+OUTPUT = "manager.out"  # What a detached manager prints.
 
 
 def resume(
@@ -28,15 +29,11 @@ def resume(
     if from_server:
         with Reader(folder) as store:
             python, env = environment.restored(store, env)
-    flags = ["--detach", "--no-ui", *(f"--set={setting}" for setting in settings)]
-    arguments = ["resume" if retry is None else "retry", *flags, "--", str(folder.absolute()), *(retry or ())]
-    done = subprocess.run(
-        [python, "-P", "-c", _MAIN, str(folder)],
-        input=json.dumps(arguments),
-        env=env,
-        capture_output=True,
-        errors="replace",
-    )
+    command = [python, "-P", "-m", "trialyard", "resume" if retry is None else "retry", "--detach", "--no-ui"]
+    if settings:  # They may hold a secret, so they go through stdin.
+        command.append("--set=-")
+    command += ["--", str(folder.absolute()), *(retry or ())]
+    done = subprocess.run(command, input="\n".join(settings), env=env, capture_output=True, errors="replace")
     if done.returncode:
-        text = done.stderr.partition("error: ")[2] or done.stderr or f"The manager exited with {done.returncode}."
-        raise (InputError if done.returncode == InputError.exit_code else TrialyardError)(text.strip())
+        kind = InputError if done.returncode == InputError.exit_code else TrialyardError
+        raise kind(done.stderr.strip().removeprefix("error: ") or f"The manager exited with {done.returncode}.")

@@ -1,1 +1,1 @@
-"""The dashboard's server: where it listens, who may call it, and what it serves."""
+"""Our two servers, the dashboard's and NNI's: how they are started and found, and who may call them."""

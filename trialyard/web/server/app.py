@@ -1,6 +1,5 @@
 """The whole dashboard as an ASGI app: the API, the pages, and NNI's own. It checks no access: see auth.py."""
 
-import contextlib
 import gzip
 from urllib.parse import quote
 
@@ -9,17 +8,18 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import trialyard
+from trialyard.compat.rest import stock
+from trialyard.compat.rest.routes import NniApi, with_slash
 from trialyard.errors import TrialyardError
 from trialyard.web import assets
 from trialyard.web.api import actions, responses, routes, schemas
 from trialyard.web.api.experiments import Cache, ExperimentIndex
 from trialyard.web.api.responses import Tagged
-from trialyard.web.api.views import common
 from trialyard.web.server import tensorboard_proxy
 
 DESCRIPTION = """Times are seconds since 1970. A measured number that is not finite is "NaN", "Infinity" or "-Infinity".
@@ -55,10 +55,8 @@ def create(index: ExperimentIndex, nni: bool = False) -> FastAPI:
     app.router.routes += tensorboard_proxy.routes()
     app.mount("/static", StaticFiles(directory=assets.STATIC, check_dir=False))
     if nni:
-        from trialyard.compat.rest import stock
-
         app.state.nni = stock.folder() is not None
-        app.add_route("/nni/{experiment}", _with_slash)
+        app.add_route("/nni/{experiment}", with_slash)
         app.router.routes += tensorboard_proxy.routes("/nni/{experiment}")
         app.mount("/nni/{experiment}", _Nni(index))
     return app
@@ -71,19 +69,9 @@ def _plotly(request: Request) -> Response:
     return Response(assets.plotly(), 200, headers | {"content-encoding": "gzip"}, "text/javascript")
 
 
-def warm_up() -> None:
-    """Does now what the first pages would wait for."""
-    common.import_scipy("importance", "regression")
-    assets.script("app.js")
-    with contextlib.suppress(TrialyardError, OSError):  # a page will say so
-        assets.plotly()
-
-
-async def _with_slash(request: Request) -> Response:
-    return RedirectResponse(f"./{quote(request.path_params['experiment'])}/")
-
-
 class _Nni:
+    """Passes a request to NNI's API for the experiment that its path names."""
+
     def __init__(self, index: ExperimentIndex) -> None:
         self._index = index
         self._apps = Cache(4)
@@ -93,8 +81,6 @@ class _Nni:
         await app(scope, receive, send)
 
     def _app(self, name: str) -> ASGIApp:
-        from trialyard.compat import rest
-
         folder = self._index.folder(name)
         page, siblings = f"../../#/e/{quote(name)}", self._index.home is not None
-        return self._apps.get(name, folder, lambda: rest.app(folder, dashboard=page, siblings=siblings))
+        return self._apps.get(name, folder, lambda: NniApi(folder, page, siblings=siblings))

@@ -1,4 +1,4 @@
-"""Who may ask: the one guard in front of every server of ours."""
+"""Decides who may call a server. Every server of ours is behind this one guard."""
 
 import hmac
 import ipaddress
@@ -7,11 +7,12 @@ import time
 from collections.abc import Collection, Iterator
 from urllib.parse import quote, urlencode, urlsplit
 
+import uvicorn
 from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from trialyard.compat.rest import callers
+from trialyard.web.server import callers
 
 COOKIE = "trialyard-"
 # Plotly sets styles inline, and saves a plot through a blob.
@@ -56,12 +57,12 @@ class Guard:
     def __init__(
         self,
         app: ASGIApp,
-        tokens: Collection[str],
+        tokens: Collection[str | None],
         hosts: Collection[str] = (),
         prefix: str = "",
         serves_owner: bool = False,
     ) -> None:
-        # Of the requests that were let through: how many are under way, when the last ended, and a browser's last.
+        # These say how many requests are under way, when the last one ended, and when the last from a browser did.
         self.busy, self.asked, self.browsed = 0, -math.inf, -math.inf
         self._app = app
         self._tokens = [token.encode() for token in tokens if token]
@@ -69,12 +70,20 @@ class Guard:
         self._hosts = {host.lower() for host in hosts}
         self._prefix = f"/{prefix.strip('/')}".rstrip("/")
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
-        if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
+    def uvicorn_config(self, shutdown_s: int) -> uvicorn.Config:
+        """Only HTTP requests get here, and each with its true address. None is logged, as it may hold the token."""
+        return uvicorn.Config(
+            self,
+            log_level="error",
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=shutdown_s,
+        )
 
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message.setdefault("headers", [])
@@ -95,7 +104,7 @@ class Guard:
             self.browsed = self.asked if "sec-fetch-mode" in asked else self.browsed
 
     def _answer(self, scope: Scope, headers: Headers) -> Response | None:
-        """None lets the request through."""
+        """The guard's own reply, or None to let the request through."""
         host, path, query = headers.get("host", "").lower(), scope["path"], QueryParams(scope["query_string"])
         if not self._is_ours(host):
             hint = "Use localhost." if self._serves_owner else "If it is a proxy's, give `trialyard ui` --allow-host."
@@ -114,12 +123,12 @@ class Guard:
         return any(hmac.compare_digest(token.encode(errors="replace"), ours) for ours in self._tokens)
 
     def _is_ours(self, host: str) -> bool:
-        """A name could be anyone's, and be pointed here. Any port will do, as `ssh -L` may change it."""
+        """Refuses an unknown name, which anybody could point here. Any port will do, as `ssh -L` may change it."""
         name = _name(f"//{host}")
         return is_loopback(name) or name in self._hosts or _is_address(name)
 
     def _same_origin(self, host: str, headers: Headers) -> bool:
-        """Behind a proxy that rewrites Host, its word or the browser's will do: no other site's page can set these."""
+        """A proxy may rewrite Host, so X-Forwarded-Host and Sec-Fetch-Site count too. No page can forge those."""
         origin = headers.get("origin", "").lower()
         if not origin or headers.get("sec-fetch-site") == "same-origin":
             return True
@@ -167,7 +176,7 @@ def _admitted(host: str, path: str, query: QueryParams, headers: Headers) -> Res
     """Moves the token from the address bar into a cookie.
 
     Browsers share cookies between ports, so its name has the port. It has no Path, and so gets the link's own, which
-    is right under any proxy. Lax, since a Strict one is held back when the link is opened from another site.
+    is right under any proxy. It is Lax, as a Strict one is held back when the link is opened from another site.
     """
     reply = _redirect(path.rpartition("/")[2], [item for item in query.multi_items() if item[0] != "token"])
     port = host.rpartition(":")[2]
@@ -178,7 +187,7 @@ def _admitted(host: str, path: str, query: QueryParams, headers: Headers) -> Res
 
 
 def _redirect(name: str, query: list[tuple[str, str]]) -> Response:
-    """Relative, since only the browser knows the whole address."""
+    """The target is relative, since only the browser knows the whole address."""
     return RedirectResponse(f"./{quote(name)}{'?' * bool(query)}{urlencode(query)}", 303)
 
 

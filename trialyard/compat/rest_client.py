@@ -4,12 +4,11 @@ import contextlib
 import http.client
 import json
 from typing import Any
-from urllib.parse import quote
 
+from trialyard.compat.rest.wire import BASE
 from trialyard.errors import TrialyardError
+from trialyard.web.server.registry import LOOPBACK, Server
 
-BASE = "/api/v1/nni"
-LOOPBACK = "127.0.0.1"
 TIMEOUT_S = 300
 
 
@@ -21,9 +20,9 @@ class Refused(TrialyardError, RuntimeError):
     """A RuntimeError, as NNI's own client raises."""
 
 
-def call(port: int, prefix: str | None, method: str, path: str, body: Any = None, token: str | None = None) -> Any:
+def call(server: Server, method: str, path: str, body: Any = None) -> Any:
     """The decoded reply; None for an empty one. It never goes through a proxy."""
-    target = quote(f"/{prefix}" if prefix else "") + BASE + path
+    port, token, target = server.port, server.token, server.prefix + BASE + path
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
     try:
         with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port, timeout=TIMEOUT_S)) as connection:

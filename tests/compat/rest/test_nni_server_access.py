@@ -1,4 +1,4 @@
-"""A portal serves its owner, and others only with its token. So does its TensorBoard."""
+"""A server serves its owner, and others only with its token. So does its TensorBoard."""
 
 import contextlib
 import os
@@ -11,12 +11,13 @@ import pytest
 from starlette.responses import Response
 from starlette.testclient import TestClient
 
-from tests.web import boards
+from tests.web import tensorboards
 from tests.web.searches import losses, search
 from tests.yard import ID, WAIT_S, alive, wait_for
+from trialyard.compat import rest_client, servers
 from trialyard.compat.nni import Experiment
-from trialyard.compat.rest import callers, client, portals, ports
 from trialyard.manager.progress import Watcher
+from trialyard.web.server import callers, launch, registry
 from trialyard.web.server.auth import Guard
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who is calling")
@@ -26,8 +27,8 @@ NOBODY = 65534
 
 
 def loopbacks():
-    with ports.listening(0) as listeners:
-        return [listener.getsockname()[0] for listener in listeners]
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(listener).getsockname()[0] for listener in launch.bound(0)]
 
 
 def status_for_nobody(host, port, token=""):
@@ -38,14 +39,14 @@ def status_for_nobody(host, port, token=""):
 
 
 @pytest.fixture
-def portal(yard, monkeypatch):
+def server(yard, monkeypatch):
     search(yard.folder, losses(1, 2))
     (yard.folder / "trials/t1/output").mkdir(parents=True)
     (yard.folder / "trials/t1/output/events.out.tfevents.1").touch()
-    monkeypatch.setenv("PYTHONPATH", str(boards.standin(yard)), prepend=os.pathsep)
-    yield portals.view(yard.folder, 0, "lab")
-    portals.stop(yard.folder, Watcher())
-    assert list((yard.home / ".portals").iterdir()) == []
+    monkeypatch.setenv("PYTHONPATH", str(tensorboards.standin(yard)), prepend=os.pathsep)
+    yield servers.start(yard.folder, 0, "lab", view=True)
+    servers.stop(yard.folder, Watcher())
+    assert list((yard.home / ".servers").iterdir()) == []
 
 
 @pytest.mark.parametrize("host", loopbacks())
@@ -62,23 +63,23 @@ def test_the_system_names_the_user_of_an_open_connection_only(host):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
-def test_another_user_needs_the_token(yard, portal):
+def test_another_user_needs_the_token(yard, server):
     token = yard.cli("nnictl", "webui", "url", ID, "--token").out.partition("/lab/?token=")[2].strip()
     for host in loopbacks():
-        assert [status_for_nobody(host, portal.port, given) for given in ("", "wrong", token)] == [401, 401, 200]
+        assert [status_for_nobody(host, server.port, given) for given in ("", "wrong", token)] == [401, 401, 200]
     holders = [path for path in yard.home.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
     assert [path.stat().st_mode & 0o777 for path in holders] == [0o600]
-    assert token not in portal.notice() + yard.cli("nnictl", "webui", "url", ID).out
+    assert token not in " ".join(servers.introduction(server)) + yard.cli("nnictl", "webui", "url", ID).out
 
 
-def test_the_owner_needs_no_token_unless_a_proxy_or_another_site_asks_and_tensorboard_is_guarded_alike(portal):
-    with httpx.Client(base_url=portal.url, trust_env=False, timeout=WAIT_S, follow_redirects=True) as http:
+def test_the_owner_needs_no_token_unless_a_proxy_or_another_site_asks_and_tensorboard_is_guarded_alike(server):
+    with httpx.Client(base_url=server.url(), trust_env=False, timeout=WAIT_S, follow_redirects=True) as http:
         task = http.post(f"{API}/tensorboard", json={"trials": "t1"}).json()
-        assert task["port"] == f"{portal.port}/lab/tensorboard/{task['id']}"  # NNI's web UI opens HOST:PORT.
+        assert task["port"] == f"{server.port}/lab/tensorboard/{task['id']}"  # NNI's web UI opens HOST:PORT.
         assert http.get(f"http://localhost:{task['port']}").json()["runs"] == "trial-1:trials/t1/output"
-        assert boards.listening_ports(task["pid"]) == []
+        assert tensorboards.listening_ports(task["pid"]) == []
         (listed,) = http.get(f"/dashboard/api/experiments/{ID}/tensorboards").json()["boards"]
-        bearer = {"authorization": f"Bearer {portal.token}"}
+        bearer = {"authorization": f"Bearer {server.token}"}
         for path in (f"{API}/experiment", "/dashboard/api/versions", f"/tensorboard/{task['id']}/", listed["url"]):
             for headers, status in [
                 ({}, 200),
@@ -94,42 +95,42 @@ def test_the_owner_needs_no_token_unless_a_proxy_or_another_site_asks_and_tensor
             ]:
                 assert http.get(path, headers=headers).status_code == status, (path, headers)
 
-        sent = bearer | {"cookie": f"trialyard-1={portal.token}"}
-        seen = http.post(f"{listed['url']}data/x?run=a%2Fb&token={portal.token}", content="tag=loss", headers=sent)
+        sent = bearer | {"cookie": f"trialyard-1={server.token}"}
+        seen = http.post(f"{listed['url']}data/x?run=a%2Fb&token={server.token}", content="tag=loss", headers=sent)
         assert [seen.json()[key] for key in ("PATH_INFO", "QUERY_STRING", "body")] == [
             "/data/x",
             "run=a%2Fb",
             "tag=loss",
         ]
-        assert portal.token not in seen.text
-    portals.stop(portal.folder, Watcher())
+        assert server.token not in seen.text
+    servers.stop(server.folder, Watcher())
     wait_for(lambda: not alive(task["pid"]), "TensorBoard to end with its server")
 
 
-def test_where_the_system_cannot_tell_the_token_is_needed_and_our_clients_send_it(portal, monkeypatch):
+def test_where_the_system_cannot_tell_the_token_is_needed_and_our_clients_send_it(server, monkeypatch):
     monkeypatch.setattr(callers, "NETLINK_SOCK_DIAG", 31)  # No kernel has this protocol.
-    assert "Authorization: Bearer" in portal.notice() and f"webui url {ID} --token" in portal.notice()
+    assert "Authorization: Bearer" in " ".join(servers.introduction(server)) and f"webui url {ID} --token" in " ".join(
+        servers.introduction(server)
+    )
     http = TestClient(Guard(Response(), ["secret"], serves_owner=True), "http://127.0.0.1", client=("127.0.0.1", 5))
     assert "webui url ID --token" in http.get("/").json()["error"]
     assert http.get("/", headers={"authorization": "Bearer secret"}).status_code == 200
 
-    # The portal is another process, whose system can tell. It takes a request by way of a proxy for anybody's.
-    request = client.http.client.HTTPConnection.request
+    # The server is another process, whose system can tell. It takes a request by way of a proxy for anybody's.
+    request = rest_client.http.client.HTTPConnection.request
     by_proxy = lambda self, *given: request(self, *given[:3], given[3] | {"Via": "1.1 proxy"})  # noqa: E731
-    monkeypatch.setattr(client.http.client.HTTPConnection, "request", by_proxy)
-    with pytest.raises(client.Refused, match="needs the token"):
-        client.call(portal.port, "lab", "GET", "/experiment")
-    assert portal.call("GET", "/experiment")["id"] == Experiment.connect(portal.port).id == ID
-    token = portal.token
+    monkeypatch.setattr(rest_client.http.client.HTTPConnection, "request", by_proxy)
+    with pytest.raises(rest_client.Refused, match="needs the token"):
+        rest_client.call(registry.Server(server.port, "/lab"), "GET", "/experiment")
+    assert rest_client.call(server, "GET", "/experiment")["id"] == Experiment.connect(server.port).id == ID
+    token = server.token
     with monkeypatch.context() as another_home:
-        another_home.setenv("TRIALYARD_HOME", str(portal.folder / "none"))
-        assert Experiment.connect(portal.port, token).get_status() == "VIEWED"
+        another_home.setenv("TRIALYARD_HOME", str(server.folder / "none"))
+        assert Experiment.connect(server.port, token).get_status() == "VIEWED"
 
 
 def test_a_port_is_taken_if_it_is_on_either_loopback():
-    with ports.listening(0) as listeners:
-        port = listeners[0].getsockname()[1]
-        for listener in listeners[:-1]:
-            listener.close()
-        with pytest.raises(OSError, match="in use"), contextlib.ExitStack() as stack:
-            stack.enter_context(ports.listening(port))
+    *others, last = launch.bound(0)
+    launch.close(others)
+    with last, pytest.raises(OSError, match="in use"):
+        launch.bound(last.getsockname()[1])
