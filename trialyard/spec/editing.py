@@ -71,9 +71,9 @@ class Editor:
         for depth, part in enumerate(key):
             if isinstance(part, int) != isinstance(block, list):
                 kind = "a list" if isinstance(part, int) else "a mapping"
-                raise self._error(key[:depth], f"expected {kind} here, to set {dotted(key[1:])}.")
+                raise self._written.error(f"expected {kind} here, to set {dotted(key[1:])}.", key[:depth])
             if isinstance(part, int) and part > len(block):
-                raise self._error(key[:depth], f"has no item {part}: there are {len(block)}, counted from 0.")
+                raise self._written.error(f"has no item {part}: there are {len(block)}, counted from 0.", key[:depth])
             slot = _slot(block, part, exact, append=depth == 0)
             exact = exact or fold(part) in FREE_FORM
             if depth == len(key) - 1:
@@ -116,15 +116,12 @@ class Editor:
         if not isinstance(value, dict | list):
             if fold(key[-1]) == "trainingservice":
                 return self._block(CommentedMap(platform=value), key, below)
-            raise self._error(key, f"is a single value, so it cannot hold '{below}'.")
+            raise self._written.error(f"is a single value, so it cannot hold '{below}'.", key)
         node, missing = self._written.nearest(key)
         if not missing and node.key[:1] != key[:1]:  # an alias: its anchor's section must not change
             value = copy.deepcopy(value)
             value.yaml_set_anchor(None)
         return CommentedSeq([value]) if isinstance(below, int) and isinstance(value, dict) else value
-
-    def _error(self, key: Key, message: str) -> InputError:
-        return self._written.locate(InputError(message, key))
 
     def _text(self, data: Any) -> str:
         text = io.StringIO()

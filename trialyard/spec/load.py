@@ -97,7 +97,7 @@ def _load(
     if stored is not None:
         spec = changed_metric.with_stored_modes(spec, root, stored.get("objective", []))
     with root.locating():
-        notices += [str(root.locate(InputError(doubt, key))) for key, doubt in doubts(spec)]
+        notices += [root.describe(doubt, key) for key, doubt in doubts(spec)]
         changed_metric.check_inherited_modes(spec, root)
     return Loaded(spec, root, list(dict.fromkeys(notices)))
 

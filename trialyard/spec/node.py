@@ -170,7 +170,8 @@ class Node:
         return f"{self.file}:{self.line}" if self.line else self.file
 
     def error(self, message: str, below: Key = ()) -> InputError:
-        return InputError(message, (*self.key, *below), self.place)
+        """An error about this node or, with `below`, about a key under it, which need not be there."""
+        return self.locate(InputError(message, below))
 
     def describe(self, message: str, below: Key = ()) -> str:
         """A notice, with the file, line and key before it."""

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from trialyard.errors import did_you_mean
-from trialyard.spec.node import Node
 from trialyard.spec.suite import Run, run_id
 from trialyard.suites.model import Entry
 from trialyard.suites.runs import Draft
@@ -36,7 +35,7 @@ def ordered(built: Sequence[tuple[Draft, Run, Entry]], drafts: Sequence[Draft]) 
             elif other in path:
                 circle = " -> ".join([*path[path.index(other) :], other])
                 key = "after" if other in run.after else "needs"
-                raise _node(draft, key).error(f"these wait for each other: {circle}. Remove one of the edges.")
+                raise draft.written.error(f"these wait for each other: {circle}. Remove one of the edges.", (key,))
             else:
                 path.append(other)
     return list(done.values())
@@ -48,7 +47,7 @@ def _with_edges(draft: Draft, run: Run, entry: Entry, drafts: Sequence[Draft]) -
         for pattern in getattr(entry, key):
             named = [other for other in drafts if matches(pattern, other)]
             if not named:
-                raise _node(draft, key).error(no_match(pattern, drafts))
+                raise draft.written.error(no_match(pattern, drafts), (key,))
             # A pattern may also match the run itself, which is ignored. If it matches nothing else, that is a cycle.
             others = [other for other in named if other is not draft] or named
             found += [run_id(other.name, other.channel) for other in others]
@@ -62,8 +61,9 @@ def _finished(draft: Draft, run: Run, entry: Entry, before: list[Run]) -> Run:
     enabled = {other.id for other in before}
     last = max(before, key=lambda other: other.wave, default=None)
     if last and entry.wave and entry.wave < last.wave:
-        raise _node(draft, "wave").error(
-            f"{run.id} is in wave {entry.wave}, but waits for {last.id} of wave {last.wave}. Move one of them."
+        raise draft.written.error(
+            f"{run.id} is in wave {entry.wave}, but waits for {last.id} of wave {last.wave}. Move one of them.",
+            ("wave",),
         )
     lacking = next((other for other in run.needs if other not in enabled), None)
     update = {
@@ -73,7 +73,3 @@ def _finished(draft: Draft, run: Run, entry: Entry, before: list[Run]) -> Run:
         "skip": run.skip or (lacking and f"needs {lacking}, which is not enabled"),
     }
     return run.model_copy(update=update)
-
-
-def _node(draft: Draft, key: str) -> Node:
-    return draft.written.nearest((key,))[0]

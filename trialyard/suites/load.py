@@ -44,7 +44,7 @@ def load(
     for index, pattern in enumerate(own.enable):
         every = [draft for some in drafts.values() for draft in some]
         if not any(edges.matches(pattern, draft) for draft in every):
-            raise root.nearest(("enable", index))[0].error(edges.no_match(pattern, every))
+            raise root.error(edges.no_match(pattern, every), ("enable", index))
     sections = Sections(by_name(root.get("services")), folder, service, services, notices)
     quarantine = own.quarantine + _lines(own.quarantine_file)
     found: list[Run] = []

@@ -61,7 +61,7 @@ class Matrix:
             single = all(name in values and not isinstance(values[name].value, list) for name in self._axes)
             if single and not matched:
                 telling = [values[name] for name in self._axes or values]
-                rows.append(Row(values, [one.as_text() for one in telling if not isinstance(one.value, list | dict)]))
+                rows.append(Row(values, [one.as_text() for one in telling if one.is_scalar]))
             elif not matched:
                 for name in self._axes.keys() & values.keys():
                     self._check_match(name, values[name])
@@ -100,7 +100,7 @@ def _options(axis: Node) -> list[Node]:
     if axis.is_empty or axis.value == []:
         raise axis.error("has no values. List some, or remove it.")
     for option in axis.items():
-        if isinstance(option.value, dict | list):
+        if not option.is_scalar:
             raise option.error("expected a single value. Give values that belong together under `include`.")
     return axis.items()
 

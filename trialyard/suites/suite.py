@@ -54,14 +54,7 @@ class Suite:
             for run in (sorted(runs, key=lambda run: run.wave) if in_waves else runs)
         ]
         names = list(dict.fromkeys(run.task.service for run in runs if run.task.service and not run.skip))
-        shared = (
-            "max_experiment_duration",
-            "collect",
-            "max_log_size",
-            "max_code_size",
-            "experiment_working_directory",
-            "on_end",
-        )
+        shared = Settings.model_fields.keys() & SuiteSpec.model_fields.keys()
         spec = SuiteSpec(
             runs=runs,
             in_waves=in_waves,
