@@ -67,6 +67,11 @@ def test_causes_and_code_versions_are_the_same_before_and_after_the_upgrade(old)
     assert everything(old) == before
 
 
+def test_it_is_reported_on_without_the_plug_in_that_ran_it(old, yard):
+    yard.cli("report", old, "-o", "report.html")
+    assert "The quota is used up" in (yard.project / "report.html").read_text()
+
+
 def test_a_dependency_that_failed_in_another_experiment_is_no_skip_of_the_users(old):
     reason = "needs broken, which timed out in nightly-20310505"
     ask(old, f"UPDATE facts SET value = replace(value, 'needs fp8, which was skipped', '{reason}')")

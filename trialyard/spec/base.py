@@ -1,6 +1,7 @@
 """What all blocks of an experiment file have in common."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -25,8 +26,9 @@ class Block(BaseModel):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Leaves out cached properties, which pydantic would keep although the fields behind them may change."""
         copy = super().model_copy(update=update, deep=deep)
-        for name in copy.__dict__.keys() - type(self).model_fields.keys():
-            del copy.__dict__[name]
+        for name in list(copy.__dict__):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                del copy.__dict__[name]
         return copy
 
 
