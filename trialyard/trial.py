@@ -28,7 +28,7 @@ _RANK_VARIABLES = (
     "PMI_RANK",
     "PROC_RANK",
     "LOCAL_RANK",
-    "SLURM_PROCID",  # last, as every process of a trial on Slurm inherits its job's
+    "SLURM_PROCID",  # This comes last, as every process of a trial on Slurm inherits the value of its job.
 )
 
 
@@ -41,7 +41,8 @@ def params() -> dict[str, Any]:
         import ast
 
         written: dict[str, Any] = ast.literal_eval(literal)
-        if json.loads(json.dumps(written)) == loaded:  # else the script has set other parameters for this process
+        # If they differ, the script has set other parameters for this process.
+        if json.loads(json.dumps(written)) == loaded:
             return written
     return loaded
 
@@ -126,7 +127,7 @@ def _appended(path: str, line: bytes) -> bool:
     """False on a full disk. The runner finds that out too, and has the user told."""
     try:
         with open(path, "ab", buffering=0) as file:
-            return file.write(line) >= len(line) - 1  # without its last newline it counts all the same
+            return file.write(line) >= len(line) - 1  # Without its last newline it counts all the same.
     except OSError as error:
         import errno
 

@@ -10,9 +10,11 @@ import types
 from trialyard import trial
 from trialyard.runner import layout
 
-FILE = "function.pickle"  # in the experiment's folder: the function and the objective's name, then `__main__`'s names
-LOADING = "TRIALYARD_LOADING_FUNCTION"  # set until then, as a module that is imported for it must not tune
-NO_MODE = "TRIALYARD_NO_MODE"  # set if `tune` minimises only because it was given neither a metric nor a mode
+# This file in the experiment's folder has the function and the objective's name, and then the names of `__main__`.
+FILE = "function.pickle"
+# It is set while the function is loaded, as a module that is imported for that must not call `tune`.
+LOADING = "TRIALYARD_LOADING_FUNCTION"
+NO_MODE = "TRIALYARD_NO_MODE"  # It is set if `tune` minimises only because it was given neither a metric nor a mode.
 
 
 def main() -> None:
@@ -39,7 +41,7 @@ def _may_be_objective(name: str) -> bool:
     """The only entry of a returned dict is the objective. Without a mode, its name has to be one to minimise."""
     if name == "default" or NO_MODE not in os.environ:
         return True
-    from trialyard.spec.direction import of_objective  # `tune` runs where the whole package is installed
+    from trialyard.spec.direction import of_objective  # `tune` runs where the whole package is installed.
 
     return of_objective(name) == "lower"
 

@@ -15,4 +15,4 @@ if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
     code = importlib.import_module(f"trialyard.runner.{sys.argv[1]}").main(*sys.argv[2:])
     sys.stderr.flush()
-    os._exit(code)  # threads may still wait for what the runner is about to end
+    os._exit(code)  # Threads may still wait for what the runner is about to end.

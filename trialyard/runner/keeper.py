@@ -23,7 +23,7 @@ def keep(folder: str, patience_s: float, linger_s: float) -> int:
     """Returns when the mailbox is released, or has had no runner for `patience_s`: after SIGTERM, for `linger_s`."""
     box, told = Mailbox(folder), []
     signal.signal(signal.SIGTERM, lambda *_: told.append(True))
-    spool = None  # stays readable once it is removed
+    spool = None  # An open file stays readable after it has been removed.
     seen = time.monotonic()
     while spool is None or os.path.exists(box.spool):
         _reap()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 CODE = "code"
 # bundle/shims/sitecustomize.py writes these two.
-OWN_FILES = "written-by-trials"  # in CODE: the names of kept files that trials have written themselves
-PYTHON_HAS_RUN = ".python"  # after the name of a copy: it shows that trials' Python reads that copy
+OWN_FILES = "written-by-trials"  # This file in CODE lists the kept files that trials have written themselves.
+PYTHON_HAS_RUN = ".python"  # A file named after a copy, with this suffix, shows that trials' Python reads that copy.
 
 
 def mailbox(lease: str, node: int) -> str:

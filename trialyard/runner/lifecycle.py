@@ -18,8 +18,8 @@ from trialyard.runner.protocol import Event, decode_events, encode
 from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, MailboxClient, exit_event, read_lines
 
 ENTRY = "trialyard_runner.py"
-MAILBOX_VARIABLE = "TRIALYARD_MAILBOX"  # by which a runner is found once its folder is gone
-SHUTDOWN_S = 10.0  # a runner's own grace period, and some
+MAILBOX_VARIABLE = "TRIALYARD_MAILBOX"  # A runner is found by this variable once its folder is gone.
+SHUTDOWN_S = 10.0  # This is longer than the grace period that a runner gives its trials.
 
 
 def claim(box: Mailbox) -> int | None:
@@ -74,7 +74,7 @@ def release(folder: str) -> None:
     """Ends the runner and everything it started, then removes its mailbox. Raises OSError if something lives on."""
     box = Mailbox(folder)
     if not os.path.exists(box.lock):
-        _kill_leftovers(box)  # its folder may have been deleted or moved from under its trials
+        _kill_leftovers(box)  # Its folder may have been deleted or moved from under its trials.
         shutil.rmtree(box.folder, ignore_errors=True)
         return
     if box.alive():
@@ -105,7 +105,7 @@ def _events(box: Mailbox) -> Iterator[Event]:
 def _kill_leftovers(box: Mailbox) -> None:
     """Ends what a dead or stuck runner left: all that carries its mark, and their sessions and descendants."""
     mark = box.mark() if os.path.exists(box.lock) else None
-    name = os.path.basename(box.folder)  # which is all that is known of the mark once the lock is gone
+    name = os.path.basename(box.folder)  # Once the lock is gone, this is all that is known of the mark.
     leaders: dict[str, tuple[int, str | None]] = {}
     for event in _events(box):
         if event["type"] == "ready" and event["mark"] == mark:

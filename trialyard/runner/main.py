@@ -8,7 +8,7 @@ import sys
 
 def main(bundle: str) -> int:
     root, folder = map(os.path.abspath, sys.argv[1:3])
-    daemon = sys.argv[3:4] == ["--daemon"]  # then the launcher has passed on the lock
+    daemon = sys.argv[3:4] == ["--daemon"]  # In that case, the launcher has passed on the mailbox's lock.
     if daemon and os.fork():
         os._exit(0)
     # Imported after the fork, which the launcher waits for.

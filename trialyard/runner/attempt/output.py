@@ -8,8 +8,8 @@ from trialyard.runner.metrics.reports import Reports
 from trialyard.runner.metrics.tagged_lines import TAG
 from trialyard.runner.secrets.masking import Masker, Secrets
 
-TAIL = 4096  # bytes that travel with the `ended` event
-KEPT_END = 1 << 20  # of a log past its limit
+TAIL = 4096  # So many bytes from the end of the output go into the `ended` event.
+KEPT_END = 1 << 20  # So many bytes are kept from the end of a log that has passed its limit.
 MAX_LINE = 1 << 20
 
 
@@ -42,7 +42,7 @@ class Output:
             self._reports.read_output(partial + data[:end])
             partial = b""
         partial += data[end:]
-        if len(partial) > MAX_LINE:  # it is read in pieces, which are not cut inside a report
+        if len(partial) > MAX_LINE:  # It is read in pieces, which are not cut inside a report.
             tag = partial.rfind(TAG.encode(), -2 * TAIL)
             cut = tag if tag >= 0 else len(partial) - len(TAG)
             self._reports.read_output(partial[:cut])

@@ -13,7 +13,7 @@ import os
 import re
 import shutil
 
-SIGPIPE = 141  # as bash reports it
+SIGPIPE = 141  # The exit code that bash gives for this signal.
 BROKEN_PIPE = (1, 120)  # Python and Node ignore SIGPIPE, and exit with one of these when their reader has gone
 NO_MATCH = 1
 
@@ -27,7 +27,8 @@ _CHECK = (
     "position=$((position + 1)); shift; "
     "done; }; "
 )
-SCRIPT_START_FILE = "startup/bash"  # in the bundle. bash reads the file that $BASH_ENV names before each script
+# This is in the bundle. Before each script, bash reads the file that $BASH_ENV names.
+SCRIPT_START_FILE = "startup/bash"
 SCRIPT_START = r"""
 [ -z "${TRIALYARD_OWN_BASH_ENV:-}" ] || eval "[ ! -r \"$TRIALYARD_OWN_BASH_ENV\" ] || . \"$TRIALYARD_OWN_BASH_ENV\""
 
@@ -44,7 +45,7 @@ if trialyard_wants_pipefail; then
   yes() { command yes "$@" || true; }
 fi
 """
-_BASH_ENV = "$TRIALYARD_BASH_ENV"  # bash expands this value, so a path in it could not hold a dollar sign
+_BASH_ENV = "$TRIALYARD_BASH_ENV"  # bash expands this value, so a path in it could not hold a dollar sign.
 _TOKEN = re.compile(
     r"""
     (?P<blank> [ \t]+ | \\\n | \#[^\n]* )
@@ -94,7 +95,7 @@ def checked(command: str) -> str:
     if "|" not in command or "PIPESTATUS" in command or "pipefail" in command:
         return command
     pipelines = None if _HARD_TO_READ.search(command) else _pipelines(command)
-    if pipelines is None:  # then only the pipeline that runs last is checked
+    if pipelines is None:  # The command cannot be parsed, so only the pipeline that runs last is checked.
         harmless = [f"0:{code}" for code in BROKEN_PIPE] if re.search(r"\|\s*head\b[^;&\n]*\s*\Z", command) else []
         return f"{_CHECK}{command}\n\n{_call(harmless)}"
     insertions = [(pipeline.start or 0, "{ ") for pipeline in pipelines]
@@ -130,7 +131,7 @@ def _name(words: list[str]) -> str:
 def _pipelines(command: str) -> list[_Pipeline] | None:
     """Those of two or more programs. None if the command cannot be followed."""
     ended: list[_Pipeline] = []
-    nested = [_Pipeline()]  # the pipeline that is being read, after those that enclose it
+    nested = [_Pipeline()]  # The last is the pipeline that is being read, and the others enclose it.
     position = 0
     while position < len(command):
         token = _TOKEN.match(command, position)

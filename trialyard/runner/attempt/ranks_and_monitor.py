@@ -20,7 +20,7 @@ from trialyard.runner.launch import rank, rendezvous
 from trialyard.runner.metrics.reports import Reports
 from trialyard.runner.protocol import Configure, EndCause, LaunchPlan, Start
 
-TIMED_OUT = 124  # as timeout(1) has it
+TIMED_OUT = 124  # The exit code of timeout(1).
 
 
 class RanksAndMonitor:
@@ -53,8 +53,8 @@ class RanksAndMonitor:
                 return shlex.join(entry.argv("launch.rendezvous", commands, self._order["command"]))
         if not self._launch:
             return self._order["command"]
-        self._reports.reads_output = False  # each rank's is read before the launcher mixes them
-        if self._launch["mode"] == "mpi":  # a socket's path must be short, and mpirun splits ours at spaces
+        self._reports.reads_output = False  # Each rank's output is read before the launcher mixes them.
+        if self._launch["mode"] == "mpi":  # A socket's path must be short, and mpirun splits ours at spaces.
             usable = len(tempfile.gettempdir()) < 40 and not set(tempfile.gettempdir()) & set(" :")
             self._scratch = tempfile.mkdtemp(prefix="trialyard-", dir=None if usable else "/tmp")
         plan = {
@@ -88,7 +88,7 @@ class RanksAndMonitor:
                 self._monitor = subprocess.Popen(
                     entry.argv("metrics.monitor", json.dumps({**self._order["monitor"], "rank": self._first})),
                     env=self._env,
-                    stdin=subprocess.PIPE,  # its end tells the monitor to take a last sample and go
+                    stdin=subprocess.PIPE,  # When this is closed, the monitor takes a last sample and exits.
                     stdout=subprocess.DEVNULL,
                     start_new_session=True,
                     preexec_fn=lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN),
@@ -102,7 +102,7 @@ class RanksAndMonitor:
 
     def exited(self) -> None:
         if self._monitor and self._monitor.stdin:
-            self._monitor.returncode = 0  # the runner reaps it
+            self._monitor.returncode = 0  # The runner reaps it.
             self._monitor.stdin.close()
 
     def close(self, cause: EndCause, code: int | None, end_from: float | None) -> None:
@@ -129,6 +129,6 @@ class RanksAndMonitor:
                 codes[number] = next(filter(None, own), 0)
             elif late:
                 codes[number] = TIMED_OUT
-            elif failed := [end["code"] for end in runs if end["code"]]:  # it was ended, as another rank had failed
+            elif failed := [end["code"] for end in runs if end["code"]]:  # It was ended, as another rank had failed.
                 codes[number] = failed[0]
         return codes

@@ -21,10 +21,10 @@ from trialyard.runner.protocol import Configure, Emit, Start
 if TYPE_CHECKING:  # Few runs need a mirror, and its module is slow to import.
     from trialyard.runner.code.mirror import Mirror
 
-START_UP_S = 60.0  # a trial is taken to read its scripts and settings within this time
-CHECK_S = 1.0  # between looks for edits while trials run
-JUST_CHECKED_S = 0.02  # a check at one trial's end serves for the next one's start
-LOOK_S = 0.2  # between looks for new files in a mirror
+START_UP_S = 60.0  # A trial is taken to read its scripts and settings within this time.
+CHECK_S = 1.0  # The pause between two checks for edits while trials run.
+JUST_CHECKED_S = 0.02  # A check at one trial's end serves for the next one's start.
+LOOK_S = 0.2  # The pause between two checks for new files in a mirror.
 
 # Python that is started in one of these ways does not find our sitecustomize.
 _BYPASSES = re.compile(
@@ -66,7 +66,7 @@ class KeptCode:
         return os.path.exists(self.copy + layout.PYTHON_HAS_RUN) and not any(map(_BYPASSES.search, [command, *scripts]))
 
     def in_mirror(self, command: str) -> str:
-        """With the mirror's path for each absolute path of the directory, unless that would need quotes."""
+        """Puts the mirror's path in place of the directory's absolute path, unless that would need quotes."""
         if not self.mirror or not re.fullmatch(r"[\w@%+=:,./-]+", self.mirror.path):
             return command
         spellings = "|".join(map(re.escape, self._spellings))
@@ -108,8 +108,8 @@ class CodeKeeper:
         self._emit = emit
         self._versions: dict[str, KeptCode] = {}
         self._current: KeptCode | None = None
-        self._in_place: dict[Attempt, KeptCode] = {}  # the attempts that run in the code directory itself
-        self._command = ""  # of the latest trial
+        self._in_place: dict[Attempt, KeptCode] = {}  # The attempts that run in the code directory itself.
+        self._command = ""  # The command of the latest trial.
         self._ticked = 0.0
 
     def configure(self, settings: Configure) -> None:
@@ -136,7 +136,7 @@ class CodeKeeper:
             self._in_place[attempt] = self._current
 
     def ending(self, attempt: Attempt) -> None:
-        """Before its end is told, as an edit may yet make it run again."""
+        """Called before the attempt's end is reported, as an edit may yet make it run again."""
         if attempt in self._in_place:
             self._check(self._in_place[attempt])
             del self._in_place[attempt]
@@ -151,7 +151,7 @@ class CodeKeeper:
             self._refresh_mirrors()
 
     def close(self) -> None:
-        """Once all trials have ended. If this fails, or the runner is killed, the release of its lease does it."""
+        """Removes the mirrors. If this fails, or the runner is killed, the release of its lease does it."""
         for folder in {code.mirrors for code in self._versions.values() if code.mirror}:
             from trialyard.runner.code.mirror import dissolve
 

@@ -21,16 +21,16 @@ from trialyard.runner import files, layout
 # Programs cannot delete a folder through a link, and some do not search it. So small folders are mirrored file by file.
 SMALL_FOLDER = 200
 MAX_LINKS = 5000
-MAX_FOLDERS = 2000  # each is looked at several times a second
-BY_TRIALS = ".by-trials"  # after the name of a file that both the user and a trial have changed
-_SOURCE = "source.json"  # the real path and the digest of each source file that the mirror has a copy of
+MAX_FOLDERS = 2000  # Each is looked at several times a second.
+BY_TRIALS = ".by-trials"  # The suffix for a trial's version of a file that the user has changed too.
+_SOURCE = "source.json"  # The real path and the digest of each source file that the mirror has a copy of.
 _TREE = "tree"
 
 
 @dataclass
 class _Folder:
-    known: set[str] = field(default_factory=set)  # the names that were on either side at the last look
-    times: tuple[int, ...] = ()  # when either side had last changed, if that was well before the last look
+    known: set[str] = field(default_factory=set)  # The names that were on either side at the last look.
+    times: tuple[int, ...] = ()  # When either side had last changed, if that was well before the last look.
 
 
 class Mirror:
@@ -40,10 +40,10 @@ class Mirror:
         self._directory = directory
         self._copy = copy
         self._workspace = os.path.join(mirrors, os.path.basename(copy))
-        self._tree = os.path.join(self._workspace, _TREE)  # the mirror of any path is that path below this folder
+        self._tree = os.path.join(self._workspace, _TREE)  # The mirror of any path is that path below this folder.
         self._source = {f"{directory}/{name}" for name in files.below(copy) if name not in own}
-        self._folders: dict[str, _Folder] = {}  # by their real paths
-        self._published: dict[str, int] = {}  # what trials have made: real paths, and their inodes
+        self._folders: dict[str, _Folder] = {}  # The mirrored folders, by their real paths.
+        self._published: dict[str, int] = {}  # What trials have made: real paths, and their inodes.
         self._links = 0
         self.path = self._tree + directory
 
@@ -86,7 +86,7 @@ class Mirror:
                     self._add(original, stand_in)
                 elif name not in own and self._withdraw(original):
                     folder.known.remove(name)
-                elif name not in real and _points_to(stand_in, original):  # the original has been deleted
+                elif name not in real and _points_to(stand_in, original):  # The original has been deleted.
                     os.unlink(stand_in)
                     folder.known.remove(name)
                 elif name in own and original not in self._source and self._is_new(own[name], original, known):
@@ -130,11 +130,11 @@ class Mirror:
         try:
             os.link(entry.path, scratch, follow_symlinks=False)
             os.replace(scratch, original)
-        except OSError:  # it is a folder, or on another disk. `dissolve` moves it
+        except OSError:  # It is a folder, or on another disk. `dissolve` moves it.
             os.symlink(entry.path, original)
 
     def _withdraw(self, original: str) -> bool:
-        """For what a trial has deleted in the mirror. Only what trials had made is deleted in the real directory."""
+        """Follows a deletion in the mirror, if trials had made the file. Returns whether the original is gone."""
         made = [path for path in self._published if path == original or path.startswith(original + "/")]
         for path in sorted(made, reverse=True):
             inode = self._published.pop(path)
@@ -152,7 +152,7 @@ def dissolve(mirrors: str) -> None:
     except (FileNotFoundError, NotADirectoryError):
         return
     try:
-        with contextlib.suppress(OSError):  # the runner and a manager may both come to do it
+        with contextlib.suppress(OSError):  # The runner and a manager may both come to do it.
             fcntl.flock(lock, fcntl.LOCK_EX)
         for listing in Path(mirrors).glob(f"*/{_SOURCE}"):
             _move_back(str(listing.with_name(_TREE)), "/", json.loads(listing.read_text()))
@@ -167,7 +167,7 @@ def _move_back(mirrored: str, path: str, source: dict[str, str]) -> None:
         original = os.path.join(path, name)
         if _points_to(entry.path, original) or (original in source and _digest(entry.path) == source[original]):
             continue
-        if original in source:  # a trial has changed it, and the user may have too
+        if original in source:  # A trial has changed it, and the user may have too.
             original += "" if _digest(original) == source[original] else BY_TRIALS
         elif _points_to(original, entry.path):
             os.unlink(original)
@@ -181,7 +181,7 @@ def _move_back(mirrored: str, path: str, source: dict[str, str]) -> None:
 
 
 def _entries(folder: str) -> dict[str, os.DirEntry[str]]:
-    """Without bytecode, as that of the edited source must not be taken for that of the copy, and without mirrors."""
+    """Leaves out mirrors and bytecode. The bytecode of the edited source must not be taken for that of the copy."""
     with os.scandir(folder) as entries:
         return {
             entry.name: entry

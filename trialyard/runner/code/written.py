@@ -10,11 +10,11 @@ from typing import Dict, Tuple
 
 from trialyard.runner import layout
 
-MAX_ENTRIES = 20_000  # that are looked at, nearest first
-DATA_ENTRIES = 2000  # a folder that has more is a data set, which a trial may have downloaded
-NAMED = 20  # of the files that are left out
+MAX_ENTRIES = 20_000  # The most entries that are listed, starting at the top of the tree.
+DATA_ENTRIES = 2000  # A folder that has more is a data set, which a trial may have downloaded.
+NAMED = 20  # So many of the files that are left out are named.
 
-_Listing = Dict[str, Tuple[int, int]]  # each file's time of change and its size
+_Listing = Dict[str, Tuple[int, int]]  # Each file's time of change and its size.
 
 
 class WrittenFiles:
@@ -24,7 +24,7 @@ class WrittenFiles:
         self._root = root
         self._index = os.path.join(root, layout.written_index(lease))
         self._limit_bytes = limit
-        self._before: dict[str, _Listing] = {}  # for each version of the code, by its folder
+        self._before: dict[str, _Listing] = {}  # The first listing of each version of the code, by its folder.
         self._listed: dict[str, tuple[int, int, str]] = {}
 
     def watch(self, code: str) -> None:
@@ -63,7 +63,7 @@ class WrittenFiles:
 
 
 def _listing(root: str) -> _Listing:
-    """Hidden folders and bytecode are caches."""
+    """Leaves out hidden folders and bytecode, which are caches."""
     found: _Listing = {}
     waiting = deque([""])
     while waiting and len(found) + len(waiting) < MAX_ENTRIES:

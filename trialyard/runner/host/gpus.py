@@ -27,9 +27,9 @@ class GpuError(Exception):
 
 
 class Card(NamedTuple):
-    name: str  # as CUDA_VISIBLE_DEVICES spells it
+    name: str  # As CUDA_VISIBLE_DEVICES spells it.
     uuid: str
-    busy: str | None  # what shows that it is in use
+    busy: str | None  # What shows that it is in use.
 
 
 def probe() -> str:
@@ -50,7 +50,7 @@ def parse(listing: str) -> list[Card]:
         index, uuid, used, total, percent = ([field.strip() for field in line.split(",")] + [""] * 4)[:5]
         if index.isdigit():
             busy = None
-            with contextlib.suppress(ValueError):  # any figure may read [N/A]
+            with contextlib.suppress(ValueError):  # Any figure may read [N/A].
                 busy = f"{percent}% load" if float(percent) >= BUSY_PERCENT else None
             with contextlib.suppress(ValueError):
                 busy = f"{used} of {total} MiB" if float(used) >= BUSY_MEMORY * float(total) > 0 else busy
@@ -172,7 +172,8 @@ class GpuPool:
                 names = [name for i, name in enumerate(self._inherited.split(",")) if str(i) in names]
         env = {"CUDA_VISIBLE_DEVICES": ",".join(names)}
         if self._inherited is None and "CUDA_DEVICE_ORDER" not in os.environ:
-            env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # nvidia-smi's numbering; CUDA's own puts the fastest first
+            # This is nvidia-smi's numbering. CUDA's own puts the fastest card first.
+            env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         return env
 
     def _usable(self) -> list[Card]:

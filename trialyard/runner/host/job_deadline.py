@@ -9,19 +9,19 @@ import time
 
 from trialyard.runner.protocol import Ended, Start
 
-ENDS_AT = "TRIALYARD_ENDS_AT"  # in Unix time, by this machine's clock
-FRESH_S = 120.0  # a first trial that starts by then has had the whole job
+ENDS_AT = "TRIALYARD_ENDS_AT"  # When the job ends, in Unix time by this machine's clock.
+FRESH_S = 120.0  # A first trial that starts by then has had the whole job.
 SLACK_S = 60.0  # Slurm's signals may come that much early
 
 
 class JobDeadline:
-    """For a runner that has one trial at a time, and whose root all the experiment's jobs share."""
+    """Assumes that the runner has one trial at a time, and that all the experiment's jobs share its root."""
 
     def __init__(self, root: str) -> None:
         self._root = root
         self._began = time.time()
         self._ends_at = float(os.environ.get(ENDS_AT) or math.inf)
-        self._attempt: str | None = None  # the latest
+        self._attempt: str | None = None  # The latest to be admitted.
         self._admitted = self._began
         self._fresh = True
         self._longest_s = 0.0

@@ -20,8 +20,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Process(NamedTuple):
     pid: int
     parent: int
-    session: int  # the process group, where `ps` is all there is
-    born: str  # with the pid, this tells a process from a later one with the same number
+    session: int  # Without /proc, this is the process group.
+    born: str  # With the pid, this tells a process from a later one with the same number.
 
 
 def adopt_orphans() -> bool:
@@ -131,7 +131,7 @@ def send_signal(pids: Iterable[int], number: int) -> None:
 
 def oom_kills(groups: str = "/proc/self/cgroup", top: str = "/sys/fs/cgroup") -> int:
     """In a container or a Slurm job: how many of its processes the kernel has killed for lack of memory."""
-    step = ""  # a container sees its own group as the top one
+    step = ""  # A container sees its own group as the top one.
     with contextlib.suppress(OSError), open(groups) as file:
         step = "".join(re.findall(r"^\d+:(?:memory)?:(.*slurm.*/step_.*)$", file.read(), re.MULTILINE)[:1])
     for path in (f"{top}{step}/memory.events", f"{top}/memory{step}/memory.oom_control"):

@@ -19,8 +19,8 @@ from trialyard.runner.jobs.storage_sync import StorageSync
 from trialyard.runner.protocol import decode
 from trialyard.runner.transport.azure_storage import CHUNK, BlobError, BlobStorage
 
-CODE = "code"  # below the root
-LOOK_S = 60.0  # between two looks for a newer ticket
+CODE = "code"  # The folder below the root into which the code is unpacked.
+LOOK_S = 60.0  # The pause between two checks for a newer ticket.
 
 
 def ticket_name(lease: str) -> str:
@@ -29,7 +29,7 @@ def ticket_name(lease: str) -> str:
 
 @dataclass
 class _Log:
-    size: int = 0  # of its copy
+    size: int = 0  # The bytes that have been uploaded.
     blocks: int = 0
     due: float = 0.0
 
@@ -43,9 +43,9 @@ class AzureSync(StorageSync):
         super().__init__(storage, layout.mailbox(lease, node), bundle, root, patience_s)
         self._node = node
         self._lease = lease
-        self._written: dict[str, tuple[int, int]] = {}  # the time and size of each written file that has been sent
+        self._written: dict[str, tuple[int, int]] = {}  # The time and size of each written file that has been sent.
         self._outputs = outputs and node == 0
-        self._logs: dict[str, _Log] = {}  # of the attempts that have not ended
+        self._logs: dict[str, _Log] = {}  # The logs of the attempts that have not ended.
 
     def publish(self, offset: int, lines: bytes) -> None:
         """An attempt's files go ahead of its end, so that a manager that has heard of the end finds them whole."""
@@ -61,7 +61,8 @@ class AzureSync(StorageSync):
             if last_chance or time.monotonic() >= log.due:
                 with contextlib.suppress(OSError):
                     self._send_log(attempt)
-                log.due = time.monotonic() + 1 + log.blocks / 250  # a blob takes 50,000 blocks: two months of this
+                # A blob takes 50,000 blocks, which at this rate last two months.
+                log.due = time.monotonic() + 1 + log.blocks / 250
 
     def _finish(self, attempt: str) -> None:
         with _skip_if_permanent(f"the log of {attempt}"):
@@ -132,7 +133,7 @@ def keep_access(storage: BlobStorage, lease: str, pause_s: float) -> None:
 
 
 def _own_address(master: str) -> str:
-    """Towards node 0. No packet is sent."""
+    """This machine's address on the way to node 0. No packet is sent."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect((master, 9))
         return str(probe.getsockname()[0])
@@ -150,12 +151,12 @@ def main(bundle: str) -> int:
     threading.Thread(target=keep_access, args=(storage, lease, pause_s), daemon=True).start()
     root = os.path.dirname(bundle)
     with tarfile.open(archive) as tar:
-        tar.extraction_filter = lambda member, _: member  # it is the user's own, with its links
+        tar.extraction_filter = lambda member, _: member  # The archive is the user's own, and its links are to be kept.
         os.makedirs(os.path.join(root, CODE), exist_ok=True)
         tar.extractall(os.path.join(root, CODE))
     node = 0
     if int(nodes) > 1:
-        node = int(os.environ.get("NODE_RANK") or os.environ["RANK"])  # there is one process on each node
+        node = int(os.environ.get("NODE_RANK") or os.environ["RANK"])  # There is one process on each node.
         with contextlib.suppress(OSError, KeyError):
             os.environ.setdefault("TRIALYARD_ADDRESS", _own_address(os.environ["MASTER_ADDR"]))
     print(f"Trialyard's runner, node {node}. The output of its trials is shown by `trialyard logs`.", flush=True)

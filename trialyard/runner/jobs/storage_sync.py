@@ -1,4 +1,4 @@
-"""The main process of a job that the manager cannot reach. It carries its runner's mail to and from storage."""
+"""The main process of a job that the manager cannot reach. It copies commands and events through storage."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ from trialyard.runner.transport.storage import (
     state_file,
 )
 
-LAST_TRIES_S = 900.0  # how long a job stays on for results that the storage will not take
-LONGEST_HOLD_S = 15.0  # for intermediate reports
+LAST_TRIES_S = 900.0  # How long a job stays on for results that the storage will not take.
+LONGEST_HOLD_S = 15.0  # The longest that intermediate reports are held back, to be stored together.
 _SET_PIPE_SIZE = 1031  # Linux's F_SETPIPE_SZ
 
 
@@ -44,7 +44,7 @@ class StorageSync:
         self._first_contact_by: float | None = time.monotonic() + patience_s
         self._key = KeyPair()
         self._delivered: set[str] = set()
-        self._uploaded = threading.Event()  # events have gone out, so commands may soon come in
+        self._uploaded = threading.Event()  # Events have gone out, so commands may soon come in.
         self._done = threading.Event()
         self._give_up_at: float | None = None
         self._runner: subprocess.Popen[bytes] | None = None
@@ -52,7 +52,7 @@ class StorageSync:
     def run(self) -> int:
         """Returns the runner's exit code."""
         if earlier := self.retry(lambda: self.storage.get(state_file(self._mailbox))):
-            if not json.loads(earlier)["ended"]:  # a new spool would not fit the offsets of the old one
+            if not json.loads(earlier)["ended"]:  # A new spool would not fit the offsets of the old one.
                 self.retry(lambda: self._write_state(0, "the platform started its job anew"))
             print("This job has had its runner. The manager starts another job for its trials.", file=sys.stderr)
             return 1
@@ -65,7 +65,7 @@ class StorageSync:
         try:
             why = self._upload_events(client)
         finally:
-            lifecycle.release(box.folder)  # also ends what a killed runner has left
+            lifecycle.release(box.folder)  # Also ends what a killed runner has left.
             os.rmdir(os.path.dirname(box.folder))
         self._done.set()
         self._uploaded.set()
@@ -74,7 +74,7 @@ class StorageSync:
         return processes.shell_code(runner.wait())
 
     def publish(self, offset: int, lines: bytes) -> None:
-        """Called with each piece of the spool, and twice a second with none. The beat goes on meanwhile."""
+        """Called with each piece of the spool, and twice a second with none. Another thread keeps the heartbeat."""
         if lines:
             self.retry(lambda: self.storage.put(spool_piece(self._mailbox, offset), lines))
             self._uploaded.set()
@@ -116,7 +116,7 @@ class StorageSync:
         return runner
 
     def _upload_events(self, client: MailboxClient) -> str:
-        """Each piece is a file to store and a round trip to read, so reports are gathered: the more, the longer."""
+        """Each piece costs a file and a round trip, so reports are held back, and longer as the pieces add up."""
         offset, pieces, held, due = 0, 0, b"", 0.0
         while True:
             lines, ended = client.receive(0.5)
@@ -133,7 +133,8 @@ class StorageSync:
 
     def _download_commands(self, box: Mailbox, client: MailboxClient) -> None:
         environment_pipe = EnvironmentPipe(box.environment_pipe)
-        with contextlib.suppress(OSError, ValueError):  # environment modules make an environment long
+        # With environment modules, the variables may not fit a pipe's default size.
+        with contextlib.suppress(OSError, ValueError):
             fcntl.fcntl(environment_pipe.fd or -1, _SET_PIPE_SIZE, CHUNK)
         beat, beat_at, pause = 0, -BEAT_S, 0.0
         while not self._done.is_set():
@@ -151,13 +152,13 @@ class StorageSync:
                 pause = 0.0
 
     def _deliver(self, client: MailboxClient, environment_pipe: EnvironmentPipe) -> bool:
-        """Whether there were commands."""
+        """Passes new commands to the runner, and returns whether there were any."""
         folder, any_lines = commands_folder(self._mailbox), False
         for name in self.storage.names(folder):
-            if name not in self._delivered:  # a listing may lag behind a removal
+            if name not in self._delivered:  # A listing may lag behind a removal.
                 data = self.storage.get(f"{folder}/{name}")
                 if data is None:
-                    break  # the later ones must not overtake it
+                    break  # Later commands must not overtake this one.
                 message = json.loads(data)
                 if message.get("secrets"):
                     environment_pipe.give({**os.environ, **json.loads(self._key.open(message["secrets"]))})

@@ -14,22 +14,22 @@ import time
 import urllib.error
 import urllib.request
 
-VERDICT = "/run/trialyard-watchdog"  # the manager reads it
+VERDICT = "/run/trialyard-watchdog"  # The manager reads it.
 ALLOWED = "allowed"
-READ_S = 5  # a manager that pings this long after an event has taken it in
+READ_S = 5  # A manager that pings this long after an event has taken it in.
 _FAILURES = (OSError, ValueError, KeyError, http.client.HTTPException)
 
 
 def watch(url: str, unused_s: float, mailbox: str = "", idle_s: float = 0, unread_s: float = 0) -> None:
     """`url` is the TPU's own, or its queued resource's. See `due` for the rest. Without a mailbox, it stays unused."""
     began, pause = time.time(), min(30, unused_s / 4, (idle_s or unused_s) / 4)
-    if _worker_number() != "0":  # that one has a runner wherever trials run
+    if _worker_number() != "0":  # Only worker 0 is sure to have a runner while trials run.
         return
     _give_verdict(url)
     while True:
         if time.time() >= due(os.path.expanduser(mailbox), began, unused_s, idle_s, unread_s):
             print("Abandoned. Deleting this TPU:", _delete(url)[1], flush=True)
-        time.sleep(pause)  # it ends with its machine, or else tries again
+        time.sleep(pause)  # If the deletion worked, this process ends with its machine.
 
 
 def due(mailbox: str, began: float, unused_s: float, idle_s: float, unread_s: float) -> float:
@@ -52,7 +52,7 @@ def due(mailbox: str, began: float, unused_s: float, idle_s: float, unread_s: fl
             heard = max(heard, os.stat(os.path.join(mailbox, name)).st_mtime)
     with contextlib.suppress(OSError), open(spool, "rb") as file:
         for line in file:
-            with contextlib.suppress(ValueError, KeyError):  # a torn line
+            with contextlib.suppress(ValueError, KeyError):  # A killed runner may have left half a line.
                 if b'"ended"' in line and json.loads(line)["type"] == "ended":
                     ended = json.loads(line)["time"]
     return max(began, heard, ended) + (max(idle_s, unread_s) if ended and ended > heard - READ_S else idle_s)
@@ -69,7 +69,7 @@ def _worker_number() -> str:
         with contextlib.suppress(*_FAILURES):
             return _metadata("instance/attributes/agent-worker-number").strip()
         time.sleep(pause)
-    return "unknown"  # to guess 0 could delete a slice that is at work
+    return "unknown"  # To guess 0 could delete a slice that is at work.
 
 
 def _give_verdict(url: str) -> None:

@@ -24,8 +24,8 @@ from trialyard.runner.launch import mpi, rank, rendezvous
 from trialyard.runner.launch.rendezvous import Message, Peer
 from trialyard.runner.metrics.reports import append
 
-SETTLE_S = 1.0  # after a failure, for the loss of a node that caused it to show
-LOSS_S = 60.0  # for the manager to end the attempt, as it knows why a node was lost
+SETTLE_S = 1.0  # The wait after a failure, in case the loss of a node caused it.
+LOSS_S = 60.0  # The wait for the manager to end the attempt, as it knows why a node was lost.
 
 # What a launcher starts for each rank. The variables are those of the rank's own node.
 _RANK = """/bin/sh -c 'exec "$TRIALYARD_PYTHON" -I -S "$TRIALYARD_HELPER" launch.rank'"""
@@ -82,8 +82,9 @@ class Coordinator:
         self._addresses = {0: "127.0.0.1"}
         self._hosts = [socket.gethostname()]
         self._lost: list[int] = []
-        self._ends: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()  # of steps: (node, code)
-        self._env_of: dict[int, dict[str, str]] = {}  # for each node's ranks in this round
+        # The node and the exit code of each step that has ended.
+        self._ends: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()
+        self._env_of: dict[int, dict[str, str]] = {}  # The variables for each node's ranks in this round.
 
     def run(self) -> tuple[int, str]:
         """The exit code, and the reason for it."""
@@ -144,7 +145,8 @@ class Coordinator:
         if not failed:
             program = _PROGRAMS.get(self._plan["mode"], ("a rank",))[0]
             return code, self._on(node, f"{program} failed. Its message is in the log.")
-        end, node = min(failed, key=lambda pair: (pair[0]["told"], pair[0]["time"]))  # the others follow from it
+        # The later failures follow from the first.
+        end, node = min(failed, key=lambda pair: (pair[0]["told"], pair[0]["time"]))
         return end["code"], self._on(node, ": ".join(filter(None, [f"rank {end['rank']} failed", end["error"]])))
 
     def _on(self, node: int, text: str) -> str:
@@ -158,7 +160,7 @@ class Coordinator:
 
 
 def _serve_node_0(plan: Message) -> None:
-    """Until node 0 has gone, however that came about: its end says what became of the attempt."""
+    """Answers node 0's calls until it has gone. Only node 0's end says what became of the attempt."""
     link = rendezvous.join(plan["node"], rendezvous.announcements(plan["commands"], os.environ["TRIALYARD_ATTEMPT"]))
     node = Node(plan)
 
@@ -181,7 +183,7 @@ def main(path: str) -> int:
     with open(path) as file:
         plan = json.load(file)
     for name in [name for name in os.environ if name.startswith("PET_") or name == "PROC_RANK"]:
-        if plan["mode"] != "local":  # torchrun reads PET_ variables, in which a platform describes its own launch
+        if plan["mode"] != "local":  # torchrun reads PET_ variables, in which a platform describes its own launch.
             del os.environ[name]
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.update(TRIALYARD_LAUNCH=path, TRIALYARD_PYTHON=sys.executable, TRIALYARD_HELPER=entry.__file__)

@@ -21,7 +21,7 @@ _OUTER = ("OMPI_COMM_", "OMPI_UNIVERSE_", "OMPI_APP_", "OMPI_MCA_orte_", "OMPI_M
 
 
 def host_name(node: int) -> str:
-    """Only we read these, so they need not resolve, and two nodes on one machine stay two."""
+    """Only this module reads these names, so they need not resolve, and two nodes on one machine stay two."""
     return f"trialyard-node-{node}" if node else "localhost"
 
 
@@ -45,16 +45,16 @@ def prepare(plan: Message) -> socket.socket:
 
 
 def environment(env: dict[str, str], scratch: str) -> dict[str, str]:
-    """For an mpirun, or one of its daemons."""
+    """The environment for an mpirun, or for one of its daemons."""
     inside = "OMPI_COMM_WORLD_RANK" in env or "PMIX_RANK" in env
-    private = tempfile.mkdtemp(dir=scratch, prefix="")  # two that start at once would race for one folder
+    private = tempfile.mkdtemp(dir=scratch, prefix="")  # Two that start at once would race for one folder.
     return {
-        "LD_LIBRARY_PATH": "",  # mpirun warns about forwarding what is not set
+        "LD_LIBRARY_PATH": "",  # mpirun warns about forwarding what is not set.
         **{name: value for name, value in env.items() if not (inside and name.startswith(_OUTER))},
         **{f"TRIALYARD_OWN_{name}": env.get(name, "") for name in (*_PATHS, "TMPDIR")},
         "TMPDIR": private,
         "TRIALYARD_MPI_TMPDIR": private,
-        "OMPI_MCA_ras": "^slurm,gridengine,tm,lsf",  # the nodes are ours, and not a scheduler's
+        "OMPI_MCA_ras": "^slurm,gridengine,tm,lsf",  # The nodes are ours, and not a scheduler's.
         "PRTE_MCA_ras": "^slurm,gridengine,pbs,lsf",
         "OMPI_MCA_if_base_do_not_resolve": "1",
     }
@@ -69,9 +69,9 @@ def for_daemon(twin: bool) -> dict[str, str]:
 def for_rank(env: dict[str, str]) -> None:
     """Puts this node's own paths where node 0's were forwarded, and adds what torch.distributed reads."""
     private = env.pop("TRIALYARD_MPI_TMPDIR")
-    if env.get("TMPDIR") == private:  # and not one from the launch's `env`
+    if env.get("TMPDIR") == private:  # Any other value comes from the launch's `env`, and stays.
         del env["TMPDIR"]
-    if env.pop("TRIALYARD_TWIN", None):  # shared memory is named after the host, so twins would overwrite each other's
+    if env.pop("TRIALYARD_TWIN", None):  # Shared memory is named after the host, so twins would overwrite each other's.
         for part in ("btl_vader", "btl_sm", "osc_rdma", "osc_sm"):
             env[f"OMPI_MCA_{part}_backing_directory"] = private
     for name in (*_PATHS, "TMPDIR"):

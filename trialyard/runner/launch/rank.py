@@ -23,13 +23,13 @@ from trialyard.runner.metrics.reports import Reports, append
 from trialyard.runner.protocol import Event, decode
 from trialyard.runner.secrets.masking import Masker, of_environment
 
-LINGER_S = 0.5  # for what outlives the command, such as a `tee`
+LINGER_S = 0.5  # The wait for what outlives the command, such as a `tee`.
 _LOCAL_RANK = {"local": "PROC_RANK", "torch.distributed": "LOCAL_RANK", "mpi": "OMPI_COMM_WORLD_LOCAL_RANK"}
-_TORCH_WARNING = re.compile(r"(\[rank\d+\]:)?\[W\d* ")  # with NCCL, one follows the traceback
+_TORCH_WARNING = re.compile(r"(\[rank\d+\]:)?\[W\d* ")  # With NCCL, such a warning follows the traceback.
 
 
 def exits(path: str) -> list[dict[str, Any]]:
-    """Of this node's ranks: rank, code, error, time, the names it reported, and whether it had been `told` to end."""
+    """How this node's ranks ended: rank, code, error, time, the names it reported, and whether it was `told` to."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         return list(decode(file.read()))
     return []
@@ -70,7 +70,7 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         # The command gets these too, and its last reports are still to be read.
         signal.signal(number, lambda *_: told.append(True))
-    for number in (signal.SIGUSR1, signal.SIGUSR2):  # launchers pass these on, and they need not end a rank
+    for number in (signal.SIGUSR1, signal.SIGUSR2):  # Launchers pass these on, and they need not end a rank.
         signal.signal(number, lambda *_: None)
     env = dict(os.environ)
     with open(env.pop("TRIALYARD_LAUNCH")) as file:
@@ -89,7 +89,7 @@ def main() -> int:
         env["TRIALYARD_REPORTS"] = reports.path
     command = env.pop("TRIALYARD_COMMAND")
     process = spawn(command, plan["cwd"], env, subprocess.PIPE, subprocess.PIPE, new_session=False)
-    if told:  # before there was a command to hear it
+    if told:  # The signal came before the command had started.
         process.terminate()
     error = _pass_on(process, reports, Masker(secrets.values))
     code = process.wait()
@@ -116,7 +116,7 @@ def _pass_on(process: subprocess.Popen[bytes], reports: Reports, masker: Masker)
 
     def take(fd: int, lines: bytes) -> None:
         reports.read_output(lines)
-        with contextlib.suppress(OSError):  # the launcher may be gone
+        with contextlib.suppress(OSError):  # The launcher may be gone.
             while lines:
                 lines = lines[os.write(targets[fd], lines) :]
 
@@ -134,7 +134,7 @@ def _pass_on(process: subprocess.Popen[bytes], reports: Reports, masker: Masker)
             end = len(data) if len(data) > MAX_LINE else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
             take(fd, data[:end])
             partial[fd] = data[end:]
-        if os.path.isabs(reports.path):  # the rank has a file of its own
+        if os.path.isabs(reports.path):  # The rank has a file of its own.
             reports.read_files()
         if overdue:
             break

@@ -24,7 +24,7 @@ from trialyard.runner.protocol import decode, decode_commands, encode
 from trialyard.runner.transport.mailbox import read_lines
 
 CONNECT_S = 5.0
-PATIENCE_S = 120.0  # for a name to resolve: a cluster's DNS may lag behind its pods
+PATIENCE_S = 120.0  # The wait for a name to resolve, as a cluster's DNS may lag behind its pods.
 REMIND_S = 60.0
 # A link is silent while the ranks run. Firewalls forget such a connection, and nothing else would show its loss.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 16}
@@ -45,7 +45,7 @@ class JsonSocket:
         self._sending = threading.Lock()
 
     def send(self, message: Message) -> None:
-        with self._sending, contextlib.suppress(OSError):  # the receiver notices
+        with self._sending, contextlib.suppress(OSError):  # The receiver notices.
             self.socket.sendall(encode([message]))
 
     def receive(self, limit: int = -1) -> Message | None:
@@ -66,7 +66,7 @@ class Peer:
         self.node: int = hello["node"]
         self.address: str = hello["address"]
         self.host: str = hello["host"]
-        self.reached: str = hello["reached"]  # node 0's address, as it worked for this node
+        self.reached: str = hello["reached"]  # Node 0's address, as it worked for this node.
         self._link = link
         self._numbers = itertools.count()
         self._waiting: dict[int, queue.SimpleQueue[Any]] = {}
@@ -91,7 +91,7 @@ def listen() -> socket.socket:
 
 
 def gather(nodes: int, announce: Callable[[Message], None], on_loss: Callable[[int], None]) -> dict[int, Peer]:
-    """On node 0. Returns when all the others have come, and listens no longer."""
+    """Runs on node 0. It returns when all the other nodes have connected, and then listens no longer."""
     knock, answer = secrets.token_hex(16), secrets.token_hex(16)
     peers: dict[int, Peer] = {}
     with listen() as server:
@@ -118,7 +118,7 @@ def gather(nodes: int, announce: Callable[[Message], None], on_loss: Callable[[i
 
 
 def join(node: int, announcements: Iterator[Message | None]) -> JsonSocket:
-    """On the other nodes. `announcements` gives node 0's latest, or None while there is none."""
+    """Connects another node to node 0. `announcements` gives node 0's latest, or None while there is none."""
     known, since = None, 0.0
     while True:
         at = next(announcements)
@@ -154,7 +154,7 @@ def announcements(commands: str, attempt: str) -> Iterator[Message | None]:
 
 
 def choose_master(env: Mapping[str, str]) -> dict[str, str]:
-    """On node 0 of an attempt without a launch mode. Its nodes may not need each other, so nothing is tried out."""
+    """Runs on node 0 of an attempt without a launch mode. Its nodes may never connect, so no address is tested."""
     with listen() as probe:
         port = probe.getsockname()[1]
     return {"MASTER_ADDR": _likely_addresses(env)[0], "MASTER_PORT": env.get("MASTER_PORT") or str(port)}
@@ -184,7 +184,7 @@ def _likely_addresses(env: Mapping[str, str]) -> list[str]:
 
 def _own_addresses() -> list[str]:
     found = _likely_addresses(os.environ)
-    with contextlib.suppress(OSError, UnicodeError):  # for peers that cannot resolve the name
+    with contextlib.suppress(OSError, UnicodeError):  # These addresses are for peers that cannot resolve the name.
         found += socket.gethostbyname_ex(socket.gethostname())[2]
     return found
 
@@ -193,7 +193,7 @@ def _greet(node: int, address: str, at: Message) -> JsonSocket:
     link = JsonSocket(socket.create_connection((address, at["port"]), CONNECT_S))
     own = os.environ.get("TRIALYARD_ADDRESS") or link.socket.getsockname()[0]
     link.send({"key": at["knock"], "node": node, "address": own, "host": socket.gethostname(), "reached": address})
-    link.socket.settimeout(PATIENCE_S)  # node 0 greets one at a time
+    link.socket.settimeout(PATIENCE_S)  # Node 0 greets one at a time.
     if not _same((link.receive(4096) or {}).get("key"), at["answer"]):
         link.close()
         raise OSError("another program answers there")
@@ -205,7 +205,7 @@ def _keep_open(connection: socket.socket) -> None:
     connection.settimeout(None)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in _KEEP_ALIVE.items():
-        with contextlib.suppress(AttributeError, OSError):  # each system has its own
+        with contextlib.suppress(AttributeError, OSError):  # Each system has only some of these options.
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 

@@ -12,15 +12,15 @@ class Placed(NamedTuple):
     rank: int
     step: float | None  # None for a final result
     values: Values
-    was_final: bool = False  # these values were given as final before, and are now a point on the curve
+    was_final: bool = False  # These values were given as final before, and are now a point on the curve.
 
 
 class _Position:
     """How far one rank has come with one metric."""
 
-    last: float | None = None  # on the curve
-    given: float | None = None  # the step that the trial gave last
-    offset: float = 0  # from the trial's steps to the curve's
+    last: float | None = None  # The highest step on the curve.
+    given: float | None = None  # The step that the trial gave last.
+    offset: float = 0  # What is added to the trial's steps to give the curve's.
 
     def at(self, step: float) -> float:
         """A step that goes back begins a new fold or phase. One that is repeated overwrites its report."""
@@ -37,15 +37,15 @@ class _Position:
 
 
 class Curves:
-    """For one source of reports, as the order between two sources is not known.
+    """Gives steps to the reports of one source, as the order between two sources is not known.
 
     Each metric is followed by itself, since one may count batches while another counts epochs.
     """
 
     def __init__(self) -> None:
         self._positions: dict[tuple[int, str], _Position] = defaultdict(_Position)
-        self._finals: dict[str, dict[int, float | str]] = {}  # by name and rank
-        self._unnumbered: set[str] = set()  # the names whose reports without a step have proved to be a curve
+        self._finals: dict[str, dict[int, float | str]] = {}  # The final results, by name and then by rank.
+        self._unnumbered: set[str] = set()  # The names whose reports without a step have proved to be a curve.
 
     def place(self, rank: int, step: float | None, values: Values) -> Iterator[Placed]:
         """A result without a step is final until its rank gives another. From then on they are a curve."""

@@ -9,7 +9,7 @@ from typing import Callable
 from trialyard.runner.secrets.masking import Masker, Secrets
 from trialyard.runner.transport.mailbox import read_lines
 
-START_BYTES = 4096  # that are compared, to tell whether it is still the same file
+START_BYTES = 4096  # So many bytes are compared, to tell whether it is still the same file.
 
 
 class FollowedFile:
@@ -19,10 +19,11 @@ class FollowedFile:
         self._path = path
         self._take = take
         self._offset = 0
-        self._start = b""  # of what has been read
+        self._start = b""  # The first bytes of what has been read.
 
     def read(self, to_end: bool) -> None:
-        if not self._offset and not os.access(self._path, os.F_OK):  # the usual case, and much cheaper than an error
+        # Usually there is no file, and this is much cheaper than an exception.
+        if not self._offset and not os.access(self._path, os.F_OK):
             return
         try:
             size = os.stat(self._path).st_size

@@ -16,8 +16,8 @@ import time
 
 from trialyard.runner.metrics.reports import append
 
-SLOW_S = 20.0  # for nvidia-smi
-SHORTEST_S = 0.1  # over which counters give a rate
+SLOW_S = 20.0  # The time limit for nvidia-smi.
+SHORTEST_S = 0.1  # The shortest time over which counters give a rate.
 
 GPU_FIELDS = {
     "utilization.gpu": "gpu_usage",
@@ -65,7 +65,8 @@ def counters(stat: str, network: str, now: float) -> dict[str, float]:
     """From /proc/stat and /proc/net/dev."""
     found = {"time": now}
     if stat.startswith("cpu "):
-        ticks = [float(field) for field in stat.split("\n", 1)[0].split()[1:9]]  # the later ones are counted twice
+        # The later fields repeat time that these include.
+        ticks = [float(field) for field in stat.split("\n", 1)[0].split()[1:9]]
         found.update(ticks=sum(ticks), idle=sum(ticks[3:5]))
     for line in network.splitlines():
         nic, _, rest = line.strip().rpartition(":")
@@ -86,7 +87,7 @@ def rates(before: dict[str, float], after: dict[str, float]) -> dict[str, float]
 class _Gpus:
     def __init__(self) -> None:
         self._present = bool(shutil.which("nvidia-smi"))
-        self._remaps: bool | None = None  # older cards have none
+        self._remaps: bool | None = None  # Older cards have none.
         self._answered = False
 
     def sample(self) -> dict[str, float]:

@@ -18,7 +18,7 @@ from trialyard.runner.protocol import LAST_LINE as LAST_LINE
 from trialyard.runner.protocol import Emit, Report
 from trialyard.runner.secrets.masking import Secrets
 
-MAX_TEXT = 1000  # characters of a value that is not a number
+MAX_TEXT = 1000  # The most characters that are kept of a value that is not a number.
 
 _NNI_LINE = re.compile(r"NNISDK_MEb'(.*)'\s*$")
 _PYTHON_FLOAT = re.compile(r"(?<=:)\s*(-?)(nan|inf)(?=\s*[,}])")
@@ -55,9 +55,9 @@ class Reports:
         secrets: Secrets | None = None,
         forwards: bool = False,
     ) -> None:
-        self.rank = rank  # of reports that name none
+        self.rank = rank  # The rank of reports that name none.
         self.reads_output = True
-        self.verdict = ""  # the coordinator's reason for its exit code
+        self.verdict = ""  # The coordinator's reason for its exit code.
         # The tagged lines that could not be read, by the metrics that no later line has given.
         self.unread: dict[str, str] = {}
         self._attempt = attempt
@@ -67,10 +67,10 @@ class Reports:
         self._noted: set[str] = set()
         self._counts: dict[str, int] = {}
         self._rows = 0
-        self._names: set[str] = set()  # that have had a value
-        self._null: set[str] = set()  # that have been null in a tagged line
-        self._sparse: set[str] = set()  # and have had a value after that
-        self._curves: dict[str, Curves] = defaultdict(Curves)  # by where the reports come from
+        self._names: set[str] = set()  # The metrics that have had a value.
+        self._null: set[str] = set()  # The metrics that have been null in a tagged line.
+        self._sparse: set[str] = set()  # The metrics that have had a value after a null.
+        self._curves: dict[str, Curves] = defaultdict(Curves)  # There is one for each source of reports.
         self.path = os.path.join(folder, "reports")
         self._files = [
             FollowedFile(self.path, self._own_record),
@@ -98,7 +98,7 @@ class Reports:
             self._line_readers.append(functools.partial(self._json_line, origin, step))
         elif not (self._shared and self._shared()):
             path = os.path.join(output, source["jsonl"])
-            with contextlib.suppress(OSError):  # an earlier attempt's lines are not this one's
+            with contextlib.suppress(OSError):  # An earlier attempt's lines are not this one's.
                 os.replace(path, path + ".previous")
             self._output_files.append(
                 FollowedFile(path, lambda line: self._json_line(origin, step, line, source["jsonl"]))
@@ -125,18 +125,18 @@ class Reports:
                 source.read(to_end)
 
     def mask_files(self) -> None:
-        """Once they have been read. They stay on the disk, and hold the reports as the trial gave them."""
+        """Masks secrets in the files of reports, which stay on the disk. Call it once they have been read."""
         for file in self._files if self._secrets else ():
             file.mask(self._secrets)
 
     def final(self, values: dict[str, Any], rank: int | None = None) -> None:
-        """For values that are floats or text already. Text stays text, even if it looks like a number."""
+        """Emits final values that are floats or text already. Text stays text, even if it looks like a number."""
         values = self._storable(values)
         if values:
             self._emit(self._event(None, self.rank if rank is None else rank, values))
 
     def announce(self, at: dict[str, Any]) -> None:
-        """From node 0, for the manager to tell the other nodes."""
+        """Says where node 0 waits, for the manager to tell the other nodes."""
         self._emit({"type": "meeting", "attempt": self._attempt, "at": at})
 
     def note(self, kind: str, text: str) -> None:

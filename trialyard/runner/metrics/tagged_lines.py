@@ -23,7 +23,7 @@ _DECODER = json.JSONDecoder()
 
 
 class Unreadable(NamedTuple):
-    text: str  # from the tag on
+    text: str  # The line, from the tag on.
 
     @property
     def names(self) -> list[str]:
@@ -32,7 +32,7 @@ class Unreadable(NamedTuple):
 
 
 def results(line: str) -> Iterator[dict[str, Any] | Unreadable]:
-    """One for each tag, as two writers may share a line."""
+    """Yields one result for each tag, as two writers may share a line."""
     tag = line.find(TAG)
     while tag >= 0:
         before, end = line[max(0, tag - 200) : tag], tag + len(TAG)
@@ -51,7 +51,7 @@ def results(line: str) -> Iterator[dict[str, Any] | Unreadable]:
 
 
 def _is_meant_as_result(before: str, after: str) -> bool:
-    """For a tag without an object. It may also be part of a path or of a logger's name, or begin one of our errors."""
+    """Judges a tag that no object follows. It may be part of a path or a logger's name, or begin an error."""
     if not before.strip():
         return not re.match(r" (error|command not found|not found)", after)
     return bool(_OTHER_RESULT.match(after)) and not re.search(r"[\w/:-]\Z", before)
@@ -63,7 +63,7 @@ def _read(line: str, start: int) -> tuple[dict[str, Any], int]:
         return _DECODER.raw_decode(line, start)
     except ValueError:
         pass
-    if line.startswith('{\\"', start):  # a logger has put the line into a JSON string
+    if line.startswith('{\\"', start):  # A logger has put the line into a JSON string.
         line = line[:start] + line[start:].replace('\\"', '"')
     source, end = _python_source(line, start)
     record = _evaluated(ast.parse(source, mode="eval").body)
@@ -73,7 +73,10 @@ def _read(line: str, start: int) -> tuple[dict[str, Any], int]:
 
 
 def _python_source(line: str, start: int) -> tuple[str, int]:
-    """Up to the bracket that closes the first. What Python prints in angle brackets is no source, and is replaced."""
+    """The text up to the bracket that closes the first, and where it ends.
+
+    What Python prints in angle brackets is no source, and is replaced.
+    """
     source, depth, position = [], 0, start
     while piece := _PIECE.match(line, position):
         text, position = piece[0], piece.end()
@@ -94,7 +97,7 @@ def _evaluated(node: ast.expr | None) -> Any:
     """Runs nothing. An object of an unknown class becomes its name, as text."""
     if isinstance(node, ast.Constant):
         return node.value if isinstance(node.value, (int, float, type(None))) else str(node.value)
-    if isinstance(node, ast.Name):  # nan and inf stay text, and are read as any quoted number is
+    if isinstance(node, ast.Name):  # nan and inf stay text, and are read as any quoted number is.
         return _WORDS.get(node.id, node.id)
     if isinstance(node, ast.Attribute):
         return {"True_": True, "False_": False}.get(node.attr, node.attr)

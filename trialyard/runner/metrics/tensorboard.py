@@ -16,8 +16,8 @@ from typing import Any, Callable
 
 from trialyard.runner.metrics import tfevents
 
-SEARCH_S = 2.0  # between looks for new files
-AT_ONCE = 500  # records of a file, so that the runner stays quick
+SEARCH_S = 2.0  # The pause between two searches for new files.
+AT_ONCE = 500  # The most records read from a file in one tick, so that the runner stays responsive.
 
 
 class TensorBoardSource:
@@ -39,12 +39,13 @@ class TensorBoardSource:
         self._include = [re.compile(text) for text in settings.get("include") or [""]]
         self._exclude = [re.compile(text) for text in settings.get("exclude") or []]
         self._plugins: dict[tuple[str, str], str] = {}
-        self._curves: dict[tuple[str, str], tuple[array[int], array[float]]] = {}  # by (folder, tag): steps, values
+        # The steps and the values for each folder and tag.
+        self._curves: dict[tuple[str, str], tuple[array[int], array[float]]] = {}
         self._texts: dict[tuple[str, str], str] = {}
         self._searched = time.monotonic()
         self._offsets: dict[str, float] = {}
         for path in self._search():
-            with contextlib.suppress(OSError):  # an earlier attempt's points are not this one's
+            with contextlib.suppress(OSError):  # An earlier attempt's points are not this one's.
                 self._offsets[path] = os.path.getsize(path)
 
     def read(self, to_end: bool) -> None:

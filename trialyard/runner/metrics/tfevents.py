@@ -6,8 +6,8 @@ import functools
 import struct
 from typing import BinaryIO, Iterator, NamedTuple
 
-MAX_RECORD = 1 << 20  # a larger one is an image or a graph, and is stepped over
-_CHECKED = 1 << 12  # in a larger one the checksum would take too long
+MAX_RECORD = 1 << 20  # A larger one is an image or a graph, and is stepped over.
+_CHECKED = 1 << 12  # In a larger one the checksum would take too long.
 
 _STRING, _BFLOAT16, _HALF = 7, 14, 19
 # A tensor's dtype -> its layout in `tensor_content`, and the field that lists its values otherwise.
@@ -40,7 +40,7 @@ class Point(NamedTuple):
 
 
 def records(file: BinaryIO, size: int) -> Iterator[bytes | None]:
-    """From the file's position, which stays at the end of the last one given. None stands for a damaged record.
+    """Reads on from the file's position, and leaves that after the last whole record. None is a damaged record.
 
     A record that is not whole yet is left for later.
     """
@@ -86,7 +86,7 @@ def _tensor(data: bytes) -> float | str | None:
     if dtype not in _DTYPES:
         return None
     layout, field = _DTYPES[dtype]
-    raw = tensor.get(4) or tensor.get(field, b"")  # with neither, it is 0
+    raw = tensor.get(4) or tensor.get(field, b"")  # With neither, it is 0.
     if not tensor.get(4) and layout not in ("<f", "<d"):
         raw = _signed(raw).to_bytes(8, "little", signed=True)
     if dtype == _BFLOAT16:

@@ -35,13 +35,13 @@ class ServerState:
         self._label = getenv(b"TRIALYARD_ATTEMPT"), len(os.environ["TRIALYARD_ATTEMPT"])
 
     def record(self, files: list[int], argv: list[str]) -> None:
-        """After the imports. `files` are those that they left open, and `argv` is the list that they saw."""
+        """Called after the imports. `files` are those that they left open, and `argv` is the list that they saw."""
         self._argv = argv
         self._offsets = {fd: os.lseek(fd, 0, os.SEEK_CUR) for fd in files}
         self._exit = Exit()
 
     def become_trial(self, channel: socket.socket, intermediate: int) -> NoReturn:
-        """Until it has its order, a child that fails just goes, and the runner starts the trial another way."""
+        """Until it has its order, a child that fails simply exits, and the runner starts the trial another way."""
         try:
             os.setsid()
             self._own_files()
@@ -54,7 +54,7 @@ class ServerState:
         for stream, fd in enumerate(outputs, 1):
             os.dup2(fd, stream)
             os.close(fd)
-            if printed := order["printed"][stream - 1]:  # by the imports
+            if printed := order["printed"][stream - 1]:  # This is what the imports printed.
                 os.write(stream, printed.encode("latin-1"))
         self._own_environment(order["env"])
         sys.argv[1:] = self._argv[1:] = order["arguments"]
@@ -100,7 +100,8 @@ class ServerState:
         except SystemExit as stop:
             return _code(stop)
         except BaseException as raised:
-            error = raised.with_traceback(raised.__traceback__ and raised.__traceback__.tb_next)  # without this frame
+            # The traceback is not to show this frame.
+            error = raised.with_traceback(raised.__traceback__ and raised.__traceback__.tb_next)
         else:
             return 0
         try:

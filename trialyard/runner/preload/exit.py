@@ -17,8 +17,8 @@ import threading
 import weakref
 from typing import Any, NoReturn
 
-_FILE: type = io.IOBase.__mro__[1]  # the concrete base, which is quick to test for
-_NO_STREAM = 120  # the interpreter's code for output that could not be written
+_FILE: type = io.IOBase.__mro__[1]  # The concrete base, which is quick to test for.
+_NO_STREAM = 120  # The interpreter's code for output that could not be written.
 
 
 class Exit:
@@ -33,7 +33,7 @@ class Exit:
         """`code` is below 0 for a signal."""
         try:
             with contextlib.suppress(BaseException):
-                threading._shutdown()  # type: ignore[attr-defined]  # waits for those that are no daemons
+                threading._shutdown()  # type: ignore[attr-defined]  # This waits for threads that are not daemons.
             atexit._run_exitfuncs()
             code = code if _flush_streams() else _NO_STREAM
             self._finalize()
@@ -43,16 +43,16 @@ class Exit:
                 self._libc.fflush(None)
                 signal.signal(-code, signal.SIG_DFL)
                 os.kill(os.getpid(), -code)
-            self._libc.exit(code)  # for the buffers and exit handlers of C, C++ and Fortran
+            self._libc.exit(code)  # This flushes the buffers and runs the exit handlers of C, C++ and Fortran.
             os._exit(code)
 
     def _finalize(self) -> None:
         """Lets go of the trial's own modules, so that its files are closed and its `__del__` methods run."""
-        _each(self._files + _open_files(), "flush")  # the collector may close a file before the buffer on top of it
+        _each(self._files + _open_files(), "flush")  # The collector may close a file before the buffer on top of it.
         own = [name for name in list(sys.modules) if name not in self._preloaded]
         modules = [weakref.ref(module) for module in map(sys.modules.pop, own) if type(module) is type(sys)]
         gc.collect()
-        if len(sys._current_frames()) > 1:  # daemon threads go on to the end, and may use what is left
+        if len(sys._current_frames()) > 1:  # Daemon threads go on to the end, and may use what is left.
             return
         for module in filter(None, (reference() for reference in reversed(modules))):
             for name in reversed(list(vars(module))):
@@ -64,7 +64,7 @@ class Exit:
 
 
 def _open_files() -> list[Any]:
-    """That are written to, oldest first. Those of the standard streams are left out, and frozen objects."""
+    """The file objects that are open for writing, oldest first, without standard streams and frozen objects."""
     found = []
     for file in [one for one in gc.get_objects() if issubclass(type(one), _FILE)]:
         with contextlib.suppress(Exception):
@@ -74,10 +74,10 @@ def _open_files() -> list[Any]:
 
 
 def _each(files: list[Any], method: str) -> None:
-    """From the top down: text, then compressors and the like, then buffers, then the files themselves."""
+    """Calls the method on the outer layers first: text, then compressors and the like, buffers, and raw files."""
     depth: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2, io.FileIO: 3}
     for file in sorted(files, key=lambda file: depth.get(type(file), 1)):
-        if method == "close" or type(file) in depth:  # to flush a compressor would change its bytes
+        if method == "close" or type(file) in depth:  # To flush a compressor would change its bytes.
             with contextlib.suppress(Exception):
                 getattr(file, method)()
 

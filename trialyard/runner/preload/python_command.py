@@ -18,13 +18,13 @@ _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}", re.ASCII)
 class Program(NamedTuple):
     """A command without its arguments."""
 
-    interpreter: tuple[str, ...]  # with its flags
+    interpreter: tuple[str, ...]  # The program and its flags.
     kind: str  # "script", "-m" or "-c"
     target: str
 
 
 def parse(command: str, env: Mapping[str, str]) -> tuple[Program, list[str]] | None:
-    """With the arguments. None for any other command, and for one that needs a shell."""
+    """The program and its arguments. None for a command that is not Python, or that needs a shell."""
     words = plain_words(_PIECE.sub(lambda piece: _expanded(piece[0], env), command.strip()), dict(env))
     if not words or not _PYTHON.fullmatch(os.path.basename(words[0])):
         return None

@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator
 from trialyard.runner.preload.wire import GPUS, OWN_VARIABLES
 
 ARGUMENTS = "sys.argv"
-SETTLE_S = 0.5  # for threads that are on their way out
+SETTLE_S = 0.5  # How long to wait for threads that are about to end.
 
 _HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 _READ_BY_NATIVE_CODE = re.compile(r".*_(NUM|MAXIMUM)_THREADS|(OMP|GOMP|KMP|MKL|OPENBLAS|NPY|ATEN|TF)_.*")
@@ -30,15 +30,15 @@ class Unsafe(Exception):
 
 
 class ImportWatch:
-    """Around the imports. `refuse` ends the process at once, as a module may catch any exception.
+    """A context for the imports. `refuse` ends the process at once, as a module may catch any exception.
 
     If `strict`, a look at the arguments is refused too: the module may be about to do the trial's work.
     """
 
     def __init__(self, refuse: Callable[[str], None], strict: bool) -> None:
-        self.argv = _watched_argv(self._read_arguments)  # a module may keep it
-        self.reads: dict[str, str] = {}  # what may differ between trials, and who read it
-        self.files: list[int] = []  # that the imports left open
+        self.argv = _watched_argv(self._read_arguments)  # A module may keep it.
+        self.reads: dict[str, str] = {}  # For each value that may differ between trials, the module that read it.
+        self.files: list[int] = []  # The descriptors that the imports left open.
         self._refuse = refuse
         self._strict = strict
         self._variables: set[str] = set()
@@ -78,7 +78,7 @@ class ImportWatch:
             self.reads.setdefault(GPUS, _importing())
 
     def check(self, script: str | None) -> None:
-        """After the imports. Raises Unsafe."""
+        """Raises Unsafe if the imports have left anything that a fork would lose, or that trials would share."""
         self._check_files()
         with open("/proc/self/maps", "rb") as maps:
             if re.search(rb" rw.s .* \(deleted\)$", maps.read(), re.M):
@@ -91,7 +91,8 @@ class ImportWatch:
         if any(signal.getitimer(timer)[0] for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)):
             raise Unsafe("an import set a timer, which a fork loses")
         for folder, module in self._folders.items():
-            if os.path.exists(folder) and not module.startswith("torch.distributed."):  # that one is for RPC alone
+            # Its folder is used only for RPC.
+            if os.path.exists(folder) and not module.startswith("torch.distributed."):
                 raise Unsafe(f"{module} makes a temporary folder as it is imported, which trials would share")
         for name, loaded in list(sys.modules.items()):
             values = list(vars(loaded).values()) if type(loaded) is type(sys) else []
@@ -121,7 +122,7 @@ def _watched_environ(read: Callable[[str], None]) -> type:
     class Environ(type(os.environ)):  # type: ignore[misc]
         def __iter__(self) -> Iterator[str]:
             nonlocal copying
-            copying = iter(list(super().__iter__()))  # a copy for a subprocess reads them all, in this order
+            copying = iter(list(super().__iter__()))  # A copy for a subprocess reads them all, in this order.
             return super().__iter__()  # type: ignore[no-any-return]
 
         def __getitem__(self, name: str) -> Any:
@@ -132,7 +133,7 @@ def _watched_environ(read: Callable[[str], None]) -> type:
             return super().__getitem__(name)
 
         def __setitem__(self, name: str, value: str) -> None:
-            read(name)  # the trial's own value would replace it
+            read(name)  # The trial's own value would replace it.
             super().__setitem__(name, value)
 
     return Environ
@@ -171,7 +172,7 @@ def _importing() -> str:
 def _open_fds() -> dict[int, str]:
     found = {}
     for name in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):  # the listing's own
+        with contextlib.suppress(OSError):  # The descriptor of the listing itself is closed by now.
             found[int(name)] = os.readlink(f"/proc/self/fd/{name}")
     return found
 
@@ -193,14 +194,15 @@ def _check_threads() -> None:
 
 def _quiet_fork() -> int:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of the very threads that are being looked for
+        warnings.simplefilter("ignore")  # Python warns of the very threads that are being looked for.
         return os.fork()
 
 
 def _native_threads() -> bool:
     for task in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
         with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm") as name:
-            if not name.read().startswith("jemalloc"):  # pyarrow's allocator, which a child does without
+            # That is pyarrow's allocator, whose thread a child does not need.
+            if not name.read().startswith("jemalloc"):
                 return True
     return False
 

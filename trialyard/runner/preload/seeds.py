@@ -11,7 +11,7 @@ from typing import Any
 
 
 class Seeds:
-    """Around the imports. A generator that one of them seeded keeps its state, and the others are seeded anew."""
+    """A context for the imports. A generator that they seeded keeps its state, and the others are seeded anew."""
 
     def __init__(self) -> None:
         self._seed = random.seed
@@ -19,9 +19,9 @@ class Seeds:
         self._state: Any = None
         self._numpy: Any = None
         self._torch: Any = None
-        self._own: dict[int, random.Random] = {}  # that modules made for themselves, with no seed
-        self._own_bits: list[Any] = []  # the same for numpy
-        self._entropy: set[int] = set()  # what the system gave them
+        self._own: dict[int, random.Random] = {}  # The generators that modules made for themselves without a seed.
+        self._own_bits: list[Any] = []  # The same for numpy.
+        self._entropy: set[int] = set()  # The random numbers that the system gave to seed them.
         self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> None:
@@ -49,7 +49,7 @@ class Seeds:
             (random, "seed", seed),
             (random.Random, "seed", seed_own),
             (random.Random, "setstate", restore_own),
-            (random, "_urandom", urandom),  # numpy draws through `secrets`, and that through this
+            (random, "_urandom", urandom),  # numpy gets its seeds from `secrets`, which calls this.
         ]:
             self._undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, stand_in)
@@ -63,12 +63,13 @@ class Seeds:
         if kind := getattr(numpy, "BitGenerator", None):
             found = [one for one in gc.get_objects() if issubclass(type(one), kind)]
             self._own_bits = [bits for bits in found if _began_with(bits, self._entropy)]
-        if torch and hasattr(torch, "default_generator") and torch.initial_seed() >> 40:  # people pick shorter ones
+        # A seed of more than 40 bits was not picked by a person.
+        if torch and hasattr(torch, "default_generator") and torch.initial_seed() >> 40:
             self._torch = torch
 
     def renew(self) -> None:
-        """In the child."""
-        if self._state:  # `random` seeds itself anew at every fork
+        """Called in the child, after the fork."""
+        if self._state:  # `random` seeds itself anew at every fork.
             random.setstate(self._state)
         for own in self._own.values():
             random.Random.seed(own)
@@ -81,7 +82,10 @@ class Seeds:
 
 
 def _began_with(bits: Any, entropy: set[int]) -> bool:
-    """And was given no other state since. Only PCG's increment shows that once numbers have been drawn."""
+    """Whether a numpy generator was seeded by the system, and has been given no other state since.
+
+    Once numbers have been drawn, only the increment of a PCG generator still shows that.
+    """
     with contextlib.suppress(Exception):
         if bits._seed_seq.entropy in entropy:
             now, first = bits.state["state"], type(bits)(bits._seed_seq).state["state"]

@@ -32,7 +32,7 @@ def main(bundle: str) -> NoReturn:
 
     def answer_and_exit(message: dict[str, Any]) -> NoReturn:
         if os.getpid() == server:
-            atexit._run_exitfuncs()  # no child will clear up after the imports
+            atexit._run_exitfuncs()  # No child will clear up after the imports.
             wire.send(channel, message)
         os._exit(0)
 
@@ -48,7 +48,7 @@ def main(bundle: str) -> NoReturn:
         if request["survey"]:
             answer_and_exit({"seconds": seconds})
         state.record(watch.files, watch.argv)
-        gc.freeze()  # or each child's collections would write to every page, and so copy it
+        gc.freeze()  # Otherwise each child's collections would write to every page, and so copy it.
         wire.send(channel, {"reads": watch.reads})
         child = _serve(channel)
     except Unsafe as error:
@@ -59,8 +59,8 @@ def main(bundle: str) -> NoReturn:
 
 
 def _look_fresh(kind: str, target: str) -> None:
-    """As the interpreter is just before it runs the trial's program."""
-    del sys.path[0]  # the entry file put the bundle there
+    """Puts the interpreter into the state that it would have just before it ran the trial's program."""
+    del sys.path[0]  # The entry file put the bundle there.
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         sys.path[0] = {"-c": "", "-m": os.getcwd()}.get(kind, os.path.dirname(os.path.realpath(target)))
     sys.argv = [target if kind == "script" else kind]

@@ -14,9 +14,9 @@ from typing import Any
 from trialyard.runner.preload import wire
 from trialyard.runner.preload.python_command import Program
 
-FORK_S = 10.0  # after which a server counts as hung
-SEND_S = 2.0  # only for a message that is larger than a socket's buffer
-MAX_OUTPUT = 1 << 16  # of each stream, while importing
+FORK_S = 10.0  # A server that takes longer to fork counts as hung.
+SEND_S = 2.0  # Sending blocks only for a message that is larger than a socket's buffer.
+MAX_OUTPUT = 1 << 16  # So many bytes are kept of what the imports print to each stream.
 
 
 class Child:
@@ -30,7 +30,7 @@ class Child:
     def start(self, order: dict[str, Any], stdout: int, stderr: int) -> bool:
         """If this fails, the child sees its channel close, and exits."""
         with self._channel, contextlib.suppress(OSError):
-            os.kill(self.pid, 0)  # one that the runner has reaped already would be waited for in vain
+            os.kill(self.pid, 0)  # One that the runner has reaped already would be waited for in vain.
             wire.send(self._channel, order, [stdout, stderr])
             return True
         return False
@@ -51,10 +51,10 @@ class Server:
         selector: selectors.BaseSelector,
         survey: bool = False,
     ) -> None:
-        self.label = f"preload-{os.urandom(20).hex()}"  # in place of an attempt's id
+        self.label = f"preload-{os.urandom(20).hex()}"  # Its processes have this in place of an attempt's id.
         self.gpus = env.get(wire.GPUS)
         self.began = time.monotonic()
-        self.answer: dict[str, Any] | None = None  # once the imports are over
+        self.answer: dict[str, Any] | None = None  # This is set once the imports are over.
         self.output = {1: b"", 2: b""}
         self.closed = False
         self._selector = selector
@@ -73,7 +73,8 @@ class Server:
             shared = {name: value for name, value in env.items() if name not in wire.OWN_VARIABLES}
             entry = os.path.join(bundle, wire.ENTRY)
             process = subprocess.Popen(
-                [*program.interpreter, entry, str(theirs.fileno()), program.target],  # the last is for `ps`
+                # The last argument is only there for `ps` to show.
+                [*program.interpreter, entry, str(theirs.fileno()), program.target],
                 cwd=env["PWD"],
                 env={**shared, "TRIALYARD_ATTEMPT": self.label},
                 stdin=subprocess.DEVNULL,
@@ -82,7 +83,7 @@ class Server:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-            self.pid, process.returncode = process.pid, 0  # the runner reaps it
+            self.pid, process.returncode = process.pid, 0  # The runner reaps it.
         except BaseException:
             self.close()
             raise
@@ -92,7 +93,7 @@ class Server:
                 os.close(fd)
 
     def child(self) -> Child | None:
-        """Asks for one, and gives it at a later call. A server that fails to make one is closed."""
+        """Asks for a child, and returns it at a later call. A server that fails to make one is closed."""
         child, self._child = self._child, None
         if not child and not self._asked:
             try:
@@ -123,10 +124,10 @@ class Server:
         self._asked = self._child = None
 
     def _attend(self) -> None:
-        """Whichever of its descriptors woke the runner. An earlier call may have dealt with it."""
+        """Reads from all the server's descriptors, whichever woke the runner. There may be nothing left."""
         try:
             answered = not self.closed and _readable(self._channel)
-            self._read_output()  # all that was printed before the answer
+            self._read_output()  # This gets all that was printed before the answer.
             if answered:
                 self.answer, _ = wire.receive(self._channel)
             if self._asked and _readable(channel := self._asked[0]):
@@ -141,7 +142,7 @@ class Server:
             with contextlib.suppress(BlockingIOError):
                 if not (data := os.read(fd, 1 << 20)):
                     self._close_pipe(fd)
-                elif self.answer is None:  # what it says at a fork, no fresh process would
+                elif self.answer is None:  # Later output comes from forking, and a fresh process would not print it.
                     self.output[stream] = (self.output[stream] + data)[-MAX_OUTPUT:]
 
     def _close_pipe(self, fd: int) -> None:

@@ -33,7 +33,7 @@ class ForkServers:
         self._selector = selector
         self._emit = emit
         self._adopts = processes.adopt_orphans()
-        self._servers: dict[Hashable, Server] = {}  # the latest to be used comes last
+        self._servers: dict[Hashable, Server] = {}  # The most recently used comes last.
         self._refusals: dict[Hashable, str] = {}
         self._losses: dict[Hashable, int] = {}
         self._said: set[str] = set()
@@ -129,7 +129,7 @@ class ForkServers:
 
 
 def plain_python(command: str, env: dict[str, str]) -> tuple[Program, list[str]] | None:
-    """Before the trial's own variables are known, which the arguments may use."""
+    """Parses a command before the trial's own variables, which its arguments may use, are known."""
     parsed = python_command.parse(command, {**env, **dict.fromkeys(OWN_VARIABLES, "?")})
     if parsed and parsed[0].kind == "script":
         path = os.path.join(env["PWD"], parsed[0].target)

@@ -12,8 +12,8 @@ from typing import Any, Collection, Iterable, Mapping
 from trialyard.runner.secrets import secret_forms
 
 MASK = b"***"
-OF_A_COMMAND = "TRIALYARD_SECRET_"  # starts the name of a variable that carries a secret out of a command
-SHORTEST = 6  # a value of fewer characters may be part of anything
+OF_A_COMMAND = "TRIALYARD_SECRET_"  # The prefix of a variable that holds a secret in place of a command's text.
+SHORTEST = 6  # A value of fewer characters may be part of anything.
 _ASSIGNMENT = re.compile(r"""^(?:export +)?(\w+) *= *(?:"(.*?)"|'(.*?)'|(\S+))""", re.MULTILINE)
 
 
@@ -32,11 +32,11 @@ class Secrets:
         return bool(self.values)
 
     def text(self, text: str) -> str:
-        """For what people read."""
+        """Masks every secret, for text that people read."""
         return _replaced(text, self._all)
 
     def quoted(self, text: str) -> str:
-        """For a short quotation, in which a secret is also recognised by its form or by the name before it."""
+        """Masks a short quotation, in which a secret is also recognised by its form or by the name before it."""
         text = self.text(text)
         for found in reversed(secret_forms.found_in(text)):
             text = text[: found.start] + MASK.decode() + text[found.end :]
@@ -64,7 +64,7 @@ def of_environment(env: Mapping[str, str], declared: Iterable[str] = (), objecti
     return _of_environment(tuple(env.items()), tuple(declared), tuple(objectives))
 
 
-@functools.lru_cache(maxsize=32)  # it is asked for with every trial
+@functools.lru_cache(maxsize=32)  # It is asked for with every trial.
 def _of_environment(
     env: tuple[tuple[str, str], ...], declared: tuple[str, ...], objectives: tuple[str, ...]
 ) -> Secrets:
@@ -73,7 +73,7 @@ def _of_environment(
 
 
 def of_values(values: Collection[str], objectives: Collection[str]) -> Secrets:
-    """One that is made of words, or is in the name of a metric that the search needs, is masked only in logs."""
+    """A value that is made of words, or is in the name of a metric that the search needs, is masked only in logs."""
     random = filter(secret_forms.looks_random, values)
     return Secrets([value for value in random if not any(value in name for name in objectives)], values)
 
@@ -82,7 +82,7 @@ def in_env_file(folder: str) -> dict[str, str]:
     """As `in_variables`, for the folder's `.env` file."""
     path = os.path.join(folder, ".env")
     with contextlib.suppress(OSError):
-        if os.path.isfile(path):  # a password manager may put a pipe there, which would block
+        if os.path.isfile(path):  # A password manager may put a pipe there, which would block.
             with open(path, encoding="utf-8", errors="surrogateescape") as file:
                 return in_variables(assignments(file.read(1 << 20)))
     return {}
@@ -104,18 +104,20 @@ def in_variables(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def passwords_of(text: str) -> list[str]:
-    """Of the URLs in it: as they are written there, and as a program that takes the URL apart has them."""
+    """The passwords of the URLs in the text, both as they are written and with their escapes decoded."""
     passwords = secret_forms.url_passwords(text)
     if not passwords:
         return []
-    from urllib.parse import unquote  # it would slow the start of every runner
+    from urllib.parse import unquote  # At the top, this import would slow the start of every runner.
 
     return [*passwords, *map(unquote, passwords)]
 
 
 def _spellings(values: Iterable[str]) -> list[str]:
-    """Also as a shell reads them, and as JSON and Python print them. The longest come first, as one may begin with
-    another."""
+    """Each value as it is, as a shell reads it, and as JSON and Python print it.
+
+    The longest come first, as one may begin with another.
+    """
     read = {form for value in values for form in (value, re.sub(r"\\(\W)", r"\1", value)) if len(form) >= SHORTEST}
     forms = {form for value in read for form in (value, json.dumps(value)[1:-1], repr(value)[1:-1])}
     return sorted(forms, key=len, reverse=True)
@@ -128,7 +130,7 @@ def _replaced(text: str, values: list[str]) -> str:
 
 
 class Masker:
-    """For one stream. It holds back only what could be the start of a secret. A short one counts only as a word."""
+    """Masks one stream, holding back only what could begin a secret. A short secret counts only as a whole word."""
 
     def __init__(self, values: list[bytes]) -> None:
         self._values = values
@@ -138,7 +140,7 @@ class Masker:
     def feed(self, data: bytes) -> bytes:
         data = self._held + data
         cut = min((_unfinished(data, value) for value in self._values), default=len(data))
-        if not any(value in data for value in self._values):  # many times quicker than the pattern
+        if not any(value in data for value in self._values):  # This is many times quicker than the pattern.
             self._held = data[cut:]
             return data[:cut]
         cut = next((m.start() for m in self._pattern.finditer(data) if m.start() < cut < m.end()), cut)

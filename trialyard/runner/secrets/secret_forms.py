@@ -33,7 +33,7 @@ _DEFAULT = r"""["]?\$\{\w+:?[-=]([^\s${}"'`]+)\}"""  # ${NAME:-x}
 _BARE = r"""((?:[^\s;&|'"<>()$`\\]|\\[^\s"])+)(?![^\s;&|'"<>()`\\])"""
 _VALUE = f"(?:{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}|{_BARE}|{_DEFAULT})"
 _BARE_GROUP = 3
-_JOINED = r"""(["'])([\w.~+/=-]+)\1"""  # a further piece of the same word, as in "one"'two'
+_JOINED = r"""(["'])([\w.~+/=-]+)\1"""  # A further piece of the same word, as in "one"'two'.
 # These are compiled when they are first used, as most runners never need them.
 _NAMED = [
     r"(?<![\w.-])-{0,2}([A-Za-z_][\w.-]*)=",  # NAME=x, --name=x, and ?name=x in a URL
@@ -59,11 +59,12 @@ _HINT_OF_A_FORM = re.compile(r"@|hf_|gh\w+_|glpat-|xox|sk-|[Bb]earer|[Aa]uthoriz
 class Found(NamedTuple):
     start: int
     end: int
-    label: str  # what it stands under. It tells the secrets of one text apart, and gives none of them away
+    # The name or form that it was found by. It tells the secrets of one text apart, and reveals none of them.
+    label: str
 
 
 def is_secret(name: str, value: str) -> bool:
-    """For a variable, a flag or a field. `--max-tokens 512`, `--key accuracy` and the path of a key file are none."""
+    """Judges a variable, flag or field. `--max-tokens 512`, `--key accuracy` and a key file's path are no secrets."""
     if not _may_name_a_secret(name) or _is_no_secret(value):
         return False
     if names_a_password(name):
@@ -118,7 +119,7 @@ def looks_random(value: str) -> bool:
 
 
 def _is_no_secret(value: str) -> bool:
-    if _PATH.fullmatch(value):  # but a key in base64 may begin with a slash
+    if _PATH.fullmatch(value):  # A key in base64 may look like a path.
         return not _BASE64.fullmatch(value) or os.path.exists(value)
     return not value.strip() or bool(_SWITCH.fullmatch(value))
 
@@ -158,7 +159,8 @@ def _named(text: str) -> Iterator[Found]:
                 continue
             group = after.lastindex or 0
             start, value = after.start(group), after[group]
-            if group == _BARE_GROUP and value.endswith(("}", ",")) and "{{" not in value:  # the end of a field in JSON
+            # These characters end a field in JSON, and are no part of the value.
+            if group == _BARE_GROUP and value.endswith(("}", ",")) and "{{" not in value:
                 value = value.rstrip("},")
             if is_secret(match[1], value):
                 yield Found(start, start + len(value), match[1])

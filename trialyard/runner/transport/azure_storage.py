@@ -1,4 +1,4 @@
-"""A storage in Azure's blob storage, through its REST interface."""
+"""Objects in Azure's blob storage, through its REST interface."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Reply(NamedTuple):
 class BlobStorage(ObjectStorage):
     """`url` is a container's, and the storage is its `folder`. `sas` is a signature for it, and may be replaced."""
 
-    poll_s = 1.0  # each look is paid for
+    poll_s = 1.0  # Each request is paid for.
 
     def __init__(self, url: str, folder: str, sas: str, tls: ssl.SSLContext | None = None) -> None:
         self.sas = sas
@@ -99,7 +99,7 @@ class BlobStorage(ObjectStorage):
                 list(pool.map(self._delete, [f"{name}/{below}".lstrip("/") for below in self.names(name)]))
 
     def close(self) -> None:
-        with contextlib.suppress(IndexError):  # another thread may take the last one
+        with contextlib.suppress(IndexError):  # Another thread may take the last one.
             while self._idle:
                 self._idle.pop().close()
 
@@ -112,7 +112,7 @@ class BlobStorage(ObjectStorage):
         body: bytes | None,
         allowed: tuple[int, ...] = (),
     ) -> Reply:
-        """About a blob, or with no name about the container. Each can be repeated. `allowed` are no errors."""
+        """Asks about a blob, or with no name about the container. The `allowed` statuses raise no error."""
         path = self._url.path + ("" if name is None else "/" + urllib.parse.quote(self._blob(name)))
         target = f"{path}?{self.sas}" + (
             f"&{urllib.parse.urlencode(query, quote_via=urllib.parse.quote)}" * bool(query)
@@ -129,7 +129,7 @@ class BlobStorage(ObjectStorage):
                 break
             except (OSError, http.client.HTTPException) as error:
                 connection.close()
-                self.close()  # the others have lain idle for even longer
+                self.close()  # The others have lain idle for even longer.
                 if fresh:
                     why = error if isinstance(error, OSError) else type(error).__name__
                     raise BlobError(0, f"{self._url.netloc}: {why}") from None
@@ -146,7 +146,7 @@ class BlobStorage(ObjectStorage):
         return self.request("DELETE", name, {}, {}, None, (404,)).status != 404
 
     def _connect(self) -> http.client.HTTPSConnection:
-        """Through $HTTPS_PROXY, as Azure's own clients go."""
+        """Connects through $HTTPS_PROXY, as Azure's own clients do."""
         address = urllib.request.getproxies().get("https")
         if not address or urllib.request.proxy_bypass(self._url.netloc):
             return http.client.HTTPSConnection(self._url.netloc, timeout=TIMEOUT_S, context=self._tls)

@@ -1,4 +1,4 @@
-"""Lets secrets cross a storage unread: they are sealed for a key that only one sync's memory ever holds.
+"""Encrypts the secrets that pass through storage, for a key that is only in the memory of one job.
 
 A worker has only the standard library, hence Diffie-Hellman and a SHAKE key stream. This guards against those who
 read the storage or its backups. Whoever can write to it can have the runner run anything.

@@ -1,4 +1,4 @@
-"""A runner's folder: the files through which it is told things and tells things."""
+"""A runner's folder, with a file of commands and a spool of events, and the manager's way to use it."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class EnvironmentPipe(Wakeup):
 
 
 class Mailbox:
-    """One runner's life. Its lock is held from before the runner starts until it has ended."""
+    """The paths in one runner's folder. The lock is held from before the runner starts until it has ended."""
 
     def __init__(self, folder: str) -> None:
         self.folder = os.path.abspath(folder)
@@ -138,10 +138,10 @@ class MailboxClient:
             self._fds.append(os.open(self._box.commands, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
         self._command_wakeup = Wakeup(self._box.command_wakeup)
         self._spool_wakeup = Wakeup(self._box.spool_wakeup)
-        self.send(b"\n")  # ends a line that an earlier client left torn
+        self.send(b"\n")  # This ends a line that an earlier client may have left unfinished.
 
     def send(self, lines: bytes) -> None:
-        """No lines at all is a ping: it tells the runner that somebody still cares. On a full disk, lines wait."""
+        """No lines at all is a ping, which tells the runner that a manager is there. On a full disk, lines wait."""
         if len(self._fds) < 2:
             return
         self._unsent += lines

@@ -21,7 +21,7 @@ from trialyard.runner.transport.mailbox import MailboxClient
 from trialyard.runner.transport.storage import FolderStorage
 
 BEAT_S = 0.5
-SILENCE_S = 60  # after which the manager is taken to have vanished without closing the stream
+SILENCE_S = 60  # After this time, the manager is taken to have vanished without closing the stream.
 KEEP_ARCHIVES_S = 30 * 86400
 
 
@@ -82,7 +82,7 @@ class Worker:
         return process.returncode, out.decode(errors="replace"), err.decode(errors="replace")
 
     def storage(self, method: str, *arguments: Any) -> Any:
-        """The root as a storage, for workers that share it with this machine."""
+        """Calls a method of the root as an `ObjectStorage`, for workers that share it with this machine."""
         if method == "put":
             self._make_root()
         return getattr(FolderStorage(self.root), method)(*arguments)
@@ -99,12 +99,13 @@ class Worker:
         scratch = tempfile.mkdtemp(dir=self.root, prefix=".partial-")
         try:
             with tarfile.open(archive) as tar:
-                tar.extraction_filter = lambda member, _: member  # it is the user's own, with its links
+                # The archive is the user's own, and its links are to be kept.
+                tar.extraction_filter = lambda member, _: member
                 tar.extractall(scratch)
             os.rename(scratch, self._path(name))
         except OSError:
             shutil.rmtree(scratch, ignore_errors=True)
-            if not os.path.isdir(self._path(name)):  # or another machine with this home folder was faster
+            if not os.path.isdir(self._path(name)):  # If it is there, another machine with this home folder was faster.
                 raise
         return True
 
@@ -133,7 +134,7 @@ def serve(bundle: str, experiment: str) -> None:
     worker = Worker(bundle, experiment)
     out = os.fdopen(os.dup(1), "wb")
     nowhere = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 1)  # nothing but frames may reach the stream
+    os.dup2(nowhere, 1)  # Nothing but frames may reach the stream.
     os.dup2(nowhere, 2)
     writing = threading.Lock()
 

@@ -4,7 +4,7 @@ Locks, FIFOs and appends cannot be trusted there, so a mailbox in storage is mad
 
     in/<time>    commands for the runner. The sync process removes what it has delivered.
     out/<offset> the piece of the spool that starts there
-    state        the sync process's `key` and its `beat`; in the end, why it has `ended`
+    state        the sync process's public `key`, a counter `beat` that rises while it lives, and why it has `ended`
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ BEAT_S = 2.0
 class ObjectStorage(ABC):
     """Names have slashes, and are those of `layout`. Each call may raise OSError, and may come from any thread."""
 
-    poll_s = 0.25  # the longest pause between two looks
+    poll_s = 0.25  # The longest pause between two polls.
 
     @abstractmethod
     def put(self, name: str, data: bytes) -> None:
@@ -38,11 +38,11 @@ class ObjectStorage(ABC):
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
-        """Of all that is below a folder: relative to it, and sorted."""
+        """The names of all objects below a folder, relative to it and sorted."""
 
     @abstractmethod
     def remove(self, name: str) -> None:
-        """That object, or all that is below that folder. It need not exist."""
+        """Removes that object, or all that is below that folder. It need not exist."""
 
 
 class FolderStorage(ObjectStorage):
@@ -66,7 +66,7 @@ class FolderStorage(ObjectStorage):
         try:
             return self._get(name)
         except OSError as error:
-            if error.errno != errno.ESTALE:  # on NFS, another machine has just replaced it
+            if error.errno != errno.ESTALE:  # On NFS, another machine has just replaced it.
                 raise
             return self._get(name)
 

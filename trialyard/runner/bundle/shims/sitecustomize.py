@@ -10,7 +10,9 @@ import builtins
 import io
 import os
 import sys
-from _frozen_importlib_external import PathFinder, SourceFileLoader  # which importlib.machinery passes on
+
+# These are the classes of importlib.machinery, which is slow to import.
+from _frozen_importlib_external import PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ def _kept_name(path: "Any") -> "str | None":
     """The file's name below the code directory, if it is source that is kept."""
     try:
         path = os.path.abspath(os.fsdecode(path))
-    except (TypeError, OSError):  # such as a file descriptor
+    except (TypeError, OSError):  # It is no path, but a file descriptor for example.
         return None
     name = path[len(_DIRECTORY) + 1 :]
     folder, _, file = name.rpartition("/")
@@ -80,7 +82,7 @@ def _append(path: str, line: bytes) -> None:
     try:
         with _open(path, "ab", buffering=0) as file:
             file.write(line)
-    except OSError:  # the trial is not to fail for it
+    except OSError:  # The trial is not to fail for it.
         return
 
 
@@ -115,7 +117,7 @@ def _for_rename(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]") -> "tu
 
 
 def _get_kept_code(loader: SourceFileLoader, name: str) -> "Any":
-    """For imports. It writes no bytecode, which Python would later take for that of the edited file."""
+    """Loads the kept copy of an edited module. Its bytecode is not stored, as it would pass for the edit's."""
     path = _to_read(loader.path)
     return _get_code(loader, name) if path == loader.path else loader.source_to_code(loader.get_data(path), loader.path)
 
@@ -125,7 +127,7 @@ def _keep_code() -> None:
     builtins.open = io.open = _Redirected(io, "open", _for_open)
     os.rename, os.replace = _Redirected(os, "rename", _for_rename), _Redirected(os, "replace", _for_rename)
     os.supports_dir_fd.update([os.rename] if os.rename.__wrapped__ in os.supports_dir_fd else [])
-    if hasattr(io, "open_code"):  # with which runpy loads the main script, also for multiprocessing's workers
+    if hasattr(io, "open_code"):  # runpy loads the main script with it, also in multiprocessing's workers.
         io.open_code = _Redirected(io, "open_code", _for_open)
     if not os.path.exists(_HAS_RUN):
         _append(_HAS_RUN, b"")

@@ -11,7 +11,7 @@ _LIGHT = ("nni.trial", "nni.utils")
 
 
 def _load_genuine(wanted: str, failure: type[Exception]) -> None:
-    """From here on this module is the genuine one. Its `nni.trial` stays ours, so reports keep their way."""
+    """From here on this module is the genuine one. Its `nni.trial` stays ours, so reports still reach the runner."""
     import trialyard
 
     if _Genuine not in sys.meta_path:  # type: ignore[comparison-overlap]
