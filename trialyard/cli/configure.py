@@ -1,7 +1,6 @@
 """`trialyard configure`: writes addresses and credentials into a service's section."""
 
 import argparse
-import dataclasses
 import fcntl
 import os
 import sys
@@ -10,8 +9,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
-
-from argparse_dataclass import ArgumentParser
 
 from trialyard.errors import InputError, Key, TrialyardError, UnknownKey, did_you_mean
 from trialyard.spec import document, flags, overrides, secrets
@@ -64,51 +61,49 @@ def _port(text: str) -> int:
     return int(text)
 
 
-def _option(name: str, kind: Any, metavar: str, text: str, default: Any = None) -> tuple[str, Any, Any]:
-    metadata = {"args": [f"--{name}"], "type": kind, "metavar": metavar, "help": text}
-    return name, Any, dataclasses.field(default=default, metadata=metadata)
-
-
-def _flag(name: str) -> tuple[str, Any, Any]:
-    sections = [section for section, fields in flags.FIELDS.items() if name in fields]
-    scope = f" [{', '.join(sections)}]" if 0 < len(sections) < len(flags.FIELDS) else ""
-    if name in flags.SWITCHES:
-        return _option(name, _switch, "True|False", flags.HELP[name] + scope)
-    return _option(name, _port if name == "remote_port" else str, "VALUE", flags.HELP[name] + scope)
-
-
-Options = dataclasses.make_dataclass(
-    "Options",
-    [
-        _option("ts", _one_of(*flags.FIELDS), "NAME", f"{', '.join(flags.FIELDS)} (default: pai)", "pai"),
-        _option("config_version", _one_of("v1", "v2"), "v1|v2", "v2 also writes the v2 file", "v1"),
-        _option("config_dir", Path, "FOLDER", f"where the service files are (default: {FOLDER})", FOLDER),
-        ("dry_run", bool, dataclasses.field(default=False, metadata={"help": "only print a masked diff"})),
-        *map(_flag, flags.HELP),
-        _option("set", str, "", ""),
-    ],
-)
-
-
-class _Parser(ArgumentParser):  # type: ignore[misc]
+class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         hint = ". Write --flag=VALUE if the value starts with '-'." if "expected one" in message else ""
         raise InputError(message.removeprefix("argument ") + hint)
 
 
-def _parse(argv: list[str]) -> Any:
+def _parser() -> _Parser:
     parser = _Parser(
-        Options,
         prog="trialyard configure",
         usage="%(prog)s --ts NAME [--FLAG VALUE]...",
         description="Updates one service's section in config/. Only the flags given change anything.",
         allow_abbrev=False,
-        conflict_handler="resolve",
     )
-    # argparse-dataclass has no option that may be repeated.
-    parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="any field below the section")
-    known = {fold(field.name): f"--{field.name}" for field in dataclasses.fields(Options)}
-    known["dryrun"] = "--dry-run"
+    add = parser.add_argument
+    add(
+        "--ts",
+        type=_one_of(*flags.FIELDS),
+        default="pai",
+        metavar="NAME",
+        help=f"{', '.join(flags.FIELDS)} (default: pai)",
+    )
+    add("--config_version", type=_one_of("v1", "v2"), default="v1", metavar="v1|v2", help="v2 also writes the v2 file")
+    add("--config_dir", type=Path, default=FOLDER, metavar="FOLDER", help=f"of the service files (default: {FOLDER})")
+    add("--dry-run", action="store_true", help="only print a masked diff")
+    add("--set", action="append", metavar="KEY=VALUE", help="any field below the section")
+    for name, text in flags.HELP.items():
+        if 0 < len(sections := _sections_with(name)) < len(flags.FIELDS):
+            text += f" [{', '.join(sections)}]"
+        if name in flags.SWITCHES:
+            add(f"--{name}", type=_switch, metavar="True|False", help=text)
+        else:
+            add(f"--{name}", type=_port if name == "remote_port" else str, metavar="VALUE", help=text)
+    return parser
+
+
+def _sections_with(flag: str) -> list[str]:
+    return [section for section, fields in flags.FIELDS.items() if flag in fields]
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    """A flag may be written in any letter case, and with `-` for `_`."""
+    parser = _parser()
+    known = {fold(action.dest): action.option_strings[-1] for action in parser._actions}
     words = []
     for word in argv:
         name, equals, value = word.partition("=")
@@ -122,14 +117,14 @@ def _parse(argv: list[str]) -> Any:
     return options
 
 
-def _given(options: Any) -> dict[str, Any]:
+def _given(options: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given and apply to the section."""
     passed = {name: value for name in flags.HELP if (value := getattr(options, name)) is not None}
     for name, value in passed.items():
         if isinstance(value, str) and value != value.encode(errors="replace").decode():
             raise InputError(f"--{name}: not valid UTF-8 text.")
         if name not in flags.FIELDS[options.ts]:
-            sections = [section for section, fields in flags.FIELDS.items() if name in fields]
+            sections = _sections_with(name)
             where = f" It is for: {', '.join(sections)}." if sections else ""
             _say(f"Warning: --{name} does not apply to --ts {options.ts}, and is ignored.{where}")
         elif value == "":
@@ -140,7 +135,7 @@ def _given(options: Any) -> dict[str, Any]:
     return given
 
 
-def _versions(options: Any) -> list[str]:
+def _versions(options: argparse.Namespace) -> list[str]:
     if options.ts in (*flags.V2_ONLY, "hybrid") or (options.ts in _CLUSTERS and options.reuse_mode):
         return ["v2"]
     return ["v1", "v2"] if options.config_version == "v2" else ["v1"]
@@ -249,7 +244,7 @@ def _value(editor: Editor, setting: Node) -> Any:
     return setting.value if isinstance(setting.value, bool) else editor.load(text)
 
 
-def _finish(editor: Editor, options: Any) -> None:
+def _finish(editor: Editor, options: argparse.Namespace) -> None:
     exposed = editor.holds_secret and not editor.is_new and editor.path.stat().st_mode & 0o077
     if options.dry_run:
         print(editor.diff(), end="")

@@ -77,13 +77,13 @@ COMMANDS: dict[str, tuple[str, str, tuple[Option, ...]]] = {
         ),
     ),
     "update searchspace": (
-        "changing.search_space",
+        "changing.update",
         "Replace the search space",
         (_ID, _option("--filename -f", "the new space, as JSON or YAML", required=True)),
     ),
-    "update concurrency": ("changing.concurrency", "Change how many trials run at once", _value("a number")),
-    "update duration": ("changing.duration", "Change the time limit", _value("such as 90m or 2h", str)),
-    "update trialnum": ("changing.trial_number", "Change the number of trials", _value("a number")),
+    "update concurrency": ("changing.update", "Change how many trials run at once", _value("a number")),
+    "update duration": ("changing.update", "Change the time limit", _value("such as 90m or 2h", str)),
+    "update trialnum": ("changing.update", "Change the number of trials", _value("a number")),
     "trial ls": (
         "showing.trials",
         "List the trials, as JSON",
@@ -142,8 +142,8 @@ COMMANDS: dict[str, tuple[str, str, tuple[Option, ...]]] = {
         "Print the web UI's address",
         (_ID, _switch("--token", "with the token that other users need")),
     ),
-    "log stdout": ("showing.stdout", "Print the manager's output", _LOG),
-    "log stderr": ("showing.stderr", "Print the manager's notices, and how each run ended", _LOG),
+    "log stdout": ("showing.log", "Print the manager's output", _LOG),
+    "log stderr": ("showing.log", "Print the manager's notices, and how each run ended", _LOG),
     "log trial": (
         "showing.trial_folders",
         "Print where the trials' logs are",
@@ -218,7 +218,7 @@ def _parser() -> argparse.ArgumentParser:
             members = ", ".join(other.split()[1] for other in COMMANDS if other.startswith(f"{group} "))
             groups[group] = groups[""].add_parser(group, help=members).add_subparsers(metavar="COMMAND", required=True)
         one = groups[group].add_parser(name, aliases=_ALIASES.get(name, []), help=summary, description=f"{summary}.")
-        one.set_defaults(function=function)
+        one.set_defaults(function=function, command=name)
         for flags, details in options:
             one.add_argument(*flags, **details)
     return parser

@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from trialyard.spec.leases import LEASE, label
-from trialyard.spec.records import Params, State
+from trialyard.spec.records import Params, State, Trial, Value
 from trialyard.store.reader import LOST, Measurement, Reader, decoded
 
 SPAN = 4000
 STATES = list(State)
 END = 2**62
+Timed = tuple[int, int, float | None, str, Value, float]  # node, rank, step, name, value, time
 _STATE_NUMBER = f"CASE state {' '.join(f'WHEN {state.value!r} THEN {n}' for n, state in enumerate(STATES))} END"
 
 
@@ -127,11 +128,12 @@ class Scanner(Reader):
         replies = (self._db.execute(query, (*span, word, escaped)).fetchone() for span in self.spans())
         return [sequence for (found,) in replies for sequence in json.loads(found)]
 
-    def reasons(self, *states: State) -> Iterator[tuple[int, str, str]]:
-        """The sequence, the state and the start of the reason of each trial in these states."""
+    def reasons(self, *states: State) -> Iterator[tuple[int, str, int | None, str]]:
+        """The sequence, the state, the exit code and the start of the reason of each trial in these states."""
+        code = "(SELECT exit_code FROM attempts WHERE trial = sequence AND number = trials.attempts)"
         query = (
-            "SELECT json_group_array(json_array(sequence, state, substr(coalesce(reason, ''), 1, 400))) FROM trials "
-            f"WHERE sequence BETWEEN ? AND ? AND state IN ({','.join('?' * len(states))})"
+            f"SELECT json_group_array(json_array(sequence, state, {code}, substr(coalesce(reason, ''), 1, 400))) "
+            f"FROM trials WHERE sequence BETWEEN ? AND ? AND state IN ({','.join('?' * len(states))})"
         )
         for span in self.spans():
             yield from json.loads(self._db.execute(query, (*span, *states)).fetchone()[0])
@@ -165,6 +167,19 @@ class Scanner(Reader):
         )
         rows = map(Measurement._make, reversed(self._db.execute(query, (trial, attempt)).fetchall()))
         return [row._replace(value=math.nan) if row.value is None else row for row in rows]
+
+    def timed(self, trial: Trial) -> Iterator[Timed]:
+        """The measurements of its latest attempt, each with the time at which it was reported."""
+        query = "SELECT node, rank, step, name, value, time FROM measurements WHERE trial = ? AND attempt = ?"
+        for node, rank, step, name, value, at in self._db.execute(
+            f"{query} ORDER BY rowid", (trial.sequence, trial.attempts)
+        ):
+            yield node, rank, step, name, math.nan if value is None else value, at
+
+    def with_id(self, trial_id: str) -> Trial | None:
+        """Unlike `trial`, it takes no prefix and no sequence number."""
+        row = self._db.execute("SELECT sequence FROM trials WHERE id = ?", (trial_id,)).fetchone()
+        return self.numbered(row)[0] if row else None
 
     def curve_names(self, trial: int, attempt: int) -> list[str]:
         """Going by its first reports."""

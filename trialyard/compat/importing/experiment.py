@@ -19,7 +19,7 @@ from trialyard.compat.importing.jobs import as_params, jobs_of, read_log
 from trialyard.compat.importing.pairing import pair
 from trialyard.compat.importing.secrets import Secrets
 from trialyard.compat.importing.settings import Settings
-from trialyard.compat.importing.trials import INTERRUPTED, Trials, named
+from trialyard.compat.importing.trials import Trials, named
 from trialyard.errors import InputError, TrialyardError
 from trialyard.spec.records import State, Trial
 from trialyard.store import home, writer
@@ -95,11 +95,11 @@ def _fill(store: Writer, stored: Stored, imported: Imported, code: Path | None) 
         trials.append(trial := adder.add(sequence, job, pairs[job.id], tag))
         imported.repaired += bool(record and job.listed and record._replace(id=0).key != job.listed._replace(id=0).key)
         imported.unverified += [trial.id] if evidence != "proven" else []
-    if not settings.schedules:  # there, they are the models of PBT's members
+    if not settings.schedules:  # Under PBT, the checkpoints are its members' models, and may be large.
         files.tree("checkpoint", store.folder / "checkpoint")
     # A rung or a generation of NNI's cannot be finished by our schedule, and PBT's would write into the source.
     cancelled = [trial for trial in trials if trial.state is State.CANCELLED and not trial.values]
-    again = [t for t in cancelled if str(t.reason).startswith(INTERRUPTED) and not (settings.schedules or t.excluded)]
+    again = [t for t in cancelled if t.sequence in adder.interrupted and not (settings.schedules or t.excluded)]
     last = [state for state in states or () if state not in ("STOPPING", "STOPPED")][-1:]
     done = not again and (len(trials) >= (spec.max_trial_number or math.inf) or last == ["DONE"])
     created = stored.started or time.time()

@@ -5,28 +5,23 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from pydantic.alias_generators import to_snake
-
 from trialyard.compat.importing.database import decoded
+from trialyard.runner.secrets import secret_forms
 from trialyard.runner.secrets.masking import SHORTEST, Masker
-from trialyard.runner.secrets.secret_forms import found_in
 from trialyard.spec.secrets import MASK
 
-# Narrower than for our own files: a class argument such as `metric_key`, or a flag such as --pad_token, is needed.
-_NAME = re.compile(
-    r"pass_?(word|wd|phrase)$|(^|_)secret(_key)?$|(api|access|account|private)_?key(_id)?$|credentials?$|"
-    r"connection_string$|^(?!(.*_)?(pad|eos|bos|unk|sep|cls|mask|start|end|max|num)_token$)(.*_)?(api|auth)?token$"
-)
-_WORD = r"""("[^"]*"|'[^']*'|[^\s;&|'"]+)"""
-_IN_COMMAND = re.compile(rf"(?<![\w-])(?:(\w+)=|--([\w-]+)[= ](?!-))(?={_WORD})")
+# Fields of NNI's services that hold a secret, though their names alone do not say so.
+_LOGIN_FIELDS = ("token", "accessKeyId")
 _IN_URL = re.compile(r"(://[^/:@\s]*:)([^/@\s$]+)@")
 # A password that is also the user's name, or one of NNI's own words, would be given away by a mask there.
 _PLACE = re.compile(r"^(platform|host|user|username|_type|optimize_mode)$|(Directory|KeyFile|MountPoint|pythonPath)$")
 CHUNK = 1 << 20
 
 
-def is_secret(name: object) -> bool:
-    return bool(_NAME.search(to_snake(str(name).replace("-", "_"))))
+def is_secret(name: str, value: object) -> bool:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        return False
+    return name in _LOGIN_FIELDS or secret_forms.names_a_secret(name) or secret_forms.is_secret(name, str(value))
 
 
 class Secrets:
@@ -38,11 +33,11 @@ class Secrets:
         self._bytes = [form.encode(errors="replace") for form in ordered]
 
     def text(self, text: str) -> str:
-        """For what is only read by people."""
+        """Masks text that only people read, in which a short secret is masked too."""
         return Masker(self._bytes).finish(text.encode(errors="replace")).decode(errors="replace")
 
     def data(self, data: Any) -> Any:
-        """For settings and parameters, which have to keep working."""
+        """Masks settings and parameters. They have to keep working, so a short secret may be there by chance."""
         if isinstance(data, dict):
             return {key: value if _PLACE.search(key) else self.data(value) for key, value in data.items()}
         if isinstance(data, list):
@@ -62,19 +57,14 @@ class Secrets:
 
 def with_variables(command: str) -> tuple[str, list[str]]:
     """The command with a variable in place of each secret that is written into it; and their names."""
-    names = []
-    for found in reversed(list(_written(command))):
-        names.append(name := (found[1] or found[2]).upper().replace("-", "_"))
-        command = f'{command[: found.start(3)]}"${name}"{command[found.end(3) :]}'
-    return command, names[::-1]
-
-
-def _written(command: str) -> Iterator[re.Match[str]]:
-    end = 0
-    for found in _IN_COMMAND.finditer(command):
-        if found.start() >= end and is_secret(found[1] or found[2]) and not re.match(r'"?[$`]', found[3]):
-            end = found.end(3)
-            yield found
+    names: list[str] = []
+    for start, end, label in reversed(secret_forms.found_in(command)):
+        if command[start - 1 : start] == command[end : end + 1] in ("'", '"'):
+            start, end = start - 1, end + 1
+        if command[:start].rstrip("= ").endswith(label):  # One in a URL's login or in JSON is only masked.
+            names.insert(0, re.sub(r"\W", "_", label.upper()))
+            command = f'{command[:start]}"${names[0]}"{command[end:]}'
+    return command, names
 
 
 def _found(data: Any, name: str = "") -> Iterator[str]:
@@ -86,8 +76,7 @@ def _found(data: Any, name: str = "") -> Iterator[str]:
     elif isinstance(data, list):
         for item in data:
             yield from _found(item, name)
-    elif is_secret(name) and isinstance(data, str | int) and not isinstance(data, bool):
+    elif is_secret(name, data):
         yield str(data)
     elif isinstance(data, str):
-        yield from (data[found.start : found.end] for found in found_in(data))
-        yield from (found[3].strip("'\"") for found in _written(data))
+        yield from (data[found.start : found.end] for found in secret_forms.found_in(data))

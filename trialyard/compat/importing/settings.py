@@ -110,7 +110,7 @@ class Settings:
             return [self._without_secrets(item, key, free) for item in data]
         if isinstance(data, dict) and key != "searchSpace":
             free = free or key in ("classArgs", "openpaiConfig")
-            hidden = [name for name, value in data.items() if free and is_secret(name) and isinstance(value, str | int)]
+            hidden = [name for name, value in data.items() if free and is_secret(name, value)]
             self.notes += [f"The secret {key}.{name} was left out. Give it again with --set." for name in hidden]
             return {name: self._without_secrets(v, name, free) for name, v in data.items() if name not in hidden}
         if isinstance(data, str) and fold(key).endswith(("command", "commands")):

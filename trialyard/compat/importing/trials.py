@@ -26,6 +26,7 @@ PLACE = "nni"
 class Trials:
     def __init__(self, store: Writer, spec: Spec, files: Files, secrets: Secrets, is_v3: bool, has_log: bool) -> None:
         self.without_log = 0
+        self.interrupted: set[int] = set()  # The trials that were under way when NNI stopped.
         self._store = store
         self._spec = spec
         self._service = spec.services[0].name if len(spec.services) == 1 else PLACE
@@ -95,6 +96,7 @@ class Trials:
             return Outcome(State.CANCELLED, CANCELLED, final)
         cause = self._cause(job, readings) if job.status in ENDS else "shutdown"
         if cause == "shutdown":
+            self.interrupted.add(trial.sequence)
             return Outcome(State.CANCELLED, INTERRUPTED + (", after its final report" if final else ""), final)
         if cause == "time":
             return Outcome(State.TIMED_OUT, "ran past maxTrialDuration", values)

@@ -5,7 +5,6 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from trialyard.compat import rest_client, servers
 from trialyard.compat.nnictl import finding
@@ -19,6 +18,14 @@ from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import stored
 from trialyard.web.server import registry
+
+# For each `update` command, NNI's word for it in the message and in the REST API.
+_UPDATES = {
+    "searchspace": ("searchSpace", "SEARCH_SPACE"),
+    "concurrency": ("concurrency", "TRIAL_CONCURRENCY"),
+    "duration": ("duration", "MAX_EXEC_DURATION"),
+    "trialnum": ("trialnum", "MAX_TRIAL_NUM"),
+}
 
 
 def stop(given: Namespace) -> Iterator[str]:
@@ -63,38 +70,23 @@ def _holds_workers(folder: Path) -> bool:
     return False
 
 
-def search_space(given: Namespace) -> Iterator[str]:
-    folder = _changeable(given)
-    with Reader(folder) as store:  # read as an experiment's own file is, so that a mistake gets its line
-        loaded = preflight.resolved(
-            stored(store, [f"searchSpaceFile={json.dumps(given.filename, ensure_ascii=False)}"])
-        )
-    for notice in loaded.notices:
-        given.watcher.notice(notice)
-    yield _updated(folder, "searchSpace", loaded.spec.search_space, "searchSpace")
-
-
-def concurrency(given: Namespace) -> Iterator[str]:
-    yield _updated(_changeable(given), "trialConcurrency", given.value, "concurrency")
-
-
-def duration(given: Namespace) -> Iterator[str]:
-    yield _updated(_changeable(given), "maxExperimentDuration", given.value, "duration")
-
-
-def trial_number(given: Namespace) -> Iterator[str]:
-    yield _updated(_changeable(given), "maxTrialNumber", given.value, "trialnum")
-
-
-def _updated(folder: Path, key: str, value: Any, label: str) -> str:
-    with Reader(folder) as store:
-        load_data({**store.fact("spec"), key: value})  # to the server, bad input is a failure like any other
-    if server := registry.nni_server(folder):  # it revives one that is done, with the secrets that it was started with
-        [kind] = [kind for kind, its_key in actions.UPDATE_TYPES.items() if its_key == key]
+def update(given: Namespace) -> Iterator[str]:
+    folder, (label, kind) = _changeable(given), _UPDATES[given.command]
+    key = actions.UPDATE_TYPES[kind]
+    with Reader(folder) as store:  # It is checked here, as the server answers bad input like any other failure.
+        if key == "searchSpace":  # The file is read as an experiment's own is, so that a mistake gets its line.
+            setting = f"searchSpaceFile={json.dumps(given.filename, ensure_ascii=False)}"
+            loaded = preflight.resolved(stored(store, [setting]))
+            value = loaded.spec.search_space
+            for notice in loaded.notices:
+                given.watcher.notice(notice)
+        else:
+            load_data({**store.fact("spec"), key: (value := given.value)})
+    if server := registry.nni_server(folder):  # Only the server has the secrets to resume one that is done.
         rest_client.call(server, "PUT", f"/experiment?update_type={kind}", {"params": {key: value}})
     else:
         client.change(folder, {key: value})
-    return f"INFO:  Update {label} success!"
+    yield f"INFO:  Update {label} success!"
 
 
 def kill(given: Namespace) -> Iterator[str]:
@@ -131,12 +123,7 @@ def delete(given: Namespace) -> Iterator[str]:
     yield f"INFO: This action will delete experiment {names}, and it's not recoverable."
     if _agreed():
         for folder in folders:
-            try:
-                client.delete(folder, given.watcher)
-            except TrialyardError as error:
-                raise type(error)(
-                    str(error).replace("add --force", f"run trialyard delete {folder.name} --force")
-                ) from None
+            client.delete(folder, given.watcher)
             yield f"INFO:  Deleted {folder}."
         yield "INFO:  Done."
 

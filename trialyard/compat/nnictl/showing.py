@@ -76,15 +76,8 @@ def url(given: Namespace) -> Iterator[str]:
         )
 
 
-def stdout(given: Namespace) -> Iterator[str]:
-    yield from _lines(finding.one(given.id) / detach.OUTPUT, given)
-
-
-def stderr(given: Namespace) -> Iterator[str]:
-    yield from _lines(finding.one(given.id) / LOG, given)
-
-
-def _lines(path: Path, given: Namespace) -> Iterator[str]:
+def log(given: Namespace) -> Iterator[str]:
+    path = finding.one(given.id) / (detach.OUTPUT if given.command == "stdout" else LOG)
     if given.path:
         yield str(path)
     elif path.exists():

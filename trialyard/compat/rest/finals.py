@@ -4,7 +4,6 @@ NNI's web UI, and the scripts that read its exports, take the trial with the bes
 only a trial that ranks has one, and with repeats only one trial of each setting, which carries the mean.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from trialyard.analysis import means
@@ -22,33 +21,25 @@ class Final(NamedTuple):
     repeats: Repeats | None = None
 
 
-@dataclass(frozen=True)
-class Finals:
-    # By sequence, the trials whose final result is not simply their own value.
-    exceptions: dict[int, Final]
+def exceptions(store: Reader, spec: Spec) -> dict[int, Final]:
+    """By sequence, the trials whose final result is not simply their own value."""
+    if not (spec.metric_constraints or spec.repeats > 1 or store.has_repeats()):
+        return {}
+    ranking = ranking_in(spec, store)
+    found = {row: Final(None, "it breaks a metric constraint") for row in ranking.infeasible}
+    if ranking.has_repeats:
+        found |= _of_repeats(ranking)
+    return {ranking.rows.sequence[row]: final for row, final in found.items()}
 
-    @classmethod
-    def read(cls, store: Reader, spec: Spec) -> "Finals":
-        if not (spec.metric_constraints or spec.repeats > 1 or store.has_repeats()):
-            return cls({})
-        ranking = ranking_in(spec, store)
-        found = {row: Final(None, "it breaks a metric constraint") for row in ranking.infeasible}
-        if ranking.has_repeats:
-            found |= _of_repeats(ranking)
-        return cls({ranking.rows.sequence[row]: final for row, final in found.items()})
 
-    def of(self, trial: Trial) -> Final:
-        if trial.excluded:
-            return Final(None, "excluded from the ranking")
-        return self.exceptions.get(trial.sequence, Final(trial.value)) if trial.values else Final(None)
-
-    def version(self, first: int, last: int) -> int:
-        """Changes when the exceptions among those trials do."""
-        return hash(tuple(map(self.exceptions.get, range(first, last + 1))))
+def final_of(trial: Trial, exceptions: dict[int, Final]) -> Final:
+    if trial.excluded:
+        return Final(None, "excluded from the ranking")
+    return exceptions.get(trial.sequence, Final(trial.value)) if trial.values else Final(None)
 
 
 def _of_repeats(ranking: Ranking) -> dict[int, Final]:
-    """By row."""
+    """The exceptions among repeats, by their row in the ranking."""
     rows, found = ranking.rows, {}
     for row, leader in enumerate(ranking.leader):
         if row != leader and rows.outcomes[row] == Outcome.RESULT:

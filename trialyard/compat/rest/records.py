@@ -11,6 +11,7 @@ from trialyard.analysis.readings import MONITOR, NODE, Readings
 from trialyard.compat.rest.wire import Json, dumps, milliseconds, plain
 from trialyard.runner import layout
 from trialyard.spec.records import State, Trial, Value
+from trialyard.store.scanner import Timed
 
 STATUSES = {
     State.WAITING: "WAITING",
@@ -22,7 +23,6 @@ STATUSES = {
     State.CANCELLED: "USER_CANCELED",
     State.SKIPPED: "SYS_CANCELED",
 }
-Timed = tuple[int, int, float | None, str, Value, float]  # node, rank, step, name, value, time
 
 
 class Report(NamedTuple):
@@ -51,7 +51,7 @@ def reports(
     ]
     finals = readings.finals
     if result is not None:
-        finals = finals | {objective: result}  # it may be a mean, or a step's value
+        finals = finals | {objective: result}  # The result may be a mean, or the value at a step.
     elif not is_benchmark(trial) and _is_finite(finals.get(objective, finals.get("default"))):
         finals = {}
     at = times.get(None) or milliseconds(trial.ended or 0)
@@ -82,7 +82,7 @@ def metric(trial: Trial, report: Report) -> Json:
         "parameterId": str(trial.sequence),
         "type": report.kind,
         "sequence": report.number,
-        "data": dumps(report.value),  # encoded twice, or the stock UI shows nothing
+        "data": dumps(report.value),  # NNI's web UI shows nothing unless this is encoded twice.
     }
 
 

@@ -58,9 +58,11 @@ def delete(folder: Path, watcher: Watcher, settings: Sequence[str] = (), force: 
                 _purge(store, watcher, settings)
         except TrialyardError as error:
             if not force:
-                raise type(error)(f"{error}\nNothing was deleted. To delete it all the same, add --force.") from None
+                kind = InputError if isinstance(error, InputError) else TrialyardError
+                fix = f"To delete it all the same: trialyard delete {folder.name} --force"
+                raise kind(f"{error}\nNothing was deleted. {fix}") from None
             watcher.notice(str(error))
-    home.remove(folder)  # a network file system would keep the open lock file, and so its folder
+    home.remove(folder)  # The lock is closed first, or a network file system would keep its file and the folder.
 
 
 def update(folder: Path, settings: Sequence[str], reload: bool = False) -> str:

@@ -134,13 +134,11 @@ def _yaml(data: object) -> str:
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
 
 
-def _grouped(reasons: Iterable[tuple[int, str, str]]) -> list[schemas.Reason]:
-    """Groups the reasons that differ only in their numbers. The largest group comes first."""
-    groups: dict[tuple[str, str], schemas.Reason] = {}
-    for sequence, state, reason in reasons:
-        # An exit code tells one failure from another. Sizes, addresses and ids further on do not.
-        head, _, rest = reason.partition(": ")
-        key = state, head + rest.translate(_NO_DIGITS) if "code" in head else reason.translate(_NO_DIGITS)
+def _grouped(reasons: Iterable[tuple[int, str, int | None, str]]) -> list[schemas.Reason]:
+    """Groups trials with one exit code whose reasons differ only in their numbers. The largest group comes first."""
+    groups: dict[object, schemas.Reason] = {}
+    for sequence, state, exit_code, reason in reasons:
+        key = state, exit_code, reason.translate(_NO_DIGITS)
         if (group := groups.get(key)) is None:
             group = groups[key] = {"state": state, "reason": reason, "count": 0, "examples": []}
         group["count"] += 1
