@@ -4,6 +4,7 @@ With repeats, a setting is given as the first trial in its mean, which carries t
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress, repeat
 
 from trialyard.analysis import shortlist
 from trialyard.search.ranking import Listed, Ranking
@@ -19,11 +20,14 @@ _STOPPED = bytes(mark.state is State.EARLY_STOPPED for mark in MARKS).ljust(256,
 
 
 class Stored:
-    """The `Rows` of a store. Its methods need the store to be open."""
+    """The `Rows` of a store: all its trials, or the `chosen` ones. Its methods need the store to be open."""
 
-    def __init__(self, store: Scanner, basics: Basics) -> None:
+    def __init__(self, store: Scanner, basics: Basics, chosen: Sequence[bool] | None = None) -> None:
         self._store = store
+        self._chosen = chosen
         self._last = basics.sequence[-1] if basics.sequence else -1
+        if chosen is not None:
+            basics = basics.only(chosen)
         self.sequence: Sequence[int] = basics.sequence
         self.outcomes: Sequence[int] = basics.marks.translate(_OUTCOMES)
         self.stopped: Sequence[int] = basics.marks.translate(_STOPPED)
@@ -31,10 +35,11 @@ class Stored:
         self.values: Sequence[Sequence[float]] = basics.values
 
     def keys(self) -> Iterable[int]:
-        return self._store.settings(self._last)
+        return compress(self._store.settings(self._last), self._chosen or repeat(True))
 
     def details(self) -> Iterable[tuple[Params, Mapping[str, Value]]]:
-        return zip(self._store.column("params", self._last), self._store.column("metrics", self._last), strict=True)
+        pairs = zip(self._store.column("params", self._last), self._store.column("metrics", self._last), strict=True)
+        return compress(pairs, self._chosen or repeat(True))
 
     def trials(self, rows: Sequence[int]) -> list[Trial]:
         return self._store.numbered(self.sequence[row] for row in rows)

@@ -1,7 +1,7 @@
 """Reads a large experiment in bulk, without getting in its writer's way.
 
-Where the store has no write-ahead log, a writer waits for each statement of a reader's. So each covers only a span of
-the rows. SQLite joins a span into one text, which is many times quicker to take in than its rows one by one.
+Without a write-ahead log, a writer has to wait while a reader's statement runs. So each statement covers only a span
+of the rows. SQLite joins a span into one text, which is many times quicker to parse than its rows are to fetch.
 """
 
 import functools
@@ -24,7 +24,7 @@ _STATE_NUMBER = f"CASE state {' '.join(f'WHEN {state.value!r} THEN {n}' for n, s
 
 
 class Mark(NamedTuple):
-    """How a trial stands."""
+    """What the ranking needs to know about how a trial ended."""
 
     state: State
     has_values: bool
@@ -32,7 +32,7 @@ class Mark(NamedTuple):
     lost: bool
 
 
-# Every mark there is, so that a trial's fits into one byte: its place in this list.
+# All possible marks. A trial's mark is read as one byte, which is its index in this list.
 MARKS = list(itertools.starmap(Mark, itertools.product(STATES, *[(False, True)] * 3)))
 _MARK_NUMBER = f"8 * {_STATE_NUMBER} + 4 * (objectives IS NOT NULL) + 2 * excluded + {LOST}"
 
@@ -41,10 +41,20 @@ class Basics(NamedTuple):
     """Each column has a row for each trial, in order."""
 
     sequence: "array[int]"
-    marks: bytearray  # places in MARKS
+    marks: bytearray  # indices into MARKS
     repeat: "array[int]"
     values: "list[array[float]]"  # a column for each objective, with NaN where a trial has no values
     times: "list[array[int]]"  # if asked for, when each started and ended, in milliseconds; 0 where it has not
+
+    def only(self, chosen: Sequence[bool]) -> "Basics":
+        """The rows for which `chosen` is true, without their times."""
+        return Basics(
+            array("q", itertools.compress(self.sequence, chosen)),
+            bytearray(itertools.compress(self.marks, chosen)),
+            array("i", itertools.compress(self.repeat, chosen)),
+            [array("d", itertools.compress(column, chosen)) for column in self.values],
+            [],
+        )
 
 
 class Reports(NamedTuple):
@@ -66,7 +76,7 @@ class Load(NamedTuple):
 
 
 class Stay(NamedTuple):
-    """An attempt on its worker."""
+    """When and on which worker an attempt ran."""
 
     trial: int
     number: int
@@ -145,7 +155,7 @@ class Scanner(Reader):
         return {name: decoded(text or "[]") for name, text in zip(names, texts, strict=True)}
 
     def reports(self, trial: int, attempt: int, name: str | None = None) -> Iterator[Reports]:
-        """Of node 0; of one name, or of all."""
+        """The numbers with a step that node 0 reported, under one name or under all."""
         ours = "FROM measurements WHERE trial = ?1 AND attempt = ?2 AND rowid > ?3"
         query = (
             "SELECT name, group_concat(rowid), group_concat(rank), group_concat(step), "
@@ -160,7 +170,7 @@ class Scanner(Reader):
             done = until
 
     def latest(self, trial: int, attempt: int) -> list[Measurement]:
-        """Its last hundred measurements, oldest first."""
+        """An attempt's last hundred measurements, oldest first."""
         query = (
             "SELECT node, rank, step, name, value FROM measurements WHERE trial = ? AND attempt = ? "
             "ORDER BY rowid DESC LIMIT 100"
@@ -182,7 +192,7 @@ class Scanner(Reader):
         return self.numbered(row)[0] if row else None
 
     def curve_names(self, trial: int, attempt: int) -> list[str]:
-        """Going by its first reports."""
+        """The names of an attempt's curves, as far as its first reports show them."""
         query = (
             "SELECT DISTINCT name FROM (SELECT * FROM measurements WHERE trial = ? AND attempt = ? LIMIT 500) "
             "WHERE node = 0 AND step IS NOT NULL AND typeof(value) != 'text'"
@@ -209,7 +219,7 @@ class Scanner(Reader):
         return [Stay(trial, number, label(service, place), *rest) for trial, number, service, place, *rest in rows]
 
     def link(self, lease: str) -> str | None:
-        """As `Lease.link`."""
+        """Gives what `Lease.link` gives, without loading all leases."""
         row = self._db.execute("SELECT request FROM leases WHERE id = ?", (lease,)).fetchone()
         link = json.loads(row[0]).get("link") if row else None
         return None if link is None else str(link).replace(LEASE, lease)
@@ -235,6 +245,9 @@ def _as_list(column: str) -> str:
     """The SQL that joins a column of the trials into a JSON list."""
     if column in ("params", "objectives", "metrics", "tag"):
         return f"'[' || group_concat(coalesce({column}, 'null')) || ']'"
+    if column == "code_hash":  # of the latest attempt
+        latest = "SELECT code_hash FROM attempts WHERE trial = sequence AND number = trials.attempts"
+        return f"json_group_array(({latest}))"
     if column in ("started", "ended"):  # SQLite would write only 15 digits of a float.
         return f"json_group_array(CAST({column} * 1e6 + 0.5 AS INTEGER))"
     return f"json_group_array({column})"
