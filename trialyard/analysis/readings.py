@@ -14,7 +14,7 @@ MONITOR, NODE = "monitor/", "node/"
 
 
 class Readings:
-    """Only node 0 counts. For each name, the first final wins; at a step, the lowest rank's latest report."""
+    """Only node 0 counts. A name's first final value counts, and at each step the lowest rank's latest report."""
 
     def __init__(self, measurements: Iterable[Measurement] = ()) -> None:
         self.finals: dict[str, Value] = {}
@@ -26,7 +26,7 @@ class Readings:
             self.add(node, rank, step, name, value)
 
     def add(self, node: int, rank: int, step: float | None, name: str, value: Value) -> bool:
-        """False for a rank's second final of one name."""
+        """Returns False if the rank has reported a final value of this name before."""
         if node or name.startswith((MONITOR, NODE)):
             return True
         if step is None:

@@ -35,7 +35,7 @@ class Observation:
         self.feasible = True  # it is known to meet every metric constraint
         self.margins: tuple[float, ...] = ()  # per metric constraint: above 0 is broken, NaN is unknown
         self._planned = 1 if earlier else spec.repeats
-        self._space: Space | None = spec.space  # until the point has been worked out
+        self._space: Space | None = spec.space  # None once the point has been worked out.
         self._point: Point | None = None
 
     @property
@@ -47,7 +47,7 @@ class Observation:
 
     @property
     def trials(self) -> dict[int, Trial]:
-        """By repeat."""
+        """Its trials by the number of their repeat."""
         return dict(enumerate(self.runs)) if self.earlier else {trial.repeat: trial for trial in self.runs}
 
     @property
@@ -87,7 +87,7 @@ class History:
         self._by_sequence: dict[int, Observation] = {}
         self._grouping = settings.Grouping()
         self._grouped = 0  # how many of its own observations the grouping has been told of
-        self._short: list[Observation] = []  # those that may lack a repeat. The last is served first
+        self._short: list[Observation] = []  # Settings that may lack a repeat. The last gets its repeats first.
         self._short_is_sorted = True
         self._add_earlier(earlier)
         self._first_own = len(self.observations)
@@ -179,7 +179,7 @@ class History:
     def _place(self, trial: Trial) -> Observation:
         if self.spec.repeats == 1 and trial.repeat == 0:
             return self._new(trial)
-        # Grouping takes time and memory, so without repeats it is put off. There may be some from before, though.
+        # Grouping takes time and memory, so it is put off until the first repeat. Here it catches up.
         for o in self.observations[self._first_own + self._grouped :]:
             self._grouping.place(settings.key_of(o.params), 0)
         index = self._first_own + self._grouping.place(settings.key_of(trial.params), trial.repeat)

@@ -105,7 +105,7 @@ class Ranking:
         return [row for row in ranked if self._doubt(row) <= limit]
 
     def front(self, among: Sequence[int] | None = None) -> list[int]:
-        """The contenders that no other beats in one objective while matching it in the rest. Best first."""
+        """The Pareto front of the contenders among some ranked rows, or else among all. Best first."""
         rows = list(self.contenders(self.ranked if among is None else among))
         if self.has_repeats:
             self._sort(rows)
@@ -203,7 +203,7 @@ class Ranking:
         return broken
 
     def _sort(self, rows: list[int]) -> None:
-        """By stability and then by means. Each sort keeps the order of equals, so the last one weighs most."""
+        """Sorts by stability and then by means. Each sort keeps the order of equals, so the last one weighs most."""
         if self.has_repeats:
             rows.sort(key=self.pending.__getitem__)
         for sign, means in reversed(list(zip(self._signs, self.means, strict=False))):
@@ -221,6 +221,7 @@ class Ranking:
         return sorted(order[:half], key=self.pending.__getitem__) + order[half:]
 
     def _doubt(self, row: int) -> tuple[float, int]:
+        """Lower for a setting whose mean deserves more trust."""
         return self._instability.get(row, 0.0), self.pending[row]
 
     def _tallied(self, rows: list[int]) -> Repeats | None:

@@ -78,7 +78,7 @@ _LOCAL = re.compile(r"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|tmpfs|ramfs|overlay|a
 def connect(folder: Path, *, write: bool, inert: bool = False) -> sqlite3.Connection:
     """Refuses, untouched, a file that is not a store of a known format.
 
-    With `inert`, a killed writer's log is read where it is, and not folded into the file on closing.
+    With `inert`, the write-ahead log of a killed writer is read, but is not merged into the file on closing.
     """
     path = folder / FILE
     if write:
@@ -97,7 +97,7 @@ def connect(folder: Path, *, write: bool, inert: bool = False) -> sqlite3.Connec
                 db.execute("PRAGMA query_only = 1")
             elif is_local(folder):
                 db.execute("PRAGMA journal_mode = WAL")
-                db.execute("PRAGMA synchronous = NORMAL")  # commits outlive a kill; `sync` is for power cuts
+                db.execute("PRAGMA synchronous = NORMAL")  # Commits outlive a kill, but not a power cut.
             else:
                 db.execute("PRAGMA journal_mode = TRUNCATE")
         except BaseException:
@@ -143,7 +143,7 @@ def is_local(folder: Path) -> bool:
 
 
 def _is_full(folder: Path) -> bool:
-    """SQLite has other names for it too, depending on which of its files could not grow."""
+    """SQLite does not always report a full disk as one. That depends on which of its files could not grow."""
     try:
         found = os.statvfs(folder)
     except OSError:
@@ -171,6 +171,6 @@ def explained(folder: Path) -> Iterator[None]:
             f"To go on: trialyard resume {folder.name}"
         ) from None
     except sqlite3.DatabaseError as error:
-        if type(error) is not sqlite3.DatabaseError:  # a mistake of ours, not damage
+        if type(error) is not sqlite3.DatabaseError:  # Its subclasses mean a mistake of ours, not damage.
             raise
         raise InputError(f"{folder / FILE} is damaged ({error}). {_REMEDY}") from None

@@ -15,7 +15,7 @@ from trialyard.store import soundness
 
 FILE = "manager.lock"
 REQUESTS = "requests"
-PATIENCE_S = 0.3  # a reader that checks for a manager holds the lock for an instant
+PATIENCE_S = 0.3  # A reader that checks for a manager holds the lock for an instant.
 
 
 class Busy(InputError):

@@ -50,7 +50,7 @@ class Reader:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        if not self._writes and not lock.is_held(folder):  # whoever holds the lock has looked it over
+        if not self._writes and not lock.is_held(folder):  # The holder of the lock has checked the store.
             soundness.check(folder, soundness.WHOLE_BYTES)
         self._db = database.connect(folder, write=self._writes)
         with database.explained(folder):
@@ -104,7 +104,7 @@ class Reader:
         return Counter({State(state): count for state, count in rows})
 
     def trials(self, *states: State) -> list[Trial]:
-        """In sequence order; all of them, or those in the given states."""
+        """All trials, or those in the given states, in sequence order."""
         return list(self.each_trial(*states))
 
     def each_trial(self, *states: State) -> Iterator[Trial]:
@@ -115,7 +115,7 @@ class Reader:
             yield from _trials(rows)
 
     def numbered(self, sequences: Iterable[int]) -> list[Trial]:
-        """In the order given."""
+        """The trials with these sequence numbers, in the order given."""
         wanted = list(map(int, sequences))
         found: dict[int, Trial] = {}
         for start in range(0, len(wanted), 500):
@@ -153,7 +153,7 @@ class Reader:
         return next(_trials(rows))
 
     def attempts(self, trial: int | None = None, place: str | None = None) -> list[Attempt]:
-        """Of one trial or in one place, oldest first."""
+        """The attempts of one trial, or those in one place, oldest first."""
         column, value = ("trial", trial) if place is None else ("place", place)
         rows = self._db.execute(
             "SELECT trial, id, number, lease, place, a.started, a.ended, outcome, a.reason, exit_code, log_size, "
@@ -164,7 +164,7 @@ class Reader:
         return list(map(_attempt, rows))
 
     def count_code_versions(self) -> int:
-        """Of the attempts that have started. Those whose version is unknown count as one."""
+        """How many versions of the code have run. All unknown ones together count as one."""
         query = "SELECT DISTINCT code_hash FROM attempts WHERE started IS NOT NULL"
         return len(self._db.execute(query).fetchall())
 
@@ -183,7 +183,7 @@ class Reader:
             yield Measurement(node, rank, step, name, math.nan if value is None else value)
 
     def leases(self, released: bool = False) -> list[Lease]:
-        """Those still held, or else those released."""
+        """The leases that are still held, or with `released` all the others."""
         states = [state for state in LeaseState if (state is LeaseState.RELEASED) == released]
         query = f"SELECT * FROM leases WHERE state IN ({','.join('?' * len(states))}) ORDER BY rowid"
         rows = self._db.execute(query, states)
@@ -233,12 +233,12 @@ def _trials(rows: list[Any]) -> Iterator[Trial]:
 
 
 def _as_written(params: Any, tag: Any) -> Any:
-    """With the tuples and the keys that JSON has changed. Takes their literal out of the tag."""
+    """Restores the tuples and the keys that JSON has changed, from a literal that it takes out of the tag."""
     return literals.parsed(tag.pop(literals.MARK)) if tag and literals.MARK in tag else params
 
 
 def _all_decoded(texts: Sequence[str | None]) -> list[Any]:
-    """As one document. That is several times faster than one by one, and equal keys share their memory."""
+    """Parses the texts as one document. That is several times faster, and equal keys share their memory."""
     values: list[Any] = decoded(f"[{','.join([text or 'null' for text in texts])}]")
     if len(values) != len(texts):
         raise json.JSONDecodeError("a field holds several values", "", 0)
@@ -246,7 +246,7 @@ def _all_decoded(texts: Sequence[str | None]) -> list[Any]:
 
 
 def decoded(text: str) -> Any:
-    """Three times as quick as the standard library, which is left with what only it takes, such as half a surrogate."""
+    """Pydantic parses JSON three times as fast as the standard library, but refuses a lone surrogate."""
     try:
         return from_json(text, cache_strings="keys")
     except ValueError:

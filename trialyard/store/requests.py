@@ -1,4 +1,4 @@
-"""Requests to a running manager, as files in its folder: no port, and whoever may write there may ask."""
+"""Requests to a running manager are files in its folder. So it needs no port, and whoever may write there may ask."""
 
 import contextlib
 import json
@@ -40,7 +40,7 @@ def ask(folder: Path, request: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def waiting(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Oldest first. Each is given until it is answered."""
+    """The requests that have not been answered, oldest first."""
     try:
         names = sorted(name for name in os.listdir(folder / lock.REQUESTS) if name.endswith(".request"))
     except (FileNotFoundError, PermissionError):  # Another member of a team may be about to share it.

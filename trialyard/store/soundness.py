@@ -53,7 +53,7 @@ def _check(folder: Path, whole: bool, version: tuple[int, int, int]) -> None:
 
 
 def _flaw_in_outline(db: sqlite3.Connection, path: Path) -> str | None:
-    # A write that ran out of room leaves part of a page. The log has the whole, and a journal has been undone by now.
+    # A write that ran out of room leaves part of a page. That is no damage while the write-ahead log has all of it.
     if _size(path) % db.execute("PRAGMA page_size").fetchone()[0] and not _size(Path(f"{path}-wal")):
         return "its last page is cut short"
     for table in ("trials", "attempts", "measurements", "leases", "spools"):
@@ -68,7 +68,7 @@ def _flaw_in_rows(db: sqlite3.Connection) -> str | None:
     if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
         return str(verdict.decode(errors="replace").splitlines()[-1])
     for table, column, kind in _JSON:
-        # SQLite is quicker, but only Python knows NaN.
+        # SQLite checks JSON faster than Python does, but refuses NaN. So Python looks again at what it refuses.
         doubtful = f"CASE WHEN json_valid({column}) THEN json_type({column}) != '{kind}' ELSE {column} NOT NULL END"
         for (text,) in db.execute(f"SELECT CAST({column} AS TEXT) FROM {table} WHERE {doubtful}"):
             if not _holds(text, _TYPES[kind]):

@@ -8,10 +8,10 @@ from trialyard.store.reader import Reader
 
 
 def stored(store: Reader, settings: Sequence[str] = ()) -> Loaded:
-    """To be run, or changed."""
+    """Loads it with all checks, to run or change the experiment."""
     return load_changed(store.fact("spec"), settings)
 
 
 def spec_of(store: Reader) -> Spec:
-    """To be looked at."""
+    """Loads it without the checks that depend on this machine, to look at the experiment."""
     return load_stored(store.fact("spec"))

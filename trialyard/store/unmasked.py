@@ -13,7 +13,7 @@ from trialyard.spec.load import load_stored
 from trialyard.spec.node import Node
 from trialyard.spec.secrets import known_secrets
 
-FACT = "masked"  # every newer store has it
+FACT = "masked"  # Every store that was masked on the way in has this fact.
 
 # For each table, the columns that may quote a trial or a command, each with the function that masks it.
 _COLUMNS = {
@@ -44,7 +44,7 @@ class Unmasked:
 
     @classmethod
     def of(cls, db: sqlite3.Connection) -> "Unmasked | None":
-        """None for a newer store."""
+        """Returns None for a store that is masked already."""
         if db.execute("SELECT 1 FROM facts WHERE name = ?", (FACT,)).fetchone():
             return None
         row = db.execute("SELECT value FROM facts WHERE name = 'spec'").fetchone()
@@ -58,7 +58,7 @@ class Unmasked:
             return masking.of_environment(os.environ)
 
     def mask_for_good(self) -> None:
-        """For a copy that is passed on. To run it again, a command that had a secret in it has to be given anew."""
+        """Rewrites a copy that is to be passed on. To run it again, a command with a secret has to be given anew."""
         for table, masked in _COLUMNS.items():
             self._db.execute(f"UPDATE {table} SET {', '.join(f'{name} = {how}' for name, how in masked.items())}")
         for table, key, column in (("facts", "name", "value"), ("leases", "id", "request")):
@@ -82,7 +82,7 @@ class Unmasked:
         return json.dumps(self.secrets.metrics(json.loads(text)))
 
     def _data(self, data: Any, key: Key, name: str) -> Any:
-        """Of a fact or a request. `name` is the last key that is not an index."""
+        """Masks a fact or a lease's request. `name` is the last key that is not an index."""
         if isinstance(data, dict):
             return {inner: self._data(value, (*key, inner), inner) for inner, value in data.items()}
         if isinstance(data, list):

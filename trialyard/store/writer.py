@@ -16,7 +16,7 @@ from trialyard.store.reader import EarlierResult, Reader
 
 
 def create(folder: Path, facts: Mapping[str, Any]) -> None:
-    """The file appears whole or not at all."""
+    """Creates a store. Its file appears whole or not at all."""
     scratch = folder / f"{database.FILE}.new"
     scratch.unlink(missing_ok=True)
     with database.explained(folder), contextlib.closing(sqlite3.connect(scratch, isolation_level=None)) as db:
@@ -33,7 +33,7 @@ class Writer(Reader):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        # For whoever holds rows back. A commit without them would store an attempt's end and not its trial's.
+        # The manager batches its trials' rows. Without them, a commit could store an attempt's end but not its trial's.
         self.before_commit: Callable[[], None] = lambda: None
         self._file = os.path.join(folder, database.FILE)
         self._identity = os.stat(self._file)
@@ -42,9 +42,9 @@ class Writer(Reader):
         """False once the experiment's folder has been deleted or moved."""
         try:
             found = os.stat(self._file)
-        except OSError as error:  # a network file system that fails for a moment has not lost it
+        except OSError as error:  # A network file system may fail for a moment, and still have the file.
             return not isinstance(error, FileNotFoundError | NotADirectoryError)
-        # A new experiment may have the same name by now. Only a local disk is sure to keep its files' numbers.
+        # A new experiment may have the same name by now. Only a local disk is sure to keep inode numbers.
         return os.path.samestat(found, self._identity) or not database.is_local(self.folder)
 
     def commit(self) -> None:
@@ -58,7 +58,7 @@ class Writer(Reader):
         self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
-        # Back to one plain file, which opens on any file system. A reader that is still there prevents it.
+        # Without its write-ahead log, the store opens on any file system. This fails while a reader is connected.
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()
             self._db.execute("PRAGMA busy_timeout = 100")
@@ -80,7 +80,7 @@ class Writer(Reader):
         )
 
     def update_trial(self, trial: Trial) -> None:
-        """All but its id and parameters, which never change."""
+        """Stores all but its id, parameters, repeat and tag, which never change."""
         self._write(
             "UPDATE trials SET state = ?, reason = ?, objectives = ?, metrics = ?, service = ?, attempts = ?, "
             "started = ?, ended = ?, excluded = ?, cause = ? WHERE sequence = ?",
@@ -99,7 +99,7 @@ class Writer(Reader):
         )
 
     def drop_attempt(self, attempt: Attempt) -> None:
-        """For one that never reached a runner."""
+        """Removes an attempt that never reached a runner."""
         self._write("DELETE FROM attempts WHERE trial = ? AND number = ?", attempt.trial, attempt.number)
         self._write("DELETE FROM measurements WHERE trial = ? AND attempt = ?", attempt.trial, attempt.number)
 
@@ -107,6 +107,7 @@ class Writer(Reader):
         self.set_facts(**{f"earlierResult/{trial}": result})
 
     def forgive(self, trial: int) -> None:
+        """The trial's attempts so far no longer count towards its retries."""
         self._write("UPDATE attempts SET counts = 0 WHERE trial = ?", trial)
 
     def add_measurements(
@@ -119,7 +120,7 @@ class Writer(Reader):
             )
 
     def copy_measurements(self, trial: Trial, names: Collection[str]) -> None:
-        """Those of node 0 with these names, from the attempt before the trial's latest to the latest."""
+        """Copies node 0's measurements with these names into the trial's latest attempt, from the one before."""
         self._write(
             "INSERT INTO measurements SELECT trial, ?2, node, rank, repeat, step, name, value, time FROM measurements "
             "WHERE trial = ?1 AND attempt = ?2 - 1 AND node = 0 AND name IN (SELECT value FROM json_each(?3)) "
@@ -128,21 +129,21 @@ class Writer(Reader):
         )
 
     def drop_steps(self, trial: Trial, name: str, first: float) -> None:
-        """From a step on, of node 0 in the trial's latest attempt."""
+        """Removes the end of one of node 0's curves, from the step `first` on, in the trial's latest attempt."""
         self._write(
             "DELETE FROM measurements WHERE trial = ? AND attempt = ? AND node = 0 AND name = ? AND step >= ?",
             *(trial.sequence, trial.attempts, name, first),
         )
 
     def drop_finals(self, trial: Trial, name: str) -> None:
-        """Of node 0 in the trial's latest attempt."""
+        """Removes node 0's final values of this name from the trial's latest attempt."""
         self._write(
             "DELETE FROM measurements WHERE trial = ? AND attempt = ? AND node = 0 AND name = ? AND step IS NULL",
             *(trial.sequence, trial.attempts, name),
         )
 
     def drop_final(self, trial: Trial, node: int, rank: int, name: str, value: Value) -> None:
-        """One measurement of the trial's latest attempt."""
+        """Removes one final value from the trial's latest attempt."""
         self._write(
             "DELETE FROM measurements WHERE rowid = (SELECT max(rowid) FROM measurements WHERE trial = ? "
             "AND attempt = ? AND node = ? AND rank = ? AND name = ? AND value IS ? AND step IS NULL)",
@@ -158,7 +159,7 @@ class Writer(Reader):
         )
 
     def drop_lease(self, lease: Lease) -> None:
-        """For one whose request never reached the platform."""
+        """Removes a lease whose request never reached the platform."""
         self._write("DELETE FROM leases WHERE id = ?", lease.id)
 
     def save_spool(self, lease: str, node: int, offset: int, number: int) -> None:

@@ -35,7 +35,7 @@ def climb(
 
 
 def _best_first(rows: Array, scores: Array) -> Indices:
-    # Equal rows have equal sums under weights that share no ratio, which is much faster than comparing rows.
+    # Duplicates are found by a weighted sum of each row, which is much faster than comparing the rows.
     sums = (np.nan_to_num(rows, nan=-1) * np.sin(np.arange(1, rows.shape[1] + 1))).sum(axis=1)
     distinct = np.sort(np.unique(sums, return_index=True)[1])
     return distinct[np.argsort(-scores[distinct], kind="stable")]

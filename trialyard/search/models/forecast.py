@@ -20,7 +20,7 @@ from trialyard.search.settings import bounded
 from trialyard.spec.records import State
 
 MAX_TEACHERS = 200  # the latest curves that a checkpoint learns from
-# Without evidence a curve goes on at most of its present slope. The terms: slope, level, the usual slope.
+# Without evidence, a curve keeps most of its present slope. The weights are of its slope, level and the usual slope.
 PRIOR, PRIOR_SPREAD = np.array([0.7, 0, 0]), np.array([0.3, 0.03, 0.15])
 PRIOR_ERROR, PRIOR_CURVES = 0.4, 3
 
@@ -36,7 +36,7 @@ class _Curve:
 
 
 class _Rule:
-    """What is to come after one checkpoint: a Bayesian linear regression."""
+    """Predicts how a curve goes on after one checkpoint, by Bayesian linear regression."""
 
     def __init__(self, step: int, horizon: int, levels: Array, ends: Array, doubts: Array) -> None:
         self._behind, self._ahead = max(math.log2(step / _before(step)), 0.1), math.log2(horizon / step)
@@ -126,7 +126,7 @@ class Forecaster:
         repeats: dict[int, list[tuple[float, float]]] = defaultdict(list)
         for curve, end, doubt in zip(curves, ends, doubts, strict=True):
             if curve.observation in cut:
-                # The error on the side of the best, which is the side that matters.
+                # The error is measured towards better losses, as only that side changes what the tuner does.
                 error = self._loss(end) - self._loss(end - doubt)
                 loss = curve.reported if curve.finished else self._loss(end) + offset
                 repeats[curve.observation].append((loss, error))

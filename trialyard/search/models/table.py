@@ -45,7 +45,7 @@ class Table:
         return np.flatnonzero(self._kinds == kind)
 
     def best_first(self, indices: Indices, rng: np.random.Generator) -> Indices:
-        """Scored rows in order, those that break a metric constraint last and the furthest off last of all.
+        """Scored rows in order, best first. Those that break a metric constraint come last, by how far they miss it.
 
         Several objectives are weighed at random, so that calls in turn favour each part of the front.
         """

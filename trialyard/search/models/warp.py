@@ -4,8 +4,8 @@ import numpy as np
 
 from trialyard.search.models.cube import Array
 
-KNEE = 0.35  # gaps to the best are in proportion up to this quantile of them, and in logarithm beyond
-CEILING = 3  # on that logarithm: how badly a trial diverged says nothing about where the best lies
+KNEE = 0.35  # The scale is linear up to this quantile of the gaps to the best loss, and logarithmic beyond.
+CEILING = 3  # It caps the logarithm, since how badly a trial diverged says nothing about where the best lies.
 
 
 class Warp:

@@ -21,12 +21,12 @@ Region = Callable[[Array], Indices]  # for each row, how many of its parameters 
 
 # The model sees the best trials, the latest, and a random few of the rest. This bounds a suggestion's cost.
 BEST, LATEST, OTHERS = 90, 50, 60
-MAX_UNSCORED = 100  # the same for running trials, and for failed ones
+MAX_UNSCORED = 100  # It sees at most this many running trials, and as many failed ones.
 STARTS = 5  # the best trials, around which the next is sought
-STALL = 8  # results without progress
+STALL = 8  # The search has stalled after this many results without progress.
 PROGRESS = 0.1  # in standard deviations of the warped losses
-MAX_DETOUR = 3  # parameters that must differ from the best
-FAR = 0.25  # of a range
+MAX_DETOUR = 3  # On a detour, up to this many parameters must differ from the best trial's.
+FAR = 0.25  # Two values count as different if they lie this share of their range apart.
 # A model is least sure at the ends of a range, and would leap there too often without this handicap.
 EDGE_COST = 1.2
 # A model fitted to its own choices is too sure of itself, so every other trial assumes this much more doubt.
@@ -83,7 +83,7 @@ class Auto(CubeTuner):
                 single = len(self.spec.objective) == 1
                 starts, gain = self._aim_at_best(seen, region) if single else self._aim_at_front(seen, rng)
                 terms.append(gain)
-            else:  # first find a trial that counts at all
+            else:  # First find a trial that meets the metric constraints.
                 starts = seen.rows[np.argsort(-sum(chance(seen.rows) for chance in terms))[:STARTS]]
 
             def score(rows: Array) -> Array:
@@ -92,10 +92,10 @@ class Auto(CubeTuner):
             return climb(self.cube, score, starts, rng, self.anywhere, self.leaders, self.moved_inside)
 
     def _opening(self) -> Array | None:
-        if self.sampler.is_narrow:  # the design would gather at its edges, where random points spread over it
+        if self.sampler.is_narrow:  # Sobol points would be moved onto the region's edges. Random ones fill it.
             return None
         centre = self.cube.snap(np.full((1, self.cube.width), 0.5))
-        if self.sampler.admits(self.cube.point(centre[0])):  # so a worker starts, and preloads, during the import
+        if self.sampler.admits(self.cube.point(centre[0])):  # A worker can start during the import below.
             return centre
         if self._design is None:
             from scipy.stats import qmc  # slow to import, and `validate` never gets here
@@ -106,7 +106,10 @@ class Auto(CubeTuner):
         return self._design
 
     def _use_forecasts(self) -> Array:
-        """A stopped trial's last loss would make a slow start look like a bad end. Returns the errors."""
+        """Replaces the loss of each stopped trial by a forecast of its end, as it may only have started slowly.
+
+        Returns the standard error of each loss.
+        """
         doubts = np.zeros(len(self.table.losses))
         if self._forecaster:
             self._forecaster.catch_up()
@@ -149,7 +152,7 @@ class Auto(CubeTuner):
         return self._models[role, index]
 
     def _fit_objective(self, index: int, seen: _Evidence) -> tuple[GaussianProcess, Array, Array]:
-        """The model; and the rows that count or are running, with its mean for each."""
+        """Returns the model, the rows that are feasible or running, and the model's mean for each of them."""
         model, losses = self._model("objective", index), self.table.losses[seen.indices, index]
         # A front has trials far from each objective's best, so there most gaps must stay in proportion.
         warp = Warp(losses) if len(self.spec.objective) == 1 else Warp(losses, knee=0.9)
@@ -171,7 +174,7 @@ class Auto(CubeTuner):
         order = np.argsort(means)
         starts, best = rows[order[order < len(rows) - len(seen.running)][:STARTS]], means[order[0]]
         inside = order[region(rows[order]) == 0] if region else order[:0]
-        if len(inside):  # a detour need only beat what its region holds
+        if len(inside):  # A detour only has to beat the best trial in its region.
             starts, best = np.vstack([starts[:2], rows[inside[:STARTS]]]), means[inside[0]]
         best -= self._least_gain()
         boldness = BOLDNESS if self.history.size % 2 else 1
@@ -216,7 +219,7 @@ class Auto(CubeTuner):
             model, total = self._model("failure"), total + len(self.table.where(Kind.FAILED))
             labels = np.repeat([-1.0, 1.0], [len(seen.rows), len(seen.failed)])
             model.fit(np.vstack([seen.rows, seen.failed]), labels, total=total)
-            # Squared, because the model never learns what a failing region holds, and so stays curious.
+            # The chance is squared. Failed trials give no losses, so their region would keep looking unexplored.
             chances.append(_below_zero(model, power=2))
         return chances
 

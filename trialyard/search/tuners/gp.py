@@ -13,7 +13,7 @@ from trialyard.search.models.gaussian_process import GaussianProcess
 from trialyard.search.tuners.auto import Auto
 from trialyard.spec.search import Mode
 
-# Beyond these a suggestion only costs more. NNI's files often name its default of 100,000.
+# Larger values make a suggestion slower, but no better. NNI's files often name its default of 100,000.
 MAX_WARM_UP, MAX_STARTING_POINTS = 5000, 50
 
 

@@ -71,7 +71,7 @@ class Brackets(Tuner):
         if len(rungs[0]) < opening and not rungs[1] and (point := self.next_point()) is not None:
             return self._proposal(point, bracket, 0)
         for rung in range(1, depth + 1):
-            # Counted from the trials that did open, which are fewer where the space has run out.
+            # This counts the trials that the bracket really began with. They are fewer if the space has run out.
             if len(rungs[rung]) >= max(1, math.floor(len(rungs[0]) / eta**rung + ROUNDING)):
                 continue
             if any(o.pending for o in rungs[rung - 1]):
@@ -84,7 +84,7 @@ class Brackets(Tuner):
         return Wait("") if self.args.exec_mode == "serial" and any(o.pending for o in rungs[depth]) else None
 
     def _depth(self, bracket: int) -> int:
-        """How many promotions the bracket has. After the one with none, the cycle starts again."""
+        """How many promotions the bracket has. Each has one fewer than the last, and then the cycle starts again."""
         return self._deepest - bracket % (self._deepest + 1)
 
     def _proposal(self, point: Point, bracket: int, rung: int) -> Proposal:

@@ -1,4 +1,4 @@
-"""Tuners that vary a good trial: by a little everywhere, or by a lot in one place."""
+"""Tuners that vary a good trial: all its parameters by a little, or one of them by a lot."""
 
 from typing import ClassVar, Literal
 
@@ -58,6 +58,6 @@ class Evolution(CubeTuner):
         if len(self.history.observations) < size or not len(survivors):
             return None
         rows = self.table.rows[survivors[rng.integers(len(survivors), size=(TRIES, 2)).min(axis=1)]]
-        mutated = np.where(np.isnan(rows), -1, rng.random(rows.shape)).argmax(axis=1)  # an active one
+        mutated = np.where(np.isnan(rows), -1, rng.random(rows.shape)).argmax(axis=1)  # a random active parameter
         rows[np.arange(TRIES), mutated] = np.nan
         return self.cube.snap(self.cube.filled(rows, rng))

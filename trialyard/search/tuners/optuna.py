@@ -62,7 +62,7 @@ class Optuna(Tuner):
         return None
 
     def _start_study(self) -> None:
-        # Not the bare seed: a resumed sampler would propose its first points over again.
+        # With the seed alone, a resumed sampler would propose its first points again.
         sampler = _sampler(self.args, self.rng().getrandbits(32))
         self._study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(self.spec.objective))
         self._asked: dict[Point, Any] = {}
@@ -86,7 +86,7 @@ class Optuna(Tuner):
         if observation.losses is not None:
             losses = list(map(bounded, observation.losses))
             self._worst = np.maximum(self._worst, losses)
-            # Not every sampler knows constraints, but each avoids what is worst.
+            # Not every sampler knows constraints, but all of them avoid the worst results.
             values = losses if observation.feasible and not observation.failed else self._worst.tolist()
             state = optuna.trial.TrialState.COMPLETE
         if point in self._asked:

@@ -18,7 +18,7 @@ from trialyard.spec.search import Mode, SearchSpec
 from trialyard.spec.space import Point
 
 LOAD, SAVE = "load_checkpoint_dir", "save_checkpoint_dir"
-TRIES = 100  # at a perturbation that meets the constraints
+TRIES = 100  # How often it tries to find a perturbation that meets the constraints.
 
 
 class PBT(Tuner):
@@ -42,7 +42,7 @@ class PBT(Tuner):
         if not self._root:
             raise InputError("PBT needs a folder for checkpoints.", ("tuner", "classArgs", "all_checkpoint_dir"))
         self._cube = Cube(self.space)
-        self._generations: dict[int, dict[int, Observation]] = defaultdict(dict)  # then by member
+        self._generations: dict[int, dict[int, Observation]] = defaultdict(dict)  # by generation, then member
         self._read = 0
 
     @classmethod
