@@ -32,9 +32,6 @@ LEAVE_TEXTS: dict[LeaveReason, str] = {
     "disk_full": "its disk is full",
 }
 
-# Version 1 sent these two reasons as text.
-_REASONS_OF_VERSION_1 = {"its folder was deleted or moved": "folder_gone", "its disk is full": "disk_full"}
-
 
 # Commands
 
@@ -311,8 +308,10 @@ def decode_events(lines: bytes) -> Iterator[Event]:
         kind = event.get("type")
         if kind in ("ready", "capacity"):
             event.setdefault("version", 1)
-        elif kind == "ended":
-            event["cause"] = _REASONS_OF_VERSION_1.get(event["cause"], event["cause"])
-        elif kind in ("leaving", "exit"):
-            event["reason"] = _REASONS_OF_VERSION_1.get(event["reason"], event["reason"])
+        elif kind == "started":
+            event.setdefault("code", None)
+        elif kind in ("ended", "leaving", "exit"):
+            key = "cause" if kind == "ended" else "reason"
+            if event[key] == "its disk is full":
+                event[key] = "disk_full"
         yield cast("Event", event)
