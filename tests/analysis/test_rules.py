@@ -115,7 +115,7 @@ def test_a_failure_check_rejects_what_is_missing(yard):
     data(yard, {"b/return_code": 0}, {"b/return_code": 124}, {"c/t": 1})
     check = {"function": "failure_check", "criteria": "lambda x:x>0"}
     rows = diagnose(yard, "-r", rules(yard, r=check | {"metrics": "b/return_code"}))
-    assert (list(rows), rows["n2"]["diagnosis/issue_details"]) == (["n1", "n2"], "b/return_code_miss")
+    assert (sorted(rows), rows["n2"]["diagnosis/issue_details"]) == (["n1", "n2"], "b/return_code_miss")
     assert len(diagnose(yard, "-r", rules(yard, r=check | {"metrics": "never/return_code"}))) == 3
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import superbench
+from trialyard.analysis import superbench, superbench_runs
 from trialyard.analysis.cases import BEST, Case, Worker, cases_of, workers_of
 from trialyard.analysis.merging import RETURN_CODE, Benchmark, Problem, Results, Sample, Tick, merge
 from trialyard.analysis.readings import label
@@ -15,7 +15,7 @@ from trialyard.errors import InputError
 from trialyard.spec.direction import by_glob
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
-from trialyard.spec.suite import run_id
+from trialyard.spec.suite import SB_EXEC, run_id
 from trialyard.store import database, home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -85,9 +85,12 @@ class _Gathered:
         self.samples: list[dict[str, Any]] = []  # the monitor's
         self._store, self._spec = store, spec_of(store)
         self._benchmarks: dict[tuple[str, str], Benchmark] = {}
+        self._through_sb: set[str] = set()  # the names of the runs that SuperBench measured
         self._ticks: list[Tick] = []
         self._problems: list[Problem] = []
         for name, case in named_cases(store, self._spec):
+            if SB_EXEC in case.tag.get("matrix", {}):
+                self._through_sb.add(name)
             trials = case.counted()
             # Settings that a tuner proposed twice are repeats too, though each is numbered 0.
             numbered = len({trial.repeat for trial in trials}) == len(trials)
@@ -99,7 +102,9 @@ class _Gathered:
                     self._problems.append(Problem(None, f"{name} has no results: {trial.state}{why}."))
 
     def results(self) -> Results:
-        return merge(self._benchmarks.values(), self._ticks, self._problems)
+        ours = [one for one in self._benchmarks.values() if one.name not in self._through_sb]
+        theirs = superbench_runs.joined(one for one in self._benchmarks.values() if one.name in self._through_sb)
+        return merge(ours + theirs, self._ticks, self._problems)
 
     def _add(self, name: str, case: Case, trial: Trial, run: int, repeated: bool) -> None:
         attempt = self._store.attempts(trial.sequence)[-1:]
@@ -121,7 +126,7 @@ class _Gathered:
                 exited = _code(worker.codes.get(rank, code)) if own and code else code
                 metrics = worker.readings[rank].metrics() if rank in worker.readings else {}
                 benchmark.samples += [
-                    Sample(metric, rank, run, value, by_glob(case.tag.get("reduce", {}), metric))
+                    Sample(metric, rank, run, value, _reduction(case, worker, metric))
                     for metric, value in metrics.items()
                     if not isinstance(value, str) and metric != RETURN_CODE
                 ]
@@ -138,6 +143,12 @@ class _Gathered:
             self._ticks.append(Tick(node, (trial.ended or 0, step), field, value))
             rows[step][field] = label(value)
         self.samples += [{"node": node, "run": name, "repeat": run, "step": at, **rows[at]} for at in sorted(rows)]
+
+
+def _reduction(case: Case, worker: Worker, metric: str) -> str | None:
+    """The entry's `reduce` comes first, and then what the benchmark has said itself."""
+    own = worker.facts.get(f"reduce/{metric}")
+    return by_glob(case.tag.get("reduce", {}), metric) or (str(own) if own else None)
 
 
 def _code(code: int | None) -> int:

@@ -12,6 +12,7 @@ from trialyard.analysis.comparison import duration
 from trialyard.analysis.merging import Results, is_return_code
 from trialyard.analysis.reports import Check
 from trialyard.cli import formats, text
+from trialyard.cli.diagnosis_files import DiagnosisFiles
 from trialyard.cli.formats import Report, Table
 from trialyard.cli.options import results as options
 from trialyard.errors import InputError, TrialyardError
@@ -37,7 +38,7 @@ def summary(given: options.Summary) -> None:
     if chosen is None:
         rows = [_rounded(row, digits) for row in found.rows()]
         table = [
-            [metric, *(_round(figures.statistic(name, values), digits) for name in _PLAIN)]
+            [metric, *(_cell(figures.statistic(name, values), digits) for name in _PLAIN)]
             for metric, keys in figures.pools(found).items()
             for values in [found.values(keys)]
         ]
@@ -46,7 +47,8 @@ def summary(given: options.Summary) -> None:
         _say_unmatched(chosen, found)
         rows = [_rounded(figure._asdict(), digits) for figure in figures.summarise(found, chosen)]
         for category, group in groupby(rows, lambda row: row["category"]):
-            parts.append(Table(category, figures.Figure._fields[1:], [list(row.values())[1:] for row in group]))
+            cells = [[row["metric"], row["statistic"], _cell(row["value"], digits)] for row in group]
+            parts.append(Table(category, ["metric", "statistics", "values"], cells))
     columns = ["node"] if chosen is None else figures.Figure._fields
     report = Report(source.name, rows, rows, parts, lambda: _outcomes(source, found), columns)
     # Its own input is called results-summary.jsonl.
@@ -76,10 +78,9 @@ def diagnose(given: options.Diagnose) -> int:
         absent, undirected = diagnosis.unchecked(found, expected)
         _say_some("In the baseline, but on no node", absent)
         _say_some("Not checked, since only a rule file can say which way is better", undirected)
-    digits = _digits(given, chosen)
     findings = diagnosis.diagnose(found, chosen, expected)
     listed = [finding for finding in findings if given.output_all or not finding.accepted]
-    rows = [_finding(one, given.output_all) | _rounded(found.nodes[one.node], digits) for one in listed]
+    files = DiagnosisFiles(found, findings, chosen, expected, given.output_all, _digits(given, None))
     rejected = sum(not finding.accepted for finding in findings)
     table = [
         [one.node, "accepted" if one.accepted else "rejected", ",".join(sorted(one.categories)) or None, detail]
@@ -91,13 +92,10 @@ def diagnose(given: options.Diagnose) -> int:
     checks = [
         Check("diagnosis", one.node, None if one.accepted else "failure", "\n".join(one.details)) for one in findings
     ]
-    columns = list(_finding(findings[0], given.output_all))
-    formats.show(
-        Report(source.name, rows, rows, parts, lambda: checks, columns, conclusion),
-        given,
-        given.output_dir,
-        "diagnosis_summary",
-    )
+    rows = files.json()
+    report = Report(source.name, rows, rows, parts, lambda: checks, files.json_columns, conclusion, files.json_lines())
+    report.markdown = files.markdown() if chosen else None
+    formats.show(report, given, given.output_dir, "diagnosis_summary")
     if gaps := [one.node for one in findings if one not in listed and any(d.endswith("_miss") for d in one.details)]:
         text.say(f"Accepted, but without some of the metrics: {', '.join(gaps)}. --all lists which.")
     return 1 if rejected else 0
@@ -111,16 +109,6 @@ def junit(folder: Path, verdict: "Verdict | None" = None) -> str:
 
         checks += changes.checks([one for one in verdict.changes if one.metric or one.status == "vanished"], True)
     return reports.junit(folder.name, checks)
-
-
-def _finding(finding: diagnosis.Finding, with_verdict: bool) -> dict[str, Any]:
-    issues = 0 if finding.accepted else len(finding.details)
-    return {
-        "index": finding.node,
-        **({"diagnosis/accept": finding.accepted, "diagnosis/issue_num": issues} if with_verdict else {}),
-        "diagnosis/category": ",".join(sorted(finding.categories)),
-        "diagnosis/issue_details": ",".join(finding.details),
-    }
 
 
 def _load(given: options.Summary | options.Baseline | options.Diagnose) -> tuple[Path, Results]:
@@ -150,6 +138,11 @@ def _digits(given: options.Source, chosen: Sequence[rules.Rule] | None) -> int |
 
 def _round(value: Any, digits: int | None) -> Any:
     return figures.rounded(value, digits) if isinstance(value, float) else value
+
+
+def _cell(value: float | None, digits: int | None) -> float | str | None:
+    """A table would cut a number down to six digits, so one that was rounded as asked goes in as text."""
+    return value if value is None or digits is None else str(figures.rounded(value, digits))
 
 
 def _rounded(row: dict[str, Any], digits: int | None) -> dict[str, Any]:
