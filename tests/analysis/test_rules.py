@@ -152,10 +152,10 @@ def test_without_rules(yard):
 
 
 def test_without_rules_what_was_not_checked_is_named(yard):
-    data(yard, {"b/time": 1, "b/k": 9}, {"b/k": 1})
+    data(yard, {"b/time": 1, "b/k": 1}, {"b/k": 1})
     base = yard.file("base.json", json.dumps({"b/time": 1, "b/k": 1, "gone/time": 1}))
     said = yard.cli("suite", "diagnose", "data.jsonl", "-b", base).err
-    assert all(part in said for part in ("on no node: gone/time\n", "is better: b/k\n", "some of the metrics: n1."))
+    assert all(part in said for part in ("on no node: gone/time\n", "some of the metrics: n1."))
 
 
 @pytest.mark.parametrize(("output", "why"), [("data.jsonl", "would be overwritten"), ("out.xlsx", "no Excel")])

@@ -1,5 +1,6 @@
 """Finds the nodes whose results break a rule."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from trialyard.analysis.merging import Results, Row, is_return_code, without_rank, without_run
 from trialyard.analysis.readings import MONITOR
 from trialyard.analysis.rules import Rule, matches
-from trialyard.spec.direction import better
+from trialyard.spec import direction
 
 TOLERANCE = 0.05  # without rules, how much worse than the baseline a node may be
 _FAILURES = (ArithmeticError, LookupError, TypeError, ValueError)
@@ -38,11 +39,13 @@ def diagnose(results: Results, rules: Sequence[Rule] | None, baseline: Mapping[s
         if problem.node and problem.lost:
             findings[problem.node].add("LostResults", problem.text)
     if rules is None:
-        known = [key for key in keys if lookup(baseline or {}, key) is not None]
+        for problem in results.problems:
+            if problem.node and problem.not_finite and _is_checked(results, problem.not_finite, baseline or {}):
+                findings[problem.node].add("LostResults", problem.text)
+        anywhere = set(map(_pooled, keys))
         for node, row in results.nodes.items():
-            _plain_checks(findings[node], row, baseline or {})
-            had = set(map(_pooled, row))
-            findings[node].add(None, *(f"{key}_miss" for key in known if _pooled(key) not in had))
+            _plain_checks(findings[node], results, row, baseline or {})
+            _missing_metrics(findings[node], results, row, anywhere, baseline or {})
     stored: dict[str, dict[str, Any]] = {node: {} for node in results.nodes}
     for rule in rules or ():
         expected = {key: _expected(rule, key, baseline) for key in rule.select(keys)}
@@ -69,14 +72,14 @@ def breaks(rule: Rule, value: float, baseline: float) -> bool:
 
 
 def lookup(baseline: Mapping[str, float], key: str) -> float | None:
-    return next((baseline[name] for name in _names(key) if name in baseline), None)
+    """NaN only if that is all that the baseline has for the key."""
+    return min((baseline[name] for name in _names(key) if name in baseline), key=math.isnan, default=None)
 
 
-def unchecked(results: Results, baseline: Mapping[str, float]) -> tuple[list[str], list[str]]:
-    """What of a baseline goes unused without rules: the metrics that no node has, and those with no direction."""
+def unchecked(results: Results, baseline: Mapping[str, float]) -> list[str]:
+    """The metrics of a baseline that no node has."""
     present = {name for key in results.metrics() for name in _names(key)}
-    names = [name for name in baseline if not is_return_code(name)]
-    return [name for name in names if name not in present], [n for n in names if n in present and not _way(n)]
+    return [name for name in baseline if name not in present and not is_return_code(name)]
 
 
 def _names(key: str) -> tuple[str, ...]:
@@ -87,8 +90,16 @@ def _pooled(key: str) -> str:
     return without_run(without_rank(key))
 
 
-def _way(key: str) -> str | None:
-    return better(without_rank(key).partition("/")[2])
+def _way(results: Results, key: str) -> str | None:
+    """It is lower, higher or ignore. The run's `better` wins over the metric's name."""
+    run, _, metric = _pooled(key).partition("/")
+    said = direction.by_glob(results.better.get(run, {}), metric)
+    return said or ("ignore" if metric.startswith("info/") or is_return_code(key) else direction.better(metric))
+
+
+def _is_checked(results: Results, key: str, baseline: Mapping[str, float]) -> bool:
+    way = _way(results, key)
+    return way != "ignore" and (way is not None or lookup(baseline, key) is not None)
 
 
 def _expected(rule: Rule, key: str, baseline: Mapping[str, float] | None) -> float:
@@ -96,8 +107,8 @@ def _expected(rule: Rule, key: str, baseline: Mapping[str, float] | None) -> flo
         return 0.0
     if baseline is None:
         raise rule.source.error("a variance rule needs --baseline FILE. `trialyard suite baseline` makes one.")
-    if not (value := lookup(baseline, key)):
-        problem = "has no value" if value is None else "is 0"
+    if not (value := lookup(baseline, key)) or math.isnan(value):
+        problem = "is 0" if value == 0 else "has no value"
         raise rule.source.error(f"the baseline {problem} for {key}. Give it one, or test it with `function: value`.")
     return value
 
@@ -137,16 +148,37 @@ def _combined(finding: Finding, rule: Rule, stored: Mapping[str, Any]) -> int:
     return int(broken)
 
 
-def _plain_checks(finding: Finding, row: Row, baseline: Mapping[str, float]) -> None:
+def _plain_checks(finding: Finding, results: Results, row: Row, baseline: Mapping[str, float]) -> None:
     for key, value in row.items():
         if is_return_code(key) and value:
             finding.add("FailedTest", _detail(key, value, 0, "not 0"))
         elif without_rank(key) == f"{MONITOR}gpu_uncorrected_ecc" and value:
             finding.add("ECC", _detail(key, value, 0, "not 0"))
-        elif (expected := lookup(baseline, key)) and (way := _way(key)):
-            change = (value - expected) / abs(expected)
-            if (change if way == "lower" else -change) > TOLERANCE:
+        elif (expected := lookup(baseline, key)) is not None and (way := _way(results, key)) != "ignore":
+            # From 0, any change counts as the whole.
+            change = (value - expected) / (abs(expected) or abs(value) or 1)
+            if math.isnan(expected):
+                finding.add("NoBaseline", _detail(key, value, 0, "the baseline is NaN; give it a number"))
+            elif way is None and abs(change) > TOLERANCE:
+                finding.add("Changed", _detail(key, value, expected, "`better` or a rule has to judge it"))
+            elif (change if way == "lower" else -change) > TOLERANCE:
                 finding.add("Performance", _detail(key, value, expected, f"over {TOLERANCE:.0%} worse"))
+
+
+def _missing_metrics(
+    finding: Finding, results: Results, row: Row, anywhere: set[str], baseline: Mapping[str, float]
+) -> None:
+    """A benchmark may run on only some nodes, and node 0 may report for all. So a gap is only noted, unless no node
+    has the metric though its benchmark ran."""
+    had = set(map(_pooled, row))
+    ran = {key.partition("/")[0] for key in row}
+    for key, expected in baseline.items():
+        if _pooled(key) in had:
+            continue
+        if _pooled(key) in anywhere:
+            finding.add(None, f"{key}_miss")
+        elif key.partition("/")[0] in ran and not math.isnan(expected):
+            finding.add(None if _way(results, key) == "ignore" else "LostResults", f"{key}_miss")
 
 
 def _detail(key: str, value: float, baseline: float, rule: str) -> str:

@@ -61,6 +61,7 @@ class Problem(NamedTuple):
     node: str | None
     text: str
     lost: bool = False  # results are missing, which rejects the node
+    not_finite: str | None = None  # The key whose value was NaN or infinite.
 
     def __str__(self) -> str:
         return f"{self.node}: {self.text}" if self.node else self.text
@@ -70,6 +71,7 @@ class Problem(NamedTuple):
 class Results:
     nodes: dict[str, Row] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    better: dict[str, dict[str, str]] = field(default_factory=dict)  # Each run's `better`, where it is known.
 
     def rows(self) -> list[dict[str, Any]]:
         """The lines of results-summary.jsonl."""
@@ -110,8 +112,8 @@ def merge(benchmarks: Iterable[Benchmark], ticks: Iterable[Tick] = (), problems:
 
 
 def _parts(benchmark: Benchmark, problems: list[Problem]) -> Iterator[_Part]:
-    def complain(text: str, lost: bool = False) -> None:
-        problems.append(Problem(benchmark.node, f"{benchmark.name}: {text}", lost))
+    def complain(text: str, lost: bool = False, not_finite: str | None = None) -> None:
+        problems.append(Problem(benchmark.node, f"{benchmark.name}: {text}", lost, not_finite))
 
     if benchmark.lost:
         complain(f"{ranks_text(benchmark.lost)} lost, with no results.", lost=True)
@@ -137,7 +139,8 @@ def _parts(benchmark: Benchmark, problems: list[Problem]) -> Iterator[_Part]:
             else:
                 seen[sample.run].add(sample.rank)
                 if not is_number(sample.value):
-                    complain(f"{metric} of rank {sample.rank} is left out: {sample.value!r:.40} is no finite number.")
+                    why = f"{sample.value!r:.40} is no finite number."
+                    complain(f"{metric} of rank {sample.rank} is left out: {why}", False, f"{benchmark.name}/{metric}")
                     continue
                 run = f"/{sample.run}" if several_runs else ""
                 rank = f":{sample.rank}" if op is None and each_reports else ""

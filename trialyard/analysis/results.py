@@ -4,6 +4,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,12 @@ def load(path: Path) -> Results:
     if is_stored(path):
         with Reader(path) as store:
             return _Gathered(store).results()
-    return superbench.read_folder(path) if path.is_dir() else superbench.read_summary(path)
+    if path.is_dir():
+        return superbench.read_folder(path)
+    results = superbench.read_summary(path)
+    if path.name == superbench.SUMMARY and is_stored(path.parent):  # The file has no place for a run's `better`.
+        results.better = load(path.parent).better
+    return results
 
 
 def write_summary(folder: Path) -> list[str]:
@@ -88,7 +94,9 @@ class _Gathered:
         self._through_sb: set[str] = set()  # the names of the runs that SuperBench measured
         self._ticks: list[Tick] = []
         self._problems: list[Problem] = []
+        self._better: dict[str, dict[str, str]] = {}
         for name, case in named_cases(store, self._spec):
+            self._better[name] = case.better
             if SB_EXEC in case.tag.get("matrix", {}):
                 self._through_sb.add(name)
             trials = case.counted()
@@ -104,7 +112,7 @@ class _Gathered:
     def results(self) -> Results:
         ours = [one for one in self._benchmarks.values() if one.name not in self._through_sb]
         theirs = superbench_runs.joined(one for one in self._benchmarks.values() if one.name in self._through_sb)
-        return merge(ours + theirs, self._ticks, self._problems)
+        return replace(merge(ours + theirs, self._ticks, self._problems), better=self._better)
 
     def _add(self, name: str, case: Case, trial: Trial, run: int, repeated: bool) -> None:
         attempt = self._store.attempts(trial.sequence)[-1:]

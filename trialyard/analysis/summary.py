@@ -1,5 +1,6 @@
 """Statistics across nodes, and the baseline that they give."""
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -83,7 +84,7 @@ def baseline(
     for names, members in chosen:
         tests = [rule for rule in checks if rule.criteria and rule.function != "multi_rules" and rule.select(members)]
         found |= dict.fromkeys(names, rounded(_healthy_mean(results.values(members), tests), digits))
-    found |= old
+    found |= {key: value for key, value in old.items() if not math.isnan(value)}
     return dict(sorted(found.items()))
 
 

@@ -1,6 +1,7 @@
 """Reads what SuperBench writes: its output folder, results-summary.jsonl and baseline.json."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -167,7 +168,7 @@ def read_baseline(file: Path) -> Row:
     for node in given.values():
         if not is_number(_number(node.value)):
             raise node.error("expected a number.")
-    return {key: _number(node.value) for key, node in given.items()}
+    return {key: _number(given[key].value) if key in given else math.nan for key in root.value}
 
 
 def _number(value: Any) -> Any:

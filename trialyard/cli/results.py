@@ -61,7 +61,7 @@ def baseline(given: options.Baseline) -> None:
     old = superbench.read_baseline(_path(given.baseline)) if given.baseline else {}
     source, found = _load(given)
     _say_unmatched(chosen or [], found)
-    values = figures.baseline(found, chosen, checks, old, _digits(given, chosen))
+    values = figures.baseline(found, chosen, checks, old, _digits(given, None))
     if not values:
         raise TrialyardError(f"{source} has no metric to make a baseline of.")
     formats.write(json.dumps(values, indent=2) + "\n", given.output, given.output_dir, "baseline.json")
@@ -75,10 +75,11 @@ def diagnose(given: options.Diagnose) -> int:
         raise TrialyardError(f"{source} has no results to diagnose.")
     _say_unmatched(chosen or [], found)
     if expected and chosen is None:
-        absent, undirected = diagnosis.unchecked(found, expected)
-        _say_some("In the baseline, but on no node", absent)
-        _say_some("Not checked, since only a rule file can say which way is better", undirected)
+        _say_some("In the baseline, but on no node", diagnosis.unchecked(found, expected))
     findings = diagnosis.diagnose(found, chosen, expected)
+    if expected is not None and chosen is None and all(finding.accepted for finding in findings):
+        if all(is_return_code(key) or diagnosis.lookup(expected, key) is None for key in found.metrics()):
+            raise TrialyardError(f"{given.baseline} has none of the metrics of {source}, so nothing was checked.")
     listed = [finding for finding in findings if given.output_all or not finding.accepted]
     files = DiagnosisFiles(found, findings, chosen, expected, given.output_all, _digits(given, None))
     rejected = sum(not finding.accepted for finding in findings)

@@ -39,7 +39,7 @@ class Source:
     data_file: str | None = value("FILE", "the same as SOURCE", flags=("-d", "--data-file", "--raw-data-file"))
     output_dir: str | None = value("FOLDER", "write here, under SuperBench's name for the file")
     decimals: int | None = value(
-        "N", "round to this many (default: 2 with a rule file)", int, ("--decimals", "--decimal-place-value")
+        "N", "round to this many (default: 2 in a summary with rules)", int, ("--decimals", "--decimal-place-value")
     )
 
 
