@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.yard import choice, wait_for
-from trialyard.compat.algorithms import keeping
+from trialyard.compat.algorithms import hosted
 from trialyard.errors import TrialyardError
 from trialyard.search.base import Run
 from trialyard.search.source import Source, resolve
@@ -189,7 +189,7 @@ def test_the_callback_may_come_from_a_thread(manager):
 
 
 def test_a_tuner_that_hangs_does_not_hold_up_a_stop(manager, calls, monkeypatch):
-    monkeypatch.setitem(keeping.LAST_CALLS_S, "stopped", 0)
+    monkeypatch.setitem(hosted.LAST_CALLS_S, "stopped", 0)
     m = manager("Hanging")
     with ThreadPoolExecutor() as pool:
         asking = pool.submit(m.ask)

@@ -7,10 +7,10 @@ from typing import ClassVar
 
 from pydantic import ConfigDict
 
-from trialyard.compat.algorithms import rarer, registry
-from trialyard.compat.algorithms.assessing import Assessing
-from trialyard.compat.algorithms.examining import NNIS, NO_ADVISORS, Recipe, examine
-from trialyard.compat.algorithms.proposing import Proposing
+from trialyard.compat.algorithms import nni_tuners, registry
+from trialyard.compat.algorithms.checks import NNIS, NO_ADVISORS, Recipe, examine
+from trialyard.compat.algorithms.hosted_assessor import HostedAssessor
+from trialyard.compat.algorithms.hosted_tuner import HostedTuner
 from trialyard.errors import InputError, did_you_mean, nearest
 from trialyard.search.base import Arguments, Run, Stopper, Tuner
 from trialyard.search.resolution import STAND_INS
@@ -40,11 +40,11 @@ class NniTuner(Tuner):
         return []
 
     def attach(self, run: Run) -> None:
-        self._proposing: Proposing = run.kept.setdefault("tuner", Proposing(self.recipe, run, self.history))
-        self._proposing.adopt(self.history, run.build)
+        self._hosted: HostedTuner = run.kept.setdefault("tuner", HostedTuner(self.recipe, run, self.history))
+        self._hosted.adopt(self.history, run.build)
 
     def observed(self, trial: Trial) -> None:
-        self._proposing.observed(self.history, trial)
+        self._hosted.observed(self.history, trial)
 
     def choose(self, rng: random.Random) -> None:
         return None
@@ -53,7 +53,7 @@ class NniTuner(Tuner):
         for point in reversed(self._starts):
             if not self.sampler.tried(point, here=True):
                 return Proposal(self.space.params(point))
-        return self._proposing.suggest(self.history)
+        return self._hosted.suggest(self.history)
 
 
 class NniAssessor(Stopper):
@@ -61,17 +61,17 @@ class NniAssessor(Stopper):
     recipe: ClassVar[Recipe]
 
     def attach(self, run: Run) -> None:
-        self._assessing: Assessing = run.kept.setdefault("assessor", Assessing(self.recipe, run, self.history))
-        self._assessing.adopt(self.history, run.build)
+        self._hosted: HostedAssessor = run.kept.setdefault("assessor", HostedAssessor(self.recipe, run, self.history))
+        self._hosted.adopt(self.history, run.build)
 
     def record(self, trial: Trial, curve: Sequence[float]) -> None:
-        self._assessing.record(self.history, trial)
+        self._hosted.record(self.history, trial)
 
     def judge(self, trial: Trial, curve: Sequence[float], judged: int) -> str | None:
-        return self._assessing.judge(self.history, trial)
+        return self._hosted.judge(self.history, trial)
 
     def overruled(self, trial: Trial) -> None:
-        self._assessing.overruled(self.history, trial)
+        self._hosted.overruled(self.history, trial)
 
 
 def adapt(kind: str, algorithm: Algorithm, notices: list[str], spec: SearchSpec | None = None) -> type | None:
@@ -81,7 +81,7 @@ def adapt(kind: str, algorithm: Algorithm, notices: list[str], spec: SearchSpec 
         recipe = Recipe(block, algorithm.name, algorithm.class_name, code, algorithm.class_args)
     elif found := _registered(block, algorithm):
         recipe = found
-    elif block == "tuner" and (own := rarer.tuner_class(algorithm, notices, spec)):
+    elif block == "tuner" and (own := nni_tuners.tuner_class(algorithm, notices, spec)):
         return own
     else:
         _suggest_registered(kind, block, algorithm.name)

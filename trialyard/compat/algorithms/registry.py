@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from trialyard.compat.algorithms import process
-from trialyard.compat.algorithms.examining import NNIS, NO_ADVISORS, Recipe, examine
-from trialyard.compat.algorithms.rarer import RARER
+from trialyard.compat.algorithms.checks import NNIS, NO_ADVISORS, Recipe, examine
+from trialyard.compat.algorithms.nni_tuners import NNI_TUNERS
 from trialyard.errors import InputError, did_you_mean
 from trialyard.spec import document, plugins
 from trialyard.spec.node import Node
@@ -53,11 +53,11 @@ def entries() -> list[Entry]:
         for kind, group in (("tuner", "tuner"), ("assessor", "stopper"))
         for point in plugins.installed(group).values()
     ]
-    rarer = [
+    from_nni = [
         Entry("tuner", {"builtinName": one.name, "className": NNIS + one.path, "source": "nni"})
-        for one in RARER.values()
+        for one in NNI_TUNERS.values()
     ]
-    return [*own, *rarer, *registered()]
+    return [*own, *from_nni, *registered()]
 
 
 def registered() -> list[Entry]:

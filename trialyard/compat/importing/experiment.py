@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard import permissions
-from trialyard.compat.algorithms.proposing import ID, OUTSIDE
+from trialyard.compat.algorithms.hosted_tuner import ID, OUTSIDE
 from trialyard.compat.importing import database
 from trialyard.compat.importing.database import NothingToImport, Stored, decoded
 from trialyard.compat.importing.files import Files

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.compat.algorithms import registry
-from trialyard.compat.algorithms.examining import Recipe
+from trialyard.compat.algorithms.checks import Recipe
 from trialyard.compat.importing.database import decoded
 from trialyard.compat.importing.secrets import Secrets, is_secret, with_variables
 from trialyard.errors import InputError, dotted

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from trialyard.analysis.readings import readings_of
-from trialyard.compat.algorithms.examining import NNIS, Recipe
-from trialyard.compat.algorithms.keeping import Keeping, as_reported
+from trialyard.compat.algorithms.checks import NNIS, Recipe
+from trialyard.compat.algorithms.hosted import HostedAlgorithm, as_reported
 from trialyard.compat.algorithms.process import Crashed, Process
 from trialyard.errors import TrialyardError
 from trialyard.search.base import Run
@@ -28,7 +28,7 @@ MAX_REFUSED = 1000  # proposals in a row that break a constraint, before a point
 COMMIT_S = 10
 
 
-class Proposing(Keeping):
+class HostedTuner(HostedAlgorithm):
     """A setting goes by the id of its first trial. A result that the present object did not ask for reaches it
     through `import_data`."""
 
@@ -77,7 +77,7 @@ class Proposing(Keeping):
                 process.call("conclude", parameter_id, None, None, False)
         self._catch_up(process)
 
-    def _last_news(self, store: Reader) -> None:
+    def _catch_up_at_end(self, store: Reader) -> None:
         if self._process:
             self._pass_on(self._process, History(self._history.spec, store.trials()).observations)
 

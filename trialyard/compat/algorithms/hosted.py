@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trialyard.compat.algorithms.examining import Recipe
+from trialyard.compat.algorithms.checks import Recipe
 from trialyard.compat.algorithms.process import Crashed, Process
 from trialyard.errors import TrialyardError
 from trialyard.search.base import Run
@@ -18,7 +18,7 @@ from trialyard.store.reader import Reader
 LAST_CALLS_S = {"done": 60, "failed": 5, "stopped": 5}  # by the state that the run ends in
 
 
-class Keeping(ABC):
+class HostedAlgorithm(ABC):
     """The core builds its tuner anew after each change, in a new thread and with a new history. NNI's classes
     count on living through the run, so the calls of the latest build go to the same object."""
 
@@ -50,7 +50,7 @@ class Keeping(ABC):
             with contextlib.suppress(TrialyardError), self._turn(self._history) as alive:
                 if alive and self._process and self._folder:
                     with Reader(self._folder) as store:
-                        self._last_news(store)
+                        self._catch_up_at_end(store)
                 if alive and self._process:
                     self._process.call("leave", "_on_error" if state == "failed" else "_on_exit")
                 self._closed = True
@@ -67,7 +67,7 @@ class Keeping(ABC):
         """The history is a new one, and holds none of the experiment's trials yet."""
 
     @abstractmethod
-    def _last_news(self, store: Reader) -> None: ...
+    def _catch_up_at_end(self, store: Reader) -> None: ...
 
     @contextlib.contextmanager
     def _turn(self, history: History) -> Iterator[bool]:

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import model_validator
 from pydantic.alias_generators import to_snake
 
-from trialyard.compat.algorithms.examining import NNIS, Recipe, examine
+from trialyard.compat.algorithms.checks import NNIS, Recipe, examine
+from trialyard.compat.algorithms.hosted_tuner import HostedTuner
 from trialyard.compat.algorithms.process import PYTHON, Crashed
-from trialyard.compat.algorithms.proposing import Proposing
 from trialyard.errors import InputError
 from trialyard.search.base import Arguments, Run, Tuner
 from trialyard.search.history import History
@@ -22,7 +22,7 @@ from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.spec.search import Algorithm, SearchSpec
 
 
-class Rarer(NamedTuple):
+class NnisOwn(NamedTuple):
     name: str
     path: str  # below NNIS
     packages: str  # what it needs beyond NNI
@@ -31,15 +31,15 @@ class Rarer(NamedTuple):
 
 
 _BASIC = ("choice", "randint", "uniform", "quniform")
-RARER = {  # by their folded names
-    "metis": Rarer("Metis", "metis_tuner.MetisTuner", "scikit-learn", _BASIC),
-    "smac": Rarer("SMAC", "smac_tuner.SMACTuner", "'nni[SMAC]'", (*_BASIC, "loguniform"), True),
-    "dngo": Rarer("DNGO", "dngo_tuner.DNGOTuner", "'nni[DNGO]'", (*_BASIC, "loguniform", "qloguniform")),
-    "tpelegacy": Rarer("TPE_legacy", "hyperopt_tuner.HyperoptTuner", "'nni[Anneal]'", None),
+NNI_TUNERS = {  # by their folded names
+    "metis": NnisOwn("Metis", "metis_tuner.MetisTuner", "scikit-learn", _BASIC),
+    "smac": NnisOwn("SMAC", "smac_tuner.SMACTuner", "'nni[SMAC]'", (*_BASIC, "loguniform"), True),
+    "dngo": NnisOwn("DNGO", "dngo_tuner.DNGOTuner", "'nni[DNGO]'", (*_BASIC, "loguniform", "qloguniform")),
+    "tpelegacy": NnisOwn("TPE_legacy", "hyperopt_tuner.HyperoptTuner", "'nni[Anneal]'", None),
 }
 
 
-class _Unread(Arguments):
+class _IgnoredArguments(Arguments):
     """The class args are NNI's."""
 
     @model_validator(mode="before")
@@ -48,14 +48,14 @@ class _Unread(Arguments):
         return {}
 
 
-class _Dispensable(Proposing):
+class _ReplaceableTuner(HostedTuner):
     """Its crash ends only itself."""
 
-    def __init__(self, recipe: Recipe, run: Run, history: History, other: str) -> None:
+    def __init__(self, recipe: Recipe, run: Run, history: History, fallback: str) -> None:
         super().__init__(recipe, run, history)
         self.is_gone = False
         self._notify = run.notify
-        self._other = other
+        self._fallback_name = fallback
 
     def withdraw(self, history: History) -> None:
         """The proposal that it has just made will not run."""
@@ -67,21 +67,25 @@ class _Dispensable(Proposing):
     def _crashed(self, error: Crashed) -> None:
         if not self._closed:
             cause = error.details.splitlines()[-1]
-            self._notify(f"NNI's own {self._recipe.name} crashed ({cause}). From here on it runs as {self._other}.")
+            self._notify(
+                f"NNI's own {self._recipe.name} crashed ({cause}). From here on it runs as {self._fallback_name}."
+            )
         self.is_gone = self._closed = True
         self._drop()
 
 
-class Backed(Tuner):
-    Args = _Unread  # type: ignore[assignment]
+class TunerWithFallback(Tuner):
+    Args = _IgnoredArguments  # type: ignore[assignment]
     recipe: ClassVar[Recipe]
-    other: ClassVar[str]
+    fallback: ClassVar[str]
 
     def attach(self, run: Run) -> None:
-        other = plugins.load("tuner", self.other)
-        arguments = type("Args", (_Unread, other.Args), {"__module__": __name__})
-        self._spare: Tuner = type(self.other, (other,), {"Args": arguments})(self.history)
-        self._own: _Dispensable = run.kept.setdefault("tuner", _Dispensable(self.recipe, run, self.history, self.other))
+        fallback = plugins.load("tuner", self.fallback)
+        arguments = type("Args", (_IgnoredArguments, fallback.Args), {"__module__": __name__})
+        self._fallback: Tuner = type(self.fallback, (fallback,), {"Args": arguments})(self.history)
+        self._own: _ReplaceableTuner = run.kept.setdefault(
+            "tuner", _ReplaceableTuner(self.recipe, run, self.history, self.fallback)
+        )
         self._own.adopt(self.history, run.build)
 
     def observed(self, trial: Trial) -> None:
@@ -98,44 +102,44 @@ class Backed(Tuner):
                 if point is not None and self.sampler.admits(point):
                     return Proposal(self.space.params(point), tag=answer.tag)
                 self._own.withdraw(self.history)
-        return self._spare.suggest()
+        return self._fallback.suggest()
 
 
 def tuner_class(algorithm: Algorithm, notices: list[str], spec: SearchSpec | None) -> type[Tuner] | None:
     """None leaves it to the core's stand-in."""
     short = fold(algorithm.name).removesuffix("tuner")
-    if short not in RARER or not (os.environ.get(PYTHON) or importlib.util.find_spec("nni")):
+    if short not in NNI_TUNERS or not (os.environ.get(PYTHON) or importlib.util.find_spec("nni")):
         return None
-    rarer = RARER[short]
+    tuner = NNI_TUNERS[short]
     arguments = {to_snake(key): value for key, value in algorithm.class_args.items() if value is not None}
     if "optimize_mode" in arguments:
         if not (mode := algorithm.stated_mode):
             return None  # the core words the error
         arguments["optimize_mode"] = mode
     preset = {"algorithm_name": "tpe"} if short == "tpelegacy" else {}
-    recipe = Recipe("tuner", rarer.name, NNIS + rarer.path, None, preset | arguments)
-    if obstacle := (spec and _misfit(rarer, spec)) or _fault(rarer, recipe):
-        notices.append(f"NNI's own {rarer.name} {obstacle}")
+    recipe = Recipe("tuner", tuner.name, NNIS + tuner.path, None, preset | arguments)
+    if obstacle := (spec and _why_unsuited(tuner, spec)) or _why_unusable(tuner, recipe):
+        notices.append(f"NNI's own {tuner.name} {obstacle}")
         return None
-    other, default = STAND_INS[short]
-    return type(rarer.name, (Backed,), {"recipe": recipe, "other": other, "default_mode": default})
+    fallback, default = STAND_INS[short]
+    return type(tuner.name, (TunerWithFallback,), {"recipe": recipe, "fallback": fallback, "default_mode": default})
 
 
-def _misfit(rarer: Rarer, spec: SearchSpec) -> str | None:
+def _why_unsuited(tuner: NnisOwn, spec: SearchSpec) -> str | None:
     if len(spec.objective) > 1 or spec.constraints or spec.metric_constraints:
         return "knows neither constraints nor several objectives."
-    for name, node in spec.search_space.items() if rarer.types else ():
+    for name, node in spec.search_space.items() if tuner.types else ():
         kind, values = (node.get("_type"), node.get("_value")) if isinstance(node, dict) else (None, None)
-        allowed = (int, float, str, bool) if rarer.any_options and kind == "choice" else (int, float)
+        allowed = (int, float, str, bool) if tuner.any_options and kind == "choice" else (int, float)
         plain = isinstance(values, list) and all(type(value) in allowed for value in values)
-        if kind not in (rarer.types or ()) or not plain:
+        if kind not in (tuner.types or ()) or not plain:
             return f"cannot take searchSpace.{name}."
     return None
 
 
-def _fault(rarer: Rarer, recipe: Recipe) -> str | None:
+def _why_unusable(tuner: NnisOwn, recipe: Recipe) -> str | None:
     try:
         crash = examine(recipe, ("tuner", "name")).crash
     except InputError as error:
         return f"cannot be used: {error}"
-    return crash and f"cannot be imported ({crash}). For it, run: pip install {rarer.packages}"
+    return crash and f"cannot be imported ({crash}). For it, run: pip install {tuner.packages}"

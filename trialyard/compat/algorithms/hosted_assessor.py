@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trialyard.analysis.readings import with_curves
-from trialyard.compat.algorithms.examining import Recipe
-from trialyard.compat.algorithms.keeping import Keeping, as_reported
+from trialyard.compat.algorithms.checks import Recipe
+from trialyard.compat.algorithms.hosted import HostedAlgorithm, as_reported
 from trialyard.compat.algorithms.process import Process
 from trialyard.search.base import Run
 from trialyard.search.history import History
@@ -20,7 +20,7 @@ class Shown:
     verdict: str | None = None
 
 
-class Assessing(Keeping):
+class HostedAssessor(HostedAlgorithm):
     """An assessor has no `import_data`. A new object catches up by being shown the trials that have ended."""
 
     def __init__(self, recipe: Recipe, run: Run, history: History) -> None:
@@ -46,7 +46,7 @@ class Assessing(Keeping):
     def _adopted(self) -> None:
         self._started()
 
-    def _last_news(self, store: Reader) -> None:
+    def _catch_up_at_end(self, store: Reader) -> None:
         for trial in store.trials():
             if trial.id not in self._ended:
                 self._record(with_curves(store, trial))
