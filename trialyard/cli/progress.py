@@ -37,7 +37,7 @@ class Lines(Watcher):
             text.score(self._spec, trial),
             text.parameters(trial.params),
         ]
-        if self._spec.is_suite:
+        if "entry" in trial.tag:  # It is a run of a suite.
             parts = [f"{_name(trial)} {trial.state}", *self._figures(trial)]
         line = "  ".join(filter(None, parts)) + ("  (best so far)" if is_best else "")
         reason = f"\n  {trial.reason}" if trial.reason else ""

@@ -77,18 +77,19 @@ def _reply(make: Callable[..., Any], *arguments: object, **named: object) -> dic
 def _experiment(snapshot: Snapshot) -> dict[str, Any]:
     overview = experiments.overview(snapshot)
     overview["experiment"]["folder"] = ""  # a report is passed on, and does not show it
-    order, limit = ("sequence", SUITE_TRIALS) if snapshot.spec.is_suite else ("rank", BEST_TRIALS)
+    objectives = snapshot.spec.objective  # A suite has none, so its trials do not rank.
+    order, limit = ("rank", BEST_TRIALS) if objectives else ("sequence", SUITE_TRIALS)
     parts = {
         "overview": {"data": overview},
         "trials": _reply(trials.trials, snapshot, sort=order, limit=limit),
         "curves": _reply(plots.curves, snapshot),
         "timeline": _reply(plots.timeline, snapshot),
     }
-    if not snapshot.spec.is_suite:
+    if objectives:
         parts["progress"] = _reply(plots.progress, snapshot)
         parts["points"] = _reply(plots.points, snapshot)
         parts["importance"] = _reply(plots.importance, snapshot)
-    if len(snapshot.spec.objective) > 1:
+    if len(objectives) > 1:
         parts["pareto"] = _reply(plots.pareto, snapshot)
     return parts
 

@@ -104,7 +104,7 @@ def _registered(block: str, algorithm: Algorithm) -> Recipe | None:
 
 
 def _suggest_registered(kind: str, block: str, name: str) -> None:
-    """The core knows only its own names."""
+    """Refuses a name that is nearly a registered one. The core would suggest only its own names."""
     short = fold(name).removesuffix(block)
     if short not in (*map(fold, plugins.installed(kind)), *STAND_INS):
         known = [entry for entry in registry.entries() if entry.kind == block]

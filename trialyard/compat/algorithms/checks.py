@@ -62,14 +62,14 @@ class Findings:
 
 
 def examine(recipe: Recipe, key: Key, arguments: bool = True) -> Findings:
-    """Raises InputError about `key`, or about the arguments beside it. A crash is left for the run to end with."""
+    """Raises InputError about `key` or the class arguments. A crash on import is returned, and fails the run later."""
     module, _, attribute = recipe.class_name.rpartition(".")
     if not module or not attribute.isidentifier() or "" in module.split(".") or "/" in module:
         raise InputError(f"write '{recipe.class_name}' as module.Class, such as my_tuner.MyTuner.", key)
     if recipe.code and not os.path.isdir(recipe.code):
         message = f"there is no folder {recipe.code}. Correct it, or give its place with --set."
         raise InputError(message, (*key[:-1], "codeDirectory"))
-    # A manager checks its spec again at each change, and importing may take many seconds.
+    # The answer is kept: a manager checks its spec again at each change, and an import may take many seconds.
     memo = json.dumps([python(), os.environ.get("PYTHONPATH"), recipe.source, vars(recipe)], default=repr)
     facts = _examined.get(memo) or _import(recipe)
     if "traceback" in facts:
@@ -132,7 +132,7 @@ def _check_arguments(recipe: Recipe, facts: dict[str, Any], key: Key) -> None:
         if facts["takes"] is not None and name not in facts["takes"]:
             hint = did_you_mean(name, facts["takes"]) or f" {recipe.name} takes none."
             raise InputError(f"unknown argument.{hint}", (*key, name))
-    # The direction is filled in.
+    # We supply optimize_mode ourselves.
     if lacking := [name for name in facts["needs"] if name not in (*recipe.arguments, "optimize_mode")]:
         raise InputError(f"{recipe.name} needs {', '.join(lacking)}. Give it here.", key)
     if "invalid" in facts:

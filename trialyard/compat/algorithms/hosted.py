@@ -1,4 +1,4 @@
-"""What a tuner and an assessor share: one object of the user's class, kept for as long as a manager runs."""
+"""Keeps one object of a user's NNI class, in a process of its own, for as long as a manager runs."""
 
 import contextlib
 import sys
@@ -15,12 +15,12 @@ from trialyard.search.history import History
 from trialyard.spec.records import Value
 from trialyard.store.reader import Reader
 
-LAST_CALLS_S = {"done": 60, "failed": 5, "stopped": 5}  # by the state that the run ends in
+LAST_CALLS_S = {"done": 60, "failed": 5, "stopped": 5}  # How long the last calls may take, by how the run ended.
 
 
 class HostedAlgorithm(ABC):
     """The core builds its tuner anew after each change, in a new thread and with a new history. NNI's classes
-    count on living through the run, so the calls of the latest build go to the same object."""
+    expect to live through the run, so every build calls the same object, and only the latest build is heard."""
 
     def __init__(self, recipe: Recipe, run: Run, history: History) -> None:
         self._recipe = recipe
@@ -42,8 +42,8 @@ class HostedAlgorithm(ABC):
                 self._adopted()
 
     def close(self, state: str) -> str | None:
-        """Passes on what has ended since the last call, and lets the object say goodbye. Gives its crash."""
-        self._build = sys.maxsize  # no later one takes over
+        """Reports the last trials to the object and calls its exit hook. Returns the message of its crash, if any."""
+        self._build = sys.maxsize  # No later build can take over.
         timer = threading.Timer(LAST_CALLS_S[state], self._give_up)
         timer.start()
         try:
@@ -64,14 +64,14 @@ class HostedAlgorithm(ABC):
 
     @abstractmethod
     def _adopted(self) -> None:
-        """The history is a new one, and holds none of the experiment's trials yet."""
+        """Called when a new build has taken over. Its history holds none of the experiment's trials yet."""
 
     @abstractmethod
     def _catch_up_at_end(self, store: Reader) -> None: ...
 
     @contextlib.contextmanager
     def _turn(self, history: History) -> Iterator[bool]:
-        """False for a build that has been superseded."""
+        """Lets one thread at a time call the object. Yields False to a build that a later one has replaced."""
         with self._lock:
             if self._error:
                 raise self._error
@@ -108,5 +108,5 @@ class HostedAlgorithm(ABC):
 
 
 def as_reported(objective: Value, metrics: Mapping[str, Value]) -> Any:
-    """In NNI's form: a number, or a dict that has it under `default`."""
+    """A result as NNI passes it: a number, or a dict that has the objective under `default`."""
     return {**metrics, "default": objective} if len(metrics) > 1 else objective

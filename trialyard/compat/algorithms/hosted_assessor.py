@@ -63,7 +63,7 @@ class HostedAssessor(HostedAlgorithm):
     def _record(self, trial: Trial) -> None:
         if trial.excluded and trial.id in self._ended:
             del self._ended[trial.id]
-            self._drop()  # only a new object can forget it
+            self._drop()  # An assessor cannot forget a trial, so a new object takes its place.
         elif trial.state.is_open:
             self._ended.pop(trial.id, None)
         elif not trial.excluded and trial.id not in self._ended:

@@ -24,26 +24,28 @@ from trialyard.store.reader import Reader
 
 # Tags of a trial: the id that the tuner knew it by, and that the tuner proposed it beyond its own search space.
 ID, OUTSIDE = "parameterId", "outside"
-MAX_REFUSED = 1000  # proposals in a row that break a constraint, before a point is drawn instead
+MAX_REFUSED = 1000  # After so many proposals in a row have broken a constraint, a random point is drawn instead.
 COMMIT_S = 10
 
 
 class HostedTuner(HostedAlgorithm):
-    """A setting goes by the id of its first trial. A result that the present object did not ask for reaches it
-    through `import_data`."""
+    """A setting is one set of parameters with its repeats, and is known here by the id of its first trial.
+
+    A result that the present object did not propose reaches it through `import_data`.
+    """
 
     def __init__(self, recipe: Recipe, run: Run, history: History) -> None:
         super().__init__(recipe, run, history)
         self._next_id = 0
-        self._space: Mapping[str, Any] = {}  # as the object knows it
-        self._asked: dict[str, list[tuple[Any, Params]]] = {}  # the proposals that wait for a setting's end
-        self._told: dict[str, object] = {}  # the settings whose result it has, with that result
-        self._before: dict[str, list[str]] = {}  # the settings that are older than the object, by their parameters
-        # Of the present history:
+        self._space: Mapping[str, Any] = {}  # The search space that the object was last given.
+        self._asked: dict[str, list[tuple[Any, Params]]] = {}  # By setting, the proposals that await its result.
+        self._told: dict[str, object] = {}  # By setting, the result that the object has been given.
+        self._before: dict[str, list[str]] = {}  # By their parameters, the settings that are older than the object.
+        # The rest is about the history of the latest build.
         self._settings: dict[str, Observation] = {}
         self._read = 0
-        self._whole = False  # it has all the experiment's trials
-        self._offered = False  # the first of the proposals is about to become a trial
+        self._whole = False  # Whether it has all the experiment's trials by now.
+        self._offered = False  # Whether the first proposal in the queue is about to become a trial.
 
     def observed(self, history: History, trial: Trial) -> None:
         with self._turn(history) as current:
@@ -65,7 +67,7 @@ class HostedTuner(HostedAlgorithm):
         self._settings, self._read, self._whole, self._offered = {}, 0, False, False
         space = self._history.spec.search_space
         if space != self._space and self._recipe.class_name.startswith(NNIS):
-            self._drop()  # Metis cannot take a second space
+            self._drop()  # NNI's own Metis cannot take a second search space, so these start anew.
         if not (process := self._process):
             return
         if space != self._space:
@@ -94,11 +96,11 @@ class HostedTuner(HostedAlgorithm):
         return process
 
     def _take_back(self, process: Process) -> None:
-        """The manager drops an answer that was on its way when the search changed."""
+        """Queues again the proposals that the manager dropped because the search changed while they were under way."""
         self._whole = True
         for name in [name for name in self._asked if name not in self._settings]:
             for parameter_id, params in self._asked.pop(name):
-                if self._history.spec.space.point(params) is None:  # the change may have been to the space
+                if self._history.spec.space.point(params) is None:  # It lies outside the new search space.
                     process.call("conclude", parameter_id, None, None, False)
                 else:
                     process.delivered.appendleft((parameter_id, params))
@@ -120,7 +122,7 @@ class HostedTuner(HostedAlgorithm):
                 raise Crashed(self._recipe.who, f"It proposed {params!r:.200}, but a trial's parameters are a dict.")
             older = self._before.get(_key(params))
             if older and (setting := self._settings.get(older.pop(0))):
-                # After a resume, a seeded or counting tuner starts over. What has run answers from the store.
+                # After a resume, a seeded or counting tuner starts over. It gets the stored result at once.
                 self._asked.setdefault(_first(setting).id, []).append(process.delivered.popleft())
                 self._pass_on(process, [setting])
             elif first_broken(constraints, flatten(params)):
@@ -168,7 +170,7 @@ class HostedTuner(HostedAlgorithm):
             whole = any(trial.state in (State.SUCCEEDED, State.CANCELLED) for trial in setting.counted)
             whole = whole and not setting.failed
             if self._told.get(first.id, setting.losses) != setting.losses:
-                return self._drop()  # it has been excluded, and only a new object can forget it
+                return self._drop()  # A trial was excluded. A tuner cannot forget one, so it starts anew.
             asked, is_news = self._asked.pop(first.id, []), whole and first.id not in self._told
             value = self._value(setting) if whole and (asked or is_news) else None
             for parameter_id, _ in asked:
@@ -185,7 +187,7 @@ class HostedTuner(HostedAlgorithm):
         return None
 
     def _fits(self, setting: Observation) -> bool:
-        """A result from another search space makes many tuners crash."""
+        """Whether the tuner may be given this result. One from another search space makes many tuners crash."""
         return setting.point is not None or OUTSIDE in setting.tag or not is_space(self._space)
 
     def _value(self, setting: Observation) -> Any:
@@ -193,8 +195,10 @@ class HostedTuner(HostedAlgorithm):
         return as_reported(trial.value or 0.0, self._finals(trial) if len(trial.metrics) > 1 else trial.metrics)
 
     def _finals(self, trial: Trial) -> Mapping[str, Value]:
-        """A trial's metrics include the last of what it reported only on the way. The store can tell them apart,
-        once the manager has committed the turn in which it told us."""
+        """The metrics of a trial's final report, without those that it reported only at steps.
+
+        Only the store tells these apart, so this waits until the manager has committed the trial's end.
+        """
         if not self._folder:
             return trial.metrics
         deadline = time.monotonic() + COMMIT_S
@@ -213,5 +217,5 @@ def _first(setting: Observation) -> Trial:
 
 
 def _key(params: Params) -> str:
-    """The same for 6 and 6.0."""
+    """Parameters as text that is the same for 6 and 6.0."""
     return json.dumps(json.loads(json.dumps(params), parse_int=float), sort_keys=True)

@@ -1,5 +1,8 @@
-"""NNI's tuners that we have no twin of. Each has a stand-in in the core, and a file that runs with that must not
-fail once NNI is installed. So the stand-in does whatever NNI's class cannot."""
+"""Runs NNI's own Metis, SMAC, DNGO and legacy TPE where NNI is installed.
+
+Without NNI, one of our tuners runs in their place. Installing NNI must not make such an experiment fail, so that tuner
+stays as a fallback for whatever NNI's class cannot do.
+"""
 
 import importlib.util
 import os
@@ -26,8 +29,8 @@ class NnisOwn(NamedTuple):
     name: str
     path: str  # below NNIS
     packages: str  # what it needs beyond NNI
-    types: tuple[str, ...] | None  # None: all
-    any_options: bool = False  # or else a choice is among numbers
+    types: tuple[str, ...] | None  # The types of parameter that it takes; None for all.
+    any_options: bool = False  # Whether a choice may have options other than numbers.
 
 
 _BASIC = ("choice", "randint", "uniform", "quniform")
@@ -40,7 +43,7 @@ NNI_TUNERS = {  # by their folded names
 
 
 class _IgnoredArguments(Arguments):
-    """The class args are NNI's."""
+    """The class arguments are meant for NNI's class, so the fallback reads none of them."""
 
     @model_validator(mode="before")
     @classmethod
@@ -49,7 +52,7 @@ class _IgnoredArguments(Arguments):
 
 
 class _ReplaceableTuner(HostedTuner):
-    """Its crash ends only itself."""
+    """If it crashes, the run goes on with the fallback."""
 
     def __init__(self, recipe: Recipe, run: Run, history: History, fallback: str) -> None:
         super().__init__(recipe, run, history)
@@ -58,7 +61,7 @@ class _ReplaceableTuner(HostedTuner):
         self._fallback_name = fallback
 
     def withdraw(self, history: History) -> None:
-        """The proposal that it has just made will not run."""
+        """Tells the tuner that its latest proposal will not run."""
         with self._turn(history) as current:
             if current and self._process:
                 self._offered = False
@@ -106,7 +109,7 @@ class TunerWithFallback(Tuner):
 
 
 def tuner_class(algorithm: Algorithm, notices: list[str], spec: SearchSpec | None) -> type[Tuner] | None:
-    """None leaves it to the core's stand-in."""
+    """None if NNI's own class is not to be used. The core then takes the fallback alone."""
     short = fold(algorithm.name).removesuffix("tuner")
     if short not in NNI_TUNERS or not (os.environ.get(PYTHON) or importlib.util.find_spec("nni")):
         return None
@@ -114,7 +117,7 @@ def tuner_class(algorithm: Algorithm, notices: list[str], spec: SearchSpec | Non
     arguments = {to_snake(key): value for key, value in algorithm.class_args.items() if value is not None}
     if "optimize_mode" in arguments:
         if not (mode := algorithm.stated_mode):
-            return None  # the core words the error
+            return None  # The core refuses the direction, with its own message.
         arguments["optimize_mode"] = mode
     preset = {"algorithm_name": "tpe"} if short == "tpelegacy" else {}
     recipe = Recipe("tuner", tuner.name, NNIS + tuner.path, None, preset | arguments)

@@ -1,7 +1,7 @@
 """The manager's end of host/main.py.
 
 A class runs in a process of its own, as under NNI. So its prints, its variables, its choice of GPUs and its
-crashes stay there, and its Python may be another than ours.
+crashes stay there, and it may use another Python.
 """
 
 import contextlib
@@ -61,7 +61,7 @@ class Process:
             "NNI_LOG_DIRECTORY": str(self._log.parent),
             **(env or {}),
         }
-        if path := os.environ.get("PYTHONPATH"):  # its folder is another than ours
+        if path := os.environ.get("PYTHONPATH"):  # Relative entries would not hold in its working directory.
             variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, path.split(os.pathsep)))
         argv = [python(), "-u", str(Path(__file__).parent / "host" / "main.py"), *filter(None, [code])]
         with self._log.open("ab") as log:

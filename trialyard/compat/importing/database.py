@@ -43,7 +43,7 @@ class Stored:
     """Times are in seconds. Rows are in the order in which they were written."""
 
     id: str
-    configs: list[dict[str, Any]]  # of each revision; the last one counts
+    configs: list[dict[str, Any]]  # One for each revision. The last one counts.
     started: float | None
     ended: float | None
     active_s: float
@@ -110,7 +110,7 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
         raise OSError("there is no such file")
     with contextlib.ExitStack() as stack:
         if journals := [end for end in ("-journal", "-wal") if os.path.isfile(f"{path}{end}")]:
-            # A killed manager's. It is applied to a private copy.
+            # A manager that was killed has left a journal, which is applied to a private copy.
             copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), path.name)
             for end in ("", *journals):
                 shutil.copyfile(f"{path}{end}", f"{copy}{end}")
@@ -119,7 +119,7 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
             db = stack.enter_context(contextlib.closing(sqlite3.connect(":memory:")))
             if not (image := bytearray(path.read_bytes())):
                 raise ValueError("it is empty")
-            image[18:20] = b"\x01\x01"  # a viewer may have switched it to a write-ahead log, which memory has not
+            image[18:20] = b"\x01\x01"  # Turns off the write-ahead log, which a database in memory cannot have.
             db.deserialize(image)
         yield db
 

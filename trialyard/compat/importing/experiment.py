@@ -95,9 +95,9 @@ def _fill(store: Writer, stored: Stored, imported: Imported, code: Path | None) 
         trials.append(trial := adder.add(sequence, job, pairs[job.id], tag))
         imported.repaired += bool(record and job.listed and record._replace(id=0).key != job.listed._replace(id=0).key)
         imported.unverified += [trial.id] if evidence != "proven" else []
-    if not settings.schedules:  # Under PBT, the checkpoints are its members' models, and may be large.
+    if not settings.schedules:  # Under PBT, the checkpoints are its members' models.
         files.tree("checkpoint", store.folder / "checkpoint")
-    # A rung or a generation of NNI's cannot be finished by our schedule, and PBT's would write into the source.
+    # Interrupted trials run again, except under Hyperband and PBT: our schedule cannot finish one that NNI began.
     cancelled = [trial for trial in trials if trial.state is State.CANCELLED and not trial.values]
     again = [t for t in cancelled if t.sequence in adder.interrupted and not (settings.schedules or t.excluded)]
     last = [state for state in states or () if state not in ("STOPPING", "STOPPED")][-1:]
@@ -180,7 +180,7 @@ def _check_free(imported: Imported, origin: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _staging(folder: Path) -> Iterator[Path]:
-    """One level down, where `trialyard list` does not look. What a killed import left there is cleared away."""
+    """A locked folder to build in, one level below where `trialyard list` looks. It clears a killed import away."""
     outer = folder.with_name(f".importing-{folder.name}")
     try:
         permissions.make_folder(home.home())

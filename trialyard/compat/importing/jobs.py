@@ -51,10 +51,10 @@ class Job:
     status: str = "UNKNOWN"
     ended: float | None = None
     message: str | None = None
-    by_user: bool = False  # was it cancelled
+    by_user: bool = False  # Whether the user cancelled it.
     listed: Record | None = None  # the parameters that NNI shows for it
     delivered: list[Record] = field(default_factory=list)  # those that the log says it got
-    cause: str | None = None  # of its end, if the log has one
+    cause: str | None = None  # Why it ended, if the log says.
 
 
 def jobs_of(stored: Stored, folder: Path) -> list[Job]:
@@ -110,7 +110,7 @@ def read_log(folder: Path, jobs: list[Job]) -> list[str] | None:
 
 
 def parameter_id(written: Any) -> int | str | None:
-    """It is text in one table, and JSON in the other. Hyperband's are no numbers."""
+    """One form for an id that is text in one table and JSON in the other. Hyperband's ids are not numbers."""
     if written is None or written in ("", "null", "None"):
         return None
     return int(str(written).removesuffix(".0")) if re.fullmatch(r"[0-9]{1,18}(\.0)?", str(written)) else str(written)
@@ -130,7 +130,7 @@ def _record(data: Any, time: float | None) -> Record | None:
 
 
 def _in_order(jobs: list[Job]) -> list[Job]:
-    """After a resume, NNI may give numbers out again."""
+    """Sorts the jobs by their numbers. After a resume NNI may start counting again, and those jobs come later."""
     rounds: list[dict[int, list[Job]]] = [defaultdict(list)]
     for job in jobs:
         if job.sequence in rounds[-1]:

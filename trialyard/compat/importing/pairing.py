@@ -12,12 +12,12 @@ from trialyard.compat.importing.jobs import Job, Record, parameter_id
 
 class Pair(NamedTuple):
     record: Record | None
-    # proven: by its reports or the log. guessed: it is one of several. lost: its reports' parameters are nowhere.
+    # Proven by its reports or the log, guessed among several, or lost if NNI stored its parameters nowhere.
     evidence: Literal["proven", "guessed", "lost"]
 
 
 def pair(jobs: list[Job], may_be_mixed: bool) -> dict[str, Pair]:
-    """By job id. Each is about the job's last start: one that NNI resumed got the listed parameters that time."""
+    """The parameters of each job's last start, by job id. A job that NNI resumed got the listed ones that time."""
     by_id: dict[object, list[Record]] = defaultdict(list)
     for job in jobs:
         if job.listed:
@@ -47,7 +47,7 @@ def _by_reports(job: Job, by_id: dict[object, list[Record]], may_be_mixed: bool)
         return Pair(job.listed, "proven")
     if not records:
         return Pair(job.listed, "lost")
-    # Ids repeat only across a resume, but all of the user's own trials have the same: none.
+    # Ids repeat only across a resume. Trials that the user added have no id, so their reports cannot tell them apart.
     alike = may_be_mixed and wanted is None and len({record.key for record in records}) > 1
     own = job.listed if job.listed and job.listed.id == wanted else None
     return Pair(own or _nearest(job, records), "guessed" if alike else "proven")

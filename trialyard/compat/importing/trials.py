@@ -135,7 +135,7 @@ def _flat(values: dict[str, Any], prefix: str) -> dict[str, Value]:
 
 
 def _plain(value: Any) -> Any:
-    """Of a Decimal, or an array with one element, the number."""
+    """Turns a serialised Decimal, or an array with one element, into its number."""
     if isinstance(value, dict) and "__decimal__" in value:
         with contextlib.suppress(TypeError, ValueError):
             return float(value["__decimal__"])

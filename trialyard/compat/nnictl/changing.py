@@ -64,7 +64,7 @@ def _to_stop(given: Namespace) -> list[Path]:
 
 
 def _holds_workers(folder: Path) -> bool:
-    """Trials outlive a manager and a server that were killed."""
+    """Trials may still run after both their manager and their server were killed."""
     with contextlib.suppress(TrialyardError), Reader(folder) as store:
         return bool(store.leases())
     return False

@@ -14,7 +14,7 @@ NNI_DATABASE = "db/nni.sqlite"
 
 
 def served() -> list[Path]:
-    """Those that have had NNI's server. `--all` and `*` mean these, and so spare what `trialyard run` started."""
+    """The experiments that have had NNI's server. `--all` and `*` mean only these, not those of `trialyard run`."""
     return [folder.resolve() for folder in home.experiments() if (folder / servers.OUTPUT).exists()]
 
 

@@ -65,7 +65,7 @@ def save(given: Namespace) -> Iterator[str]:
 
 
 def _add_store(archive: zipfile.ZipFile, folder: Path, scratch: Path) -> None:
-    """Through SQLite, as some of it may still be in its write-ahead log."""
+    """Copies the store through SQLite, as some of it may still be in the write-ahead log."""
     with tempfile.NamedTemporaryFile(dir=scratch) as copy, database.explained(folder):
         with (
             contextlib.closing(database.connect(folder, write=False)) as source,
@@ -78,7 +78,7 @@ def _add_store(archive: zipfile.ZipFile, folder: Path, scratch: Path) -> None:
 
 
 def _files(folder: Path, spec: Spec, notice: Callable[[str], None]) -> Iterator[Path]:
-    """The store holds no secret, but a trial may have printed one, or copied the experiment file."""
+    """The files to save. Each is checked, as a trial may have printed a secret or copied the experiment file."""
     values = [*masking.Secrets(secret_values(spec)).values, _PRIVATE_KEY]
     for top in sorted(folder.iterdir()):
         if any(map(top.match, _OF_THIS_MACHINE)):
@@ -106,7 +106,7 @@ def _holds_secret(path: Path, values: list[bytes]) -> bool:
 
 
 def _shows_a_secret(path: Path, content: bytes) -> bool:
-    """By its form, as the shell that saves an experiment may lack the variables that it ran with."""
+    """Looks for secrets by their form, as the shell that saves an experiment may lack the variables it ran with."""
     if credential_files.holds_credentials(path, content):
         return True
     lines = [line for line in content.decode(errors="replace").splitlines() if _HINT.search(line)]
@@ -122,7 +122,7 @@ def _entry_name(name: str, notice: Callable[[str], None]) -> str:
 
 
 def _add_code(archive: zipfile.ZipFile, context: Context, own_name: str) -> None:
-    """What would go to another machine: without ignored files, logins and files that hold a secret."""
+    """Adds the code as it would go to a worker: without ignored files, logins and files that hold a secret."""
     snapshot = take_snapshot(context.spec.services[0], context, list(_logins(Node.of(context.spec.to_json()))))
     with tempfile.TemporaryFile() as packed:
         packed.writelines(snapshot.chunks())

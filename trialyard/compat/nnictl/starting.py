@@ -78,7 +78,7 @@ def _started(server: registry.Server, verb: str, given: Namespace, seen: int = 0
     try:
         yield from map(_stamped, lines)
         yield from _followed(server.folder, seen)
-    finally:  # as in NNI, it ends with the command
+    finally:  # As in NNI, the experiment ends with the command.
         signal.signal(signal.SIGTERM, before)
         servers.stop(server.folder, given.watcher)
 

@@ -79,7 +79,7 @@ def _result(row: Any, number: int) -> tuple[dict[str, Any], Any]:
 
 
 def _revive(folder: Path, settings: Sequence[str]) -> None:
-    """NNI's manager outlives DONE, and goes on when it has room again. Ours has exited, so another starts."""
+    """Resumes an experiment that was done and has a larger budget now, as NNI's manager would simply go on."""
     while True:
         with Reader(folder) as store:
             if store.state() != "done":
@@ -94,4 +94,4 @@ def _revive(folder: Path, settings: Sequence[str]) -> None:
         except InputError:
             if not lock.is_held(folder):
                 raise
-            time.sleep(0.1)  # another request has it, and may be starting one
+            time.sleep(0.1)  # Another request holds the lock, and may be starting a manager.

@@ -60,7 +60,7 @@ def platform(spec: Spec) -> str:
 def status(store: Reader) -> Json:
     """The reply to /check-status."""
     state = store.state()
-    if state == "interrupted":  # so it also looks for an instant while a manager starts
+    if state == "interrupted":  # It also looks so for an instant while a manager starts, so look again.
         state = store.state()
     if state == "interrupted":
         cause = f"The manager was killed, or crashed: see {store.folder / 'manager.out'}. No result is lost."

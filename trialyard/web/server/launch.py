@@ -31,7 +31,7 @@ MAX_CRASHES = 3
 
 
 def checked_prefix(given: str | None) -> str:
-    """A URL prefix as `Server` has it."""
+    """A URL prefix with one slash before each part and none at its end, or else empty."""
     parts = [part for part in (given or "").split("/") if part]
     if not all(re.fullmatch(r"[A-Za-z0-9_.~@+-]+", part) and part.strip(".") for part in parts):
         raise InputError(f"'{given}' cannot be a URL prefix. Use a path of letters, digits and _.~@+-, such as /lab.")

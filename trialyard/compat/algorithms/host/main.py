@@ -19,8 +19,8 @@ import weakref
 from typing import Any, Callable
 
 HERE = os.path.dirname(os.path.abspath(__file__))
-ORPHAN_S = 10  # to finish in, once the manager has gone
-THREAD_S = 60  # for a tuner's own thread to deliver a trial, while none runs
+ORPHAN_S = 10  # How long a call may go on after the manager has gone.
+THREAD_S = 60  # How long to wait for a tuner's own thread to deliver a trial, while no trial runs.
 
 
 def load(name: str) -> Any:
@@ -29,7 +29,7 @@ def load(name: str) -> Any:
 
 
 def mode_parameter(factory: Any) -> inspect.Parameter | None:
-    """Also that of a base class, if the constructor may pass it on."""
+    """The constructor's `optimize_mode`, or that of a base class to which it may pass its keyword arguments."""
     for one in inspect.getmro(factory)[:-1] if inspect.isclass(factory) else [factory]:
         parameters = inspect.signature(one).parameters
         if "optimize_mode" in parameters:
@@ -110,7 +110,7 @@ class Host:
         return bool(self.delivered)
 
     def linger(self) -> None:
-        """While a tuner that has kept its callback has a thread beside our two, a trial may yet come."""
+        """Waits for a late trial, as long as the tuner has kept its callback and has a thread of its own."""
         deadline = time.monotonic() + THREAD_S
         while not self.delivered and self._callbacks and threading.active_count() > 2 and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -155,7 +155,7 @@ class Host:
         )
 
     def _with_values(self, call: Callable[[Callable[[Any], Any]], Any]) -> Any:
-        """A trial's 0.5 and {"default": 0.5} are stored alike. An algorithm that trips over the one gets the other."""
+        """The store cannot tell 0.5 from {"default": 0.5}. An algorithm that fails on a number gets dicts from then."""
         if not self._wants_dicts:
             try:
                 return call(lambda value: value)
@@ -200,7 +200,7 @@ def listen(descriptor: int, calls: queue.SimpleQueue[Any]) -> None:
 
 
 def main() -> None:
-    # Ours is the `nni` of last resort, and a project's modules come after the installed ones, as in NNI.
+    # Our stand-in for `nni` comes last on the path. A project's modules come after the installed ones, as in NNI.
     sys.path[:] = [*(entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(HERE)), *sys.argv[1:]]
     sys.path.append(HERE)
     del sys.argv[1:]
