@@ -12,40 +12,63 @@ find_python() {
   return 1
 }
 
+# The last value that pip's configuration or environment gives a setting.
+pip_setting() {
+  .venv-installer/bin/python -m pip config list | sed -n "s/^[^.]*\.$1='\(.*\)'$/\1/p" | tail -n 1
+}
+
+# install_packages VENV ARGUMENT... uses uv, which takes a fraction of pip's time and shares files between
+# environments. uv does not read pip's settings, so it is given the two usual ones. Where that is not enough, pip does it.
+install_packages() {
+  local venv=$1 installer=.venv-installer/bin index links
+  shift
+  if [ ! -x $installer/uv ]; then
+    "$(find_python)" -m venv .venv-installer || return
+    # An old pip cannot resolve Ray together with Azure's packages.
+    $installer/python -m pip install --no-compile --upgrade pip uv || return
+  fi
+  index=$(pip_setting index-url)
+  links=$(pip_setting find-links)
+  $installer/uv pip install --python "$venv/bin/python" ${index:+--default-index "$index"} ${links:+--find-links "$links"} "$@" ||
+    $installer/python -m pip --python "$venv/bin/python" install --no-compile "$@"
+}
+
+# make_venv FOLDER ARGUMENT... makes an environment with those packages, unless it has them already.
+make_venv() {
+  local venv=$PWD/$1 wanted python
+  shift
+  wanted="$PWD $* $(cksum <setup.cfg)"
+  [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ] || return 0
+  echo "Setting up ${venv##*/} (once)..." >&2
+  python=$(find_python)
+  "$python" -m venv --without-pip "$venv"
+  install_packages "$venv" "$@" >"$venv/install.log" 2>&1 || { tail -n 30 "$venv/install.log" >&2; return 1; }
+  echo "$wanted" >"$venv/installed"
+}
+
 use_venv() {
-  local venv=$PWD/$1 extras=$2 wanted python
+  local folder=$1 extras=$2
   shift 2
   if [ -n "${TRIALYARD_VENV:-}" ]; then  # one of your own, which has the package and the extras
     export PATH="$TRIALYARD_VENV/bin:$PATH"
     return
   fi
-  wanted="$PWD $extras $(cksum <setup.cfg)"
-  if [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ]; then
-    echo "Setting up ${venv##*/} (once; it takes a minute or two)..." >&2
-    python=$(find_python)
-    "$python" -m venv "$venv"
-    # An old pip cannot resolve Ray together with Azure's packages.
-    { "$venv/bin/python" -m pip install --upgrade pip &&
-      "$venv/bin/python" -m pip install --no-compile --editable ".[$extras]" "$@"; } >"$venv/install.log" 2>&1 ||
-      { tail -n 30 "$venv/install.log" >&2; return 1; }
-    echo "$wanted" >"$venv/installed"
-  fi
-  export PATH="$venv/bin:$PATH"
+  make_venv "$folder" pip --editable ".[$extras]" "$@"
+  export PATH="$PWD/$folder/bin:$PATH"
 }
 
-# For CI, as root on Debian.
+# For CI, as root on Debian. Stages run side by side, and apt serves one at a time.
 apt_install() {
   local package missing=()
   for package; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
   done
-  if [ ${#missing[@]} -gt 0 ]; then
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
-  fi
+  [ ${#missing[@]} -gt 0 ] || return 0
+  DEBIAN_FRONTEND=noninteractive flock --close /run/lock/trialyard-apt \
+    sh -c 'apt-get update -qq && apt-get install -y -qq --no-install-recommends "$@"' - "${missing[@]}"
 }
 
-# For CI: every extra that a test needs. Left to itself, pip would take a CUDA build of torch, of several GB.
+# For CI: every extra that a test needs. Without the pin, torch would be a CUDA build of several GB.
 use_full_venv() {
   use_venv .venv-full test,lint,aml,models,ray,tensorboard,tpu,xla torch==2.13.0
 }
@@ -53,9 +76,6 @@ use_full_venv() {
 # For CI: the genuine NNI, in an environment that does not have Trialyard.
 use_nni() {
   [ -z "${TRIALYARD_TEST_NNI_PYTHON:-}" ] || return 0
+  make_venv .venv-nni nni==3.0 'setuptools<80'
   export TRIALYARD_TEST_NNI_PYTHON=$PWD/.venv-nni/bin/python
-  [ ! -e .venv-nni/bin/nnictl ] || return 0
-  "$(find_python)" -m venv .venv-nni
-  .venv-nni/bin/python -m pip install -q --no-compile nni==3.0 'setuptools<80' 2>.venv-nni/install.log ||
-    { cat .venv-nni/install.log >&2; return 1; }
 }
