@@ -35,15 +35,14 @@ install_packages() {
 
 # make_venv FOLDER ARGUMENT... makes an environment with those packages, unless it has them already.
 make_venv() {
-  local venv=$PWD/$1 wanted python
+  local venv=$PWD/$1 python
   shift
-  wanted="$PWD $* $(cksum <setup.cfg)"
-  [ "$(cat "$venv/installed" 2>/dev/null)" != "$wanted" ] || return 0
+  [ "$(cat "$venv/installed" 2>/dev/null)" != "$*" ] || return 0
   echo "Setting up ${venv##*/} (once)..." >&2
   python=$(find_python)
   "$python" -m venv --without-pip "$venv"
   install_packages "$venv" "$@" >"$venv/install.log" 2>&1 || { tail -n 30 "$venv/install.log" >&2; return 1; }
-  echo "$wanted" >"$venv/installed"
+  echo "$*" >"$venv/installed"
 }
 
 use_venv() {
@@ -53,7 +52,8 @@ use_venv() {
     export PATH="$TRIALYARD_VENV/bin:$PATH"
     return
   fi
-  make_venv "$folder" pip --editable ".[$extras]" "$@"
+  if [ setup.cfg -nt "$folder/installed" ]; then rm -f "$folder/installed"; fi  # the dependencies may have changed
+  make_venv "$folder" pip --editable "${PWD}[$extras]" "$@"
   export PATH="$PWD/$folder/bin:$PATH"
 }
 

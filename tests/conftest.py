@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.rigs import forked
 from tests.rigs.kubernetes.namespace import Namespace
 from tests.rigs.sshd import Sshd
 from tests.yard import Yard
@@ -13,6 +14,7 @@ from tests.yard import Yard
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+forked.SERVER_ENV.update(os.environ)
 
 RIG_MARKS = {"ssh", "install", "cluster", "pods", "platform", "pipeline", "browser", "nni", "stack"}
 
@@ -44,6 +46,7 @@ def sshd(yard, request):
     """Starts an OpenSSH server on loopback at each call."""
     assert request.node.get_closest_marker("rig"), "a test that asks for `sshd` as it runs needs the mark `ssh`"
     servers = []
+    yard.libraries += ["paramiko"]
 
     def start(**options):
         servers.append(Sshd(yard.root / f"sshd{len(servers)}", **options))
@@ -62,6 +65,7 @@ def namespace(yard, monkeypatch):
     namespace = Namespace(yard.root, yard.stage)
     monkeypatch.setenv("KUBECONFIG", str(namespace.kubeconfig))
     yard.leftovers = namespace.leftovers
+    yard.libraries += ["kubernetes", "kubernetes.stream.ws_client"]
     yield namespace
     yard.close()
     namespace.close()
@@ -76,6 +80,7 @@ def rig(yard, monkeypatch):
         if name not in os.environ.get("TRIALYARD_TEST_PLATFORMS", "").split():
             pytest.skip(f"needs the {name} rig: run .ci/platforms, as root")
         rigs.append(importlib.import_module(f"tests.rigs.{name}.rig").Rig(yard, monkeypatch))
+        yard.libraries += rigs[-1].LIBRARIES
         yard.leftovers = lambda: [thing for rig in rigs for thing in rig.leftovers()]
         return rigs[-1]
 

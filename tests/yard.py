@@ -14,12 +14,14 @@ from typing import NamedTuple
 
 import yaml
 
+from tests.rigs.forked import Forked, can_fork
 from trialyard.cli.main import main
 from trialyard.runner.host import processes
 from trialyard.store.reader import Reader
 
 ID = "exp"
 WAIT_S = 180
+DYING = Path(__file__).parent / "rigs" / "dying.py"
 
 
 class Output(NamedTuple):
@@ -80,6 +82,13 @@ class Background:
         return self.text
 
 
+class ForkedBackground(Background):
+    def __init__(self, arguments, log, cwd, imports):
+        self._log = log
+        log.write_bytes(b"")
+        self.process = Forked(arguments, log, cwd, imports)
+
+
 class Yard:
     """Trials run tests/actor.py, which shares the folder `stage` with the test."""
 
@@ -91,6 +100,7 @@ class Yard:
         self.folder = self.home / ID
         self.service = {"platform": "local"}
         self.leftovers = list  # gives what is left on the platform
+        self.libraries = []  # those that the service imports, which forked commands are to have loaded
         self._started = []
         self._pids = {}
         for folder in (self.project, self.stage):
@@ -119,12 +129,22 @@ class Yard:
         path.write_text(text)
         return path
 
-    def start(self, *argv):
-        """A command in a process of its own. By default, `run`."""
-        argv = argv or ("run", "exp.yml", "--id", ID)
+    def start(self, *argv, fresh=False):
+        """A command in a process of its own. By default, `run`. Unless `fresh`, it is forked with its imports done."""
+        return self._python(["-m", "trialyard", *(argv or ("run", "exp.yml", "--id", ID))], fresh)
+
+    def start_dying(self, step, *argv):
+        """A command that is killed as soon as that step has taken effect."""
+        return self._python([DYING, step, *argv], fresh=False)
+
+    def _python(self, arguments, fresh):
         log = self.root / f"command-{len(self._started)}.log"
-        self._started.append(Background([sys.executable, "-m", "trialyard", *argv], log, cwd=self.project))
-        return self._started[-1]
+        if fresh or not can_fork():
+            command = Background([sys.executable, *arguments], log, cwd=self.project)
+        else:
+            command = ForkedBackground(arguments, log, self.project, self.libraries)
+        self._started.append(command)
+        return command
 
     def cli(self, *argv, code=0):
         """A command in this process, which is quicker."""

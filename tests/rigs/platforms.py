@@ -14,6 +14,8 @@ PLATFORMS = ["aml", "openpai", "ray", "slurm", "tpu"]
 class PlatformRig(ABC):
     # The steps of `services.calls.call` that change the platform, in one lease's acquire and release.
     STEPS = ()
+    # The heavy libraries that a manager imports for this platform. See tests/rigs/command_server.py.
+    LIBRARIES = ()
 
     def __init__(self, yard, monkeypatch):
         """Workers keep their files below `yard.root`, and can reach `yard.stage`."""

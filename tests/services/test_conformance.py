@@ -17,7 +17,7 @@ from trialyard.manager.trials.tracker import LOST_TRIES
 
 def test_trials_succeed_fail_and_time_out(yard, service):
     yard.write(["steps:3 print:hello", "print:partial fail", "steps:2 print:stuck hang"], trialConcurrency=3)
-    run = yard.start()
+    run = yard.start(fresh=True)  # so that each service is also imported as a user's command imports it
     wait_for(lambda: yard.states()[:2] == ["succeeded", "failed"] and len(yard.trials()[-1]["intermediate"]) == 2)
     wait_for(lambda: "stuck" in yard.cli("logs", ID, 2).out, "the log of a running trial")
     yard.cli("update", ID, "--set", "maxTrialDuration=0.1s")

@@ -2,20 +2,16 @@
 
 import shutil
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.rigs.kubernetes.operators import JOB
 from tests.rigs.platforms import PLATFORMS
-from tests.yard import ID, alive, wait_for
+from tests.yard import ID, WAIT_S, alive, wait_for
 from trialyard.services import ownership
 from trialyard.store.reader import Reader
 
-DYING = Path(__file__).parents[1] / "rigs" / "dying.py"
 # Before and after `acquire` and `release`. A platform's rig names the steps within them.
 STEPS = {"resume": ["acquired", "releasing"], "cleanup": ["requested", "acquired", "released"]}
 
@@ -26,9 +22,8 @@ def test_a_manager_killed_at_any_step_leaves_nothing(yard, service, recovery):
     yard.write([""])
     for step in [*service.STEPS, STEPS[recovery][0]] if service and service.STEPS else STEPS[recovery]:
         name = f"at-{len(list(yard.home.glob('at-*')))}"
-        argv = [sys.executable, DYING, step, "run", "exp.yml", "--id", name]
-        died = subprocess.run(argv, cwd=yard.project, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        assert died.returncode == -signal.SIGKILL, f"it never came to '{step}': {died.stderr}"
+        dying = yard.start_dying(step, "run", "exp.yml", "--id", name)
+        assert dying.process.wait(WAIT_S) == -signal.SIGKILL, f"it never came to '{step}': {dying.text}"
         yard.cli(recovery, name)
         if recovery == "resume":
             assert [(t["state"], t["value"], t["attempts"]) for t in yard.trials(name)] == [("succeeded", 1, 1)], step

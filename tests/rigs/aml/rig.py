@@ -7,6 +7,7 @@ from tests.rigs.platforms import PlatformRig
 
 class Rig(PlatformRig):
     STEPS = ("write a blob", "create", "delete a blob")  # only a job that waits is cancelled: see test_aml_faults
+    LIBRARIES = ("azure.ai.ml", "azure.identity", "azure.storage.blob")
 
     def __init__(self, yard, monkeypatch):
         super().__init__(yard, monkeypatch)

@@ -23,6 +23,7 @@ def _private_key():
 
 class Rig(PlatformRig):
     STEPS = ("create", "delete")
+    LIBRARIES = ("google.cloud.tpu_v2", "paramiko")
 
     def __init__(self, yard, monkeypatch):
         super().__init__(yard, monkeypatch)
