@@ -40,7 +40,7 @@ make_venv() {
   [ "$(cat "$venv/installed" 2>/dev/null)" != "$*" ] || return 0
   echo "Setting up ${venv##*/} (once)..." >&2
   python=$(find_python)
-  "$python" -m venv --without-pip "$venv"
+  [ -x "$venv/bin/python" ] || "$python" -m venv --without-pip "$venv"
   install_packages "$venv" "$@" >"$venv/install.log" 2>&1 || { tail -n 30 "$venv/install.log" >&2; return 1; }
   echo "$*" >"$venv/installed"
 }
