@@ -77,9 +77,9 @@ def diagnose(given: options.Diagnose) -> int:
     if expected and chosen is None:
         _say_some("In the baseline, but on no node", diagnosis.unchecked(found, expected))
     findings = diagnosis.diagnose(found, chosen, expected)
-    if expected is not None and chosen is None and all(finding.accepted for finding in findings):
-        if all(is_return_code(key) or diagnosis.lookup(expected, key) is None for key in found.metrics()):
-            raise TrialyardError(f"{given.baseline} has none of the metrics of {source}, so nothing was checked.")
+    is_checked = any(not is_return_code(k) and diagnosis.lookup(expected or {}, k) is not None for k in found.metrics())
+    if expected is not None and chosen is None and not is_checked and all(one.accepted for one in findings):
+        raise TrialyardError(f"{given.baseline} has none of the metrics of {source}, so nothing was checked.")
     listed = [finding for finding in findings if given.output_all or not finding.accepted]
     files = DiagnosisFiles(found, findings, chosen, expected, given.output_all, _digits(given, None))
     rejected = sum(not finding.accepted for finding in findings)
