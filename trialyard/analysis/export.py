@@ -78,7 +78,7 @@ def _minute(minute: int) -> str:
 
 @functools.cache
 def _within_minute(milliseconds: int) -> str:
-    return f"{milliseconds / 1000:06.3f}+00:00"
+    return f"{milliseconds // 1000:02}.{milliseconds % 1000:03}+00:00"
 
 
 def csv_names(names: Iterable[str]) -> list[str]:
@@ -120,9 +120,9 @@ def _flat_columns(rows: Sequence[dict[str, Any]], prefix: str) -> dict[str, list
 
 
 def _lines(columns: Sequence[Sequence[Any]]) -> str:
-    """An empty line would be no row at all, so a row of one empty cell is quoted."""
-    lines = map(",".join, zip(*map(_cells, columns), strict=True))
-    return "".join([(line or '""') + "\r\n" for line in lines])
+    # An empty line would be no row at all, so a row of one empty cell is quoted.
+    lines = [line or '""' for line in map(",".join, zip(*map(_cells, columns), strict=True))]
+    return "\r\n".join([*lines, ""])
 
 
 def _cells(column: Sequence[Any]) -> Iterable[str]:

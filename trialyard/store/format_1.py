@@ -10,7 +10,6 @@ import re
 import sqlite3
 
 from trialyard.spec.records import Cause, State
-from trialyard.spec.suite import run_id
 from trialyard.store import database
 
 _HAS_CODE = "instr(progress, '\"code\"') AND json_valid(progress)"
@@ -78,15 +77,15 @@ class _Causes:
         self._spec = spec
 
     @functools.cached_property
-    def _skips(self) -> dict[str, str | None]:
-        """The `skip` of each run of a suite, by the run's id."""
+    def _skips(self) -> dict[tuple[str, str | None], str | None]:
+        """The `skip` of each run of a suite, by the run's name and channel."""
         runs = json.loads(self._spec).get("runs", [])
-        return {run_id(run["name"], run.get("channel")): run.get("skip") for run in runs}
+        return {(run["name"], run.get("channel")): run.get("skip") for run in runs}
 
     def of(self, state: str, reason: str | None, tag: str) -> Cause | None:
         reason = reason or ""
         if state == State.SKIPPED and not _FAILED_ELSEWHERE.fullmatch(reason):
             named = json.loads(tag)
-            if "run" in named and reason == self._skips.get(run_id(named["run"], named.get("channel"))):
+            if "run" in named and reason == self._skips.get((named["run"], named.get("channel"))):
                 return None  # These are the user's own words, however they begin.
         return next((cause for ended, start, cause in _REASONS if state == ended and start.match(reason)), None)
