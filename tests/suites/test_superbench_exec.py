@@ -97,7 +97,7 @@ def nodes(yard):
 
 def test_a_file_runs_whole_and_its_results_have_superbenchs_keys(yard, here):
     host = here(sb=True)
-    assert "SuperBench runs without a container on localhost." in run(yard).err
+    assert "SuperBench runs from PATH on localhost." in run(yard).err
     models = [f"resnet_models/pytorch-{model}" for model in ("resnet50", "resnet152")]
     assert nodes(yard) == [
         {
@@ -155,6 +155,13 @@ def test_a_machine_without_superbench_is_refused_before_the_start(yard, here):
     assert not yard.folder.exists()
 
 
+def test_a_container_that_the_user_chose_is_not_replaced(yard, here):
+    here(container=True)
+    machine = "{host: localhost, connection: local, shellPrefix: docker exec -i mine}"
+    error = run(yard, f"--set=service={{platform: remote, machineList: [{machine}]}}", code=2).err
+    assert "No such container: mine" in error
+
+
 def test_every_host_without_superbench_is_named(yard, hosts):
     made = hosts({}, {"sb": True}, {})
     inventory = yard.project / "hosts.ini"
@@ -196,7 +203,7 @@ def test_a_rank_that_is_told_to_end_reports_what_it_has(here, tmp_path):
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True) as rank:
         assert rank.stdout.readline() == "burning\n"
         os.killpg(rank.pid, 15)
-        assert rank.stdout.read() == 'trialyard: {"return_code": 124, "gpu_0_pass": 1}\n'
+        assert rank.stdout.read() == 'trialyard: {"gpu_0_pass": 1}\n'
     assert rank.returncode == 124
 
 

@@ -70,8 +70,12 @@ def _record(folder: Path) -> dict[str, Any] | None:
 
 
 def _report(record: dict[str, Any]) -> None:
-    values: dict[str, Any] = {"return_code": record["return_code"]}
-    for metric, runs in record["result"].items():
+    results = {metric: runs for metric, runs in record["result"].items() if metric != "return_code"}
+    values: dict[str, Any] = {}
+    # Our exit code is the return code. But a rank has one for all its rounds, and counts as lost if it is silent.
+    if "SB_MODE_SERIAL_INDEX" in os.environ or not results:
+        values["return_code"] = record["return_code"]
+    for metric, runs in results.items():
         for number, value in enumerate(runs):
             name = f"{number}/{metric}" if len(runs) > 1 else metric
             values[name] = value

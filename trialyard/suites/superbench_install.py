@@ -55,7 +55,7 @@ def located(loaded: Loaded, notify: Callable[[str], None]) -> Loaded:
             "a model for, add --set superbench.built_in_models=true."
         )
         raise InputError("\n".join(["These benchmarks need SuperBench, which was not found on:", *problems, advice]))
-    for in_container, where in ((True, f"in the container {CONTAINER}"), (False, "without a container")):
+    for in_container, where in ((True, f"in the container {CONTAINER}"), (False, "from PATH")):
         if names := [one.host for one in found if one.in_container == in_container]:
             notify(f"SuperBench runs {where} on {', '.join(names)}.")
     return replace(loaded, spec=spec.model_copy(update={"training_service": sections}))
@@ -72,7 +72,10 @@ def _on_this_machine(section: LocalSection, context: Context) -> _Found:
 
 def _on_machines(section: RemoteSection, context: Context) -> tuple[RemoteSection, list[_Found]]:
     def look(machine: Machine) -> _Found:
-        return _look(machine.host, _alone(section, _in_container(machine)), _alone(section, machine), context)
+        direct = _alone(section, machine)
+        if machine.shell_prefix:  # The user has chosen the container.
+            return _Found(machine.host, direct, problem=_check(direct, context)[1])
+        return _look(machine.host, _alone(section, _in_container(machine)), direct, context)
 
     with ThreadPoolExecutor(16) as pool:
         found = list(pool.map(look, section.machine_list))
@@ -88,18 +91,17 @@ def _look(host: str, container: Section, direct: Section, context: Context) -> _
         return _Found(host, container, in_container=True)
     if check in ("reach", "login"):
         return _Found(host, direct, problem=reason)
-    check, direct_reason = _check(direct, context)
-    if direct_reason is None:
-        return _Found(host, direct)
-    on_host = "`sb` is not on PATH." if check == "command" else direct_reason
-    return _Found(host, direct, problem=f"{on_host} In the container {CONTAINER}: {reason}")
+    on_host = _check(direct, context)[1]
+    return _Found(host, direct, problem=on_host and f"{on_host} In the container {CONTAINER}: {reason}")
 
 
 def _check(section: Section, context: Context) -> tuple[str, str | None]:
     """The first of `doctor`'s checks that fails on the way to `sb`, and why. The reason is None if it was found."""
     with contextlib.closing(create(section.model_copy(update={"trial_command": "sb"}), context)) as service:
         last = next(one for one in service.doctor() if one.level == "problem" or one.check == "command")
-    return last.check, last.text if last.level == "problem" else None
+    if last.level != "problem":
+        return last.check, None
+    return last.check, "`sb` is not on PATH." if last.check == "command" else last.text
 
 
 def _in_container(machine: Machine) -> Machine:
