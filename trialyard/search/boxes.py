@@ -6,6 +6,7 @@ runs out of parts has shown that no point is left.
 
 import random
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from trialyard.search.intervals import Interval, IntervalConstraint
@@ -117,6 +118,11 @@ def _count(domain: Range | Choice) -> int:
 
 def _nth(domain: Range | Choice, number: int) -> float:
     """Like `domain.nth`, but also for a range with infinitely many values. The values rise with `number`."""
-    if domain.size is not None or isinstance(domain, Choice):
+    return domain.nth(number) if isinstance(domain, Choice) else _nth_of_range(domain, number)
+
+
+@lru_cache(4096)  # A search asks for the same few values again and again.
+def _nth_of_range(domain: Range, number: int) -> float:
+    if domain.size is not None:
         return domain.nth(number)
     return domain.snap(domain.quantile(0) + number * domain.step) if domain.step else domain.quantile(number / SHARES)

@@ -28,6 +28,8 @@ def builtin(value: Any) -> Any:
 
 def key_text(key: object) -> str:
     """A mapping's key as JSON writes it."""
+    if type(key) is str:  # Nearly all are, and a search under constraints asks millions of times.
+        return key
     return json.dumps(key) if key is None or isinstance(key, bool) else str(builtin(key))
 
 
