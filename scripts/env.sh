@@ -57,6 +57,11 @@ use_venv() {
   export PATH="$PWD/$folder/bin:$PATH"
 }
 
+# The tests start thousands of Python processes. In this mode of editable install, none of them loads an import hook.
+use_test_venv() {
+  use_venv .venv test,lint -C editable_mode=compat
+}
+
 # For CI, as root on Debian. Stages run side by side, and apt serves one at a time.
 apt_install() {
   local package missing=()
@@ -70,7 +75,7 @@ apt_install() {
 
 # For CI: every extra that a test needs. Without the pin, torch would be a CUDA build of several GB.
 use_full_venv() {
-  use_venv .venv-full test,lint,aml,models,ray,tensorboard,tpu,xla torch==2.13.0
+  use_venv .venv-full test,lint,aml,models,ray,tensorboard,tpu,xla torch==2.13.0 -C editable_mode=compat
 }
 
 # For CI: the genuine NNI, in an environment that does not have Trialyard.

@@ -6,7 +6,6 @@ It needs nothing but python3. $STAGE is a folder shared with the test.
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 
@@ -44,6 +43,8 @@ def fail(code="3"):
 
 def hide():
     """Leaves descendants that are hard to find: in a new session, orphaned, and without our variables."""
+    import subprocess  # here, as it would add a quarter to the cost of every other trial
+
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
     subprocess.Popen(SLEEPER, **quiet)
     if os.fork() == 0:

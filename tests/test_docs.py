@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from trialyard.cli.main import COMMANDS
+from trialyard.cli.main import COMMANDS, parser_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for pages in ("*.md", "docs/*.md", "training_services/*/*.md") for page in sorted(ROOT.glob(pages))]
@@ -26,9 +26,39 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_every_command_is_in_the_manual():
-    manual = (ROOT / "docs/running.md").read_text()
-    assert [command for command in COMMANDS if not re.search(rf"`{command}\b", manual)] == []
+def usages():
+    """Each usage in the manual's table of commands, such as `logs ID TRIAL [-f]`, as its command and its options."""
+    table = (ROOT / "docs/running.md").read_text().partition("| Command | Does |\n|---|---|\n")[2].partition("\n\n")[0]
+    for row in table.splitlines():
+        shown, explanation = row.strip("| ").split(" | ")
+        assert explanation
+        for usage in re.findall("`(.*?)`", shown):
+            yield re.match(r"[a-z-]+( [a-z]+\b(?!\\))?", usage)[0], options_in(usage)
+
+
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", text))
+
+
+def options_of(command):
+    """For each of its options, the ways to spell it."""
+    return [set(action.option_strings) for action in parser_of(command)._actions if action.option_strings]
+
+
+WITH_OPTIONS = [command for command, (_, options, _) in COMMANDS.items() if options]
+
+
+def test_every_command_is_in_the_manuals_table_and_nothing_else_is():
+    assert {command for command, _ in usages()} == set(COMMANDS)
+
+
+@pytest.mark.parametrize("command", WITH_OPTIONS)
+def test_the_manual_and_a_command_agree_on_its_options(command):
+    known = options_of(command)
+    in_table = set().union(*(options for name, options in usages() if name == command))
+    assert in_table - set().union(*known) == set()
+    mentioned = options_in("".join(page.read_text() for page in PAGES if page.name != "CHANGELOG.md"))
+    assert [spellings for spellings in known if not spellings & mentioned] == []
 
 
 def test_the_readmes_example(yard):

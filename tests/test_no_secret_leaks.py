@@ -134,12 +134,15 @@ def seen_by_trials(yard):
     return [json.loads(line) for line in (yard.stage / "seen").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("platform", ["local", "remote", pytest.param("slurm", marks=pytest.mark.platform)])
-def test_a_planted_secret_is_in_no_output(project, platform, sshd, rig, monkeypatch, capfd):
+@pytest.mark.parametrize(
+    "platform",
+    ["local", pytest.param("remote", marks=pytest.mark.ssh), pytest.param("slurm", marks=pytest.mark.platform)],
+)
+def test_a_planted_secret_is_in_no_output(project, platform, request, rig, monkeypatch, capfd):
     yard, expected = project, {*IN_COMMAND, "declared", "literal", "url"}
     setup = planted(SETUP).replace("STAGE", str(yard.stage))
     if platform == "remote":
-        yard.service = sshd().service({"setupCommand": setup})
+        yard.service = request.getfixturevalue("sshd")().service({"setupCommand": setup})
     elif platform == "slurm":
         yard.service = rig("slurm").service() | {"setupCommand": setup}
     expected |= {"local": {"inherited", "dotenv"}, "remote": {"exported"}, "slurm": {"exported", "inherited"}}[platform]

@@ -48,6 +48,24 @@ def alive(pid):
     return pid in processes.table()
 
 
+def all_pids():
+    return (
+        {int(name) for name in os.listdir("/proc") if name.isdigit()} if processes.HAS_PROC else set(processes.table())
+    )
+
+
+def command_lines(pids):
+    """By pid, for those that are alive. Reading /proc costs a tenth of what `ps` does."""
+    if not processes.HAS_PROC:
+        listing = subprocess.run(["ps", "axww", "-o", "pid=,command="], capture_output=True, errors="replace").stdout
+        return {pid: line for line in listing.splitlines() if (pid := int(line.split()[0])) in pids}
+    lines = {}
+    for pid in pids:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
+            lines[pid] = os.fsdecode(file.read().replace(b"\0", b" "))
+    return lines
+
+
 def seen_from_here(namespace, pid):
     """The pid of a process in a container, or -1 if it has ended."""
     for ours in processes.table():
@@ -103,6 +121,7 @@ class Yard:
         self.libraries = []  # those that the service imports, which forked commands are to have loaded
         self._started = []
         self._pids = {}
+        self._older_pids = all_pids()  # which `close` need not look at
         for folder in (self.project, self.stage):
             folder.mkdir()
         shutil.copy(Path(__file__).with_name("actor.py"), self.project)
@@ -194,16 +213,15 @@ class Yard:
     def open(self, gate="gate"):
         (self.stage / gate).touch()
 
-    def survivors(self):
+    def survivors(self, among=None):
         """This test's trials and their descendants."""
-        return [
-            pid for pid, value in processes.variable(processes.table(), "STAGE").items() if value == str(self.stage)
-        ]
+        stages = processes.variable(processes.table() if among is None else among, "STAGE")
+        return [pid for pid, stage in stages.items() if stage == str(self.stage)]
 
-    def runners(self):
+    def runners(self, among=None):
         """This test's runners, whose command lines name a folder of the test's. In a pod, $POD_OF does."""
-        listing = subprocess.run(["ps", "axww", "-o", "pid=,command="], capture_output=True, errors="replace").stdout
-        lines = {int(line.split()[0]): line for line in listing.splitlines() if "trialyard_runner.py" in line}
+        lines = command_lines(all_pids() if among is None else among)
+        lines = {pid: line for pid, line in lines.items() if "trialyard_runner.py" in line}
         owners = processes.variable(lines, "POD_OF")
         return [pid for pid, line in lines.items() if f"{self.root}/" in line or owners.get(pid) == str(self.root)]
 
@@ -216,6 +234,7 @@ class Yard:
     def close(self):
         for command in self._started:
             command.kill()
-        for pid in self.runners() + self.survivors():
+        younger = all_pids() - self._older_pids
+        for pid in self.runners(younger) + self.survivors(younger):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

@@ -25,7 +25,7 @@ def test_the_manager_is_killed_at_random_moments(yard, seed, tuner):
             yard.wait_starts(moment)
             time.sleep(dice.uniform(0, 0.05))
         else:  # while it starts up and adopts
-            time.sleep(dice.uniform(0.2, 0.7))
+            time.sleep(dice.uniform(0, 0.4))
         kills += run.process.poll() is None
         run.kill()
         run = yard.start("resume", ID)

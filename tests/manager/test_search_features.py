@@ -77,10 +77,10 @@ def test_hyperband_promotes_across_a_resume(yard):
     assert promoted["value"] == max(trial["value"] for trial in rung)
 
 
-@pytest.mark.parametrize("platform", ["local", "remote"])
-def test_pbt_passes_checkpoints_on(yard, sshd, platform):
+@pytest.mark.parametrize("platform", ["local", pytest.param("remote", marks=pytest.mark.ssh)])
+def test_pbt_passes_checkpoints_on(yard, request, platform):
     if platform == "remote":
-        yard.service = sshd().service()
+        yard.service = request.getfixturevalue("sshd")().service()
     script = """
 load, save = p["load_checkpoint_dir"] + "/age", p["save_checkpoint_dir"]
 age = int(open(load).read()) + 1 if os.path.exists(load) else 1

@@ -19,12 +19,12 @@ def waiting_reason(yard):
     return wait_for(lambda: next((t["reason"] for t in yard.trials() if "for a GPU" in str(t["reason"])), None))
 
 
-@pytest.mark.parametrize("platform", ["local", "remote"])
-def test_only_the_allowed_cards_are_used_up_to_their_cap(yard, gpus, sshd, platform):
+@pytest.mark.parametrize("platform", ["local", pytest.param("remote", marks=pytest.mark.ssh)])
+def test_only_the_allowed_cards_are_used_up_to_their_cap(yard, gpus, request, platform):
     sharing = {"gpuIndices": "1,3", "maxTrialNumberPerGpu": 4}
     yard.service = {"platform": "local", **sharing}
     if platform == "remote":
-        yard.service = sshd().service({**sharing, "pythonPath": str(gpus.folder)})
+        yard.service = request.getfixturevalue("sshd")().service({**sharing, "pythonPath": str(gpus.folder)})
     yard.write(["wait"] * 9, trialGpuNumber=1, trialConcurrency=9)
     run = yard.start()
     assert "maxTrialNumberPerGpu" in waiting_reason(yard)

@@ -76,8 +76,8 @@ def test_a_failed_start_leaves_nothing(yard, ctl):
     assert list(yard.home.glob("*")) == []
 
 
-def test_an_experiments_life(yard, ctl, monkeypatch):
-    yard.write(["steps:2", "hang", "wait", "print:hello"], experimentName="a name", maxTrialNumber=3)
+def test_an_experiment_is_created_revived_and_stopped(yard, ctl):
+    yard.write(["steps:2", "print:hello"], experimentName="a name", maxTrialNumber=1)
     port = free_port()
     started = ctl("create", "--config", "exp.yml", "--port", port).out
     name = experiment_id(started)
@@ -85,16 +85,38 @@ def test_an_experiments_life(yard, ctl, monkeypatch):
     assert "answers only you" in started and "token=" not in started
     assert json.loads(request(port, "GET", "/experiment").text)["id"] == name
     assert ctl("webui", "url").out == f"INFO:  Web UI url: http://127.0.0.1:{port}\n"
-    yard.wait_starts(2)
+    ctl.wait("DONE")
 
+    ctl("update", "trialnum", "-v", 2)
+    wait_for(lambda: ctl.states()[1:] == ["SUCCEEDED"], "the revived experiment's trial")
+    ctl.wait("DONE")
+    params = ctl.json("config", "show")
+    assert params["maxTrialNumber"] == 2
+    assert ctl.json("experiment", "show")["params"] == params
+    [row] = ctl.listed()
+    assert list(row.values())[:5] == [name, "a name", "DONE", str(port), "local"]
+
+    assert f"belongs to {name}" in ctl("stop", "_", "-p", port, code=2).err
+    assert ctl("stop").out == f"INFO:  Stopping experiment {name}\nINFO:  Stop experiment success.\n"
+    assert is_free(port)
+    assert (ctl.listed(), ctl.status(name)) == ([], "STOPPED")
+    assert [row["Status"] for row in ctl.listed("--all")] == ["STOPPED"]
+
+
+def test_a_running_experiment_is_steered_and_resumed_after_a_crash(yard, ctl, monkeypatch):
+    yard.write(["steps:2", "hang", "wait"])
+    name, port = ctl.create()
+    yard.wait_starts(2)
     assert ctl("update", "concurrency", "-v", 2).out == "INFO:  Update concurrency success!\n"
     ctl("update", "duration", name[:4], "--value", "2h")
     assert "a duration" in ctl("update", "duration", "-v", "soon", code=2).err
     yard.wait_starts(3)
+
     os.kill(int(lock.holder(yard.home / name).split()[1]), signal.SIGKILL)
     ctl.wait("ERROR")
     assert f":{port}\n" in ctl("resume", name).out
     assert "served already" in ctl("resume", name, code=2).err
+
     hanging = ctl.json("trial", "ls")[1]
     assert re.fullmatch(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d", hanging["startTime"])
     ctl("trial", "kill", "-T", hanging["trialJobId"])
@@ -105,31 +127,26 @@ def test_an_experiments_life(yard, ctl, monkeypatch):
     ctl.wait("DONE")
     assert ctl.states() == ["SUCCEEDED", "USER_CANCELED", "SUCCEEDED"]
     assert len(yard.starts()) == 3
+    assert ctl.json("config", "show")["trialConcurrency"] == 2
 
-    ctl("update", "trialnum", "-v", 4)
-    wait_for(lambda: ctl.states()[3:] == ["SUCCEEDED"], "the revived experiment's trial")
-    ctl.wait("DONE")
-    params = ctl.json("config", "show")
-    assert (params["trialConcurrency"], params["maxTrialNumber"]) == (2, 4)
-    assert ctl.json("experiment", "show")["params"] == params
-    [row] = ctl.listed()
-    assert list(row.values())[:5] == [name, "a name", "DONE", str(port), "local"]
+    screen = first_screen_of_top(ctl, monkeypatch)
+    assert f"Id: {name}    Status: DONE" in screen
+    assert re.search(rf"{hanging['trialJobId']} .* USER_CANCELED", screen)
 
+
+def first_screen_of_top(ctl, monkeypatch):
     def interrupt(seconds):
         assert seconds == 7
         raise KeyboardInterrupt
 
     monkeypatch.setattr(listing, "time", types.SimpleNamespace(time=listing.time.time, sleep=interrupt))
-    screen = ctl("top", "-t", 7).out
-    assert f"Id: {name}    Status: DONE" in screen
-    assert re.search(rf"{hanging['trialJobId']} .* USER_CANCELED", screen)
+    return ctl("top", "-t", 7).out
 
-    assert f"belongs to {name}" in ctl("stop", "_", "-p", port, code=2).err
-    assert ctl("stop").out == f"INFO:  Stopping experiment {name}\nINFO:  Stop experiment success.\n"
-    assert is_free(port)
-    assert (ctl.listed(), ctl.status(name)) == ([], "STOPPED")
-    assert [row["Status"] for row in ctl.listed("--all")] == ["STOPPED"]
 
+def test_a_stopped_experiment_is_viewed_and_deleted_when_confirmed(yard, ctl, monkeypatch):
+    yard.write([""])
+    name, port = ctl.create()
+    ctl("stop")
     ctl("view", name, "-p", port)
     assert ctl.status() == "VIEWED"
     assert "only being viewed" in ctl("update", "trialnum", "-v", 9, code=2).err
