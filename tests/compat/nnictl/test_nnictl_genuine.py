@@ -9,7 +9,7 @@ import pytest
 
 from tests.compat.nnictl.using import experiment_id, listed
 from tests.rigs.nni import free_port
-from trialyard.compat.nnictl import starting
+from trialyard.compat import servers
 
 pytestmark = pytest.mark.nni
 
@@ -85,10 +85,10 @@ def test_the_outputs_are_nnis_and_its_experiments_go_on_here(yard, ctl, nni, mon
     yard.file("trial.py", TRIAL)
     genuine = nni.create(config)
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        monkeypatch.setattr(starting, "PORT", taken.getsockname()[1])  # the default
+        monkeypatch.setattr(servers, "PORT", taken.getsockname()[1])  # the default
         started = ctl("create", "-c", "exp.yml")
-    assert f"Port {starting.PORT} is in use" in started.err
-    assert f":{starting.PORT}" not in started.out
+    assert f"Port {servers.PORT} is in use" in started.err
+    assert f":{servers.PORT}" not in started.out
     ctl.wait("DONE")
     ours = dict(zip(COMMANDS, (ctl(*command.split()).out for command in COMMANDS), strict=True))
     genuine.wait("DONE")
