@@ -191,3 +191,11 @@ def test_doctor_checks_this_machine(yard):
     assert {row["check"]: row["level"] for row in yard.json("doctor", "--json")}.keys() >= {"python", "gpus", "disk"}
     yard.write(trialCommand="no-such-program x")
     assert "no-such-program is not on PATH" in yard.cli("doctor", "exp.yml", code=1).out
+
+
+def test_settings_come_from_stdin_at_the_place_of_the_dash(yard, monkeypatch):
+    yard.write([""])
+    monkeypatch.setattr("sys.stdin", io.StringIO("maxTrialNumber=7\n\ntrialConcurrency=3\n"))
+    settings = ("--set", "maxTrialNumber=5", "--set", "-", "--set", "trialConcurrency=4")
+    resolved = yard.json("validate", "exp.yml", "--json", *settings)
+    assert (resolved["maxTrialNumber"], resolved["trialConcurrency"]) == (7, 4)

@@ -37,6 +37,7 @@ def add(store, spec, sequence, row):
     fields = {"params": {"x": sequence + 1}, "state": "succeeded", "service": "local", "attempts": 1}
     fields |= {"started": START + sequence, "ended": START + sequence + 1} | row
     curve, state = fields.pop("curve", ()), State(fields.pop("state"))
+    exit_code = fields.pop("exit_code", None)
     trial = Trial(f"t{sequence}", sequence, state=state, **fields)
     values = tuple(trial.metrics.get(goal.metric, math.nan) for goal in spec.objective)
     if state is State.SUCCEEDED and all(map(math.isfinite, values)):
@@ -47,7 +48,8 @@ def add(store, spec, sequence, row):
     store.update_trial(trial)
     store.save_lease(Lease(trial.service, trial.service, "box", {}, state=LeaseState.RELEASED))
     outcome = None if state.is_open else state
-    store.save_attempt(Attempt(sequence, trial.id, 1, trial.service, "box", trial.started, trial.ended, outcome))
+    attempt = Attempt(sequence, trial.id, 1, trial.service, "box", trial.started, trial.ended, outcome)
+    store.save_attempt(replace(attempt, exit_code=exit_code))
     for step, loss in enumerate(curve):
         store.add_measurements(trial, 0, 0, step, {"loss": loss}, START)
     store.add_measurements(trial, 0, 0, None, trial.metrics, START)

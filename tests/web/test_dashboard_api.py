@@ -77,6 +77,12 @@ def test_the_overview_groups_why_trials_wait_and_fail(api):
     ]
 
 
+def test_failures_are_told_apart_by_their_exit_code_whatever_their_wording(yard):
+    failures = [(1, "ended with 1 after 20 s"), (137, "ended with 137 after 5 s"), (1, "ended with 1 after 31 s")]
+    search(yard.folder, [{"state": "failed", "exit_code": code, "reason": reason} for code, reason in failures])
+    assert [group["examples"] for group in Api().get(E)["failures"]] == [[0, 2], [1]]
+
+
 def test_trials_are_sorted_filtered_and_paged(api):
     def found(**query):
         return sequences(api.get(f"{E}/trials", **query))

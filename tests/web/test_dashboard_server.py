@@ -162,6 +162,24 @@ def test_a_run_takes_over_the_address_that_it_shared(yard, monkeypatch):
     assert token_files(yard) == []
 
 
+def test_a_server_that_keeps_ending_is_given_up_and_the_run_is_told(yard, monkeypatch):
+    broken = yard.file("broken/uvicorn.py", "raise ImportError").parent
+    monkeypatch.setenv("PYTHONPATH", str(broken), prepend=os.pathsep)
+    monkeypatch.setattr(launch, "POLL_S", 0.01)
+    said = []
+
+    def connect_again():
+        if dashboard._listeners:  # While it is not listening, the port may be another test's.
+            with contextlib.suppress(OSError):
+                socket.create_connection(("127.0.0.1", dashboard.server.port)).close()
+        return said
+
+    with contextlib.closing(launch.OnDemandDashboard(yard.folder, 0, said.append)) as dashboard:
+        dashboard.start()
+        assert "keeps ending" in wait_for(connect_again, "the notice")[0]
+    assert token_files(yard) == []
+
+
 def test_a_run_ends_though_a_fork_of_it_still_has_its_descriptors(yard):
     opened = launch.OnDemandDashboard(yard.folder, 0, print)
     opened.start()

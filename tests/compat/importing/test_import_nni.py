@@ -198,6 +198,24 @@ def test_no_secret_is_copied(yard, stored, monkeypatch):
     assert spec.tuner.class_args == {"metric_key": 1}
 
 
+@pytest.mark.parametrize(
+    "command, expected",
+    [
+        ('t --db-password="a b" --max-tokens 512', 't --db-password="$DB_PASSWORD" --max-tokens 512'),
+        ("A_SECRET=x9y8z7 t --api-key k1k2k3", 'A_SECRET="$A_SECRET" t --api-key "$API_KEY"'),
+        ("t --api-key $KEY --eos_token end --key accuracy", None),
+        ("t --db postgres://me:hunter22@box/db", None),
+    ],
+)
+def test_a_secret_under_a_name_becomes_a_variable_of_that_name(command, expected):
+    assert secrets.with_variables(command)[0] == (expected or command)
+
+
+def test_a_platforms_token_is_a_secret_however_plain_it_looks():
+    config = {"trainingService": {"token": "opensesame"}, "tuner": {"classArgs": {"metric_key": "accuracy"}}}
+    assert secrets.Secrets([config]).values == {"opensesame"}
+
+
 def test_neither_a_common_word_as_password_nor_a_clock_that_went_back_spoils_a_result(yard, stored):
     machines = [{"host": word, "user": "me", "password": word} for word in ("default", "choice", "minimize")]
     nni = stored(
