@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import http.server
+import os
 import re
 import signal
 import socket
