@@ -49,7 +49,7 @@ def delete(given: options.Delete) -> None:
     except ValidationError as error:
         raise InputError(f"--wait: {_words(error)}.") from None
     tpu = standalone.recorded(_folder(given.folder, "TF_GFILE_DIR"), wait_s)
-    text.say(f"Deleted {tpu}." if tpu.delete(text.say) else f"Nothing to delete: {tpu} is not there.")
+    text.say(f"Deleted {tpu}." if standalone.delete(tpu, text.say) else f"Nothing to delete: {tpu} is not there.")
 
 
 def _folder(named: str | None, variable: str) -> Path:

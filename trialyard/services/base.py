@@ -1,19 +1,20 @@
-"""What a service must do. Register one under the entry point group `trialyard.services`."""
+"""What the manager asks of a service. Most services subclass a Platform, which does the bookkeeping."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from trialyard.errors import TrialyardError
+from trialyard.runner.protocol import GpuSettings
 from trialyard.runner.secrets.masking import Secrets
 from trialyard.services.ownership import Stamp
 from trialyard.spec import plugins
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Lease, Place
-from trialyard.spec.secrets import Secret, known_secrets
+from trialyard.spec.secrets import VARIABLE, Secret, known_secrets, secrets_in
 from trialyard.spec.sections import GpuSharing, Section
 
 # What a worker's shell prints. It is text and not a field, as it may also come back in a job's log.
@@ -23,17 +24,29 @@ SETUP_FAILED = "setupCommand failed"
 class ServiceError(TrialyardError):
     """A failure of a platform or a worker, in words for the user.
 
-    `permanent`: trying again cannot help. `untouched`: it is certain that nothing was created.
+    `permanent`: another lease would fail in the same way.
+    `transient`: the same call may work in a moment, so `calls.call` repeats it.
+    `untouched`: it is certain that nothing was created.
     `setup_failed`: the worker came, and the user's `setupCommand` failed on it.
+    `status`: the HTTP status of the platform's answer, or 0 if there was none.
     """
 
     def __init__(
-        self, message: str, *, permanent: bool = False, untouched: bool = False, setup_failed: bool = False
+        self,
+        message: str,
+        *,
+        permanent: bool = False,
+        transient: bool = False,
+        untouched: bool = False,
+        setup_failed: bool = False,
+        status: int = 0,
     ) -> None:
         super().__init__(message)
         self.permanent = permanent
+        self.transient = transient
         self.untouched = untouched
         self.setup_failed = setup_failed
+        self.status = status
 
 
 class NotReady(Exception):
@@ -136,11 +149,11 @@ class Service(ABC):
 
     @abstractmethod
     def acquire(self, lease: Lease) -> None:
-        """Requests the workers, each with a runner. A second call for one lease must create nothing more."""
+        """Requests the workers. A second call for one lease must create nothing more."""
 
     @abstractmethod
     def connect(self, lease: Lease, node: int) -> Channel:
-        """Called again and again until it works."""
+        """Opens a channel to a node's runner, and may first start that runner. It is repeated until it works."""
 
     @abstractmethod
     def release(self, lease: Lease) -> None:
@@ -192,7 +205,7 @@ def create(section: Section, context: Context) -> Service:
     return service
 
 
-def gpu_settings(section: Section, sharing: GpuSharing) -> dict[str, Any]:
+def gpu_settings(section: Section, sharing: GpuSharing) -> GpuSettings:
     return {
         "count": section.trial_gpu_number,
         "indices": sharing.gpu_indices,
@@ -208,3 +221,8 @@ def plain_env(env: Mapping[str, Secret | str]) -> dict[str, str]:
 
 def secret_env(env: Mapping[str, Secret | str]) -> dict[str, str]:
     return {name: value.reveal() for name, value in env.items() if isinstance(value, Secret)}
+
+
+def source_variables(spec: Spec, skip: str = "") -> set[str]:
+    """The environment variables that the experiment's secrets are read from, except below the key `skip`."""
+    return {name for secret in secrets_in(spec, skip) for name in VARIABLE.findall(secret.origin)}

@@ -1,32 +1,66 @@
-"""The one door through which a platform's API is called."""
+"""Repeating a call to a platform, waiting for it, and giving both up when a lease is no longer needed."""
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import tenacity
 
-TIMEOUT_S = 30.0  # for one request
-PATIENCE_S = 120.0  # for all the tries of one call
+from trialyard.services.base import ServiceError
+
+TIMEOUT_S = 30.0  # For one request.
+PATIENCE_S = 120.0  # For all the tries of one call.
 
 T = TypeVar("T")
+
+_cancelled = contextvars.ContextVar("cancelled", default=threading.Event())  # noqa: B039
+
+
+@contextlib.contextmanager
+def cancelled_by(event: threading.Event) -> Iterator[None]:
+    """Inside this block, `call` and `wait_until` give up as soon as the event is set."""
+    token = _cancelled.set(event)
+    try:
+        yield
+    finally:
+        _cancelled.reset(token)
+
+
+def check_cancelled(wait_s: float = 0) -> None:
+    if _cancelled.get().wait(wait_s):
+        raise ServiceError("it is no longer needed.")
+
+
+def wait_until(check: Callable[[], T], timeout_s: float, longest_pause_s: float = 5) -> T:
+    """Calls `check` until it gives a true value or the time is up, and returns its last value.
+
+    The pauses between calls start at 0.1 s and grow.
+    """
+    deadline, pause_s = time.monotonic() + timeout_s, 0.1
+    while not (result := check()) and time.monotonic() < deadline:
+        check_cancelled(pause_s)
+        pause_s = min(1.5 * pause_s, longest_pause_s)
+    return result
 
 
 def call(
     step: str,
     request: Callable[[], T],
-    passing: Callable[[Exception], bool],
+    is_transient: Callable[[BaseException], bool] = lambda error: isinstance(error, ServiceError) and error.transient,
     *,
     patience_s: float = PATIENCE_S,
-    given_up: Callable[[], bool] = lambda: False,
 ) -> T:
-    """Repeats `request`, with back-off, while its error is `passing`. The last error is raised as it is.
+    """Repeats `request`, with growing pauses, while its error is transient. The last error is raised as it is.
 
-    `request` sets its own time-out, and is safe to repeat after a lost reply. `step` names it, such as "create".
+    `request` sets its own time-out, and must be safe to repeat after a lost reply. `step` names it, such as "create".
     """
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and passing(error)),
+        retry=tenacity.retry_if_exception(is_transient),
         wait=tenacity.wait_exponential(multiplier=0.25, max=8) + tenacity.wait_random(0, 0.25),
-        stop=lambda state: given_up() or (state.seconds_since_start or 0) >= patience_s,
+        stop=tenacity.stop_after_delay(patience_s) | tenacity.stop_when_event_set(_cancelled.get()),
         reraise=True,
     )
     result: T = retrying(send, step, request)
@@ -34,5 +68,27 @@ def call(
 
 
 def send(step: str, request: Callable[[], T]) -> T:
-    """One try. The crash tests kill the manager here."""
+    """Makes one try. The crash tests replace this function, to kill the manager after a given step."""
     return request()
+
+
+def on_each_node(nodes: int, step: Callable[[int], T]) -> list[T]:
+    """Runs a step for all nodes at the same time. When all have finished, it raises the first error, if any."""
+    results: dict[int, T] = {}
+    errors: list[Exception] = []
+
+    def run(node: int, context: contextvars.Context) -> None:
+        try:
+            results[node] = context.run(step, node)
+        except Exception as error:
+            errors.append(error)
+
+    # Unlike the threads of a pool, these do not delay the manager's exit.
+    threads = [threading.Thread(target=run, args=(n, contextvars.copy_context()), daemon=True) for n in range(nodes)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
+    return [results[node] for node in range(nodes)]

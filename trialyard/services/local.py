@@ -3,18 +3,15 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from trialyard.errors import InputError
 from trialyard.runner import doctor, layout, lifecycle
 from trialyard.runner.bundle import contents
 from trialyard.runner.code import mirror
 from trialyard.runner.host import gpus
-from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env
+from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env, source_variables
 from trialyard.services.folder import FolderChannel
-from trialyard.spec.experiment import Spec
-from trialyard.spec.leases import Lease, Place
-from trialyard.spec.secrets import VARIABLE, secrets_in
+from trialyard.spec.leases import Lease, Place, WorkerSettings
 from trialyard.spec.sections import GpuSharing
 
 
@@ -28,7 +25,7 @@ class Local(Service):
 
     def preflight(self) -> None:
         # Trials inherit our environment, and may print it. Other services' logins are none of their business.
-        self._env = {**dict.fromkeys(_login_variables(self.context.spec)), **secret_env(self.section.env)}
+        self._env = {**dict.fromkeys(source_variables(self.context.spec, "env")), **secret_env(self.section.env)}
         settings = self._settings()
         if settings["gpus"]["count"]:
             inherited = {**os.environ, **settings["env"]}.get("CUDA_VISIBLE_DEVICES")
@@ -64,17 +61,12 @@ class Local(Service):
         if not self.context.spec.preload and (hint := import_hint.hint(command, settings)):
             yield Finding(self.name, "imports", "ok", hint)
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> WorkerSettings:
         return {
-            "cwd": self.section.trial_code_directory,
+            "cwd": self.section.trial_code_directory or ".",
             "env": plain_env(self.section.env),
             "waitsForRoom": True,
             # So that `python` means something even where no environment is active.
             "fallbackPath": os.path.dirname(sys.executable),
             "gpus": gpu_settings(self.section, self.section if isinstance(self.section, GpuSharing) else GpuSharing()),
         }
-
-
-def _login_variables(spec: Spec) -> set[str]:
-    secrets = secrets_in(spec, skip="env")
-    return {name for secret in secrets for name in VARIABLE.findall(secret.origin)}

@@ -1,4 +1,4 @@
-"""Runs a command on this machine as an SSH connection would on another, for a machine with `connection: local`."""
+"""Runs a command on this machine as an SSH connection would on another."""
 
 import contextlib
 import socket

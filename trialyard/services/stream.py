@@ -18,7 +18,9 @@ SHELL = "sh -c 'command -v bash >/dev/null && exec bash -s || exec sh -s'"
 ANSWER_S = 15.0  # the relay shows a sign of life twice a second
 SETUP_S = 900.0
 
+# The worker's shell prints one of these two lines. They are for the manager, and not for the user.
 _GO = "trialyard-relay-starts"
+_SETUP_HAS_FAILED = "trialyard-setup-has-failed"
 _LOADER = (
     "import json,sys;"
     "sys.version_info>=(3,8) or sys.exit(sys.executable+' is too old: Python 3.8 or later is needed');"
@@ -119,6 +121,8 @@ class StreamChannel(Channel):
         said: deque[str] = deque(maxlen=4)
         try:
             while (line := self._frames.line().decode(errors="replace").strip()) != _GO:
+                if line == _SETUP_HAS_FAILED:
+                    raise ServiceError(" | ".join(said), permanent=True, setup_failed=True)
                 said.extend([self._secrets.quoted(line)[:300]] if line else [])
         except EOFError as rest:
             if words := " | ".join(filter(None, [*said, self._secrets.quoted(str(rest)).strip()])):
@@ -147,11 +151,12 @@ class StreamChannel(Channel):
 
 def _script(python_path: str | None, setup: str | None) -> str:
     """One compound command, so that the shell has read all of it before any of it runs."""
+    find = find_python(python_path, setup, f"echo {_SETUP_HAS_FAILED}")
     start = f'exec "$_python" -I -S -c {shlex.quote(_LOADER)}'
-    return "\n".join(["{", "exec 2>&1", *find_python(python_path, setup), start, "}\n"])
+    return "\n".join(["{", "exec 2>&1", *find, start, "}\n"])
 
 
-def find_python(python_path: str | None, setup: str | None) -> list[str]:
+def find_python(python_path: str | None, setup: str | None, if_setup_fails: str = "true") -> list[str]:
     """Lines for a shell, which run the set-up command and leave the interpreter in $_python."""
     lines = ["_python="]
     if python_path:
@@ -164,8 +169,9 @@ def find_python(python_path: str | None, setup: str | None) -> list[str]:
         ]
     if setup:
         lines += [
-            f"""trap '_code=$?; [ $_code = 0 ] || echo "{SETUP_FAILED} with code $_code."' EXIT""",  # it may call exit
-            f'eval {shlex.quote(setup)} </dev/null || {{ echo "{SETUP_FAILED} with code $?."; trap - EXIT; exit 1; }}',
+            f'_failed() {{ trap - EXIT; echo "{SETUP_FAILED} with code $1."; {if_setup_fails}; exit "$1"; }}',
+            "trap '_code=$?; [ $_code = 0 ] || _failed $_code' EXIT",  # The set-up command may call exit itself.
+            f"eval {shlex.quote(setup)} </dev/null || _failed $?",
             "trap - EXIT",
         ]
     lines += [

@@ -4,9 +4,25 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
+
+from trialyard.runner.protocol import GpuSettings
 
 LEASE = "<lease>"  # in a place's request, it stands for the id that its lease will get
+
+
+class WorkerSettings(TypedDict, total=False):
+    """A service's part of the runner's `Configure` command, which explains each key."""
+
+    cwd: str
+    env: dict[str, str]
+    gpus: GpuSettings
+    outputRoot: str | None
+    fallbackPath: str | None
+    inContainer: bool
+    preemptionGrace: float
+    waitsForRoom: bool
+    perNode: "list[WorkerSettings]"  # What differs between the nodes of one lease. It is not sent as such.
 
 
 @dataclass(frozen=True)
@@ -24,8 +40,6 @@ class Place:
     may_fail: Mapping[range, int] = field(default_factory=dict)
     # The lasting hosts that it occupies. Places of two services may name the same one. Empty on a platform.
     machines: frozenset[str] = frozenset()
-    # For the runner: cwd, outputRoot, fallbackPath, env (no secrets), gpus (indices, perGpu, useActive),
-    # inContainer, and preemptionGrace (seconds).
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 

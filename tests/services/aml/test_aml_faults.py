@@ -210,7 +210,7 @@ def test_doctor(yard, azure, monkeypatch):
     for name, value in chain.items():
         monkeypatch.setenv(f"AZURE_{name}", value)
     no_principal = azure.service(tenantId=None, clientId=None, clientSecret=None)
-    assert "Check the AZURE_... variables" in doctor(yard, no_principal, 1)["client"]
+    assert "Check the AZURE_... variables" in doctor(yard, no_principal, 1)["workspace"]
     assert not azure.jobs
     assert not azure.blobs()
 

@@ -62,27 +62,17 @@ def test_jobs_are_reused_share_one_upload_and_hold_no_secret(yard, azure, monkey
     assert signature not in shown + stored + defined
 
 
-def test_without_reuse_a_job_shows_its_trials_outcome(yard, azure):
-    yard.service = azure.service(reuseMode=False, environment="curated:3", identity="managed")
-    yard.write(["", "fail"], trialConcurrency=2)
-    yard.run()
-    assert outcomes(yard) == [("succeeded", 1), ("failed", 1)]
-    ran = {job.error or job.status for job in azure.jobs.values()} - {"Canceled"}
-    assert ran >= {"Completed", "Execution failed. User process exited with status code 3."}
-    for job in azure.jobs.values():
-        assert job.properties["environmentId"].endswith("/environments/curated/versions/3")
-        assert job.properties["identity"] == {"identityType": "Managed"}
-    yard.assert_nothing_left()
-
-
 def test_a_trial_runs_on_every_node(yard, azure):
-    yard.service = azure.service(nodes=2)
+    yard.service = azure.service(nodes=2, environment="curated:3", identity="managed")
     yard.write(["n1/print:helper n1/mark:there n0/wait:there"], trialCommand="SEEN_RANK=$NODE_RANK python actor.py")
     yard.run()
     assert outcomes(yard) == [("succeeded", 1)]
     seen = [(start["env"]["TRIALYARD_NODE"], start["env"]["SEEN_RANK"]) for start in yard.starts()]
     assert sorted(seen) == [("0", "0"), ("1", "1")]
-    assert [job.status for job in azure.jobs.values()] == ["Completed"]
+    (job,) = azure.jobs.values()
+    assert job.status == "Completed"
+    assert job.properties["environmentId"].endswith("/environments/curated/versions/3")
+    assert job.properties["identity"] == {"identityType": "Managed"}
     yard.assert_nothing_left()
 
 

@@ -66,14 +66,13 @@ def test_tasks_find_each_other_and_the_policy_lets_a_helper_fail(yard, namespace
     assert [(t["state"], t["value"]) for t in yard.trials()] == [("succeeded", 42)]
 
 
-@pytest.mark.parametrize(("platform", "reuse"), [("kubernetes", True), ("kubernetes", False), ("adl", False)])
-def test_reuse_mode_decides_whether_each_trial_has_its_own_pod(yard, namespace, platform, reuse):
-    service = namespace.service(platform, reuseMode=reuse)
+def test_trials_share_a_pod_by_default(yard, namespace):
+    service = namespace.service("kubernetes")
     yard.write(["fail", "save spew:3000000"], trainingService=service, trialCommand="hostname; python actor.py")
     yard.run()
     assert yard.states() == ["failed", "succeeded"]
     logs = [yard.cli("logs", ID, trial).out.split() for trial in (0, 1)]
-    assert (logs[0][0] == logs[1][0], len(logs[1][1])) == (reuse, 3000000)
+    assert (logs[0][0] == logs[1][0], len(logs[1][1])) == (True, 3000000)
     assert len(list(yard.folder.rglob("model.txt"))) == 1
     yard.assert_nothing_left()
 

@@ -88,14 +88,6 @@ def test_a_protocol_of_ones_own_runs_on_all_its_roles_and_no_secret_is_written(y
 
 
 @pytest.mark.platform
-def test_without_reuse_each_trial_is_a_job_that_ends_with_its_code(yard, pai):
-    yard.write(["", "fail:7"], trainingService=pai.service(reuseMode=False))
-    yard.run()
-    ends = [(job.status()["state"], job.status()["appExitCode"]) for job in pai.server.jobs.values()]
-    assert ends == [("SUCCEEDED", 0), ("FAILED", 7)]
-
-
-@pytest.mark.platform
 def test_faults_of_the_server_make_no_second_job_and_lose_no_trial(yard, pai, monkeypatch):
     monkeypatch.setattr("trialyard.services.openpai.api.PAGE", 1)
     pai.server.faults = {"createJob": [429, 503, "lost"], "listJobs": [503, "lost"], "getJob": [429]}
@@ -142,7 +134,7 @@ def test_a_job_that_came_and_went_while_the_manager_was_away_is_no_failure(yard,
 
 @pytest.mark.platform
 def test_a_job_that_turns_up_after_its_release_exits_at_once(yard, pai, monkeypatch):
-    monkeypatch.setattr("trialyard.services.openpai.service.VISIBLE_S", 0)
+    monkeypatch.setattr("trialyard.services.openpai.service.OpenPai.visible_s", 0.1)
     pai.server.hide_new = True
     yard.write([""])
     run = yard.start()

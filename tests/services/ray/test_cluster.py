@@ -56,13 +56,12 @@ def test_a_group_gets_its_resources_with_rays_own_address_and_token(yard, ray, m
     assert files_on_nodes(yard) == []
 
 
-def test_without_reuse_each_trial_has_an_actor_and_outputs_go_to_shared_storage(yard, ray):
+def test_outputs_go_to_shared_storage(yard, ray):
     (share := yard.root / "share").mkdir()
     storage = {"storageType": "NFS", "nfsServer": "nfs.invalid", "exportedDirectory": "/x", "localMounted": "usermount"}
     storage |= {"localMountPoint": str(share), "remoteMountPoint": str(share)}
-    yard.write(["save"] * 2, trainingService=ray.service(reuseMode=False), sharedStorage=storage)
+    yard.write(["save"] * 2, trainingService=ray.service(), sharedStorage=storage)
     yard.run()
-    assert len({start["env"]["TRIALYARD_RUNNER"] for start in yard.starts()}) == 2
     assert len(list(share.rglob("model.txt"))) == 2
     yard.assert_nothing_left()
 

@@ -1,4 +1,4 @@
-"""What needs no cluster: requests, Slurm's words, the pace of listings, and a job's lifetime."""
+"""What needs no cluster: requests, Slurm's words, and a job's lifetime."""
 
 from types import SimpleNamespace
 
@@ -7,10 +7,7 @@ import pytest
 from trialyard.runner.host import processes
 from trialyard.runner.host.job_deadline import ENDS_AT, JobDeadline
 from trialyard.services.slurm import job
-from trialyard.services.slurm.cluster import Cluster
 from trialyard.services.slurm.states import Job, SlurmError, end_of, status_of
-from trialyard.services.slurm.watch import Watch
-from trialyard.spec.leases import Lease, LeaseState
 from trialyard.spec.sections.slurm import SlurmSection
 
 
@@ -18,8 +15,7 @@ from trialyard.spec.sections.slurm import SlurmSection
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1000.0)
     stand_in = SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now, sleep=lambda _: None)
-    for module in ("runner.host.job_deadline", "services.slurm.cluster", "services.slurm.watch"):
-        monkeypatch.setattr(f"trialyard.{module}.time", stand_in)
+    monkeypatch.setattr("trialyard.runner.host.job_deadline.time", stand_in)
     return clock
 
 
@@ -103,28 +99,10 @@ def test_a_full_quota_is_waited_out_and_a_wrong_account_is_not():
     policy = "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy"
     full = SlurmError("sbatch", f"sbatch: error: QOSMaxSubmitJobPerUserLimit\n{policy}")
     assert "Lower trialConcurrency" in str(full)
-    assert (full.permanent, full.passing) == (False, False)
+    assert (full.permanent, full.transient) == (False, False)
     wrong = SlurmError("sbatch", "sbatch: error: Invalid account or account/partition combination specified")
     assert "Correct account" in str(wrong)
     assert wrong.permanent
-
-
-def test_one_listing_serves_all_jobs_and_they_grow_rare(clock):
-    leases = [Lease(f"l{n}", "slurm", "", {}, state=LeaseState.ACTIVE) for n in range(50)]
-    asked = []
-
-    def answer(_, argv, *rest):
-        asked.append(argv[1])
-        return 0, "".join(f"{n}|{job.name(lease.id)}|PENDING|Priority|\n" for n, lease in enumerate(leases)), ""
-
-    gateway = SimpleNamespace(account=SimpleNamespace(uid=1, env={}), commands=SimpleNamespace(call=answer))
-    watch = Watch(Cluster(gateway))
-    for _ in range(600):
-        clock.now += 1
-        statuses = watch.statuses(leases)
-    assert [status.state for status in statuses.values()] == ["pending"] * 50
-    assert set(asked) == {"squeue"}
-    assert 20 <= len(asked) <= 26
 
 
 def test_a_job_takes_only_the_trials_that_should_fit(clock, tmp_path, monkeypatch):

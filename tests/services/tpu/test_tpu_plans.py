@@ -90,8 +90,8 @@ def test_the_default_project_is_found_as_google_s_tools_find_it(yard, monkeypatc
 @pytest.mark.parametrize(
     ("status", "words", "kind", "said"),
     [
-        (429, "Quota exceeded for limit 'Requests per minute'", "passing", "busy"),
-        (503, "unavailable", "passing", "busy"),
+        (429, "Quota exceeded for limit 'Requests per minute'", "transient", "busy"),
+        (503, "unavailable", "transient", "busy"),
         (429, "Quota limit 'TPUV4sPodPerProject' has been exceeded. Limit: 0", None, "out of quota"),
         (429, "You have reached IN_USE_ADDRESSES limit. [EID: 0x1]", None, "out of quota"),
         (429, "Insufficient capacity. Try again later", "no_capacity", "no capacity"),
@@ -101,7 +101,7 @@ def test_the_default_project_is_found_as_google_s_tools_find_it(yard, monkeypatc
 )
 def test_errors_are_told_apart(status, words, kind, said):
     error = ApiError(status, words)
-    assert [name for name in ("passing", "no_capacity", "permanent") if getattr(error, name)] == [kind][: bool(kind)]
+    assert [name for name in ("transient", "no_capacity", "permanent") if getattr(error, name)] == [kind][: bool(kind)]
     assert said in str(error) and words in str(error)
 
 

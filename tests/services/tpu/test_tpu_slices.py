@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.yard import ID, alive, wait_for
+from trialyard.services.job_record import JobRecord
 
 pytestmark = pytest.mark.platform
 
@@ -49,14 +50,13 @@ def test_a_pod_is_set_up_once_and_runs_each_trial_on_all_workers(yard, tpu, monk
     yard.assert_nothing_left()
 
 
-def test_without_reuse_each_trial_has_a_new_slice_and_may_run_on_worker_0_alone(yard, tpu):
-    keys = {"runOn": "worker0", "externalIps": False, "reuseMode": False, "setupCommand": NOTE.format("set-up")}
+def test_a_trial_may_run_on_worker_0_alone(yard, tpu):
+    keys = {"runOn": "worker0", "externalIps": False, "setupCommand": NOTE.format("set-up")}
     yard.service = tpu.service(acceleratorType="v4-16", **keys)
-    yard.write(["", ""])
+    yard.write([""])
     yard.run()
-    assert [start["env"]["TRIALYARD_NODE"] for start in yard.starts()] == ["0", "0"]
-    assert [line[0] for line in noted(yard, "set-up")] == ["0", "0", "1", "1"]
-    assert len({node.name for node in tpu.cloud.created}) == 2
+    assert [start["env"]["TRIALYARD_NODE"] for start in yard.starts()] == ["0"]
+    assert [line[0] for line in noted(yard, "set-up")] == ["0", "1"]
     yard.assert_nothing_left()
 
 
@@ -134,7 +134,9 @@ def test_a_state_that_is_not_known_to_be_final_loses_no_trial(yard, tpu):
 
     tpu.add_stranger()
     (node,) = tpu.cloud.nodes.values()
-    watched = Slice(Api(tpu.endpoint), {"name": "n", "zone": "z", "project": "p", "queued": False}, "lease", 0)
+    watched = Slice(
+        Api(tpu.endpoint), {"name": "n", "zone": "z", "project": "p", "queued": False}, "lease", JobRecord(0)
+    )
     for state in ("REPAIRING", "RESTARTING", "UNKNOWN", "STATE_UNSPECIFIED", "HIDDEN"):
         node.state = state
         assert watched.gone(node) is None

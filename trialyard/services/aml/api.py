@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any, NamedTuple, TypeVar
 
 from azure.ai.ml import Input, MLClient, PyTorchDistribution, command
@@ -32,11 +32,10 @@ logging.getLogger("azure.ai.ml").setLevel(logging.CRITICAL)  # it prints to stde
 
 
 class AzureRefusal(ServiceError):
-    """`status` is 0 where no answer came."""
+    """`code` is Azure's name for the error."""
 
     def __init__(self, message: str, status: int, permanent: bool, code: str = "") -> None:
-        super().__init__(message, permanent=permanent)
-        self.status = status
+        super().__init__(message, permanent=permanent, status=status)
         self.code = code
 
 
@@ -55,9 +54,7 @@ class Api:
         options = {"enable_telemetry": False, "show_progress": False, **login.cloud(), **TRANSPORT}
         self._client = MLClient(self.credential, subscription, group, workspace, **options)
 
-    def call(
-        self, step: str, request: Callable[[], T], brief: bool = False, given_up: Callable[[], bool] = lambda: False
-    ) -> T:
+    def call(self, step: str, request: Callable[[], T], brief: bool = False) -> T:
         def once() -> T:
             try:
                 return request()
@@ -69,7 +66,7 @@ class Api:
 
         patience_s = PATIENCE_S if self._answered and not brief else BRIEF_S
         try:
-            result = call(step, once, _passing, patience_s=patience_s, given_up=given_up)
+            result = call(step, once, _is_transient, patience_s=patience_s)
         except (AzureError, MlException) as error:
             raise self._explained(step, error) from None
         self._answered = True
@@ -95,7 +92,7 @@ class Api:
         self._named("read the environment", "environment", lambda: self._client.environments.get(match[1], **version))
         return True
 
-    def create(self, job: Mapping[str, Any], given_up: Callable[[], bool]) -> None:
+    def create(self, job: Mapping[str, Any]) -> None:
         """A job's name is its identity, so a second request cannot make a second job."""
         tried: list[bool] = []
 
@@ -104,13 +101,13 @@ class Api:
                 tried.append(True)
                 self._client.jobs.create_or_update(_entity(job), skip_validation=True)
 
-        self.call("create", request, given_up=given_up)
+        self.call("create", request)
 
     def job(self, name: str, brief: bool = False) -> Job | None:
         found = self.call("read a job", lambda: self._get(name), brief)
         return found and _plain(found)
 
-    def jobs(self, tag: str, wanted: Collection[str] | None = None) -> dict[str, Job]:
+    def jobs(self, tag: str, wanted: Set[str] | None = None) -> dict[str, Job]:
         """Those with a tag. The newest come first, and no more pages are read once all the `wanted` have come."""
 
         def request() -> dict[str, Job]:
@@ -118,7 +115,7 @@ class Api:
             for job in self._client.jobs.list(tag=tag, list_view_type=ListViewType.ALL):
                 if job is not None:  # which the SDK could not parse
                     found[str(job.name)] = _plain(job)
-                if wanted is not None and all(name in found for name in wanted):
+                if wanted is not None and len(found) >= len(wanted) and found.keys() >= wanted:
                     break
             return found
 
@@ -126,7 +123,11 @@ class Api:
 
     def cancel(self, name: str) -> None:
         """Only asks for it."""
-        self.call("cancel", lambda: self._client.jobs.begin_cancel(name, polling=False))
+        try:
+            self.call("cancel", lambda: self._client.jobs.begin_cancel(name, polling=False))
+        except AzureRefusal as error:
+            if error.status not in (400, 404, 409):  # These mean that it has just ended.
+                raise
 
     def retag(self, name: str, tags: Mapping[str, str]) -> None:
         def request() -> None:
@@ -139,7 +140,7 @@ class Api:
         """Why a job waits or has failed. Only the run history has that, and the SDK has no public way to it."""
         with contextlib.suppress(Exception):
             history = self._client.jobs._runs_operations
-            details = call("read a job's history", lambda: history.get_run_details(name), lambda _: False)
+            details = call("read a job's history", lambda: history.get_run_details(name))
             error = details.error and details.error.error
             texts = [error.message] if error else [warning.message for warning in details.warnings or []][-1:]
             return _one_line(texts[0] or "") if texts else ""
@@ -165,7 +166,7 @@ class Api:
         status, detail = _status(error), getattr(error, "error", None)
         words = _one_line(getattr(detail, "message", None) or getattr(error, "message", None) or str(error))
         action = f"{step} a job" if " " not in step else step
-        if _passing(error):
+        if _is_transient(error):
             how = {0: "cannot be reached", 429: "limits our requests"}.get(status, f"is failing (HTTP {status})")
             return AzureRefusal(f"Azure {how}, so we cannot {action}: {words}", status, False)
         if isinstance(error, ClientAuthenticationError):
@@ -209,12 +210,12 @@ def _status(error: Exception) -> int:
     return int(getattr(error, "status_code", None) or 0)
 
 
-def _passing(error: BaseException | None) -> bool:
+def _is_transient(error: BaseException | None) -> bool:
     """Also for a login that has failed only for want of a network."""
     if not isinstance(error, AzureError):
         return False
     lost = isinstance(error, ServiceRequestError | ServiceResponseError | IncompleteReadError)
-    return lost or _status(error) in (408, 429) or _status(error) >= 500 or _passing(error.__cause__)
+    return lost or _status(error) in (408, 429) or _status(error) >= 500 or _is_transient(error.__cause__)
 
 
 def _one_line(text: str) -> str:

@@ -15,7 +15,6 @@ from trialyard.services.ownership import Stamp
 from trialyard.spec.leases import LEASE
 from trialyard.spec.sections.aml import AmlSection
 
-FIRST_WORD_S = 300  # how long a job that has started waits to hear from a manager
 _START = """
 import sys
 root = os.path.abspath("trialyard")
@@ -43,14 +42,14 @@ def workspace(section: AmlSection) -> dict[str, str]:
     return names | {"workspaceName": section.workspace_name}
 
 
-def request(section: AmlSection, context: Context, code: str) -> dict[str, Any]:
+def request(section: AmlSection, context: Context, code: str, orphan_timeout_s: float) -> dict[str, Any]:
     """`code` is the archive's name in storage."""
     uid = _plain(context.uid)
     folder, experiment_tag = f"trialyard/{uid}", f"trialyard-of-{uid[-80:]}"  # lists are filtered by a tag's key
     inputs = {"runner": runner()[0], "code": code, "ticket": ticket_name(LEASE)}
     path = f"azureml://datastores/{section.datastore}/paths/{folder}"
     words = [f'"${{{{inputs.{name}}}}}"' for name in inputs]
-    words += [LEASE, str(section.nodes), str(section.orphan_timeout or FIRST_WORD_S), context.spec.collect]
+    words += [LEASE, str(section.nodes), str(orphan_timeout_s), context.spec.collect]
     experiment = _plain(context.spec.experiment_name or "") or "trialyard"
     stamp = Stamp.now(LEASE, section.ttl).labels()
     job: dict[str, Any] = {

@@ -10,6 +10,7 @@ WAITING = {
     "Preparing": "the image of its job is being prepared",
     "Queued": "its job waits for a node",
 }
+HAVE_REMARKS = ("Queued", "Preparing", "Failed")
 SILENT = "its job is loading its image, or cannot reach the storage (Running)"
 _RUNNING = ("Running", "Finalizing", "CancelRequested")
 
@@ -21,6 +22,8 @@ def lease_status(status: str, remarks: str, has_run: bool) -> Status | None:
         return Status("gone", ENDED[status] + said)
     if status == "Queued" and has_run:  # Azure ML would start it again, on an empty disk
         return Status("gone", "its node was pre-empted")
+    if status == "Running" and not has_run:
+        return Status("pending", SILENT)
     if status in WAITING:
         return Status("pending", f"{WAITING[status]} ({status}){said}")
     return Status("running") if status in _RUNNING else None

@@ -37,13 +37,13 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 class ApiError(ServiceError):
-    """`status` is HTTP's, or 0 where there was no answer."""
+    """`message` is the server's own, if it answered."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message, permanent=status in (400, 401, 403, 404, 422) and "exceeded quota" not in message)
-        self.status = status
+    def __init__(self, message: str, status: int = 0, fix: str = "") -> None:
+        permanent = status in (400, 401, 403, 404, 422) and "exceeded quota" not in message
         # A server that is starting refuses everybody, until it has loaded its accounts and roles.
-        self.passing = status in (0, 401, 429) or status >= 500 or (status == 403 and " cannot " in message)
+        transient = status in (0, 401, 429) or status >= 500 or (status == 403 and " cannot " in message)
+        super().__init__(message + fix, permanent=permanent, transient=transient, status=status)
 
 
 class Api:
@@ -143,7 +143,7 @@ def refusal(status: int, body: bytes, kind: Kind) -> ApiError:
     elif status == 401:
         message = "the API server does not accept the kubeconfig's credentials. Log in again."
     elif status == 403 and " cannot " in message:
-        message += ". Have the service's rbac.yaml, from training_services/, applied."
+        return ApiError(message, status, ". Have the service's rbac.yaml, from training_services/, applied.")
     return ApiError(message or f"the API server answered {status}.", status)
 
 

@@ -12,7 +12,8 @@ import websocket
 from kubernetes.stream.ws_client import V4_CHANNEL_PROTOCOL, get_websocket_url, websocket_proxycare
 
 from trialyard.services.kubernetes.api import ANSWER_S, POD, Api, refusal
-from trialyard.services.stream import SHELL
+from trialyard.services.kubernetes.template import BASE, ROOT
+from trialyard.services.stream import SHELL, StreamChannel
 
 _STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
 
@@ -70,6 +71,28 @@ class Exec:
                 socket.socket.shutdown(raw, socket.SHUT_RDWR)
         with self._using:
             self._socket.shutdown()
+
+
+class PodChannel(StreamChannel):
+    """`outputs` is the root of the trials' output folders, if they are on a volume."""
+
+    def __init__(self, pipe: Exec, outputs: str | None) -> None:
+        super().__init__(pipe, BASE, ROOT)
+        self._outputs = outputs
+
+    def receive(self) -> tuple[bytes, str | None]:
+        received = super().receive()
+        self.full_disk = None  # Nobody can make room in a pod. Its runner leaves, and another pod takes its place.
+        return received
+
+    def read(self, path: str, offset: int) -> bytes:
+        return super().read(self._located(path), offset)
+
+    def files(self, path: str) -> list[str]:
+        return super().files(self._located(path))
+
+    def _located(self, path: str) -> str:
+        return f"{self._outputs}/{path}" if self._outputs and path.split("/")[2:3] == ["output"] else path
 
 
 @contextlib.contextmanager

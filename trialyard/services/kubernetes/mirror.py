@@ -1,41 +1,49 @@
 """A local copy of some objects, kept fresh by one watch. Reading it costs the API server nothing."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 
 from trialyard.services.base import ServiceError
-from trialyard.services.kubernetes.api import Api, ApiError, Json, Kind
+from trialyard.services.kubernetes.api import POD, Api, Json, Kind
 
 RETRY_S = 1.0
 
 
 class Mirror:
-    """`changed` guards it, and is notified of each change. `on_delete` gets the last that was seen of an object."""
+    """`changed` guards it, and is notified of each change. `group_of` gives the key by which an object is found.
+
+    A pod that exists no more stays, with the key `deleted`, because it says why it ended.
+    """
 
     def __init__(
         self,
         api: Api,
         kind: Kind,
         changed: threading.Condition,
-        on_delete: Callable[[Json], None] = lambda _: None,
+        group_of: Callable[[Json], str] = lambda _: "",
         **selectors: str,
     ) -> None:
-        self.error: str | None = None  # why it is out of date
+        self.error: str | None = None  # Why it is out of date.
         self._api = api
         self._kind = kind
         self._changed = changed
-        self._on_delete = on_delete
+        self._group_of = group_of
         self._selectors = selectors
-        self._objects: dict[str, Json] = {}
+        self._groups: defaultdict[str, dict[str, Json]] = defaultdict(dict)
         self._closed = threading.Event()
 
     def start(self) -> None:
         """Raises if the first listing fails."""
         threading.Thread(target=self._run, args=(self._list(),), name=f"watch-{self._kind}", daemon=True).start()
 
-    def objects(self) -> list[Json]:
+    def objects(self, group: str = "", deleted: bool = False) -> list[Json]:
         with self._changed:
-            return list(self._objects.values())
+            return [item for item in self._groups.get(group, {}).values() if deleted or "deleted" not in item]
+
+    def forget(self, group: str) -> None:
+        with self._changed:
+            self._groups.pop(group, None)
 
     def close(self) -> None:
         self._closed.set()
@@ -47,30 +55,29 @@ class Mirror:
                 for change, item in self._api.watch(self._kind, version or self._list(), **self._selectors):
                     if self._closed.is_set():
                         return
-                    self._take(change, item)
+                    self._take(item, change == "DELETED")
             except ServiceError as error:
-                if not (isinstance(error, ApiError) and error.status == 410):
-                    with self._changed:
-                        self.error = str(error)
-                        self._changed.notify_all()
+                if error.status != 410:
+                    self.error = str(error)
             version = ""
             self._closed.wait(RETRY_S)
 
     def _list(self) -> str:
         listing = self._api.list(self._kind, **self._selectors)
+        listed = {item["metadata"]["uid"] for item in listing["items"]}
         with self._changed:
-            before, self._objects = self._objects, {item["metadata"]["uid"]: item for item in listing["items"]}
-            for uid in before.keys() - self._objects.keys():
-                self._on_delete(before[uid])
+            for item in [item for group in self._groups.values() for uid, item in group.items() if uid not in listed]:
+                self._take(item, deleted=True)
+            for item in listing["items"]:
+                self._take(item, deleted=False)
             self.error = None
-            self._changed.notify_all()
         return str(listing["metadata"]["resourceVersion"])
 
-    def _take(self, change: str, item: Json) -> None:
+    def _take(self, item: Json, deleted: bool) -> None:
         with self._changed:
-            if change == "DELETED":
-                self._objects.pop(item["metadata"]["uid"], None)
-                self._on_delete(item)
-            else:
-                self._objects[item["metadata"]["uid"]] = item
+            group, uid = self._groups[self._group_of(item)], item["metadata"]["uid"]
+            if not deleted:
+                group[uid] = item
+            elif group.pop(uid, None) and self._kind == POD:
+                group[uid] = {**item, "deleted": True}
             self._changed.notify_all()

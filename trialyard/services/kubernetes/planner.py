@@ -2,25 +2,26 @@
 
 import functools
 import json
-import math
 import re
 from abc import abstractmethod
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
-from trialyard.services.base import Context, Service, plain_env
+from trialyard.services.base import Context
 from trialyard.services.kubernetes import storage, template
 from trialyard.services.kubernetes.api import SECRET, Json, Kind
 from trialyard.services.kubernetes.login import Login
 from trialyard.services.kubernetes.template import LEASE_LABEL, NAME, NODE_LABEL
-from trialyard.services.snapshot import Snapshot, take_snapshot
-from trialyard.spec.leases import LEASE, Place
+from trialyard.services.stream_platform import StreamPlatform
+from trialyard.spec.leases import LEASE, Place, WorkerSettings
 from trialyard.spec.sections import ClusterSection, Role, Section
 
 GRACE_S = 20  # for a trial to save its state when its pod is told to go; Kubernetes allows 30 by default
 
 
-class Planner(Service):
+class Planner(StreamPlatform):
+    mounts_shared_storage = False
     linger_s: ClassVar[float] = 3600  # for a pod that is told to go: it stays to be read for as long as it may
     section: ClusterSection
     kind: Kind
@@ -29,8 +30,6 @@ class Planner(Service):
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
         self._experiment = re.sub(r"[^A-Za-z0-9_.-]", "-", context.uid)[-63:].strip("_.-")
-        self._snapshot: Snapshot | None = None
-        self._planned = False  # trials are to run: it was not made just to stop them
 
     # What a kind of job says
 
@@ -72,42 +71,21 @@ class Planner(Service):
     def preflight(self) -> None:
         self._login.check()
         storage.check(self.section.storage)
-        self.plan(1)
+        super().preflight()
         if self.context.spec.shared_storage:
             self.context.notify(f"{self.name}: pods do not mount sharedStorage. The service's `storage` is for that.")
 
-    def plan(self, concurrency: int) -> list[Place]:
-        if self._snapshot is None and not self.code_in_image():
-            self._snapshot = take_snapshot(self.section, self.context, self._login.files)
-        request, self._planned = self._request(), True
-        settings = {
-            "cwd": self._snapshot.name if self._snapshot else self.code_in_image(),
-            "env": plain_env(self.section.env),
-            "gpus": {"count": None},  # the pod sees only its own
-            "outputRoot": self._outputs(),
-            "inContainer": True,
-            "preemptionGrace": GRACE_S,
-        }
+    def place(self) -> Place:
         nodes = sum(count for _, count in self.roles().values())
-        slots = 1 if self.once() or nodes > 1 else self.slots()
-        count = math.ceil(min(concurrency, self.section.trial_concurrency or concurrency) / slots)
-        return [
-            Place(
-                f"worker-{n}",
-                request,
-                nodes,
-                slots,
-                self.once(),
-                spool_survives=False,
-                start_timeout_s=self.section.start_timeout,
-                may_fail=self.may_fail(),
-                settings=settings,
-            )
-            for n in range(count)
-        ]
+        return replace(super().place(), nodes=nodes, slots=self.slots(), once=self.once(), may_fail=self.may_fail())
 
-    def checkpoints(self) -> str | None:
-        return f"{self._outputs()}/checkpoint" if self._outputs() else None
+    def settings(self) -> WorkerSettings:
+        settings = super().settings()
+        settings["cwd"] = self.code_in_image() or ""
+        return {**settings, "outputRoot": self._outputs(), "inContainer": True, "preemptionGrace": GRACE_S}
+
+    def credential_files(self) -> list[Path]:
+        return self._login.files
 
     def manifest(self, kind: Kind, **parts: Any) -> Json:
         metadata = {"name": NAME, "labels": self._labels()}
@@ -124,14 +102,15 @@ class Planner(Service):
     def _outputs(self) -> str | None:
         return f"{storage.MOUNT}/trialyard/{self.context.uid}" if self.section.storage else None
 
-    def _request(self) -> Json:
+    def request(self) -> Json:
         roles, pods = self.roles(), {}
+        waits_s = (self.section.start_timeout, self.orphan_timeout_s, self.linger_s)
         own_gpus = any(role.gpu_number for role, _ in roles.values())
         for name, (role, _) in roles.items():
             if not own_gpus and name != "ps":
                 role = role.model_copy(update={"gpu_number": self.section.trial_gpu_number or 0})
             labels = {**self._labels(), NODE_LABEL: str(self.role_nodes()[name].start)}
-            pod = template.base_pod(self.section, role, self.container, labels, self.linger_s)
+            pod = template.base_pod(self.section, role, self.container, labels, waits_s)
             if self.section.storage:
                 template.mount(pod, "storage", storage.MOUNT, storage.volume(self.section.storage))
             self.add_to_pod(pod)

@@ -1,207 +1,57 @@
 """What all kinds of job share. A lease is one job, each of whose pods has a runner."""
 
 import contextlib
-import functools
 import os
-import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from trialyard.errors import TrialyardError
-from trialyard.services.base import Channel, Context, Finding, ServiceError, Status, secret_env
-from trialyard.services.kubernetes import storage, template
-from trialyard.services.kubernetes.api import CLAIM, EVENT, POD, SECRET, Api, ApiError, Json, Kind
-from trialyard.services.kubernetes.channel import PodChannel
+from trialyard.services import calls
+from trialyard.services.base import NotReady, ServiceError, Status
+from trialyard.services.job_record import STARTING
+from trialyard.services.kubernetes import storage
+from trialyard.services.kubernetes.api import CLAIM, EVENT, POD, SECRET, Api, Json, Kind
 from trialyard.services.kubernetes.cluster import Cluster
 from trialyard.services.kubernetes.login import Login
 from trialyard.services.kubernetes.planner import Planner
-from trialyard.services.kubernetes.states import STARTING, pod_status
-from trialyard.services.kubernetes.template import LEASE_LABEL, MAILBOX, NAME, NODE_LABEL
+from trialyard.services.kubernetes.states import pod_status
+from trialyard.services.kubernetes.template import LEASE_LABEL, MAILBOX, NODE_LABEL, job_name
 from trialyard.services.ownership import Stamp
+from trialyard.services.platform import Check, once
 from trialyard.services.stream import StreamChannel
-from trialyard.spec.leases import LEASE, Lease, LeaseState
-from trialyard.spec.sections import Section
+from trialyard.spec.leases import Lease, LeaseState
 
-DELETE_S = 90
-FORCE_S = 45  # a pod whose node is down stays for ever, unless it is taken off the books
-RESTART_S = 60  # how long an API server that has worked may be away before a request counts as failed
+FORCE_S = 45  # A pod whose node is down stays for ever, unless its deletion is forced.
+RESTART_S = 60  # How long an API server that has worked may be away before a request counts as failed.
 _COMPANIONS = {kind.name: kind for kind in (SECRET, CLAIM)}
 
 
 class ClusterService(Planner):
     """A kind of job gives its `kind`, `container`, `roles`, `job_spec` and `job_status`."""
 
-    poll_s = 0.2  # of the local copies
-    cascade: ClassVar[str] = "Foreground"  # the job is gone only once all that it owns is
-
-    def __init__(self, section: Section, context: Context) -> None:
-        super().__init__(section, context)
-        self._clusters: dict[tuple[Login, Kind], Cluster] = {}
-        self._lock = threading.Lock()
-        self._permitted = False
-        self._interrupted: set[str] = set()
+    paid = False
+    poll_s = 0.2  # It reads only local copies.
+    cancel_s = 90
+    location_keys = ("kubeconfig", "context", "namespace", "plural")
+    cascade: ClassVar[str] = "Foreground"  # The job is gone only once all that it owns is.
+    _patience_s = 0.0  # A server that has never answered is not waited for.
 
     @abstractmethod
     def job_status(self, job: Json) -> Status | None:
         """None leaves it to the pods."""
 
     def replica(self, pod: Json) -> int:
-        """Within its role."""
+        """The pod's number within its role."""
         return int(pod["metadata"]["name"].rpartition("-")[2])
 
     def peer_env(self, pods: dict[int, Json]) -> dict[str, str]:
         """Variables for trials that can be known only once all the pods run. `pods` is by node."""
         return {}
 
-    # Leases
-
-    def acquire(self, lease: Lease) -> None:
-        job, *companions = _objects(lease)
-        job["metadata"]["labels"] |= Stamp.now(lease.id, self.section.ttl).labels()
-        try:
-            cluster = self._cluster(lease)
-            self._check_permissions(cluster.api, cluster.kind, companions)
-            self._patiently(cluster.watch, lease.id)
-            for companion in companions:
-                if companion["kind"] == SECRET.name:
-                    companion["stringData"] = self._vault_key
-        except ServiceError as error:
-            raise ServiceError(str(error), permanent=error.permanent, untouched=True) from None
-        self._patiently(lambda: _create(cluster, job, companions), lease.id)
-
-    def interrupt(self, lease: Lease) -> None:
-        self._interrupted.add(lease.id)
-
-    def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
-        starting = Status("pending", STARTING)
-        return {lease.id: self._status(lease) if lease.state is LeaseState.ACTIVE else starting for lease in leases}
-
-    def connect(self, lease: Lease, node: int) -> Channel:
-        prepare = functools.partial(self._prepare, lease)
-        return PodChannel(lambda wait: self._open(lease, self._pod(lease, node, wait)), prepare, self._outputs())
-
-    def release(self, lease: Lease) -> None:
-        self._patiently(lambda: self._delete(lease))
-
-    def _delete(self, lease: Lease) -> None:
-        cluster, (_, *companions) = self._cluster(lease), _objects(lease)
-        api, name, selector = cluster.api, _name(lease), f"{LEASE_LABEL}={lease.id}"
-        cluster.forget(lease.id)
-        pods = api.list(POD, labelSelector=selector)["items"]
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(functools.partial(self._dismiss, lease), pods))
-        if api.delete(cluster.kind, name, propagationPolicy=self.cascade) and len(pods) < lease.nodes:
-            time.sleep(0.5)  # its controller may be in the middle of making one
-        kinds = [_COMPANIONS[companion["kind"]] for companion in companions]
-        began, pause = time.monotonic(), 0.1
-        while True:
-            # Deleting again tells whether a Secret is gone, without the right to read Secrets.
-            left = [kind for kind in kinds if api.delete(kind, name)]
-            left += [cluster.kind] if api.get(cluster.kind, name) else []
-            pods = api.list(POD, labelSelector=selector)["items"]  # second, as a job that is there can make more
-            if not left and not pods:
-                return
-            if any(pod["metadata"].get("deletionGracePeriodSeconds", 2) > 1 for pod in pods):
-                api.delete(POD, labelSelector=selector, gracePeriodSeconds="1")
-            if pods and time.monotonic() > began + FORCE_S:
-                self.context.notify(f"{lease.label}: its node does not confirm the end of its pods. Forcing it.")
-                api.delete(POD, labelSelector=selector, gracePeriodSeconds="0")
-            if time.monotonic() > began + DELETE_S:
-                names = [f"pods/{pod['metadata']['name']}" for pod in pods] or [f"{kind}/{name}" for kind in left]
-                raise ServiceError(f"still being deleted in {api.namespace}: {', '.join(names)}. Is a node down?")
-            time.sleep(pause)
-            pause = min(1.5 * pause, 2)
-
-    def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
-        """A job's Secret and claim go with it, as it owns them."""
-        request = self._request()
-        request["objects"] = request["objects"][:1]
-        api = self._cluster(Lease("", self.name, "", request)).api
-        for job in api.list(self.kind, labelSelector=LEASE_LABEL)["items"]:
-            name, stamp = job["metadata"]["name"], Stamp.read(job["metadata"]["labels"])
-            if stamp and name == NAME.replace(LEASE, stamp.lease):  # a copy has the labels, and another name
-                yield Lease(stamp.lease, self.name, name, request, state=LeaseState.ACTIVE), stamp
-
-    def renew(self, lease: Lease) -> None:
-        cluster, labels = self._cluster(lease), Stamp.now(lease.id, self.section.ttl).labels()
-        path = cluster.api.path(cluster.kind, _name(lease))
-        cluster.api.call("PATCH", path, cluster.kind, body={"metadata": {"labels": labels}})
-
-    def doctor(self) -> Iterator[Finding]:
-        check = "login"
-        try:
-            lease = Lease("doctor", self.name, "", self._request())
-            job, *companions = _objects(lease)
-            api = self._cluster(lease).api
-            check = "reach"
-            version = api.call("GET", "/version", POD)["gitVersion"]
-            yield Finding(self.name, check, "ok", f"{api.configuration.host}, {version}, namespace {api.namespace}")
-            check = "permissions"
-            self._check_permissions(api, self.kind, companions)
-            yield Finding(self.name, check, "ok", "all that a run needs")
-            check = "job"
-            api.create(self.kind, job, dryRun="All")
-            yield Finding(self.name, check, "ok", f"the server accepts the {self.kind.name}")
-            if storage.uses_vault(self.section.storage):
-                check = "storage"
-                storage.check(self.section.storage)
-                yield Finding(self.name, check, "ok", f"has the key of {self._vault_key['azurestorageaccountname']}")
-        except TrialyardError as error:
-            yield Finding(self.name, check, "problem", str(error))
-
-    def close(self) -> None:
-        for cluster in list(self._clusters.values()):
-            cluster.close()
-
-    def _cluster(self, lease: Lease) -> Cluster:
-        """Where the lease really is, whatever the section and the kubeconfig's current context say by now."""
-        asked, job = lease.request, lease.request["objects"][0]
-        login = Login(self.section.kubeconfig or asked["kubeconfig"], asked["context"], asked["namespace"])
-        if login.files and not any(map(os.path.isfile, login.files)):  # such as a CI job's temporary file
-            login = replace(login, kubeconfig=self._login.kubeconfig or login.kubeconfig)
-        kind = Kind(job["apiVersion"], job["kind"], asked["plural"], self.kind.install)
-        with self._lock:
-            if (login, kind) not in self._clusters:
-                self._clusters[login, kind] = Cluster(login, kind, self._experiment)
-            return self._clusters[login, kind]
-
-    def _patiently(self, work: Callable[[], None], lease: str = "") -> None:
-        deadline = time.monotonic() + RESTART_S * self._permitted
-        while True:
-            try:
-                return work()
-            except ApiError as error:
-                if not error.passing or time.monotonic() > deadline or lease in self._interrupted:
-                    raise
-            time.sleep(1)
-
-    def _check_permissions(self, api: Api, kind: Kind, companions: list[Json]) -> None:
-        """All at once and up front: a job that could be created and not deleted would be left running."""
-        needed = [(verb, kind, "") for verb in ("create", "get", "list", "watch", "delete")]
-        needed += [(verb, POD, "") for verb in ("list", "watch", "deletecollection")]
-        needed += [("create", POD, "exec"), ("get", POD, "exec"), ("list", EVENT, ""), ("watch", EVENT, "")]
-        needed += [(verb, _COMPANIONS[one["kind"]], "") for one in companions for verb in ("create", "delete")]
-        with self._lock:
-            missing = [] if self._permitted else [need for need in needed if not api.allows(*need)]
-            self._permitted = not missing
-        if missing:
-            names = ", ".join(f"{verb} {kind}{'/' * bool(part)}{part}" for verb, kind, part in missing)
-            fix = f"Have training_services/{self.section.platform}/rbac.yaml applied there."
-            raise ServiceError(f"in the namespace {api.namespace}, this user may not: {names}. {fix}", permanent=True)
-
-    @functools.cached_property
-    def _vault_key(self) -> dict[str, str]:
-        assert self.section.storage
-        return storage.vault_key(self.section.storage)
-
-    # Pods
-
     def nodes(self, lease: Lease, pods: list[Json]) -> dict[int, Json]:
-        """A node is its first pod: one that a controller puts in its place has no runner."""
+        """A node is its first pod, because one that a controller puts in its place has no runner."""
         return {int(pod["metadata"]["labels"][NODE_LABEL]) + self.replica(pod): pod for pod in reversed(pods)}
 
     def pods_status(self, lease: Lease, pods: list[Json], warning: str) -> Status | None:
@@ -210,74 +60,185 @@ class ClusterService(Planner):
         worst = min(statuses, key=lambda one: (one.state, not one.trials_fault), default=None)  # gone, pending, running
         return None if worst and worst.state == "running" and len(statuses) < lease.nodes else worst
 
-    def _status(self, lease: Lease) -> Status:
-        cluster = self._cluster(lease)
+    def prepare(self, lease: Lease) -> None:
+        cluster, companions = self._cluster(lease), _companion_kinds(lease)
+        self._check_permissions(cluster.api, cluster.kind, *companions)
+        calls.call("watch", cluster.watch, patience_s=self._patience_s)
+        if SECRET in companions:
+            self._vault_key()
+
+    def submit(self, lease: Lease) -> None:
+        calls.call("create", lambda: self._create(lease), patience_s=self._patience_s)
+
+    def poll(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
+        cluster = self._cluster(leases[0])
         cluster.watch()
-        job, warning = cluster.job(_name(lease)), cluster.warning(_name(lease))
-        of_pods = self.pods_status(lease, cluster.pods(lease.id), warning)
+        return {lease.id: self._status(cluster, lease) for lease in leases}
+
+    def open(self, lease: Lease, node: int) -> StreamChannel:
+        """No runner starts before all the lease's pods have, since it is told their addresses."""
+        pods, container = self._pods(lease), lease.request["container"]
+        statuses = [
+            pod_status(pods[number], container) if number in pods else Status("pending", "it has no pod")
+            for number in range(max(lease.nodes, node + 1))
+        ]
+        waiting = lease.state is LeaseState.ACTIVE and any(status.state == "pending" for status in statuses)
+        if waiting and statuses[node].state != "gone":
+            raise NotReady
+        if statuses[node].state != "running":
+            raise ServiceError(statuses[node].reason)
+        return self._exec(lease, pods[node])
+
+    def release(self, lease: Lease) -> None:
+        calls.call("delete", lambda: self._begin_deletion(lease), patience_s=self._patience_s)
+        super().release(lease)
+        self._cluster(lease).forget(job_name(lease.id))
+
+    def cancel(self, lease: Lease) -> str | None:
+        return calls.call("delete", lambda: self._finish_deletion(lease), patience_s=self._patience_s)
+
+    def mailbox(self, lease: Lease, node: int) -> str:
+        return MAILBOX
+
+    def secrets(self, lease: Lease, node: int) -> dict[str, str]:
+        return self.peer_env(self._pods(lease)) | super().secrets(lease, node)
+
+    def send_files(self, channel: StreamChannel, disk: Hashable) -> None:
+        if not self.code_in_image():
+            super().send_files(channel, disk)
+
+    def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
+        """A job's Secret and claim go with it, as it owns them."""
+        request = self.request()
+        request["objects"] = request["objects"][:1]
+        api = self._cluster(Lease("", self.name, "", request)).api
+        for job in api.list(self.kind, labelSelector=LEASE_LABEL)["items"]:
+            name, stamp = job["metadata"]["name"], Stamp.read(job["metadata"]["labels"])
+            if stamp and name == job_name(stamp.lease):  # A copy has the labels too, but another name.
+                yield self.found(stamp, name, request)
+
+    def renew(self, lease: Lease) -> None:
+        cluster, patch = self._cluster(lease), {"metadata": {"labels": self.stamp(lease).labels()}}
+        cluster.api.call("PATCH", cluster.api.path(cluster.kind, job_name(lease.id)), cluster.kind, body=patch)
+
+    def checks(self) -> dict[str, Check]:
+        lease = Lease("doctor", self.name, "", self.request())
+
+        def reach() -> str:
+            api = self._cluster(lease).api
+            version = api.call("GET", "/version", POD)["gitVersion"]
+            return f"{api.configuration.host}, {version}, namespace {api.namespace}"
+
+        def ask_permissions() -> str:
+            return self._check_permissions(self._cluster(lease).api, self.kind, *_companion_kinds(lease))
+
+        def try_job() -> str:
+            self._cluster(lease).api.create(self.kind, lease.filled("objects")[0], dryRun="All")
+            return f"the server accepts the {self.kind.name}"
+
+        def read_vault() -> str:
+            storage.check(self.section.storage)
+            return f"has the key of {self._vault_key()['azurestorageaccountname']}"
+
+        checks: dict[str, Check] = {"reach": reach, "permissions": ask_permissions, "job": try_job}
+        return checks | {"storage": read_vault} if storage.uses_vault(self.section.storage) else checks
+
+    def _cluster(self, lease: Lease) -> Cluster:
+        """Where the lease really is, whatever the section and the kubeconfig's current context say by now."""
+        asked, job = lease.request, lease.request["objects"][0]
+        login = Login(self.section.kubeconfig or asked["kubeconfig"], asked["context"], asked["namespace"])
+        return self._cluster_at(login, Kind(job["apiVersion"], job["kind"], asked["plural"], self.kind.install))
+
+    @once
+    def _cluster_at(self, login: Login, kind: Kind) -> Cluster:
+        if login.files and not any(map(os.path.isfile, login.files)):  # It may have been a CI job's temporary file.
+            login = replace(login, kubeconfig=self._login.kubeconfig or login.kubeconfig)
+        return Cluster(login, kind, self._experiment)
+
+    @once
+    def _check_permissions(self, api: Api, kind: Kind, *companions: Kind) -> str:
+        """All are checked up front, because a job that could be created and not deleted would be left running."""
+        needed = [(verb, kind, "") for verb in ("create", "get", "list", "watch", "delete")]
+        needed += [(verb, POD, "") for verb in ("list", "watch", "deletecollection")]
+        needed += [("create", POD, "exec"), ("get", POD, "exec"), ("list", EVENT, ""), ("watch", EVENT, "")]
+        needed += [(verb, companion, "") for companion in companions for verb in ("create", "delete")]
+        if missing := [need for need in needed if not api.allows(*need)]:
+            names = ", ".join(f"{verb} {kind}{'/' * bool(part)}{part}" for verb, kind, part in missing)
+            fix = f"Have training_services/{self.section.platform}/rbac.yaml applied there."
+            raise ServiceError(f"in the namespace {api.namespace}, this user may not: {names}. {fix}", permanent=True)
+        self._patience_s = RESTART_S
+        return "all that a run needs"
+
+    @once
+    def _vault_key(self) -> dict[str, str]:
+        assert self.section.storage
+        return storage.vault_key(self.section.storage)
+
+    def _create(self, lease: Lease) -> None:
+        cluster, name = self._cluster(lease), job_name(lease.id)
+        job, *companions = lease.filled("objects")
+        job["metadata"]["labels"] |= self.stamp(lease).labels()
+        if not (created := cluster.api.create(cluster.kind, job) or cluster.api.get(cluster.kind, name)):
+            raise ServiceError(f"its {job['kind']} was deleted.")
+        owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": name, "uid": created["metadata"]["uid"]}
+        for companion in companions:
+            companion["metadata"]["ownerReferences"] = [owner]
+            if companion["kind"] == SECRET.name:
+                companion["stringData"] = self._vault_key()
+            cluster.api.create(_COMPANIONS[companion["kind"]], companion)
+
+    def _status(self, cluster: Cluster, lease: Lease) -> Status:
+        name = job_name(lease.id)
+        job, warning = cluster.job(name), cluster.warning(name)
+        of_pods = self.pods_status(lease, cluster.pods(name), warning)
         of_job = self.job_status(job) if job else Status("gone", f"its {cluster.kind.name} was deleted")
-        if of_pods and (of_pods.state == "gone" or not of_job):  # a pod knows the cause, and a job only the effect
+        if of_pods and (of_pods.state == "gone" or not of_job):  # A pod knows the cause, and a job only the effect.
             return of_pods
-        waiting = f"waiting for {self.kind.install} to make its pods" if self.kind.install else STARTING
+        waiting = f"waiting for {self.kind.install} to make its pods" if self.kind.install else STARTING.reason
         return of_job or Status("pending", warning or waiting)
 
-    def _pod(self, lease: Lease, node: int, wait: bool) -> Json:
-        """`wait` is for all the lease's pods to start."""
+    def _pods(self, lease: Lease) -> dict[int, Json]:
         cluster = self._cluster(lease)
-        while cluster.holds(lease.id):
-            cluster.watch()
-            with cluster.changed:
-                pods = self.nodes(lease, cluster.pods(lease.id))
-                statuses = [
-                    pod_status(pods[n], lease.request["container"]) if n in pods else Status("pending", "it has no pod")
-                    for n in range(max(lease.nodes, node + 1))
-                ]
-                waiting = wait and any(status.state == "pending" for status in statuses)
-                if statuses[node].state == "running" and not waiting:
-                    return pods[node]
-                if statuses[node].state == "gone" or not waiting:
-                    raise ServiceError(statuses[node].reason)
-                cluster.changed.wait(1)
-        raise ServiceError("it has been released.")
+        cluster.watch()
+        return self.nodes(lease, cluster.pods(job_name(lease.id)))
 
-    def _open(self, lease: Lease, pod: Json) -> StreamChannel:
-        from trialyard.services.kubernetes.exec import Exec  # needs the extra
+    def _exec(self, lease: Lease, pod: Json) -> StreamChannel:
+        from trialyard.services.kubernetes.exec import Exec, PodChannel  # It needs the extra.
 
         pipe = Exec(self._cluster(lease).api, pod["metadata"]["name"], lease.request["container"])
-        stream = StreamChannel(pipe, template.BASE, template.ROOT)
-        stream.mailbox = MAILBOX
-        return stream
+        return PodChannel(pipe, self._outputs())
 
-    def _prepare(self, lease: Lease, stream: StreamChannel, first: bool) -> None:
-        """Secrets travel here, so they are in no object. A pod that was followed before never gets a second runner."""
-        if self._snapshot:
-            stream.send_code(self._snapshot)
-        if self._planned:
-            peers = self.peer_env(self.nodes(lease, self._cluster(lease).pods(lease.id)))
-            stream.call("launch" if first else "refresh", MAILBOX, peers | secret_env(self.section.env))
-        elif first:  # only to be told to stop
-            stream.call("launch", MAILBOX, {})
+    def _begin_deletion(self, lease: Lease) -> None:
+        """First ends each runner in good order, and with it its pod. Where that fails, the deletion does it."""
+        cluster = self._cluster(lease)
+        pods = cluster.api.list(POD, labelSelector=f"{LEASE_LABEL}={lease.id}")["items"]
 
-    def _dismiss(self, lease: Lease, pod: Json) -> None:
-        """Ends the runner in good order, and with it the pod. If that fails, the deletion does it."""
-        if pod_status(pod, lease.request["container"]).state == "running":
-            with contextlib.suppress(OSError, ServiceError), contextlib.closing(self._open(lease, pod)) as stream:
-                stream.call("release", MAILBOX)
+        def end_runner(number: int) -> None:
+            if pod_status(pods[number], lease.request["container"]).state != "running":
+                return
+            with contextlib.suppress(OSError, ServiceError), contextlib.closing(self._exec(lease, pods[number])) as pod:
+                pod.call("release", MAILBOX)
+
+        calls.on_each_node(len(pods), end_runner)
+        was_there = cluster.api.delete(cluster.kind, job_name(lease.id), propagationPolicy=self.cascade)
+        if was_there and len(pods) < lease.nodes:
+            time.sleep(0.5)  # Its controller may be in the middle of making a pod.
+
+    def _finish_deletion(self, lease: Lease) -> str | None:
+        cluster, name, selector = self._cluster(lease), job_name(lease.id), f"{LEASE_LABEL}={lease.id}"
+        api = cluster.api
+        # Deleting again tells whether a Secret is gone, without the right to read Secrets.
+        left = [kind for kind in _companion_kinds(lease) if api.delete(kind, name)]
+        left += [cluster.kind] if api.get(cluster.kind, name) else []
+        pods = api.list(POD, labelSelector=selector)["items"]  # This comes second, as a job can still make more.
+        if any(pod["metadata"].get("deletionGracePeriodSeconds", 2) > 1 for pod in pods):
+            api.delete(POD, labelSelector=selector, gracePeriodSeconds="1")
+        if pods and time.monotonic() > self.record(lease).ending_since + FORCE_S:
+            self.context.notify(f"{lease.label}: its node does not confirm the end of its pods. Forcing it.")
+            api.delete(POD, labelSelector=selector, gracePeriodSeconds="0")
+        names = [f"pods/{pod['metadata']['name']}" for pod in pods] or [f"{kind}/{name}" for kind in left]
+        return f"still being deleted in {api.namespace}: {', '.join(names)}. Is a node down?" if names else None
 
 
-def _create(cluster: Cluster, job: Json, companions: list[Json]) -> None:
-    name = job["metadata"]["name"]
-    if not (created := cluster.api.create(cluster.kind, job) or cluster.api.get(cluster.kind, name)):
-        raise ServiceError(f"its {job['kind']} was deleted.")
-    owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": name, "uid": created["metadata"]["uid"]}
-    for companion in companions:
-        companion["metadata"]["ownerReferences"] = [owner]
-        cluster.api.create(_COMPANIONS[companion["kind"]], companion)
-
-
-def _name(lease: Lease) -> str:
-    return NAME.replace(LEASE, lease.id)
-
-
-def _objects(lease: Lease) -> list[Json]:
-    return list(lease.filled("objects"))
+def _companion_kinds(lease: Lease) -> list[Kind]:
+    return [_COMPANIONS[companion["kind"]] for companion in lease.request["objects"][1:]]

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from trialyard.services.base import Status
+from trialyard.services.job_record import STARTING
 from trialyard.services.kubernetes.api import Json
 
-STARTING = "its worker is starting"  # one wording for all the steps that are no cause for concern
 _PULL = "Check dockerImage and imagePullSecrets."
 _FIXES = {
     "ErrImagePull": _PULL,
@@ -39,7 +39,7 @@ def pod_status(pod: Json, container: str, warning: str = "") -> Status:
     waiting = ours.get("state", {}).get("waiting", {})
     if waiting.get("reason", "ContainerCreating") not in ("ContainerCreating", "PodInitializing"):
         return Status("pending", _told(waiting))
-    return Status("pending", _init_failure(status) or warning or STARTING)
+    return Status("pending", _init_failure(status) or warning or STARTING.reason)
 
 
 def by_condition(job: Json, table: Mapping[str, str]) -> Status | None:

@@ -27,7 +27,12 @@ from trialyard.runner.keeper import keep
 sys.exit(keep('{BASE}/{ROOT}/{MAILBOX}', patience, linger))"""
 
 
-def base_pod(section: ClusterSection, role: Role, container: str, labels: Json, linger_s: float) -> Json:
+def job_name(lease: str) -> str:
+    return NAME.replace(LEASE, lease)
+
+
+def base_pod(section: ClusterSection, role: Role, container: str, labels: Json, waits_s: tuple[float, ...]) -> Json:
+    """`waits_s` are the arguments of the boot script."""
     limits: Json = {
         "cpu": role.cpu_number and f"{role.cpu_number:g}",
         "memory": role.memory_size and f"{role.memory_size}Mi",
@@ -35,7 +40,6 @@ def base_pod(section: ClusterSection, role: Role, container: str, labels: Json, 
         **(section.resources or {}),
     }
     limits = filled(limits)
-    waits_s = (section.start_timeout, section.orphan_timeout or 3600, linger_s)
     ours = {
         "name": container,
         "image": role.docker_image,

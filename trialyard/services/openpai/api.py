@@ -33,13 +33,13 @@ _ADVICE = {
 
 
 class ApiError(ServiceError):
-    """`status` is HTTP's, or 0 if no reply came."""
+    """`code` is OpenPAI's name for the error."""
 
     def __init__(self, message: str, status: int = 0, code: str = "", permanent: bool = False) -> None:
-        super().__init__(message, permanent=permanent or (300 <= status < 500 and status not in (408, 429)))
-        self.status = status
+        permanent = permanent or (300 <= status < 500 and status not in (408, 429))
+        super().__init__(message, permanent=permanent, transient=not permanent, status=status)
         self.code = code
-        self.may_have_acted = not self.permanent and status != 429
+        self.may_have_acted = not permanent and status != 429
 
 
 class _Limit:
@@ -78,7 +78,7 @@ class Api:
         # Half of what the server allows, so that the user's other tools still get through.
         self._calls, self._lists, self._submissions = _Limit(300, 60), _Limit(60, 60), _Limit(1800, 3600)
 
-    def submit(self, protocol: Json, given_up: Callable[[], bool]) -> None:
+    def submit(self, protocol: Json) -> None:
         self._submissions.wait()
         doubts: list[ApiError] = []  # failed tries that may have made the job
 
@@ -89,9 +89,10 @@ class Api:
                 doubts.extend([error] if error.may_have_acted else [])
                 if error.status != 409:  # else the name is taken by our own earlier try
                     error.untouched = not doubts
+                    error.transient &= self._reached or bool(doubts)
                     raise
 
-        calls.call("submit", send, _passing, given_up=lambda: given_up() or not (self._reached or doubts))
+        calls.call("submit", send)
 
     def job(self, name: str) -> Json | None:
         return self._about(name, "get", "GET", "")
@@ -102,9 +103,7 @@ class Api:
     def warning(self, name: str) -> str:
         """Empty if it cannot be had: the state of all jobs waits for this."""
         try:
-            events = self._call("get", "GET", self._path(name, "/events?type=Warning"), given_up=lambda: True).get(
-                "data"
-            )
+            events = self._request("GET", self._path(name, "/events?type=Warning")).get("data")
         except ApiError:
             return ""
         return str(events[0].get("message") or "") if events else ""
@@ -127,9 +126,10 @@ class Api:
                 return
             offset += len(page)
 
-    def look_up(self, kind: str, name: str) -> Json:
-        """For `doctor`, which does not wait for a server to come back."""
-        return dict(self._call("get", "GET", f"{kind}/{quote(name, safe='')}", given_up=lambda: True))
+    def look_up(self, kind: str, name: str) -> str:
+        """Returns the name if there is such a thing. It is for `doctor`, so it does not wait for a server to return."""
+        self._request("GET", f"{kind}/{quote(name, safe='')}")
+        return name
 
     def _about(self, name: str, step: str, method: str, path: str, body: Json | None = None) -> Json | None:
         """None if there is no such job."""
@@ -143,12 +143,10 @@ class Api:
     def _path(self, name: str, below: str) -> str:
         return f"jobs/{quote(self.user, safe='')}~{name}{below}"
 
-    def _call(
-        self, step: str, method: str, path: str, body: Json | str | None = None, given_up: Callable[[], bool] = bool
-    ) -> Any:
-        return calls.call(step, lambda: self._request(method, path, body), _passing, given_up=given_up)
+    def _call(self, step: str, method: str, path: str, body: Json | None = None) -> Any:
+        return calls.call(step, lambda: self._request(method, path, body))
 
-    def _request(self, method: str, path: str, body: Json | str | None) -> Any:
+    def _request(self, method: str, path: str, body: Json | str | None = None) -> Any:
         self._calls.wait()
         request = urllib.request.Request(f"{self.portal}/rest-server/api/v2/{path}", method=method)
         request.add_unredirected_header("Authorization", f"Bearer {self._token().strip()}")
@@ -175,10 +173,6 @@ class Api:
         if "json" not in kind and "yaml" not in kind:
             raise ApiError(f"{where} does not answer as OpenPAI does. Check host.", permanent=True)
         return json.loads(text) if "json" in kind else yaml.safe_load(text)
-
-
-def _passing(error: Exception) -> bool:
-    return isinstance(error, ApiError) and not error.permanent
 
 
 def _refusal(where: str, error: urllib.error.HTTPError) -> ApiError:

@@ -1,21 +1,17 @@
 """Turns a section into the job protocol that a lease submits. Nothing here contacts the cluster."""
 
 import copy
-import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, Key
-from trialyard.runner import layout
-from trialyard.runner.bundle import contents
 from trialyard.services.openpai.api import Json
 from trialyard.spec import document
-from trialyard.spec.leases import LEASE
 from trialyard.spec.secrets import MASK
 from trialyard.spec.sections.openpai import OpenPaiSection
 
 PREFIX = "trialyard_"
-FIRST_WORD_S = 600  # for a job that starts while its manager is away
 MEMORY_MB = 8192
 
 
@@ -39,18 +35,14 @@ def template(section: OpenPaiSection) -> Json:
     return copy.deepcopy(dict(given))
 
 
-def job(section: OpenPaiSection, name: str, bundle_folder: str, root: str) -> tuple[Json, int]:
-    """The protocol, with its secrets masked, and its number of nodes. The folders are as containers see them."""
+def job(section: OpenPaiSection, name: str, command: Callable[[str], str]) -> Json:
+    """The protocol, with its secrets masked. `command` gives the job's command for a node's number."""
     protocol, nodes = {**template(section), "name": name}, 0
     for role in protocol["taskRoles"].values():
-        start = shlex.join(["python3", "-I", "-S", f"{bundle_folder}/{contents.SYNC_ENTRY}", root])
-        mailbox = (
-            layout.mailbox(LEASE, 0).removesuffix("0") + f"$(({nodes} + PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX))"
-        )
         role["commands"] = [
             *(role.get("commands") or []),
-            "umask 0",  # containers run as root, and the manager has to read and remove what they write
-            f"exec {start} {mailbox} {section.orphan_timeout or FIRST_WORD_S:g}",
+            "umask 0",  # Containers run as root, and the manager has to read and remove what they write.
+            command(f"$(({nodes} + PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX))"),
         ]
         nodes += role.get("instances", 1)
     if section.virtual_cluster:
@@ -60,7 +52,7 @@ def job(section: OpenPaiSection, name: str, bundle_folder: str, root: str) -> tu
         extras.setdefault("storages", [{"name": section.storage_config_name}])
     if protocol.get("secrets"):
         protocol["secrets"] = dict.fromkeys(protocol["secrets"], MASK)
-    return protocol, nodes
+    return protocol
 
 
 def _plain(section: OpenPaiSection) -> Json:

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
 from multiprocessing import Pipe
 from pathlib import Path
@@ -19,8 +18,8 @@ from urllib.parse import urlsplit
 import trialyard
 from trialyard.errors import InputError
 from trialyard.services import calls
+from trialyard.services.base import ServiceError
 from trialyard.services.ray import words
-from trialyard.services.ray.words import RayError
 from trialyard.spec.secrets import MASK
 from trialyard.spec.values import format_duration
 
@@ -30,7 +29,7 @@ CLIENT_PORT = 10001
 _SERVE = "import sys; sys.path.append(sys.argv[2]); from trialyard.services.ray.driver import serve; serve()"
 
 
-class _Silence(RayError):
+class _Silence(ServiceError):
     """The driver has not answered in time."""
 
 
@@ -52,15 +51,10 @@ class Cluster:
         self._joined: Future[_Process] | None = None
         self._closed = False
 
-    def call(self, step: str, *arguments: Any, wait_s: float = 0, given_up: Callable[[], bool] = lambda: False) -> Any:
-        """`wait_s` is how long the call may take by design."""
-        return calls.call(
-            step,
-            lambda: self.once(step, *arguments, wait_s=wait_s),
-            lambda error: isinstance(error, RayError) and error.passing and self.version is not None,
-            patience_s=PATIENCE_S,
-            given_up=lambda: self._closed or given_up(),
-        )
+    def call(self, step: str, *arguments: Any, wait_s: float = 0) -> Any:
+        """`wait_s` is how long the call may take by design. A cluster that has never answered is not waited for."""
+        patience_s = PATIENCE_S if self.version else 0
+        return calls.call(step, lambda: self.once(step, *arguments, wait_s=wait_s), patience_s=patience_s)
 
     def once(self, method: str, *arguments: Any, wait_s: float = 0) -> Any:
         return self.join().ask(method, arguments, wait_s + calls.TIMEOUT_S)
@@ -87,15 +81,16 @@ class Cluster:
 
     def _start(self) -> "_Process":
         require_ray()
-        self._knock()
+        if not self._closed:
+            self._knock()
         with self._lock:
             if self._closed:
-                raise RayError("the connection was closed.")
+                raise ServiceError("the connection was closed.")
             process = self._process = _Process(self.address, self._token)
         try:
             # Asked again, `auto` might lead to another cluster, where our actors would seem to be gone.
             self.version, self.address = process.ask("connect", (self.address, self._namespace), CONNECT_S)
-        except RayError as error:
+        except ServiceError as error:
             # Each further try at an address that has never answered would take as long again.
             error.permanent |= isinstance(error, _Silence) and self.version is None
             process.kill()
@@ -110,7 +105,7 @@ class Cluster:
                 socket.create_connection((url.hostname, url.port or CLIENT_PORT), calls.TIMEOUT_S).close()
             except (OSError, ValueError) as error:
                 reason = getattr(error, "strerror", None) or str(error)
-                raise RayError(words.unreachable(self.address, reason), passing=True) from None
+                raise ServiceError(words.unreachable(self.address, reason), transient=True) from None
 
 
 class _Process:
@@ -147,14 +142,14 @@ class _Process:
         reply = self._waiting[number] = Future()
         try:
             if self.ended:
-                raise RayError(words.unreachable(self._address, "the connection was closed"), passing=True)
+                raise ServiceError(words.unreachable(self._address, "the connection was closed"), transient=True)
             with self._sending, contextlib.suppress(OSError):  # if it has died, `_listen` tells
                 self._pipe.send((number, method, arguments))
             result, failure = reply.result(timeout_s)
         except TimeoutError:
             self.kill()  # or the call might still take effect later
             silence = f"no answer within {format_duration(timeout_s)}"
-            raise _Silence(words.unreachable(self._address, silence), passing=True) from None
+            raise _Silence(words.unreachable(self._address, silence), transient=True) from None
         finally:
             del self._waiting[number]
         if failure:

@@ -89,53 +89,58 @@ class Driver:
     def survey(self, leases: dict[str, int]) -> Json:
         """For the actors of these leases: which have `started`, and why any is `gone`. And the cluster's room."""
         living, keys = set(ray.util.list_named_actors()), set(self._keys())
-        names = {actor_name(lease, n): self._key(lease, str(n)) for lease in leases for n in range(leases[lease])}
-        started = {name for name, key in names.items() if key in keys}
-        gone = {name: self._cause_of_death(name) for name in names.keys() - living}
-        return {"started": started, "gone": gone, **(self.room() if names.keys() - started else {})}
+        actors = {actor_name(lease, node): (lease, str(node)) for lease in leases for node in range(leases[lease])}
+        started = {name for name, parts in actors.items() if self._key(*parts) in keys}
+        for name in self._answering((actors.keys() & living) - started):
+            self._add(*actors[name], "started")
+            started.add(name)
+        gone = {name: self._cause_of_death(name) for name in actors.keys() - living}
+        return {"started": started, "gone": gone, **(self.room() if actors.keys() - started else {})}
 
     def room(self) -> Json:
         nodes = ray.nodes()  # type: ignore[no-untyped-call]
         return {"nodes": [node["Resources"] for node in nodes if node["Alive"]], "free": ray.available_resources()}
-
-    def await_start(self, lease: str, node: int, timeout_s: float) -> bool:
-        name = actor_name(lease, node)
-        ping = self._pings[name] = self._pings.get(name) or self._handle(name).ping.remote()
-        if not ray.wait([ping], timeout=timeout_s)[0]:
-            return False
-        self._pings.pop(name, None)
-        ray.get(ping)
-        self._add(lease, str(node), "started")
-        return True
 
     def tell(self, name: str, method: str, arguments: list[Any], timeout_s: float) -> Any:
         return ray.get(getattr(self._handle(name), method).remote(*arguments), timeout=timeout_s)
 
     def end(self, lease: str, nodes: int, timeout_s: float) -> None:
         """Ends the trials in good order. Where that fails, the guard does it once the actor is killed."""
-        keys, calls = self._keys(lease), []
+        calls = []
         for node, name in enumerate(actor_names(lease, nodes)):
-            if self._key(lease, str(node)) in keys:
+            if store._internal_kv_exists(self._key(lease, str(node))):
                 with contextlib.suppress(LookupError):
                     calls.append(self._handle(name).end.remote())
         if calls:
             ray.wait(calls, num_returns=len(calls), timeout=timeout_s)
 
     def delete(self, lease: str, nodes: int) -> None:
-        names = set(actor_names(lease, nodes))
-        while living := names.intersection(ray.util.list_named_actors()):
-            for name in living:
-                with contextlib.suppress(ValueError):
+        for name in actor_names(lease, nodes):
+            with contextlib.suppress(ValueError):  # It is raised once the name is free.
+                while True:
                     ray.kill(ray.get_actor(name))
-            time.sleep(0.05)
+                    time.sleep(0.05)
+            self._handles.pop(name, None)
+            self._pings.pop(name, None)
         if nodes > 1 and (group := self._group(lease)):
             ray.util.remove_placement_group(group)
         with self._writing:
-            for key in sorted(self._keys(lease)):  # the stamp last
-                store._internal_kv_del(key)
-        for name in names:
-            self._handles.pop(name, None)
-            self._pings.pop(name, None)
+            for part in (*map(str, range(nodes)), "stamp"):
+                store._internal_kv_del(self._key(lease, part))
+
+    def _answering(self, names: set[str]) -> list[str]:
+        """Each of these actors is pinged once, and answers when it has started."""
+        for name in names - self._pings.keys():
+            with contextlib.suppress(LookupError):
+                self._pings[name] = self._handle(name).ping.remote()
+        pings = {ping: name for name in names if (ping := self._pings.get(name))}
+        answering = []
+        for ping in ray.wait(list(pings), num_returns=len(pings), timeout=0.2)[0] if pings else ():
+            self._pings.pop(pings[ping], None)
+            with contextlib.suppress(ray.exceptions.RayError):  # It has died, which the next survey will show.
+                ray.get(ping)
+                answering.append(pings[ping])
+        return answering
 
     def _handle(self, name: str) -> Any:
         """Ray Client learns a found actor's methods through a task on first use, which is not thread-safe."""
@@ -169,8 +174,8 @@ class Driver:
     def _key(self, lease: str, part: str) -> str:
         return f"{self._prefix}{lease}/{part}"
 
-    def _keys(self, lease: str | None = None) -> list[str]:
-        return [key.decode() for key in store._internal_kv_list(self._key(lease, "") if lease else self._prefix)]
+    def _keys(self) -> list[str]:
+        return [key.decode() for key in store._internal_kv_list(self._prefix)]
 
     def _add(self, lease: str, part: str, value: str) -> None:
         with self._writing:

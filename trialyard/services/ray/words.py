@@ -15,44 +15,36 @@ _TOKEN = (
 _OUTSIDE = "From a machine that is no node of the cluster, use ray://HOST:10001."
 
 
-class RayError(ServiceError):
-    """`passing`: the same call may work in a moment."""
-
-    def __init__(self, message: str, *, permanent: bool = False, passing: bool = False) -> None:
-        super().__init__(message, permanent=permanent)
-        self.passing = passing
-
-
-def explain(kinds: Sequence[str], text: str, address: str) -> RayError:
+def explain(kinds: Sequence[str], text: str, address: str) -> ServiceError:
     """`kinds` are the names of the exception's class and of its bases."""
     if "RuntimeEnvSetupError" in kinds:
-        return RayError(death(text), permanent=True)
+        return ServiceError(death(text), permanent=True)
     if "ActorDiedError" in kinds or kinds[0] == "LookupError":
-        return RayError(death("" if kinds[0] == "LookupError" else text))
+        return ServiceError(death("" if kinds[0] == "LookupError" else text))
     if "AuthenticationError" in kinds or re.search(r"UNAUTHENTICATED|AuthenticationError|[Tt]oken authenti", text):
-        return RayError(f"Ray at {address} did not accept the token, or there is none. {_TOKEN}", permanent=True)
+        return ServiceError(f"Ray at {address} did not accept the token, or there is none. {_TOKEN}", permanent=True)
     if "Version mismatch" in text and len(found := re.findall(r"Ray: (\S+)\s+Python: (\S+)", text)) > 1:
         theirs, ours = (f"Ray {ray} on Python {python}" for ray, python in found[:2])
         fix = f"With the cluster's Python, run: pip install 'ray[default]=={found[0][0]}'"
-        return RayError(f"the cluster runs {theirs}, and this is {ours}. {fix}", permanent=True)
+        return ServiceError(f"the cluster runs {theirs}, and this is {ours}. {fix}", permanent=True)
     if "Could not find any running Ray instance" in text:
         fix = "Set `address` or $RAY_ADDRESS, or start one: ray start --head"
-        return RayError(f"no Ray cluster runs on this machine. {fix}", permanent=True)
+        return ServiceError(f"no Ray cluster runs on this machine. {fix}", permanent=True)
     if "Initialization failure from server" in text:
         said = _brief(text.strip().splitlines()[-1])
-        return RayError(f"Ray Client's server at {address} failed: {said}.", passing=True)
+        return ServiceError(f"Ray Client's server at {address} failed: {said}.", transient=True)
     if DRIVER_DIED in kinds:
         fatal = [line for line in text.splitlines() if re.search(r" [CF] \d+ \d+\]|^\w+Error", line)]
         said = _brief(re.sub(r"^\[.*?\] \S+:\d+: ", "", fatal[0])) if fatal else "it was killed"
         hint = f" {_OUTSIDE}" if "raylet" in said.lower() and not address.startswith("ray://") else ""
-        return RayError(f"Ray's driver for {address} ended: {said}.{hint}", passing=True)
+        return ServiceError(f"Ray's driver for {address} ended: {said}.{hint}", transient=True)
     if {"GetTimeoutError", "ActorUnavailableError"} & set(kinds):
-        return RayError("its actor does not answer.", passing=True)
+        return ServiceError("its actor does not answer.", transient=True)
     if {"ConnectionError", "RpcError", "TimeoutError"} & set(kinds) and "BrokenPipeError" not in kinds:
-        return RayError(unreachable(address, _brief(text)), passing=True)
+        return ServiceError(unreachable(address, _brief(text)), transient=True)
     if "OSError" in kinds:
-        return RayError(f"{_brief(text)}.")
-    return RayError(f"Ray refuses: {_brief(text)}.", permanent=bool({"ValueError", "TypeError"} & set(kinds)))
+        return ServiceError(f"{_brief(text)}.")
+    return ServiceError(f"Ray refuses: {_brief(text)}.", permanent=bool({"ValueError", "TypeError"} & set(kinds)))
 
 
 def unreachable(address: str, reason: str) -> str:

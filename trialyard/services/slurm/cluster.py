@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from trialyard.services import calls
@@ -28,16 +28,16 @@ _BEGUN_BEFORE = 75
 
 class Listing(NamedTuple):
     began: float  # it has every job that was submitted before then, unless that has ended and is forgotten
-    jobs: list[Job]
+    by_name: dict[str, list[Job]]
 
     def of(self, lease: str) -> list[Job]:
-        return [one for one in self.jobs if one.name == job.name(lease)]
+        return self.by_name.get(job.name(lease), [])
 
 
 class Cluster:
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
-        self.latest = Listing(-math.inf, [])
+        self.latest = Listing(-math.inf, {})
         self._listing = threading.Lock()
         self._listed_at = -math.inf
 
@@ -50,16 +50,16 @@ class Cluster:
         # Through `env`, a missing program is an exit code like any other.
         code, out, err = self.gateway.commands.call("run", ["env", *argv], unset, TIMEOUT_S, env or {})
         if code is None:
-            raise SlurmError(program, f"no answer for {TIMEOUT_S:.0f}s", passing=True)
+            raise SlurmError(program, f"no answer for {TIMEOUT_S:.0f}s", transient=True)
         if code == 127:
             fix = "Run Trialyard on a login node, or set host to one. If Slurm is a module, load it in setupCommand."
             raise ServiceError(f"{program} is not on PATH. {fix}", permanent=True)
         if code:
-            raise SlurmError(program, err or out, passing=code == _BEGUN_BEFORE)
+            raise SlurmError(program, err or out, transient=code == _BEGUN_BEFORE)
         return str(out)
 
     def ask(self, step: str, *argv: str, patience_s: float = calls.PATIENCE_S) -> str:
-        return calls.call(step, lambda: self.run(*argv), _passing, patience_s=patience_s)
+        return calls.call(step, lambda: self.run(*argv), _is_transient, patience_s=patience_s)
 
     def reach(self) -> None:
         """Before the first submission: after that, a release could not tell that there is nothing to cancel."""
@@ -77,28 +77,28 @@ class Cluster:
                     user = f"--user={self.gateway.account.uid}"
                     self._listed_at = time.monotonic()
                     text = self.run("squeue", "--noheader", "--all", "--states=all", user, f"--format={_FIELDS}")
-                    rows = [line.strip().split("|", 4) for line in text.splitlines()]
-                    self.latest = Listing(self._listed_at, [Job(*row) for row in rows if len(row) == 5])
+                    by_name: dict[str, list[Job]] = {}
+                    for line in text.splitlines():
+                        if len(row := line.strip().split("|", 4)) == 5:
+                            by_name.setdefault(row[1], []).append(Job(*row))
+                    self.latest = Listing(self._listed_at, by_name)
                 return self.latest
 
-        return calls.call(step, take, _passing, patience_s=patience_s)
+        return calls.call(step, take, _is_transient, patience_s=patience_s)
 
-    def history(self, ids: Sequence[str]) -> dict[str, str]:
-        """The last states of jobs that the controller has forgotten. Empty where there is no accounting."""
-        try:
-            text = self.ask("history", "sacct", "-XnP", "-o", "JobIDRaw,State", "-j", ",".join(ids), patience_s=0)
-        except ServiceError:
-            return {}
-        return {words[0]: words[1] for line in text.splitlines() if len(words := line.replace("|", " ").split()) > 1}
+    def jobs_of(self, leases: Sequence[str]) -> dict[str, Job]:
+        """The job of each lease that has submitted one. If the controller has forgotten it, it has ended."""
+        listing = self.listing(patience_s=0)
+        jobs = {lease: min(listing.of(lease), key=lambda one: one.over) for lease in leases if listing.of(lease)}
+        forgotten = {lease: self.id_of(lease) for lease in leases if lease not in jobs}
+        history = self._history([number for number in forgotten.values() if number])
+        for lease, number in forgotten.items():
+            recalled = Job(number or job.name(lease), "", history.get(number or "", ""))
+            jobs[lease] = recalled if recalled.over else recalled._replace(state="COMPLETED")  # Accounting lags.
+        return jobs
 
     def submit(
-        self,
-        lease: str,
-        options: Sequence[str],
-        script: str,
-        unset: Collection[str],
-        env: Mapping[str, str],
-        given_up: Callable[[], bool],
+        self, lease: str, options: Sequence[str], script: str, unset: Collection[str], env: Mapping[str, str]
     ) -> None:
         """Unless an earlier try has, whose answer was lost."""
         folder = job.folder(lease)
@@ -106,7 +106,7 @@ class Cluster:
         def attempt() -> None:
             account, storage = self.gateway.account, self.gateway.storage
             if storage.get(f"{folder}/id") is not None:
-                self.settle(lease, given_up)
+                self._await_sbatch(lease)
                 if self.id_of(lease):
                     return
                 if found := self.listing(patience_s=0).of(lease):
@@ -118,25 +118,37 @@ class Cluster:
             arguments = [*options, f"--output={log}", job.script_file(lease), account.root, account.bundle]
             self.run("sh", "-c", _SUBMIT, "-", account.root, folder, *arguments, unset=unset, program="sbatch", env=env)
 
-        calls.call("submit", attempt, _passing, given_up=given_up)
+        calls.call("submit", attempt, _is_transient)
 
     def id_of(self, lease: str) -> str | None:
         """A site's wrapper may print more, and a federation adds `;cluster`."""
         lines = (self.gateway.storage.get(f"{job.folder(lease)}/id") or b"").decode(errors="replace").splitlines()
         return next((number for line in reversed(lines) if (number := line.partition(";")[0]).isdigit()), None)
 
-    def settle(self, lease: str, given_up: Callable[[], bool] = lambda: False) -> None:
-        """Waits for an sbatch that has outlived its manager, or its connection."""
+    def withdraw(self, lease: str) -> None:
+        """After this, the lease's job can be neither submitted nor started."""
+        self.gateway.storage.remove(job.script_file(lease))
+        self._await_sbatch(lease)
+
+    def close(self) -> None:
+        self.gateway.close()
+
+    def _await_sbatch(self, lease: str) -> None:
+        """An sbatch may have outlived its manager, or its connection."""
         storage, mark = self.gateway.storage, f"{job.folder(lease)}/submitting"
-        deadline = time.monotonic() + TIMEOUT_S
-        while storage.get(mark) is not None and time.monotonic() < deadline:
-            if given_up():
-                raise ServiceError("its job is still being submitted.")
-            time.sleep(storage.poll_s)
-        storage.remove(mark)
+        if not calls.wait_until(lambda: storage.get(mark) is None, TIMEOUT_S, storage.poll_s):
+            storage.remove(mark)
+
+    def _history(self, ids: Sequence[str]) -> dict[str, str]:
+        """The last states of jobs, by their ids. It is empty where there is no accounting."""
+        try:
+            text = self.run("sacct", "-XnP", "-o", "JobIDRaw,State", "-j", ",".join(ids)) if ids else ""
+        except ServiceError:
+            return {}
+        return {words[0]: words[1] for line in text.splitlines() if len(words := line.replace("|", " ").split()) > 1}
 
 
-def _passing(error: Exception) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, SlurmError):
-        return error.passing
+        return error.transient
     return isinstance(error, OSError) or (isinstance(error, ServiceError) and not error.permanent)

@@ -1,18 +1,15 @@
 """The login node: its commands, and the folder that it shares with the nodes. Relays give access to both."""
 
 import contextlib
-import os
-import select
 import shlex
-import subprocess
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from trialyard.runner.secrets.masking import Secrets
 from trialyard.runner.transport.storage import FolderStorage, ObjectStorage
-from trialyard.services.base import ServiceError
+from trialyard.services.base import Context, ServiceError
+from trialyard.services.local_shell import LocalSession
 from trialyard.services.slurm.job import PROFILE, with_modules
 from trialyard.services.ssh.connection import Connection
 from trialyard.services.stream import SHELL, Pipe, StreamChannel
@@ -38,19 +35,13 @@ class Gateway:
     """Without a `connection`, this machine is the login node."""
 
     def __init__(
-        self,
-        connection: Connection | None,
-        base: str,
-        experiment: str,
-        python_path: str | None,
-        setup: str | None,
-        secrets: Secrets,
+        self, connection: Connection | None, base: str, context: Context, python_path: str | None, setup: str | None
     ) -> None:
         def start() -> StreamChannel:
-            pipe: Pipe = connection.run(SHELL) if connection else _LocalShell()
-            return StreamChannel(pipe, base, experiment, python_path, _only_if_needed(setup, python_path), secrets)
+            pipe: Pipe = connection.run(SHELL) if connection else LocalSession(SHELL)
+            return StreamChannel(pipe, base, context.uid, python_path, login_setup, context.secrets)
 
-        self.secrets = secrets
+        login_setup = _only_if_needed(setup, python_path)
         self._connection = connection
         self.commands = Relays(start, COMMAND_SESSIONS)
         self._files = Relays(start, STORAGE_SESSIONS)
@@ -137,30 +128,6 @@ class _RelayedStorage(ObjectStorage):
 
     def remove(self, name: str) -> None:
         self._relays.call("storage", "remove", name)
-
-
-class _LocalShell:
-    def __init__(self) -> None:
-        pipe = subprocess.PIPE  # in a session of its own, as it has jobs to cancel after Ctrl-C
-        self._process = subprocess.Popen(shlex.split(SHELL), stdin=pipe, stdout=pipe, start_new_session=True)
-
-    def read(self, timeout_s: float) -> bytes:
-        assert self._process.stdout
-        poller = select.poll()
-        poller.register(self._process.stdout, select.POLLIN)
-        if not poller.poll(1000 * timeout_s):
-            raise ServiceError(f"no answer for {timeout_s:.0f}s.")
-        return os.read(self._process.stdout.fileno(), 1 << 20)
-
-    def write(self, data: bytes) -> None:
-        assert self._process.stdin
-        self._process.stdin.write(data)
-        self._process.stdin.flush()
-
-    def close(self) -> None:
-        self._process.kill()
-        with contextlib.suppress(OSError), self._process:  # closes its pipes, and reaps it
-            pass
 
 
 def _only_if_needed(setup: str | None, python_path: str | None) -> str:

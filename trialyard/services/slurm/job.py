@@ -15,7 +15,6 @@ from trialyard.spec.leases import LEASE
 from trialyard.spec.secrets import is_literal_secret
 from trialyard.spec.sections.slurm import SlurmSection
 
-PATIENCE_S = 300  # how long a job that has left the queue waits for a first word from its manager
 # Neither a job's shell nor one started by SSH has read the profile, which defines `module` and may reset PATH.
 PROFILE = "_before=$PATH; [ ! -r /etc/profile ] || . /etc/profile >/dev/null 2>&1; export PATH=$_before:$PATH"
 
@@ -38,6 +37,10 @@ def script_file(lease: str) -> str:
 
 def log_file(lease: str) -> str:
     return f"{folder(lease)}/slurm.log"
+
+
+def setup_failed_file(lease: str) -> str:
+    return f"{folder(lease)}/setup-failed"
 
 
 def comment(stamp: Stamp) -> str:
@@ -67,10 +70,10 @@ def options(section: SlurmSection) -> list[str]:
     return [*(f"--{key}={value}" for key, value in values.items() if value), *directives, f"--job-name={name(LEASE)}"]
 
 
-def script(section: SlurmSection) -> str:
+def script(section: SlurmSection, orphan_timeout_s: float) -> str:
     """Its arguments are the experiment's folder and the bundle's. Each node runs a sync process."""
     sync = f'"$_python" -I -S "$_bundle/{contents.SYNC_ENTRY}" "$_root"'
-    patience = math.ceil(section.orphan_timeout or PATIENCE_S)
+    patience = math.ceil(orphan_timeout_s)
     minutes = _minutes(section)
     setup = section.setup_command and with_modules(command_secrets.for_worker(section.setup_command))
     lines = [
@@ -81,7 +84,7 @@ def script(section: SlurmSection) -> str:
         '_end=${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%s squeue -h -j "$SLURM_JOB_ID" -o %e 2>/dev/null)}',
         f"[[ $_end =~ ^[0-9]+$ ]] || _end={f'$(($(date +%s) + {60 * minutes}))' if minutes else ''}",
         f"export {ENDS_AT}=$_end",
-        *find_python(section.python_path, setup),
+        *find_python(section.python_path, setup, f': >"$_root/{setup_failed_file(LEASE)}"'),
     ]
     if section.nodes == 1:
         lines += [f"exec {sync} {layout.mailbox(LEASE, 0)} {patience}"]

@@ -38,7 +38,7 @@ _LAST_WORDS = {
     "DUE TO NODE FAILURE": "NODE_FAIL",
     " CANCELLED AT ": "CANCELLED",
 }
-_PASSING = (
+_TRANSIENT = (
     "socket timed out",
     "unable to contact slurm controller",
     "temporarily",
@@ -78,15 +78,15 @@ class Job(NamedTuple):
 
 
 class SlurmError(ServiceError):
-    """A command has failed. `passing`: the controller is away or busy, and may have acted all the same."""
+    """A command has failed. If the error is transient, the controller is away or busy, and may have acted anyway."""
 
-    def __init__(self, program: str, said: str, passing: bool = False) -> None:
+    def __init__(self, program: str, said: str, transient: bool = False) -> None:
         lines = [line.removeprefix(f"{program}: ").removeprefix("error: ").strip() for line in said.splitlines()]
         text = "; ".join(dict.fromkeys(filter(None, lines)))[:600].rstrip(".") or "it gave no reason"
         fix = next((fix for part, fix in _FIXES.items() if part in text.lower()), "")
-        self.passing = passing or any(part in text.lower() for part in _PASSING)
-        full = "submitjob" in text.lower()
-        super().__init__(f"{program} failed: {text}. {fix}".strip(), permanent=not (self.passing or full))
+        transient = transient or any(part in text.lower() for part in _TRANSIENT)
+        permanent = not transient and "submitjob" not in text.lower()  # A quota of jobs frees up again.
+        super().__init__(f"{program} failed: {text}. {fix}".strip(), permanent=permanent, transient=transient)
 
 
 def end_of(job: Job, log: str | None, once: bool) -> Status:

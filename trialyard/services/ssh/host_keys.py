@@ -15,6 +15,10 @@ from trialyard.services.ssh.login import Login
 _RECORDING = threading.Lock()
 
 
+class UnpublishedKey(ServiceError):
+    """A host has shown a key that is not among the login's `host_keys`."""
+
+
 def known_types(login: Login) -> set[str]:
     """The key algorithms to ask the server for first, so that it shows a key that can be checked."""
     types = {kind for kind, _ in login.host_keys} or {kind for marker, kind, _, _ in _entries(login) if not marker}
@@ -26,7 +30,7 @@ def check(login: Login, key: paramiko.PKey) -> str | None:
     name, text = _name(login), key.get_base64()
     if login.host_keys:
         if all(known != text for _, known in login.host_keys):
-            raise ServiceError(f"the host key of {name} is not one that its platform publishes.", permanent=True)
+            raise UnpublishedKey(f"the host key of {name} is not one that its platform publishes.", permanent=True)
         return None
     with _RECORDING:
         entries = list(_entries(login))

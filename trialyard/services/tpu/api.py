@@ -4,7 +4,7 @@ import functools
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from trialyard.errors import InputError
@@ -32,20 +32,20 @@ def library() -> Any:
 
 
 class ApiError(ServiceError):
-    """`status` is HTTP's, or 0 if there was no answer. `words` are Google's own."""
+    """`words` are Google's own."""
 
     def __init__(self, status: int, words: str) -> None:
-        self.status, words = status, " ".join(words.split()).rstrip(".")[:600]
+        words = " ".join(words.split()).rstrip(".")[:600]
         quota = status in (403, 429) and "quota" in words.lower() and "exceed" in words.lower()
         quota = (quota or bool(_COMPUTE_QUOTA.search(words))) and not _RATE.search(words)
         self.no_capacity = not quota and status not in (400, 401, 403, 404) and bool(_CAPACITY.search(words))
         busy = status in (0, 408, 429) or status >= 500 or (status == 403 and bool(_RATE.search(words)))
-        self.passing = busy and not (quota or self.no_capacity)
+        transient = busy and not (quota or self.no_capacity)
         if quota:
             text = f"the project is out of quota: {words}. Ask for more, or lower trialConcurrency or the TPU's size."
         elif self.no_capacity:
             text = f"the zone has no capacity: {words}. Another zone may have, or set `queued: true`."
-        elif self.passing:
+        elif transient:
             text = f"Cloud TPU is busy or out of reach: {words}."
         elif status == 401:
             text = f"cannot log in to Google Cloud: {words}. {_LOG_IN}"
@@ -53,7 +53,8 @@ class ApiError(ServiceError):
             text = f"Google Cloud denies it: {words}. The project needs the TPU API on, and you need roles/tpu.admin."
         else:
             text = f"Cloud TPU refuses it: {words}."
-        super().__init__(text, permanent=status in (400, 401, 403, 404) and not (quota or self.passing))
+        permanent = status in (400, 401, 403, 404) and not (quota or transient)
+        super().__init__(text, permanent=permanent, transient=transient, status=status)
 
     @classmethod
     def of_operation(cls, error: Any) -> "ApiError":
@@ -66,14 +67,14 @@ class Api:
         self._lock = threading.Lock()
         self._made: Any = None
 
-    def call(self, step: str, method: str, request: Json, given_up: Callable[[], bool] = lambda: False) -> Any:
+    def call(self, step: str, method: str, request: Json) -> Any:
         """One of the client's methods. The client itself does not retry."""
-        return calls.call(step, functools.partial(self.once, method, request), is_passing, given_up=given_up)
+        return calls.call(step, functools.partial(self.once, method, request))
 
-    def find(self, method: str, request: Json, given_up: Callable[[], bool] = lambda: False) -> Any:
+    def find(self, method: str, request: Json) -> Any:
         """None if there is no such thing."""
         try:
-            return self.call("get", method, request, given_up)
+            return self.call("get", method, request)
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -113,7 +114,3 @@ class Api:
                 # REST goes through proxies and survives a fork, which gRPC does not.
                 self._made = library().TpuClient(transport="rest", client_options={"api_endpoint": self._endpoint})
             return self._made
-
-
-def is_passing(error: Exception) -> bool:
-    return isinstance(error, ApiError) and error.passing

@@ -1,14 +1,14 @@
 """What there is in a project's zone: the TPUs that bear a stamp, and what `doctor` checks."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
-from trialyard.errors import TrialyardError
 from trialyard.services.ownership import Stamp
-from trialyard.services.tpu.api import Api, Json
+from trialyard.services.platform import Check
+from trialyard.services.tpu.api import Api
+from trialyard.services.tpu.keys import key_file, key_line
 from trialyard.services.tpu.slice import Slice, stamp_of, state_of
-from trialyard.services.tpu.workers import key_file, key_line
-from trialyard.spec.sections import TpuSection
+from trialyard.spec.sections.tpu import TpuSection
 
 
 def short(path: str) -> str:
@@ -33,28 +33,32 @@ def stamped(api: Api, parent: str) -> list[tuple[str, bool, Stamp]]:
     return [(name, is_queued, stamp) for name, (is_queued, stamp) in found.items() if stamp]
 
 
-def examine(api: Api, request: Json, section: TpuSection) -> Iterator[tuple[str, str, str]]:
-    """(check, level, text). It creates no TPU."""
-    tpu, check = Slice(api, request, "doctor", 0), "login"
-    try:
-        ours = stamped(api, tpu.parent)
-        yield check, "ok", f"{request['apiEndpoint']}; Trialyard's TPUs there: {len(ours)}"
+def checks(tpu: Slice, section: TpuSection) -> dict[str, Check]:
+    """They create no TPU."""
+
+    def list_ours() -> list[Sequence[str]]:
+        ours = stamped(tpu.api, tpu.parent)
+        found = f"{tpu.request['apiEndpoint']}; Trialyard's TPUs there: {len(ours)}"
+        rows: list[Sequence[str]] = [("login", "ok", found)]
         if expired := ", ".join(name for name, _, stamp in ours if stamp.left_s < 0):
-            yield "expired", "warning", f"{expired}. To delete them: trialyard cleanup --service tpu --expired"
-        for check, kind, wanted, command in (
-            ("acceleratorType", "accelerator_type", section.accelerator_type, "accelerator-types"),
-            ("runtimeVersion", "runtime_version", section.runtime_version, "versions"),
-        ):
-            if api.find(f"get_{kind}", {"name": f"{tpu.parent}/{check}s/{wanted}"}) is None:
-                fix = f"For those it has: gcloud compute tpus tpu-vm {command} list --zone {section.zone}"
-                yield check, "problem", f"{section.zone} has no {wanted}. {fix}"
-            else:
-                yield check, "ok", wanted
-        check = "deletion"
-        tpu.check_deletable()
-        yield check, "ok", "this account may delete TPUs"
-        check = "ssh key"
+            rows.append(("expired", "warning", f"{expired}. To delete them: trialyard cleanup --service tpu --expired"))
+        return rows
+
+    def offered(key: str, method: str, wanted: str, command: str) -> list[Sequence[str]]:
+        if tpu.api.find(method, {"name": f"{tpu.parent}/{key}s/{wanted}"}) is not None:
+            return [(key, "ok", wanted)]
+        fix = f"For those it has: gcloud compute tpus tpu-vm {command} list --zone {section.zone}"
+        return [(key, "problem", f"{section.zone} has no {wanted}. {fix}")]
+
+    def read_key() -> str:
         key_line(section, section.ssh_user)
-        yield check, "ok", str(key_file(section))
-    except TrialyardError as error:
-        yield check, "problem", str(error)
+        return str(key_file(section))
+
+    kind, version = section.accelerator_type, section.runtime_version
+    return {
+        "login": list_ours,
+        "acceleratorType": lambda: offered("acceleratorType", "get_accelerator_type", kind, "accelerator-types"),
+        "runtimeVersion": lambda: offered("runtimeVersion", "get_runtime_version", version, "versions"),
+        "deletion": tpu.check_deletable,
+        "ssh key": read_key,
+    }

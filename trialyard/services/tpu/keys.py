@@ -10,12 +10,16 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from trialyard.errors import InputError
+from trialyard.spec.sections.tpu import TpuSection
 
-DEFAULT = "~/.ssh/trialyard_tpu"
+
+def key_file(section: TpuSection) -> Path:
+    return Path(section.ssh_key_file or "~/.ssh/trialyard_tpu").expanduser()
 
 
-def public_key(path: Path) -> str:
-    """Makes the key if it is missing."""
+def key_line(section: TpuSection, user: str) -> str:
+    """The public key as a TPU's metadata holds it. The key is made if it is missing."""
+    path = key_file(section)
     try:
         if not path.exists():
             _make(path)
@@ -24,7 +28,7 @@ def public_key(path: Path) -> str:
         raise InputError(f"Cannot keep an SSH key in {path}: {error.strerror}. Set sshKeyFile.") from None
     except Exception:  # cryptography raises several kinds
         raise InputError(f"{path} is not a private key without a passphrase. Set sshKeyFile to a new file.") from None
-    return f"{key.get_name()} {key.get_base64()}"
+    return f"{user}:{key.get_name()} {key.get_base64()} {user}"
 
 
 def _make(path: Path) -> None:

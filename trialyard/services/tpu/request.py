@@ -9,7 +9,7 @@ from trialyard.services.ownership import Stamp
 from trialyard.services.tpu import account
 from trialyard.services.tpu.api import Json
 from trialyard.spec.leases import LEASE
-from trialyard.spec.sections import TpuSection
+from trialyard.spec.sections.tpu import TpuSection
 
 
 def place_of(project: str, zone: str, name: str, queued: bool, endpoint: str) -> Json:

@@ -3,38 +3,30 @@
 import contextlib
 import shlex
 import threading
-import time
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from trialyard.runner.jobs import tpu_watchdog
 from trialyard.services.base import Context, ServiceError
+from trialyard.services.calls import wait_until
 from trialyard.services.ssh.connection import Connection, Session
+from trialyard.services.ssh.host_keys import UnpublishedKey
 from trialyard.services.ssh.login import Config, Login
 from trialyard.services.stream import SHELL, StreamChannel
-from trialyard.services.tpu import keys
-from trialyard.services.tpu.slice import Slice, pauses
-from trialyard.spec.sections import TpuSection
+from trialyard.services.tpu.keys import key_file, key_line
+from trialyard.services.tpu.slice import Slice
+from trialyard.spec.sections.tpu import TpuSection
 
 BASE = ".trialyard"  # in the user's home
 BOOT_S = 300  # for a ready TPU's workers to publish their host keys and to take ours
 VERDICT_S = 180  # for the start-up script to say whether it may delete the TPU
 
 
-def key_file(section: TpuSection) -> Path:
-    return Path(section.ssh_key_file or keys.DEFAULT).expanduser()
-
-
-def key_line(section: TpuSection, user: str) -> str:
-    return f"{user}:{keys.public_key(key_file(section))} {user}"
-
-
 class Workers:
     def __init__(self, tpu: Slice, section: TpuSection, context: Context) -> None:
         self.addresses: list[str] = []  # internal, by which they reach each other
-        self._tpu = tpu
+        self.tpu = tpu
         self._section = section
         self._context = context
         self._logins: list[Login] = []
@@ -42,23 +34,26 @@ class Workers:
         self._lock = threading.Lock()
 
     def await_login(self, worker: int) -> None:
-        deadline = time.monotonic() + BOOT_S
-        for pause in pauses():
+        errors = []
+
+        def log_in() -> bool:
             try:
                 self._run(worker, "true").close()
-                return
             except ServiceError as error:
                 self.check_there()
-                self._tpu.doing = f"waiting for SSH on worker {worker}: {error}"
-                if time.monotonic() > deadline:
-                    fix = "Does a firewall rule let this machine reach port 22? Does the organisation enforce OS Login?"
-                    raise ServiceError(f"{error} {fix}", permanent=True) from None
-            self._tpu.pause(pause)
+                self.tpu.note_wait(f"waiting for SSH on worker {worker}: {error}")
+                errors.append(error)
+                return False
+            return True
+
+        if not wait_until(log_in, BOOT_S, 15):
+            fix = "Does a firewall rule let this machine reach port 22? Does the organisation enforce OS Login?"
+            raise ServiceError(f"{errors[-1]} {fix}", permanent=True)
 
     def check_there(self) -> Any:
         """The node. Raises if it has gone, which is then the true cause of any trouble with SSH."""
-        node = self._tpu.node(self._tpu.interrupted.is_set)
-        if status := self._tpu.gone(node):
+        node = self.tpu.node()
+        if status := self.tpu.gone(node):
             raise ServiceError(f"{status.reason}.")
         return node
 
@@ -94,21 +89,20 @@ class Workers:
             connection = self._connections.setdefault(logins[worker], Connection(logins[worker], self._context.notify))
         try:
             session = connection.run(command)
-        except ServiceError as error:
-            if "host key" in str(error):  # a repair gives a worker a new one
-                self._logins = []
+        except UnpublishedKey:
+            self._logins = []  # A repair gives a worker a new host key.
             raise
-        if self._tpu.interrupted.is_set():  # `close` may have come while it was connecting
+        if self.tpu.record.cancelled.is_set():  # `close` may have come while it was connecting
             connection.close()
             raise ServiceError("it is being deleted.")
         return session
 
     def _locate(self) -> list[Login]:
-        node, section, user = self.check_there(), self._section, self._tpu.request["sshUser"]
+        node, section, user = self.check_there(), self._section, self.tpu.request["sshUser"]
         line, known = key_line(section, user), node.metadata.get("ssh-keys", "")
         if line not in known:  # it was created from another machine
-            self._tpu.update("add key", "metadata", {"ssh-keys": f"{known}\n{line}".strip()})
-        host_keys, endpoints = self._tpu.host_keys(), list(node.network_endpoints)
+            self.tpu.update("add key", "metadata", {"ssh-keys": f"{known}\n{line}".strip()})
+        host_keys, endpoints = self.tpu.host_keys(), list(node.network_endpoints)
         if not endpoints or len(host_keys) < len(endpoints) or not all(host_keys):
             raise ServiceError("its workers have not published their host keys in their guest attributes.")
         self.addresses = [endpoint.ip_address for endpoint in endpoints]

@@ -1,27 +1,27 @@
-"""The way to the runner beside one actor."""
+"""A shell in an actor, as a pipe for the stream channel."""
 
 import contextlib
 import time
-from collections.abc import Callable
 from typing import Any
 
 from trialyard.runner.bundle import contents
 from trialyard.services.base import ServiceError
 from trialyard.services.calls import TIMEOUT_S
 from trialyard.services.ray.cluster import Cluster
-from trialyard.services.stream import SHELL, StreamChannel
+from trialyard.services.stream import SHELL
 
 READ_S = 5.0  # the longest that one call waits in the actor
+FIND_S = 90.0  # To find an earlier manager's actor. Through Ray Client, the cluster starts a process for that.
 
 
 class ActorPipe:
-    """A shell in the actor. No call is repeated: after a failure, the channel is opened anew."""
+    """No call is repeated. After a failure, the channel is opened anew."""
 
     def __init__(self, cluster: Cluster, name: str) -> None:
         self._cluster = cluster
         self._name = name
         self._broken = False
-        self._number = self._tell("open", SHELL, contents.contents()[0])
+        self._number = self._tell("open", SHELL, contents.contents()[0], wait_s=FIND_S)
 
     def read(self, timeout_s: float) -> bytes:
         deadline = time.monotonic() + timeout_s
@@ -38,21 +38,9 @@ class ActorPipe:
             with contextlib.suppress(ServiceError):
                 self._tell("close", self._number)
 
-    def _tell(self, method: str, *arguments: Any) -> Any:
+    def _tell(self, method: str, *arguments: Any, wait_s: float = READ_S) -> Any:
         try:
-            return self._cluster.once("tell", self._name, method, arguments, TIMEOUT_S, wait_s=READ_S)
+            return self._cluster.once("tell", self._name, method, arguments, TIMEOUT_S, wait_s=wait_s)
         except ServiceError:
             self._broken = True
             raise
-
-
-class ActorChannel(StreamChannel):
-    """`prepare` readies the actor to be followed."""
-
-    def __init__(self, cluster: Cluster, name: str, base: str, prepare: Callable[[StreamChannel], None]) -> None:
-        super().__init__(ActorPipe(cluster, name), base, name)
-        self._prepare = prepare
-
-    def follow(self, offset: int) -> None:
-        self._prepare(self)
-        super().follow(offset)

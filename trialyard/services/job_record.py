@@ -1,0 +1,67 @@
+"""What this process knows about the job of one lease."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Hashable
+
+from trialyard.services.base import ServiceError, Status
+from trialyard.services.calls import wait_until
+from trialyard.spec.values import format_duration
+
+STARTING = Status("pending", "its worker is starting")
+LOOKS = 3  # The least number of times to look for a job that may not be visible yet.
+
+
+class JobRecord:
+    """`visible_s` is how long the platform may take to show a job that it has accepted."""
+
+    def __init__(self, visible_s: float) -> None:
+        self.visible_s = visible_s
+        self.status: Status | None = STARTING  # None while the job is in a state that we do not know.
+        self.has_run = False
+        self.ended: str | None = None  # Why its channels are to expect nothing more.
+        self.workers: set[Hashable] = set()  # Those that this process has been in touch with.
+        self.settled = not visible_s  # If the platform does not show the job now, it never will.
+        self.unconfirmed = False  # An earlier manager died while it requested the job, and this one only releases it.
+        self.foreign = False  # It was found by its stamp, so it may be another experiment's.
+        self.ending_since = 0.0
+        self.cancelled = threading.Event()
+        self.on_cancel: list[Callable[[], None]] = []
+        self._missing_since: float | None = None
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        for close in list(self.on_cancel):
+            close()
+
+    def note_found(self, status: Status | None) -> None:
+        self.status, self.settled, self._missing_since = status, True, None
+        self.has_run |= status is not None and status.state == "running"
+
+    def note_missing(self) -> None:
+        """A job that was there before has to be missed twice, since listings can lag behind one another."""
+        again, now = self._missing_since is not None, time.monotonic()
+        self._missing_since = self._missing_since or now
+        if (self.settled and again) or now - self._missing_since >= self.visible_s:
+            self.status = Status("gone", "its job was deleted")
+        elif not self.settled:
+            self.status = Status("pending", "the platform does not show its job yet")
+
+    def await_end(self, cancel: Callable[[], str | None], timeout_s: float, notify: Callable[[str], None]) -> None:
+        """Repeats `cancel`, which says what is left of the job, until nothing is and nothing can still appear."""
+        self.ending_since, looks = time.monotonic(), itertools.count(1)
+        left = None
+
+        def is_over() -> bool:
+            nonlocal left
+            left, look = cancel(), next(looks)
+            self.settled |= left is not None
+            if self.settled:
+                return left is None
+            if look == 1:
+                notify(f"Looking for {format_duration(self.visible_s)}, as a new job may not be visible yet.")
+            return look >= LOOKS and time.monotonic() >= self.ending_since + self.visible_s
+
+        if not wait_until(is_over, self.visible_s + timeout_s) and left:
+            raise ServiceError(left)

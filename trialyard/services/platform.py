@@ -1,0 +1,251 @@
+"""The bookkeeping that all platforms share. docs/adding-a-service.md is the guide to it."""
+
+import functools
+import math
+import threading
+import time
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar, cast
+
+from trialyard.errors import TrialyardError, explain
+from trialyard.runner import layout
+from trialyard.services import calls
+from trialyard.services.base import Context, Finding, Service, ServiceError, Status, plain_env, secret_env
+from trialyard.services.job_record import JobRecord
+from trialyard.services.ownership import Stamp, owner
+from trialyard.services.snapshot import Snapshot, take_snapshot
+from trialyard.spec.leases import Lease, LeaseState, Place, WorkerSettings
+from trialyard.spec.sections import Section
+
+FIRST_PAUSE_S = 2.0  # Between two listings, on a platform where they grow rarer.
+JOBS_PER_SECOND = 2000  # Listings of more jobs than this are spread out, as each job costs some CPU time.
+
+# A check of `doctor` says what it has found to be fine, or gives rows of (check, level, text), or raises.
+Check = Callable[[], str | Sequence[Sequence[str]]]
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def once(method: Method) -> Method:
+    """Makes a Platform's method remember its result for each set of arguments, also when threads call it together.
+
+    After an error, the next call tries again. A result that has a `close` method is closed with the service.
+    """
+
+    @functools.wraps(method)
+    def remembering(self: "Platform", *arguments: Hashable) -> Any:
+        key = (method, *arguments)
+        with self.lock(key):
+            if key not in self._results:
+                self._results[key] = method(self, *arguments)
+            return self._results[key]
+
+    return cast(Method, remembering)
+
+
+def run_checks(place: str, checks: Mapping[str, Check]) -> Iterator[Finding]:
+    """Stops at the first check that raises, as the later ones depend on it."""
+    for name, check in checks.items():
+        try:
+            found = check()
+        except (OSError, TrialyardError) as error:
+            yield Finding(place, name, "problem", explain(error))
+            return
+        for row in [(name, "ok", found)] if isinstance(found, str) else found:
+            yield Finding._make((place, *row))
+
+
+class Platform(Service):
+    """A service whose leases are jobs. Subclass StreamPlatform or StoragePlatform, which add the method `open`."""
+
+    paid: ClassVar[bool] = True
+    poll_s: ClassVar[float | None] = 1.0
+    slowest_poll_s: ClassVar[float] = 0  # If set, listings grow this rare while no new job is submitted.
+    visible_s: float = 0  # How long the platform may take to show a job that it has accepted.
+    cancel_s: ClassVar[float] = 180  # How long a cancelled job may take to end.
+    default_orphan_s: ClassVar[float] = 3600
+    location_keys: ClassVar[tuple[str, ...]] = ()  # The keys of a request that say which cluster it goes to.
+    place_name: ClassVar[str] = "worker"
+    first_place: ClassVar[int] = 0
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        self.orphan_timeout_s = section.orphan_timeout or self.default_orphan_s
+        self._records: dict[str, JobRecord] = {}
+        self._results: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._polled: set[str] = set()
+        self._polled_at = -math.inf
+        self._pause_s = 0.0
+
+    # What each platform supplies
+
+    @abstractmethod
+    def request(self) -> dict[str, Any]:
+        """What a job is asked for with, as JSON without secrets. It contacts nothing, and each lease stores it."""
+
+    @abstractmethod
+    def submit(self, lease: Lease) -> None:
+        """Requests the lease's job. A second call for one lease must create nothing more."""
+
+    @abstractmethod
+    def poll(self, leases: Sequence[Lease]) -> Mapping[str, Status | None]:
+        """Asks once about all these leases, which have one location, and gives each status by the lease's id.
+
+        Leave out a job that the platform does not have. Give None for a state that you do not know.
+        """
+
+    @abstractmethod
+    def cancel(self, lease: Lease) -> str | None:
+        """Asks the job to end, if there is one, and says what is left of it. It is called until it returns None."""
+
+    # What a platform may add
+
+    def prepare(self, lease: Lease) -> None:
+        """Comes before `submit`, for logins and checks. It must create nothing that would need releasing."""
+
+    def place(self) -> Place:
+        """What each job is like. Override it to give a job several nodes or slots."""
+        settings = self.settings()
+        settings["cwd"] = settings.get("cwd") or self.code().name
+        request = self.request() | ({"owner": owner(), "ttl": self.section.ttl} if self.has_stamps() else {})
+        return Place(
+            self.place_name,
+            request,
+            slots=1,
+            once=not self.section.reuse_mode,
+            spool_survives=self.keeps_files,
+            start_timeout_s=getattr(self.section, "start_timeout", None),
+            settings=settings,
+        )
+
+    def settings(self) -> WorkerSettings:
+        """By default the runner hands out no GPUs, because a job sees only those that the platform gave it."""
+        return {"env": plain_env(self.section.env), "gpus": {"count": None}}
+
+    def secrets(self, lease: Lease, node: int) -> dict[str, str]:
+        """The variables that reach a runner through its channel, and are in no request."""
+        return secret_env(self.section.env)
+
+    def credential_files(self) -> Collection[Path]:
+        """The files that the service logs in with. They are never sent with the code."""
+        return ()
+
+    def checks(self) -> Mapping[str, Check]:
+        """The steps of `doctor`, by name and in order."""
+        return {}
+
+    def mailbox(self, lease: Lease, node: int) -> str:
+        return layout.mailbox(lease.id, node)
+
+    # What a platform may use
+
+    @once
+    def code(self) -> Snapshot:
+        return take_snapshot(self.section, self.context, self.credential_files())
+
+    def record(self, lease: Lease) -> JobRecord:
+        return self._records.get(lease.id) or self._records.setdefault(lease.id, JobRecord(self.visible_s))
+
+    def lock(self, key: Hashable) -> threading.Lock:
+        return self._locks.setdefault(key, threading.Lock())
+
+    def location(self, request: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Where a stored lease really is, whatever the section says by now."""
+        return tuple(request.get(key) for key in self.location_keys)
+
+    def stamp(self, lease: Lease) -> Stamp:
+        return Stamp.now(lease.id, self.section.ttl)
+
+    def found(self, stamp: Stamp, name: str, request: Mapping[str, Any], nodes: int = 1) -> tuple[Lease, Stamp]:
+        """An item for `stamped`. The request need only hold what `cancel` reads."""
+        lease = Lease(stamp.lease, self.name, name, request, nodes, LeaseState.ACTIVE)
+        self.record(lease).foreign = self.record(lease).settled = True
+        return lease, stamp
+
+    def poll_soon(self) -> None:
+        self._pause_s = min(FIRST_PAUSE_S, self.slowest_poll_s)
+
+    # The methods of Service
+
+    def preflight(self) -> None:
+        self.plan(1)
+
+    def plan(self, concurrency: int) -> list[Place]:
+        place = self.place()
+        slots = 1 if place.once or place.nodes > 1 else place.slots or 1
+        count = math.ceil(min(concurrency, self.section.trial_concurrency or concurrency) / slots)
+        return [replace(place, name=f"{place.name}-{self.first_place + n}", slots=slots) for n in range(count)]
+
+    def acquire(self, lease: Lease) -> None:
+        record = self.record(lease)
+        if self.context.stop_only:
+            record.unconfirmed = True
+            return
+        with calls.cancelled_by(record.cancelled):
+            try:
+                self.prepare(lease)
+                calls.check_cancelled()
+            except (OSError, ServiceError) as error:
+                failure = error if isinstance(error, ServiceError) else ServiceError(explain(error))
+                failure.untouched = True
+                raise failure from None
+            self.submit(lease)
+
+    def interrupt(self, lease: Lease) -> None:
+        self.record(lease).cancel()
+
+    def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
+        records = {lease.id: self.record(lease) for lease in leases}
+        active = [lease for lease in leases if lease.state is LeaseState.ACTIVE]
+        polled = self._poll_if_due([one for one in active if not records[one.id].ended])
+        statuses = {name: record.status for name, record in records.items() if record.status}
+        # The manager takes "running" as proof that the platform answers, so an old one is not repeated.
+        return {name: status for name, status in statuses.items() if polled or status.state != "running"}
+
+    def release(self, lease: Lease) -> None:
+        def notify(text: str) -> None:
+            self.context.notify(f"{lease.label}: there is no sign of its job. {text}")
+
+        record = self.record(lease)
+        record.cancel()
+        record.ended = record.ended or "it has been released"
+        record.await_end(lambda: self.cancel(lease), self.cancel_s, notify)
+        self._records.pop(lease.id, None)
+
+    def doctor(self) -> Iterator[Finding]:
+        return run_checks(self.name, self.checks())
+
+    def close(self) -> None:
+        for record in list(self._records.values()):
+            record.ended = "the manager has left"
+            record.cancel()
+        for result in list(self._results.values()):
+            if hasattr(result, "close"):
+                result.close()
+
+    def _poll_if_due(self, leases: list[Lease]) -> bool:
+        leases = [lease for lease in leases if not self.record(lease).unconfirmed]
+        names = {lease.id for lease in leases}
+        if not names <= self._polled:
+            self.poll_soon()
+        if time.monotonic() - self._polled_at < max(self._pause_s, len(leases) // JOBS_PER_SECOND):
+            return False
+        self._polled, self._pause_s = names, min(1.5 * self._pause_s, self.slowest_poll_s)
+        groups = defaultdict(list)
+        for lease in leases:
+            groups[self.location(lease.request)].append(lease)
+        for group in groups.values():
+            try:
+                found = self.poll(group)
+            finally:
+                self._polled_at = time.monotonic()
+            for lease in group:
+                if lease.id in found:
+                    self.record(lease).note_found(found[lease.id])
+                else:
+                    self.record(lease).note_missing()
+        return True

@@ -1,0 +1,124 @@
+"""A platform whose jobs the manager cannot reach. Both sides reach a shared folder, or blob storage."""
+
+import contextlib
+import os
+import shlex
+import sys
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import ClassVar
+
+from trialyard.runner import layout
+from trialyard.runner.bundle import contents
+from trialyard.runner.transport.storage import FolderStorage, ObjectStorage
+from trialyard.services.base import Channel, Context, NotReady, ServiceError, Status
+from trialyard.services.local_shell import LocalSession
+from trialyard.services.platform import Platform
+from trialyard.services.storage_channel import StorageChannel, dismiss, send_away
+from trialyard.services.stream import SHELL, StreamChannel
+from trialyard.spec.leases import LEASE, Lease, LeaseState, WorkerSettings
+from trialyard.spec.sections import Section
+
+
+class StoragePlatform(Platform):
+    """Each node of a job runs `job_command`, which starts a runner and copies its messages to and from the storage."""
+
+    keeps_files = True
+    default_orphan_s: ClassVar[float] = 300  # How long a job that has started waits for a first word from a manager.
+    exit_s: ClassVar[float] = 5  # How long a job takes to end by itself after its runners have exited.
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        self._has_code: set[Hashable] = set()
+        self._exits_by: dict[str, float] = {}
+
+    @abstractmethod
+    def open(self, lease: Lease) -> ObjectStorage:
+        """The experiment's folder on the storage, as the manager reaches it."""
+
+    def send_code(self, lease: Lease) -> None:
+        """Puts the runner and the code on the storage. Override it unless `open` gives a FolderStorage."""
+        storage = self.open(lease)
+        assert isinstance(storage, FolderStorage)
+        base, experiment = os.path.split(storage.root)
+        with contextlib.closing(StreamChannel(LocalSession(SHELL), base, experiment, sys.executable)) as channel:
+            channel.send_code(self.code())
+
+    def job_command(self, folder: str, node: str = "0") -> str:
+        """A shell command. `folder` is that of `open` as the job sees it, and the shell expands `node` to a number."""
+        entry = os.path.join(os.path.dirname(folder), contents.contents()[0], contents.SYNC_ENTRY)
+        start = shlex.join(["python3", "-I", "-S", entry, folder])
+        mailbox = layout.mailbox(LEASE, 0).removesuffix("0") + node
+        return f"exec {start} {mailbox} {self.orphan_timeout_s:g}"
+
+    def is_exiting(self, lease: Lease) -> bool:
+        """Whether the job is about to end by itself. If `cancel` spares it, the platform shows its own exit code."""
+        return time.monotonic() < self._exits_by.get(lease.id, 0)
+
+    def mailboxes(self, lease: Lease) -> list[str]:
+        return [self.mailbox(lease, node) for node in range(lease.nodes)]
+
+    def settings(self) -> WorkerSettings:
+        return {**super().settings(), "inContainer": True}  # A job's control group tells when it ran out of memory.
+
+    def preflight(self) -> None:
+        super().preflight()
+        if self.context.spec.shared_storage:
+            self.context.notify(f"{self.name}: jobs do not mount sharedStorage. Their files come back by `collect`.")
+
+    def prepare(self, lease: Lease) -> None:
+        self._send_code_once(lease)
+
+    def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
+        # An end is final, even if the platform starts the job again. Channels learn of it one turn after the manager,
+        # which by then knows whose fault it was.
+        for record in map(self.record, leases):
+            if record.status and record.status.state == "gone":
+                record.ended = record.ended or record.status.reason
+        return super().status(leases)
+
+    def connect(self, lease: Lease, node: int) -> Channel:
+        record, secrets = self.record(lease), None
+        if record.unconfirmed and lease.state is LeaseState.ACTIVE:
+            raise NotReady
+        if lease.state is LeaseState.ACTIVE and not self.context.stop_only:
+            self._send_code_once(lease)  # It may have changed since an earlier manager submitted the job.
+            secrets = self.secrets(lease, node)
+        channel = _JobChannel(self.open(lease), self.mailbox(lease, node), secrets, lambda: record.ended)
+        channel.on_start = lambda: record.workers.add(node)
+        return channel
+
+    def release(self, lease: Lease) -> None:
+        """The job is cancelled even if the storage is out of reach. `purge` removes what is then left there."""
+        record, storage = self.record(lease), None
+        with contextlib.suppress(OSError, ServiceError):
+            storage = None if record.foreign else self.open(lease)  # Another experiment is still to read its own.
+        if storage and dismiss(storage, self.mailboxes(lease), lambda: record.ended):
+            self._exits_by[lease.id] = time.monotonic() + self.exit_s
+        super().release(lease)
+        self._exits_by.pop(lease.id, None)
+        for mailbox in self.mailboxes(lease):
+            with contextlib.suppress(OSError, ServiceError):
+                if storage and record.settled:
+                    storage.remove(mailbox)
+                elif storage:  # Should the job appear after all, it exits at once.
+                    send_away(storage, mailbox)
+
+    def purge(self, lease: Lease) -> None:
+        self.open(lease).remove("")
+
+    def _send_code_once(self, lease: Lease) -> None:
+        location = self.location(lease.request)
+        with self.lock(location):
+            if location not in self._has_code:
+                self.send_code(lease)
+                self._has_code.add(location)
+
+
+class _JobChannel(StorageChannel):
+    on_start: Callable[[], None]
+
+    def follow(self, offset: int) -> None:
+        super().follow(offset)
+        self.on_start()

@@ -1,0 +1,101 @@
+"""A platform on whose workers the manager can run a shell."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+
+from trialyard.errors import TrialyardError
+from trialyard.services import calls
+from trialyard.services.base import Channel, Context, NotReady, ServiceError
+from trialyard.services.platform import Platform
+from trialyard.services.shared_storage import Share
+from trialyard.services.stream import StreamChannel
+from trialyard.spec.leases import Lease, LeaseState, WorkerSettings
+from trialyard.spec.sections import Section
+
+
+class StreamPlatform(Platform):
+    """On the first connection to a worker, it mounts `sharedStorage`, sends the code and launches the runner."""
+
+    mounts_shared_storage = True
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        storage = context.spec.shared_storage
+        self.share = Share(storage, context.uid) if storage and self.mounts_shared_storage else None
+        self.shared_root = self.share.local if self.share else None
+
+    @abstractmethod
+    def open(self, lease: Lease, node: int) -> StreamChannel:
+        """Starts a shell on the worker. Raises NotReady, without waiting, if the worker has yet to start."""
+
+    def equip(self, lease: Lease, node: int) -> StreamChannel:
+        """Opens a worker that this process has not been in touch with. It may be an earlier manager's."""
+        with contextlib.ExitStack() as on_failure:
+            channel = on_failure.enter_context(contextlib.closing(self.open(lease, node)))
+            self.send_files(channel, self.disk(lease, node))
+            self.start_runner(channel, lease, node)
+            on_failure.pop_all()
+            return channel
+
+    def disk(self, lease: Lease, node: int) -> Hashable:
+        """Workers with the same value take turns to be sent the code, so that those on one disk need one upload."""
+        return lease.id, node
+
+    def send_files(self, channel: StreamChannel, disk: Hashable) -> None:
+        if self.context.stop_only:
+            return
+        if self.share:
+            channel.call("mount", *self.share.prepare())
+        if not channel.call("unpack", self.code().name):
+            with self.lock(disk):
+                channel.send_code(self.code())
+
+    def start_runner(self, channel: StreamChannel, lease: Lease, node: int, launch: bool = True) -> None:
+        """A runner that is there already gets the channel's environment and today's secrets. It is never doubled."""
+        mailbox, secrets = self.mailbox(lease, node), {}
+        if not self.context.stop_only:
+            secrets = self.secrets(lease, node)
+            channel.call("refresh", mailbox, secrets)
+        if launch:
+            channel.call("launch", mailbox, secrets)
+        self.record(lease).workers.add((lease.generation, node))
+
+    def examine(self, channel: StreamChannel, settings: WorkerSettings) -> list[Sequence[str]]:
+        """The rows of `doctor` about one worker."""
+        rows = list(channel.call("examine", self.section.trial_command or "", settings))
+        if self.share:
+            try:
+                self.share.check()
+                channel.call("mount", *self.share.prepare())
+                rows.append(("storage", "ok", "sharedStorage is mounted"))
+            except TrialyardError as error:
+                rows.append(("storage", "problem", str(error)))
+        return rows
+
+    def settings(self) -> WorkerSettings:
+        return {**super().settings(), "outputRoot": self.share.remote if self.share else None}
+
+    def preflight(self) -> None:
+        if self.share:
+            self.share.check()
+        super().preflight()
+
+    def checkpoints(self) -> str | None:
+        root = self.settings().get("outputRoot")
+        return root and f"{root}/checkpoint"
+
+    def connect(self, lease: Lease, node: int) -> Channel:
+        record, worker = self.record(lease), (lease.generation, node)
+        if record.unconfirmed and lease.state is LeaseState.ACTIVE:
+            raise NotReady
+        try:
+            with calls.cancelled_by(record.cancelled), self.lock((lease.id, worker)):
+                is_new = lease.state is LeaseState.ACTIVE and worker not in record.workers
+                channel = self.equip(lease, node) if is_new else self.open(lease, node)
+                record.workers.add(worker)
+        except ServiceError:
+            self.poll_soon()  # The platform may know that the worker is gone.
+            raise
+        channel.mailbox = self.mailbox(lease, node)
+        return channel
