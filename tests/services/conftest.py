@@ -1,9 +1,12 @@
 """The services that the conformance suite runs on. To test another, add a row to SERVICES."""
 
+import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
 import pytest
+
+from tests.rigs.task_spooler import TaskSpooler
 
 
 class Target(NamedTuple):
@@ -40,6 +43,11 @@ def on_platform(fixture, name):
     return rig.service(), rig
 
 
+def on_task_spooler(fixture, name):
+    rig = fixture("task_spooler")
+    return rig.service(), rig
+
+
 SSH, PODS, PLATFORM = (pytest.mark.ssh,), (pytest.mark.pods,), (pytest.mark.platform,)
 SERVICES = {
     "local": Target(local),
@@ -54,6 +62,7 @@ SERVICES = {
     "aml": Target(on_platform, PLATFORM, "blobs", own_jobs=True),
     "ray": Target(on_platform, PLATFORM, "actor", own_jobs=True),
     "tpu": Target(on_platform, PLATFORM, "stream", own_jobs=True),
+    "tsp": Target(on_task_spooler, (pytest.mark.tsp, pytest.mark.rig), "shared files", own_jobs=True),
 }
 
 
@@ -89,3 +98,15 @@ def channel(request, yard):
 def job_service(request, yard):
     """As `service`, but only those that can give each trial a job of its own."""
     return point_at(request, yard)
+
+
+@pytest.fixture
+def task_spooler(yard, monkeypatch, tmp_path_factory):
+    """The guide's example, which is a plug-in."""
+    if not shutil.which("tsp"):
+        pytest.skip("needs task-spooler")
+    rig = TaskSpooler(yard, monkeypatch, tmp_path_factory.getbasetemp())
+    yard.leftovers = rig.leftovers
+    yield rig
+    yard.close()
+    rig.close()

@@ -14,8 +14,7 @@ from trialyard.errors import InputError, did_you_mean
 from trialyard.services.tpu import account, standalone
 from trialyard.services.tpu.request import request_for
 from trialyard.spec.leases import LEASE
-from trialyard.spec.sections import TpuSection
-from trialyard.spec.sections.tpu import NAME
+from trialyard.spec.sections.tpu import NAME, TpuSection
 from trialyard.spec.values import Seconds
 from trialyard.store.home import new_id
 

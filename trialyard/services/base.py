@@ -131,6 +131,7 @@ class Channel(ABC):
 class Service(ABC):
     """Calls other than the constructor, `preflight` and `plan` may block, and come from several threads."""
 
+    section: Section  # A subclass declares its settings class by annotating this again.
     in_place: ClassVar[bool] = False  # workers write straight into the experiment's folder
     keeps_files: ClassVar[bool] = False  # a lease's files can still be fetched after its release
     paid: ClassVar[bool] = False  # a lease may cost money for as long as it is not released, whatever its runner does

@@ -12,10 +12,11 @@ from trialyard.runner.host import gpus
 from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env, source_variables
 from trialyard.services.folder import FolderChannel
 from trialyard.spec.leases import Lease, Place, WorkerSettings
-from trialyard.spec.sections import GpuSharing
+from trialyard.spec.sections import GpuSharing, LocalSection
 
 
 class Local(Service):
+    section: LocalSection
     in_place = True
     _env: Mapping[str, str | None] | None = None  # set when trials are to run
 

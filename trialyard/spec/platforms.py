@@ -1,20 +1,45 @@
 """The platforms that a `trainingService` block can name, and the class that holds the settings of each."""
 
+import contextlib
+import pkgutil
+import typing
+
 from trialyard.errors import did_you_mean
 from trialyard.spec import plugins
 from trialyard.spec.node import Node, fold
-from trialyard.spec.sections import SECTIONS, Section
+from trialyard.spec.sections import Section
 
+# What our own services declare, so that reading a file imports no service, and with it no client.
+_SHIPPED = {
+    "local": "machines:LocalSection",
+    "remote": "machines:RemoteSection",
+    "kubernetes": "kubernetes:KubernetesSection",
+    "kubeflow": "kubernetes:KubeflowSection",
+    "frameworkcontroller": "kubernetes:FrameworkControllerSection",
+    "adl": "kubernetes:AdlSection",
+    "aml": "aml:AmlSection",
+    "openpai": "openpai:OpenPaiSection",
+    "tpu": "tpu:TpuSection",
+    "slurm": "slurm:SlurmSection",
+    "ray": "ray:RaySection",
+}
 _NEAREST_TO_UNSUPPORTED = {"dlc": "kubernetes", "dlts": "kubernetes"}
 
 
 def names() -> list[str]:
-    """Of the platforms that have a settings class."""
-    return list(SECTIONS)
+    """Of the platforms that come with Trialyard."""
+    return list(_SHIPPED)
 
 
 def section_class(platform: str) -> type[Section] | None:
-    return SECTIONS.get(platform)
+    """The class in the service's annotation `section`. None if there is no such service, or it declares no class."""
+    declared: type[Section] = Section
+    if platform in _SHIPPED:
+        declared = pkgutil.resolve_name(f"trialyard.spec.sections.{_SHIPPED[platform]}")
+    elif platform:
+        with contextlib.suppress(Exception):  # A stored experiment has to open even if its plug-in is gone or broken.
+            declared = typing.get_type_hints(plugins.load("service", platform))["section"]
+    return None if declared is Section else declared
 
 
 def platform_name(text: str) -> str:

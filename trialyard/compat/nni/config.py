@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 from pydantic.alias_generators import to_camel
 
 from trialyard.errors import did_you_mean
-from trialyard.spec import document, v1
+from trialyard.spec import document, platforms, v1
 from trialyard.spec.base import Block
 from trialyard.spec.build import Builder
 from trialyard.spec.node import Node, fold
-from trialyard.spec.platforms import platform_name
 from trialyard.spec.search import Algorithm
-from trialyard.spec.sections import SECTIONS, Section
+from trialyard.spec.sections import Section
 from trialyard.spec.values import LocalPath
 
 _CLASSES: dict[type, type["Config"]] = {}  # for each block, the first that was declared
@@ -119,8 +118,8 @@ class Config:
             value = {"name": value}
         if isinstance(value, dict) and Section in kinds:
             platform = next((item for key, item in value.items() if fold(key) == "platform"), None)
-            known = SECTIONS.get(platform_name(str(platform)))
-            return class_of(known)(**value) if known else value
+            known = class_of(platforms.platform_name(str(platform)))
+            return known(**value) if known else value
         if isinstance(value, dict):
             return next((made(**value) for block, made in _CLASSES.items() if block in kinds), value)
         return value
@@ -133,9 +132,10 @@ class Config:
                     yield from item._all()
 
 
-def class_of(section: type[Section]) -> type[Config]:
-    """A service that NNI lacks gets its class when it is first used."""
-    platform = next(name for name, known in SECTIONS.items() if known is section)
+def class_of(platform: str) -> type[Config] | None:
+    """A service that NNI lacks gets its class when it is first used. A plug-in's settings stay a dictionary."""
+    if platform not in platforms.names() or not (section := platforms.section_class(platform)):
+        return None
     name = section.__name__.replace("Section", "Config")
     return _CLASSES.get(section) or type(name, (Config,), {}, block=section, platform=platform)
 

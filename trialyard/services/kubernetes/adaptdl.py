@@ -9,7 +9,7 @@ from trialyard.services.kubernetes.service import ClusterService
 from trialyard.services.kubernetes.states import pod_status
 from trialyard.services.kubernetes.template import NAME, mount
 from trialyard.spec.leases import Lease
-from trialyard.spec.sections import AdlSection, Role
+from trialyard.spec.sections.kubernetes import AdlSection, Role
 
 CHECKPOINT = "/adaptdl/checkpoint"
 ENDED = ("Succeeded", "Failed")

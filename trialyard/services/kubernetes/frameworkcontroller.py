@@ -6,7 +6,7 @@ from trialyard.errors import InputError
 from trialyard.services.base import Status
 from trialyard.services.kubernetes.api import Json, Kind
 from trialyard.services.kubernetes.service import ClusterService
-from trialyard.spec.sections import CompletionPolicy, FrameworkControllerSection, Role
+from trialyard.spec.sections.kubernetes import CompletionPolicy, FrameworkControllerSection, Role
 
 # The state is the same whatever happened: only the completion status tells.
 ENDED = ("AttemptDeletionPending", "AttemptDeletionRequested", "AttemptDeleting", "AttemptCompleted", "Completed")

@@ -5,7 +5,7 @@ from trialyard.services.kubernetes.api import Json, Kind
 from trialyard.services.kubernetes.service import ClusterService
 from trialyard.services.kubernetes.states import by_condition
 from trialyard.services.kubernetes.template import KEEP_FINISHED_S
-from trialyard.spec.sections import AdlSection, KubernetesSection, Role
+from trialyard.spec.sections.kubernetes import AdlSection, KubernetesSection, Role
 
 STATES = {"Complete": "gone", "Failed": "gone", "Suspended": "pending"}
 

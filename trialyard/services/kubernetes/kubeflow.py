@@ -5,7 +5,8 @@ from trialyard.services.kubernetes.api import Json, Kind
 from trialyard.services.kubernetes.service import ClusterService
 from trialyard.services.kubernetes.states import by_condition
 from trialyard.services.kubernetes.template import KEEP_FINISHED_S, filled
-from trialyard.spec.sections import KubeflowSection, Role, Section
+from trialyard.spec.sections import Section
+from trialyard.spec.sections.kubernetes import KubeflowSection, Role
 
 STATES = {"Succeeded": "gone", "Complete": "gone", "Failed": "gone", "Suspended": "pending"}
 TRAIN_JOB = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs", "Kubeflow Trainer 2.2 or later")

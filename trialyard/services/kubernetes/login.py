@@ -8,7 +8,7 @@ from typing import Any
 
 from trialyard.errors import InputError, did_you_mean
 from trialyard.services.base import ServiceError
-from trialyard.spec.sections import ClusterSection
+from trialyard.spec.sections.kubernetes import ClusterSection
 
 OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 

@@ -15,7 +15,8 @@ from trialyard.services.kubernetes.login import Login
 from trialyard.services.kubernetes.template import LEASE_LABEL, NAME, NODE_LABEL
 from trialyard.services.stream_platform import StreamPlatform
 from trialyard.spec.leases import LEASE, Place, WorkerSettings
-from trialyard.spec.sections import ClusterSection, Role, Section
+from trialyard.spec.sections import Section
+from trialyard.spec.sections.kubernetes import ClusterSection, Role
 
 GRACE_S = 20  # for a trial to save its state when its pod is told to go; Kubernetes allows 30 by default
 

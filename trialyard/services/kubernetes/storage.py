@@ -7,7 +7,7 @@ from trialyard.errors import InputError
 from trialyard.services.base import ServiceError
 from trialyard.services.kubernetes.api import Json
 from trialyard.services.kubernetes.template import NAME
-from trialyard.spec.sections import Storage
+from trialyard.spec.sections.kubernetes import Storage
 
 MOUNT = "/mnt/storage"
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from trialyard.services.kubernetes.api import Json
 from trialyard.spec.leases import LEASE
-from trialyard.spec.sections import ClusterSection, Role
+from trialyard.spec.sections.kubernetes import ClusterSection, Role
 
 NAME = f"trialyard{LEASE}"  # FrameworkController allows no hyphen
 EXPERIMENT_LABEL = "trialyard/experiment"

@@ -60,6 +60,10 @@ class Section(Block):
     nni_manager_ip: str | None = Field(None, description="Accepted, and not needed.")
     debug: bool | None = None
 
+    def environments(self) -> list[Env]:
+        """The section's `env`, and that of each of its machines."""
+        return [self.env]
+
     def role_commands(self) -> list[str | None]:
         """A command for each node of a lease, or one for all. None stands for `trialCommand`."""
         return [None]
@@ -70,7 +74,7 @@ class Section(Block):
 
 
 class PluginSection(Section):
-    """A service from another package checks its own keys, which it finds in `model_extra`."""
+    """For a service that declares no class, or is not installed. Its own keys are in `model_extra`, unchecked."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Annotated[Any, PlainSerializer(_write_variable)]] = Field(init=False)

@@ -48,6 +48,9 @@ class RemoteSection(Section):
     def group_size(self) -> int:
         return len(self.machine_list) if self.nodes == "all" else self.nodes or 1
 
+    def environments(self) -> list[Env]:
+        return [self.env, *(machine.env for machine in self.machine_list)]
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.group_size > len(self.machine_list):

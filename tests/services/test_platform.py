@@ -1,0 +1,230 @@
+"""The bookkeeping that Platform does, on a queue that exists only in memory."""
+
+import subprocess
+import sys
+import threading
+import typing
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from trialyard.services import calls
+from trialyard.services.base import Context, ServiceError, Status
+from trialyard.services.local_shell import LocalSession
+from trialyard.services.platform import Platform, once
+from trialyard.services.stream import SHELL, StreamChannel
+from trialyard.spec import platforms, plugins
+from trialyard.spec.leases import Lease, LeaseState
+from trialyard.spec.load import load_file
+
+RUNNING = Status("running")
+
+
+class Queue(Platform):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.jobs, self.polls = {}, []
+        self.hidden_looks = 0
+
+    def request(self):
+        return {"zone": "a"}
+
+    def submit(self, lease):
+        self.jobs[lease.id] = RUNNING
+
+    def poll(self, leases):
+        self.polls.append(len(leases))
+        return self.jobs
+
+    def connect(self, lease, node):
+        raise NotImplementedError
+
+    def cancel(self, lease):
+        self.hidden_looks -= 1
+        return "it is still there." if self.hidden_looks < 0 and self.jobs.pop(lease.id, None) else None
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """It moves only when a test moves it, or when the code waits."""
+    clock = SimpleNamespace(now=1000.0)
+    for module in ("calls", "job_record", "platform"):
+        monkeypatch.setattr(f"trialyard.services.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(calls, "check_cancelled", lambda wait_s=0: setattr(clock, "now", clock.now + wait_s))
+    return clock
+
+
+@pytest.fixture
+def queue(yard):
+    def make(section=None, stop_only=False, **members):
+        yard.write([""], trainingService={"platform": "local", **(section or {})})
+        spec = load_file(yard.project / "exp.yml").spec
+        return type("Mine", (Queue,), members)(spec.services[0], Context(spec, yard.folder, "uid", print, stop_only))
+
+    return make
+
+
+def lease(name="a", **request):
+    return Lease(name, "mine", "worker-0", request, state=LeaseState.ACTIVE)
+
+
+@pytest.mark.parametrize(
+    ("section", "shape", "slots"),
+    [
+        ({}, {}, [1] * 5),
+        ({"trialConcurrency": 3}, {}, [1] * 3),
+        ({}, {"slots": 2}, [2] * 3),
+        ({"reuseMode": False}, {"slots": 2}, [1] * 5),
+        ({}, {"slots": 2, "nodes": 2}, [1] * 5),
+    ],
+)
+def test_there_are_just_enough_places(queue, section, shape, slots):
+    service = queue(section, place=lambda self: replace(Platform.place(self), **shape))
+    assert [(place.name, place.slots) for place in service.plan(5)] == [(f"worker-{n}", s) for n, s in enumerate(slots)]
+
+
+def test_a_manager_that_only_stops_submits_nothing(queue):
+    service = queue(stop_only=True)
+    service.acquire(lease())
+    assert service.status([lease()])["a"].state == "pending"
+    assert (service.jobs, service.polls) == ({}, [])
+
+
+@pytest.mark.parametrize(("step", "untouched"), [("prepare", True), ("submit", False)])
+def test_only_a_failure_before_the_request_leaves_nothing_to_release(queue, step, untouched):
+    def fail(self, lease):
+        raise ServiceError("no", permanent=True, setup_failed=True)
+
+    with pytest.raises(ServiceError) as caught:
+        queue(**{step: fail}).acquire(lease())
+    assert (caught.value.untouched, caught.value.permanent, caught.value.setup_failed) == (untouched, True, True)
+
+
+@pytest.mark.parametrize("waits_in", ["call", "wait_until"])
+def test_an_interrupt_ends_the_waits_of_its_own_lease_on_all_nodes(queue, waits_in):
+    waiting = threading.Event()
+
+    def refuse():
+        waiting.set()
+        raise ServiceError("busy", transient=True)
+
+    def wait(node):
+        calls.call("create", refuse, patience_s=3600) if waits_in == "call" else calls.wait_until(waiting.set, 3600)
+
+    service = queue(submit=lambda self, lease: lease.id == "a" and calls.on_each_node(2, wait))
+    threading.Thread(target=lambda: waiting.wait() and service.interrupt(lease())).start()
+    with pytest.raises(ServiceError):
+        service.acquire(lease())
+    service.acquire(lease("b"))
+
+
+def test_ten_thousand_jobs_take_one_call_for_each_location_and_no_thread(queue, clock):
+    service, threads = queue(location_keys=("zone",)), threading.active_count()
+    leases = [lease(f"l{n}", zone=n % 2) for n in range(10_000)]
+    for one in leases:
+        service.acquire(one)
+    assert list(service.status(leases).values()) == [RUNNING] * 10_000
+    assert service.polls == [5000, 5000]
+    assert threading.active_count() <= threads
+
+
+def test_listings_grow_rare_until_a_new_job_comes_and_an_old_running_is_not_repeated(queue, clock):
+    service = queue(slowest_poll_s=30)
+    service.jobs = {"a": Status("pending", "queued"), "b": RUNNING}
+    said = []
+    for _ in range(600):
+        clock.now += 1
+        said += service.status([lease("a"), lease("b")])
+    assert 20 <= len(service.polls) <= 26
+    assert (said.count("a"), said.count("b")) == (600, len(service.polls))
+    clock.now += 2
+    service.status([lease("a"), lease("b"), lease("c")])
+    assert service.polls[-1] == 3
+
+
+def test_a_job_is_gone_only_once_it_should_have_been_visible_and_never_for_an_unknown_state(queue, clock):
+    service = queue(visible_s=60)
+    service.jobs = {"seen": RUNNING, "odd": None}
+
+    def states(after_s):
+        clock.now += after_s
+        return {name: one.state for name, one in service.status([*map(lease, ("seen", "odd", "late"))]).items()}
+
+    assert states(0) == {"seen": "running", "late": "pending"}
+    del service.jobs["seen"]
+    assert states(1) == {"seen": "running", "late": "pending"}
+    assert states(1) == {"seen": "gone", "late": "pending"}
+    assert states(60) == {"seen": "gone", "late": "gone"}
+
+
+def test_a_release_looks_for_a_job_that_appears_late_but_not_for_ever(queue, clock):
+    service, began = queue(visible_s=60), clock.now
+    service.jobs, service.hidden_looks = {"a": RUNNING}, 4
+    service.release(lease("a"))
+    assert service.jobs == {}
+    assert clock.now - began < 10
+    service.release(lease("never-made"))
+    assert 60 < clock.now - began < 80
+
+
+def test_a_job_that_will_not_end_is_named(queue, clock):
+    with pytest.raises(ServiceError, match="job 7 is stuck"):
+        queue(cancel=lambda self, lease: "job 7 is stuck.").release(lease())
+
+
+def test_a_client_is_made_once_but_again_after_an_error_and_is_closed(queue):
+    made, closed = [], []
+
+    def client(self, zone):
+        made.append(zone)
+        if len(made) == 1:
+            raise ServiceError("not now")
+        return SimpleNamespace(close=lambda: closed.append(zone))
+
+    service = queue(client=once(client))
+    with pytest.raises(ServiceError):
+        service.client("a")
+    calls.on_each_node(6, lambda node: service.client("ab"[node % 2]))
+    service.close()
+    assert (sorted(made), sorted(closed)) == (["a", "a", "b"], ["a", "b"])
+
+
+def test_the_doctor_stops_at_the_first_step_that_fails(queue):
+    def refuse():
+        raise ServiceError("log in again.")
+
+    checks = {"reach": lambda: "there", "disk": lambda: [("disk", "warning", "low")], "login": refuse, "job": refuse}
+    found = [finding[1:3] for finding in queue(checks=lambda self: checks).doctor()]
+    assert found == [("reach", "ok"), ("disk", "warning"), ("login", "problem")]
+
+
+@pytest.mark.parametrize(
+    ("python", "setup", "flag"),
+    [
+        (None, "echo oops; (exit 3)", True),
+        (None, "printf 'no newline'; exit 3", True),
+        ("/nowhere", "true", False),
+        (None, "echo 'setupCommand failed with code 3.'; PATH=/nowhere", False),
+    ],
+)
+def test_a_failed_setup_is_known_by_its_exit_code_and_not_by_its_words(tmp_path, python, setup, flag):
+    with pytest.raises(ServiceError) as caught:
+        StreamChannel(LocalSession(SHELL), str(tmp_path), "uid", python, setup)
+    assert (caught.value.setup_failed, caught.value.permanent) == (flag, True)
+
+
+@pytest.mark.parametrize("name", platforms.names())
+def test_the_index_of_shipped_settings_agrees_with_what_each_service_declares(name):
+    assert typing.get_type_hints(plugins.load("service", name))["section"] is platforms.section_class(name)
+
+
+def test_a_section_is_checked_without_any_service_or_client():
+    code = """
+import sys
+from trialyard.spec import platforms
+assert all(map(platforms.section_class, platforms.names()))
+heavy = ("trialyard.services", "paramiko", "azure", "kubernetes", "ray")
+print([name for name in sys.modules if name.startswith(heavy)])
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
