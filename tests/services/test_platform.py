@@ -214,7 +214,7 @@ def test_a_failed_setup_is_known_by_its_exit_code_and_not_by_its_words(tmp_path,
     assert (caught.value.setup_failed, caught.value.permanent) == (flag, True)
 
 
-@pytest.mark.parametrize("name", platforms.names())
+@pytest.mark.parametrize("name", sorted(set(platforms.names()) - {"local"}))  # test plug-ins subclass that one
 def test_the_index_of_shipped_settings_agrees_with_what_each_service_declares(name):
     assert typing.get_type_hints(plugins.load("service", name))["section"] is platforms.section_class(name)
 

@@ -61,7 +61,7 @@ def _section(given: options.Up) -> TpuSection:
     keys: dict[str, Any] = {"platform": "tpu", "zone": "us-central1-c", "acceleratorType": "v2-8"}
     flagged = {"zone": given.zone, "acceleratorType": given.size, "project": given.project, "network": given.network}
     keys |= {key: value for key, value in (flagged | {"ttl": given.ttl}).items() if value is not None}
-    keys["runtimeVersion"] = version = "nightly" if given.version is None else given.version
+    keys["runtimeVersion"] = version = given.version or ""
     for setting in given.set:
         key, _, value = setting.partition("=")
         if key not in _SETTINGS:

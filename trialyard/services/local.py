@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import cached_property
 
 from trialyard.errors import InputError
 from trialyard.runner import doctor, layout, lifecycle
@@ -12,21 +13,17 @@ from trialyard.runner.host import gpus
 from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env, source_variables
 from trialyard.services.folder import FolderChannel
 from trialyard.spec.leases import Lease, Place, WorkerSettings
-from trialyard.spec.sections import GpuSharing, LocalSection
+from trialyard.spec.sections import GpuSharing
 
 
 class Local(Service):
-    section: LocalSection
     in_place = True
-    _env: Mapping[str, str | None] | None = None  # set when trials are to run
 
     def plan(self, concurrency: int) -> list[Place]:
         request = {"codeDirectory": self.section.trial_code_directory}
         return [Place(self.name, request, machines=frozenset(["localhost"]), settings=self._settings())]
 
     def preflight(self) -> None:
-        # Trials inherit our environment, and may print it. Other services' logins are none of their business.
-        self._env = {**dict.fromkeys(source_variables(self.context.spec, "env")), **secret_env(self.section.env)}
         settings = self._settings()
         if settings["gpus"]["count"]:
             inherited = {**os.environ, **settings["env"]}.get("CUDA_VISIBLE_DEVICES")
@@ -40,10 +37,10 @@ class Local(Service):
         folder = contents.install_here(str(root / "runners"))
         for node in range(lease.nodes):
             mailbox = str(root / layout.mailbox(lease.id, node))
-            lifecycle.launch(folder, str(root), mailbox, self._env or {})
+            lifecycle.launch(folder, str(root), mailbox, {} if self.context.stop_only else self._env)
 
     def connect(self, lease: Lease, node: int) -> Channel:
-        if self._env is not None:  # the runner may be an earlier manager's
+        if not self.context.stop_only:  # The runner may be an earlier manager's, with older secrets.
             lifecycle.refresh(str(self.context.folder / layout.mailbox(lease.id, node)), self._env)
         return FolderChannel(self.context.folder, layout.mailbox(lease.id, node))
 
@@ -56,11 +53,16 @@ class Local(Service):
     def doctor(self) -> Iterator[Finding]:
         from trialyard.runner.preload import import_hint
 
-        command, settings = self.section.trial_command or "", self._settings()
+        command, settings = self.section.trial_command or "", dict(self._settings())
         for row in doctor.examine(str(self.context.folder), command, settings):
             yield Finding._make((self.name, *row))
         if not self.context.spec.preload and (hint := import_hint.hint(command, settings)):
             yield Finding(self.name, "imports", "ok", hint)
+
+    @cached_property
+    def _env(self) -> dict[str, str | None]:
+        """Trials inherit our environment, and may print it. So the variables with other services' logins are unset."""
+        return {**dict.fromkeys(source_variables(self.context.spec, "env")), **secret_env(self.section.env)}
 
     def _settings(self) -> WorkerSettings:
         return {

@@ -129,7 +129,7 @@ def test_when_an_abandoned_tpu_is_due(tmp_path):
 def test_up_takes_ctpu_s_options_and_defaults(yard):
     plain = yaml.safe_load(yard.cli("tpu", "up", "--dry-run").out)
     assert (plain["zone"], plain["node"]["acceleratorType"]) == ("us-central1-c", "v2-8")
-    assert plain["node"]["runtimeVersion"] == "tpu-vm-tf-nightly"
+    assert plain["node"]["runtimeVersion"] == "tpu-ubuntu2204-base"
     flags = "-n ci-7 -z europe-west4-a -s v3-32 -v 2.17.0 -p ours -g legacy --set capacity=spot --dry-run"
     full = yaml.safe_load(yard.cli("tpu", "up", *flags.split()).out)
     assert (full["name"], full["zone"], full["project"]) == ("ci-7", "europe-west4-a", "ours")

@@ -12,7 +12,9 @@ class Up(Settings):
     zone: str | None = value("ZONE", "default: us-central1-c", flags=("-z", "--zone"))
     size: str | None = value("TYPE", "the accelerator type (default: v2-8)", flags=("-s", "--size"))
     version: str | None = value(
-        "VERSION", "a runtime version, or TensorFlow's: nightly (default), 2.17.0", flags=("-v", "--version")
+        "VERSION",
+        "a runtime version, or TensorFlow's, such as 2.17.0 (default: the type's runtime)",
+        flags=("-v", "--version"),
     )
     project: str | None = value("ID", "default: gcloud's", flags=("-p", "--project"))
     network: str | None = value("NAME", "the VPC network", flags=("-g", "--network"))
