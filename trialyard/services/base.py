@@ -56,19 +56,19 @@ class NotReady(Exception):
 @dataclass(frozen=True)
 class Context:
     spec: Spec
-    folder: Path  # the experiment's, which does not exist yet in a dry run or a check
-    uid: str  # tells this experiment from any other with its id; safe in a path
-    notify: Callable[[str], None]  # shows a line to the user, from any thread
-    stop_only: bool = False  # no trial will start: the service is made only to read and release earlier leases
+    folder: Path  # The experiment's folder. In a dry run or a check, it does not exist yet.
+    uid: str  # Unlike the experiment's id, it is unique. It is safe in a path.
+    notify: Callable[[str], None]  # Shows a line to the user. Any thread may call it.
+    stop_only: bool = False  # No trial will start: the service is made only to read and release earlier leases.
     _said: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
 
     @cached_property
     def secrets(self) -> Secrets:
-        """To be masked wherever a worker's output is quoted."""
+        """Mask these wherever a worker's output is quoted."""
         return known_secrets(self.spec)
 
     def notify_once(self, text: str) -> None:
-        """For what every worker may have to say."""
+        """Shows a line only the first time, since every worker may have the same to say."""
         if text not in self._said:
             self._said.add(text)
             self.notify(text)
@@ -77,11 +77,11 @@ class Context:
 class Status(NamedTuple):
     state: Literal["pending", "running", "gone"]
     reason: str = ""
-    trials_fault: bool = False  # it is gone for what its trial did, so the attempt has failed and is not lost
+    trials_fault: bool = False  # Its trial caused its end, so the attempt counts as failed and not as lost.
     # Where the platform rescales a lease by replacing all its workers: which set of them runs, and their number.
     generation: int | None = None
     nodes: int = 1
-    setup_failed: bool = False  # it is gone because the user's `setupCommand` failed
+    setup_failed: bool = False  # It is gone because the user's `setupCommand` failed.
 
 
 class Finding(NamedTuple):
@@ -99,7 +99,7 @@ class Channel(ABC):
     One channel is used either to follow, by a thread that receives and one that sends, or for files.
     """
 
-    full_disk: str | None = None  # the worker's folder, if `receive` has found that its disk is full
+    full_disk: str | None = None  # The worker's folder, if `receive` has found that its disk is full.
 
     @abstractmethod
     def follow(self, offset: int) -> None:
@@ -132,11 +132,11 @@ class Service(ABC):
     """Calls other than the constructor, `preflight` and `plan` may block, and come from several threads."""
 
     section: Section  # A subclass declares its settings class by annotating this again.
-    in_place: ClassVar[bool] = False  # workers write straight into the experiment's folder
-    keeps_files: ClassVar[bool] = False  # a lease's files can still be fetched after its release
-    paid: ClassVar[bool] = False  # a lease may cost money for as long as it is not released, whatever its runner does
-    poll_s: ClassVar[float | None] = None  # how often to call `status`
-    shared_root: Path | None = None  # where the manager sees the workers' `outputRoot`, if it does
+    in_place: ClassVar[bool] = False  # Workers write straight into the experiment's folder.
+    keeps_files: ClassVar[bool] = False  # A lease's files can still be fetched after its release.
+    paid: ClassVar[bool] = False  # A lease may cost money for as long as it is not released, whatever its runner does.
+    poll_s: ClassVar[float | None] = None  # How often to call `status`. With None, it is never called.
+    shared_root: Path | None = None  # Where the manager sees the workers' `outputRoot`, if it does.
 
     def __init__(self, section: Section, context: Context) -> None:
         """Reads the secrets needed to log in, and contacts nothing."""
@@ -161,13 +161,13 @@ class Service(ABC):
         """Returns only when nothing of the lease runs or bills. It may be released already, or never acquired."""
 
     def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
-        """By lease id, in one call to the platform. Leave out a lease whose state is unknown."""
+        """Gives each status by its lease's id, from one call to the platform. Leave out a lease whose state is unknown."""
         return {}
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
-        """What runs, waits or bills on the platform and bears a whole stamp, whichever experiment it is from.
+        """Lists the jobs on the platform that have our labels, whichever experiment they are from.
 
-        Each lease holds enough for `release`. Needs neither `plan` nor any code.
+        Each lease holds enough for `release`. It is called without `plan`, and with no code to send.
         """
         return iter(())
 
@@ -179,7 +179,7 @@ class Service(ABC):
         return True
 
     def renew(self, lease: Lease) -> None:  # noqa: B027
-        """Gives an active lease a new stamp, several times within its ttl, so that it expires only when abandoned."""
+        """Updates a lease's stamp. It is called several times within the ttl, so only an abandoned lease expires."""
 
     def interrupt(self, lease: Lease) -> None:  # noqa: B027
         """Makes an `acquire` that is under way give up soon, as `release` has to wait for it."""
@@ -195,7 +195,7 @@ class Service(ABC):
         return str(self.context.folder / "checkpoint") if self.in_place else None
 
     def purge(self, lease: Lease) -> None:  # noqa: B027
-        """Removes the files that the experiment has kept in a released lease's place, when it is deleted."""
+        """When the experiment is deleted, removes the files that it has left where this released lease was."""
 
     def close(self) -> None:  # noqa: B027
         """Closes connections. Leases stay as they are."""

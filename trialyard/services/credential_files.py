@@ -28,14 +28,14 @@ _PRIVATE_KEY = re.compile(
 def has_credential_name(path: Path, name: str) -> bool:
     """`name` is the file's place in the folder that is sent. A link counts as what it leads to, too."""
     folders = set(PurePosixPath(name).parts[:-1]) & set(FOLDERS)
-    if folders - {".docker"} or (folders and path.name == "config.json"):  # projects keep Dockerfiles in .docker too
+    if folders - {".docker"} or (folders and path.name == "config.json"):  # Projects keep Dockerfiles in .docker too.
         return True
     names = {path.name, os.path.basename(os.path.realpath(path))} if path.is_symlink() else {path.name}
     return any(_NAME.fullmatch(one) and not _EXAMPLE.search(one) and not one.endswith(_SCRIPTS) for one in names)
 
 
 def holds_credentials(path: Path, content: bytes) -> bool:
-    if _PRIVATE_KEY.search(content):  # also in the login file of a cloud's service account
+    if _PRIVATE_KEY.search(content):  # Also in the login file of a cloud's service account.
         return True
     if _SETS_VARIABLES.fullmatch(path.name):
         return secret_forms.shows_a_secret(content.decode(errors="replace"))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec, RegexPattern
 
-FILES = (".gitignore", ".nniignore")  # the later one wins, so `!data/` there brings a folder back
+FILES = (".gitignore", ".nniignore")  # The later one wins, so `!data/` there brings a folder back.
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class IgnoreRules:
     """Names are relative to the code directory, and those of folders end with a slash."""
 
     files: tuple[str, ...] = FILES
-    _rules: tuple[tuple[str, "GitIgnoreSpec"], ...] = ()  # each with the name of the folder that it is in
+    _rules: tuple[tuple[str, "GitIgnoreSpec"], ...] = ()  # Each with the name of the folder that it is in.
 
     def entering(self, folder: Path, name: str) -> "IgnoreRules":
         """With the rules of one more folder."""

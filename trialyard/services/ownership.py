@@ -1,4 +1,4 @@
-"""The stamp that each lease bears on its platform, by which any machine can tell that it is ours and abandoned."""
+"""A stamp is a set of labels on a job. From it, any machine can tell that the job is ours, and is abandoned."""
 
 import getpass
 import re
@@ -12,9 +12,9 @@ _OWNER, _LEASE, _SINCE, _TTL = (f"trialyard-{name}" for name in ("owner", "lease
 
 @dataclass(frozen=True)
 class Stamp:
-    owner: str  # the user who ran the experiment
+    owner: str  # The user who ran the experiment.
     lease: str
-    since: int  # when it was made or last renewed, in seconds of Unix time
+    since: int  # When it was made or last renewed, in seconds of Unix time.
     ttl_s: int
 
     @classmethod
@@ -23,14 +23,14 @@ class Stamp:
 
     @classmethod
     def read(cls, labels: Mapping[str, str]) -> Self | None:
-        """None unless it is whole: what we cannot be sure that we made is not ours."""
+        """None unless all the labels are there, since we must never touch a job that may be somebody else's."""
         try:
             return cls(labels[_OWNER], labels[_LEASE], int(labels[_SINCE]), int(labels[_TTL]))
         except (KeyError, TypeError, ValueError):
             return None
 
     def labels(self) -> dict[str, str]:
-        """Of lower-case letters, digits and hyphens, which every platform takes."""
+        """They have only lower-case letters, digits and hyphens, which every platform takes."""
         return {_OWNER: self.owner, _LEASE: self.lease, _SINCE: str(self.since), _TTL: str(self.ttl_s)}
 
     @property
@@ -42,6 +42,6 @@ class Stamp:
 def owner() -> str:
     try:
         name = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except (KeyError, OSError):  # A container's user may have no name.
         name = ""
     return re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "unknown"

@@ -16,7 +16,7 @@ def written_names(script: str) -> set[str]:
     for line in script.replace("\\\n", " ").splitlines():
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
-        with contextlib.suppress(ValueError):  # a quote that spans lines
+        with contextlib.suppress(ValueError):  # The line has a quote that goes on in the next one.
             for is_separator, words in itertools.groupby(list(lexer), lambda word: bool(_SEPARATOR.fullmatch(word))):
                 if not is_separator:
                     found.update(map(os.path.basename, _targets(list(words))))

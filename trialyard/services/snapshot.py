@@ -34,10 +34,10 @@ class Snapshot:
     def __init__(
         self, folder: Path, limit_mb: int, secret_files: Collection[Path] = (), secrets: Mapping[str, str] | None = None
     ) -> None:
-        self.left_out: dict[str, str] = {}  # path to reason
+        self.left_out: dict[str, str] = {}  # The reason for each path.
         self._secret_files = {os.path.realpath(path) for path in secret_files}
         self._secrets = secrets or {}
-        self._sources: dict[str, str] = {}  # path to the source of the secret in it
+        self._sources: dict[str, str] = {}  # For each path, the source of the secret in it.
         self._asked_for: set[str] = set()
         self._never_sent: set[str] = set()
         self._archive = tempfile.TemporaryFile()  # noqa: SIM115
@@ -139,7 +139,8 @@ class Snapshot:
 def holds_secret(path: Path, content: bytes, secrets: Collection[str]) -> bool:
     if _secret_in(path, content, secrets) or credential_files.holds_credentials(path, content):
         return True
-    return path.name.endswith(_SETTINGS_FILES) and file_holds_secret(path)  # another experiment's, or an unused one
+    # It may hold another experiment's secret, or an unused one.
+    return path.name.endswith(_SETTINGS_FILES) and file_holds_secret(path)
 
 
 def _secret_in(path: Path, content: bytes, secrets: Collection[str]) -> str | None:

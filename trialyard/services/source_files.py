@@ -12,17 +12,17 @@ from trialyard.services.ignore_files import IgnoreRules
 from trialyard.services.shell_writes import written_names
 from trialyard.services.snapshot import MARKERS, is_kept_as_link
 
-MAX_PROGRAM_BYTES = 32 << 20  # a compiled one
+MAX_PROGRAM_BYTES = 32 << 20  # A compiled program can be this large.
 MAX_SETTINGS_BYTES = 256 << 10
-MAX_ENTRIES = 50_000  # that are looked at, nearest first. The code directory may be somebody's whole home
-DATA_ENTRIES = 200  # a folder that has more, and no program among them, holds data
+MAX_ENTRIES = 50_000  # The most that are looked at, nearest first. The code directory may be somebody's whole home.
+DATA_ENTRIES = 200  # A folder that has more, and no program among them, holds data.
 
 _PROGRAM = re.compile(
     r".+\.(py|pyx|sh|bash|zsh|r|jl|lua|pl|rb|[cm]?js|ts|m|sql|c|cc|cpp|cu|cuh|h|hpp|f90|go|rs|java|scala|stan|mk|jar"
     r"|so|dylib|slurm|sbatch)|makefile",
     re.IGNORECASE,
 )
-_STARTS_OF_PROGRAMS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe")  # scripts, and binaries of Linux and macOS
+_STARTS_OF_PROGRAMS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe")  # Scripts, and binaries of Linux and macOS.
 _SETTINGS = re.compile(r".+\.(ya?ml|toml|ini|cfg|conf|gin|jsonnet|prototxt)", re.IGNORECASE)
 _SETTINGS_PATH = re.compile(r"(?<![a-z])(conf|configs?|configurations?|cfgs?|settings|h?params|recipes|options)\b")
 _CREDENTIALS = re.compile(r"secret|credential|password", re.IGNORECASE)
@@ -34,7 +34,7 @@ _TOOL_FOLDERS = ("__pycache__", "node_modules", "site-packages", "wandb", "mlrun
 
 
 class SourceFile(NamedTuple):
-    name: str  # relative to the code directory
+    name: str  # Relative to the code directory.
     content: bytes
     is_program: bool
 

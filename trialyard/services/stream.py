@@ -15,7 +15,7 @@ from trialyard.services.snapshot import Snapshot
 
 # What the stream must run. Any login shell reads this line alike; the real script follows on stdin.
 SHELL = "sh -c 'command -v bash >/dev/null && exec bash -s || exec sh -s'"
-ANSWER_S = 15.0  # the relay shows a sign of life twice a second
+ANSWER_S = 15.0  # The relay shows a sign of life twice a second.
 SETUP_S = 900.0
 
 # The worker's shell prints one of these two lines. They are for the manager, and not for the user.
@@ -83,12 +83,12 @@ class StreamChannel(Channel):
         self._timeout_s = ANSWER_S
 
     def call(self, name: str, *arguments: Any, body: bytes = b"") -> Any:
-        """One of the methods of the relay's Worker."""
+        """Calls one of the methods of the relay's Worker."""
         self._pipe.write(frame({"call": name, "arguments": arguments}, body))
         return self._reply()
 
     def send_code(self, snapshot: Snapshot) -> None:
-        """Unless the worker has it already."""
+        """Uploads the code, unless the worker has it already, and unpacks it."""
         if not self.call("unpack", snapshot.name):
             token = os.urandom(8).hex()
             for chunk in snapshot.chunks():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from trialyard.runner.protocol import GpuSettings
 
-LEASE = "<lease>"  # in a place's request, it stands for the id that its lease will get
+LEASE = "<lease>"  # In a place's request, it stands for the id that its lease will get.
 
 
 class WorkerSettings(TypedDict, total=False):
@@ -29,13 +29,13 @@ class WorkerSettings(TypedDict, total=False):
 class Place:
     """A lease that a service could grant: a machine, or one job on a cluster. It holds one lease at a time."""
 
-    name: str  # the same on every `plan`
-    request: Mapping[str, Any]  # what the platform is asked for, as JSON with no secret in it
+    name: str  # It is the same on every `plan`.
+    request: Mapping[str, Any]  # What the platform is asked for, as JSON with no secret in it.
     nodes: int = 1
-    slots: int | None = None  # trials at once; None leaves it to the GPUs and the concurrency
-    once: bool = False  # the lease runs one trial
-    spool_survives: bool = True  # the runner's exit
-    start_timeout_s: float | None = None  # how long the lease may stay pending
+    slots: int | None = None  # How many trials run at once. None leaves that to the GPUs and the concurrency.
+    once: bool = False  # The lease runs one trial.
+    spool_survives: bool = True  # Its results can still be read after its runner has exited.
+    start_timeout_s: float | None = None  # How long the lease may stay pending.
     # How many of these nodes may fail while the attempt goes on. Node 0 never may.
     may_fail: Mapping[range, int] = field(default_factory=dict)
     # The lasting hosts that it occupies. Places of two services may name the same one. Empty on a platform.
@@ -60,7 +60,7 @@ class Lease:
     request: Mapping[str, Any]
     nodes: int = 1
     state: LeaseState = LeaseState.REQUESTED
-    generation: int | None = None  # of its workers, if the platform rescales it. Attempts go on across generations.
+    generation: int | None = None  # Counts the times that the platform has replaced its workers to rescale it.
 
     @property
     def label(self) -> str:

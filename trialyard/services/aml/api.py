@@ -23,12 +23,12 @@ from trialyard.services.aml.login import TRANSPORT, Login
 from trialyard.services.base import ServiceError
 from trialyard.services.calls import PATIENCE_S, call
 
-BRIEF_S = 10.0  # the patience of a call that is soon made again, or to a workspace that has never answered
+BRIEF_S = 10.0  # How long to retry a call that is soon made again, or a workspace that has never answered.
 _IDENTITIES = {"user": UserIdentityConfiguration, "managed": ManagedIdentityConfiguration}
 
 T = TypeVar("T")
 
-logging.getLogger("azure.ai.ml").setLevel(logging.CRITICAL)  # it prints to stderr by itself
+logging.getLogger("azure.ai.ml").setLevel(logging.CRITICAL)  # It prints to stderr by itself.
 
 
 class AzureRefusal(ServiceError):
@@ -108,12 +108,12 @@ class Api:
         return found and _plain(found)
 
     def jobs(self, tag: str, wanted: Set[str] | None = None) -> dict[str, Job]:
-        """Those with a tag. The newest come first, and no more pages are read once all the `wanted` have come."""
+        """Lists the jobs with a tag. The newest come first, and no more pages are read once all the `wanted` have come."""
 
         def request() -> dict[str, Job]:
             found = {}
             for job in self._client.jobs.list(tag=tag, list_view_type=ListViewType.ALL):
-                if job is not None:  # which the SDK could not parse
+                if job is not None:  # The SDK gives None for a job that it cannot parse.
                     found[str(job.name)] = _plain(job)
                 if wanted is not None and len(found) >= len(wanted) and found.keys() >= wanted:
                     break
@@ -122,7 +122,7 @@ class Api:
         return self.call("list jobs", request, brief=wanted is not None)
 
     def cancel(self, name: str) -> None:
-        """Only asks for it."""
+        """Asks for the job's end, and does not wait for it."""
         try:
             self.call("cancel", lambda: self._client.jobs.begin_cancel(name, polling=False))
         except AzureRefusal as error:
@@ -171,7 +171,7 @@ class Api:
             return AzureRefusal(f"Azure {how}, so we cannot {action}: {words}", status, False)
         if isinstance(error, ClientAuthenticationError):
             if words.startswith("DefaultAzureCredential") and "AADSTS" not in str(error):
-                words = "no credential was found."  # it goes on for a page
+                words = "no credential was found."  # Azure's own message is a page long.
             elif refused := re.search(r"AADSTS.*", str(error)):
                 words = _one_line(refused[0])
             # One that has worked may work again: the Azure CLI also fails for want of a network, or of time.
@@ -211,7 +211,7 @@ def _status(error: Exception) -> int:
 
 
 def _is_transient(error: BaseException | None) -> bool:
-    """Also for a login that has failed only for want of a network."""
+    """True also for a login that has failed only because the network is down."""
     if not isinstance(error, AzureError):
         return False
     lost = isinstance(error, ServiceRequestError | ServiceResponseError | IncompleteReadError)
@@ -219,6 +219,6 @@ def _is_transient(error: BaseException | None) -> bool:
 
 
 def _one_line(text: str) -> str:
-    words = " ".join(re.sub(r"\x1b\[\d+m", "", text).split())  # the SDK colours some
+    words = " ".join(re.sub(r"\x1b\[\d+m", "", text).split())  # The SDK colours some of its messages.
     words = words if len(words) <= 400 else f"{words[:400]}..."
     return words if not words or words.endswith(".") else f"{words}."

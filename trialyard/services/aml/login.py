@@ -31,7 +31,7 @@ TRANSPORT: dict[str, Any] = {"retry_total": 0, "connection_timeout": TIMEOUT_S, 
 
 
 def check_installed() -> None:
-    """Without the seconds that importing it takes."""
+    """Looks for the SDK without importing it, which takes seconds."""
     try:
         found = all(importlib.util.find_spec(name) for name in ("azure.ai.ml", "azure.identity"))
     except ImportError:
@@ -43,15 +43,16 @@ def check_installed() -> None:
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
     """Goes around the SDK's import."""
-    # Or it would print each error, which we explain, and warnings about its own code.
+    # Otherwise it would print each error, which we explain, and warnings about its own code.
     warnings.filterwarnings("ignore", module=r"azure\.ai\.ml|marshmallow")
     for name in ("azure", "msal"):
         logging.getLogger(name).addHandler(logging.NullHandler())
     if "azure.ai.ml" in sys.modules:
         yield
         return
-    os.environ.pop("AZUREML_CURRENT_CLOUD", None)  # a parent's SDK may have left a cloud that only it knows
-    # It makes objects that all stay. To search them for garbage takes a quarter of its time, and more at the exit.
+    # A parent process's SDK may have left the name of a cloud that only it knows.
+    os.environ.pop("AZUREML_CURRENT_CLOUD", None)
+    # The import makes many objects, which all stay. Searching them for garbage would take a quarter of its time.
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -87,12 +88,12 @@ class Login:
         from azure.identity import ClientSecretCredential, DefaultAzureCredential
 
         section, options = self._section, dict(TRANSPORT)
-        if section.endpoints:  # discovery would ask the public cloud
+        if section.endpoints:  # Discovery would ask the public cloud.
             options |= {"authority": section.endpoints.authority, "disable_instance_discovery": True}
         elif section.cloud != "AzureCloud":
             options["authority"] = _CLOUDS[section.cloud][0]
         if self._secret is None:
-            try:  # with a time-out of ours, the chain would wait that long for a managed identity on every laptop
+            try:  # With our time-out, every laptop would wait that long for a managed identity.
                 return DefaultAzureCredential(**{key: value for key, value in options.items() if key not in TRANSPORT})
             except (ValueError, TypeError, OSError) as error:
                 problem = f"cannot log in to Azure: {str(error).rstrip('.')}. Check the AZURE_... variables."
@@ -105,5 +106,5 @@ class Login:
             return {"cloud": self._section.cloud}
         metadata = dict.fromkeys(("azure_portal", "aml_resource_id", "registry_discovery_endpoint"), endpoints.studio)
         metadata |= {"resource_manager": endpoints.resource_manager, "active_directory": endpoints.authority}
-        name = hashlib.sha256(repr(metadata).encode()).hexdigest()[:12]  # the SDK never forgets a cloud's name
+        name = hashlib.sha256(repr(metadata).encode()).hexdigest()[:12]  # The SDK never forgets a cloud's name.
         return {"cloud": f"cloud-{name}", "cloud_metadata": metadata | {"storage_endpoint": ""}}

@@ -45,7 +45,8 @@ def workspace(section: AmlSection) -> dict[str, str]:
 def request(section: AmlSection, context: Context, code: str, orphan_timeout_s: float) -> dict[str, Any]:
     """`code` is the archive's name in storage."""
     uid = _plain(context.uid)
-    folder, experiment_tag = f"trialyard/{uid}", f"trialyard-of-{uid[-80:]}"  # lists are filtered by a tag's key
+    # Azure ML filters lists only by a tag's key.
+    folder, experiment_tag = f"trialyard/{uid}", f"trialyard-of-{uid[-80:]}"
     inputs = {"runner": runner()[0], "code": code, "ticket": ticket_name(LEASE)}
     path = f"azureml://datastores/{section.datastore}/paths/{folder}"
     words = [f'"${{{{inputs.{name}}}}}"' for name in inputs]
@@ -65,7 +66,7 @@ def request(section: AmlSection, context: Context, code: str, orphan_timeout_s: 
         },
         "tags": {key: value for key, value in stamp.items() if not key.endswith("since")} | {experiment_tag: "yes"},
     }
-    if section.nodes > 1:  # the one kind that starts the command once on each node, and needs nothing in the image
+    if section.nodes > 1:  # Only this distribution starts the command once on each node and needs nothing in the image.
         job["distribution"] = {"type": "pytorch", "process_count_per_instance": 1}
     if section.identity:
         job["identity"] = {"type": f"{section.identity}_identity"}

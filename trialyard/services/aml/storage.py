@@ -19,10 +19,10 @@ from trialyard.services.aml.login import TRANSPORT
 from trialyard.services.base import ServiceError
 from trialyard.services.calls import call
 
-PATIENCE_S = 20.0  # a channel is opened anew after that, and a release must not wait long for it
-RENEWALS = 8  # within a signature's life, and at least one an hour
-_SKEW = datetime.timedelta(minutes=15)  # between our clock and Azure's
-_LONGEST = datetime.timedelta(days=7) - _SKEW  # that a delegation key can last
+PATIENCE_S = 20.0  # It is short, because a release must not wait long, and a channel just reconnects.
+RENEWALS = 8  # How often a signature is renewed within its life. It is renewed at least hourly.
+_SKEW = datetime.timedelta(minutes=15)  # The most that our clock may differ from Azure's.
+_LONGEST = datetime.timedelta(days=7) - _SKEW  # The longest life of a delegation key.
 _RIGHTS = "racwdl"
 _STEPS = {"PUT": "write a blob", "DELETE": "delete a blob"}
 
@@ -42,7 +42,7 @@ class Storage(BlobStorage):
         self._signed_at = self._tickets_at = 0.0
         self._key: str | None = None
         self.url = f"{self._account_url}/{self._container}"
-        trusted = os.environ.get("REQUESTS_CA_BUNDLE") or certifi.where()  # as for the SDK
+        trusted = os.environ.get("REQUESTS_CA_BUNDLE") or certifi.where()  # The SDK trusts the same.
         tls = ssl.create_default_context(**{"capath" if os.path.isdir(trusted) else "cafile": trusted})  # type: ignore[arg-type]
         super().__init__(self.url, folder, "", tls)
         if type(store.credentials).__name__ == "AccountKeyConfiguration":
@@ -53,7 +53,7 @@ class Storage(BlobStorage):
             except ServiceError as error:
                 if error.status != 403:
                     raise
-            self._key, self._signed_at = None, 0.0  # we may not read the key, or the account takes none
+            self._key, self._signed_at = None, 0.0  # We may not read the key, or the account takes none.
         self.names("runners")
 
     @property
@@ -110,7 +110,7 @@ class Storage(BlobStorage):
 
     def _keep_signed(self, oldest_s: float) -> None:
         with self._lock:
-            if time.time() - self._signed_at < oldest_s:  # by the wall clock, which goes on while a laptop sleeps
+            if time.time() - self._signed_at < oldest_s:  # The wall clock goes on while a laptop sleeps.
                 return
             now = datetime.datetime.now(datetime.UTC)
             expiry = now + min(datetime.timedelta(seconds=self._lifetime_s), _LONGEST)

@@ -19,8 +19,8 @@ class AdaptDl(ClusterService):
     section: AdlSection
     kind = Kind("adaptdl.petuum.com/v1", "AdaptDLJob", "adaptdljobs", "the AdaptDL scheduler")
     container = "main"
-    cascade = "Background"  # its controller makes new pods for a job that is still being deleted
-    linger_s = 3  # the next pods wait for these
+    cascade = "Background"  # Its controller makes new pods for a job that is still being deleted.
+    linger_s = 3  # The pods of the next rescale wait until these have gone.
 
     def preflight(self) -> None:
         super().preflight()
@@ -88,7 +88,8 @@ class AdaptDl(ClusterService):
         statuses = [pod_status(pod, self.container, warning) for pod in staying]
         if trouble := min((one for one in statuses if one.state != "running"), default=None):
             return trouble
-        if staying and any(pod.get("deleted") for pod in pods):  # a rescale ends them all; AdaptDL ignores one
+        if staying and any(pod.get("deleted") for pod in pods):
+            # A rescale would end all the pods. AdaptDL ignores the loss of one.
             return Status("gone", "one of its pods was deleted")
         if len(staying) < _noted(pods[0], "replicas"):
             return Status("pending", "AdaptDL is rescaling it")

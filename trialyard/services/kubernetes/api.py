@@ -12,14 +12,14 @@ Json = dict[str, Any]
 
 CONNECT_S = 10
 ANSWER_S = 30
-WATCH_S = 120  # the server ends a watch after this long, so a longer silence means a dead connection
+WATCH_S = 120  # The server ends a watch after this long, so a longer silence means a dead connection.
 
 
 class Kind(NamedTuple):
     api_version: str
     name: str
     plural: str
-    install: str = ""  # what brings it to a cluster
+    install: str = ""  # What has to be installed for a cluster to have this kind.
 
     @property
     def group(self) -> str:
@@ -50,7 +50,7 @@ class Api:
     def __init__(self, login: Login) -> None:
         self.namespace = login.namespace
         self.configuration = login.configuration()
-        self.configuration.retries = False  # callers know what may be repeated
+        self.configuration.retries = False  # Only the callers know which requests are safe to repeat.
         self.configuration.connection_pool_maxsize = 64
         self._client = client_library().client.ApiClient(self.configuration)
 
@@ -106,7 +106,7 @@ class Api:
             request = client.param_serialize(
                 "GET", path, query_params=list(query), header_params=headers, auth_settings=["BearerToken"]
             )
-        except Exception as error:  # whatever the kubeconfig's provider raises; its text may quote a credential
+        except Exception as error:  # The kubeconfig's provider may raise anything, and its text may quote a credential.
             raise ApiError(f"cannot renew the login ({type(error).__name__}). Log in again.") from None
         return request[1], request[2]
 

@@ -67,7 +67,7 @@ class Exec:
 
     def close(self) -> None:
         if raw := self._socket.sock:
-            with contextlib.suppress(OSError):  # wakes a thread that is blocked on it
+            with contextlib.suppress(OSError):  # Wakes a thread that is blocked on it.
                 socket.socket.shutdown(raw, socket.SHUT_RDWR)
         with self._using:
             self._socket.shutdown()

@@ -45,7 +45,7 @@ class Login:
             merged = library.KubeConfigMerger(kubeconfig).config
             contexts = {entry["name"]: entry["context"].value for entry in merged["contexts"]}
             name = section.context or merged.safe_get("current-context")
-        except Exception as error:  # its text may quote a line with a token in it
+        except Exception as error:  # Its text may quote a line with a token in it.
             raise InputError(f"{named} is not a valid kubeconfig ({type(error).__name__}).") from None
         if name not in contexts:
             problem = f"has no context '{name}'" if name else "has no current context: set the service's context"
@@ -73,7 +73,7 @@ class Login:
                 library.config.load_kube_config(self.kubeconfig, self.context, configuration, persist_config=False)
         except library.config.ConfigException as error:
             raise ServiceError(f"cannot log in to the cluster: {error}", permanent=True, untouched=True) from None
-        except Exception as error:  # its text may quote a credential
+        except Exception as error:  # Its text may quote a credential.
             problem = f"cannot log in with {self.kubeconfig} ({type(error).__name__}). Check that kubectl can."
             raise ServiceError(problem, permanent=True, untouched=True) from None
         return configuration

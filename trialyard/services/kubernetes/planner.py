@@ -18,12 +18,12 @@ from trialyard.spec.leases import LEASE, Place, WorkerSettings
 from trialyard.spec.sections import Section
 from trialyard.spec.sections.kubernetes import ClusterSection, Role
 
-GRACE_S = 20  # for a trial to save its state when its pod is told to go; Kubernetes allows 30 by default
+GRACE_S = 20  # How long a trial has to save its state when its pod is deleted. Kubernetes allows 30 by default.
 
 
 class Planner(StreamPlatform):
     mounts_shared_storage = False
-    linger_s: ClassVar[float] = 3600  # for a pod that is told to go: it stays to be read for as long as it may
+    linger_s: ClassVar[float] = 3600  # How long a deleted pod tries to stay, so that its results can be read.
     section: ClusterSection
     kind: Kind
     container: str
@@ -32,18 +32,18 @@ class Planner(StreamPlatform):
         super().__init__(section, context)
         self._experiment = re.sub(r"[^A-Za-z0-9_.-]", "-", context.uid)[-63:].strip("_.-")
 
-    # What a kind of job says
+    # What each kind of job supplies
 
     @abstractmethod
     def roles(self) -> dict[str, tuple[Role, int]]:
-        """Each with its number of replicas, in the order of the nodes."""
+        """Each role with its number of replicas, in the order of the nodes."""
 
     @abstractmethod
     def job_spec(self, pods: dict[str, Json]) -> Json:
-        """From the pod template of each role."""
+        """Builds the job's `spec` from the pod template of each role."""
 
     def add_to_pod(self, pod: Json) -> None:
-        """Before the user's overlay."""
+        """Changes a pod template, before the user's `podTemplate` is applied."""
 
     def companions(self) -> list[Json]:
         """Objects that come and go with the job."""

@@ -57,7 +57,8 @@ class ClusterService(Planner):
     def pods_status(self, lease: Lease, pods: list[Json], warning: str) -> Status | None:
         """None while pods are missing."""
         statuses = [pod_status(pod, lease.request["container"], warning) for pod in self.nodes(lease, pods).values()]
-        worst = min(statuses, key=lambda one: (one.state, not one.trials_fault), default=None)  # gone, pending, running
+        # The states sort from worst to best.
+        worst = min(statuses, key=lambda one: (one.state, not one.trials_fault), default=None)
         return None if worst and worst.state == "running" and len(statuses) < lease.nodes else worst
 
     def prepare(self, lease: Lease) -> None:

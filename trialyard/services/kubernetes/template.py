@@ -9,12 +9,12 @@ from trialyard.spec.sections.kubernetes import ClusterSection, Role
 NAME = f"trialyard{LEASE}"  # FrameworkController allows no hyphen
 EXPERIMENT_LABEL = "trialyard/experiment"
 LEASE_LABEL = "trialyard/lease"
-NODE_LABEL = "trialyard/first-node"  # of the pod's role
+NODE_LABEL = "trialyard/first-node"  # The number of the first node in the pod's role.
 
 BASE = "/trialyard"
 ROOT = "work"
 MAILBOX = "runner"
-KEEP_FINISHED_S = 86400  # for a job that ended with no manager there to delete it
+KEEP_FINISHED_S = 86400  # This removes a job that has ended with no manager there to delete it.
 
 # Waits for the manager to bring the bundle, so that the image needs nothing of ours.
 _BOOT = f"""import glob, signal, sys, time

@@ -59,7 +59,7 @@ class _Limit:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Following one would drop the token, and turn a submission into a listing."""
+    """Following a redirect would drop the token, and turn a submission into a listing."""
 
     def redirect_request(self, *_: Any) -> None:
         return None
@@ -74,20 +74,21 @@ class Api:
         self.portal = portal(host)
         self.user = user
         self._token = token
-        self._reached = False  # only a server that has answered is waited for: else host is likely wrong
+        # Only a server that has answered before is waited for. Otherwise `host` is probably wrong.
+        self._reached = False
         # Half of what the server allows, so that the user's other tools still get through.
         self._calls, self._lists, self._submissions = _Limit(300, 60), _Limit(60, 60), _Limit(1800, 3600)
 
     def submit(self, protocol: Json) -> None:
         self._submissions.wait()
-        doubts: list[ApiError] = []  # failed tries that may have made the job
+        doubts: list[ApiError] = []  # Failed tries that may have made the job.
 
         def send() -> None:
             try:
                 self._request("POST", "jobs", yaml.safe_dump(protocol, sort_keys=False))
             except ApiError as error:
                 doubts.extend([error] if error.may_have_acted else [])
-                if error.status != 409:  # else the name is taken by our own earlier try
+                if error.status != 409:  # 409 means that our own earlier try has made the job.
                     error.untouched = not doubts
                     error.transient &= self._reached or bool(doubts)
                     raise
@@ -101,7 +102,7 @@ class Api:
         return self._about(name, "get", "GET", "/config")
 
     def warning(self, name: str) -> str:
-        """Empty if it cannot be had: the state of all jobs waits for this."""
+        """The job's latest warning. It makes only one try, because the status of all jobs waits for it."""
         try:
             events = self._request("GET", self._path(name, "/events?type=Warning")).get("data")
         except ApiError:
@@ -136,7 +137,7 @@ class Api:
         try:
             return dict(self._call(step, method, self._path(name, path), body))
         except ApiError as error:
-            if error.code in ("NoJobError", "NoJobConfigError", "NoTagError"):  # a proxy's 404 says nothing of a job
+            if error.code in ("NoJobError", "NoJobConfigError", "NoTagError"):  # A proxy's 404 says nothing of a job.
                 return None
             raise
 
@@ -160,7 +161,7 @@ class Api:
         except urllib.error.HTTPError as error:
             self._reached = True
             raise _refusal(where, error) from None
-        except (ValueError, http.client.InvalidURL):  # its text could show the token
+        except (ValueError, http.client.InvalidURL):  # Its text could show the token.
             raise ApiError("host or token has a character that cannot be sent. Correct it.", permanent=True) from None
         except (OSError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)

@@ -48,7 +48,7 @@ def job(section: OpenPaiSection, name: str, command: Callable[[str], str]) -> Js
     if section.virtual_cluster:
         protocol["defaults"] = {"virtualCluster": section.virtual_cluster, **(protocol.get("defaults") or {})}
     extras = protocol["extras"] = protocol.get("extras") or {}
-    if "com.microsoft.pai.runtimeplugin" not in extras:  # the older way to mount storage
+    if "com.microsoft.pai.runtimeplugin" not in extras:  # The older way to mount storage.
         extras.setdefault("storages", [{"name": section.storage_config_name}])
     if protocol.get("secrets"):
         protocol["secrets"] = dict.fromkeys(protocol["secrets"], MASK)

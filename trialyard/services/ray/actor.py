@@ -10,8 +10,8 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-FIRST_CONTACT_S = 120.0  # the least that it waits for a runner to be started
-STALE_S = 120.0  # after which a shell that nobody reads is a dead manager's
+FIRST_CONTACT_S = 120.0  # The least time that an actor waits for a runner to be started.
+STALE_S = 120.0  # A shell that nobody has read for this long belongs to a dead manager.
 
 # Ray ends an actor with SIGKILL, and the runner would live on. The guard is no child of the actor's, and in no group
 # with it. Its stdin closes once the actor and its shells have gone, and its stdout once it has cleared up.
@@ -33,12 +33,12 @@ class Job(NamedTuple):
     """What an actor is told when it is created."""
 
     base: str
-    root: str  # below `base`; it goes with the actor
-    mailbox: str  # below `root`
-    patience_s: float  # orphanTimeout
-    group: str | None  # the name of its placement group
-    peers: list[str]  # the other actors in that
-    records: str  # what its lease's keys in the cluster's store start with
+    root: str  # A folder below `base`, which is removed with the actor.
+    mailbox: str  # A folder below `root`.
+    patience_s: float  # This is `orphanTimeout`.
+    group: str | None  # The name of its placement group.
+    peers: list[str]  # The other actors in that group.
+    records: str  # The prefix of its lease's keys in the cluster's key-value store.
 
 
 class TrialyardWorker:
@@ -98,7 +98,7 @@ class TrialyardWorker:
         self._used.pop(number, None)
         if shell := self._shells.pop(number, None):
             shell.kill()
-            shell.wait()  # its pipes close with the last call that uses them
+            shell.wait()  # Its pipes close with the last call that uses them.
 
     def end(self) -> None:
         """Returns once the runner, its trials and their files have gone."""
@@ -120,7 +120,7 @@ class TrialyardWorker:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             with open(os.path.join(self._mailbox, "spool"), "rb") as spool:
                 spool.seek(max(0, os.fstat(spool.fileno()).st_size - 200))
-                if b'"reason":"idle"' in spool.read():  # the runner has done the waiting
+                if b'"reason":"idle"' in spool.read():  # The runner has already waited for a manager.
                     return now - self._called > patience_s
         except BlockingIOError:
             self._ran = now
@@ -141,7 +141,7 @@ class TrialyardWorker:
             for number, used in list(self._used.items()):
                 if time.monotonic() - used > STALE_S:
                     self.close(number)
-            with contextlib.suppress(Exception):  # the head or a peer may be out of reach for now
+            with contextlib.suppress(Exception):  # The head or a peer may be out of reach for now.
                 if self.abandoned() and all(map(_has_given_up, self._job.peers)):
                     self._leave()
 
@@ -153,7 +153,7 @@ class TrialyardWorker:
         for key in internal_kv._internal_kv_list(self._job.records):
             internal_kv._internal_kv_del(key)
         if self._job.group:
-            with contextlib.suppress(ValueError):  # a peer was faster
+            with contextlib.suppress(ValueError):  # A peer was faster.
                 ray.util.remove_placement_group(ray.util.get_placement_group(self._job.group))
         os._exit(0)
 

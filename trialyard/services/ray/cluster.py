@@ -23,8 +23,8 @@ from trialyard.services.ray import words
 from trialyard.spec.secrets import MASK
 from trialyard.spec.values import format_duration
 
-CONNECT_S = 90.0  # for the driver to start and to join the cluster
-PATIENCE_S = 30.0  # for a head that has worked to come back, before a call counts as failed
+CONNECT_S = 90.0  # How long the driver may take to start and to join the cluster.
+PATIENCE_S = 30.0  # How long a head that has worked before may be away until a call counts as failed.
 CLIENT_PORT = 10001
 _SERVE = "import sys; sys.path.append(sys.argv[2]); from trialyard.services.ray.driver import serve; serve()"
 
@@ -43,7 +43,7 @@ class Cluster:
 
     def __init__(self, address: str, namespace: str, token: str | None) -> None:
         self.address = address
-        self.version: str | None = None  # of Ray, once it has been reached
+        self.version: str | None = None  # Ray's version, once the cluster has been reached.
         self._namespace = namespace
         self._token = token
         self._lock = threading.Lock()
@@ -60,7 +60,7 @@ class Cluster:
         return self.join().ask(method, arguments, wait_s + calls.TIMEOUT_S)
 
     def join(self) -> "_Process":
-        """All who come during one try share its outcome."""
+        """Starts the driver if there is none. Threads that call during one try share its outcome."""
         with self._lock:
             joined = self._joined
             first = joined is None or (joined.done() and bool(joined.exception() or joined.result().ended))
@@ -119,7 +119,7 @@ class _Process:
         self._pipe, theirs = Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         env = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
-        env["RAY_ENABLE_AUTO_CONNECT"] = "0"  # or a call without a connection would start a cluster
+        env["RAY_ENABLE_AUTO_CONNECT"] = "0"  # Otherwise a call without a connection would start a cluster.
         if token:
             env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
         if "RAY_AUTH_TOKEN_PATH" in env:
@@ -143,11 +143,11 @@ class _Process:
         try:
             if self.ended:
                 raise ServiceError(words.unreachable(self._address, "the connection was closed"), transient=True)
-            with self._sending, contextlib.suppress(OSError):  # if it has died, `_listen` tells
+            with self._sending, contextlib.suppress(OSError):  # If the driver has died, `_listen` reports it.
                 self._pipe.send((number, method, arguments))
             result, failure = reply.result(timeout_s)
         except TimeoutError:
-            self.kill()  # or the call might still take effect later
+            self.kill()  # Otherwise the call might still take effect later.
             silence = f"no answer within {format_duration(timeout_s)}"
             raise _Silence(words.unreachable(self._address, silence), transient=True) from None
         finally:

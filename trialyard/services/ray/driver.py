@@ -20,7 +20,7 @@ from trialyard.services.ray import actor
 from trialyard.services.ray.names import actor_name, actor_names, group_name
 
 Json = dict[str, Any]
-THREADS = 16  # of an actor: each open channel may keep two busy
+THREADS = 16  # In each actor. An open channel may keep two of them busy.
 
 
 class Driver:
@@ -35,7 +35,7 @@ class Driver:
         self._handles: dict[str, Any] = {}
         self._pings: dict[str, Any] = {}
         self._finding = threading.Lock()
-        self._writing = threading.Lock()  # so that no record is written after its lease's deletion
+        self._writing = threading.Lock()  # It keeps a record from being written after its lease's deletion.
 
     def connect(self, address: str, namespace: str) -> tuple[str, str]:
         """Ray's version, and the address that `auto` has led to."""
@@ -204,4 +204,4 @@ def serve() -> None:
         while True:
             pool.submit(answer, *manager.recv())
     finally:
-        os._exit(0)  # at once, so that nothing is created after the manager's death
+        os._exit(0)  # It exits at once, so that nothing is created after the manager's death.

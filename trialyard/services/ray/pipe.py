@@ -10,7 +10,7 @@ from trialyard.services.calls import TIMEOUT_S
 from trialyard.services.ray.cluster import Cluster
 from trialyard.services.stream import SHELL
 
-READ_S = 5.0  # the longest that one call waits in the actor
+READ_S = 5.0  # The longest that one call waits in the actor.
 FIND_S = 90.0  # To find an earlier manager's actor. Through Ray Client, the cluster starts a process for that.
 
 
@@ -34,7 +34,7 @@ class ActorPipe:
         self._tell("write", self._number, data)
 
     def close(self) -> None:
-        if not self._broken:  # else the actor closes it, in time
+        if not self._broken:  # Otherwise the actor closes the shell by itself, later.
             with contextlib.suppress(ServiceError):
                 self._tell("close", self._number)
 

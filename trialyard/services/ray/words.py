@@ -52,7 +52,7 @@ def unreachable(address: str, reason: str) -> str:
 
 
 def death(text: str) -> str:
-    """From the error of a call to a dead actor, if there is one."""
+    """Says why an actor has died. `text` is the error of a call to it, or empty."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if re.search(r"set ?up (the )?runtime[ _]env|runtime_env setup failed", text, re.IGNORECASE):
         return f"Ray cannot set up runtimeEnv: {_brief(lines[-1])}. Correct runtimeEnv."

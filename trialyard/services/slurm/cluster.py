@@ -12,9 +12,9 @@ from trialyard.services.slurm import job
 from trialyard.services.slurm.gateway import Gateway
 from trialyard.services.slurm.states import Job, SlurmError
 
-TIMEOUT_S = 90.0  # beyond Slurm's own, so that it can say what is wrong
+TIMEOUT_S = 90.0  # It is longer than Slurm's own time-out, so that Slurm can say what is wrong.
 REACH_S = 10.0
-SPACING_S = 1.0  # the least between two listings
+SPACING_S = 1.0  # The least time between two listings.
 _FIELDS = "%i|%j|%T|%r|%k"
 
 # Only the first to make `id` submits, so sending this twice does no harm. `submitting` is there for as long as a job
@@ -27,7 +27,7 @@ _BEGUN_BEFORE = 75
 
 
 class Listing(NamedTuple):
-    began: float  # it has every job that was submitted before then, unless that has ended and is forgotten
+    began: float  # The listing has every job submitted before this time, unless Slurm has forgotten it.
     by_name: dict[str, list[Job]]
 
     def of(self, lease: str) -> list[Job]:
@@ -44,7 +44,7 @@ class Cluster:
     def run(
         self, *argv: str, unset: Collection[str] = (), program: str = "", env: Mapping[str, str] | None = None
     ) -> str:
-        """One try. `env` has further variables for it."""
+        """Runs a command once, with the further variables in `env`."""
         program = program or argv[0]
         unset = [*unset, *job.misleading(self.gateway.account.env)]
         # Through `env`, a missing program is an exit code like any other.
@@ -62,12 +62,12 @@ class Cluster:
         return calls.call(step, lambda: self.run(*argv), _is_transient, patience_s=patience_s)
 
     def reach(self) -> None:
-        """Before the first submission: after that, a release could not tell that there is nothing to cancel."""
+        """Checks the controller before the first submission, while it is still certain that there is no job to cancel."""
         if self.latest.began == -math.inf:
             self.listing("reach", patience_s=REACH_S)
 
     def listing(self, step: str = "list", patience_s: float = calls.PATIENCE_S) -> Listing:
-        """Of the user's jobs, from after this moment. All who ask meanwhile get the same one."""
+        """Lists the user's jobs as they are now or later. Threads that ask at the same time share one listing."""
         wanted = time.monotonic()
 
         def take() -> Listing:
@@ -100,7 +100,7 @@ class Cluster:
     def submit(
         self, lease: str, options: Sequence[str], script: str, unset: Collection[str], env: Mapping[str, str]
     ) -> None:
-        """Unless an earlier try has, whose answer was lost."""
+        """Submits the job, unless an earlier try has done so and its answer was lost."""
         folder = job.folder(lease)
 
         def attempt() -> None:

@@ -14,7 +14,7 @@ from trialyard.services.slurm.job import PROFILE, with_modules
 from trialyard.services.ssh.connection import Connection
 from trialyard.services.stream import SHELL, Pipe, StreamChannel
 
-# However many jobs there are. A stock sshd allows ten. They are kept apart, so that a slow controller delays no mail.
+# The SSH sessions for all jobs together. A stock sshd allows ten. With two pools, a slow controller delays no result.
 COMMAND_SESSIONS = 2
 STORAGE_SESSIONS = 4
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 class Account:
     """What the user has on the login node."""
 
-    root: str  # the experiment's folder
+    root: str  # The experiment's folder.
     bundle: str
     uid: int
     env: dict[str, str]
@@ -64,7 +64,7 @@ class Gateway:
 
 
 class Relays:
-    """A few, started on demand, that any number of threads take turns on."""
+    """A pool of relays. They are started on demand, and any number of threads take turns on them."""
 
     def __init__(self, start: Callable[[], StreamChannel], most: int) -> None:
         self._start = start
@@ -83,7 +83,7 @@ class Relays:
                 if self._closed:
                     raise ServiceError("the connection was closed.")
                 waiting = self._idle.pop() if self._idle else None
-            if waiting:  # it may have ended since: a relay leaves when it has been idle for a minute
+            if waiting:  # It may have ended since: a relay leaves when it has been idle for a minute.
                 with contextlib.suppress(OSError, ServiceError), self._lent(waiting):
                     return job(waiting)
             with self._lent(self._start()) as relay:

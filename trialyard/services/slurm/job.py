@@ -90,7 +90,8 @@ def script(section: SlurmSection, orphan_timeout_s: float) -> str:
         lines += [f"exec {sync} {layout.mailbox(LEASE, 0)} {patience}"]
     else:
         mailbox = layout.mailbox(LEASE, 0).removesuffix("0") + "$SLURM_PROCID"
-        each = shlex.quote(f'unset ${{!SLURM_CPU_BIND@}}; exec "$@" {mailbox} {patience}')  # our binding is not theirs
+        # Trials must not inherit srun's binding to CPUs.
+        each = shlex.quote(f'unset ${{!SLURM_CPU_BIND@}}; exec "$@" {mailbox} {patience}')
         lines += [
             "export SLURM_OVERLAP=1  # trials may start steps of their own",
             "trap : TERM  # the job would end with this shell, before its trials have saved their state",

@@ -1,4 +1,4 @@
-"""Slurm's words, in ours."""
+"""Translates Slurm's states and errors into a lease's status, and into advice for the user."""
 
 from typing import NamedTuple
 
@@ -73,7 +73,7 @@ class Job(NamedTuple):
 
     @property
     def over(self) -> bool:
-        """A state that we do not know is not the end."""
+        """False for a state that we do not know."""
         return self.state in _ENDS
 
 
@@ -103,9 +103,9 @@ def end_of(job: Job, log: str | None, once: bool) -> Status:
 
 
 def status_of(job: Job, has_run: bool = False) -> Status | None:
-    """Of a job that is not over. None for a state that we do not know."""
+    """The status of a job that is not over. It is None for a state that we do not know."""
     subject = f"job {job.id}"
-    if job.state in _QUEUED and has_run:  # it would come back with no memory of its trial
+    if job.state in _QUEUED and has_run:  # It would start again with no memory of its trial.
         return Status("gone", f"{subject} was requeued")
     if job.state in _QUEUED:
         reason = "" if job.reason in ("", "None") else f" ({job.reason})"

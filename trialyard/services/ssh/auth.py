@@ -9,7 +9,7 @@ import paramiko
 from trialyard.services.base import ServiceError
 from trialyard.services.ssh.login import Login
 
-FEWEST_TRIES = 3  # that a server is taken to allow before it hangs up
+FEWEST_TRIES = 3  # The least number of tries that a server allows before it hangs up.
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
@@ -25,7 +25,7 @@ def authenticate(transport: paramiko.Transport, login: Login) -> None:
     except paramiko.BadAuthenticationType as error:
         tried.append(f"which it does not take: it takes {', '.join(error.allowed_types)}")
     except paramiko.AuthenticationException as error:
-        if "timeout" in str(error).lower() or "shut down" in str(error):  # not a refusal
+        if "timeout" in str(error).lower() or "shut down" in str(error):  # The server has not refused the login.
             raise
     if not transport.is_authenticated():
         raise ServiceError(
@@ -39,7 +39,7 @@ def _try_keys(
     transport: paramiko.Transport, login: Login, agent: "paramiko.Agent | _NoAgent", tried: list[str]
 ) -> None:
     for count, (name, key) in enumerate(_keys(login, agent, tried), 1):
-        if not transport.is_active() and tried:  # it has had enough of wrong keys
+        if not transport.is_active() and tried:  # The server has hung up after too many wrong keys.
             return
         tried.append(name)
         try:
@@ -48,7 +48,7 @@ def _try_keys(
         except paramiko.AuthenticationException as error:
             if isinstance(error, paramiko.BadAuthenticationType) or "timeout" in str(error).lower():
                 raise
-            if "shut down" in str(error) and count < FEWEST_TRIES:  # the connection dropped, which is no refusal
+            if "shut down" in str(error) and count < FEWEST_TRIES:  # The connection dropped, which is no refusal.
                 raise
 
 
@@ -75,7 +75,7 @@ def _load(path: str, passphrase: str | None, tried: list[str]) -> paramiko.PKey 
             return paramiko.PKey.from_path(path, secret.encode() if secret else None)  # type: ignore[arg-type,unused-ignore]
         except OSError as error:
             problem = str(error.strerror)
-        except Exception as error:  # cryptography raises several kinds
+        except Exception as error:  # cryptography raises several kinds.
             locked = "password" in str(error).lower() or "encrypted" in str(error).lower()
             problem = "needs sshPassphrase" if locked else "not a private key of a supported kind"
             problem = "wrong sshPassphrase" if secret else problem

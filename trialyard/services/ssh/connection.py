@@ -14,10 +14,10 @@ from trialyard.services.base import ServiceError
 from trialyard.services.ssh import auth, host_keys
 from trialyard.services.ssh.login import Login
 
-REFUSALS = 5  # of a session, before giving up: a server allows only so many at once
+REFUSALS = 5  # How often to ask for a session. A server allows only so many at once.
 _FAILURES = (OSError, EOFError, paramiko.SSHException)
 
-logging.getLogger("paramiko").addHandler(logging.NullHandler())  # it would print tracebacks of its own
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # It would print tracebacks of its own.
 
 
 class Connection:
@@ -64,7 +64,7 @@ class Connection:
                 transport.close()
                 if failure:
                     break
-                failure = error  # it had dropped unnoticed, so a new one is worth a try
+                failure = error  # It had dropped unnoticed, so a new one is worth a try.
         assert failure
         raise ServiceError(f"{self._login} opens no channel: {_why(failure)}.")
 
@@ -125,7 +125,7 @@ class Session:
         try:
             return self._channel.recv(1 << 20)
         except TimeoutError:
-            self._transport.close()  # a connection that died silently would hang its next session too
+            self._transport.close()  # A connection that died silently would hang its next session too.
             raise ServiceError(f"no answer for {timeout_s:.0f}s.") from None
 
     def write(self, data: bytes) -> None:

@@ -23,9 +23,9 @@ class Login:
     port: int
     user: str
     key_files: tuple[str, ...] = ()
-    spare_key_files: tuple[str, ...] = ()  # tried last
+    spare_key_files: tuple[str, ...] = ()  # These are tried last.
     only_these_keys: bool = False
-    known_hosts: tuple[str, ...] = ()  # a new key goes into the first
+    known_hosts: tuple[str, ...] = ()  # A new key goes into the first.
     host_keys: tuple[tuple[str, str], ...] = ()  # (type, key) from the platform; known_hosts is then not used
     key_alias: str | None = None
     accept_new_key: bool = True

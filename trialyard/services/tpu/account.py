@@ -11,8 +11,8 @@ from trialyard.errors import InputError
 from trialyard.spec.sections.tpu import PROJECT, check_endpoint
 
 ENDPOINT = "https://tpu.googleapis.com"
-UNKNOWN_PROJECT = "<your default project>"  # in a plan on a machine that has none
-_OVERRIDE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU"  # gcloud's own
+UNKNOWN_PROJECT = "<your default project>"  # A plan shows this on a machine that has no default project.
+_OVERRIDE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU"  # gcloud reads this variable too.
 
 
 def endpoint(named: str | None = None) -> str:

@@ -15,7 +15,7 @@ Json = dict[str, Any]
 
 _LOG_IN = "Run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS at a key file."
 _RATE = re.compile(r"per (minute|second|100 seconds)|rate.?limit", re.IGNORECASE)
-_COMPUTE_QUOTA = re.compile(r"reached [A-Z0-9_]+ limit")  # such as IN_USE_ADDRESSES
+_COMPUTE_QUOTA = re.compile(r"reached [A-Z0-9_]+ limit")  # Such as IN_USE_ADDRESSES.
 _CAPACITY = re.compile(r"capacity|stockout|not have enough resources", re.IGNORECASE)
 # The gRPC codes in a failed operation, as the HTTP statuses that a call would have given.
 _STATUSES = {3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 16: 401}
@@ -24,7 +24,7 @@ _STATUSES = {3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 16: 401}
 def library() -> Any:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about the Python versions that Google will support
+            warnings.simplefilter("ignore")  # Google warns about the Python versions that it will support.
             from google.cloud import tpu_v2
     except ImportError:
         raise InputError("Cloud TPU needs its client. Install it: pip install 'google-cloud-tpu>=1.20'") from None
@@ -105,7 +105,7 @@ class Api:
         except auth.GoogleAuthError as error:
             words = str(error.args[0] if error.args else error).partition(" To set up")[0]
             raise ApiError(503 if error.retryable else 401, words) from None
-        except OSError as error:  # all that `requests` raises
+        except OSError as error:  # All the errors of `requests` are of this class.
             raise ApiError(0, f"no answer from {self._endpoint} ({type(error).__name__})") from None
 
     def _client(self) -> Any:

@@ -22,11 +22,11 @@ def stamped(api: Api, parent: str) -> list[tuple[str, bool, Stamp]]:
     for queued in api.each("queued_resources", parent):
         name, stamp, state = short(queued.name), stamp_of(queued), state_of(queued)
         node = nodes.get(name)
-        if stamp and node is None and state == "ACTIVE":  # pages shift, and only the node's stamp is renewed
+        if stamp and node is None and state == "ACTIVE":  # Pages shift, and only the node's stamp is renewed.
             node = api.find("get_node", {"name": f"{parent}/nodes/{name}"})
         if node is not None and stamp_of(node) != stamp:
             stamp = stamp_of(node)
-        elif stamp and state not in ("FAILED", "SUSPENDED"):  # it cannot be renewed until its node is ready
+        elif stamp and state not in ("FAILED", "SUSPENDED"):  # It cannot be renewed until its node is ready.
             wait = queued.queueing_policy.valid_until_duration
             stamp = replace(stamp, ttl_s=stamp.ttl_s + int(wait.total_seconds() if wait else 0))
         found[name] = True, stamp

@@ -26,7 +26,7 @@ def key_line(section: TpuSection, user: str) -> str:
         key = paramiko.PKey.from_path(path)
     except OSError as error:
         raise InputError(f"Cannot keep an SSH key in {path}: {error.strerror}. Set sshKeyFile.") from None
-    except Exception:  # cryptography raises several kinds
+    except Exception:  # cryptography raises several kinds.
         raise InputError(f"{path} is not a private key without a passphrase. Set sshKeyFile to a new file.") from None
     return f"{user}:{key.get_name()} {key.get_base64()} {user}"
 
@@ -37,5 +37,5 @@ def _make(path: Path) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent) as file:
         file.write(Ed25519PrivateKey.generate().private_bytes(*form))
         file.flush()
-        with contextlib.suppress(FileExistsError):  # another run was faster, and may be using its key already
+        with contextlib.suppress(FileExistsError):  # Another run was faster, and may be using its key already.
             os.link(file.name, path)

@@ -38,7 +38,8 @@ def request_for(section: TpuSection, project: str, name: str, self_deletion: Jso
         queue: Json = {"queueingPolicy": {"validUntilDuration": f"{math.ceil(section.start_timeout)}s"}}
         queue |= {tier: {}} if tier else {}
         if section.capacity == "reserved":  # "guaranteed" alone is on demand
-            reservation = section.reservation or "-"  # any of the project's, as for gcloud's --reserved
+            # The dash means any of the project's reservations, as for gcloud's --reserved.
+            reservation = section.reservation or "-"
             prefix = "" if "/" in reservation else f"projects/{project}/locations/{section.zone}/reservations/"
             queue["reservationName"] = prefix + reservation
         request["queuedResource"] = queue

@@ -16,7 +16,7 @@ from trialyard.services.tpu.api import Api, ApiError, Json, library
 from trialyard.services.tpu.request import startup_script
 from trialyard.spec.leases import with_lease
 
-DELETE_S = 1800  # a TPU that is being created cannot be deleted until it is
+DELETE_S = 1800  # A TPU that is being created cannot be deleted until it is.
 
 _GONE = {
     "PREEMPTED": "was pre-empted",
@@ -110,7 +110,7 @@ class Slice:
         ]
 
     def gone(self, node: Any) -> Status | None:
-        """Why it is. None for any state that it may come back from, such as a repair or one that we do not know."""
+        """Says why the TPU is gone. None for any state that it may come back from, such as a repair or one that we do not know."""
         if node is not None and state_of(node) not in _GONE:
             return None
         state = "DELETING" if node is None else state_of(node)
@@ -127,7 +127,7 @@ class Slice:
             try:
                 self.api.call(step, "update_node", {"node": changed, "update_mask": {"paths": [field]}})
             except ApiError as error:
-                if error.status not in (404, 409):  # gone meanwhile, or busy with another change
+                if error.status not in (404, 409):  # It has gone meanwhile, or is busy with another change.
                     raise
 
     def renew(self) -> None:
@@ -155,7 +155,7 @@ class Slice:
             else:
                 self.api.call("delete", "delete_node", {"name": self.path})
         except ApiError as error:
-            if error.status not in (400, 404, 409):  # those mean "not in this state"
+            if error.status not in (400, 404, 409):  # These mean that it cannot be deleted in its present state.
                 raise ServiceError(f"{self} may still bill: {error}") from None
             return str(error)
         return "its deletion has no effect."
@@ -183,7 +183,7 @@ class Slice:
                 return self.api.once(method, request)
             except ApiError as error:
                 if error.no_capacity or (400 <= error.status < 500 and error.status not in (408, 409)):
-                    self.requested, self.record.settled = before  # a plain no
+                    self.requested, self.record.settled = before  # The request was clearly refused.
                 raise
 
         calls.check_cancelled()

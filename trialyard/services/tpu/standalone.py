@@ -69,7 +69,7 @@ def recorded(folder: Path, visible_within_s: float) -> Slice:
     for key, pattern in reversed(_RECORD.items()):
         file = folder / f"tpu_{key}"
         if not file.is_file():
-            if key == "lease":  # a job may pass on only the other three
+            if key == "lease":  # A CI job may pass on only the other three files.
                 continue
             raise InputError(f"There is no {file}. Name the folder that `trialyard tpu up` wrote, with all its files.")
         found[key] = file.read_text(encoding="utf-8-sig", errors="replace").strip()

@@ -18,14 +18,14 @@ from trialyard.services.tpu.keys import key_file, key_line
 from trialyard.services.tpu.slice import Slice
 from trialyard.spec.sections.tpu import TpuSection
 
-BASE = ".trialyard"  # in the user's home
-BOOT_S = 300  # for a ready TPU's workers to publish their host keys and to take ours
-VERDICT_S = 180  # for the start-up script to say whether it may delete the TPU
+BASE = ".trialyard"  # It is in the user's home folder.
+BOOT_S = 300  # How long a ready TPU's workers may take to publish their host keys and to accept our key.
+VERDICT_S = 180  # How long the start-up script may take to say whether it may delete the TPU.
 
 
 class Workers:
     def __init__(self, tpu: Slice, section: TpuSection, context: Context) -> None:
-        self.addresses: list[str] = []  # internal, by which they reach each other
+        self.addresses: list[str] = []  # The internal addresses, by which the workers reach each other.
         self.tpu = tpu
         self._section = section
         self._context = context
@@ -77,7 +77,7 @@ class Workers:
         command = f"{wait}; echo its start-up script has not run"
         with contextlib.closing(self._run(0, f"sh -c {shlex.quote(command)}")) as session:
             said = session.read(2 * VERDICT_S).decode(errors="replace").strip()
-        return None if said in (tpu_watchdog.ALLOWED, "") else said  # nothing is said if the TPU has gone meanwhile
+        return None if said in (tpu_watchdog.ALLOWED, "") else said  # Nothing is said if the TPU has gone meanwhile.
 
     def close(self) -> None:
         for connection in list(self._connections.values()):
@@ -92,7 +92,7 @@ class Workers:
         except UnpublishedKey:
             self._logins = []  # A repair gives a worker a new host key.
             raise
-        if self.tpu.record.cancelled.is_set():  # `close` may have come while it was connecting
+        if self.tpu.record.cancelled.is_set():  # `close` may have come while it was connecting.
             connection.close()
             raise ServiceError("it is being deleted.")
         return session
@@ -100,7 +100,7 @@ class Workers:
     def _locate(self) -> list[Login]:
         node, section, user = self.check_there(), self._section, self.tpu.request["sshUser"]
         line, known = key_line(section, user), node.metadata.get("ssh-keys", "")
-        if line not in known:  # it was created from another machine
+        if line not in known:  # It was created from another machine.
             self.tpu.update("add key", "metadata", {"ssh-keys": f"{known}\n{line}".strip()})
         host_keys, endpoints = self.tpu.host_keys(), list(node.network_endpoints)
         if not endpoints or len(host_keys) < len(endpoints) or not all(host_keys):

@@ -52,7 +52,8 @@ class AmlSection(Section):
                 raise InputError("an environment has its own image. Remove it, or dockerImage.", ("environment",))
             if not {":", "@"} & set(self.environment):
                 raise InputError(f"needs a version, such as {self.environment}@latest.", ("environment",))
-        if self.compute_target.lower() in ("local", "serverless"):  # these are no names to the SDK
+        if self.compute_target.lower() in ("local", "serverless"):
+            # The SDK gives these two words a meaning of its own.
             raise InputError("expected the name of a compute cluster or instance.", ("computeTarget",))
         if not 60 <= self.access_lifetime <= 7 * DAY_S:
             raise InputError("expected 1m to 7d.", ("accessLifetime",))

@@ -13,7 +13,7 @@ from trialyard.spec.values import Megabytes, Seconds
 _HOST = r"([\w.-]+|\[[0-9A-Fa-f:.]+\])"
 _ADDRESS = re.compile(rf"auto|{_HOST}:\d{{1,5}}|ray://{_HOST}(:\d{{1,5}})?")
 _OWN_KEYS = {"CPU": "cpuNumber", "GPU": "trialGpuNumber", "memory": "memorySize"}
-_LEAST = 0.0001  # of a resource, that Ray can count
+_LEAST = 0.0001  # The least amount of a resource that Ray can count.
 
 Amount = Annotated[float, Field(ge=_LEAST, allow_inf_nan=False)]
 
