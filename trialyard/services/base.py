@@ -161,7 +161,7 @@ class Service(ABC):
         """Returns only when nothing of the lease runs or bills. It may be released already, or never acquired."""
 
     def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
-        """Gives each status by its lease's id, from one call to the platform. Leave out a lease whose state is unknown."""
+        """Gives statuses by lease id, from one call to the platform. Leave out a lease whose state is unknown."""
         return {}
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:

@@ -217,7 +217,7 @@ def test_doctor(yard, azure, monkeypatch):
 
 def test_blob_storage_pages_repeats_safely_and_hides_its_signature(azure, leased, monkeypatch):
     service, lease = leased()
-    storage = service._storage(lease.request)
+    storage = service.open(lease)
     monkeypatch.setenv("SSL_CERT_FILE", azure.workspace.certificate)
     with contextlib.closing(BlobStorage(storage.url, "some/where", f"{storage.sas}&maxresults=2")) as blobs:
         names = [f"in/{name}" for name in ("a b", "a+b", "c/d", "x&<y>", "é")]

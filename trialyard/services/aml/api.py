@@ -108,7 +108,7 @@ class Api:
         return found and _plain(found)
 
     def jobs(self, tag: str, wanted: Set[str] | None = None) -> dict[str, Job]:
-        """Lists the jobs with a tag. The newest come first, and no more pages are read once all the `wanted` have come."""
+        """Lists the jobs with a tag, newest first. No more pages are read once all the `wanted` have come."""
 
         def request() -> dict[str, Job]:
             found = {}

@@ -62,7 +62,7 @@ class Cluster:
         return calls.call(step, lambda: self.run(*argv), _is_transient, patience_s=patience_s)
 
     def reach(self) -> None:
-        """Checks the controller before the first submission, while it is still certain that there is no job to cancel."""
+        """Checks the controller before the first submission, while there is certainly no job to cancel."""
         if self.latest.began == -math.inf:
             self.listing("reach", patience_s=REACH_S)
 

@@ -110,7 +110,7 @@ class Slice:
         ]
 
     def gone(self, node: Any) -> Status | None:
-        """Says why the TPU is gone. None for any state that it may come back from, such as a repair or one that we do not know."""
+        """Says why the TPU is gone. None if it may come back, as from a repair or a state that we do not know."""
         if node is not None and state_of(node) not in _GONE:
             return None
         state = "DELETING" if node is None else state_of(node)
