@@ -12,7 +12,7 @@ import pytest
 from tests.yard import ID, WAIT_S, choice, wait_for
 from trialyard.analysis.ranking import best_in, best_of
 from trialyard.analysis.readings import Readings
-from trialyard.manager.tuning.queue_depth import AHEAD, IN_A_ROW, MAX_QUEUE, Pace
+from trialyard.manager.tuning.queue_depth import AHEAD, IN_A_ROW, MAX_QUEUE, QueueDepth
 from trialyard.search.models.cube import Cube
 from trialyard.spec.load import load_data
 from trialyard.spec.records import State, Trial
@@ -58,7 +58,7 @@ def test_trials_wait_when_their_runner_may_open_no_more_files(yard):
 
 def test_the_shorter_the_trials_the_more_are_queued():
     def ahead(seconds, concurrency):
-        pace = Pace()
+        pace = QueueDepth()
         for n in range(10 * IN_A_ROW):
             pace.record(Trial("a", n, {}, State.SUCCEEDED, started=1.0, ended=1.0 + seconds))
         return pace.ahead(concurrency)

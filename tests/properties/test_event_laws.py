@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
+from trialyard.manager.inbox import Inbox
 
 from tests.properties.drawing import DATA, TEXT, chunked, examples
-from trialyard.manager.inbox import Inbox
 from trialyard.manager.leases.held_lease import Tenancy
 from trialyard.runner.attempt.output import Output
 from trialyard.runner.metrics.reports import Reports

@@ -10,7 +10,7 @@ import pytest
 
 from tests.yard import ID, wait_for
 from trialyard.manager import preflight
-from trialyard.manager.suite import scheduler
+from trialyard.manager.suite.machines import are_one_machine
 from trialyard.runner.metrics import tfevents
 from trialyard.search.source import Source
 from trialyard.services.base import ServiceError, Status
@@ -174,9 +174,9 @@ def test_a_tuner_that_crashes_fails_only_its_own_run(yard, suite, log, monkeypat
 
 
 def test_ssh_to_this_host_is_the_local_machine_but_two_ports_may_be_two_others():
-    assert all(scheduler._are_one("localhost", name) for name in ("127.0.0.1", "localhost:2222", "::1"))
-    assert not scheduler._are_one("localhost", "other.example.com")
-    assert not scheduler._are_one("127.0.0.1:2222", "127.0.0.1:2223")
+    assert all(are_one_machine("localhost", name) for name in ("127.0.0.1", "localhost:2222", "::1"))
+    assert not are_one_machine("localhost", "other.example.com")
+    assert not are_one_machine("127.0.0.1:2222", "127.0.0.1:2223")
 
 
 @pytest.mark.parametrize("setup", ["exit 3", "(exit 3)"])

@@ -1,20 +1,22 @@
 """What is checked, beyond the file's own form, before any trial starts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from trialyard.analysis.readings import readings_of
-from trialyard.errors import InputError
+from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.trials.commands import commands
 from trialyard.search.settings import Outcome, outcome_of
 from trialyard.search.source import added_parameters, resolve
-from trialyard.services.base import Context, Service, create
+from trialyard.services.base import Channel, Context, Service, ServiceError, create
 from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import Lease, Place
 from trialyard.spec.load import Loaded
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.secrets import secrets_in
+from trialyard.spec.sections import Section
 from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
@@ -30,18 +32,47 @@ def resolved(loaded: Loaded) -> Loaded:
     return replace(loaded, spec=spec, notices=loaded.notices + notices)
 
 
-def ready_services(loaded: Loaded, context: Context) -> list[Service]:
-    """The services of a resolved experiment, after every check that needs no contact with them."""
+class Unavailable(Service):
+    """Stands for a suite's service that has failed its checks. Its runs fail with that reason, and the others go on."""
+
+    def __init__(self, section: Section, context: Context, reason: str) -> None:
+        super().__init__(section, context)
+        self.reason = reason
+
+    def plan(self, concurrency: int) -> list[Place]:
+        return []
+
+    def acquire(self, lease: Lease) -> None:
+        raise ServiceError(self.reason, permanent=True, untouched=True)
+
+    def connect(self, lease: Lease, node: int) -> Channel:
+        raise ServiceError(self.reason)
+
+    def release(self, lease: Lease) -> None:
+        raise ServiceError(self.reason)
+
+
+def ready_services(loaded: Loaded, context: Context, leased: Collection[str] = ()) -> list[Service]:
+    """The services of a resolved experiment, after every check that needs no contact with them.
+
+    A suite can do without some of its services, but not without all, nor without those that are `leased` already.
+    """
     spec = loaded.spec
     for secret in secrets_in(spec):
         secret.reveal()
-    services = []
+    services: list[Service] = []
+    errors: list[TrialyardError] = []
+    for section in spec.services:
+        try:
+            services.append(_checked_service(loaded, section, context))
+        except TrialyardError as error:
+            if not isinstance(spec, SuiteSpec) or section.name in leased:
+                raise
+            errors.append(error)
+            services.append(Unavailable(section, context, f"{section.name} cannot be used: {error}"))
+    if len(errors) == len(services):
+        raise errors[0]
     with loaded.locating():
-        for section in spec.services:
-            if not os.path.isdir(code := section.trial_code_directory or "."):
-                raise InputError(f"there is no folder {code}. Give its place with --set.", ("trialCodeDirectory",))
-            services.append(create(section, context))
-            services[-1].preflight()
         _check_checkpoints(spec, services)
         for run in spec.runs if isinstance(spec, SuiteSpec) else ():
             if run.search and not run.skip:
@@ -49,9 +80,18 @@ def ready_services(loaded: Loaded, context: Context) -> list[Service]:
     return services
 
 
+def _checked_service(loaded: Loaded, section: Section, context: Context) -> Service:
+    with loaded.locating():
+        if not os.path.isdir(code := section.trial_code_directory or "."):
+            raise InputError(f"there is no folder {code}. Give its place with --set.", ("trialCodeDirectory",))
+        service = create(section, context)
+        service.preflight()
+    return service
+
+
 def _check_checkpoints(spec: SearchSpec, services: Sequence[Service]) -> None:
     if "load_checkpoint_dir" in added_parameters(spec) and not spec.tuner.class_args.get("all_checkpoint_dir"):
-        folders = {service.checkpoints() for service in services}
+        folders = {service.checkpoints() for service in services if not isinstance(service, Unavailable)}
         if len(folders) > 1 or None in folders:
             raise InputError(
                 "its trials pass checkpoints on, so all need one folder. Use one machine, add sharedStorage, "

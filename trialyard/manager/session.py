@@ -1,6 +1,8 @@
 """Starts a manager: on a new experiment, or on one that is stored."""
 
 import os
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,19 +14,17 @@ from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import on_end, preflight
 from trialyard.manager.control import edits
 from trialyard.manager.ending import Ending, Restart
-from trialyard.manager.inbox import Inbox
+from trialyard.manager.events import Interrupted, Notice
 from trialyard.manager.log import log
 from trialyard.manager.loop import Manager
 from trialyard.manager.progress import Watcher
 from trialyard.manager.provenance import code_versions, environment, experiment_files
-from trialyard.manager.suite.scheduler import Benchmarking
+from trialyard.manager.runtime import Runtime
 from trialyard.manager.trials import retries
 from trialyard.manager.tuning.replay import for_replay, replay_facts
-from trialyard.manager.tuning.scheduler import Tuning
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded, load_changed
-from trialyard.spec.suite import SuiteSpec
 from trialyard.store import copies, home, writer
 from trialyard.store.lock import Lock
 from trialyard.store.reader import Reader
@@ -44,7 +44,7 @@ class Session:
         self._services: list[Service] = []
         self._only: retries.Only | None = None
         self._manager: Manager | None = None
-        self._inbox = Inbox()
+        self._runtime: Runtime | None = None
         self._said: set[str] = set()
 
     @classmethod
@@ -139,12 +139,15 @@ class Session:
         """Services send the code that they were made with. So for new code, a new manager adopts the trials."""
         spec = self.spec
         while True:
-            self._manager = _manager(spec, store, self._services, self._inbox, self.watcher)
-            self._manager.only, self._manager.take_new_code = self._only, lambda: self._take_new_code(store)
+            runtime = self._runtime = Runtime()
+            self._manager = Manager(
+                spec, store, self._services, runtime, self.watcher, self._only, lambda: self._take_new_code(store)
+            )
             try:
-                return self._manager.run()
+                with _signals_posted(runtime):
+                    return self._manager.run()
             except Restart:
-                spec, self._inbox = self._manager.spec, Inbox()
+                spec = self._manager.spec
 
     def _take_new_code(self, store: Writer) -> str | None:
         # Only the spec that this run began with has the secrets that `--set` gave.
@@ -159,7 +162,8 @@ class Session:
 
     def _ready_services(self, store: Writer, loaded: Loaded) -> list[Service]:
         with naming_leases(store):
-            return preflight.ready_services(loaded, Context(loaded.spec, store.folder, store.fact("uid"), self._notify))
+            context = Context(loaded.spec, store.folder, store.fact("uid"), self._notify)
+            return preflight.ready_services(loaded, context, leased={lease.service for lease in store.leases()})
 
     def _reopen(self, store: Writer, names: Sequence[str], go_on: bool) -> None:
         trials = retries.to_retry(store, names)
@@ -178,8 +182,8 @@ class Session:
         )
 
     def _notify(self, text: str) -> None:
-        if self._manager:
-            self._inbox.post(self._manager.notify, text)
+        if self._runtime:
+            self._runtime.post(Notice(text))
         elif text not in self._said:  # many services may have the same to say
             self._said.add(text)
             self.watcher.notice(text)
@@ -196,18 +200,32 @@ def _as_changed(store: Writer, settings: Sequence[str], reload: bool) -> tuple[L
 
 def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str, collect: bool) -> Ending:
     """Takes in what an earlier manager's trials have reported, ends those that still run, and releases its leases."""
-    inbox, spec = Inbox(), stored(store, settings).spec
+    runtime, spec = Runtime(), stored(store, settings).spec
     spec = spec if collect else spec.model_copy(update={"collect": "none"})
     leased = {lease.service for lease in store.leases()}
     with naming_leases(store):
-        services = services_named(leased, spec, store, lambda text: inbox.post(watcher.notice, text))
-    return _manager(spec, store, services, inbox, watcher).run(stop_reason=reason)
+        services = services_named(leased, spec, store, lambda text: runtime.post(Notice(text)))
+    with _signals_posted(runtime):
+        return Manager(spec, store, services, runtime, watcher).run(stop_reason=reason)
 
 
-def _manager(spec: Spec, store: Writer, services: list[Service], inbox: Inbox, watcher: Watcher) -> Manager:
-    if isinstance(spec, SuiteSpec):
-        return Benchmarking(spec, store, services, inbox, watcher)
-    return Tuning(spec, store, services, inbox, watcher)
+@contextmanager
+def _signals_posted(runtime: Runtime) -> Iterator[None]:
+    """Only the main thread can catch signals. In any other, the manager is stopped by a request."""
+    has_come = False
+
+    def caught(number: int, _: object) -> None:
+        nonlocal has_come
+        runtime.post(Interrupted(is_repeated=has_come and number == signal.SIGINT))
+        has_come = True
+
+    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+    handlers = {number: signal.signal(number, caught) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def services_named(names: set[str], spec: Spec, store: Reader, notify: Callable[[str], None]) -> list[Service]:

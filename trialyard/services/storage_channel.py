@@ -11,18 +11,20 @@ from trialyard.runner import lifecycle
 from trialyard.runner.protocol import encode
 from trialyard.runner.transport.encryption import seal
 from trialyard.runner.transport.storage import BEAT_S, ObjectStorage, commands_folder, spool_piece, state_file
-from trialyard.services.base import Channel, ServiceError
+from trialyard.services.base import NotReady, ServiceError
+from trialyard.services.polled import PolledChannel
 
-SILENT_S = 60.0  # without a beat
-PING_S = 5.0  # storage is paid for by the request
+SILENT_S = 60.0  # A job whose counter has not risen for this long is out of reach.
 
 
-class StorageChannel(Channel):
+class StorageChannel(PolledChannel):
     """`secrets` are variables for the trials; None leaves them as they are.
 
     `gone` says why the job is over, from the service's latest status, and also once the lease is released or the
     service closed. It is called often, and must not block.
     """
+
+    ping_s = 5.0  # Storage is paid for by the request.
 
     def __init__(
         self, storage: ObjectStorage, mailbox: str, secrets: Mapping[str, str] | None, gone: Callable[[], str | None]
@@ -33,56 +35,45 @@ class StorageChannel(Channel):
         self._gone = gone
         self._offset = 0
         self._state: dict[str, Any] = {}
-        self._sent_at = -PING_S
-        self._sent = threading.Event()  # so an answer may soon come
         self._sending = threading.Lock()
         self._closed = False
-        self._pause = 0.0
         self._looked_at = -BEAT_S
+        self._heard_at = 0.0
 
     def follow(self, offset: int) -> None:
-        """Waits for as long as the job does."""
-        self._offset, pause = offset, 0.05
-        while not self._gone() and not self._look():
-            time.sleep(pause := min(1.2 * pause, 4 * self._storage.poll_s))
+        if not self._gone() and not self._look():
+            raise NotReady
+        self._offset = offset
+        self._heard_at = time.monotonic()
 
     def send(self, lines: bytes) -> None:
-        with self._sending:  # nothing of this channel's may follow what the next one sends
+        with self._sending:  # Nothing from this channel may arrive after what the next one sends.
             if self._closed or not self._state or self._state["ended"]:
                 return
+            sealed = None
+            if lines and self._secrets is not None:
+                sealed = seal(self._state["key"], json.dumps(self._secrets).encode())
+            _post(self._storage, self._mailbox, lines, sealed)
             if lines:
-                sealed = None if self._secrets is None else seal(self._state["key"], json.dumps(self._secrets).encode())
-                _post(self._storage, self._mailbox, lines, sealed)
                 self._secrets = None
-                self._sent.set()
-            elif time.monotonic() - self._sent_at >= PING_S:
-                _post(self._storage, self._mailbox, b"")
-            else:
-                return
-            self._sent_at = time.monotonic()
+                self.pause_s = 0.0  # An answer may soon come.
 
     def receive(self) -> tuple[bytes, str | None]:
-        """A state that lies there proves nothing: only a new beat shows that the worker lives."""
-        deadline = time.monotonic() + SILENT_S
-        while True:
-            gone = self._gone()  # first, as what was written before the end is yet to be read
-            beat = self._state.get("beat")
-            if gone or time.monotonic() - self._looked_at >= BEAT_S / 4:
-                self._look()
-            if lines := self._storage.get(spool_piece(self._mailbox, self._offset)):
-                self._offset += len(lines)
-                self._pause = 0.0
-                return lines, None
-            if ended := self._state.get("ended") or gone:
-                return b"", ended
-            if self._state.get("beat") != beat:
-                return b"", None
-            if time.monotonic() > deadline:
-                raise ServiceError(f"its job has shown no sign of life on the storage for {SILENT_S:.0f} s.")
-            self._pause = min(1.5 * self._pause + 0.005, self._storage.poll_s)
-            if self._sent.wait(self._pause):
-                self._sent.clear()
-                self._pause = 0.0
+        """A state file stays after its job has died. Only a counter that has risen shows that the worker lives."""
+        gone = self._gone()  # It is asked first, because what the job wrote before its end is yet to be read.
+        beat = self._state.get("beat")
+        if gone or time.monotonic() - self._looked_at >= BEAT_S / 4:
+            self._look()
+        lines = self._storage.get(spool_piece(self._mailbox, self._offset)) or b""
+        self._offset += len(lines)
+        self.pause_s = 0.0 if lines else min(1.5 * self.pause_s + 0.005, self._storage.poll_s)
+        ended = None if lines else self._state.get("ended") or gone
+        if lines or ended or self._state.get("beat") != beat:
+            self._heard_at = time.monotonic()
+            return lines, ended
+        if time.monotonic() - self._heard_at > SILENT_S:
+            raise ServiceError(f"its job has shown no sign of life on the storage for {SILENT_S:.0f} s.")
+        raise NotReady
 
     def read(self, path: str, offset: int) -> bytes:
         return self._storage.read(path, offset)

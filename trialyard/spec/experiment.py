@@ -114,9 +114,14 @@ class Spec(SearchSpec):
             monitor=self.monitor,
         )
 
+    def search_of(self, trial: Trial) -> SearchSpec | None:
+        """The search that the trial belongs to, if any."""
+        return self
+
     def objectives_of(self, trial: Trial) -> list[Objective]:
         """Empty for a trial that need not report anything."""
-        return self.objective
+        search = self.search_of(trial)
+        return search.objective if search else []
 
     def placeholders(self, trial: Trial) -> set[str]:
         """The names that the command of the trial's task can use."""

@@ -7,8 +7,8 @@ from pydantic import Field, PositiveInt
 
 from trialyard.spec.base import Block
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import Trial
-from trialyard.spec.search import Objective, SearchSpec
+from trialyard.spec.records import Cause, Trial
+from trialyard.spec.search import SearchSpec
 from trialyard.spec.sections import Section
 from trialyard.spec.task import Task
 from trialyard.spec.values import Parameters, Seconds
@@ -39,6 +39,7 @@ class Run(Block):
     wave: PositiveInt = 1  # it counts only in a backfill
     quarantined: bool = False
     skip: str | None = None  # why it cannot run at all
+    skip_cause: Cause | None = None
     better: dict[str, Better] = Field(default_factory=dict)
     reduce: dict[str, Reduction] = Field(default_factory=dict)
 
@@ -104,11 +105,10 @@ class SuiteSpec(Spec):
     def task_of(self, trial: Trial) -> Task:
         task = self.run_of(trial).task
         limit, retries = self.max_trial_duration or task.time_limit, max(self.retries, task.retries)
-        return task.model_copy(update={"time_limit": limit, "retries": retries})
+        return task.model_copy(update={"time_limit": limit, "retries": retries, "is_benchmark": True})
 
-    def objectives_of(self, trial: Trial) -> list[Objective]:
-        search = self.run_of(trial).search
-        return search.objective if search else []
+    def search_of(self, trial: Trial) -> SearchSpec | None:
+        return self.run_of(trial).search
 
     def placeholders(self, trial: Trial) -> set[str]:
         run = self.run_of(trial)

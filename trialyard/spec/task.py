@@ -24,3 +24,5 @@ class Task(Block):
     metrics: list[MetricSource] = Field(default_factory=list)
     monitor: Monitor | None = None
     preload: list[str] = Field(default_factory=list)  # empty: the experiment's
+    # A suite's run. It is measured together with a description of its machine, and is also retried after a time-out.
+    is_benchmark: bool = Field(False, exclude=True)

@@ -12,8 +12,8 @@ from typing import Any
 
 from trialyard import permissions
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.suite.run_states import NEEDS, Agenda, Standing, as_stored
-from trialyard.spec.records import State
+from trialyard.manager.suite.run_states import Agenda, Standing, as_stored
+from trialyard.spec.records import Cause, State
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
@@ -87,7 +87,7 @@ class Book:
         """The latest experiment that has this run. A backfill passes over a scheduled one in which it went wrong."""
         for earlier in self._earlier:
             if standing := earlier.standing(run_id):
-                blocked = standing.trial is not None and str(standing.trial.reason).startswith(NEEDS)
+                blocked = standing.trial is not None and standing.trial.cause is Cause.DEPENDENCY_FAILED
                 if earlier.backfill or not self._fact["backfill"] or not (standing.is_bad or blocked):
                     return earlier
         return None
@@ -117,7 +117,8 @@ class Book:
             if (earlier := self.holder(other)) and (
                 standing := earlier.agenda.standing(other)
             ).state != State.SUCCEEDED:
-                return run.model_copy(update={"skip": f"{NEEDS}{other}, which {standing.in_words} in {earlier.id}"})
+                reason = f"needs {other}, which {standing.in_words} in {earlier.id}"
+                return run.model_copy(update={"skip": reason, "skip_cause": Cause.DEPENDENCY_FAILED})
         return run
 
 

@@ -94,7 +94,7 @@ def test_the_chosen_address_is_trusted_only_with_the_published_host_key(yard, tp
 
 
 def test_stop_deletes_a_tpu_that_ssh_cannot_reach(yard, tpu, monkeypatch):
-    monkeypatch.setattr("trialyard.manager.leases.pool.LAST_CALL_S", 0)
+    monkeypatch.setattr("trialyard.manager.leases.health.PAID_PATIENCE_S", 0)
     yard.service = tpu.service()
     yard.write(["hang"])
     run = yard.start()
@@ -119,8 +119,8 @@ def test_stop_keeps_a_tpus_results_while_the_platform_is_out_of_reach_too(yard, 
     yard.open()
     wait_for(lambda: not alive(pid))
     with monkeypatch.context() as offline:
-        for name in ("LAST_CALL_S", "NO_PLATFORM_S"):
-            offline.setattr(f"trialyard.manager.leases.pool.{name}", 0)
+        for name in ("PAID_PATIENCE_S", "NO_PLATFORM_S"):
+            offline.setattr(f"trialyard.manager.leases.health.{name}", 0)
         offline.setattr("socket.socket.connect", unreachable)
         assert "it may still run trials" in yard.cli("stop", ID, code=1).err
     yard.cli("cleanup", ID)

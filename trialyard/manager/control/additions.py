@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.manager.trials.commands import Orders
+from trialyard.manager.trials.commands import CommandBuilder
 from trialyard.search.source import added_parameters
 from trialyard.spec import literals
 from trialyard.spec.constraints import Constraint, first_broken
@@ -32,7 +32,7 @@ def own_trial(store: Reader, params: Mapping[str, Any], anywhere: bool) -> Trial
         given = {name: params.pop(name) for name in sorted(added_parameters(spec))}
         params = spec.space.params(spec.space.complete(params, ())) | given
         check_constraints(spec, params)
-    if name := Orders(spec, store.id).lacking(params):
+    if name := CommandBuilder(spec, store.id).lacking(params):
         raise InputError(f"The command needs the parameter '{name}'. Give it too.")
     while store.has_trial(trial_id := new_id(5)):
         pass

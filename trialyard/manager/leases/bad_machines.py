@@ -4,50 +4,50 @@ from collections.abc import Iterator
 
 from trialyard.spec.records import State, Trial
 
-Site = tuple[str, str]  # service and place
+Machine = tuple[str, str]  # The names of a service and of one of its places.
 
 FAILURES = 3
 
 
-class Suspects:
-    """A place is benched when its first trials all fail while another place gives results.
+class BadMachines:
+    """Stops using a machine whose first three trials failed while another machine gives results.
 
-    It may only have been unlucky with their parameters, so they are run again elsewhere. If each fails there
-    too, the place is cleared.
+    It may only have been unlucky with their parameters, so they are run again elsewhere. If each fails there too, the
+    machine is used again.
     """
 
     def __init__(self) -> None:
-        self.benched: dict[Site, str] = {}  # with the reason
-        self._cleared: set[Site] = set()
-        self._failed: dict[Site, list[Trial]] = {}
-        self._on_trial: dict[Site, set[int]] = {}
+        self.reasons: dict[Machine, str] = {}  # For each machine that is not to be used.
+        self._good: set[Machine] = set()
+        self._failed: dict[Machine, list[Trial]] = {}
+        self._run_again: dict[Machine, set[int]] = {}
 
     def record(self, trial: Trial, place: str) -> None:
-        site = (str(trial.service), place)
+        machine = (str(trial.service), place)
         if trial.values:
-            self._clear(site)
+            self._mark_good(machine)
         elif trial.state is State.FAILED:
-            second_opinion = [suspect for suspect, trials in self._on_trial.items() if trial.sequence in trials]
-            for suspect in second_opinion:
-                self._on_trial[suspect].remove(trial.sequence)
-                if not self._on_trial[suspect]:
-                    self._clear(suspect)
-            if site not in self._cleared and not second_opinion:
-                self._failed.setdefault(site, []).append(trial)
+            failed_before_on = [other for other, trials in self._run_again.items() if trial.sequence in trials]
+            for other in failed_before_on:
+                self._run_again[other].remove(trial.sequence)
+                if not self._run_again[other]:
+                    self._mark_good(other)
+            if machine not in self._good and not failed_before_on:
+                self._failed.setdefault(machine, []).append(trial)
 
     def to_run_again(self) -> Iterator[Trial]:
-        """Benches the places that have earned it, and gives the trials that failed on them."""
-        for site, trials in list(self._failed.items()) if self._cleared else ():
-            if len(trials) >= FAILURES or site in self.benched:
-                self.benched.setdefault(
-                    site,
+        """Adds the machines that have failed often enough to `reasons`, and gives the trials that failed on them."""
+        for machine, trials in list(self._failed.items()) if self._good else ():
+            if len(trials) >= FAILURES or machine in self.reasons:
+                self.reasons.setdefault(
+                    machine,
                     f"takes no more trials, as its first {len(trials)} failed while others succeed elsewhere. They "
                     f"run again there. The first: {trials[0].reason}",
                 )
-                self._on_trial.setdefault(site, set()).update(trial.sequence for trial in trials)
-                yield from self._failed.pop(site)
+                self._run_again.setdefault(machine, set()).update(trial.sequence for trial in trials)
+                yield from self._failed.pop(machine)
 
-    def _clear(self, site: Site) -> None:
-        self._cleared.add(site)
-        for table in (self.benched, self._failed, self._on_trial):
-            table.pop(site, None)
+    def _mark_good(self, machine: Machine) -> None:
+        self._good.add(machine)
+        for table in (self.reasons, self._failed, self._run_again):
+            table.pop(machine, None)

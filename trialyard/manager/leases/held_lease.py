@@ -1,369 +1,380 @@
-"""One lease while the manager holds it: acquired, linked to, and in the end released."""
+"""One lease while the manager holds it: acquired, connected to, and in the end released."""
 
 import functools
 import math
-import queue
-import threading
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from trialyard.errors import InputError, explain
-from trialyard.manager.inbox import Inbox, in_background
-from trialyard.manager.leases.connection import Link
+from trialyard.errors import TrialyardError, explain
+from trialyard.manager.events import Acquired, Received, Released
+from trialyard.manager.leases.connection import Connection
+from trialyard.manager.leases.executors import Executors
+from trialyard.manager.leases.fetch_queue import FetchQueue
 from trialyard.manager.leases.fetcher import Fetcher
-from trialyard.manager.leases.ttl import keep_renewed
+from trialyard.manager.leases.states import TRANSITIONS, HeldState, Trigger
+from trialyard.manager.runtime import Runtime
+from trialyard.runner import protocol
 from trialyard.services.base import Service, ServiceError, Status
-from trialyard.spec.leases import Lease, LeaseState, Place
-from trialyard.spec.values import format_duration
+from trialyard.spec.leases import Attempt, Lease, LeaseState, Place
 from trialyard.store.writer import Writer
 
-Message = dict[str, Any]
-
-STARTING_S = 60.0  # from when a platform says that a job runs, to its runner's first word
-
-
-class Owner(Protocol):
-    def connected(self, tenancy: "Tenancy", node: int) -> None: ...
-    def event(self, tenancy: "Tenancy", node: int, event: Message) -> None: ...
-    def rescaled(self, tenancy: "Tenancy") -> None: ...
-    def broke(self, tenancy: "Tenancy", reason: str, permanent: bool) -> None: ...
-    def released(self, tenancy: "Tenancy", error: str | None) -> None: ...
+FIRST_WORD_S = 60.0  # A runner has this long to speak, from when the platform says that its job runs.
+_FROM_STORE = {
+    LeaseState.REQUESTED: HeldState.ACQUIRING,
+    LeaseState.ACTIVE: HeldState.STARTING,
+    LeaseState.RELEASING: HeldState.RELEASE_DUE,
+}
 
 
 @dataclass
-class _Worker:
-    number: int  # of the last event taken in
+class Worker:
+    """What is known of the runner on one node."""
+
+    connection: Connection
+    last_event: int  # The number of the last event that has been taken in.
     heard_at: float
-    link: Link | None = None
-    up: bool = False  # the channel works
-    configured: bool = False  # the runner has said how much room it has
-    slots: int | None = None
-    why_full: str | None = None
-    left: str | None = None
-    met: bool = False  # this manager has seen its runner alive and attended
-    read_to: float = 0.0  # the time of the last event taken in; infinite while no more can be had
-    gone: str | None = None  # why its runner has ended, once all its events are in
-    gone_at: float = 0.0
+    is_reachable: bool = False
+    is_read_up: bool = True  # Its spool held nothing new when it was last read.
+    read_to: float = 0.0  # The time of that last event, or infinity while no more can be had.
+    was_attended: bool = False  # This manager has seen the runner alive.
+    capacity: protocol.Capacity | None = None
+    full_disk: str | None = None
+    leave_reason: protocol.LeaveReason | None = None
+    end: str | None = None  # Why the runner has ended, once all its events are in.
+    ended_at: float = 0.0
 
 
-class Tenancy:
-    """`place` is None for a lease that takes no more trials, as its service would not plan it now."""
+@dataclass
+class LeaseContext:
+    """What the leases of one service share."""
 
-    def __init__(
-        self, lease: Lease, place: Place | None, service: Service, owner: Owner, inbox: Inbox, store: Writer
-    ) -> None:
-        self.lease = lease
-        self.place = place
-        self.service = service
-        self.is_outdated = not service.has_current_code(lease)
-        self.attempts: set[str] = set()
-        self.last_writer: str | None = None  # an attempt that wrote beside the code, if none has started since
-        self._holds = 0
-        self.started = 0  # attempts ever put here
-        self.began = inbox.now
-        self.status: Status | None = None  # the platform's own word
-        self.status_since = inbox.now
-        self.status_at = -1.0  # when that was last said
-        self.trouble: str | None = None  # why it cannot be reached
-        self.left: str | None = None  # why its runner exited, if it did so in good order
-        self.refusal: str | None = None  # why its runner cannot do what is asked
-        self.caught_up = True  # nothing was waiting in the spool when it was last read
-        self._owner = owner
-        self._inbox = inbox
-        self._store = store
-        self._workers: list[_Worker] = []
-        self._outbox: dict[int, list[Message]] = {}
-        self._fetcher = Fetcher(store.folder, lambda node: service.connect(self.lease, node))
-        # One thread does all that may block, in order. So a release never overtakes its own acquire.
-        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._fetching: set[tuple[Any, ...]] = set()
-        self._untouched = False
-        self._let_go = threading.Event()
-        self._unfetched: str | None = None  # what failed to come back during this try at a release
-        in_background(f"lease-{lease.id}", self._work)
+    service: Service
+    runtime: Runtime
+    store: Writer
+    executors: Executors
+    # A lease enters itself here whenever it changes, so that the pool never has to look at the others.
+    changed: dict["HeldLease", None] = field(default_factory=dict)
 
-    def open(self, fresh: bool) -> None:
-        if self.lease.state is LeaseState.ACTIVE:
-            self._link()
-        elif self.lease.state is LeaseState.REQUESTED:
-            self._jobs.put(lambda: self._acquire(fresh))
-        if not self.closing and self.service.has_stamps():
-            later = fresh or not self.place  # without a place it is most often about to be released
-            in_background("renew", lambda: keep_renewed(self.service, lambda: self.lease, self._let_go, later))
+
+class HeldLease:
+    """Commands and calls to the service wait for `flush`, which comes after the store has committed their grounds."""
+
+    def __init__(self, record: Lease, place: Place | None, context: LeaseContext, is_new: bool) -> None:
+        self.record = record
+        self.place = place  # It is None if the service no longer plans that place.
+        self.service = context.service
+        self.state = _FROM_STORE[record.state]
+        self.workers: list[Worker] = []
+        self.attempts: dict[str, Attempt] = {}  # Those that are open, in the order in which they were put here.
+        self.has_had_attempts = False
+        self.last_writer: str | None = None  # An attempt that wrote beside the code, if none has started since.
+        self.is_outdated = not self.service.has_current_code(record)  # Or its runner is an earlier release's.
+        self.held_since = context.runtime.now
+        self.status: Status | None = None  # What the platform says of it.
+        self.status_since = self.held_since
+        self.status_read_at = -math.inf
+        self.error: Exception | None = None  # Why it was denied, or cannot be reached.
+        self.refusal: str | None = None  # Why its runner cannot do what is asked.
+        self.fetches = FetchQueue(Fetcher(context.store.folder, lambda node: self.service.connect(self.record, node)))
+        self._context = context
+        self._runtime = context.runtime
+        self._is_new = is_new
+        self._was_submitted = not is_new  # Whether anything of it may exist on the platform.
+        self._is_to_acquire = self.state is HeldState.ACQUIRING
+        self._is_calling = False  # One call at a time, so that a release never overtakes its own acquire.
+        self._is_let_go = False
+        self._outbox: dict[int, list[protocol.Command]] = {}
+        if self.state is HeldState.STARTING:
+            self._connect_workers()
+        self.mark_changed()
 
     @property
-    def closing(self) -> bool:
-        return self.lease.state in (LeaseState.RELEASING, LeaseState.RELEASED)
+    def label(self) -> str:
+        return self.record.label
 
     @property
-    def reachable(self) -> bool:
-        return bool(self._workers) and all(worker.up for worker in self._workers)
+    def is_reachable(self) -> bool:
+        return bool(self.workers) and all(worker.is_reachable for worker in self.workers)
 
     @property
-    def ready(self) -> bool:
-        return not self.closing and self.reachable and all(worker.configured for worker in self._workers)
+    def is_used_up(self) -> bool:
+        """Whether it is to be released as soon as it has no attempts."""
+        return self.is_outdated or bool(self.place and self.place.once and self.has_had_attempts)
 
     @property
-    def ailing(self) -> bool:
-        """Whether another lease is needed in its place. A job that is only just starting cannot be reached either."""
-        unheard = self.service.poll_s is not None and not any(worker.number for worker in self._workers)
-        state = self.status.state if self.status else "running"
-        starting = unheard and (state == "pending" or (state == "running" and self.silent_s < STARTING_S))
-        return bool(self.left or (self.trouble and not starting))
+    def is_pending(self) -> bool:
+        return self.status is not None and self.status.state == "pending"
 
     @property
-    def between_generations(self) -> bool:
-        pending = self.status is not None and self.status.state == "pending"
-        return pending and self.lease.generation is not None and not self.reachable
+    def leave_reason(self) -> protocol.LeaveReason | None:
+        return next((worker.leave_reason for worker in self.workers if worker.leave_reason), None)
 
     @property
     def silent_s(self) -> float:
-        """Of the manager's waking time, for the worker that has been silent longest."""
-        return max((self._inbox.now - w.heard_at for w in self._workers if not w.gone), default=0.0)
+        """For the worker that has been silent longest."""
+        return max((self._runtime.now - worker.heard_at for worker in self.workers if not worker.end), default=0.0)
 
     @property
     def full_disk(self) -> str | None:
-        folders = (w.link.full_disk for w in self._workers if w.link and w.up and not w.gone)
-        return next((f"the disk of {folder} is full" for folder in folders if folder), None)
-
-    def overdue(self) -> str | None:
-        """Why it has not started, if it has been pending for too long."""
-        limit, status = self.place and self.place.start_timeout_s, self.status
-        if limit and status and status.state == "pending" and not self.started and self._inbox.now - self.began > limit:
-            return f"did not start within {format_duration(limit)} (startTimeout): {status.reason}"
+        for worker in self.workers:
+            if worker.full_disk and worker.is_reachable and not worker.end and self.state.is_open:
+                return f"the disk of {worker.full_disk} is full"
         return None
 
     def why_full(self) -> str | None:
-        """For a lease that is ready: None if it has room for one more trial."""
-        place, count = self.place, len(self.attempts)
-        if place is None or self.is_outdated or self.left or self.refusal or (place.once and self.started):
+        """None if it has room for one more trial."""
+        count = len(self.attempts)
+        if self.state is not HeldState.READY or self.place is None or self.refusal:
             return "takes no more trials"
-        if self._holds:
+        if self.fetches.holds_trials_back:
             return "its best trial's files are being fetched"
-        if full := self.full_disk:
-            return full
-        if place.slots is not None and count >= place.slots:
+        if self.place.slots is not None and count >= self.place.slots:
             return f"runs {count} trials, its limit (trialConcurrency)"
-        return next((w.why_full for w in self._workers if w.slots is not None and count >= w.slots), None)
+        for capacity in (worker.capacity for worker in self.workers):
+            if capacity and capacity["slots"] is not None and count >= capacity["slots"]:
+                return capacity["reason"]
+        return self.full_disk
 
-    def send(self, command: Message, node: int | None = None) -> None:
-        """To one node or all. It leaves with `flush`, after the store has committed what it stands on."""
-        for target in range(self.lease.nodes) if node is None else [node]:
+    def is_being_replaced(self, worker: Worker) -> bool:
+        """Where the platform rescales, only its status will tell whether other workers follow."""
+        return worker.leave_reason == "preempted" and self.record.generation is not None
+
+    def mark_changed(self) -> None:
+        self._context.changed[self] = None
+
+    # What the manager asks for
+
+    def add_attempt(self, attempt: Attempt) -> None:
+        self.attempts[attempt.id] = attempt
+        self.has_had_attempts, self.last_writer = True, None
+        self._update_state()
+
+    def remove_attempt(self, attempt: Attempt) -> None:
+        del self.attempts[attempt.id]
+        self.mark_changed()
+
+    def send(self, command: protocol.Command, node: int | None = None) -> None:
+        """To one node, or to all."""
+        for target in range(self.record.nodes) if node is None else [node]:
             self._outbox.setdefault(target, []).append(command)
+        self.mark_changed()
 
-    def flush(self) -> None:
-        while self._outbox:
-            node, commands = self._outbox.popitem()
-            if self._workers and (link := self._workers[node].link):
-                link.send(commands)
+    def fetch(self, method: Callable[..., None], *arguments: Any, hold_trials_back: bool = False) -> None:
+        """Queues one of `Fetcher`'s methods. What fails now is asked for again before the release."""
+        if self._was_submitted:
+            self.fetches.add(method, arguments, not self.state.is_open, hold_trials_back)
+            self.mark_changed()
 
-    def fetch(self, job: Callable[..., None], *arguments: Any) -> None:
-        """Queues one of Fetcher's methods, unless it is queued already. What fails is asked for again at release."""
-        key, last_chance = (job, *arguments), self.closing
-
-        def run() -> None:
-            self._fetching.discard(key)
-            try:
-                if not (self._unfetched or self._untouched if last_chance else self.trouble):
-                    job(self._fetcher, *arguments)
-            except Exception as error:
-                if last_chance:
-                    self._unfetched = f"{arguments[-1]} has not come back: {explain(error)}"
-
-        if last_chance:
-            self._jobs.put(run)
-        elif key not in self._fetching:
-            self._fetching.add(key)
-            self._jobs.put(run)
-
-    def hold_until_fetched(self) -> None:
-        """No trial starts here until all that has been queued so far is fetched."""
-
-        def let_go() -> None:
-            self._holds -= 1
-
-        self._holds += 1
-        self._jobs.put(lambda: self._inbox.post(let_go))
-
-    def note_status(self, status: Status) -> None:
-        if not self.status or self.status.state != status.state:
-            self.status_since = self._inbox.now
-        self.status, self.status_at = status, self._inbox.now
-        if status.state == "pending":  # a queue is not a lost worker
-            for worker in self._workers:
-                worker.heard_at = self._inbox.now
-        elif status.generation not in (None, self.lease.generation) and self.lease.state is LeaseState.ACTIVE:
-            self._rescale(status)
-
-    def release(self, gather: Callable[["Tenancy"], None]) -> None:
-        """`gather` asks for the files that are to come back first. May be called again after a failure."""
-        self._let_go.set()
-        self._unlink()
-        if self.lease.state is LeaseState.REQUESTED:
-            in_background("interrupt", functools.partial(self.service.interrupt, self.lease))
-        self._enter(LeaseState.RELEASING)
-        self._store.sync()  # the spool is about to go
-        gather(self)
-        self._jobs.put(self._release)
+    def release(self) -> None:
+        """Files that are asked for before the next `flush` still come back first."""
+        if self.state is HeldState.ACQUIRING:
+            self._context.executors.upkeep.submit(functools.partial(self.service.interrupt, self.record))
+        self._close_connections()
+        self.fetches.missing = None
+        self._fire(Trigger.RELEASE)
+        self._save(state=LeaseState.RELEASING)
 
     def abandon(self) -> None:
-        """Lets go of the threads. The lease itself stays as it is."""
-        self._let_go.set()
-        self._unlink()
-        self._jobs.put(self._fetcher.close)
-        self._jobs.put(None)
+        self._close_connections()
+        self._fire(Trigger.ABANDON)
 
-    # In the lease's own thread
+    def close(self) -> None:
+        """Lets go of it as the manager leaves. The lease itself stays as it is."""
+        self._is_let_go = True
+        self._close_connections()
+        self._context.executors.fetching.submit(self.fetches.close)
 
-    def _work(self) -> None:
-        while job := self._jobs.get():
-            job()
-
-    def _acquire(self, fresh: bool) -> None:
-        try:
-            self.service.acquire(self.lease)
-        except Exception as error:
-            self._untouched = fresh and isinstance(error, ServiceError) and error.untouched
-            self._inbox.post(self._failed, error)
+    def flush(self) -> None:
+        for node, commands in self._outbox.items():
+            if self.workers:
+                self.workers[node].connection.send(commands)
+        self._outbox = {}
+        if self._is_calling:
+            return
+        executors = self._context.executors
+        if self._is_to_acquire and self.state is HeldState.ACQUIRING:
+            self._is_to_acquire, self._was_submitted = False, True
+            executors.acquiring.submit(functools.partial(self._acquire_job, self.record))
+        elif self.fetches.is_waiting:
+            executors.fetching.submit(self.fetches.next_job(self))
+        elif self.state is HeldState.RELEASING:
+            executors.releasing.submit(functools.partial(self._release_job, self.record, self._was_submitted))
         else:
-            self._inbox.post(self._acquired)
-
-    def _release(self) -> None:
-        self._fetcher.close()
-        unfetched, self._unfetched = self._unfetched, None
-        try:
-            if not self._untouched:
-                self.service.release(self.lease)
-        except Exception as error:
-            self._inbox.post(self._owner.released, self, explain(error))
             return
-        if unfetched and self.service.keeps_files:  # the lease stays on the books, so that it is tried again
-            self._inbox.post(self._owner.released, self, f"its trials have ended, but {unfetched}")
-            return
-        if unfetched:
-            self.service.context.notify(f"{self.lease.label}: {unfetched}")
-        self._inbox.post(self._released)
+        self._is_calling = True
 
-    # In the loop
+    # Events
 
-    def _enter(self, state: LeaseState) -> None:
-        self.lease = replace(self.lease, state=state)
-        self._store.save_lease(self.lease)
+    def acquired(self, error: Exception | None) -> None:
+        self._is_calling, self.error = False, error
+        if self._is_new and isinstance(error, ServiceError) and error.untouched:
+            self._was_submitted = False
+        self._fire(Trigger.CALL_FAILED if error and self.state.is_open else Trigger.GRANTED)
+        if self.state is HeldState.STARTING:
+            self._save(state=LeaseState.ACTIVE)
+            self._connect_workers()
 
-    def _acquired(self) -> None:
-        if not self.closing:
-            self._enter(LeaseState.ACTIVE)
-            self._link()
+    def fetched(self, missing: str | None) -> None:
+        self._is_calling = False
+        self.fetches.job_ended(missing)
+        self.mark_changed()
 
-    def _failed(self, error: Exception) -> None:
-        self.trouble = explain(error)
-        if not self.closing:
-            permanent = isinstance(error, InputError) or (isinstance(error, ServiceError) and error.permanent)
-            self._owner.broke(self, self.trouble, permanent)
-
-    def _released(self) -> None:
-        self._enter(LeaseState.RELEASED)
-        if self._untouched:
-            self._store.drop_lease(self.lease)
-        self.abandon()
-        self._owner.released(self, None)
-
-    def _link(self) -> None:
-        for node in range(self.lease.nodes):
-            offset, number = self._store.spool(self.lease.id, node)
-            connect = functools.partial(self.service.connect, self.lease, node)
-            self._workers.append(_Worker(number, self._inbox.now, Link(self._inbox, self, node, offset, connect)))
-
-    def _rescale(self, status: Status) -> None:
-        """New workers have taken the place of the old ones, each with an empty spool."""
-        self._unlink()
-        self._jobs.put(self._fetcher.close)
-        self._workers, self._outbox, self.left, self.trouble = [], {}, None, None
-        self.lease = replace(self.lease, generation=status.generation, nodes=status.nodes)
-        self._store.save_lease(self.lease)
-        for node in range(status.nodes):
-            self._store.save_spool(self.lease.id, node, 0, 0)
-        self._owner.rescaled(self)
-        self._link()
-
-    def _unlink(self) -> None:
-        for worker in self._workers:
-            if worker.link:
-                worker.link.close()
-            worker.link = None
-
-    def connected(self, node: int) -> None:
-        if not self.closing:
-            self._owner.connected(self, node)
+    def released(self, error: Exception | None) -> str | None:
+        """Gives the reason if the release has to be tried again."""
+        self._is_calling = False
+        failure = explain(error) if error else None
+        if self.fetches.missing and not error:
+            if self.service.keeps_files:  # The lease stays in the store, so that its files are asked for again.
+                failure = f"its trials have ended, but {self.fetches.missing}"
+            else:
+                self.service.context.notify(f"{self.label}: {self.fetches.missing}")
+        self._fire(Trigger.CALL_FAILED if failure else Trigger.RELEASED)
+        if not failure:
+            self._save(state=LeaseState.RELEASED)
+            if not self._was_submitted:
+                self._context.store.drop_lease(self.record)
+        return failure
 
     def disconnected(self, node: int, error: Exception) -> None:
-        if self.closing:
-            return
-        if self.trouble is None and not (self.status and self.status.state != "running"):
-            self.service.context.notify(f"{self.lease.label}: {explain(error)} Its trials go on; reconnecting.")
-        self._workers[node].up, self._workers[node].read_to = False, math.inf
-        self.trouble = explain(error)
-        self._end_if_over()
+        if self.error is None and (self.status is None or self.status.state == "running"):
+            self.service.context.notify(f"{self.label}: {explain(error)} Its trials go on; reconnecting.")
+        self.workers[node].is_reachable, self.workers[node].read_to = False, math.inf
+        self.error = error
+        self.mark_changed()
+        if not self._may_be_booting():
+            self._fire(Trigger.DISCONNECTED)
 
-    def delivered(self, node: int, events: list[Message], offset: int, ended: str | None) -> None:
-        worker = self._workers[node]
-        worker.heard_at, worker.up = self._inbox.now, True
+    def received(self, batch: Received) -> list[protocol.AttemptEvent]:
+        """Gives the new events that are about attempts."""
+        node, events = batch.connection.node, batch.events
+        worker = self.workers[node]
+        worker.heard_at, worker.is_reachable, worker.full_disk = self._runtime.now, True, batch.full_disk
+        worker.is_read_up = not events
         worker.read_to = events[-1].get("time", 0.0) if events else math.inf
-        worker.met |= not events and ended is None
-        self.caught_up = not events
-        if self.trouble and self.reachable:
-            self.trouble = None
-            self.service.context.notify(f"{self.lease.label}: connected.")
+        worker.was_attended |= not events and batch.ended is None
+        if self.error and self.is_reachable:
+            self.error = None
+            self.service.context.notify(f"{self.label}: connected.")
+        about_attempts = []
         for event in events:
-            if event.get("n", 0) > worker.number:
-                worker.number = event["n"]
-                self._take(worker, node, event)
-        if events:  # in the transaction that holds what they caused, so each counts once
-            self._store.save_spool(self.lease.id, node, offset, worker.number)
-        if self.refusal and not self.attempts:  # trials from before a resume may finish first
-            self._owner.broke(self, self.refusal, True)
-            return
-        if ended is not None:
-            worker.gone, worker.gone_at = worker.left or ended or "it gave no reason", time.time()
-            if self._is_replaced(worker):
-                worker.up = False
-        self._end_if_over()
+            if event.get("n", 0) > worker.last_event:
+                worker.last_event = event["n"]
+                if of_attempt := self._take_in(worker, event):
+                    about_attempts.append(of_attempt)
+        if events:  # This goes into the transaction that holds what the events cause, so each counts once.
+            self._context.store.save_spool(self.record.id, node, batch.offset, worker.last_event)
+        if batch.ended is not None:
+            said = worker.leave_reason and protocol.LEAVE_TEXTS.get(worker.leave_reason)
+            worker.end, worker.ended_at = said or batch.ended or "it gave no reason", self._runtime.wall_time()
+            worker.is_reachable = not self.is_being_replaced(worker)
+        self._update_state()
+        return about_attempts
 
-    def _take(self, worker: _Worker, node: int, event: Message) -> None:
-        if event["type"] == "capacity":
-            worker.configured, worker.slots, worker.why_full = True, event["slots"], event["reason"]
-            self.refusal = None
-        elif event["type"] == "refused":
-            self.refusal = event["reason"]
-        elif event["type"] in ("leaving", "exit"):
-            # A job that leaves the queue while the manager is away is stopped by its courier. That is no failure.
-            unattended = event["reason"] == "stopped" and not (worker.met or worker.configured or self.started)
-            self.left = worker.left = "idle" if unattended else event["reason"]
-        elif event["type"] == "notice":
-            self.service.context.notify_once(event["text"])
-        elif "attempt" in event:
-            self._owner.event(self, node, event)
+    def take_status(self, status: Status) -> bool:
+        """True if the platform has replaced its workers, in order to rescale it."""
+        now, before = self._runtime.now, self.status
+        self.status, self.status_read_at = status, now
+        if status != before:
+            self.mark_changed()
+        if before is None or before.state != status.state:
+            self.status_since = now
+            for worker in self.workers:
+                worker.connection.hurry()
+        if self.is_pending:
+            for worker in self.workers:
+                worker.heard_at = now  # A worker that waits in a queue is not lost.
+            return False
+        is_rescaled = status.generation not in (None, self.record.generation) and self.record.state is LeaseState.ACTIVE
+        if is_rescaled:
+            self._rescale(status)
+        return is_rescaled
 
-    def _end_if_over(self) -> None:
-        """One runner's end is the lease's, but not before the others have told what they knew by then."""
-        living = [worker for worker in self._workers if not worker.gone]
-        for node, worker in enumerate(self._workers):
-            if not worker.gone or self._is_replaced(worker):
-                continue
-            if living and self.attempts:
-                if worker.left == "done" or (worker.left == "idle" and self._has_done_its_part(node)):
-                    continue
-                if any(other.read_to < worker.gone_at for other in living):
-                    continue
-            self._owner.broke(self, f"its runner ended: {worker.gone}.", False)
-            return
+    def _take_in(self, worker: Worker, event: protocol.Event) -> protocol.AttemptEvent | None:
+        match event["type"]:
+            case "report" | "started" | "ended" | "waiting" | "note" | "meeting":
+                return event
+            case "capacity":
+                self._check_version(event["version"])
+                worker.capacity, self.refusal = event, None
+            case "refused":
+                self.refusal = event["reason"]
+            case "leaving" | "exit":
+                # A job that leaves its queue while no manager runs soon stops itself. That is no failure.
+                was_alone = not (worker.was_attended or worker.capacity or self.has_had_attempts)
+                worker.leave_reason = "idle" if was_alone and event["reason"] == "stopped" else event["reason"]
+            case "notice":
+                self.service.context.notify_once(event["text"])
+        return None
 
-    def _is_replaced(self, worker: _Worker) -> bool:
-        """Where the platform rescales, the status will tell whether others follow."""
-        return worker.left == "preempted" and self.lease.generation is not None
+    def _check_version(self, version: int) -> None:
+        """An earlier release's runner finishes the trials that it has. New ones go to a new runner."""
+        if version > protocol.VERSION:
+            raise TrialyardError(f"The runner on {self.label} is from a newer Trialyard. Upgrade; its trials go on.")
+        self.is_outdated |= version < protocol.VERSION
 
-    def _has_done_its_part(self, node: int) -> bool:
-        attempts = [one for one in self._store.attempts(place=self.lease.place) if one.id in self.attempts]
-        return all(node in attempt.progress.get("ended", []) for attempt in attempts)
+    def _update_state(self) -> None:
+        self.mark_changed()
+        if self.is_used_up or any(worker.leave_reason or worker.end for worker in self.workers):
+            self._fire(Trigger.DRAIN)
+        elif self.is_reachable and all(worker.capacity for worker in self.workers):
+            self._fire(Trigger.CONNECTED)
+
+    def _fire(self, trigger: Trigger) -> None:
+        self.state = TRANSITIONS[self.state].get(trigger, self.state)
+        self.mark_changed()
+
+    def _may_be_booting(self) -> bool:
+        """A platform's job that is only just starting cannot be reached either, and needs no replacement."""
+        if self.service.poll_s is None or any(worker.last_event for worker in self.workers):
+            return False
+        is_running = self.status is None or self.status.state == "running"
+        return self.is_pending or (is_running and self.silent_s < FIRST_WORD_S)
+
+    def _rescale(self, status: Status) -> None:
+        """The new workers each begin with an empty spool."""
+        self._close_connections()
+        self.fetches.add(Fetcher.close, (), is_last_chance=False, holds_trials_back=False)
+        self._outbox, self.error = {}, None
+        self._save(generation=status.generation, nodes=status.nodes)
+        for node in range(status.nodes):
+            self._context.store.save_spool(self.record.id, node, 0, 0)
+        self._connect_workers()
+        self._fire(Trigger.RESCALED)
+        self._update_state()
+
+    def _save(self, **changes: Any) -> None:
+        self.record = replace(self.record, **changes)
+        self._context.store.save_lease(self.record)
+
+    def _connect_workers(self) -> None:
+        self.workers = []
+        for node in range(self.record.nodes):
+            offset, last_event = self._context.store.spool(self.record.id, node)
+            connect = functools.partial(self.service.connect, self.record, node)
+            connection = Connection(self._runtime, self._context.executors, self.record.id, node, offset, connect)
+            self.workers.append(Worker(connection, last_event, self._runtime.now))
+
+    def _close_connections(self) -> None:
+        for worker in self.workers:
+            worker.connection.close()
+
+    # Background jobs
+
+    def _acquire_job(self, record: Lease) -> Acquired:
+        try:
+            if self._is_let_go or self.state is not HeldState.ACQUIRING:  # It may have waited long for a thread.
+                raise ServiceError("it was no longer needed.", untouched=True)
+            self.service.acquire(record)
+        except Exception as error:
+            return Acquired(self, error)
+        return Acquired(self, None)
+
+    def _release_job(self, record: Lease, was_submitted: bool) -> Released:
+        self.fetches.close()
+        try:
+            if was_submitted:
+                self.service.release(record)
+        except Exception as error:
+            return Released(self, error)
+        return Released(self, None)

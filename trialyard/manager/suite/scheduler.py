@@ -1,237 +1,288 @@
-"""The manager of a suite: each trial waits for its turn, its own service, and machines that nothing else is using."""
+"""Schedules a suite: each trial waits for its turn, its own service, and machines that nothing else is using."""
 
 import functools
-import re
-import socket
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, cast
 
-from trialyard.manager.inbox import Inbox
-from trialyard.manager.leases.held_lease import Tenancy
-from trialyard.manager.leases.pool import Fleet
-from trialyard.manager.loop import Manager
-from trialyard.manager.progress import Watcher
-from trialyard.manager.suite.run_states import NEEDS, Agenda
+from trialyard.manager import events
+from trialyard.manager.ending import Verdict
+from trialyard.manager.leases.held_lease import HeldLease
+from trialyard.manager.leases.places import Group
+from trialyard.manager.preflight import Unavailable
+from trialyard.manager.scheduler import Scheduler
+from trialyard.manager.suite.machines import MachineUse, machines_of
+from trialyard.manager.suite.run_queue import RunQueue
+from trialyard.manager.suite.run_states import Agenda, as_stored
 from trialyard.manager.suite.source import SuiteSource
-from trialyard.manager.trials.outcome import MISSED
-from trialyard.manager.trials.source_thread import Searcher
-from trialyard.manager.trials.tracker import Entry
-from trialyard.services.base import SETUP_FAILED, Service
-from trialyard.spec.records import State, Trial
+from trialyard.manager.trials.source_thread import SourceThread
+from trialyard.manager.trials.tracker import OpenTrial
+from trialyard.runner import protocol
+from trialyard.spec.records import Cause, State
 from trialyard.spec.suite import Run, SuiteSpec
-from trialyard.store.writer import Writer
 
-QUIET_S = 5  # a shorter wait for a lease is not worth a line
-LOCAL = "localhost"
+QUIET_S = 5  # A shorter wait for a lease is not worth a line.
 
 
-class _Machines:
-    """Who is on which machine. On a platform, a lease stands for its machines."""
+@dataclass
+class _Round:
+    """What one pass over the ready runs has found so far."""
 
-    def __init__(self) -> None:
-        self._users: dict[str, list[Run]] = defaultdict(list)
-
-    @staticmethod
-    def of(tenancy: Tenancy) -> Iterable[str]:
-        return (tenancy.place and tenancy.place.machines) or [tenancy.lease.id]
-
-    def take(self, machines: Iterable[str], run: Run) -> None:
-        for machine in machines:
-            self._users[machine].append(run)
-
-    def admit(self, run: Run, tenancy: Tenancy) -> bool:
-        return not self.in_the_way(self.of(tenancy), run)
-
-    def in_the_way(self, machines: Iterable[str], run: Run) -> Run | None:
-        pairs = ((one, other) for one in machines for other in (self._users if one == LOCAL else (one, LOCAL)))
-        users = (
-            user for one, other in pairs if other in self._users and _are_one(one, other) for user in self._users[other]
-        )
-        return next((user for user in users if user.id != run.id and (user.exclusive or run.exclusive)), None)
+    clearing: dict[str, int]  # By service: leases that have done their work, and are not released yet.
+    machines: MachineUse = field(default_factory=MachineUse)
+    seats: Counter[str] = field(default_factory=Counter)  # By run: trials that are placed, or have a lease starting.
+    starting: Counter[str] = field(default_factory=Counter)  # By service: trials for which a lease is to start.
+    asking_since: dict[str, float] = field(default_factory=dict)  # The runs that would start if there were room.
+    without_room: set[str] = field(default_factory=set)  # The services on which a run found no place to wait for.
+    closed: set[str | None] = field(default_factory=set)  # The services on which no later run can start now.
+    started: list[OpenTrial] = field(default_factory=list)
 
 
-def _are_one(first: str, second: str) -> bool:
-    """SSH to this host leads to the local machine. Two ports of it may be tunnels to two others."""
-    if LOCAL not in (first, second):
-        return first == second
-    here = rf"({LOCAL}|127(\.\d+){{3}}|::1|{re.escape(socket.gethostname())})(:\d+)?"
-    return all(re.fullmatch(here, name) for name in (first, second))
+class SuiteScheduler(Scheduler):
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._states = Agenda(self.spec, self._store.trials())
+        self._queue = RunQueue(self.spec)
+        self._round = _Round({})
+        self._has_news = False
+        self._retry_at: dict[tuple[int, int], float] = {}  # By trial and attempt.
 
+    @property
+    def spec(self) -> SuiteSpec:
+        return cast(SuiteSpec, self._tracker.spec)
 
-class Benchmarking(Manager):
-    spec: SuiteSpec
-
-    def __init__(self, spec: SuiteSpec, store: Writer, services: list[Service], inbox: Inbox, watcher: Watcher) -> None:
-        super().__init__(spec, store, [[service] for service in services], inbox, watcher)
-        self._services: dict[str | None, Service] = {service.name: service for service in services}
-        self._fleet_of = dict(zip(self._services, self._fleets, strict=True))
-        self._order = {run.id: index for index, run in enumerate(spec.runs)}
-        self._agenda = Agenda(spec, store.trials())
-        self._wanted: set[Fleet] = set()  # a trial would start there, if there were room
-        self._asking_since: dict[int, float] = {}  # for that, by trial
-        self._has_news = self._was_listed = False
-        self._again_at: dict[tuple[int, int], float] = {}  # by trial and attempt
-
-    def _plan(self) -> None:
+    def plan(self) -> None:
         """A platform gets one lease at a time, unless the file asks for more."""
-        for name, fleet in self._fleet_of.items():
-            runs = [run for run in self.spec.runs if run.task.service == name]
-            shared = sum(run.concurrency for run in runs if not run.exclusive)
-            asked = self._services[name].section.trial_concurrency or max(1, shared, *(r.concurrency for r in runs))
-            fleet.plan(min(asked, self.spec.trial_concurrency))
+        shared: Counter[str | None] = Counter()
+        widest: Counter[str | None] = Counter()
+        for run in self.spec.runs:
+            shared[run.task.service] += 0 if run.exclusive else run.concurrency
+            widest[run.task.service] = max(widest[run.task.service], run.concurrency)
+        asked = {
+            name: service.section.trial_concurrency or max(1, shared[name], widest[name])
+            for name, service in self._pool.services.items()
+        }
+        self._pool.plan({name: min(count, self.spec.trial_concurrency) for name, count in asked.items()})
 
-    def _new_searcher(self) -> Searcher:
-        spec = self.spec
-        self._agenda = Agenda(spec, self._store.trials())
-        self._agenda.tuners_have_answered()
-        for run in spec.runs:  # after a retry, what was skipped for its sake waits again
-            skipped = [t for t in self._agenda.trials[run.id].values() if t.state is State.SKIPPED]
-            if skipped and not ((gate := self._agenda.gate(run)) and gate.for_good):
-                for trial in [trial for trial in skipped if str(trial.reason).startswith(NEEDS)]:
-                    self._agenda.observe(self._reopen(trial))
-        self._agenda = Agenda(spec, self._store.trials())
-        checkpoints = {name: folder for name, service in self._services.items() if (folder := service.checkpoints())}
-        curves = any(run.search and run.search.assessor for run in spec.runs)
-        failed = functools.partial(self._inbox.post, self._tuner_failed)
-        return Searcher(lambda: SuiteSource(spec, checkpoints, failed), curves, self._store, self._inbox, self)
+    def limit(self) -> protocol.Limit:
+        return {"type": "limit", "slots": self.spec.trial_concurrency}  # Each run has a time limit of its own.
 
-    def _tuner_failed(self, run_id: str, error: str) -> None:
-        self._agenda.tuner_failed(run_id)
-        self.notify(f"The tuner of {run_id} failed.\n{error}")
+    def advance(self, source: SourceThread, is_tick: bool) -> None:
+        if time_is_up := self._time_is_up():
+            if is_tick or self._tracker.unplaced:
+                self._tracker.withdraw(0, time_is_up.summary)
+            self._round = _Round({})
+            return
+        if source.pause or source.error or self.only:
+            self._states.tuners_have_answered()
+        elif not source.is_asked:
+            source.ask(self._tracker.count, max(self.budget - self._tracker.count, 1))
+        self._check_runs()
+        # A report alone is no reason for a pass. A benchmark may share its machine with the manager.
+        if is_tick or self._has_news or self._round.starting:
+            self._has_news = False
+            self._start_trials(is_tick)
+            self._request_leases()
 
-    def _advance(self, searcher: Searcher, tick: bool) -> tuple[str, str] | None:
-        listed = bool(searcher.answer or searcher.error or self.only)
-        if used_up := self._time_is_up():
-            self._withdraw(0, used_up)
-            self._wanted.clear()
-            return None if self._ledger.placed else ("done", used_up)
-        if listed:
-            self._agenda.tuners_have_answered()
-        elif not searcher.asking:
-            searcher.ask(self._count, int(min(max(self._budget - self._count, 1), 100)))
-        if tick or self._has_news or listed != self._was_listed:  # not for each report: we may share the machine
-            self._was_listed = listed
-            self._place(tick)
-        if len(self._ledger) or not (searcher.answer or searcher.error):
+    def verdict(self, source: SourceThread) -> Verdict | None:
+        if time_is_up := self._time_is_up():
+            return None if self._tracker.placed else time_is_up
+        if len(self._tracker) or not (source.pause or source.error):
             return None
-        return ("failed", f"A tuner failed.\n{searcher.error}") if searcher.error else ("done", "every run has ended")
+        if source.error:
+            return Verdict("failed", f"A tuner failed.\n{source.error}")
+        return Verdict("done", "every run has ended")
 
-    def _place(self, tick: bool) -> None:
-        machines = _Machines()
-        seats: Counter[str] = Counter()  # by run: trials that are placed, or for which a lease is starting
-        starting: Counter[Fleet] = Counter()
-        for entry in self._ledger.placed.values():
-            assert entry.tenancy
-            machines.take(machines.of(entry.tenancy), run := self.spec.run_of(entry.trial))
-            seats[run.id] += 1
-        clearing = {name: count for name, fleet in self._fleet_of.items() if (count := fleet.clearing())}
-        asked_before, self._asking_since, self._wanted, self._has_news = self._asking_since, {}, set(), False
-        for entry in sorted(self._ledger.unplaced.values(), key=self._turn):
-            run, sequence = self.spec.run_of(entry.trial), entry.trial.sequence
-            if not self._is_due(entry, run, seats, clearing):
-                continue
-            self._wanted.add(fleet := self._fleet_of[run.task.service])
-            if tenancy := fleet.pick(entry.last_place, functools.partial(machines.admit, run)):
-                self._ledger.start(entry, tenancy)
-                machines.take(machines.of(tenancy), run)
-                seats[run.id] += 1
-                continue
-            self._asking_since[sequence] = asked_before.get(sequence, self._inbox.now)
-            hosts = sorted({machine for place in fleet.places() for machine in place.machines})
-            if tick:
-                self._explain(entry, fleet, machines.in_the_way([*hosts, *fleet.tenancies], run))
-            machines.take(hosts, run)  # so that no later run passes it
-            if starting[fleet] < fleet.openings():
-                starting[fleet] += 1
-                seats[run.id] += 1
-        self._has_news |= bool(starting)  # a lease may be ready at any moment
-        self._ask_for_leases(starting)
+    def final_verdict(self, verdict: Verdict) -> Verdict:
+        self._states.tuners_have_answered()
+        failure = self._states.failure() if verdict.state == "done" else None
+        return Verdict("failed", failure) if failure else verdict
 
-    def _ask_for_leases(self, starting: Counter[Fleet]) -> None:
-        for name, fleet in self._fleet_of.items():
-            if fleet in self._wanted and (errors := fleet.all_down()):
-                self._give_up(name, errors, self._inbox.now)
-                fleet.forgive()  # a later run may have more luck
-            elif starting[fleet]:
-                busy = sum(bool(tenancy.attempts) for tenancy in fleet.tenancies.values())
-                fleet.grow(busy + starting[fleet], starting[fleet])
-
-    def _turn(self, entry: Entry) -> tuple[int, int]:
-        return self._order[self.spec.run_of(entry.trial).id], entry.trial.sequence
-
-    def _is_due(self, entry: Entry, run: Run, seats: Counter[str], clearing: dict[str | None, int]) -> bool:
-        """If not, it is told why, or skipped."""
-        trial, gate = entry.trial, self._agenda.gate(run)
-        if gate and gate.for_good:
-            self._ledger.stop(entry, State.SKIPPED, gate.reason)
-            return False
-        if run.task.service not in self._fleet_of:
-            self._ledger.stop(entry, State.FAILED, f"its service, {run.task.service}, has been renamed or removed")
-            return False
-        delay = run.retry_delay if entry.why_again and run.retry_delay else 0
-        others = {name: count for name, count in clearing.items() if name != run.task.service}
-        if gate:
-            why = gate.reason
-        elif held := others and {other.task.service for other in self._agenda.before(run)} & others.keys():
-            why = f"waits for the release of {min(map(str, held))}"  # it may need that quota
-        elif delay and self._inbox.now < self._again_at.setdefault(
-            (trial.sequence, trial.attempts), self._inbox.now + delay
-        ):
-            why = "waits for its retryDelay"
-        elif seats[run.id] >= run.concurrency:
-            why = "waits for an earlier trial of its run"
-        elif seats.total() + sum(others.values()) >= self.spec.trial_concurrency:
-            why = f"the suite's concurrency is {self.spec.trial_concurrency}"
-        else:
+    def needs(self, service: str) -> bool:
+        """A platform's lease may cost money, so it is not kept for a trial that has to wait for something else."""
+        if self._pool.machines(service) and self._states.open_runs[service]:
             return True
-        self._ledger.explain_wait(entry, why)
+        coming = self._states.waiting_for_source.values()
+        if any(run.task.service == service and not self._states.gate(run) for run in coming):
+            return True
+        return self._has_news or any(self._service_of(name) == service for name in self._round.asking_since)
+
+    def start_timed_out(self, lease: HeldLease, reason: str) -> None:
+        if not self._pool.is_any_up(lease.record.service):
+            self._give_up(lease.record.service, reason, lease.held_since, setup_failed=False)
+
+    def trial_waits(self, entry: OpenTrial) -> None:
+        self._states.observe(entry.trial)
+        self._queue.add(entry)
+        self._tracker.explain_wait(entry, "waits for its turn")
+        self._has_news = True
+
+    def trial_ended(self, entry: OpenTrial, tail: str) -> bool:
+        self._states.observe(entry.trial)
+        self._queue.discard(entry)
+        self._has_news = True
         return False
 
-    def _explain(self, entry: Entry, fleet: Fleet, other: Run | None) -> None:
-        if other:
-            self._ledger.explain_wait(entry, f"waits for a machine, which {other.id} has first")
+    def handle(self, event: events.SourceEvent) -> None:
+        if isinstance(event, events.TunerFailed):
+            self._states.tuner_failed(event.run_id)
+            self._notify(f"The tuner of {event.run_id} failed.\n{event.error}")
+        super().handle(event)
+
+    def _new_source(self) -> SourceThread:
+        spec, post = self.spec, self._runtime.post
+        self._reopen_dependants()
+        self._states, self._queue = Agenda(spec, self._store.trials()), RunQueue(spec)
+        for entry in self._tracker.unplaced.values():
+            self._queue.add(entry)
+        services = self._pool.services.items()
+        checkpoints: dict[str | None, str] = {name: path for name, one in services if (path := one.checkpoints())}
+
+        def build() -> SuiteSource:
+            return SuiteSource(spec, checkpoints, lambda run_id, error: post(events.TunerFailed(run_id, error)))
+
+        needs_curves = any(run.search and run.search.assessor for run in spec.runs)
+        return SourceThread(build, needs_curves, self._store, self._runtime)
+
+    def _reopen_dependants(self) -> None:
+        """After a retry, the runs that were skipped for its sake wait again."""
+        states = as_stored(self.spec, self._store.trials())
+        for run in self.spec.runs:
+            skipped = [trial for trial in states.trials[run.id].values() if trial.cause is Cause.DEPENDENCY_FAILED]
+            if skipped and not ((gate := states.gate(run)) and gate.for_good):
+                for trial in skipped:
+                    states.observe(self.reopen(trial))
+
+    def _check_runs(self) -> None:
+        """Looks at the runs that have new trials, and at those that waited for something that has ended."""
+        for blocker in self._states.take_ended():
+            self._queue.unblock(blocker)
+        for run in self._queue.take_unchecked():
+            gate, service = self._states.gate(run), self._pool.services.get(str(run.task.service))
+            if gate and gate.for_good:
+                self._end_run(run, State.SKIPPED, gate.reason, run.skip_cause if run.skip else Cause.DEPENDENCY_FAILED)
+            elif service is None:
+                self._end_run(run, State.FAILED, f"its service, {run.task.service}, has been renamed or removed")
+            elif gate:
+                self._queue.mark_blocked(run, gate.blockers)
+                self._explain_run(run, gate.reason)
+            elif isinstance(service, Unavailable):
+                self._end_run(run, State.FAILED, service.reason)
+            else:
+                self._queue.mark_ready(run, self._runtime.now)
+                self._explain_run(run, "waits for its turn")
+                self._has_news = True
+
+    def _start_trials(self, is_tick: bool) -> None:
+        asked_before = self._round.asking_since
+        counts = {name: self._pool.count(name, Group.CLEARING) for name in self._pool.services}
+        this = self._round = _Round({name: count for name, count in counts.items() if count})
+        for entry in self._tracker.placed.values():
+            assert entry.lease
+            run = self.spec.run_of(entry.trial)
+            this.machines.take(machines_of(entry.lease), run)
+            this.seats[run.id] += 1
+        for run in self._queue.ready(without=this.closed):
+            for entry in self._queue.trials_of(run):
+                if self._is_delayed(entry, run):
+                    self._tracker.explain_wait(entry, "waits for its retryDelay")
+                elif reason := self._why_not_yet(run):
+                    self._tracker.explain_wait(entry, reason)
+                    break
+                elif not self._start(entry, run):
+                    this.asking_since[run.id] = asked_before.get(run.id, self._runtime.now)
+                    if not self._wait_for_room(entry, run, is_tick):
+                        break
+        for entry in this.started:
+            self._queue.discard(entry)
+
+    def _is_delayed(self, entry: OpenTrial, run: Run) -> bool:
+        if not (entry.why_again and run.retry_delay):
+            return False
+        now = self._runtime.now
+        return now < self._retry_at.setdefault((entry.trial.sequence, entry.trial.attempts), now + run.retry_delay)
+
+    def _why_not_yet(self, run: Run) -> str | None:
+        this = self._round
+        clearing = {name: count for name, count in this.clearing.items() if name != run.task.service}
+        if clearing and (held := self._states.services_before(run) & clearing.keys()):
+            return f"waits for the release of {min(held)}"  # It may need that quota.
+        if this.seats[run.id] >= run.concurrency:
+            return "waits for an earlier trial of its run"
+        if this.seats.total() + sum(clearing.values()) >= self.spec.trial_concurrency:
+            this.closed.add(run.task.service)
+            return f"the suite's concurrency is {self.spec.trial_concurrency}"
+        return None
+
+    def _start(self, entry: OpenTrial, run: Run) -> bool:
+        this = self._round
+        lease = self._pool.pick(run.task.service, entry.last_place, functools.partial(this.machines.admits, run))
+        if lease:
+            self._tracker.start(entry, lease)
+            this.machines.take(machines_of(lease), run)
+            this.seats[run.id] += 1
+            this.started.append(entry)
+        return lease is not None
+
+    def _wait_for_room(self, entry: OpenTrial, run: Run, is_tick: bool) -> bool:
+        """True if a lease can be started for the trial."""
+        this, service = self._round, str(run.task.service)
+        hosts = sorted(self._pool.machines(service))
+        if is_tick:
+            leases = [state.lease.record.id for state in self._pool.members(service, Group.UP) if state.lease]
+            self._explain_no_room(entry, run, this.machines.in_the_way([*hosts, *leases], run))
+        this.machines.take(hosts, run)  # No later run may pass it.
+        if this.starting[service] < self._pool.count(service, Group.NOT_UP_YET):
+            this.starting[service] += 1
+            this.seats[run.id] += 1
+            return True
+        this.without_room.add(service)
+        this.closed.add(service)
+        return False
+
+    def _explain_no_room(self, entry: OpenTrial, run: Run, in_the_way: Run | None) -> None:
+        if in_the_way:
+            self._tracker.explain_wait(entry, f"waits for a machine, which {in_the_way.id} has first")
             return
-        self._ledger.explain_wait(entry, reason := fleet.why_no_room())
-        if self._inbox.now - self._asking_since[entry.trial.sequence] > QUIET_S:
+        reason = self._pool.why_no_room(run.task.service)
+        self._tracker.explain_wait(entry, reason)
+        if self._runtime.now - self._round.asking_since[run.id] > QUIET_S:
             self._say_wait(f"Waiting for {reason}")
 
-    def never_started(self, tenancy: Tenancy, reason: str) -> None:
-        service = tenancy.lease.service
-        self._give_up(service, reason, tenancy.began)
-        self._inbox.post(self._fleet_of[service].forgive)
+    def _request_leases(self) -> None:
+        for service in dict.fromkeys(map(self._service_of, self._round.asking_since)):
+            if errors := self._pool.why_all_down(service):
+                setup_failed = any(state.setup_failed for state in self._pool.members(service, Group.USABLE))
+                self._give_up(service, errors, self._runtime.now, setup_failed)
+            elif starting := self._round.starting[service]:
+                leases = {entry.lease for entry in self._tracker.placed.values()}
+                busy = sum(lease is not None and lease.record.service == service for lease in leases)
+                self._pool.grow(service, busy + starting, starting)
 
-    def _give_up(self, service: str | None, reason: str, since: float) -> None:
-        """Ends the runs that have asked a service for room since then, with all their repeats."""
-        came = SETUP_FAILED in reason  # the capacity did, so it is the run that is at fault
-        state, reason = (State.FAILED, reason) if came else (State.SKIPPED, MISSED + reason.rstrip("."))
-        waiting = [(entry, self.spec.run_of(entry.trial)) for entry in self._ledger.unplaced.values()]
-        asked = {run.id for entry, run in waiting if self._asking_since.get(entry.trial.sequence, since + 1) <= since}
-        for entry, run in waiting:
-            if run.id in asked and run.task.service == service:
-                self._ledger.stop(entry, state, reason)
+    def _give_up(self, service: str, reason: str, since: float, setup_failed: bool) -> None:
+        """Ends the runs that have waited for room on a service since then, with all their repeats."""
+        asking_since, waits_since = self._round.asking_since, None
+        for run in [run for run in self._queue.ready() if run.task.service == service]:
+            if run.id in asking_since:
+                waits_since = asking_since[run.id]
+            elif waits_since is None or service not in self._round.without_room:
+                continue  # Something else holds it back, so it has not asked yet.
+            if max(waits_since, self._queue.ready_since[run.id]) > since:
+                continue
+            if setup_failed:  # The capacity came, so it is the run that is at fault.
+                self._end_run(run, State.FAILED, reason)
+            else:
+                self._end_run(run, State.SKIPPED, f"missed: {reason.rstrip('.')}", Cause.NO_CAPACITY)
+        self._pool.forgive(service)  # A later run may have more luck.
 
-    def _may_use(self, fleet: Fleet) -> bool:
-        """A platform's lease may cost money, so it is not kept for a trial that has to wait for something else."""
-        lasting = any(place.machines for place in fleet.places())
-        for run in [run for run in self.spec.runs if self._fleet_of.get(run.task.service) is fleet]:
-            standing = self._agenda.standing(run.id)
-            being_asked_for = standing.trial is None and not self._agenda.gate(run)
-            if standing.is_open and (lasting or being_asked_for):
-                return True
-        return fleet in self._wanted
+    def _end_run(self, run: Run, state: State, reason: str, cause: Cause | None = None) -> None:
+        for entry in list(self._queue.trials_of(run)):
+            self._queue.discard(entry)
+            self._tracker.stop(entry, state, reason, cause)
 
-    def proposed(self, trial: Trial) -> None:
-        if not self._ending:
-            self._agenda.observe(trial)
-        self._has_news = True
-        super().proposed(trial)
+    def _explain_run(self, run: Run, reason: str) -> None:
+        for entry in self._queue.trials_of(run):
+            self._tracker.explain_wait(entry, reason)
 
-    def _learn(self, entry: Entry, tail: str) -> bool:
-        self._agenda.observe(entry.trial)
-        self._has_news = True
-        return False
-
-    def _verdict(self, state: str, reason: str) -> tuple[str, str]:
-        self._agenda.tuners_have_answered()
-        failure = self._agenda.failure() if state == "done" else None
-        return ("failed", failure) if failure else (state, reason)
+    def _service_of(self, run_id: str) -> str:
+        return str(self.spec.runs_by_id[run_id].task.service)

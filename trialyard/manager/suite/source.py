@@ -3,14 +3,13 @@
 import contextlib
 import re
 import traceback
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from trialyard.errors import TrialyardError
-from trialyard.manager.trials.outcome import CANNOT_RUN
 from trialyard.search.source import Source
-from trialyard.spec.records import Done, Proposal, State, Trial, Wait
+from trialyard.spec.records import Cause, Done, Proposal, State, Trial, Wait
 from trialyard.spec.suite import Run, SuiteSpec
 
 
@@ -28,7 +27,8 @@ class SuiteSource:
         self._sequences: set[int] = set()
         self._counts: Counter[str] = Counter()
         self._tuned: dict[str, _Tuned] = {}
-        self._unlisted = list(spec.runs)
+        # A run leaves this when it has nothing to suggest, and comes back when its tuner has news.
+        self._to_ask = OrderedDict(spec.runs_by_id)
         for run in spec.runs:
             if run.search and not run.skip:
                 with self._guarded(run):
@@ -39,27 +39,33 @@ class SuiteSource:
         self._counts[run.id] += trial.sequence not in self._sequences
         self._sequences.add(trial.sequence)
         if run.id in self._tuned:
+            self._to_ask[run.id] = run
             with self._guarded(run):
                 self._tuned[run.id].observe(trial)
 
     def suggest(self) -> Proposal | Wait | Done:
-        for run in list(self._unlisted):
-            if self._counts[run.id] >= run.trial_count:
-                self._unlisted.remove(run)
-            elif run.id not in self._tuned:
-                return Proposal(run.params, self._counts[run.id], run.tag())
-            else:
-                with self._guarded(run):
-                    if proposal := self._tuned[run.id].suggest():
-                        return proposal
-                    if not self._counts[run.id]:
-                        raise TrialyardError("It has no trial to suggest.")
-        return Wait("the tuners wait for results") if self._unlisted else Done("every run is listed")
+        while self._to_ask:
+            run = next(iter(self._to_ask.values()))
+            if self._counts[run.id] < run.trial_count and (proposal := self._next_trial(run)):
+                return proposal
+            del self._to_ask[run.id]
+        return Wait("the tuners wait for results") if self._tuned else Done("every run is listed")
 
     def should_stop(self, trial: Trial) -> str | None:
         if (run := self._spec.run_of(trial)).id in self._tuned:
             with self._guarded(run):
                 return self._tuned[run.id].should_stop(trial)
+        return None
+
+    def _next_trial(self, run: Run) -> Proposal | None:
+        if not run.search or run.skip:
+            return Proposal(run.params, self._counts[run.id], run.tag())
+        if run.id in self._tuned:
+            with self._guarded(run):
+                if proposal := self._tuned[run.id].suggest():
+                    return proposal
+                if not self._counts[run.id]:
+                    raise TrialyardError("It has no trial to suggest.")
         return None
 
     @contextlib.contextmanager
@@ -68,7 +74,6 @@ class SuiteSource:
             yield
         except Exception as error:
             self._tuned.pop(run.id, None)
-            self._unlisted = [other for other in self._unlisted if other is not run]
             self._failed(run.id, str(error) if isinstance(error, TrialyardError) else traceback.format_exc().rstrip())
 
 
@@ -85,7 +90,7 @@ class _Tuned:
         self._barred: set[int] = set()  # skipped by the manager, as the next one would be
 
     def observe(self, trial: Trial) -> None:
-        barred = trial.state is State.SKIPPED and not str(trial.reason).startswith(CANNOT_RUN)
+        barred = trial.state is State.SKIPPED and trial.cause is not Cause.CANNOT_RUN
         for group, belongs in ((self._open, trial.state.is_open), (self._barred, barred)):
             (group.add if belongs else group.discard)(trial.sequence)
         self._source.observe(self._its_own(trial))

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from trialyard.errors import Key
-from trialyard.manager.leases.held_lease import Message, Tenancy
+from trialyard.manager.leases.held_lease import HeldLease
+from trialyard.runner import protocol
 from trialyard.search.source import added_parameters
 from trialyard.spec import literals
 from trialyard.spec.command import Command
@@ -16,8 +17,8 @@ from trialyard.spec.records import Params, Trial
 from trialyard.spec.secrets import names_to_mask
 from trialyard.spec.task import Task
 
-SOON_S = 30  # for an idle runner to wait for a manager, where its spool outlives it
-ORPHAN_S = 3600  # and where it does not
+# How long an idle runner waits for a manager, where its spool outlives it and where it does not.
+SOON_S, ORPHAN_S = 30, 3600
 
 
 def commands(spec: Spec) -> dict[str, list[Command]]:
@@ -33,7 +34,7 @@ def commands(spec: Spec) -> dict[str, list[Command]]:
     return found
 
 
-class Orders:
+class CommandBuilder:
     """`code` is the experiment's fact of that name: see code_versions.py."""
 
     def __init__(self, spec: Spec, experiment_id: str, code: Mapping[str, Any] | None = None) -> None:
@@ -53,66 +54,64 @@ class Orders:
         always = self.spec.search_space.keys() & self.spec.space.names() | added_parameters(self.spec)
         return sorted(top for top in always if any(name == top or name.startswith(f"{top}.") for name in used))
 
-    @property
-    def _may_gain(self) -> bool:
-        """From `preload`. A suite is left alone, as timing its imports would disturb what it measures."""
-        few = self.spec.max_trial_number is not None and self.spec.max_trial_number <= self.spec.trial_concurrency
-        return not (self.spec.preload or self.spec.is_suite or few)
+    @cached_property
+    def _judged_metrics(self) -> list[str]:
+        return sorted(self.spec.judged_metric_names())
 
     def lacking(self, params: Params) -> str | None:
         """A parameter that the command needs, in those of a trial from another search space."""
         return next((name for name in self._needed if name not in params), None)
 
-    def configure(self, tenancy: Tenancy, node: int) -> Message:
-        place, section = tenancy.place, tenancy.service.section
+    def configure(self, lease: HeldLease, node: int) -> protocol.Configure:
+        place, section = lease.place, lease.service.section
         assert place
         settings = dict(place.settings)
         if "perNode" in settings:
             settings |= settings.pop("perNode")[node]
-        holders = [section, *getattr(section, "machine_list", ())]
-        if masked := sorted({name for holder in holders for name in names_to_mask(holder.env)}):
-            settings["masked"] = masked
-        settings["objectives"] = sorted(self.spec.judged_metric_names())
-        return {
+        command: protocol.Configure = {
             "type": "configure",
             "experiment": self._id,
             "node": node,
-            "nodes": tenancy.lease.nodes,
-            "once": place.once and node == 0,  # the platform would take a helper's exit for the trial's end
+            "nodes": lease.record.nodes,
+            "once": place.once and node == 0,  # The platform would take a helper's exit for the trial's end.
             "orphanTimeout": section.orphan_timeout or (SOON_S if place.spool_survives else ORPHAN_S),
             "metrics": [source.to_json() for source in self.spec.metrics],
+            "objectives": self._judged_metrics,
             "maxLogBytes": self.spec.max_log_size << 20,
-            "hintPreload": self._may_gain and not place.once,
-            "trialsInAll": self.spec.max_trial_number,
             "cwd": ".",
             "env": {},
             "gpus": {"count": section.trial_gpu_number},
-            **settings,
-            **self._about_code(tenancy, settings.get("cwd", "."), node),
         }
+        command.update(cast(protocol.Configure, settings))
+        holders = [section, *getattr(section, "machine_list", ())]
+        if masked := sorted({name for holder in holders for name in names_to_mask(holder.env)}):
+            command["masked"] = masked
+        self._add_code(command, lease, node)
+        return command
 
-    def _about_code(self, tenancy: Tenancy, cwd: str, node: int) -> Message:
-        about: Message = {}
-        in_image = not tenancy.service.in_place and cwd.startswith("/")
-        if self._code and not (tenancy.is_outdated or in_image):
-            about["code"] = [self._code["version"], self._code["commit"]]
-        if tenancy.service.in_place:
+    def _add_code(self, command: protocol.Configure, lease: HeldLease, node: int) -> None:
+        cwd = command["cwd"]
+        in_image = not lease.service.in_place and cwd.startswith("/")
+        if self._code and not (lease.is_outdated or in_image):
+            command["code"] = [self._code["version"], self._code["commit"]]
+        if lease.service.in_place:
             if self._code and cwd in self._code["copies"]:
-                about["keptCode"] = str(tenancy.service.context.folder / self._code["copies"][cwd])
-        elif node == 0 and cwd != "." and not in_image:  # it runs in code that we have sent
-            about["written"] = {"lease": tenancy.lease.id, "limit": self.spec.max_code_size << 20}
-        return about
+                command["keptCode"] = str(lease.service.context.folder / self._code["copies"][cwd])
+        elif node == 0 and cwd != "." and not in_image:  # It runs in code that we have sent.
+            command["written"] = {"lease": lease.record.id, "limit": self.spec.max_code_size << 20}
 
-    def start(self, trial: Trial, tenancy: Tenancy, node: int) -> Message:
+    def start(self, trial: Trial, lease: HeldLease, node: int) -> protocol.Start:
         """For the trial's latest attempt."""
-        if self._task is None or self.spec.is_suite:  # else all trials have the same, which is dear to make
+        if (
+            self._task is None or self._task.is_benchmark
+        ):  # All trials of a search have the same, which is dear to make.
             self._task = self.spec.task_of(trial)
-        task, lease = self._task, tenancy.lease
+        task, nodes = self._task, lease.record.nodes
         if task.command is None:
-            roles = self._commands[lease.service]
+            roles = self._commands[lease.record.service]
         else:
             roles = [Command(task.command, self.spec.placeholders(trial))]
-        order = {
+        start: protocol.Start = {
             "type": "start",
             "attempt": f"{trial.id}.{trial.attempts}",
             "trial": trial.id,
@@ -124,27 +123,24 @@ class Orders:
             "limit": task.time_limit,
         }
         if literal := literals.literal(trial.params):
-            order["paramsPython"] = literal
-        if self.spec.is_suite:
-            order |= {"describe": True, "env": task.env, "metrics": [source.to_json() for source in task.metrics]}
+            start["paramsPython"] = literal
+        if task.is_benchmark:
+            start["describe"], start["env"] = True, task.env
+            start["metrics"] = [source.to_json() for source in task.metrics]
         if preload := task.preload or self.spec.preload:
-            order["preload"] = preload
+            start["preload"] = preload
         if task.monitor and task.monitor.enable:
-            order["monitor"] = task.monitor.to_json()
+            start["monitor"] = task.monitor.to_json()
         if task.launch:
             texts = [role.render(trial.params, task.values) for role in roles]
-            texts = [texts[min(at, len(texts) - 1)] for at in range(lease.nodes)]
-            order["launch"] = _launch_plan(task.launch, texts, node)
-        elif lease.nodes > 1 and lease.generation is None and len(tenancy.service.section.role_commands()) == 1:
-            order["findMaster"] = True  # platforms with roles, or that rescale, tell replicas of each other
-        return order
-
-    def limit(self) -> Message:
-        order: Message = {"type": "limit", "slots": self.spec.trial_concurrency}
-        return order if self.spec.is_suite else order | {"limit": self.spec.max_trial_duration}
+            texts = [texts[min(at, len(texts) - 1)] for at in range(nodes)]
+            start["launch"] = _launch_plan(task.launch, texts, node)
+        elif nodes > 1 and lease.record.generation is None and len(lease.service.section.role_commands()) == 1:
+            start["findMaster"] = True  # A platform that has roles, or rescales, tells replicas of each other itself.
+        return start
 
 
-def _launch_plan(launch: Launch, commands: list[str], node: int) -> Message:
+def _launch_plan(launch: Launch, commands: list[str], node: int) -> protocol.LaunchPlan:
     """What runner/launch/coordinator.py is to know on one node."""
     planned = [] if node else rounds(launch, commands, len(commands))
     runs = launch.runs(node, len(commands))
@@ -159,10 +155,10 @@ def _launch_plan(launch: Launch, commands: list[str], node: int) -> Message:
     }
 
 
-def stop_order(attempt_id: str) -> Message:
+def stop_command(attempt_id: str) -> protocol.Stop:
     return {"type": "stop", "attempt": attempt_id}
 
 
-def meet_order(attempt: Attempt) -> Message:
+def meet_command(attempt: Attempt) -> protocol.Meet:
     """Where node 0 waits for the other nodes of an attempt."""
     return {"type": "meet", "attempt": attempt.id, "at": attempt.progress["meeting"]}

@@ -2,21 +2,18 @@
 
 import signal
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trialyard.analysis.readings import Readings, label
-from trialyard.runner.metrics.reports import LAST_LINE
+from trialyard.runner.protocol import LAST_LINE, LEAVE_TEXTS, Ended
 from trialyard.runner.secrets.masking import Secrets
-from trialyard.runner.transport.mailbox import FOLDER_GONE
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import Cause, State, Trial
 from trialyard.spec.search import Objective
 from trialyard.spec.values import format_duration
 
 LOST = "lost"
-NO_VALUE = "exited with 0, but"  # starts the reason of a trial that another objective might yet rank
-CANNOT_RUN = "cannot run here: "  # and that of one which says so itself
-MISSED = "missed: "  # and that of one whose capacity never came
+NO_VALUE = "exited with 0, but"
 
 _READABLE = 'Print one mapping of numbers on one line, such as trialyard: {"loss": 0.4}'
 _SIGNAL_HINTS = {"SIGKILL": " (out of memory?)", "SIGSEGV": " (a crash in native code)"}
@@ -26,11 +23,10 @@ class Outcome(NamedTuple):
     state: str  # a trial's state, or LOST
     reason: str | None = None
     values: tuple[float, ...] | None = None
+    cause: Cause | None = None
 
 
-def judge(
-    spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | None, readings: Readings, finished: bool
-) -> Outcome:
+def judge(spec: Spec, trial: Trial, end: Ended, stop: list[str] | None, readings: Readings, finished: bool) -> Outcome:
     """`end` is the runner's event, and `stop` the [state, reason] with which the manager asked for the end.
 
     `finished` tells that the attempt has given its final report.
@@ -41,9 +37,7 @@ def judge(
     return outcome
 
 
-def _judge(
-    spec: Spec, trial: Trial, end: Mapping[str, Any], stop: list[str] | None, readings: Readings, finished: bool
-) -> Outcome:
+def _judge(spec: Spec, trial: Trial, end: Ended, stop: list[str] | None, readings: Readings, finished: bool) -> Outcome:
     cause, code = end["cause"], end["code"]
     objectives = spec.objectives_of(trial)
     values = readings.values(objectives) or None
@@ -54,7 +48,8 @@ def _judge(
     if cause == "stopped" and stop:
         return Outcome(stop[0], stop[1], values if stop[0] == State.EARLY_STOPPED else None)
     if cause == "timeout":
-        key, limit = "its timeLimit" if spec.is_suite else "maxTrialDuration", spec.task_of(trial).time_limit
+        task = spec.task_of(trial)
+        key, limit = "its timeLimit" if task.is_benchmark else "maxTrialDuration", task.time_limit
         return Outcome(State.TIMED_OUT, f"ran past {key}{f' of {format_duration(limit)}' if limit else ''}", values)
     if end.get("discarded"):
         return Outcome(LOST, end["discarded"])
@@ -67,9 +62,9 @@ def _judge(
             return Outcome(State.TIMED_OUT, reason, values)
         if end.get("jobEnded"):
             return Outcome(LOST, "its job reached its time limit")
-        return Outcome(
-            LOST, f"its runner ended: {cause}" if cause == FOLDER_GONE else "its worker was pre-empted or shut down"
-        )
+        if cause == "folder_gone":
+            return Outcome(LOST, f"its runner ended: {LEAVE_TEXTS[cause]}")
+        return Outcome(LOST, "its worker was pre-empted or shut down")
     if end.get("outOfMemory"):
         return Outcome(State.FAILED, "ran out of memory (OOMKilled). Raise memorySize")
     if code:
@@ -91,16 +86,21 @@ def judge_values(spec: Spec, trial: Trial, readings: Readings, tail: str | None)
     if values := readings.values(objectives):
         return Outcome(State.SUCCEEDED, None, values)
     if isinstance(why := readings.finals.get("skipped"), str):
-        return Outcome(State.SKIPPED, CANNOT_RUN + why[:300])
+        return Outcome(State.SKIPPED, f"cannot run here: {why[:300]}", cause=Cause.CANNOT_RUN)
     if not objectives:
         return Outcome(State.SUCCEEDED)
-    objective = next(o for o in objectives if not readings.values([o]))
+    reason = f"exited with 0, but {_what_it_reported(spec, trial, readings, tail)}"
+    return Outcome(State.FAILED, reason, cause=Cause.NO_VALUE)
+
+
+def _what_it_reported(spec: Spec, trial: Trial, readings: Readings, tail: str | None) -> str:
+    objective = next(o for o in spec.objectives_of(trial) if not readings.values([o]))
     value, name = readings.value(objective), objective.metric
     if value is not None:
         shown = repr(value[:60]) if isinstance(value, str) else label(value)
-        return Outcome(State.FAILED, f"{NO_VALUE} reported {name} = {shown}, which is not a finite number")
+        return f"reported {name} = {shown}, which is not a finite number"
     if others := sorted(readings.metrics()):
-        return Outcome(State.FAILED, f"{NO_VALUE} reported only {', '.join(others[:20])}, and not '{name}'")
+        return f"reported only {', '.join(others[:20])}, and not '{name}'"
     if spec.task_of(trial).metrics:
         expected = "Nothing matched the `metrics:` sources"
     else:
@@ -109,11 +109,11 @@ def judge_values(spec: Spec, trial: Trial, readings: Readings, tail: str | None)
     if tail is not None:
         lines = last_lines(tail, 3)
         expected += f". Its output ends: {' | '.join(lines)}" if lines else ". It printed nothing"
-    return Outcome(State.FAILED, f"{NO_VALUE} reported no metric. {expected}")
+    return f"reported no metric. {expected}"
 
 
 def was_missed(trial: Trial) -> bool:
-    return trial.state is State.SKIPPED and str(trial.reason).startswith(MISSED)
+    return trial.cause is Cause.NO_CAPACITY
 
 
 def last_lines(text: str, count: int) -> list[str]:

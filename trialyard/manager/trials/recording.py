@@ -2,10 +2,10 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from trialyard.analysis.readings import Readings
+from trialyard.runner.protocol import Report
 from trialyard.spec.leases import Attempt
 from trialyard.spec.records import State, Trial
 from trialyard.spec.search import Objective
@@ -52,9 +52,7 @@ class Recorder:
         attempt.progress |= {_CURVES: [], _FINALS: []}
         return Readings(self._store.measurements(trial.sequence, attempt.number))
 
-    def make_way(
-        self, trial: Trial, attempt: Attempt, readings: Readings, node: int, report: Mapping[str, Any]
-    ) -> Readings:
+    def make_way(self, trial: Trial, attempt: Attempt, readings: Readings, node: int, report: Report) -> Readings:
         """Removes the measurements that a report replaces. Gives the readings that are left."""
         replaced = False
         if report.get("wasFinal"):
@@ -78,7 +76,7 @@ class Recorder:
         self._store.save_attempt(attempt)
         return Readings(self._store.measurements(trial.sequence, attempt.number))
 
-    def add(self, trial: Trial, readings: Readings, node: int, report: Mapping[str, Any]) -> list[str]:
+    def add(self, trial: Trial, readings: Readings, node: int, report: Report) -> list[str]:
         """Gives the names whose final value that rank had already reported."""
         step, rank, values = report["step"], report["rank"], report["values"]
         self._store.add_measurements(trial, node, rank, step, values, report["time"])

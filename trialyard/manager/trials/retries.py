@@ -8,9 +8,9 @@ from typing import NamedTuple
 from trialyard.analysis.readings import Readings
 from trialyard.errors import InputError
 from trialyard.manager.control import edits
-from trialyard.manager.trials.outcome import Outcome, was_missed
+from trialyard.manager.trials.outcome import Outcome
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import Cause, State, Trial
 from trialyard.spec.values import format_duration
 from trialyard.store.reader import EarlierResult, Reader
 from trialyard.store.writer import Writer
@@ -26,7 +26,8 @@ class Only(NamedTuple):
 def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
     """The named trials, or else all that failed, timed out or were missed, with no result."""
     if not names:
-        ended = store.trials(State.FAILED, State.TIMED_OUT) + list(filter(was_missed, store.trials(State.SKIPPED)))
+        missed = [trial for trial in store.trials(State.SKIPPED) if trial.cause is Cause.NO_CAPACITY]
+        ended = store.trials(State.FAILED, State.TIMED_OUT) + missed
         return [trial for trial in ended if not trial.excluded and not trial.values]
     trials = {trial.sequence: trial for trial in map(store.trial, names)}
     for trial in trials.values():
@@ -64,7 +65,14 @@ def reopened(store: Writer, trial: Trial) -> Trial:
     if trial.values and not store.earlier_result(trial.sequence):
         store.set_earlier_result(trial.sequence, EarlierResult(trial.attempts, trial.state, trial.reason))
     trial = replace(
-        trial, state=State.WAITING, reason="is to run again", values=None, metrics={}, ended=None, lost=False
+        trial,
+        state=State.WAITING,
+        reason="is to run again",
+        values=None,
+        metrics={},
+        ended=None,
+        lost=False,
+        cause=None,
     )
     store.forgive(trial.sequence)
     store.update_trial(trial)

@@ -1,6 +1,7 @@
 """Runs the source of trials in a thread of its own, so that a slow tuner never holds up the loop."""
 
-import queue
+import functools
+import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,10 +9,14 @@ from typing import Protocol
 
 from trialyard.analysis.readings import Readings, with_curves
 from trialyard.errors import TrialyardError
-from trialyard.manager.inbox import Inbox, in_background
+from trialyard.manager.events import Answered, Event, Judged, SourceFailed, Suggested
+from trialyard.manager.runtime import Job, Runtime
 from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.store.home import new_id
 from trialyard.store.reader import Reader
+
+MAX_BATCH = 100
+BATCH_S = 0.02  # After this long a batch is cut short, so that a slow tuner hears of new results before it goes on.
 
 
 class TrialSource(Protocol):
@@ -20,124 +25,123 @@ class TrialSource(Protocol):
     def should_stop(self, trial: Trial) -> str | None: ...
 
 
-class Client(Protocol):
-    def proposed(self, trial: Trial) -> None: ...
-    def doomed(self, trial: Trial, reason: str) -> None: ...
+class SourceThread:
+    """It is replaced by a new one, built from the store, whenever the experiment is changed from outside.
 
-
-class Searcher:
-    """Rebuilt from the store whenever the spec changes. What a closed one still answers is dropped.
-
-    `source` is called in its thread. With `curves`, trials come with their reports, and may be stopped early.
+    `build` is called in its thread. With `needs_curves`, trials come with their reports, and may be stopped early.
     """
 
-    def __init__(
-        self, source: Callable[[], TrialSource], curves: bool, store: Reader, inbox: Inbox, client: Client
-    ) -> None:
-        self.asking = False
-        self.answer: Wait | Done | None = None  # stands until a trial ends
+    def __init__(self, build: Callable[[], TrialSource], needs_curves: bool, store: Reader, runtime: Runtime) -> None:
+        self.is_asked = False
+        self.pause: Wait | Done | None = None  # Why it has no more trials. That stands until a trial ends.
         self.error: str | None = None
         self._store = store
-        self._inbox = inbox
-        self._client = client
-        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._news = 0  # how many changes it has been told of
+        self._runtime = runtime
+        self._executor = runtime.executor("source", 1)
+        self._needs_curves = needs_curves
+        self._observed = 0
         self._untold: list[Trial] = []
-        self._to_judge: dict[int, Callable[[], Trial]] = {}
-        self._judging = False
-        self._closed = False
+        self._to_judge: dict[int, tuple[Trial, Readings]] = {}
+        self._is_judging = False
+        self._is_over = False  # It has failed, or has been closed.
         self._source: TrialSource
-        self._curves = curves
-        trials = [with_curves(store, trial) if self._curves else trial for trial in store.each_trial()]
+        trials = [with_curves(store, trial) if needs_curves else trial for trial in store.each_trial()]
+        self._submit(functools.partial(self._build_job, build, trials))
 
-        def build() -> None:
-            self._source = source()
-            self._tell(trials)
-
-        self._jobs.put(build)
-        in_background("search", self._work)
-
-    def ask(self, first: int, count: int) -> None:
+    def ask(self, first: int, count: float) -> None:
         """For up to `count` trials, numbered from `first`."""
         ids: set[str] = set()
-        while len(ids) < count:
+        while len(ids) < min(count, MAX_BATCH):
             if not self._store.has_trial(trial_id := new_id(5)):
                 ids.add(trial_id)
-        news, self.asking = self._news, True
-
-        def suggest() -> None:
-            trials, last_word = [], None
-            for sequence, name in enumerate(ids, first):
-                answer = self._source.suggest()
-                if not isinstance(answer, Proposal):
-                    last_word = answer
-                    break
-                trial = Trial(name, sequence, answer.params, reason="is to start", repeat=answer.repeat, tag=answer.tag)
-                self._source.observe(trial)
-                trials.append(trial)
-            self._inbox.post(self._answered, trials, last_word, news)
-
+        self.is_asked = True
         self.flush()
-        self._jobs.put(suggest)
+        self._submit(functools.partial(self._suggest_job, first, ids, self._observed))
 
     def observe(self, trial: Trial, readings: Readings | None = None) -> None:
-        if self._curves and readings:
+        if self._needs_curves and readings:
             trial = replace(trial, intermediate=readings.intermediate())
-        self._news += 1
-        self.answer = None
+        self._observed += 1
+        self.pause = None
         self._to_judge.pop(trial.sequence, None)
         self._untold.append(trial)
 
     def flush(self) -> None:
         """Hands over what `observe` was given. One by one, the two threads would keep interrupting each other."""
         if self._untold:
-            trials, self._untold = self._untold, []
-            self._jobs.put(lambda: self._tell(trials))
+            self._submit(functools.partial(self._observe_job, self._untold))
+            self._untold = []
 
     def consider(self, trial: Trial, readings: Readings) -> None:
         """Asks whether a running trial should stop. Reports that come faster than the answers are judged together."""
-        if self._curves:
-            self._to_judge[trial.sequence] = lambda: replace(trial, intermediate=readings.intermediate())
+        if self._needs_curves:
+            self._to_judge[trial.sequence] = trial, readings
             self._judge_next()
 
     def close(self) -> None:
-        self._closed = True
-        self._jobs.put(None)
+        self._is_over = True
+        # A long history is not to be held twice while the next source is built.
+        self._executor.submit(self._forget_job)
+        self._executor.close()
 
-    def _tell(self, trials: list[Trial]) -> None:
-        for trial in trials:
-            if not self._closed:
-                self._source.observe(trial)
+    # Events
 
-    def _judge_next(self) -> None:
-        if self._to_judge and not self._judging:
-            self._judging = True
-            trial = self._to_judge.pop(next(iter(self._to_judge)))()
-            self.flush()
-            self._jobs.put(lambda: self._inbox.post(self._judged, trial, self._source.should_stop(trial)))
+    def answered(self, event: Answered) -> None:
+        self.is_asked = False
+        if event.observed == self._observed:  # Otherwise a trial has ended since, and it may have more to say.
+            self.pause = event.pause
 
-    def _judged(self, trial: Trial, reason: str | None) -> None:
-        self._judging = False
-        if reason and not self._closed:
-            self._client.doomed(trial, reason)
+    def judged(self) -> None:
+        self._is_judging = False
         self._judge_next()
 
-    def _answered(self, trials: list[Trial], last_word: Wait | Done | None, news: int) -> None:
-        self.asking = False
-        for trial in [] if self._closed else trials:
-            self._client.proposed(trial)
-        if news == self._news:
-            self.answer = last_word
+    def failed(self, error: str) -> None:
+        self.is_asked, self.error = False, error
 
-    def _crashed(self, text: str) -> None:
-        self.asking, self.error = False, text
+    def _judge_next(self) -> None:
+        if self._to_judge and not self._is_judging:
+            self._is_judging = True
+            trial, readings = self._to_judge.pop(next(iter(self._to_judge)))
+            trial = replace(trial, intermediate=readings.intermediate())
+            self.flush()
+            self._submit(lambda: Judged(self, trial, self._source.should_stop(trial)))
 
-    def _work(self) -> None:
+    def _submit(self, job: Job) -> None:
+        self._executor.submit(functools.partial(self._guarded, job))
+
+    # Background jobs
+
+    def _guarded(self, job: Job) -> Event | None:
         try:
-            while (job := self._jobs.get()) and not self._closed:
-                job()
-        except TrialyardError as error:
-            self._inbox.post(self._crashed, str(error))
-        except BaseException:
-            self._inbox.post(self._crashed, traceback.format_exc().rstrip())
-        vars(self).pop("_source", None)  # a long history is not to be held twice, as the next one is built
+            return None if self._is_over else job()
+        except BaseException as error:
+            self._is_over = True
+            return SourceFailed(
+                self, str(error) if isinstance(error, TrialyardError) else traceback.format_exc().rstrip()
+            )
+
+    def _build_job(self, build: Callable[[], TrialSource], trials: list[Trial]) -> None:
+        self._source = build()
+        self._observe_job(trials)
+        trials.clear()
+
+    def _observe_job(self, trials: list[Trial]) -> None:
+        for trial in trials:
+            if not self._is_over:
+                self._source.observe(trial)
+
+    def _suggest_job(self, first: int, ids: set[str], observed: int) -> Answered:
+        deadline = time.monotonic() + BATCH_S
+        for sequence, trial_id in enumerate(ids, first):
+            answer = self._source.suggest()
+            if not isinstance(answer, Proposal):
+                return Answered(self, answer, observed)
+            trial = Trial(trial_id, sequence, answer.params, reason="is to start", repeat=answer.repeat, tag=answer.tag)
+            self._source.observe(trial)
+            self._runtime.post(Suggested(self, trial), wake=False)  # The end of the batch wakes the loop.
+            if time.monotonic() > deadline:
+                break
+        return Answered(self, None, observed)
+
+    def _forget_job(self) -> None:
+        vars(self).pop("_source", None)

@@ -1,216 +1,223 @@
 """The life of each open trial: its attempts, what they report, and how they end."""
 
-import time
-from collections.abc import Callable
+import itertools
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 from trialyard.analysis.readings import Readings, readings_of
+from trialyard.manager.events import TrialEnded, TrialWaits
 from trialyard.manager.leases import outputs
-from trialyard.manager.leases.held_lease import Message, Tenancy
+from trialyard.manager.leases.held_lease import HeldLease
+from trialyard.manager.provenance import code_versions
+from trialyard.manager.runtime import Runtime
 from trialyard.manager.trials import retries
-from trialyard.manager.trials.commands import Orders, meet_order, stop_order
+from trialyard.manager.trials.commands import CommandBuilder, meet_command, stop_command
 from trialyard.manager.trials.outcome import LOST, Outcome, judge
 from trialyard.manager.trials.recording import Recorder
-from trialyard.runner import layout
+from trialyard.runner import layout, protocol
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt, CodeVersion
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import Cause, State, Trial
 from trialyard.store.writer import Writer
 
 LOST_TRIES = 5
-
-
-class Audience(Protocol):
-    def trial_reported(self, trial: Trial, readings: Readings) -> None: ...
-    def trial_ended(self, entry: "Entry", tail: str) -> None: ...
-    def never_started(self, tenancy: Tenancy, reason: str) -> None: ...
-    def notify(self, text: str) -> None: ...
+LOGS_AT_A_TIME = 200  # With more trials on other machines than this, their logs take turns to be fetched.
 
 
 @dataclass
-class Entry:
+class OpenTrial:
     trial: Trial
     attempt: Attempt | None = None
-    tenancy: Tenancy | None = None
+    lease: HeldLease | None = None
     readings: Readings = field(default_factory=Readings)
     last_place: str | None = None
-    why_again: str | None = None  # for a trial that waits for another attempt
+    why_again: str | None = None  # Set for a trial that waits for another attempt.
 
 
-class Ledger:
-    def __init__(self, orders: Orders, store: Writer, audience: Audience) -> None:
-        self.orders = orders
+class Tracker:
+    def __init__(self, spec: Spec, store: Writer, runtime: Runtime, notify: Callable[[str], None]) -> None:
+        self.unplaced: OrderedDict[int, OpenTrial] = OrderedDict()  # By sequence, in the order they are to start.
+        self.placed: dict[str, OpenTrial] = {}  # By attempt id.
+        self.events: deque[TrialWaits | TrialEnded] = deque()  # The loop takes them from here.
+        self.ended = store.counts()
+        self.count = self.ended.total()  # Of all trials, open or not.
+        del self.ended[State.WAITING], self.ended[State.RUNNING]
         self._store = store
-        self._audience = audience
+        self._runtime = runtime
+        self._notify = notify
         self._recorder = Recorder(store)
-        self.unplaced: dict[int, Entry] = {}  # by sequence, in the order they are to start
-        self.placed: dict[str, Entry] = {}  # by attempt id
-        self.held = False  # runners start none of the trials that are queued there
-        self._changed: dict[int, Trial] = {}
-        self._reported: dict[int, Entry] = {}
-        store.before_commit = self._write_trials
+        self._unwritten: dict[int, Trial] = {}
+        self._reported: dict[int, OpenTrial] = {}
+        self._logs_to_follow: Iterator[OpenTrial] = iter(())
+        store.before_commit = self.write_trials
+        self.use_spec(spec)
 
-    @property
-    def spec(self) -> Spec:
-        return self.orders.spec
+    def use_spec(self, spec: Spec) -> None:
+        self.spec = spec
+        self.commands = CommandBuilder(spec, self._store.id, self._store.fact(code_versions.FACT))
 
     def __len__(self) -> int:
         return len(self.unplaced) + len(self.placed)
 
-    def load(self, tenancy_of: Callable[[str], Tenancy | None]) -> None:
-        """Adopts the trials that an earlier manager left open."""
+    def open_trials(self) -> list[OpenTrial]:
+        return [*self.unplaced.values(), *self.placed.values()]
+
+    def adopt(self, leases: Mapping[str, HeldLease], is_wanted: Callable[[Trial], bool]) -> None:
+        """Takes over an earlier manager's open trials. Unwanted ones that have not started stay for a later manager."""
         for trial in self._store.trials(State.WAITING, State.RUNNING):
             attempts = self._store.attempts(trial.sequence)
-            entry = Entry(trial, last_place=attempts[-1].place if attempts else None)
-            tenancy = tenancy_of(attempts[-1].lease) if attempts and attempts[-1].outcome is None else None
-            if tenancy:
+            last = attempts[-1] if attempts else None
+            entry = OpenTrial(trial, last_place=last.place if last else None)
+            if last and last.outcome is None and last.lease in leases:
                 entry.readings = readings_of(self._store, trial)
-                if attempts[-1].progress.get("stop", [None])[0] == State.CANCELLED:  # that stop was not seen through
-                    del attempts[-1].progress["stop"]
-                self._bind(entry, attempts[-1], tenancy)
-            else:
-                self.unplaced[trial.sequence] = entry
-
-    def leave_waiting(self, unwanted: Callable[[Trial], bool]) -> None:
-        """Forgets trials that have not started. They stay in the store as they are, for a later manager."""
-        self.unplaced = {sequence: entry for sequence, entry in self.unplaced.items() if not unwanted(entry.trial)}
+                if last.progress.get("stop", [None])[0] == State.CANCELLED:  # That stop was not seen through.
+                    del last.progress["stop"]
+                self._place(entry, last, leases[last.lease])
+            elif is_wanted(trial):
+                self._make_wait(entry)
 
     def add(self, trial: Trial) -> None:
+        self.count += 1
         self._store.add_trial(trial)
-        self.unplaced[trial.sequence] = Entry(trial)
+        self._make_wait(OpenTrial(trial))
 
-    def take_back(self, trial: Trial) -> None:
-        """For a trial that had ended, and waits again in the store."""
+    def reopen(self, trial: Trial) -> Trial:
+        """Makes a trial that has ended wait for another attempt."""
+        self.write_trials()
+        self.ended[trial.state] -= 1
         attempts = self._store.attempts(trial.sequence)
-        self.unplaced[trial.sequence] = Entry(trial, last_place=attempts[-1].place if attempts else None)
+        entry = OpenTrial(retries.reopened(self._store, trial), last_place=attempts[-1].place if attempts else None)
+        self._make_wait(entry)
+        return entry.trial
 
-    def start(self, entry: Entry, tenancy: Tenancy) -> None:
-        trial, lease = entry.trial, tenancy.lease
+    def start(self, entry: OpenTrial, lease: HeldLease) -> None:
+        trial, record = entry.trial, lease.record
         del self.unplaced[trial.sequence]
-        attempt = Attempt(trial.sequence, trial.id, trial.attempts + 1, lease.id, lease.place)
-        self._bind(entry, attempt, tenancy)
-        self._update(entry, attempts=attempt.number, service=lease.service, reason=f"is next on {lease.label}")
+        attempt = Attempt(trial.sequence, trial.id, trial.attempts + 1, record.id, record.place)
+        self._place(entry, attempt, lease)
+        self._update(entry, attempts=attempt.number, service=record.service, reason=f"is next on {lease.label}")
         # A benchmark's earlier figures are no part of a later run, whereas a training may go on from a checkpoint.
         goes_on = attempt.number > 1 and self.spec.objectives_of(trial)
         entry.readings = self._recorder.inherit(entry.trial, attempt) if goes_on else Readings()
         self._store.save_attempt(attempt)
-        for node in range(lease.nodes):
-            tenancy.send(self.orders.start(entry.trial, tenancy, node), node)
+        for node in range(record.nodes):
+            lease.send(self.commands.start(entry.trial, lease, node), node)
 
-    def explain_wait(self, entry: Entry, reason: str) -> None:
+    def explain_wait(self, entry: OpenTrial, reason: str) -> None:
         reason = f"{entry.why_again}; {reason}" if entry.why_again else reason
         if reason != entry.trial.reason:
             self._update(entry, reason=reason)
 
-    def stop(self, entry: Entry, state: State, reason: str) -> None:
-        if not entry.attempt or not entry.tenancy:
+    def stop(self, entry: OpenTrial, state: State, reason: str, cause: Cause | None = None) -> None:
+        """A trial that is on a worker ends only when its runner says so."""
+        if not entry.attempt or not entry.lease:
             del self.unplaced[entry.trial.sequence]
             self._update(entry, lost=state is State.FAILED)
-            self._end(entry, Outcome(state, reason), "", time.time())
+            self._end(entry, Outcome(state, reason, cause=cause), "", self._runtime.wall_time())
         elif "stop" not in entry.attempt.progress:
             entry.attempt.progress["stop"] = [state, reason]
             self._store.save_attempt(entry.attempt)
-            entry.tenancy.send(stop_order(entry.attempt.id))
+            entry.lease.send(stop_command(entry.attempt.id))
 
-    def limit(self) -> Message:
-        return self.orders.limit() | ({"slots": 0} if self.held else {})
+    def stop_early(self, trial: Trial, reason: str) -> None:
+        """Unless it has given its final result meanwhile."""
+        entry = self.placed.get(f"{trial.id}.{trial.attempts}")
+        if entry and self.spec.objectives_of(trial)[0].metric not in entry.readings.finals:
+            self.stop(entry, State.EARLY_STOPPED, reason)
+
+    def withdraw(self, first: float, reason: str) -> None:
+        """Cancels the trials from a sequence number on that have not started, also those queued at a runner."""
+        for entry in self.open_trials():
+            if entry.trial.state is State.WAITING and entry.trial.sequence >= first:
+                self.stop(entry, State.CANCELLED, reason)
 
     def follow_logs(self) -> None:
-        for entry in self.placed.values():
-            if entry.tenancy and entry.attempt and entry.attempt.started:
-                outputs.follow_logs(entry.tenancy, entry.attempt)
+        entries = list(itertools.islice(self._logs_to_follow, LOGS_AT_A_TIME))
+        if not entries:
+            self._logs_to_follow = iter(list(self.placed.values()))
+            entries = list(itertools.islice(self._logs_to_follow, LOGS_AT_A_TIME))
+        for entry in entries:
+            if entry.lease and entry.attempt and entry.attempt.started:
+                outputs.follow_logs(entry.lease, entry.attempt)
 
-    def flush(self) -> None:
-        """Hands what has changed to the store and to the audience."""
-        self._write_trials()
-        while self._reported:
-            entry = self._reported.popitem()[1]
-            if entry.attempt and "stop" not in entry.attempt.progress:
-                self._audience.trial_reported(entry.trial, entry.readings)
-            if not (self.spec.is_suite or self.spec.assessor or any(o.use == "best" for o in self.spec.objective)):
+    def take_reported(self) -> list[OpenTrial]:
+        """The running trials whose curves have grown since this was last called, but for those being stopped."""
+        entries, self._reported = self._reported.values(), {}
+        for entry in entries:
+            search = self.spec.search_of(entry.trial)
+            if not (search and (search.assessor or any(objective.use == "best" for objective in search.objective))):
                 entry.readings.forget_curves()
+        return [entry for entry in entries if entry.attempt and "stop" not in entry.attempt.progress]
 
-    def _write_trials(self) -> None:
-        while self._changed:
-            self._store.update_trial(self._changed.popitem()[1])
+    def write_trials(self) -> None:
+        """A trial changes several times in one turn of the loop, and its row is written only once."""
+        while self._unwritten:
+            self._store.update_trial(self._unwritten.popitem()[1])
 
-    # What the fleet reports
+    # What happens on the leases
 
-    def connected(self, tenancy: Tenancy, node: int) -> None:
-        """Says everything again. A runner acts on each attempt id once."""
-        if tenancy.place:
-            tenancy.send(self.orders.configure(tenancy, node), node)
-        # In the order of the first time, or two nodes could each begin another trial and wait for each other.
-        for name in [name for name in self.placed if name in tenancy.attempts]:
-            entry = self.placed[name]
-            assert entry.attempt
-            if entry.attempt.progress.keys() & {"stop", "end"}:
-                tenancy.send(stop_order(name), node)
-            elif tenancy.place:
-                order = self.orders.start(entry.trial, tenancy, node)
-                log = self._store.folder / layout.log(entry.trial.id, entry.attempt.number, node)
-                if tenancy.lease.generation is not None and log.exists():
-                    order["logFrom"] = log.stat().st_size  # what earlier generations wrote
-                tenancy.send(order, node)
-                if "meeting" in entry.attempt.progress:
-                    tenancy.send(meet_order(entry.attempt), node)
-        tenancy.send(self.limit(), node)
+    def repeat_commands(self, lease: HeldLease, node: int) -> None:
+        """For a new connection, as earlier commands may not have arrived. A runner acts on each attempt id once."""
+        if lease.place:
+            lease.send(self.commands.configure(lease, node), node)
+        # They keep their first order, or two nodes could each begin another trial and wait for each other.
+        for attempt in lease.attempts.values():
+            if attempt.progress.keys() & {"stop", "end"}:
+                lease.send(stop_command(attempt.id), node)
+            elif lease.place:
+                start = self.commands.start(self.placed[attempt.id].trial, lease, node)
+                log = self._store.folder / layout.log(attempt.trial_id, attempt.number, node)
+                if lease.record.generation is not None and log.exists():
+                    start["logFrom"] = log.stat().st_size
+                lease.send(start, node)
+                if "meeting" in attempt.progress:
+                    lease.send(meet_command(attempt), node)
 
-    def event(self, tenancy: Tenancy, node: int, event: Message) -> None:
-        kind, entry = event["type"], self.placed.get(event["attempt"])
-        if entry is None or entry.attempt is None or entry.tenancy is not tenancy:
-            if kind != "ended":  # superseded
-                tenancy.send(stop_order(event["attempt"]), node)
-        elif kind == "report":
-            self._report(entry, entry.attempt, node, event)
-        elif kind == "started" and entry.attempt.started is None:
-            entry.attempt.started = event["time"]
-            entry.attempt.code = CodeVersion(*event["code"]) if event.get("code") else None
-            self._store.save_attempt(entry.attempt)
+    def handle(self, lease: HeldLease, node: int, event: protocol.AttemptEvent) -> None:
+        attempt = lease.attempts.get(event["attempt"])
+        if attempt is None:  # A later attempt has taken its place, or the store has lost it in a power cut.
+            if event["type"] != "ended":
+                lease.send(stop_command(event["attempt"]), node)
+            return
+        entry = self.placed[attempt.id]
+        if event["type"] == "report":
+            self._report(entry, attempt, node, event)
+        elif event["type"] == "started" and attempt.started is None:
+            attempt.started = event["time"]
+            attempt.code = CodeVersion(*code) if (code := event.get("code")) else None
+            self._store.save_attempt(attempt)
             self._update(entry, state=State.RUNNING, reason=None, started=event["time"])
-        elif kind == "waiting":
-            self._update(entry, reason=f"{tenancy.lease.label}: {event['reason']}")
-        elif kind == "meeting":  # node 0 says where the ranks find it
-            entry.attempt.progress["meeting"] = event["at"]
-            self._store.save_attempt(entry.attempt)
-            tenancy.send(meet_order(entry.attempt))
-        elif kind == "note":
-            self._note(entry.attempt, event["text"])
-        elif kind == "ended":
-            self._node_ended(entry, entry.attempt, tenancy, node, event)
+        elif event["type"] == "ended":
+            self._node_ended(entry, attempt, lease, node, event)
+        elif event["type"] == "waiting":
+            self._update(entry, reason=f"{lease.label}: {event['reason']}")
+        elif event["type"] == "meeting":
+            attempt.progress["meeting"] = event["at"]
+            self._store.save_attempt(attempt)
+            lease.send(meet_command(attempt))
+        elif event["type"] == "note":
+            self._note(attempt, event["text"])
 
-    def rescaled(self, tenancy: Tenancy) -> None:
-        for name in tenancy.attempts:
-            attempt = self.placed[name].attempt
-            assert attempt
+    def rescaled(self, lease: HeldLease) -> None:
+        for attempt in lease.attempts.values():
             attempt.progress.pop("ended", None)
             self._store.save_attempt(attempt)
-            self._audience.notify(f"Trial {attempt.trial} was rescaled. Its replicas: {tenancy.lease.nodes}.")
+            self._notify(f"Trial {attempt.trial} was rescaled. Its replicas: {lease.record.nodes}.")
 
-    def never_started(self, tenancy: Tenancy, reason: str) -> None:
-        self._audience.never_started(tenancy, reason)
-
-    def vacate(self, tenancy: Tenancy, reason: str) -> None:
-        for name in sorted(tenancy.attempts):
-            entry = self.placed[name]
-            attempt = entry.attempt
-            assert attempt
-            if end := attempt.progress.get("end"):
-                self._conclude(entry, self._judge(entry, end, attempt.progress.get("stop")), end)
-            elif stop := attempt.progress.get("stop"):
-                self._conclude(entry, self._judge(entry, {"cause": "stopped", "code": None}, stop), {})
+    def vacate(self, lease: HeldLease, reason: str) -> None:
+        """For a lease that is about to be released. An attempt whose end is not known by now is lost."""
+        for attempt in list(lease.attempts.values()):
+            entry, end = self.placed[attempt.id], attempt.progress.get("end")
+            unheard: protocol.Ended = {"type": "ended", "attempt": attempt.id, "cause": "stopped", "code": None}
+            if end or "stop" in attempt.progress:
+                self._conclude(entry, self._judge(entry, end or unheard), end or unheard)
             else:
-                state = State.FAILED if tenancy.status and tenancy.status.trials_fault else LOST
-                self._conclude(entry, Outcome(state, reason.rstrip(".")), {})
-        self.flush()
+                state = State.FAILED if lease.status and lease.status.trials_fault else LOST
+                self._conclude(entry, Outcome(state, reason.rstrip(".")), unheard)
 
-    def gather(self, tenancy: Tenancy) -> None:
-        self.flush()
-        if self._store.is_in_place():  # else the files would make its folder anew
-            outputs.gather(self.spec, self._store, tenancy)
-
-    def _report(self, entry: Entry, attempt: Attempt, node: int, event: Message) -> None:
+    def _report(self, entry: OpenTrial, attempt: Attempt, node: int, event: protocol.Report) -> None:
         entry.readings = self._recorder.make_way(entry.trial, attempt, entry.readings, node, event)
         for name in self._recorder.add(entry.trial, entry.readings, node, event):
             self._note(attempt, f"reported a final '{name}' more than once; the first counts")
@@ -223,103 +230,113 @@ class Ledger:
             notes.append(text)
             self._store.save_attempt(attempt)
 
-    def _node_ended(self, entry: Entry, attempt: Attempt, tenancy: Tenancy, node: int, event: Message) -> None:
-        outputs.keep_log(self._store.folder, tenancy, attempt, node, event)
+    def _node_ended(
+        self, entry: OpenTrial, attempt: Attempt, lease: HeldLease, node: int, event: protocol.Ended
+    ) -> None:
+        outputs.keep_log(self._store.folder, lease, attempt, node, event)
         if node == 0:
             attempt.log_size = event.get("size", 0)
-            tenancy.last_writer = attempt.id if event.get("wrote") else None
+            lease.last_writer = attempt.id if event.get("wrote") else None
         progress = attempt.progress
         progress["ended"] = [*progress.get("ended", []), node]
         # Node 0 decides, unless another node fails first. Then the rest are ended too.
-        rescaling = event["cause"] == "preempted" and tenancy.lease.generation is not None and "stop" not in progress
+        rescaling = event["cause"] == "preempted" and lease.record.generation is not None and "stop" not in progress
         if event["code"] != 0 and not rescaling:
             progress["failed"] = [*progress.get("failed", []), node]
-        if "end" not in progress and not rescaling and (node == 0 or _too_many(progress.get("failed", []), tenancy)):
+        if "end" not in progress and not rescaling and (node == 0 or _too_many(progress.get("failed", []), lease)):
             progress["end"] = {**event, "node": node}
-        if "end" in progress and len(set(progress["ended"])) == tenancy.lease.nodes:
+        if "end" in progress and len(set(progress["ended"])) == lease.record.nodes:
             end = progress["end"]
-            self._conclude(entry, self._judge(entry, end, progress.get("stop")), end)
+            self._conclude(entry, self._judge(entry, end), end)
         else:
             self._store.save_attempt(attempt)
             if "end" in progress:
-                tenancy.send(stop_order(attempt.id))
+                lease.send(stop_command(attempt.id))
 
-    def _judge(self, entry: Entry, end: Message, stop: list[str] | None) -> Outcome:
+    def _judge(self, entry: OpenTrial, end: protocol.Ended) -> Outcome:
         assert entry.attempt
         objectives = self.spec.objectives_of(entry.trial)
         entry.readings = self._recorder.without_other_code(entry.trial, entry.attempt, entry.readings)
         finished = self._recorder.has_finished(entry.attempt, entry.readings, objectives)
-        outcome = judge(self.spec, entry.trial, end, stop, entry.readings, finished)
+        outcome = judge(self.spec, entry.trial, end, entry.attempt.progress.get("stop"), entry.readings, finished)
         if outcome.values and self._recorder.is_inherited(entry.attempt, entry.readings, objectives[0].metric):
             self._note(entry.attempt, "its value is from an earlier attempt, as the last one reported none")
         return outcome
 
     def _may_run_again(self, trial: Trial, state: str) -> bool:
+        if state == State.SUCCEEDED:
+            return False
         if state == LOST:
             return self._store.tries(trial.sequence, LOST) <= LOST_TRIES
         # A setting that was too slow will be so again. A benchmark that hung may not.
-        counted = [State.FAILED, State.TIMED_OUT] if self.spec.is_suite else [State.FAILED]
-        retries = self.spec.task_of(trial).retries if state in counted else 0
-        return bool(retries) and sum(self._store.tries(trial.sequence, one) for one in counted) <= retries
+        task = self.spec.task_of(trial)
+        counted = [State.FAILED, State.TIMED_OUT] if task.is_benchmark else [State.FAILED]
+        if state not in counted or not task.retries:
+            return False
+        return sum(self._store.tries(trial.sequence, one) for one in counted) <= task.retries
 
-    def _conclude(self, entry: Entry, outcome: Outcome, end: Message) -> None:
-        attempt, tenancy = entry.attempt, entry.tenancy
-        assert attempt and tenancy
+    def _conclude(self, entry: OpenTrial, outcome: Outcome, end: protocol.Ended) -> None:
+        attempt, lease = entry.attempt, entry.lease
+        assert attempt and lease
         del self.placed[attempt.id]
-        tenancy.attempts.remove(attempt.id)
-        entry.attempt = entry.tenancy = None
-        if end.get("node") and outcome.state == State.FAILED:
-            outcome = outcome._replace(reason=f"node {end['node']}: {outcome.reason}")
+        lease.remove_attempt(attempt)
+        entry.attempt = entry.lease = None
+        if (node := attempt.progress.get("end", {}).get("node")) and outcome.state == State.FAILED:
+            outcome = outcome._replace(reason=f"node {node}: {outcome.reason}")
         reason = "; ".join(filter(None, [outcome.reason, *attempt.progress.get("notes", [])])) or None
-        if outcome.state == LOST and attempt.started is None and tenancy.left:
-            self._store.drop_attempt(attempt)  # the runner was leaving, and never began it
+        if outcome.state == LOST and attempt.started is None and lease.leave_reason:
+            self._store.drop_attempt(attempt)  # The runner was leaving, and never began it.
             self._requeue(entry, None, attempts=attempt.number - 1)
             return
         attempt.outcome, attempt.reason, attempt.progress = outcome.state, reason, {}
-        attempt.ended, attempt.exit_code = end.get("time") or time.time(), end.get("code")
+        attempt.ended, attempt.exit_code = end.get("time") or self._runtime.wall_time(), end.get("code")
         self._store.save_attempt(attempt)
         entry.last_place = attempt.place
         if self._may_run_again(entry.trial, outcome.state):
             why = f"attempt {attempt.number} {'was lost' if outcome.state == LOST else 'failed'} ({reason})"
-            self._audience.notify(f"Trial {attempt.trial} runs again: {why}.")
+            self._notify(f"Trial {attempt.trial} runs again: {why}.")
             self._requeue(entry, why)
             return
         if outcome.state == LOST:
             self._update(entry, lost=True)
             outcome, reason = Outcome(State.FAILED), f"lost {LOST_TRIES + 1} times; the last time, {reason}"
-        outputs.keep_output(self.spec, self._store.folder, tenancy, attempt)
+        outputs.keep_output(self.spec, self._store.folder, lease, attempt)
         self._end(entry, outcome._replace(reason=reason), end.get("tail", ""), attempt.ended)
 
-    def _requeue(self, entry: Entry, why: str | None, **changes: Any) -> None:
+    def _requeue(self, entry: OpenTrial, why: str | None, **changes: Any) -> None:
         entry.why_again, entry.readings = why, Readings()
-        self.unplaced[entry.trial.sequence] = entry
         self._update(entry, state=State.WAITING, reason=why or "is to start", **changes)
+        self._make_wait(entry)
 
-    def _end(self, entry: Entry, outcome: Outcome, tail: str, ended: float) -> None:
+    def _make_wait(self, entry: OpenTrial) -> None:
+        self.unplaced[entry.trial.sequence] = entry
+        self.events.append(TrialWaits(entry))
+
+    def _end(self, entry: OpenTrial, outcome: Outcome, tail: str, ended: float) -> None:
         if entry.trial.attempts:
             outcome, entry.readings = retries.best_ending(self._store, self.spec, entry.trial, outcome, entry.readings)
         self._update(
             entry,
             state=State(outcome.state),
             reason=outcome.reason,
+            cause=outcome.cause,
             values=outcome.values,
             metrics=entry.readings.metrics(),
             ended=ended,
         )
-        self._audience.trial_ended(entry, tail)
+        self.ended[entry.trial.state] += 1
+        self.events.append(TrialEnded(entry, tail))
 
-    def _bind(self, entry: Entry, attempt: Attempt, tenancy: Tenancy) -> None:
-        entry.attempt, entry.tenancy = attempt, tenancy
+    def _place(self, entry: OpenTrial, attempt: Attempt, lease: HeldLease) -> None:
+        entry.attempt, entry.lease = attempt, lease
         self.placed[attempt.id] = entry
-        tenancy.attempts.add(attempt.id)
-        tenancy.started += 1
-        tenancy.last_writer = None
+        lease.add_attempt(attempt)
 
-    def _update(self, entry: Entry, **changes: Any) -> None:
-        entry.trial = self._changed[entry.trial.sequence] = replace(entry.trial, **changes)
+    def _update(self, entry: OpenTrial, **changes: Any) -> None:
+        entry.trial = self._unwritten[entry.trial.sequence] = replace(entry.trial, **changes)
 
 
-def _too_many(failed: list[int], tenancy: Tenancy) -> bool:
-    groups = tenancy.place.may_fail if tenancy.place else {}
+def _too_many(failed: list[int], lease: HeldLease) -> bool:
+    groups = lease.place.may_fail if lease.place else {}
     spared = [nodes for nodes, allowed in groups.items() if sum(node in nodes for node in failed) <= allowed]
     return not all(any(node in nodes for nodes in spared) for node in failed)

@@ -2,43 +2,45 @@
 
 import shlex
 
-from trialyard.manager.trials.outcome import CANNOT_RUN, NO_VALUE, last_lines
+from trialyard.manager.ending import Verdict
+from trialyard.manager.trials.outcome import last_lines
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import Cause, State, Trial
 from trialyard.spec.search import Objective
 
 FAILURES_AT_FIRST = 10
-FAILURES_LATER = 30  # once the script is known to work, a run of failures may be just a bad region
+FAILURES_LATER = 30  # Once the script is known to work, a row of failures may be just a bad region of the space.
 WRONG_NAMES = 3
 
 
-class Breaker:
-    """Running trials go on while it is tripped, and a result from one of them resets it."""
+class FailureLimit:
+    """Running trials go on when the limit is reached, and a result from one of them resets it."""
 
     def __init__(self, has_result: bool) -> None:
         self._has_result = has_result
         self._in_a_row = 0
         self._wrong_names = 0
         self._names: set[str] = set()
-        self.first_error: str | None = None  # of the present run of failures
+        self.first_error: str | None = None  # In the present row of failures.
 
     def record(self, trial: Trial, tail: str) -> None:
         self._names.update(trial.metrics)
         if trial.values:
             self._has_result, self._in_a_row, self._wrong_names, self.first_error = True, 0, 0, None
-        elif trial.state in (State.FAILED, State.TIMED_OUT) or str(trial.reason).startswith(CANNOT_RUN):
+        elif trial.state in (State.FAILED, State.TIMED_OUT) or trial.cause is Cause.CANNOT_RUN:
             self._in_a_row += 1
-            self._wrong_names += bool(trial.metrics) and str(trial.reason).startswith(NO_VALUE)
+            self._wrong_names += bool(trial.metrics) and trial.cause is Cause.NO_VALUE
             if self.first_error is None:
                 lines = [f"Trial {trial.sequence} ({trial.id}): {trial.reason}"]
                 self.first_error = "\n".join(lines + [f"  | {line}" for line in last_lines(tail, 12)])
 
-    def tripped(self, spec: Spec) -> str | None:
+    def reached(self, spec: Spec) -> Verdict | None:
         if self._wrong_names >= WRONG_NAMES and (advice := self.about_names(spec)):
-            return advice
+            return Verdict("failed", advice)
         limit = spec.max_consecutive_failures or (FAILURES_LATER if self._has_result else FAILURES_AT_FIRST)
         if self._in_a_row >= limit:
-            return f"{self._in_a_row} trials in a row failed (maxConsecutiveFailures). The first:\n{self.first_error}"
+            summary = f"{self._in_a_row} trials in a row failed (maxConsecutiveFailures)."
+            return Verdict("failed", f"{summary}\nThe first:\n{self.first_error}")
         return None
 
     def about_names(self, spec: Spec) -> str | None:

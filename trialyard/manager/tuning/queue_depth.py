@@ -4,12 +4,12 @@ from trialyard.spec.records import State, Trial
 
 SHORT_S = 0.25
 IN_A_ROW = 10
-AHEAD = 4  # very short trials queued at the runner, for each one that runs
+AHEAD = 4  # This many very short trials are queued at the runner for each one that runs.
 # The shortest get a longer queue, as the manager takes in twenty of them for little more than the cost of five.
 QUEUE_S, MAX_QUEUE = 0.3, 32
 
 
-class Pace:
+class QueueDepth:
     """From a trial's end to the next one's start takes some milliseconds, or a round trip to its worker.
 
     For very short trials that is much of the time, so the next ones are queued at the runner in advance.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trialyard.errors import InputError
-from trialyard.manager.trials.commands import Orders
+from trialyard.manager.trials.commands import CommandBuilder
 from trialyard.spec import literals
 from trialyard.spec.load import Loaded
 from trialyard.spec.node import COMMAND_LINE
@@ -37,7 +37,7 @@ def for_replay(loaded: Loaded, rows: list[dict[str, Any]], name: str) -> Loaded:
     """All of them are run, whatever budget the file has. One from `--set` is meant, though."""
     spec, budget = loaded.spec, loaded.root.get("maxTrialNumber")
     settings = [literals.unmarked(row["params"]) for row in rows]
-    if lacking := next(filter(None, map(Orders(spec, "").lacking, settings)), None):
+    if lacking := next(filter(None, map(CommandBuilder(spec, "").lacking, settings)), None):
         raise InputError(f"--replay {name}: the command needs {{{{{lacking}}}}}, which its trials do not have.")
     if "save_checkpoint_dir" in settings[0]:
         raise InputError(f"--replay {name}: PBT's trials would overwrite its checkpoints. Run it anew with its seed.")

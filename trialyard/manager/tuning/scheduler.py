@@ -1,195 +1,212 @@
-"""The manager of an experiment: a tuner's trials go to whichever service has room."""
+"""Schedules a search: a tuner's trials go to whichever service has room."""
 
-import time
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from trialyard.analysis.ranking import best_of, ranking_in
 from trialyard.manager.control.additions import known_results
-from trialyard.manager.ending import Ending, headline
-from trialyard.manager.inbox import Inbox
-from trialyard.manager.leases.held_lease import Tenancy
-from trialyard.manager.leases.outputs import RANKING_SHARE
-from trialyard.manager.leases.pool import Fleet
-from trialyard.manager.loop import SYNC_S, Manager
-from trialyard.manager.progress import Watcher
-from trialyard.manager.trials.source_thread import Searcher, TrialSource
-from trialyard.manager.trials.tracker import Entry
-from trialyard.manager.tuning.failure_limit import Breaker
-from trialyard.manager.tuning.queue_depth import AHEAD as AHEAD  # released under this name
-from trialyard.manager.tuning.queue_depth import Pace
+from trialyard.manager.ending import Verdict
+from trialyard.manager.events import Notice
+from trialyard.manager.leases.bad_machines import BadMachines
+from trialyard.manager.leases.held_lease import HeldLease
+from trialyard.manager.scheduler import Scheduler
+from trialyard.manager.trials.source_thread import SourceThread, TrialSource
+from trialyard.manager.trials.tracker import OpenTrial
+from trialyard.manager.tuning.best import BestTrials
+from trialyard.manager.tuning.failure_limit import FailureLimit
+from trialyard.manager.tuning.queue_depth import QueueDepth
 from trialyard.manager.tuning.replay import Replay
+from trialyard.runner import protocol
 from trialyard.search.base import Run
 from trialyard.search.source import Source, heeds_results
-from trialyard.services.base import Service
 from trialyard.spec import literals
-from trialyard.spec.experiment import Spec
-from trialyard.spec.leases import label
-from trialyard.spec.records import Done, Proposal, State
+from trialyard.spec.leases import Attempt, label
+from trialyard.spec.records import Done, Proposal, State, Trial
 from trialyard.spec.secrets import known_secrets
-from trialyard.store.writer import Writer
+
+QUIET_S = 2.0  # A wait for room this soon after the start is not worth a line.
+EXPLAINED = 100  # This many waiting trials are told why they wait. The reason of those behind them is the same.
 
 
-class Tuning(Manager):
-    def __init__(self, spec: Spec, store: Writer, services: list[Service], inbox: Inbox, watcher: Watcher) -> None:
-        super().__init__(spec, store, [services], inbox, watcher)
-        self._fleet = self._fleets[0]
-        self._checkpoints = (services and services[0].checkpoints()) or ""
-        self._rank()
-        self._pace = Pace()
-        self._breaker = Breaker(self._best is not None)
+class TuningScheduler(Scheduler):
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._best = BestTrials(self.spec, self._store, self._runtime)
+        self._failure_limit = FailureLimit(has_result=self._best.best is not None)
+        self._queue_depth = QueueDepth()
+        self._bad_machines = BadMachines()
+        self._unused_machines: set[tuple[str, str]] = set()
         self._heeds_results = True
-        self._run = Run(store.folder, resumed=self._count > 0, notify=lambda text: inbox.post(self.notify, text))
+        self._is_queue_held = False  # Runners start none of the trials that are queued there.
+        post = self._runtime.post
+        self._run = Run(self._store.folder, resumed=self._tracker.count > 0, notify=lambda text: post(Notice(text)))
 
-    def run(self, stop_reason: str | None = None) -> Ending:
-        try:
-            return super().run(stop_reason)
-        finally:
-            self._run.close("failed")  # unless the verdict has closed it
+    def plan(self) -> None:
+        self._pool.plan(dict.fromkeys(self._pool.services, self.spec.trial_concurrency))
 
-    def _plan(self) -> None:
-        self._fleet.plan(self.spec.trial_concurrency)
+    def limit(self) -> protocol.Limit:
+        slots = 0 if self._is_queue_held else self.spec.trial_concurrency
+        return {"type": "limit", "slots": slots, "limit": self.spec.max_trial_duration}
 
-    def _new_searcher(self) -> Searcher:
-        if self._searcher:
-            self._breaker = Breaker(self._best is not None)
-            self._rank()
+    def advance(self, source: SourceThread, is_tick: bool) -> None:
+        tracker, concurrency = self._tracker, self.spec.trial_concurrency
+        if is_tick:
+            self._best.refresh(may_wait=True)
+        self._avoid_bad_machines(source)
+        hold = self._hold(source)
+        self._hold_queue(hold is not None)
+        if hold is None:
+            queue = self._pool.only_lease() if self._queue_depth.is_quick and not self._heeds_results else None
+            depth = concurrency + (self._queue_depth.ahead(concurrency) if queue else 0)
+            self._start_trials(depth, queue)
+            self._request_leases(source, is_tick)
+            if self._may_create(source) and not source.is_asked and len(tracker) < depth:
+                source.ask(tracker.count, min(depth - len(tracker), self.budget - tracker.count))
+        elif is_tick:
+            # With nothing running, no result can come that would lift the hold.
+            is_stuck = self._is_queue_held and all(e.trial.state is State.WAITING for e in tracker.placed.values())
+            if hold.state == "done" or is_stuck:
+                tracker.withdraw(0, hold.summary)
+            self._explain_waits(hold.summary, say=bool(tracker.placed))
+
+    def verdict(self, source: SourceThread) -> Verdict | None:
+        if self._tracker.placed:
+            return None
+        if hold := self._hold(source):
+            return hold
+        if self._tracker.unplaced or self._may_create(source):
+            return None
+        if self._tracker.count >= self.budget or source.pause is None:
+            return Verdict("done", f"maxTrialNumber of {self.spec.max_trial_number} is reached")
+        if isinstance(source.pause, Done):
+            return Verdict("done", source.pause.reason)
+        return Verdict("failed", f"The tuner waits, but no trial is running: {source.pause.reason}")
+
+    def final_verdict(self, verdict: Verdict) -> Verdict:
+        self._best.refresh(may_wait=False)
+        error = self._run.close(verdict.state)  # A tuner may still fail over the last results.
+        if verdict.state != "done":
+            return verdict
+        if error:
+            return Verdict("failed", f"The tuner failed.\n{error}")
+        return verdict if self._best.best else Verdict("failed", self._why_no_result(verdict.reason))
+
+    def needs(self, service: str) -> bool:
+        is_done = self._tracker.count >= self.budget or (self.source and isinstance(self.source.pause, Done))
+        return bool(self._tracker.unplaced) or not is_done
+
+    def start_timed_out(self, lease: HeldLease, reason: str) -> None:
+        """If no other lease could take it, the trial that has waited longest fails."""
+        if not self._pool.is_any_up(None):
+            self._pool.give_up_place(lease)
+            if self._tracker.unplaced:
+                self._tracker.stop(next(iter(self._tracker.unplaced.values())), State.FAILED, reason)
+
+    def trial_ended(self, entry: OpenTrial, tail: str) -> bool:
+        self._bad_machines.record(entry.trial, entry.last_place or "")
+        self._failure_limit.record(entry.trial, tail)
+        self._queue_depth.record(entry.trial)
+        return self._best.record(entry.trial)
+
+    def best(self) -> Trial | None:
+        return self._best.best
+
+    def winners(self, may_be_stale: bool) -> Sequence[tuple[Trial, Attempt]]:
+        if self.spec.collect == "none":
+            return ()
+        self._best.refresh(may_wait=may_be_stale)
+        return self._best.winners()
+
+    def close(self) -> None:
+        super().close()
+        self._run.close("failed")  # This does nothing if the final verdict has closed it.
+
+    def _new_source(self) -> SourceThread:
         spec, replay = self.spec, self._store.fact("replay")
+        if self.source:  # The user has changed something, such as which trials are excluded.
+            self._best = BestTrials(spec, self._store, self._runtime)
+            self._failure_limit = FailureLimit(has_result=self._best.best is not None)
         earlier = known_results(self._store, spec)
+        checkpoints = next(iter(self._pool.services.values())).checkpoints() or ""
         self._heeds_results = replay is None and heeds_results(spec)
         run = self._run = replace(self._run, build=self._run.build + 1)
 
-        def source() -> TrialSource:
+        def build() -> TrialSource:
             if replay is None:
-                return Source(spec, checkpoints=self._checkpoints, earlier=earlier, run=run)
+                return Source(spec, checkpoints=checkpoints, earlier=earlier, run=run)
             return Replay([Proposal(**literals.unmarked(row)) for row in replay])
 
-        return Searcher(source, spec.assessor is not None and replay is None, self._store, self._inbox, self)
+        return SourceThread(build, spec.assessor is not None and replay is None, self._store, self._runtime)
 
-    def _advance(self, searcher: Searcher, tick: bool) -> tuple[str, str] | None:
-        ledger = self._ledger
-        if self._means_changed and self._inbox.now >= self._rank_again_at:
-            ledger.flush()
-            self._rank()  # one repeat cannot tell, and ranking all is too dear for every trial
-        self._take_second_opinions(searcher)
-        hold = self._hold()
-        self._hold_queue(hold is not None)
-        if hold is None:
-            queue = self._fleet.sole() if self._pace.is_quick and not self._heeds_results else None
-            depth = self.spec.trial_concurrency + (self._pace.ahead(self.spec.trial_concurrency) if queue else 0)
-            self._place(tick, depth, queue)
-            if self._may_create() and not searcher.asking and len(ledger) < depth:
-                searcher.ask(self._count, int(min(depth - len(ledger), self._budget - self._count)) if queue else 1)
-        elif tick:
-            if hold[0] == "done":
-                self._withdraw(0, hold[1])
-            elif ledger.held and all(entry.trial.state is State.WAITING for entry in ledger.placed.values()):
-                self._withdraw(0, headline(hold[1]))  # no result can come that would lift the hold
-            self._explain_waits(headline(hold[1]), say=bool(ledger.placed))
-        if not ledger.placed and (hold or not (ledger.unplaced or self._may_create())):
-            return hold or self._natural_end(searcher)
-        return None
-
-    def _hold(self) -> tuple[str, str] | None:
-        """Why no trial may start now, with the state that the run ends in if that stays so."""
-        assert self._searcher
-        if self._searcher.error:
-            return "failed", f"The tuner failed.\n{self._searcher.error}"
-        if tripped := self._breaker.tripped(self.spec):
-            return "failed", tripped
-        if used_up := self._time_is_up():
-            return "done", used_up
-        if self._ledger.unplaced and (errors := self._fleet.all_down()):
-            return "failed", f"No service can run trials.\n{errors}"
+    def _hold(self, source: SourceThread) -> Verdict | None:
+        """Why no trial may start now. The run ends with this verdict if that stays so."""
+        if source.error:
+            return Verdict("failed", f"The tuner failed.\n{source.error}")
+        if verdict := self._failure_limit.reached(self.spec) or self._time_is_up():
+            return verdict
+        if self._tracker.unplaced and (errors := self._pool.why_all_down(None)):
+            return Verdict("failed", f"No service can run trials.\n{errors}")
         return None
 
     def _hold_queue(self, hold: bool) -> None:
         """Trials that were queued in advance are new trials too, and may no longer be short."""
-        held = hold and (self._ledger.held or len(self._ledger.placed) > self.spec.trial_concurrency)
-        if held != self._ledger.held:
-            self._ledger.held = held
-            self._send_limit()
+        is_held = hold and (self._is_queue_held or len(self._tracker.placed) > self.spec.trial_concurrency)
+        if is_held != self._is_queue_held:
+            self._is_queue_held = is_held
+            self.send_limit()
 
-    def _may_create(self) -> bool:
-        return self._count < self._budget and self._searcher is not None and self._searcher.answer is None
+    def _may_create(self, source: SourceThread) -> bool:
+        return self._tracker.count < self.budget and source.pause is None
 
-    def _may_use(self, fleet: Fleet) -> bool:
-        finished = self._count >= self._budget or (self._searcher and isinstance(self._searcher.answer, Done))
-        return bool(self._ledger.unplaced) or not finished
-
-    def _natural_end(self, searcher: Searcher) -> tuple[str, str]:
-        if self._count >= self._budget or searcher.answer is None:
-            return "done", f"maxTrialNumber of {self.spec.max_trial_number} is reached"
-        if isinstance(searcher.answer, Done):
-            return "done", searcher.answer.reason
-        return "failed", f"The tuner waits, but no trial is running: {searcher.answer.reason}"
-
-    def _place(self, tick: bool, depth: int, queue: Tenancy | None) -> None:
-        ledger, limit = self._ledger, self.spec.trial_concurrency
-        while ledger.unplaced and len(ledger.placed) < depth:
-            entry = next(iter(ledger.unplaced.values()))
-            if name := ledger.orders.lacking(entry.trial.params):
-                ledger.stop(entry, State.SKIPPED, f"it is from an earlier search space, and has no '{name}'")
-                continue
-            if not (tenancy := queue or self._fleet.pick(entry.last_place)):
+    def _start_trials(self, depth: int, queue: HeldLease | None) -> None:
+        tracker = self._tracker
+        while tracker.unplaced and len(tracker.placed) < depth:
+            entry = next(iter(tracker.unplaced.values()))
+            if name := tracker.commands.lacking(entry.trial.params):
+                tracker.stop(entry, State.SKIPPED, f"it is from an earlier search space, and has no '{name}'")
+            elif lease := queue or self._pool.pick(None, entry.last_place):
+                tracker.start(entry, lease)
+            else:
                 break
-            ledger.start(entry, tenancy)
-        unplaced = min(len(ledger.unplaced), max(0, limit - len(ledger.placed)))
-        # The first worker starts while the tuner is still loading. Later, it may be about to say "done".
-        self._fleet.grow(max(len(ledger.placed) + unplaced, self._may_create() and not self._count), unplaced)
-        if tick and unplaced:
-            self._explain_waits(self._fleet.why_no_room(), say=self._inbox.now > 2)
-        elif tick:
-            self._explain_waits(f"trialConcurrency is {limit}", say=False)
+
+    def _request_leases(self, source: SourceThread, is_tick: bool) -> None:
+        tracker, concurrency = self._tracker, self.spec.trial_concurrency
+        without_room = min(len(tracker.unplaced), max(0, concurrency - len(tracker.placed)))
+        # The first worker starts while the tuner is still loading. Later, the tuner may be about to say "done".
+        is_starting = self._may_create(source) and not tracker.count
+        self._pool.grow(None, max(len(tracker.placed) + without_room, is_starting), without_room)
+        if is_tick and without_room:
+            self._explain_waits(self._pool.why_no_room(None), say=self._runtime.now > QUIET_S)
+        elif is_tick:
+            self._explain_waits(f"trialConcurrency is {concurrency}", say=False)
 
     def _explain_waits(self, reason: str, say: bool) -> None:
-        for entry in self._ledger.unplaced.values():
-            self._ledger.explain_wait(entry, reason)
+        for entry in itertools.islice(self._tracker.unplaced.values(), EXPLAINED):
+            self._tracker.explain_wait(entry, reason)
         if say:
             self._say_wait(f"New trials wait. {reason}")
 
-    def _take_second_opinions(self, searcher: Searcher) -> None:
-        suspects = self._fleet.suspects
-        known = set(suspects.benched)
-        for failed in suspects.to_run_again():
-            self._ledger.flush()
-            if (trial := self._store.trial(failed.id)).state is State.FAILED and not trial.excluded:
-                searcher.observe(self._reopen(trial))
-        for service, place in suspects.benched.keys() - known:
-            self.notify(f"{label(service, place)} {suspects.benched[service, place]}")
-
-    def never_started(self, tenancy: Tenancy, reason: str) -> None:
-        if self._ledger.unplaced:
-            self._ledger.stop(next(iter(self._ledger.unplaced.values())), State.FAILED, reason)
-
-    def _learn(self, entry: Entry, tail: str) -> bool:
-        trial = entry.trial
-        self._fleet.suspects.record(trial, entry.last_place or "")
-        self._breaker.record(trial, tail)
-        self._pace.record(trial)
-        if self._has_repeats:
-            self._means_changed = True
-            return False
-        self._best = best_of(self.spec, [self._best, trial] if self._best else [trial])
-        return self._best is trial
-
-    def _rank(self) -> None:
-        began = time.monotonic()
-        ranking = ranking_in(self.spec, self._store)
-        self._best, self._has_repeats, self._means_changed = ranking.best(), ranking.has_repeats, False
-        self._rank_again_at = self._inbox.now + max(SYNC_S, (time.monotonic() - began) / RANKING_SHARE)
-
-    def _verdict(self, state: str, reason: str) -> tuple[str, str]:
-        self._rank()
-        if (error := self._run.close(state)) and state == "done":  # over the last results
-            return "failed", f"The tuner failed.\n{error}"
-        return ("failed", self._why_no_result(reason)) if state == "done" and self._best is None else (state, reason)
+    def _avoid_bad_machines(self, source: SourceThread) -> None:
+        for failed in self._bad_machines.to_run_again():
+            self._tracker.write_trials()
+            if (trial := self._store.trial(str(failed.sequence))).state is State.FAILED and not trial.excluded:
+                source.observe(self.reopen(trial))
+        reasons = self._bad_machines.reasons
+        for service, place in reasons.keys() ^ self._unused_machines:
+            self._unused_machines ^= {(service, place)}
+            reason = reasons.get((service, place))
+            if service in self._pool.services:
+                self._pool.mark_bad_machine(service, place, reason)
+            if reason:
+                self._notify(f"{label(service, place)} {reason}")
 
     def _why_no_result(self, reason: str) -> str:
-        if advice := self._breaker.about_names(self.spec):
+        if advice := self._failure_limit.about_names(self.spec):
             return advice
         if any(trial.values for trial in self._store.each_trial()):
             return f"No trial ranks: each breaks a metric constraint or is excluded ({reason})."
         failed = self._store.trials(State.FAILED, State.TIMED_OUT)
-        first = self._breaker.first_error or (failed and f"Trial {failed[0].sequence}: {failed[0].reason}")
-        first = first and known_secrets(self.spec).quoted(first)  # an earlier release stored reasons unmasked
-        return f"No trial gave a result ({reason})." + (f" The first error:\n{first}" if first else "")
+        first = self._failure_limit.first_error or (failed and f"Trial {failed[0].sequence}: {failed[0].reason}")
+        first = first and known_secrets(self.spec).quoted(first)  # An earlier release stored reasons unmasked.
+        return f"No trial gave a result ({reason})." + (f"\nThe first error:\n{first}" if first else "")

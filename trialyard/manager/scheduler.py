@@ -1,0 +1,172 @@
+"""What a search and a suite have in common: a source of trials, and budgets of trials and time."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from trialyard.manager import events
+from trialyard.manager.control import edits
+from trialyard.manager.ending import Verdict
+from trialyard.manager.leases.held_lease import HeldLease
+from trialyard.manager.leases.pool import LeasePool
+from trialyard.manager.runtime import Runtime
+from trialyard.manager.trials.retries import Only
+from trialyard.manager.trials.source_thread import SourceThread
+from trialyard.manager.trials.tracker import OpenTrial, Tracker
+from trialyard.runner import protocol
+from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import Attempt
+from trialyard.spec.records import State, Trial
+from trialyard.spec.values import format_duration
+from trialyard.store.writer import Writer
+
+
+class Scheduler(ABC):
+    """Decides when to ask for trials, which trial starts where, and when the run is over."""
+
+    def __init__(
+        self,
+        store: Writer,
+        runtime: Runtime,
+        pool: LeasePool,
+        tracker: Tracker,
+        notify: Callable[[str], None],
+        only: Only | None,
+    ) -> None:
+        self.source: SourceThread | None = None  # A manager that is only there to stop trials has none.
+        self.only = only
+        self._store = store
+        self._runtime = runtime
+        self._pool = pool
+        self._tracker = tracker
+        self._notify = notify
+        self._active_before_s: float = store.fact("activeSeconds", 0.0)
+        self._said_waits: deque[str] = deque(maxlen=max(len(pool.services), 1))
+
+    @abstractmethod
+    def plan(self) -> None:
+        """Tells the pool how many trials each service may get at once."""
+
+    @abstractmethod
+    def limit(self) -> protocol.Limit:
+        """What every runner is to keep to."""
+
+    @abstractmethod
+    def advance(self, source: SourceThread, is_tick: bool) -> None:
+        """Asks the source for trials, starts those that can start, and requests leases for the others."""
+
+    @abstractmethod
+    def verdict(self, source: SourceThread) -> Verdict | None:
+        """None until no trial runs, and none will."""
+
+    @abstractmethod
+    def final_verdict(self, verdict: Verdict) -> Verdict:
+        """Called once, when all leases are released. A run that is done may still have failed."""
+
+    @abstractmethod
+    def needs(self, service: str) -> bool:
+        """Whether the service's idle leases are to be kept."""
+
+    @abstractmethod
+    def start_timed_out(self, lease: HeldLease, reason: str) -> None:
+        """A lease has waited in its platform's queue for longer than `startTimeout`, and is about to be released."""
+
+    @abstractmethod
+    def trial_ended(self, entry: OpenTrial, tail: str) -> bool:
+        """True if it is the best so far."""
+
+    @abstractmethod
+    def _new_source(self) -> SourceThread: ...
+
+    def trial_waits(self, entry: OpenTrial) -> None:  # noqa: B027
+        """It is new, or is to have another attempt."""
+
+    def best(self) -> Trial | None:
+        return None
+
+    def winners(self, may_be_stale: bool) -> Sequence[tuple[Trial, Attempt]]:
+        """The trials whose files come back under `collect: best`. It gives the same object until they change."""
+        return ()
+
+    def close(self) -> None:
+        if self.source:
+            self.source.close()
+
+    @property
+    def spec(self) -> Spec:
+        return self._tracker.spec
+
+    @property
+    def budget(self) -> float:
+        """How many trials there may be in all."""
+        return self._tracker.count if self.only else self.spec.max_trial_number or math.inf
+
+    @property
+    def active_s(self) -> float:
+        return self._active_before_s + (self._runtime.now if self.source else 0)
+
+    def restart_source(self) -> None:
+        """At the start, and after each change from outside.
+
+        Cancelled trials were only interrupted, so they run again. Otherwise their settings would never be tried.
+        """
+        self._tracker.write_trials()
+        unwanted = edits.cancelled(self._store)
+        for trial in [] if self.only else self._store.trials(State.CANCELLED):
+            if trial.sequence < self.budget and not (trial.excluded or trial.values or trial.sequence in unwanted):
+                self.reopen(trial)
+        if self.source:
+            self.source.close()
+        self.source = self._new_source()
+
+    def add(self, trial: Trial) -> None:
+        if self.only:
+            self.only.trials.add(trial.sequence)
+        self._tracker.add(trial)
+
+    def reopen(self, trial: Trial) -> Trial:
+        if self.only:
+            self.only.trials.add(trial.sequence)
+        return self._tracker.reopen(trial)
+
+    def cancel_unwanted(self) -> None:
+        """Ends the trials that the user has cancelled."""
+        unwanted = edits.cancelled(self._store)
+        for entry in self._tracker.open_trials():
+            if entry.trial.sequence in unwanted:
+                self._tracker.stop(entry, State.CANCELLED, edits.CANCELLED)
+
+    def send_limit(self) -> None:
+        for lease in self._pool.leases.values():
+            lease.send(self.limit())
+
+    def handle(self, event: events.SourceEvent) -> None:
+        """What a source answers after it has been replaced is dropped."""
+        match event:
+            case events.Suggested(source, trial) if source is self.source:
+                self.add(trial)
+            case events.Answered(source) if source is self.source:
+                source.answered(event)
+            case events.Judged(source, trial, reason) if source is self.source:
+                source.judged()
+                if reason:
+                    self._tracker.stop_early(trial, reason)
+            case events.SourceFailed(source, error) if source is self.source:
+                source.failed(error)
+
+    def has_more_to_run(self) -> bool:
+        counts = self._store.counts()
+        is_within_budget = self._tracker.count < (self.spec.max_trial_number or math.inf)
+        return is_within_budget or counts[State.CANCELLED] + counts[State.WAITING] > 0
+
+    def _time_is_up(self) -> Verdict | None:
+        limit = self.spec.max_experiment_duration
+        if limit is not None and self.active_s >= limit:
+            return Verdict("done", f"maxExperimentDuration of {format_duration(limit)} is used up")
+        return None
+
+    def _say_wait(self, text: str) -> None:
+        if text not in self._said_waits:
+            self._said_waits.append(text)
+            self._notify(text)

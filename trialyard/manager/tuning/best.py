@@ -1,0 +1,68 @@
+"""Keeps track of the best trials of a running search."""
+
+import time
+from collections.abc import Sequence
+
+from trialyard.analysis.ranking import best_of, ranking_in, winners
+from trialyard.analysis.readings import valued_attempt
+from trialyard.manager.runtime import Runtime
+from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import Attempt
+from trialyard.spec.records import Trial
+from trialyard.store.writer import Writer
+
+RANKING_SHARE = 0.05  # Ranking all trials may take this much of the manager's time.
+
+
+class BestTrials:
+    """With repeats or several objectives, only a full ranking tells what a result has changed.
+
+    That is slow in a large experiment, so it is done on a timer. In other cases one comparison is enough.
+    """
+
+    def __init__(self, spec: Spec, store: Writer, runtime: Runtime) -> None:
+        self.best: Trial | None = None
+        self._spec = spec
+        self._store = store
+        self._runtime = runtime
+        self._leaders: list[Trial] = []  # The best setting, or the Pareto front.
+        self._winners: list[tuple[Trial, Attempt]] | None = None
+        self.rank()
+
+    def record(self, trial: Trial) -> bool:
+        """True if the trial, which has ended, is known to be the best now."""
+        if self._has_repeats:
+            self._is_stale = True
+            return False
+        self.best = best_of(self._spec, [self.best, trial] if self.best else [trial])
+        if len(self._spec.objective) > 1:
+            self._is_stale = True
+        if self.best is trial:
+            self._rank_again_at = 0.0  # Its files are to be fetched at once.
+            self._leaders, self._winners = [trial], None
+        return self.best is trial
+
+    def refresh(self, may_wait: bool) -> None:
+        if self._is_stale and not (may_wait and self._runtime.now < self._rank_again_at):
+            self.rank()
+
+    def rank(self) -> None:
+        began = time.monotonic()
+        self._store.commit()
+        ranking = ranking_in(self._spec, self._store)
+        self.best, self._has_repeats, self._is_stale = ranking.best(), ranking.has_repeats, False
+        if len(self._spec.objective) > 1:
+            self._leaders = winners(self._spec, self._store)
+        else:
+            self._leaders = [self.best] if self.best else []
+        self._winners = None
+        self._rank_again_at = self._runtime.now + (time.monotonic() - began) / RANKING_SHARE
+
+    def winners(self) -> Sequence[tuple[Trial, Attempt]]:
+        """The leaders with all their repeats that have a result, each with the attempt that its value is from."""
+        if self._winners is None:
+            self._store.commit()
+            trials = [self._store.trial(str(sequence)) for leader in self._leaders for sequence in leader.sequences]
+            attempts = [(trial, valued_attempt(self._store, trial)) for trial in trials if trial.values]
+            self._winners = [(trial, attempt) for trial, attempt in attempts if attempt]
+        return self._winners
