@@ -7,10 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from trialyard.manager.runtime import ASLEEP_S
 
 import trialyard
 from tests.yard import ID, alive, choice, wait_for
+from trialyard.manager.runtime import ASLEEP_S
 from trialyard.manager.tuning import queue_depth
 from trialyard.spec.records import State
 

@@ -8,14 +8,15 @@ from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
-from trialyard.manager.inbox import Inbox
 
 from tests.properties.drawing import DATA, TEXT, chunked, examples
-from trialyard.manager.leases.held_lease import Tenancy
+from trialyard.manager.events import Received
+from trialyard.manager.leases.held_lease import HeldLease, LeaseContext
 from trialyard.runner.attempt.output import Output
 from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.protocol import decode, encode
 from trialyard.runner.transport.frames import Frames, frame
-from trialyard.runner.transport.mailbox import Mailbox, MailboxClient, decode, encode
+from trialyard.runner.transport.mailbox import Mailbox, MailboxClient
 from trialyard.runner.transport.spool import Spool
 from trialyard.spec.leases import Lease, LeaseState
 
@@ -49,16 +50,14 @@ def test_report_lines_survive_any_chunking_and_noise_on_the_other_stream(values,
 
 
 class Manager:
-    """The real bookkeeping of a lease, over a store that keeps what is committed. The test is its link."""
+    """The real bookkeeping of a lease, over a store that keeps what is committed. The test reads the spool for it."""
 
     def __init__(self, box):
         self.box = box
         self.committed = {"events": [], "spool": (0, 0)}
-        self.tenancy = None
         self.restart()
 
     def restart(self):
-        self.close()
         self.open = dict(self.committed)
         lease = Lease("lease", "local", "local", {}, state=LeaseState.ACTIVE)
         store = SimpleNamespace(
@@ -66,12 +65,10 @@ class Manager:
             spool=lambda *_: self.open["spool"],
             save_spool=lambda lease, node, *position: self.open.update(spool=position),
         )
-        service = SimpleNamespace(has_stamps=bool, has_current_code=bool, connect=print)
-        self.tenancy = Tenancy(lease, None, service, self, Inbox(), store)
-        self.tenancy.open(fresh=False)
-
-    def event(self, tenancy, node, event):
-        self.open["events"] = [*self.open["events"], event["values"]]
+        service = SimpleNamespace(has_current_code=bool, connect=print)
+        executors = SimpleNamespace(connecting=SimpleNamespace(submit=id))
+        context = LeaseContext(service, SimpleNamespace(now=0.0), store, executors)
+        self.lease = HeldLease(lease, None, context, is_new=False)
 
     def commit(self):
         self.committed = dict(self.open)
@@ -80,11 +77,8 @@ class Manager:
         offset = self.open["spool"][0] if offset is None else offset
         with contextlib.closing(MailboxClient(self.box.folder, offset)) as client:
             lines = client.receive(0)[0]
-        self.tenancy.delivered(0, list(decode(lines)), offset + len(lines), None)
-
-    def close(self):
-        if self.tenancy:
-            self.tenancy.abandon()
+        batch = Received(self.lease.workers[0].connection, list(decode(lines)), offset + len(lines), None, None)
+        self.open["events"] = [*self.open["events"], *(event["values"] for event in self.lease.received(batch))]
 
 
 STEPS = st.sampled_from(["emit", "flush", "torn", "read", "read again", "commit", "restart"])
@@ -92,8 +86,7 @@ STEPS = st.sampled_from(["emit", "flush", "torn", "read", "read again", "commit"
 
 @examples
 @given(steps=st.lists(STEPS, max_size=25), data=st.data())
-def test_events_count_once_through_torn_lines_repeats_and_restarts(monkeypatch, steps, data):
-    monkeypatch.setattr("trialyard.manager.leases.held_lease.Link", lambda *_: None)
+def test_events_count_once_through_torn_lines_repeats_and_restarts(steps, data):
     with tempfile.TemporaryDirectory() as folder:
         box, emitted = Mailbox(folder), []
         spool, manager = Spool(box), Manager(box)
@@ -109,7 +102,6 @@ def test_events_count_once_through_torn_lines_repeats_and_restarts(monkeypatch, 
                 manager.read(0)
             else:
                 getattr(spool if step == "flush" else manager, step)()
-        manager.close()
         os.close(spool._fd)
         spool._wakeup.close()
     assert manager.committed["events"] == emitted

@@ -1,5 +1,6 @@
 """Mail through a shared folder: a real sync process and runner, and the manager's side."""
 
+import contextlib
 import errno
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from trialyard.runner.bundle.install import install
 from trialyard.runner.jobs.storage_sync import StorageSync
 from trialyard.runner.protocol import decode, encode
 from trialyard.runner.transport.storage import FolderStorage, spool_piece, state_file
+from trialyard.services.base import NotReady
 from trialyard.services.storage_channel import StorageChannel
 
 MAILBOX = "runners/lease-0"
@@ -19,9 +21,14 @@ MAILBOX = "runners/lease-0"
 
 def read_all(storage):
     channel, events, ended = StorageChannel(storage, MAILBOX, None, lambda: None), [], None
-    channel.follow(0)
+
+    def poll(call):
+        with contextlib.suppress(NotReady):
+            return [call()]
+
+    wait_for(lambda: poll(lambda: channel.follow(0)))
     while ended is None:
-        lines, ended = channel.receive()
+        ((lines, ended),) = wait_for(lambda: poll(channel.receive))
         events += decode(lines)
     return events, ended
 

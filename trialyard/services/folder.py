@@ -20,7 +20,7 @@ class FolderChannel(PolledChannel):
 
     def follow(self, offset: int) -> None:
         self._client = MailboxClient(str(self._mailbox), offset)
-        self._wakeup = Wakeup(Mailbox(str(self._mailbox)).spool_bell)
+        self._wakeup = Wakeup(Mailbox(str(self._mailbox)).spool_wakeup)
 
     def fileno(self) -> int | None:
         return self._wakeup.fd if self._wakeup else None

@@ -83,7 +83,7 @@ class CommandBuilder:
             "gpus": {"count": section.trial_gpu_number},
         }
         command.update(cast(protocol.Configure, settings))
-        holders = [section, *getattr(section, "machine_list", ())]
+        holders = [section, *vars(section).get("machine_list", ())]
         if masked := sorted({name for holder in holders for name in names_to_mask(holder.env)}):
             command["masked"] = masked
         self._add_code(command, lease, node)
