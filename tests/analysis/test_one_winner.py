@@ -8,7 +8,7 @@ import pytest
 
 from tests.web.searches import Api, search
 from trialyard import Experiment
-from trialyard.analysis.ranking import winners
+from trialyard.analysis.ranking import best_in
 from trialyard.compat.nni.results import TrialResult
 from trialyard.compat.rest.replies import Replies
 from trialyard.manager import on_end
@@ -103,7 +103,7 @@ def test_a_repeat_that_lost_its_workers_is_told_from_one_that_crashed(yard):
         store.save_attempt(Attempt(4, "t4", 1, "local", "box", outcome="lost"))
         store.commit()
     with Reader(folder) as store:
-        assert [winner.sequences for winner in winners(spec_of(store), store)] == [(4, 5)]
+        assert best_in(spec_of(store), store).sequences == (4, 5)
     assert Experiment.open("exp").result().best.sequence == 5
 
 

@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from tests.search.harness import ended, spec_of, unit_cube
-from trialyard.analysis.ranking import pareto_front, ranked
+from tests.search.harness import ended, pareto_front, ranked, spec_of, unit_cube
 from trialyard.spec.records import State
 
 

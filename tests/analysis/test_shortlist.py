@@ -5,11 +5,16 @@ from dataclasses import replace
 
 import pytest
 
+from tests.yard import ID
 from trialyard.analysis import shortlist
 from trialyard.analysis.ranking import ranking_in, top_ranking, update_shortlist
+from trialyard.manager.trials.source_thread import history_for
+from trialyard.search.source import Source, resolve
 from trialyard.spec.load import load_stored
 from trialyard.spec.records import State, Trial
 from trialyard.store import writer
+from trialyard.store.reader import Reader
+from trialyard.store.specs import spec_of
 
 A, B = {"metric": "a", "mode": "minimize"}, {"metric": "b", "mode": "maximize"}
 SPACE = {"x": {"_type": "uniform", "_value": [0, 1000]}}
@@ -20,10 +25,14 @@ def spec_with(**keys):
     return load_stored({"trialCommand": "true", "searchSpace": SPACE, "objective": [A], "tuner": "Random"} | keys)
 
 
-@pytest.fixture
-def store(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def short_shortlists(monkeypatch):
     for name, value in {"MIN_TRIALS": 10, "BEST": 1, "LATEST": 1, "OTHERS": 1}.items():
         monkeypatch.setattr(shortlist, name, value)
+
+
+@pytest.fixture
+def store(tmp_path):
     writer.create(tmp_path, {"id": "a"})
     with writer.Writer(tmp_path) as opened:
         yield opened
@@ -84,3 +93,54 @@ def test_one_that_was_chosen_for_another_objective_is_not_used(store):
         store.update_trial(replace(trial, state=State.SUCCEEDED, values=(float(sequence * 7 % 20),)))
     update_shortlist(spec_with(), store)
     assert top_ranking(spec_with(objective=[A | {"mode": "maximize"}]), store).best().value == 19
+
+
+def next_proposal(spec, trials, omitted=None):
+    source = Source(spec, omitted=omitted)
+    for trial in trials:
+        source.observe(trial)
+    return source.suggest()
+
+
+def fill(spec, store, settings):
+    for sequence in range(settings * spec.repeats):
+        x, repeat = divmod(sequence, spec.repeats)
+        store.add_trial(trial := Trial(f"t{sequence}", sequence, {"x": float(x)}, repeat=repeat))
+        store.update_trial(replace(trial, state=State.SUCCEEDED, values=(float(x),), attempts=1))
+    update_shortlist(spec, store)
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_a_tuner_that_is_shown_the_shortlist_goes_on_as_it_would_have(store, repeats):
+    spec = resolve(spec_with(repeats=repeats, seed=3, startingPoints=[{"x": 7}]))[0]
+    fill(spec, store, 30)
+    trials, omitted = history_for(spec, store)
+    assert {"x": 7.0} not in [trial.params for trial in trials]
+    assert next_proposal(spec, trials, omitted) == next_proposal(spec, store.trials())
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"tuner": "GridSearch"},
+        {"patience": 99},
+        {"assessor": {"name": "Medianstop"}},
+        {"searchSpace": {"x": {"_type": "randint", "_value": [0, 99]}}},
+    ],
+)
+def test_a_search_that_counts_its_trials_is_shown_them_all(store, keys):
+    fill(spec := resolve(spec_with(**keys))[0], store, 30)
+    assert shortlist.stored(spec, store) and history_for(spec, store) == (store.trials(), None)
+
+
+def test_a_run_keeps_its_shortlist_through_a_resume_and_an_exclusion(yard):
+    yard.write(trialCommand="""echo 'trialyard: {"loss":' {{x}} '}'""", objective="loss", maxTrialNumber=12)
+    yard.run("--no-ui")
+    yard.cli("resume", ID, "--no-ui", "--set", "maxTrialNumber=16")
+    order = sorted(yard.trials(), key=lambda trial: trial["value"])
+    assert len({trial["value"] for trial in order}) == 16
+    for trial in order[:3]:
+        with Reader(yard.folder) as opened:
+            assert shortlist.stored(spec_of(opened), opened).omitted
+        assert yard.json("status", ID, "--json")["best"]["id"] == trial["id"]
+        yard.cli("exclude", ID, trial["id"])

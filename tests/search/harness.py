@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 
+from trialyard.analysis.ranking import ranking_of
 from trialyard.search.source import Source, added_parameters, resolve
 from trialyard.spec.records import Done, Proposal, State, Trial
 from trialyard.spec.search import SearchSpec
@@ -85,3 +86,13 @@ class Run:
 
     def best(self):
         return min(trial.value for trial in self.trials if trial.values)
+
+
+def ranked(spec, trials):
+    ranking = ranking_of(spec, trials)
+    return ranking.trials(ranking.ranked)
+
+
+def pareto_front(spec, trials):
+    ranking = ranking_of(spec, trials)
+    return ranking.trials(ranking.front())

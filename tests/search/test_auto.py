@@ -8,8 +8,7 @@ import pytest
 import threadpoolctl
 from scipy.optimize import check_grad
 
-from tests.search.harness import Run, distance, ended, of, spec_of, unit_cube
-from trialyard.analysis.ranking import pareto_front, ranked
+from tests.search.harness import Run, distance, ended, of, pareto_front, ranked, spec_of, unit_cube
 from trialyard.search.models.cube import Cube
 from trialyard.search.models.gaussian_process import GaussianProcess
 from trialyard.spec.records import State

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.search.harness import Run, ended, of, spec_of, unit_cube
+from tests.search.harness import Run, ended, of, pareto_front, ranked, spec_of, unit_cube
 from trialyard import Search
-from trialyard.analysis.ranking import best_of, pareto_front, ranked
+from trialyard.analysis.ranking import best_of
 from trialyard.search.history import History
 from trialyard.search.models.table import Kind, Table
 from trialyard.spec.records import Done, State

@@ -6,10 +6,10 @@ import random
 import numpy as np
 import pytest
 
+from tests.search.harness import pareto_front, ranked
 from tests.web.searches import START, losses, search
 from trialyard.analysis import thinning
 from trialyard.analysis.columns import Columns
-from trialyard.analysis.ranking import pareto_front, ranked
 from trialyard.analysis.readings import readings_of
 from trialyard.store import scanner
 from trialyard.store.scanner import Scanner

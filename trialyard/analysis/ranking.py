@@ -83,25 +83,9 @@ def settings_by_trial(spec: SearchSpec, store: Reader) -> dict[int, Trial]:
     return {sequence: leader for leader in leaders if leader.repeats for sequence in leader.sequences}
 
 
-def ranked(spec: SearchSpec, trials: Iterable[Trial]) -> list[Trial]:
-    """Each setting that ranks, best first."""
-    ranking = ranking_of(spec, trials)
-    return ranking.trials(ranking.ranked)
-
-
 def best_of(spec: SearchSpec, trials: Iterable[Trial]) -> Trial | None:
     return ranking_of(spec, trials).best()
 
 
 def best_in(spec: SearchSpec, store: Reader) -> Trial | None:
     return top_ranking(spec, store).best()
-
-
-def pareto_front(spec: SearchSpec, trials: Iterable[Trial]) -> list[Trial]:
-    ranking = ranking_of(spec, trials)
-    return ranking.trials(ranking.front())
-
-
-def winners(spec: SearchSpec, store: Reader) -> list[Trial]:
-    """The best setting, or with several objectives the Pareto front. `Trial.sequences` has all the repeats of each."""
-    return top_ranking(spec, store).winners()

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from trialyard.analysis import versions
-from trialyard.analysis.ranking import pareto_front, ranking_in
+from trialyard.analysis.ranking import top_ranking
 from trialyard.cli import checking, options, progress, runner_up, text
 from trialyard.errors import InputError
 from trialyard.manager import preflight
@@ -15,9 +15,8 @@ from trialyard.manager.control import client
 from trialyard.manager.provenance import environment, experiment_files
 from trialyard.manager.session import Session
 from trialyard.manager.trials import retries
-from trialyard.manager.trials.outcome import was_missed
 from trialyard.manager.tuning.replay import for_replay, replay_facts
-from trialyard.spec.records import State
+from trialyard.spec.records import Cause, State
 from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
@@ -90,12 +89,12 @@ def manage(session: Session, given: options.Managing) -> int:
             ending = session.run()
     with Reader(folder) as store:
         spec, counts = spec_of(store), store.counts()
-        front = pareto_front(spec, store.trials()) if len(spec.objective) > 1 else []
-        ranking = ranking_in(spec, store)
+        ranking = top_ranking(spec, store)
+        front = ranking.winners() if len(spec.objective) > 1 else []
         best = None if front else ranking.best()
         passed_over = runner_up.explained(store, ranking, name)
         by_version = versions.best_of_each(spec, store)
-        missed = any(map(was_missed, store.trials(State.SKIPPED)))
+        missed = any(trial.cause is Cause.NO_CAPACITY for trial in store.trials(State.SKIPPED))
     if ending.state == "failed":
         text.say(f"error: {ending.reason}")
     else:

@@ -155,7 +155,7 @@ def best(given: options.Show) -> None:
             raise TrialyardError(f"No trial of {store.id} has a result. See: trialyard status {given.id}")
         curves = with_curves(store, top).intermediate
         output = store.folder / layout.output(top.id)
-        front = ranking.trials(ranking.front()) if len(spec.objective) > 1 else []
+        front = ranking.winners() if len(spec.objective) > 1 else []
         passed_over = runner_up.explained(store, ranking, given.id)
         shares = importance_in(spec, store)
         attempt, by_version = valued_attempt(store, top), versions.best_of_each(spec, store)

@@ -62,6 +62,7 @@ class Trials:
             trial,
             state=State(outcome.state),
             reason=attempt.reason,
+            cause=outcome.cause,
             values=outcome.values,
             metrics=readings.metrics(),
             ended=attempt.ended,

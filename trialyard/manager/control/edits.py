@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from trialyard.analysis.ranking import update_shortlist
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError
 from trialyard.manager import preflight
-from trialyard.manager.trials.outcome import NO_VALUE, judge_values
+from trialyard.manager.trials.outcome import judge_values
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_changed
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import Cause, State, Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 from trialyard.store.writer import Writer
@@ -66,15 +67,16 @@ def save_spec(store: Writer, spec: Spec) -> None:
     if spec.objective != before.objective:
         for trial in store.trials():
             store.update_trial(_judged_anew(store, spec, trial))
+    update_shortlist(spec, store)
 
 
 def _judged_anew(store: Reader, spec: Spec, trial: Trial) -> Trial:
     if trial.state in (State.EARLY_STOPPED, State.TIMED_OUT) or (trial.state is State.CANCELLED and trial.values):
         return replace(trial, values=readings_of(store, trial).values(spec.objective))
-    if trial.state is State.SUCCEEDED or (trial.state is State.FAILED and str(trial.reason).startswith(NO_VALUE)):
+    if trial.state is State.SUCCEEDED or trial.cause is Cause.NO_VALUE:
         outcome = judge_values(spec, trial, readings_of(store, trial), None)
         reason = trial.reason if trial.state is State.SUCCEEDED and outcome.values else outcome.reason
-        return replace(trial, state=State(outcome.state), reason=reason, values=outcome.values)
+        return replace(trial, state=State(outcome.state), reason=reason, values=outcome.values, cause=outcome.cause)
     return trial
 
 
@@ -112,5 +114,6 @@ def exclude(store: Writer, names: Sequence[str], excluded: bool) -> str:
             raise InputError(f"Trial {trial.sequence} is {trial.state}. Exclude it when it has ended.")
     for trial in trials:
         store.update_trial(replace(trial, excluded=excluded))
+    update_shortlist(spec_of(store), store)
     numbers = ", ".join(str(trial.sequence) for trial in trials)
     return f"{'Excluded from' if excluded else 'Back in'} the ranking and the search: trial {numbers}."

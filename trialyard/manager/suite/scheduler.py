@@ -142,7 +142,7 @@ class SuiteScheduler(Scheduler):
             return SuiteSource(spec, checkpoints, lambda run_id, error: post(events.TunerFailed(run_id, error)))
 
         needs_curves = any(run.search and run.search.assessor for run in spec.runs)
-        return SourceThread(build, needs_curves, self._store, self._runtime)
+        return SourceThread(build, self._store.trials(), needs_curves, self._store, self._runtime)
 
     def _reopen_dependants(self) -> None:
         """After a retry, the runs that were skipped for its sake wait again."""

@@ -13,7 +13,6 @@ from trialyard.spec.search import Objective
 from trialyard.spec.values import format_duration
 
 LOST = "lost"
-NO_VALUE = "exited with 0, but"
 
 _READABLE = 'Print one mapping of numbers on one line, such as trialyard: {"loss": 0.4}'
 _SIGNAL_HINTS = {"SIGKILL": " (out of memory?)", "SIGSEGV": " (a crash in native code)"}
@@ -110,10 +109,6 @@ def _what_it_reported(spec: Spec, trial: Trial, readings: Readings, tail: str | 
         lines = last_lines(tail, 3)
         expected += f". Its output ends: {' | '.join(lines)}" if lines else ". It printed nothing"
     return f"reported no metric. {expected}"
-
-
-def was_missed(trial: Trial) -> bool:
-    return trial.cause is Cause.NO_CAPACITY
 
 
 def last_lines(text: str, count: int) -> list[str]:

@@ -7,13 +7,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
+from trialyard.analysis import shortlist
 from trialyard.analysis.readings import Readings, with_curves
 from trialyard.errors import TrialyardError
 from trialyard.manager.events import Answered, Event, Judged, SourceFailed, Suggested
 from trialyard.manager.runtime import Job, Runtime
+from trialyard.search.history import Omitted
+from trialyard.search.source import needs_every_trial
 from trialyard.spec.records import Done, Proposal, Trial, Wait
+from trialyard.spec.search import SearchSpec
 from trialyard.store.home import new_id
 from trialyard.store.reader import Reader
+from trialyard.store.scanner import Scanner
 
 MAX_BATCH = 100
 BATCH_S = 0.02  # After this long a batch is cut short, so that a slow tuner hears of new results before it goes on.
@@ -25,13 +30,24 @@ class TrialSource(Protocol):
     def should_stop(self, trial: Trial) -> str | None: ...
 
 
+def history_for(spec: SearchSpec, store: Reader) -> tuple[list[Trial], Omitted | None]:
+    """The stored trials that a new tuner is told of. In a large experiment, its shortlist is enough for most."""
+    listed = shortlist.stored(spec, store)
+    if listed is None or needs_every_trial(spec):
+        return store.trials(), None
+    return listed.trials(store), Omitted(listed.omitted, Scanner.over(store).tried())
+
+
 class SourceThread:
     """It is replaced by a new one, built from the store, whenever the experiment is changed from outside.
 
-    `build` is called in its thread. With `needs_curves`, trials come with their reports, and may be stopped early.
+    `build` is called in its thread, and what it returns is told of the stored `trials`. With `needs_curves`, trials
+    come with their reports, and may be stopped early.
     """
 
-    def __init__(self, build: Callable[[], TrialSource], needs_curves: bool, store: Reader, runtime: Runtime) -> None:
+    def __init__(
+        self, build: Callable[[], TrialSource], trials: list[Trial], needs_curves: bool, store: Reader, runtime: Runtime
+    ) -> None:
         self.is_asked = False
         self.pause: Wait | Done | None = None  # Why it has no more trials. That stands until a trial ends.
         self.error: str | None = None
@@ -45,7 +61,7 @@ class SourceThread:
         self._is_judging = False
         self._is_over = False  # It has failed, or has been closed.
         self._source: TrialSource
-        trials = [with_curves(store, trial) if needs_curves else trial for trial in store.each_trial()]
+        trials = [with_curves(store, trial) if needs_curves else trial for trial in trials]
         self._submit(functools.partial(self._build_job, build, trials))
 
     def ask(self, first: int, count: float) -> None:

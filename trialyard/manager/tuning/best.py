@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from trialyard.analysis.ranking import best_of, ranking_in, winners
+from trialyard.analysis.ranking import best_of, top_ranking, update_shortlist
 from trialyard.analysis.readings import valued_attempt
 from trialyard.manager.runtime import Runtime
 from trialyard.spec.experiment import Spec
@@ -11,13 +11,13 @@ from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Trial
 from trialyard.store.writer import Writer
 
-RANKING_SHARE = 0.05  # Ranking all trials may take this much of the manager's time.
+RANKING_SHARE = 0.05  # Ranking may take this much of the manager's time.
 
 
 class BestTrials:
-    """With repeats or several objectives, only a full ranking tells what a result has changed.
+    """With repeats or several objectives, only a ranking tells what a result has changed.
 
-    That is slow in a large experiment, so it is done on a timer. In other cases one comparison is enough.
+    That takes too long to do for each trial, so it is done on a timer. In other cases one comparison is enough.
     """
 
     def __init__(self, spec: Spec, store: Writer, runtime: Runtime) -> None:
@@ -48,14 +48,11 @@ class BestTrials:
 
     def rank(self) -> None:
         began = time.monotonic()
+        update_shortlist(self._spec, self._store)
         self._store.commit()
-        ranking = ranking_in(self._spec, self._store)
+        ranking = top_ranking(self._spec, self._store)
         self.best, self._has_repeats, self._is_stale = ranking.best(), ranking.has_repeats, False
-        if len(self._spec.objective) > 1:
-            self._leaders = winners(self._spec, self._store)
-        else:
-            self._leaders = [self.best] if self.best else []
-        self._winners = None
+        self._leaders, self._winners = ranking.winners(), None
         self._rank_again_at = self._runtime.now + (time.monotonic() - began) / RANKING_SHARE
 
     def winners(self) -> Sequence[tuple[Trial, Attempt]]:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from trialyard.analysis.ranking import update_shortlist
 from trialyard.manager.control.additions import known_results
 from trialyard.manager.ending import Verdict
 from trialyard.manager.events import Notice
 from trialyard.manager.leases.bad_machines import BadMachines
 from trialyard.manager.leases.held_lease import HeldLease
 from trialyard.manager.scheduler import Scheduler
-from trialyard.manager.trials.source_thread import SourceThread, TrialSource
+from trialyard.manager.trials.source_thread import SourceThread, TrialSource, history_for
 from trialyard.manager.trials.tracker import OpenTrial
 from trialyard.manager.tuning.best import BestTrials
 from trialyard.manager.tuning.failure_limit import FailureLimit
@@ -52,6 +53,7 @@ class TuningScheduler(Scheduler):
     def advance(self, source: SourceThread, is_tick: bool) -> None:
         tracker, concurrency = self._tracker, self.spec.trial_concurrency
         if is_tick:
+            update_shortlist(self.spec, self._store)
             self._best.refresh(may_wait=True)
         self._avoid_bad_machines(source)
         hold = self._hold(source)
@@ -130,14 +132,15 @@ class TuningScheduler(Scheduler):
         earlier = known_results(self._store, spec)
         checkpoints = next(iter(self._pool.services.values())).checkpoints() or ""
         self._heeds_results = replay is None and heeds_results(spec)
+        trials, omitted = history_for(spec, self._store) if replay is None else (self._store.trials(), None)
         run = self._run = replace(self._run, build=self._run.build + 1)
 
         def build() -> TrialSource:
             if replay is None:
-                return Source(spec, checkpoints=checkpoints, earlier=earlier, run=run)
+                return Source(spec, checkpoints=checkpoints, earlier=earlier, run=run, omitted=omitted)
             return Replay([Proposal(**literals.unmarked(row)) for row in replay])
 
-        return SourceThread(build, spec.assessor is not None and replay is None, self._store, self._runtime)
+        return SourceThread(build, trials, spec.assessor is not None and replay is None, self._store, self._runtime)
 
     def _hold(self, source: SourceThread) -> Verdict | None:
         """Why no trial may start now. The run ends with this verdict if that stays so."""
