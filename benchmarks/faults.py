@@ -23,7 +23,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--warm", action="store_true", help="fork the trials from a server, as `preload` does")
+    parser.add_argument("--preload", action="store_true", help="fork the trials from a server, as `preload` does")
     parser.add_argument("--short", action="store_true", help="very short trials, on this machine alone")
     given = parser.parse_args()
     root = Path(tempfile.mkdtemp(prefix="trialyard-faults-"))
@@ -33,7 +33,7 @@ def main() -> int:
     os.environ.pop("SSH_AUTH_SOCK", None)
     server, began = Sshd(root / "sshd"), time.monotonic()
     try:
-        storm = Storm(yard, None if given.short else server, given.seed, given.warm)
+        storm = Storm(yard, None if given.short else server, given.seed, given.preload)
 
         def show() -> None:
             if storm.counts.total() % 50 == 0:

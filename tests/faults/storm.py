@@ -22,7 +22,7 @@ ENDLESS = 10**6
 
 
 class Storm:
-    def __init__(self, yard, server, seed, warm=False):
+    def __init__(self, yard, server, seed, preload=False):
         """Without a server, the trials are local and very short. Only then are they queued at the runner."""
         self.yard, self.server = yard, server
         self.journal, self.harm, self.counts = Journal(yard.stage), Harm(), Counter()
@@ -40,8 +40,8 @@ class Storm:
             del self._faults["connection cut"]
         shutil.copy(Path(__file__).with_name("witness.py"), yard.project)
         yard.write(
-            trialCommand="python3 witness.py" if warm else "python3 -S witness.py",
-            preload=["json"] if warm else [],
+            trialCommand="python3 witness.py" if preload else "python3 -S witness.py",
+            preload=["json"] if preload else [],
             searchSpace={"pause": {"_type": "uniform", "_value": [0, 0.25 if server else 0.0001]}},
             trainingService=[{"platform": "local"}, *([server.service()] if server else [])],
             trialConcurrency=CONCURRENCY,

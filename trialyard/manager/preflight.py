@@ -17,7 +17,6 @@ from trialyard.spec.load import Loaded
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.secrets import secrets_in
 from trialyard.spec.sections import Section
-from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
 
@@ -66,17 +65,15 @@ def ready_services(loaded: Loaded, context: Context, leased: Collection[str] = (
         try:
             services.append(_checked_service(loaded, section, context))
         except TrialyardError as error:
-            if not isinstance(spec, SuiteSpec) or section.name in leased:
+            if not spec.is_suite or section.name in leased:
                 raise
             errors.append(error)
             services.append(Unavailable(section, context, f"{section.name} cannot be used: {error}"))
     if len(errors) == len(services):
         raise errors[0]
     with loaded.locating():
-        _check_checkpoints(spec, services)
-        for run in spec.runs if isinstance(spec, SuiteSpec) else ():
-            if run.search and not run.skip:
-                _check_checkpoints(run.search, [service for service in services if service.name == run.task.service])
+        for search, pinned in spec.searches():
+            _check_checkpoints(search, [service for service in services if pinned in (None, service.name)])
     return services
 
 

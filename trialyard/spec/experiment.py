@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, SerializeAsAny, field_v
 from trialyard.errors import InputError, MissingKey
 from trialyard.spec import command_secrets
 from trialyard.spec.command_secrets import ShellText
+from trialyard.spec.constraints import Constraint
 from trialyard.spec.hook import Hook
 from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
@@ -33,11 +34,11 @@ class Spec(SearchSpec):
     max_consecutive_failures: PositiveInt | None = Field(
         None, description="Stops the run. Default: 10 until a trial has a result, then 30."
     )
-    metrics: list[MetricSource] = Field(default_factory=list)
+    metrics: list[MetricSource] = Field([])
     launch: Launch | None = Field(None, description="Runs the command as several ranks.")
     monitor: Monitor | None = Field(None, description="Samples CPU, memory and GPUs while a trial runs.")
     env: Env = Field(default_factory=dict, description="Environment variables for trials.")
-    preload: list[str] = Field(default_factory=list, description="Modules to import once. Trials are then forked.")
+    preload: list[str] = Field([], description="Modules to import once. Trials are then forked.")
     collect: Literal["best", "all", "none"] = Field("best", description="Output folders to bring back.")
     on_end: Hook | None = Field(None, description="A command or a webhook, for when the run ends.")
     max_log_size: Megabytes = Field(1024, description="Per attempt. Past it, only the end is kept.")
@@ -89,21 +90,29 @@ class Spec(SearchSpec):
             update = {key: value for key, value in inherited.items() if getattr(section, key) is None}
             full = section.model_copy(update={**update, "env": self.env | section.env})
             full = full.with_command(full.trial_command)
-            if secrets := command_secrets.variables(*self._commands_on(full)):
+            # The secrets in commands reach the workers in the same way as those in `env`.
+            if secrets := command_secrets.variables(*self.commands_on(full)):
                 full = full.model_copy(update={"env": full.env | secrets})
             sections.append(full)
         return sections
 
-    def _commands_on(self, section: Section) -> list[str | None]:
-        """Their secrets reach the service's workers as those of its `env` do."""
+    def commands_on(self, section: Section) -> list[str | None]:
+        """All the commands that trials may run on that service."""
         return [section.trial_command, *section.role_commands()]
+
+    def searches(self) -> list[tuple[SearchSpec, str | None]]:
+        """Each search, with the name of the service that it is pinned to, if any."""
+        return [(self, None)]
 
     def judged_metric_names(self) -> set[str]:
         """The metrics that trials are judged by, in objectives and in constraints."""
-        return self.judged_metrics()
+        searches = [search for search, _ in self.searches()]
+        constrained = {name for one in searches for text in one.metric_constraints for name in Constraint(text).names}
+        return constrained | {objective.metric for one in searches for objective in one.objective}
 
     def task_of(self, trial: Trial) -> Task:
-        return Task.model_construct(  # it is asked for with every start, and all has been checked
+        # This is called for every attempt, and the values have been checked, so it skips validation.
+        return Task.model_construct(
             values={},
             preload=[],
             env={},
@@ -132,7 +141,7 @@ class Spec(SearchSpec):
         return self.model_dump(mode="json", by_alias=True, exclude_none=True, context="store")
 
     def to_file(self) -> dict[str, Any]:
-        """As one would write it: commands in their roles, no empty blocks, no lists of one."""
+        """The spec as a user would write it: with commands in their roles, no empty blocks and no lists of one."""
         sections = [
             section.with_command(section.trial_command or self.trial_command) for section in self.training_service
         ]

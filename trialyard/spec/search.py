@@ -11,7 +11,6 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 from trialyard.errors import InputError
 from trialyard.spec import direction, plugins
 from trialyard.spec.base import Block
-from trialyard.spec.constraints import Constraint
 from trialyard.spec.node import fold
 from trialyard.spec.space import Space, with_listed_values
 from trialyard.spec.values import Parameters, PathText
@@ -76,22 +75,20 @@ class Algorithm(Block):
 
 class SearchSpec(Block):
     search_space: Parameters = Field(description="Parameter name to {_type, _value}.")
-    objective: list[Objective] = Field(default_factory=list, description="One objective, or a list.")
+    objective: list[Objective] = Field([], description="One objective, or a list.")
     tuner: Algorithm = Field(default_factory=lambda: Algorithm(name="Auto"))
     assessor: Algorithm | None = Field(None, description="Stops unpromising trials early.")
     seed: NonNegativeInt | None = Field(None, description="Default: drawn at the start, and stored.")
     max_trial_number: PositiveInt | None = Field(None, description="Failed trials count too.")
-    constraints: list[str] = Field(
-        default_factory=list, description="Conditions on the parameters, such as 'width * depth <= 4096'."
-    )
+    constraints: list[str] = Field([], description="Conditions on the parameters, such as 'width * depth <= 4096'.")
     metric_constraints: list[str] = Field(
-        default_factory=list, description="Conditions that a trial must meet to rank, such as 'latency < 20'."
+        [], description="Conditions that a trial must meet to rank, such as 'latency < 20'."
     )
     repeats: PositiveInt = Field(1, description="Trials for each setting. Their mean is optimised.")
     starting_points: list[Parameters] = Field(
-        default_factory=list, description="Settings to try first. A parameter left out takes its median."
+        [], description="Settings to try first. A parameter left out takes its median."
     )
-    warm_start: list[str] = Field(default_factory=list, description="Earlier experiments to learn from.")
+    warm_start: list[str] = Field([], description="Earlier experiments to learn from.")
     patience: PositiveInt | None = Field(
         None, description="The run ends after this many settings in a row bring no improvement."
     )
@@ -116,11 +113,6 @@ class SearchSpec(Block):
         # A tuner written for NNI reads the space itself, and may have types of its own. Those count as constants here.
         known = {name: node if is_space({name: node}) else UNKNOWN for name, node in self.search_space.items()}
         return Space(known if is_space(known) else {"parameters": UNKNOWN})
-
-    def judged_metrics(self) -> set[str]:
-        """The metrics that the objectives and the metric constraints name."""
-        constrained = {name for text in self.metric_constraints for name in Constraint(text).names}
-        return constrained | {objective.metric for objective in self.objective}
 
 
 def is_space(raw: Mapping[str, Any]) -> bool:

@@ -30,13 +30,13 @@ class Run(Block):
     params: Parameters = Field(default_factory=dict)  # the matrix's values and the entry's parameters
     task: Task = Field(default_factory=Task)
     repeats: PositiveInt = 1
-    search: SearchSpec | None = None  # resolved
+    search: SearchSpec | None = None  # for a tuned entry, with its direction and seed filled in
     concurrency: PositiveInt = 1  # of its own trials
     exclusive: bool = True  # no other run is on its machines meanwhile
     retry_delay: Seconds | None = None
-    after: list[str] = Field(default_factory=list)  # the ids of runs that have to end first
-    needs: list[str] = Field(default_factory=list)  # and of those that have to succeed
-    wave: PositiveInt = 1  # it counts only in a backfill
+    after: list[str] = Field([])  # the ids of runs that have to end first
+    needs: list[str] = Field([])  # and of those that have to succeed
+    wave: PositiveInt = 1  # only a backfill runs in waves
     quarantined: bool = False
     skip: str | None = None  # why it cannot run at all
     skip_cause: Cause | None = None
@@ -49,7 +49,7 @@ class Run(Block):
 
     @property
     def trial_count(self) -> int:
-        """At most."""
+        """The most trials that it can have."""
         if self.skip:
             return 1
         return (self.search.max_trial_number or 1) if self.search else self.repeats
@@ -86,18 +86,18 @@ class SuiteSpec(Spec):
     collect: Literal["best", "all", "none"] = "all"
     runs: list[Run]  # each after those that it waits for
     in_waves: bool = False
-    is_part: bool = False  # of a date's runs. Other experiments have the rest
+    is_part: bool = False  # It has only some of its date's runs, and other experiments have the rest.
 
     @cached_property
     def runs_by_id(self) -> dict[str, Run]:
         return {run.id: run for run in self.runs}
 
-    def _commands_on(self, section: Section) -> list[str | None]:
+    def commands_on(self, section: Section) -> list[str | None]:
         own = [run.task.command for run in self.runs if run.task.service == section.name]
-        return [*super()._commands_on(section), *own]
+        return [*super().commands_on(section), *own]
 
-    def judged_metric_names(self) -> set[str]:
-        return {name for run in self.runs if run.search for name in run.search.judged_metrics()}
+    def searches(self) -> list[tuple[SearchSpec, str | None]]:
+        return [(run.search, run.task.service) for run in self.runs if run.search and not run.skip]
 
     def run_of(self, trial: Trial) -> Run:
         return self.runs_by_id[run_id(trial.tag["run"], trial.tag["channel"])]

@@ -21,8 +21,8 @@ class Task(Block):
     time_limit: Seconds | None = None
     retries: NonNegativeInt = 0
     launch: Launch | None = None
-    metrics: list[MetricSource] = Field(default_factory=list)
+    metrics: list[MetricSource] = Field([])
     monitor: Monitor | None = None
-    preload: list[str] = Field(default_factory=list)  # empty: the experiment's
+    preload: list[str] = Field([])  # empty: the experiment's
     # A suite's run. It is measured together with a description of its machine, and is also retried after a time-out.
     is_benchmark: bool = Field(False, exclude=True)

@@ -17,7 +17,6 @@ from trialyard.services.base import Service
 from trialyard.services.snapshot import holds_secret, secret_values
 from trialyard.services.source_files import SourceFile, source_files
 from trialyard.spec.experiment import Spec
-from trialyard.spec.suite import SuiteSpec
 from trialyard.store.reader import Reader
 from trialyard.store.writer import Writer
 
@@ -33,9 +32,7 @@ class Code:
 
     @classmethod
     def read(cls, spec: Spec) -> "Code":
-        commands = [command or "" for section in spec.services for command in section.role_commands()]
-        commands += [section.trial_command or "" for section in spec.services]
-        commands += [run.task.command or "" for run in spec.runs] if isinstance(spec, SuiteSpec) else []
+        commands = [command for section in spec.services for command in spec.commands_on(section) if command]
         folders = dict.fromkeys(section.trial_code_directory or "." for section in spec.services)
         return cls({folder: list(source_files(Path(folder), "\n".join(commands))) for folder in folders})
 
