@@ -17,9 +17,6 @@ from trialyard.spec.leases import Lease, Place
 from trialyard.spec.secrets import VARIABLE, Secret, known_secrets, secrets_in
 from trialyard.spec.sections import GpuSharing, Section
 
-# What a worker's shell prints. It is text and not a field, as it may also come back in a job's log.
-SETUP_FAILED = "setupCommand failed"
-
 
 class ServiceError(TrialyardError):
     """A failure of a platform or a worker, in words for the user.

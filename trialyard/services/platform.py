@@ -22,7 +22,6 @@ from trialyard.spec.leases import Lease, LeaseState, Place, WorkerSettings
 from trialyard.spec.sections import Section
 
 FIRST_PAUSE_S = 2.0  # Between two listings, on a platform where they grow rarer.
-JOBS_PER_SECOND = 2000  # Listings of more jobs than this are spread out, as each job costs some CPU time.
 
 # A check of `doctor` says what it has found to be fine, or gives rows of (check, level, text), or raises.
 Check = Callable[[], str | Sequence[Sequence[str]]]
@@ -232,7 +231,7 @@ class Platform(Service):
         names = {lease.id for lease in leases}
         if not names <= self._polled:
             self.poll_soon()
-        if time.monotonic() - self._polled_at < max(self._pause_s, len(leases) // JOBS_PER_SECOND):
+        if time.monotonic() - self._polled_at < self._pause_s:
             return False
         self._polled, self._pause_s = names, min(1.5 * self._pause_s, self.slowest_poll_s)
         groups = defaultdict(list)

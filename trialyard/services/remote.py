@@ -214,7 +214,7 @@ class Remote(StreamPlatform):
             nodes=len(hosts),
             slots=slots,
             machines=machines,
-            settings={"perNode": settings},
+            node_settings=settings,
         )
 
     def _request(self, host: _Host) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from trialyard.runner.bundle import contents, install
 from trialyard.runner.secrets.masking import Secrets
 from trialyard.runner.transport.frames import Frames, Garbled, frame
-from trialyard.services.base import SETUP_FAILED, Channel, ServiceError
+from trialyard.services.base import Channel, ServiceError
 from trialyard.services.snapshot import Snapshot
 
 # What the stream must run. Any login shell reads this line alike; the real script follows on stdin.
@@ -169,7 +169,7 @@ def find_python(python_path: str | None, setup: str | None, if_setup_fails: str 
         ]
     if setup:
         lines += [
-            f'_failed() {{ trap - EXIT; echo "{SETUP_FAILED} with code $1."; {if_setup_fails}; exit "$1"; }}',
+            f'_failed() {{ trap - EXIT; echo "setupCommand failed with code $1."; {if_setup_fails}; exit "$1"; }}',
             "trap '_code=$?; [ $_code = 0 ] || _failed $_code' EXIT",  # The set-up command may call exit itself.
             f"eval {shlex.quote(setup)} </dev/null || _failed $?",
             "trap - EXIT",

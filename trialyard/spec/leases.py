@@ -1,7 +1,7 @@
 """The plain data of where trials run."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, TypedDict
@@ -22,7 +22,6 @@ class WorkerSettings(TypedDict, total=False):
     inContainer: bool
     preemptionGrace: float
     waitsForRoom: bool
-    perNode: "list[WorkerSettings]"  # What differs between the nodes of one lease. It is not sent as such.
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,8 @@ class Place:
     may_fail: Mapping[range, int] = field(default_factory=dict)
     # The lasting hosts that it occupies. Places of two services may name the same one. Empty on a platform.
     machines: frozenset[str] = frozenset()
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: WorkerSettings = field(default_factory=WorkerSettings)
+    node_settings: Sequence[WorkerSettings] = ()  # In place of `settings`, where the nodes differ.
 
 
 class LeaseState(StrEnum):

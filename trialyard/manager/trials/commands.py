@@ -65,9 +65,7 @@ class CommandBuilder:
     def configure(self, lease: HeldLease, node: int) -> protocol.Configure:
         place, section = lease.place, lease.service.section
         assert place
-        settings = dict(place.settings)
-        if "perNode" in settings:
-            settings |= settings.pop("perNode")[node]
+        settings = place.node_settings[node] if place.node_settings else place.settings
         command: protocol.Configure = {
             "type": "configure",
             "experiment": self._id,
@@ -83,8 +81,7 @@ class CommandBuilder:
             "gpus": {"count": section.trial_gpu_number},
         }
         command.update(cast(protocol.Configure, settings))
-        holders = [section, *vars(section).get("machine_list", ())]
-        if masked := sorted({name for holder in holders for name in names_to_mask(holder.env)}):
+        if masked := sorted({name for env in section.environments() for name in names_to_mask(env)}):
             command["masked"] = masked
         self._add_code(command, lease, node)
         return command
