@@ -1,13 +1,13 @@
 """Calls NNI's REST API on this machine."""
 
 import contextlib
-import http.client
 import json
 from typing import Any
 
+from trialyard import http_client
 from trialyard.compat.rest.wire import BASE
 from trialyard.errors import TrialyardError
-from trialyard.web.server.registry import LOOPBACK, Server
+from trialyard.web.server.registry import Server
 
 TIMEOUT_S = 300
 
@@ -22,21 +22,18 @@ class Refused(TrialyardError, RuntimeError):
 
 def call(server: Server, method: str, path: str, body: Any = None) -> Any:
     """The decoded reply; None for an empty one. It never goes through a proxy."""
-    port, token, target = server.port, server.token, server.prefix + BASE + path
-    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+    url, data = server.url() + BASE + path, None if body is None else json.dumps(body).encode()
+    headers = {"Content-Type": "application/json"} | (
+        {"Authorization": f"Bearer {server.token}"} if server.token else {}
+    )
     try:
-        with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port, timeout=TIMEOUT_S)) as connection:
-            data = None if body is None else json.dumps(body)
-            connection.request(method, target, data, headers)
-            reply = connection.getresponse()
-            text = reply.read()
-    except (OSError, http.client.HTTPException) as error:
-        raise Unreachable(f"No experiment answers on port {port}: {error}.") from None
+        reply = http_client.request(method, url, headers, data, TIMEOUT_S, use_proxy=False)
+    except http_client.NoReply as error:
+        raise Unreachable(f"No experiment answers on port {server.port}: {error}.") from None
     with contextlib.suppress(ValueError, KeyError, TypeError):
-        content = json.loads(text or "null")
+        content = json.loads(reply.body or "null")
         if reply.status == 200:
             return content
-        problem = content["error"]
-        if problem:
+        if problem := content["error"]:
             raise Refused(problem)
-    raise Refused(f"Port {port} does not serve NNI's REST API at {target}: it answered {reply.status} {reply.reason}.")
+    raise Refused(f"{url} is not NNI's REST API: it answered {reply.status} {reply.reason}.")

@@ -24,7 +24,7 @@ from trialyard.store.reader import Reader
 
 
 def check(spec: Spec) -> None:
-    """Before the run, as a mistake would show only hours later."""
+    """Checks the webhook's URL before the run, as a mistake would show only hours later."""
     if spec.on_end and spec.on_end.webhook:
         url = spec.on_end.webhook.reveal()
         with contextlib.suppress(ValueError):
@@ -49,7 +49,7 @@ def run(spec: Spec, folder: Path, state: str, reason: str, notice: Callable[[str
 
 def _news(spec: Spec, folder: Path, state: str, reason: str) -> dict[str, Any]:
     experiment_id, counts, best = folder.name, {}, None
-    with contextlib.suppress(TrialyardError), Reader(folder) as store:  # the store may be why it ended
+    with contextlib.suppress(TrialyardError), Reader(folder) as store:  # A damaged store may be why the run ended.
         experiment_id, counts = store.id, dict(store.counts())
         best = best_in(spec, store)
     text = (
@@ -79,7 +79,7 @@ def _command(spec: Spec, news: dict[str, Any]) -> None:
     with contextlib.ExitStack() as stack:
         try:
             output = stack.enter_context(tempfile.TemporaryFile())
-        except OSError:  # a full disk may be what it has to tell of
+        except OSError:  # The run may have ended because the disk is full.
             output = stack.enter_context(open(os.devnull, "w+b"))
         stack.callback(_show_masked, output, Masker(known_secrets(spec).values))
         _run_command(spec, news, output)
@@ -123,36 +123,24 @@ def _run_command(spec: Spec, news: dict[str, Any], output: IO[bytes]) -> None:
 
 def _webhook(spec: Spec, news: dict[str, Any]) -> None:
     """No message quotes the URL, which is often the credential itself."""
-    import http.client
-    import urllib.error
-    import urllib.request
-
     import tenacity
 
-    class Unredirected(urllib.request.HTTPRedirectHandler):
-        """urllib would follow with a GET, and so lose the body without a word."""
-
-        def redirect_request(self, *_: Any, **__: Any) -> None:
-            return None
-
-    def may_pass(error: BaseException) -> bool:
-        if isinstance(error, urllib.error.HTTPError):
-            return error.code == 429 or error.code >= 500
-        return isinstance(error, urllib.error.URLError)  # it was not sent
+    from trialyard import http_client
 
     assert spec.on_end and spec.on_end.webhook
-    limit_s = spec.on_end.time_limit
+    url, limit_s = spec.on_end.webhook.reveal(), spec.on_end.time_limit
     headers = {"Content-Type": "application/json", "User-Agent": "trialyard"}
-    request = urllib.request.Request(spec.on_end.webhook.reveal(), json.dumps(news).encode(), headers)
+    # A request that may have arrived is not sent again, or the message could appear twice.
+    unsent = tenacity.retry_if_exception(lambda error: isinstance(error, http_client.NoReply) and not error.was_sent)
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(may_pass),
+        retry=unsent | tenacity.retry_if_result(lambda reply: reply.status == 429 or reply.status >= 500),
         stop=tenacity.stop_after_attempt(3) | tenacity.stop_after_delay(limit_s),
         wait=tenacity.wait_exponential(0.5),
-        reraise=True,
+        retry_error_callback=lambda last: last.outcome and last.outcome.result(),
     )
     try:
-        retrying(urllib.request.build_opener(Unredirected).open, request, timeout=limit_s).close()
-    except urllib.error.HTTPError as error:
-        raise TrialyardError(f"its server answered {error.code} {error.reason}. Check the URL.") from None
-    except (OSError, http.client.HTTPException) as error:
-        raise TrialyardError(f"its server cannot be reached: {getattr(error, 'reason', error)}.") from None
+        reply = retrying(http_client.request, "POST", url, headers, json.dumps(news).encode(), limit_s)
+    except http_client.NoReply as error:
+        raise TrialyardError(f"its server cannot be reached: {error}.") from None
+    if reply.status >= 300:
+        raise TrialyardError(f"its server answered {reply.status} {reply.reason}. Check the URL.")

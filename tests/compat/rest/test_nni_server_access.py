@@ -14,6 +14,7 @@ from starlette.testclient import TestClient
 from tests.web import tensorboards
 from tests.web.searches import losses, search
 from tests.yard import ID, WAIT_S, alive, wait_for
+from trialyard import http_client
 from trialyard.compat import rest_client, servers
 from trialyard.compat.nni import Experiment
 from trialyard.manager.progress import Watcher
@@ -117,9 +118,12 @@ def test_where_the_system_cannot_tell_the_token_is_needed_and_our_clients_send_i
     assert http.get("/", headers={"authorization": "Bearer secret"}).status_code == 200
 
     # The server is another process, whose system can tell. It takes a request by way of a proxy for anybody's.
-    request = rest_client.http.client.HTTPConnection.request
-    by_proxy = lambda self, *given: request(self, *given[:3], given[3] | {"Via": "1.1 proxy"})  # noqa: E731
-    monkeypatch.setattr(rest_client.http.client.HTTPConnection, "request", by_proxy)
+    request = http_client.request
+
+    def by_proxy(method, url, headers, *more, **options):
+        return request(method, url, headers | {"Via": "1.1 proxy"}, *more, **options)
+
+    monkeypatch.setattr(http_client, "request", by_proxy)
     with pytest.raises(rest_client.Refused, match="needs the token"):
         rest_client.call(registry.Server(server.port, "/lab"), "GET", "/experiment")
     assert rest_client.call(server, "GET", "/experiment")["id"] == Experiment.connect(server.port).id == ID

@@ -7,14 +7,13 @@ import socket
 import ssl
 import threading
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import yaml
 
+from trialyard import http_client
 from trialyard.services import calls
 from trialyard.services.base import ServiceError
 
@@ -56,13 +55,6 @@ class _Limit:
             turn = max(now, self._turns[0] + self._period_s) if len(self._turns) == self._turns.maxlen else now
             self._turns.append(turn)
         time.sleep(turn - now)
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Following a redirect would drop the token, and turn a submission into a listing."""
-
-    def redirect_request(self, *_: Any) -> None:
-        return None
 
 
 def portal(host: str) -> str:
@@ -149,41 +141,41 @@ class Api:
 
     def _request(self, method: str, path: str, body: Json | str | None = None) -> Any:
         self._calls.wait()
-        request = urllib.request.Request(f"{self.portal}/rest-server/api/v2/{path}", method=method)
-        request.add_unredirected_header("Authorization", f"Bearer {self._token().strip()}")
+        url, where = f"{self.portal}/rest-server/api/v2/{path}", urlsplit(self.portal).netloc
+        headers, data = {"Authorization": f"Bearer {self._token().strip()}"}, None
         if body is not None:
-            request.data = (body if isinstance(body, str) else json.dumps(body)).encode()
-            request.add_header("Content-Type", "text/yaml" if isinstance(body, str) else "application/json")
-        where = urlsplit(self.portal).netloc
+            data = (body if isinstance(body, str) else json.dumps(body)).encode()
+            headers["Content-Type"] = "text/yaml" if isinstance(body, str) else "application/json"
         try:
-            with urllib.request.build_opener(_NoRedirects).open(request, timeout=calls.TIMEOUT_S) as reply:
-                kind, text, self._reached = reply.headers.get_content_subtype(), reply.read(), True
-        except urllib.error.HTTPError as error:
-            self._reached = True
-            raise _refusal(where, error) from None
-        except (ValueError, http.client.InvalidURL):  # Its text could show the token.
-            raise ApiError("host or token has a character that cannot be sent. Correct it.", permanent=True) from None
-        except (OSError, http.client.HTTPException) as error:
-            cause = getattr(error, "reason", error)
+            reply = http_client.request(method, url, headers, data, calls.TIMEOUT_S)
+        except http_client.NoReply as error:
+            cause = error.cause
             if isinstance(cause, ssl.SSLCertVerificationError):
                 advice = "Name its authority's certificate in $SSL_CERT_FILE."
                 raise ApiError(f"{where} is not trusted: {cause.verify_message}. {advice}", permanent=True) from None
+            if isinstance(cause, ValueError | http.client.InvalidURL):  # Its text could show the token.
+                raise ApiError(
+                    "host or token has a character that cannot be sent. Correct it.", permanent=True
+                ) from None
             failure = ApiError(f"cannot reach {where}: {cause}. Check host, and its http:// or https://.")
             failure.may_have_acted = not isinstance(cause, ConnectionRefusedError | socket.gaierror | ssl.SSLError)
             raise failure from None
+        kind, self._reached = reply.headers.get_content_subtype(), True
+        if reply.status >= 300:
+            raise _refusal(where, reply)
         if "json" not in kind and "yaml" not in kind:
             raise ApiError(f"{where} does not answer as OpenPAI does. Check host.", permanent=True)
-        return json.loads(text) if "json" in kind else yaml.safe_load(text)
+        return json.loads(reply.body) if "json" in kind else yaml.safe_load(reply.body)
 
 
-def _refusal(where: str, error: urllib.error.HTTPError) -> ApiError:
+def _refusal(where: str, reply: http_client.Reply) -> ApiError:
     try:
-        said = dict(json.loads(error.read()))
-    except (OSError, ValueError, TypeError):
+        said = dict(json.loads(reply.body))
+    except (ValueError, TypeError):
         said = {}
-    if error.code < 400 and (target := urlsplit(error.headers.get("Location", ""))).netloc:
-        return ApiError(f"{where} redirects to {target.scheme}://{target.netloc}. Correct host.", error.code)
+    if reply.status < 400 and (target := urlsplit(reply.headers.get("Location", ""))).netloc:
+        return ApiError(f"{where} redirects to {target.scheme}://{target.netloc}. Correct host.", reply.status)
     code = str(said.get("code", ""))
-    advice = _ADVICE.get(code) or ("Check host." if not said and error.code < 429 else "")
-    message = str(said.get("message") or error.reason).rstrip(".")
-    return ApiError(f"{where} answers {error.code}: {message}. {advice}".strip(), error.code, code)
+    advice = _ADVICE.get(code) or ("Check host." if not said and reply.status < 429 else "")
+    message = str(said.get("message") or reply.reason).rstrip(".")
+    return ApiError(f"{where} answers {reply.status}: {message}. {advice}".strip(), reply.status, code)
