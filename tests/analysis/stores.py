@@ -27,7 +27,14 @@ def node(number, host, ranks=1, first=0):
 
 def store(yard, name, runs, /, service=None, keys=None, **facts):
     """`runs` maps "name" or "name@channel" to its trials. `keys` are those of every run, and `facts` the suite's."""
-    facts = {"name": "s", "channel": None, "date": "2030-01-01", "backfill": False, "production": False} | facts
+    facts = {
+        "name": "s",
+        "channel": None,
+        "date": "2030-01-01",
+        "backfill": False,
+        "production": False,
+        "against": None,
+    } | facts
     planned = []
     for full in runs:
         run, _, channel = full.partition("@")

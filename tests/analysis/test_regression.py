@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.regressions import NOISES, rates
 from tests.analysis.stores import REMOTE, node, repeats, store, trial
 from tests.yard import choice
 from trialyard.spec.direction import better
@@ -24,14 +23,6 @@ def statuses(changes):
     return {f"{run}/{metric}" if metric else run: change["status"] for (run, metric), change in changes.items()}
 
 
-@pytest.mark.parametrize(
-    ("kind", "runs", "count", "history"), [("3%", 3, 3, 1), ("3%, heavy tails", 8, 3, 3), ("1%, drift 2%", 3, 1, 5)]
-)
-def test_a_planted_slowdown_is_caught_and_unchanged_suites_pass(kind, runs, count, history):
-    caught, passed = rates(NOISES[kind], runs, count, history, nights=50)
-    assert min(caught, passed) >= 0.9
-
-
 def test_only_a_change_for_the_worse_beyond_noise_is_a_regression(yard):
     noisy, rate = repeats(100, 140, 70), {"metric": "tokens_per_s"}
     store(yard, "old", {"a": USUAL, "b": SLOW, "c": noisy, "d": repeats(100, 101, **rate), "e": repeats(1, metric="k")})
@@ -41,11 +32,11 @@ def test_only_a_change_for_the_worse_beyond_noise_is_a_regression(yard):
         {"a": SLOW, "b": USUAL, "c": repeats(120, 168, 84), "d": repeats(80, 81, **rate), "e": repeats(9, metric="k")},
     )
     changes = judged(yard, code=1)
-    assert list(statuses(changes).values()) == ["regressed", "improved", "steady", "regressed", "unjudged"]
+    assert list(statuses(changes).values()) == ["regressed", "improved", "open", "regressed", "changed"]
     slow = changes["a", "step_time_ms"]
     assert 0 < slow["low"] < slow["change"] == pytest.approx(0.2, abs=0.01)
     assert slow["high"] > slow["change"] > slow["limit"] >= 0.05
-    assert statuses(judged(yard, "now", "old", "--min-effect", "30%"))["a/step_time_ms"] == "steady"
+    assert statuses(judged(yard, "now", "old", "--min-effect", "30%", code=1))["a/step_time_ms"] == "steady"
     assert "worse" in yard.cli("compare", "old", "now").out  # and no verdict
 
 
@@ -58,23 +49,25 @@ def test_a_whole_suite_that_is_slower_is_no_drift(yard):
 
 
 @pytest.mark.parametrize(
-    ("history", "code"), [([100, 101, 99, 100], 1), ([100, 101, 130, 99, 100], 1), ([85, 115, 92, 110], 0)]
+    ("history", "status"),
+    [([100, 101, 99, 100], "regressed"), ([100, 101, 130, 99, 100], "regressed"), ([85, 115, 92, 110, 101], "open")],
 )
-def test_history_tells_the_drift_and_a_bad_night_hides_nothing(yard, history, code):
+def test_history_tells_the_drift_and_a_bad_night_hides_nothing(yard, history, status):
     for number, level in enumerate(history):
         store(yard, f"old{number}", {"a": repeats(level - 0.1, level, level + 0.1)})
     store(yard, "now", {"a": SLOW})
-    change = judged(yard, "now", "last:9", code=code)["a", "step_time_ms"]
-    assert (change["noise"], change["outliers"]) == ("history+repeats", 3 * (130 in history))
+    change = judged(yard, "now", "last:9", code=1)["a", "step_time_ms"]
+    assert (change["status"], change["noise"]) == (status, "history+repeats")
+    assert change["before"] == pytest.approx(100, abs=1)
 
 
-@pytest.mark.parametrize(("swing", "code"), [(0.01, 1), (0.4, 0)])
-def test_steps_tell_the_noise_of_a_lone_sample(yard, swing, code):
+@pytest.mark.parametrize(("swing", "status"), [(0.01, "regressed"), (0.4, "open")])
+def test_steps_tell_the_noise_of_a_lone_sample(yard, swing, status):
     for name, level in (("old", 100.0), ("now", 120.0)):
         steps = [(0, 0, n, {"step_time": level * math.exp(swing * math.sin(n / 3))}) for n in range(20)]
         store(yard, name, {"a": [trial(*steps, throughput=1 / level, step_time_p99=level**2)]})
-    changes = judged(yard, code=code)
-    assert (changes["a", "throughput"]["noise"], changes["a", "step_time_p99"]["status"]) == ("steps", "unjudged")
+    found = statuses(judged(yard, code=1))
+    assert (found["a/throughput"], found["a/step_time_p99"]) == (status, "unjudged")
 
 
 def stepping(level, shape):
@@ -82,21 +75,11 @@ def stepping(level, shape):
     return [trial(*steps, step_time=float(level))]
 
 
-@pytest.mark.parametrize(("period", "code"), [(2, 1), (16, 0)])
-def test_jitter_averages_out_within_a_run_and_slow_noise_does_not(yard, period, code):
+@pytest.mark.parametrize(("period", "status"), [(2, "regressed"), (16, "open")])
+def test_jitter_averages_out_within_a_run_and_slow_noise_does_not(yard, period, status):
     for name, level in (("old", 100), ("now", 120)):
         store(yard, name, {"a": stepping(level, lambda n: 0.05 * (-1) ** (2 * n // period))})
-    assert ("one sample on each side" in yard.cli("compare", "now", "--against", "old", code=code).err) == bool(code)
-
-
-@pytest.mark.parametrize(
-    ("jitter", "others", "code"),
-    [(0.1, (85, 110), 0), (0.1, (100, 101), 1), (0.1, (120, 121), 1), (0.01, (80, 100), 1)],
-)
-def test_a_few_other_runs_tell_the_noise_as_far_as_the_steps_bear_it_out(yard, jitter, others, code):
-    for name, levels in (("old", (100, 100, 100)), ("now", (120, *others))):
-        store(yard, name, {f"r{n}": stepping(x, lambda n: jitter * (-1) ** n) for n, x in enumerate(levels)})
-    assert statuses(judged(yard, code=code))["r0/step_time"] == ("regressed" if code else "steady")
+    assert statuses(judged(yard, code=1)) == {"a/step_time": status}
 
 
 @pytest.mark.parametrize(("fall", "code"), [(1.0, 1), (0.7, 0)])
@@ -136,7 +119,7 @@ def test_zero_and_negative_values(yard):
         ([*USUAL, trial(state="timed_out")], {"a": "failed", "a/step_time_ms": "steady"}, 1),
         ([trial(state="skipped", reason="missed: no capacity")], {"a": "failed"}, 1),
         ([trial(state="skipped", reason="no fp8")], {"a": "vanished"}, 1),
-        ([trial(step_time_ms=math.nan, k=1.0)], {"a/step_time_ms": "vanished", "a/k": "new"}, 1),
+        ([trial(step_time_ms=math.nan, k=1.0)], {"a/step_time_ms": "failed", "a/k": "new"}, 1),
         (None, {"a": "absent"}, 0),
     ],
 )

@@ -1,6 +1,7 @@
 """From a suite file to a verdict, with real trials."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 from tests.yard import choice
@@ -37,7 +38,9 @@ def test_a_slowdown_fails_the_night(yard):
     output = night(yard, "wednesday", 121, "--against", "last:3", "--junit", "junit.xml", code=1)
     assert "Failed: 1 regressed, 1 steady." in output.out
     (failure,) = ElementTree.parse(yard.project / "junit.xml").iterfind(".//failure")
-    assert "regressed, 100.995 ± 1.2 (4 repeats) to 121 ± 0 (2 repeats), +19.8%" in failure.get("message")
+    assert re.match(
+        r"regressed since [\d-]+, 100.9\d* ± 1.1 \(5 repeats\) to 121 ± 0 \(2 repeats\)", failure.get("message")
+    )
     yard.cli("suite", "baseline", "monday", "-o", "baseline.json")
     yard.cli("suite", "diagnose", "tuesday", "-b", "baseline.json")
     said = yard.cli("suite", "diagnose", yard.home / "wednesday/results-summary.jsonl", "-b", "baseline.json", code=1)

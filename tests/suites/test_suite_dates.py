@@ -1,5 +1,8 @@
 """A run for one date is not started twice; backfill."""
 
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
 from tests.yard import wait_for
 
 DATE = ("--date", "2031-05-04")
@@ -71,3 +74,23 @@ def test_a_backfill_goes_wave_by_wave_and_goes_on_after_a_failure(yard, suite, l
     yard.cli(*BACKFILL)
     assert log()[5:] == ["shaky", "late nightly", "late release"]
     assert yard.json("status", name, "--json")["suite"].items() >= {"date": "2031-05-04", "backfill": True}.items()
+
+
+def test_a_scheduled_night_runs_once_however_it_is_started(yard, suite, log, monkeypatch):
+    # The zone is chosen so that its date does not change during the test.
+    zone = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"
+    noon = datetime.now(ZoneInfo(zone)).replace(hour=12, minute=0)
+    suite(f"schedule: {{cron: 0 12 * * *, timeZone: {zone}}}\nentries: {{a: {{command: ./note a}}}}")
+    by_hand = ("suite", "run", "s.yml")
+    by_cron = ("suite", "schedule", "s.yml", "--if-due", f"0 12 * * * {zone}", "--now", noon.isoformat())
+    by_airflow = (*by_hand, "--only=a", "--date", noon.date().isoformat())
+    monkeypatch.setenv("TRIALYARD_PRODUCTION", "1")
+    started = [yard.start(*command) for command in (by_hand, by_hand, by_cron, by_airflow)]
+    wait_for(lambda: all(one.process.poll() is not None for one in started))
+    for command in (by_hand, by_cron, by_airflow):
+        assert "not started again" in yard.cli(*command).err
+    assert log() == ["a"]
+    yard.cli(*by_hand, "--again")
+    monkeypatch.delenv("TRIALYARD_PRODUCTION")
+    yard.cli(*by_hand)
+    assert log() == ["a"] * 3

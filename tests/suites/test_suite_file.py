@@ -170,11 +170,10 @@ def test_unknown_names_on_the_command_line_are_refused(yard, suite):
 
 
 @pytest.mark.parametrize("text", ["", "entries: {}", "entries: {a: {command: x, enabled: false}}"])
-def test_an_empty_suite_exits_with_0(yard, text):
+def test_an_empty_suite_is_refused(yard, text):
     yard.file("s.yml", text)
     assert yard.json("suite", "plan", "s.yml", "--json") == []
-    assert "nothing to run" in yard.cli("suite", "run", "s.yml", "--junit", "out.xml").err
-    assert 'tests="0"' in (yard.project / "out.xml").read_text()
+    assert "no enabled entry" in yard.cli("suite", "run", "s.yml", code=2).err
 
 
 def test_only_a_launchs_prefix_is_quoted_and_false_is_no_reason_to_skip(plan):

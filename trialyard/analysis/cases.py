@@ -16,7 +16,7 @@ from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial, Value
 from trialyard.spec.search import Objective, SearchSpec
 from trialyard.spec.space import flatten
-from trialyard.spec.suite import SuiteSpec
+from trialyard.spec.suite import MIN_EFFECT, Run, SuiteSpec, run_id
 from trialyard.store.reader import Reader
 
 BEST = "best"
@@ -37,6 +37,12 @@ class Case:
     search: SearchSpec | None = None  # set where its trials differ in their parameters
     tag: Mapping[str, Any] = field(default_factory=dict)
     excluded: list[Trial] = field(default_factory=list)  # not among `trials`; the ranking must know that they ran
+    work: str | None = None  # What a suite's run executes, whatever its name. Only a whole night's runs have it.
+    min_effect: float = MIN_EFFECT
+
+    @property
+    def run_id(self) -> str:
+        return run_id(self.name, self.channel)
 
     @property
     def searched(self) -> bool:
@@ -86,6 +92,8 @@ def cases_of(store: Reader, spec: Spec) -> list[Case]:
     for trial in store.trials():
         service = trial.service or spec.task_of(trial).service or spec.services[0].name or ""
         if "run" in trial.tag and spec.is_suite:
+            if isinstance(spec, SuiteSpec) and spec.run_of(trial).can_do_without(trial):
+                continue
             tag, names = trial.tag, {trial.tag["run"]: _search_of(spec, trial)}
         else:
             tag, names = {}, {BEST: spec, _setting(trial): None}
@@ -93,12 +101,21 @@ def cases_of(store: Reader, spec: Spec) -> list[Case]:
             key = name, tag.get("channel"), service
             if key not in cases:
                 cases[key] = Case(*key, hardware.get(service, service), [], spec.objectives_of(trial), search, tag)
+                if isinstance(spec, SuiteSpec) and tag:
+                    run = spec.run_of(trial)
+                    cases[key].min_effect = run.min_effect
+                    cases[key].work = None if spec.is_part else _work(run)
             (cases[key].excluded if trial.excluded else cases[key].trials).append(trial)
     return [case for case in cases.values() if case.trials]
 
 
 def _search_of(spec: Spec, trial: Trial) -> SearchSpec | None:
     return spec.run_of(trial).search if isinstance(spec, SuiteSpec) and trial.tag.get("tuned") else None
+
+
+def _work(run: Run) -> str | None:
+    task = run.task.model_dump(mode="json", include={"command", "values", "env", "launch"})
+    return repr([run.channel, run.params, task]) if run.task.command and not run.search else None
 
 
 def _setting(trial: Trial) -> str:

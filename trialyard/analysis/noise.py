@@ -1,209 +1,298 @@
-"""How far a metric has moved, and whether that is beyond noise.
+"""How far a metric has moved from its reference, and whether that is beyond noise.
 
-A run's result is taken to be the true level, plus that run's drift, plus the noise of each repeat. All is on a log
-scale, so a variance is a relative one, and a time and its throughput get the same answer.
+A value is taken to be the true level, plus the noise of its night, plus the noise of its repeat. More repeats average
+out only the last. All is on a log scale, so a variance is a relative one, and a time and its throughput get the same
+answer.
 """
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import pairwise
 from typing import NamedTuple
 
 from scipy import special
 
-FALSE_ALARMS = 0.02  # the share of unchanged suites that may fail, however many metrics they have
-MIN_EFFECT = 0.05
-# What is assumed of the drift, and of a repeat's noise, until there is something to measure it by.
-ASSUMED = 0.02
-_ASSUMED_DF = 20
-_ASSUMED_RUNS = 4  # it weighs as much as this many runs of history
-_PRIOR_DF = 2  # added to a measured drift, or two nights would allow for almost any
-_STRETCHES = 5
+from trialyard.analysis import levels
+from trialyard.analysis.verdict import Night, Status
+
+# The share of unchanged suites that may regress, however many metrics they have.
+FALSE_ALARMS = 0.02
+# A steady verdict rules out a slowdown of this much more than the least effect: by default, one of 20%.
+MARGIN = 0.15
+_FALSE_ALARMS_ALONE = 0.01  # For a metric that would fail the night anyway, as open.
+MISSES = 0.05  # The share of such slowdowns that may pass.
+# A run is judged again after each round of repeats. If each look had the full rates, their errors would add up. So
+# the looks that may end the repeats early have stricter ones (the rule of Haybittle and Peto).
+_EARLY_FALSE_ALARMS, _EARLY_MISSES = 0.002, 0.02
+
+ANCHOR_NIGHTS = 5
+_NIGHT_NOISE = 0.02  # It is assumed until there is a history, and then counts as much as _GUESS_WEIGHT nights.
+_LEAST_NIGHT_NOISE = 0.01
+_GUESS_WEIGHT = 2
+_GUESS_DF = 8  # Guesses are added to what is measured, or two values would allow for almost any noise.
+_REFERENCE_ERROR = 0.025  # A reference whose mean is less sure than this goes further back.
+_MOST_SHARED_DF = 20
 _OUTLIER_SDS, _OUTLIER_MIN_SD = 4.5, 0.03
-_MIN_PEERS, _MAX_PEERS, _PEER_SDS = 6, 200, 3
-
-
-class Variance(NamedTuple):
-    value: float
-    df: float  # degrees of freedom: how well it is known
-
-
-UNKNOWN = Variance(0.0, 0)
-
-
-class Swing(NamedTuple):
-    """How a figure moved within one run."""
-
-    stretch: Variance = UNKNOWN  # from one stretch of steps to the next
-    slow: bool = False  # the stretches differ by more than their steps' jitter explains
-    step: float = 0.0  # the variance of single steps
-
-
-STILL = Swing()
-
-
-@dataclass(frozen=True)
-class Observed:
-    """One metric in one run."""
-
-    values: Sequence[float]  # one for each repeat
-    # What else tells the noise of a lone value:
-    swing: Swing = STILL
-    luck: Variance = UNKNOWN  # how far the settings that came next in a search lay from it
-    # The repeats that are not among the values:
-    failed: int = 0  # they failed, or reported NaN or infinity for it
-    silent: int = 0  # they succeeded without reporting it
 
 
 @dataclass(frozen=True)
 class Series:
+    """One metric of one run."""
+
     run: str
-    metric: str
-    now: Observed
-    before: Sequence[Observed]
-    sign: int = 1  # 1 if a rise is bad, -1 if a fall is, 0 if it is not to be tested
+    values: Sequence[float]  # This experiment's repeats.
+    history: Sequence[Night]  # The oldest comes first, and at least one is eligible.
+    sign: int  # It is 1 if a rise is bad, -1 if a fall is, and 0 if that is not known.
+    min_effect: float
+    guessed_noise: float  # Of one repeat. It stands in until the noise is measured.
+    must_be_sure: bool  # It stays open unless a slowdown is ruled out.
 
 
 @dataclass(frozen=True)
 class Estimate:
     """Changes are fractions of `before`."""
 
+    status: Status
+    in_doubt: bool  # More repeats are called for.
+    suspect: bool
     before: float
     after: float
     change: float
-    low: float  # of the 95% interval
+    low: float  # Of the 95% interval.
     high: float
-    limit: float  # a change for the worse counts beyond this
-    verdict: int  # 1 worse, -1 better, 0 within noise
-    basis: str  # what the noise was measured by
+    limit: float  # A change for the worse counts beyond this.
+    noise: str  # What the noise was measured by.
     outliers: int
+    reference: list[Night]
+    anchor: list[Night]
+    slow_nights: list[Night]  # The latest nights, as far back as they were as slow as this one.
 
 
-def of_steps(times: Sequence[float]) -> Swing:
-    """Neighbouring steps are alike, so whole stretches of the run are compared."""
-    if len(times) < _STRETCHES or min(times) <= 0:
-        return STILL
-    logs = _screened([math.log(time) for time in times])
-    count = min(_STRETCHES, len(logs))
-    stretches = [logs[len(logs) * n // count : len(logs) * (n + 1) // count] for n in range(count)]
-    between, within = _spread([list(map(statistics.fmean, stretches))]), _spread(stretches)
-    by_chance = float(special.fdtri(between.df, within.df, 0.95)) * within.value if within.df else math.inf
-    return Swing(between, between.value * len(logs) / count > by_chance, _spread([logs]).value)
+class Variance(NamedTuple):
+    value: float
+    df: float  # Its degrees of freedom say how well it is known.
 
 
-def of_curve(points: Sequence[float]) -> Swing:
-    """Of a figure such as a loss, whose last value is no surer than its last few are alike."""
-    return Swing(of_values(points[-_STRETCHES:]), slow=True) if len(points) >= _STRETCHES else STILL
+class Mean(NamedTuple):
+    value: float
+    variance: float
 
 
-def of_values(values: Sequence[float]) -> Variance:
-    """Of one value among others like it."""
-    size = max(map(abs, values), default=0)
-    return _spread([[math.log(x) if min(values) > 0 else x / size for x in values]]) if size else UNKNOWN
+class Noise(NamedTuple):
+    """The two variances."""
+
+    night: float
+    repeat: float
+    df: float
+
+    def mean(self, nights: Sequence[Sequence[float]]) -> Mean:
+        """A night with more repeats is surer, and weighs more."""
+        weights = [1 / (self.night + self.repeat / len(values)) for values in nights]
+        return Mean(statistics.fmean(list(map(statistics.fmean, nights)), weights), 1 / sum(weights))
+
+    def margin(self, first: Mean, second: Mean, chance: float) -> float:
+        """By noise alone, one mean exceeds the other by this much with that chance."""
+        return float(special.stdtrit(self.df, 1 - chance)) * math.sqrt(first.variance + second.variance)
 
 
-def estimate(series: Sequence[Series], min_effect: float = MIN_EFFECT) -> list[Estimate]:
-    """Give all of a suite at once: its series lend each other their noise, and share the false alarms."""
-    scaled = [_Scaled(one) for one in series]
-    within = _shared(scaled, [one.within for one in scaled])
-    between = _shared(scaled, [one.between for one in scaled])
-    scatter = _scatter(scaled)
+def estimate(series: Sequence[Series], count: int) -> list[Estimate]:
+    """Sets each against the last `count` nights of its level.
+
+    Give all of a suite at once: its series lend each other their noise, and share the false alarms.
+    """
+    metrics = [_Metric(one) for one in series]
+    of_repeats = _shared(metrics, [metric.of_repeats for metric in metrics])
+    for metric, repeats in zip(metrics, of_repeats, strict=True):
+        metric.find_levels(repeats)
+    of_nights = _shared(metrics, [metric.of_nights for metric in metrics])
     # A time and the throughput that follows from it move as one, and are one test.
-    tests = {(one.series.run, round(abs(one.shift), 4)) for one in scaled if one.series.sign}
-    level = FALSE_ALARMS / max(1, len(tests))
+    distinct = {(one.series.run, round(abs(one.now[0] - one.nights[-1][0]), 4)) for one in metrics}
+    tests_in_run = Counter(run for run, _ in distinct)
     return [
-        one.estimate(repeats, history, peers, level, min_effect)
-        for one, repeats, history, peers in zip(scaled, within, between, scatter, strict=True)
+        metric.estimate(metric.noise(repeats, nights), count, len(distinct), tests_in_run[metric.series.run])
+        for metric, repeats, nights in zip(metrics, of_repeats, of_nights, strict=True)
     ]
 
 
-class _Scaled:
+class _Metric:
     """A series on the scale where it is tested. With a value of 0 or less, that is a plain multiple of its size."""
 
     def __init__(self, series: Series) -> None:
         self.series = series
-        old = [value for run in series.before for value in run.values]
-        self._log = min(*old, *series.now.values) > 0
-        self._size = max(map(abs, old)) or max(map(abs, series.now.values)) or 1.0
-        self.now, *runs = (_screened([self._to(x) for x in run.values]) for run in (series.now, *series.before))
-        usual = _screened([statistics.fmean(run) for run in runs])
-        self.runs = [run for run in runs if statistics.fmean(run) in usual]
-        self.level = statistics.fmean(usual)
-        self.shift = statistics.fmean(self.now) - self.level
-        self.within = _spread([self.now, *self.runs])
-        self.between = _spread([usual])
-        self._outliers = len(old) + len(series.now.values) - sum(map(len, (self.now, *self.runs)))
+        old = [value for night in series.history for value in night.values]
+        self._is_log = min(*old, *series.values) > 0
+        self._size = max(map(abs, old)) or max(map(abs, series.values)) or 1.0
+        self.now = self._scaled(series.values)
+        self.nights = [self._scaled(night.values) for night in series.history]
+        self._means = list(map(statistics.fmean, self.nights))
+        # This share of the repeats' variance is left in the mean of a typical night.
+        self._repeat_share = statistics.fmean(1 / len(values) for values in self.nights)
+        self.of_repeats = _pooled([self.now, *self.nights])
+        self._levels: list[levels.Level] = []
+        self.of_nights = Variance(0.0, 0)
 
-    def estimate(self, within: Variance, between: Variance, peers: Variance, level: float, effect: float) -> Estimate:
-        series, count = self.series, len(self.runs)
-        assumed = ASSUMED**2 * _ASSUMED_RUNS / (_ASSUMED_RUNS + count - 1)
-        repeat = within if within.df else Variance(assumed, _ASSUMED_DF)
-        now, *old = (_of_mean(repeat, run, count + self.within.df) for run in (series.now, *series.before))
-        then = Variance(statistics.fmean(v.value for v in old), min(v.df for v in old))
-        # Drift is whatever the runs differ by beyond their repeats. It counts on both sides.
-        sides = 1 + 1 / count
-        measured = Variance(between.value, between.df + _PRIOR_DF) if between.df else UNKNOWN
-        if count < 3 and peers.value / sides > measured.value:
-            measured = Variance(peers.value / sides, peers.df)
-        parts = [Variance(assumed * sides, _ASSUMED_DF)]
-        parts += [Variance(max(0.0, measured.value - then.value - assumed) * sides, measured.df)]
-        if now.df == then.df:  # one estimate, used twice
-            parts += [Variance(now.value + then.value / count, now.df)]
+    def find_levels(self, of_repeats: Variance) -> None:
+        """The more of the nights' noise their repeats explain, the better it is known beforehand."""
+        explained = of_repeats.value * self._repeat_share
+        guess = explained + _guess_of_night(of_repeats)
+        self._levels = levels.find(
+            self._means, guess, 3 + min(of_repeats.df, _MOST_SHARED_DF) * (explained / guess) ** 2
+        )
+        # Each night is set against the next, or a slow creep would be taken for noise. Nor is a known regression noise.
+        history = self.series.history
+        neighbours = (pair for level in self._levels for pair in pairwise(level))
+        alike = (pair for pair in neighbours if len({not history[night].regressed_since for night in pair}) == 1)
+        self.of_nights = _pooled([[self._means[night] for night in pair] for pair in alike])
+
+    def noise(self, of_repeats: Variance, of_nights: Variance) -> Noise:
+        """The noise of a night is what the nights of one level differ by beyond their repeats."""
+        if of_repeats.df:
+            repeat = of_repeats.value
         else:
-            parts += [now, Variance(then.value / count, then.df)]
-        variance = sum(part.value for part in parts)
-        df = variance**2 / sum(part.value**2 / part.df for part in parts if part.value)  # Welch-Satterthwaite
-        margin, beyond = (float(special.stdtrit(df, 1 - p)) * math.sqrt(variance) for p in (0.025, level))
-        limit = max(beyond, self._shift_of(effect * (series.sign or 1)))
-        lone = {} if self.within.df else {"steps": series.now.swing.stretch.df, "search": series.now.luck.df}
-        sources = {"history": count > 1, "repeats": self.within.df, **lone}
+            guess = self.series.guessed_noise**2
+            repeat = (guess + of_nights.df * of_nights.value) / (1 + of_nights.df)
+        excess, weight = max(0.0, of_nights.value - repeat * self._repeat_share), self.of_nights.df
+        night = (_GUESS_WEIGHT * _guess_of_night(of_repeats) + weight * excess) / (_GUESS_WEIGHT + weight)
+        return Noise(max(night, _LEAST_NIGHT_NOISE**2), repeat, _GUESS_DF + max(of_repeats.df, of_nights.df))
+
+    def estimate(self, noise: Noise, count: int, tests: int, tests_in_run: int) -> Estimate:
+        series, level = self.series, self._best_level()
+        reference = self._reference(noise, level, count)
+        before, after = self._mean(noise, reference), noise.mean([self.now])
+        shift = after.value - before.value
+        sign = series.sign or (1 if shift > 0 else -1)
+        worse = sign * shift
+        least = self._shift_of(sign * series.min_effect, before)
+        large = self._shift_of(series.min_effect + MARGIN, before)
+
+        def limit(chance: float) -> float:
+            return max(least, noise.margin(before, after, chance))
+
+        def rules_out(slowdown: float, chance: float) -> bool:
+            return worse + noise.margin(before, after, chance) < slowdown
+
+        # A regression that is not proved yet may still be significant by itself, and too large to pass.
+        unsure = series.must_be_sure and not rules_out(large, MISSES)
+        threshold = limit(max(_FALSE_ALARMS_ALONE, FALSE_ALARMS / tests) if unsure else FALSE_ALARMS / tests)
+        is_settled = rules_out(large, _EARLY_MISSES) or not series.must_be_sure
+        is_settled &= worse <= limit(0.12 / tests_in_run)
+        # A known regression needs no new proof. It ends when the result is nearer to the reference than to it.
+        if known := self._known_regression(noise, before, level, FALSE_ALARMS / tests):
+            threshold = min(threshold, max(least, known / 2))
+            is_settled &= rules_out(known, MISSES)
+        is_proved = worse > limit(_EARLY_FALSE_ALARMS / tests) and len(series.values) > 1
+        # A gain may become the reference, so it does not rest on one value either.
+        is_settled &= -worse <= limit(0.01 / tests_in_run) or len(series.values) > 1
+        repeats_help = len(series.values) < 6 or noise.repeat / len(self.now) > 0.1 * (noise.night + before.variance)
+
+        if worse > threshold:
+            status = Status.REGRESSED if series.sign else Status.CHANGED
+        elif not rules_out(large, MISSES):
+            status = Status.OPEN if series.must_be_sure else Status.UNJUDGED
+        else:
+            status = Status.IMPROVED if -worse > threshold else Status.STEADY
+        margin = noise.margin(before, after, 0.025)
+        measured_by = {"history": self.of_nights.df, "repeats": self.of_repeats.df}
         return Estimate(
-            before=self._from(self.level),
-            after=self._from(self.level + self.shift),
-            change=self._change(self.shift),
-            low=self._change(self.shift - margin),
-            high=self._change(self.shift + margin),
-            limit=self._change(limit * (series.sign or 1)),
-            verdict=0 if abs(self.shift) <= limit else series.sign * (1 if self.shift > 0 else -1),
-            basis="+".join(name for name, used in sources.items() if used) or "assumed",
-            outliers=self._outliers,
+            status=status,
+            in_doubt=repeats_help and not (is_settled or is_proved),
+            suspect=worse > threshold or (unsure and worse > large / 2),
+            before=self._plain(before.value),
+            after=self._plain(after.value),
+            change=self._change(shift, before),
+            low=self._change(shift - margin, before),
+            high=self._change(shift + margin, before),
+            limit=self._change(sign * threshold, before),
+            noise="+".join(name for name, df in measured_by.items() if df) or "assumed",
+            outliers=len(series.values) - len(self.now),
+            reference=[series.history[night] for night in reference],
+            anchor=[series.history[night] for night in level[:ANCHOR_NIGHTS]],
+            slow_nights=self._slow_nights(before.value + shift / 2, sign, reference),
         )
 
-    def _to(self, value: float) -> float:
-        return math.log(value) if self._log else max(-1e50, min(value / self._size, 1e50))
+    def _best_level(self) -> levels.Level:
+        """The eligible nights of the best level that the metric has held, or of the latest if no way is better.
 
-    def _from(self, scaled: float) -> float:
-        return float(f"{math.exp(scaled) if self._log else scaled * self._size:.12g}")
+        So a gain has to be kept, and small losses add up. One night alone may have been lucky, and is no level. The
+        exception is the first night, if the next was judged by it.
+        """
+        history = self.series.history
+        eligible = [[night for night in level if history[night].eligible] for level in self._levels]
+        first = min(night for nights in eligible for night in nights)
+        first_counts = first + 1 == len(history) or history[first + 1].judged
+        held = [
+            nights
+            for nights, level in zip(eligible, self._levels, strict=True)
+            if nights and (len(level) > 1 or (nights == [first] and first_counts))
+        ]
 
-    def _shift_of(self, change: float) -> float:
-        return abs(math.log1p(max(change, -1 + 1e-12)) if self._log else change)
+        def badness(nights: levels.Level) -> tuple[float, int]:
+            return self.series.sign * statistics.fmean(self._means[night] for night in nights), -nights[-1]
 
-    def _change(self, shift: float) -> float:
+        return min(held or filter(None, eligible), key=badness)
+
+    def _reference(self, noise: Noise, level: levels.Level, count: int) -> levels.Level:
+        """The level's last nights. If they are worse than its first, a creep may have begun, and those count."""
+        while count < len(level) and self._mean(noise, level[-count:]).variance > _REFERENCE_ERROR**2:
+            count += 1
+        first, last = self._mean(noise, level[:ANCHOR_NIGHTS]), self._mean(noise, level[-count:])
+        has_crept = self.series.sign * (last.value - first.value) > noise.margin(first, last, 0.05)
+        return level[:ANCHOR_NIGHTS] if has_crept else level[-count:]
+
+    def _known_regression(self, noise: Noise, before: Mean, level: levels.Level, chance: float) -> float:
+        """How much worse the latest nights are, if their verdicts or their results together say so. Otherwise 0."""
+        history, sign = self.series.history, self.series.sign
+        later = range(level[-1] + 1, len(history))
+        if regressed := [night for night in later if history[night].regressed_since]:
+            return max(0.0, sign * (self._mean(noise, regressed).value - before.value))
+        latest = max(self._levels, key=max)
+        mean = self._mean(noise, latest)
+        worse = sign * (mean.value - before.value)
+        is_sure = worse > max(noise.margin(before, mean, chance), self._shift_of(sign * self.series.min_effect, before))
+        return worse if is_sure and len(latest) > 1 else 0.0
+
+    def _slow_nights(self, halfway: float, sign: int, reference: levels.Level) -> list[Night]:
+        history, first = self.series.history, len(self.nights)
+        while first - 1 > reference[-1] and (
+            history[first - 1].regressed_since or sign * (self._means[first - 1] - halfway) > 0
+        ):
+            first -= 1
+        return list(history[first:])
+
+    def _mean(self, noise: Noise, nights: levels.Level) -> Mean:
+        return noise.mean([self.nights[night] for night in nights])
+
+    def _scaled(self, values: Sequence[float]) -> list[float]:
+        return _screened([math.log(x) if self._is_log else max(-1e50, min(x / self._size, 1e50)) for x in values])
+
+    def _plain(self, scaled: float) -> float:
+        """Twelve digits hide what the logarithm has added to a round number."""
+        return float(f"{math.exp(scaled) if self._is_log else scaled * self._size:.12g}")
+
+    def _shift_of(self, change: float, before: Mean) -> float:
+        return abs(math.log1p(max(change, -1 + 1e-12)) if self._is_log else change * (before.value or 1))
+
+    def _change(self, shift: float, before: Mean) -> float:
         """From 0, any change counts as the whole."""
-        return math.expm1(min(shift, 100)) if self._log else shift / (abs(self.level) or 1)
+        return math.expm1(min(shift, 100)) if self._is_log else shift / (abs(before.value) or 1)
 
 
-def _of_mean(repeat: Variance, run: Observed, seen: float) -> Variance:
-    """Jitter averages out within a run. Slow noise does not: a whole run may be as far off as one stretch of it. That
-    guess gives way as the real thing is `seen` in other runs and repeats."""
-    if len(run.values) == 1:
-        stretch, share = run.swing.stretch, min(seen, _STRETCHES) if run.swing.slow else _STRETCHES
-        return max(repeat, run.luck, Variance(stretch.value / share, stretch.df))
-    return Variance(repeat.value / len(run.values), repeat.df)
+def _guess_of_night(of_repeats: Variance) -> float:
+    """A machine on which repeats vary has nights that vary too."""
+    return _NIGHT_NOISE**2 + min(of_repeats.value, _NIGHT_NOISE**2)
 
 
-def _spread(groups: Sequence[Sequence[float]]) -> Variance:
-    """Within the groups, pooled."""
+def _pooled(groups: Sequence[Sequence[float]]) -> Variance:
+    """The variance within the groups."""
     df = sum(len(group) - 1 for group in groups)
-    squares = sum((x - mean) ** 2 for group in groups for mean in [statistics.fmean(group)] for x in group)
-    return Variance(squares / df, df) if df else UNKNOWN
+    return Variance(sum(map(levels.squares_of, groups)) / df if df else 0.0, df)
 
 
 def _screened(values: list[float]) -> list[float]:
-    """Without a stray repeat, or a bad night, which would hide every change after it. A quarter at most go."""
+    """Without stray repeats, such as one with a cold cache. A quarter at most are left out."""
     if len(values) < 4:
         return values
     middle = statistics.median(values)
@@ -212,70 +301,25 @@ def _screened(values: list[float]) -> list[float]:
     return kept if 4 * len(kept) >= 3 * len(values) else values
 
 
-def _shared(scaled: Sequence[_Scaled], variances: list[Variance]) -> list[Variance]:
-    """Three repeats say little of their own noise, but a suite of them says much. Each variance is drawn towards
+def _shared(metrics: Sequence[_Metric], variances: list[Variance]) -> list[Variance]:
+    """A few values say little of their own noise, but a suite of them says much. So each variance is drawn towards
     the suite's, as far as the suite's are alike (the empirical Bayes of Smyth, 2004)."""
-    known = [(one, v) for one, v in zip(scaled, variances, strict=True) if v.df and v.value > 1e-12 and one.series.sign]
-    runs = len({one.series.run for one, _ in known})
+    shares = [one.series.must_be_sure and v.value > 1e-12 for one, v in zip(metrics, variances, strict=True)]
+    known = [variance for variance, shared in zip(variances, shares, strict=True) if shared]
+    runs = len({one.series.run for one, shared in zip(metrics, shares, strict=True) if shared})
     if runs < 2:
         return variances
-    logs = [math.log(v.value) - _log_bias(v.df) for _, v in known]
-    unexplained = statistics.variance(logs) - statistics.fmean(float(special.zeta(2, v.df / 2)) for _, v in known)
+    logs = [math.log(v.value) - _log_bias(v.df) for v in known]
+    unexplained = statistics.variance(logs) - statistics.fmean(float(special.zeta(2, v.df / 2)) for v in known)
     # The metrics of one run move together, so it is the runs that count as evidence.
-    weight = min(2 / max(unexplained, 1e-9) + 1, 2 * (runs - 1), _ASSUMED_DF)
+    weight = min(2 / max(unexplained, 1e-9) + 1, 2 * (runs - 1), _MOST_SHARED_DF)
     typical = math.exp(statistics.fmean(logs) + (_log_bias(2 / unexplained + 1) if unexplained > 1e-3 else 0))
     return [
-        Variance((weight * typical + v.df * v.value) / (weight + v.df), weight + v.df)
-        if v.df and v.value > 1e-12
-        else v
-        for v in variances
+        Variance((weight * typical + v.df * v.value) / (weight + v.df), weight + v.df) if shared else v
+        for v, shared in zip(variances, shares, strict=True)
     ]
 
 
 def _log_bias(df: float) -> float:
     """How far the logarithm of a sample variance lies from that of the true one, on average."""
     return float(special.digamma(df / 2)) - math.log(df / 2)
-
-
-def _scatter(scaled: Sequence[_Scaled]) -> list[Variance]:
-    """With little history, drift shows in how the changes of the other runs scatter: of the same metric where enough
-    runs have it, or else of any."""
-    by_metric = defaultdict(list)
-    for one in scaled:
-        by_metric[one.series.metric].append(one)
-    overall = _unchanged([one for one in scaled if one.series.sign])
-    peers = {metric: _unchanged(group) or overall for metric, group in by_metric.items()}
-    found = []
-    for one in scaled:
-        if not peers[one.series.metric]:
-            found.append(_of_few(one, by_metric[one.series.metric]))
-            continue
-        others = [(run, shift) for run, shift in peers[one.series.metric] if run != one.series.run]
-        runs = len({run for run, _ in others})
-        found.append(Variance(_spread([[x for _, x in others]]).value, runs - 1 + _PRIOR_DF) if runs > 1 else UNKNOWN)
-    return found
-
-
-def _of_few(one: _Scaled, group: Sequence[_Scaled]) -> Variance:
-    """Among few runs a true change does not stand out, so theirs count as noise only as far as this run's own steps
-    scatter. Runs that are all slower alike are no sign of noise, but runs that are faster are."""
-    shifts = {o.series.run: o.shift * o.series.sign for o in group if o.series.run != one.series.run}
-    if one.within.df or not shifts:
-        return UNKNOWN
-    own = _spread([list(shifts.values())])
-    if statistics.fmean(shifts.values()) < 0:
-        own = Variance(statistics.fmean(x**2 for x in shifts.values()), len(shifts))
-    most = sum(run.swing.step for run in (one.series.now, one.series.before[0]))
-    return Variance(min(own.value, most), own.df + _PRIOR_DF)
-
-
-def _unchanged(group: Sequence[_Scaled]) -> list[tuple[str, float]]:
-    """Each run's change, but for those that stand out. The yardstick is the closest quarter of the distances between
-    them (the Qn estimator), which holds even if half of the runs truly became slower."""
-    sample = group[:: len(group) // _MAX_PEERS + 1]
-    shifts = [(one.series.run, one.shift * (one.series.sign or 1)) for one in sample]
-    if len({run for run, _ in shifts}) < _MIN_PEERS:
-        return []
-    gaps = sorted(abs(x - y) for (a, x), (b, y) in combinations(shifts, 2) if a != b)
-    reach, middle = _PEER_SDS * 2.2219 * gaps[(len(gaps) - 1) // 4], statistics.median_low(x for _, x in shifts)
-    return [(run, x) for run, x in shifts if abs(x - middle) <= reach]

@@ -2,19 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from trialyard.analysis.cases import Case, cases_of
-from trialyard.analysis.noise import Observed
-from trialyard.analysis.observing import observe
+from trialyard.analysis.observing import Observed, observe
+from trialyard.analysis.verdict import ACCEPTED_FACT, Change, Night, Verdict
 from trialyard.errors import InputError, TrialyardError
 from trialyard.spec.experiment import Spec
 from trialyard.store import database, home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
+
+# Level changes and noise are looked for in at least so many nights, however few of them make the reference.
+HISTORY_NIGHTS = 30
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,18 @@ class Side:
     date: str | None
     case: Case
     metrics: dict[str, Observed]
+    created: float = 0.0
+    judged: bool = False  # It was run with --against.
+    changes: Mapping[str | None, Change] = field(default_factory=dict)  # Its stored verdict, by metric.
+    accepted: bool = False
+
+    @property
+    def when(self) -> tuple[str, float]:
+        return self.date or "", self.created
 
 
-Pair = tuple[Side, list[Side]]  # a case, and its references with the newest first
+Pair = tuple[Side, list[Side]]  # A case, and its earlier results with the newest first.
+_Identity = tuple[str, str | None, str]
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,7 @@ class Heading:
     date: str | None
     created: float
     running: bool
+    is_part: bool  # Other experiments have the rest of its night's runs.
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -52,7 +65,7 @@ class Heading:
             else:
                 kind = (spec.get("experimentName") or spec.get("trialCommand"), spec.get("objective"))
             facts = (suite.get("date"), store.fact("created"), store.state() == "running")
-            return cls(folder, store.id, store.fact("uid"), bool(suite), kind, *facts)
+            return cls(folder, store.id, store.fact("uid"), bool(suite), kind, *facts, bool(spec.get("isPart")))
 
     @property
     def when(self) -> tuple[str, float]:
@@ -66,8 +79,26 @@ class Heading:
     def sides(self, wanted: Callable[[Case], bool] = lambda case: True, spec: Spec | None = None) -> list[Side]:
         """`spec` is the experiment's, if the caller has it already."""
         with Reader(self.folder) as store:
-            cases = filter(wanted, cases_of(store, spec or spec_of(store)))
-            return [Side(self.id, self.date, case, observe(store, case)) for case in cases]
+            return self.read_sides(store, filter(wanted, cases_of(store, spec or spec_of(store))))
+
+    def read_sides(self, store: Reader, cases: Iterable[Case]) -> list[Side]:
+        changes: dict[str, dict[str | None, Change]] = defaultdict(dict)
+        for change in (Verdict.stored(store) or Verdict()).changes:
+            changes[change.run_id][change.metric] = change
+        judged, accepted = bool(store.fact("suite", {}).get("against")), set(store.fact(ACCEPTED_FACT, []))
+        return [
+            Side(
+                self.id,
+                self.date,
+                case,
+                observe(store, case),
+                self.created,
+                judged,
+                changes[case.run_id],
+                case.run_id in accepted,
+            )
+            for case in cases
+        ]
 
 
 def count_of(reference: str) -> int | None:
@@ -92,19 +123,58 @@ def paired(sides: Sequence[Side], others: Sequence[Side]) -> list[Pair]:
     return [(side, sorted(named[side.case.name], key=lambda old: distance(side.case, old.case))[:1]) for side in sides]
 
 
+def since_accepted(found: Sequence[Side]) -> Sequence[Side]:
+    """Of a case's earlier results, the latest that was accepted and those after it. All come newest first."""
+    return next((found[: index + 1] for index, side in enumerate(found) if side.accepted), found)
+
+
+def nights_of(found: Sequence[Side], metric: str) -> list[Night]:
+    """The history of one metric, oldest first. It is empty if no night since the last acceptance has a value."""
+    current = since_accepted(found)
+    start = current[-1].when if current and current[-1].accepted else ("", 0.0)
+    # A verdict whose reference has since been replaced by an acceptance says nothing any more.
+    verdicts = {
+        side.when: change
+        for side in current
+        if (change := side.changes.get(metric)) and not any(night.when < start for night in change.anchor)
+    }
+    anchor = next((change.anchor for change in verdicts.values() if change.anchor), [])
+    start = anchor[0].when if anchor else start
+    nights = {night.when: night for night in anchor}
+    flawed = set()
+    for side in found:
+        if (observed := side.metrics.get(metric)) and observed.values:
+            change = verdicts.get(side.when)
+            eligible = side.when >= start and not (change and change.suspect)
+            since = change.since if change and change.suspect else None
+            nights[side.when] = Night(
+                side.experiment, side.date, side.created, observed.values, eligible, side.judged, since
+            )
+            if observed.failed and not side.accepted:
+                flawed.add(side.when)
+    history = [nights[when] for when in sorted(nights)]
+    # What is left of a night that lost repeats may be wrong too, so it serves only if no other night can.
+    whole = [night._replace(eligible=False) if night.when in flawed else night for night in history]
+    any_since_start = [night._replace(eligible=night.when >= start) for night in history]
+    return next((option for option in (whole, history, any_since_start) if any(n.eligible for n in option)), [])
+
+
 class History:
-    """For each case, its last results: entries have schedules of their own, so not every night has them all."""
+    """For each case, its earlier results: entries have schedules of their own, so not every night has them all."""
 
     def __init__(
-        self, heading: Heading, sides: Sequence[Side], count: int, known: Iterable[Heading] | None = None
+        self, heading: Heading, cases: Sequence[Case], count: int, known: Iterable[Heading] | None = None
     ) -> None:
         """It looks among `known`, or else in the home and beside the experiment."""
         self._known = known
         self.notes: list[str] = []
-        self.latest: list[Side] = []  # all of the last run that had anything in common with this one
-        self._found: dict[tuple[Any, ...], list[Side]] = {_identity(side.case): [] for side in sides}
+        self.latest: list[Side] = []  # All of the last experiment that had a case in common with this one.
+        self._found: dict[_Identity, list[Side]] = {_identity(case): [] for case in cases}
+        self._by_work: dict[tuple[str | None, str], _Identity] = {
+            (case.work, case.hardware): _identity(case) for case in cases if case.work
+        }
         for earlier in self._earlier(heading):
-            short = {identity for identity, found in self._found.items() if len(found) < count}
+            short = {key for key, found in self._found.items() if len(found) < max(count, HISTORY_NIGHTS)}
             if not short:
                 break
             try:
@@ -112,17 +182,24 @@ class History:
             except TrialyardError as error:
                 self.notes.append(f"{earlier.id} is left out of the history: {error}")
 
-    def of(self, side: Side) -> list[Side]:
+    def of(self, case: Case) -> list[Side]:
         """Newest first."""
-        return self._found[_identity(side.case)]
+        return self._found[_identity(case)]
 
-    def _take(self, earlier: Heading, short: set[tuple[Any, ...]]) -> None:
+    def _take(self, earlier: Heading, short: set[_Identity]) -> None:
         whole = earlier.suite and not self.latest
-        sides = earlier.sides(lambda case: whole or _identity(case) in short)
-        for identity, side in {_identity(side.case): side for side in sides}.items():
-            if identity in short and side.case.succeeded():
+        sides = earlier.sides(lambda case: whole or self._present_identity(case) in short)
+        # A case that still has its name wins over one that only did the same work.
+        named_last = sorted(sides, key=lambda side: _identity(side.case) in self._found)
+        for identity, side in {self._present_identity(side.case): side for side in named_last}.items():
+            if identity in short and (side.case.succeeded() or side.accepted):
                 self._found[identity].append(side)
                 self.latest = self.latest or sides
+
+    def _present_identity(self, old: Case) -> _Identity:
+        """A run that has only been renamed keeps its history."""
+        identity = _identity(old)
+        return identity if identity in self._found else self._by_work.get((old.work, old.hardware), identity)
 
     def _earlier(self, heading: Heading) -> Iterator[Heading]:
         found = {}
@@ -141,5 +218,5 @@ class History:
                 self.notes.append(f"{folder.name} is left out of the history: {error}")
 
 
-def _identity(case: Case) -> tuple[Any, ...]:
+def _identity(case: Case) -> _Identity:
     return case.name, case.channel, case.hardware

@@ -1,131 +1,102 @@
-"""The change in each metric from one run to another, and the verdict on it."""
+"""The change in each metric from earlier experiments to this one, and the verdict on it."""
 
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from enum import StrEnum
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from trialyard.analysis import noise
-from trialyard.analysis.observing import SECONDS, way
-from trialyard.analysis.references import Heading, History, Pair, Side, count_of, paired
+from trialyard.analysis.cases import Case
+from trialyard.analysis.observing import SECONDS, Observed, is_ignored, way
+from trialyard.analysis.references import Heading, History, Pair, Side, count_of, nights_of, paired, since_accepted
+from trialyard.analysis.verdict import Change, Night, Status, Verdict, some
 from trialyard.errors import InputError
 from trialyard.search.settings import spread
 from trialyard.spec import direction
 from trialyard.spec.records import State
 from trialyard.store import home
+from trialyard.store.reader import Reader
 
-_NAMED = 5
-
-
-class Status(StrEnum):
-    REGRESSED = "regressed"
-    FAILED = "failed"  # the run did not succeed
-    VANISHED = "vanished"  # the reference has this result, and the run does not
-    IMPROVED = "improved"
-    STEADY = "steady"
-    UNJUDGED = "unjudged"
-    NEW = "new"
-    SKIPPED = "skipped"
-    ABSENT = "absent"  # the run was not part of this experiment
+# The noise of one repeat until it is measured. A tail such as p99, or a metric of an unknown kind, may have far more.
+_USUAL_NOISE, _WIDE_NOISE = 0.03, 0.2
+# A run with no reference yet is measured so many times, since the following nights will be judged by it.
+FIRST_REPEATS = 3
+_SIGNS = {"lower": 1, "higher": -1, None: 0}
 
 
-@dataclass(frozen=True)
-class Change:
-    """Fractions are of the reference's value."""
-
-    experiment: str
-    date: str | None
-    service: str
-    channel: str | None
-    run: str
-    metric: str | None
-    status: Status
-    quarantined: bool
-    reference: str | None = None  # the experiments, newest first
-    reference_service: str | None = None
-    reference_channel: str | None = None
-    better: str | None = None
-    before: float | None = None
-    after: float | None = None
-    change: float | None = None
-    low: float | None = None
-    high: float | None = None
-    limit: float | None = None
-    noise: str | None = None
-    outliers: int = 0
-    reason: str | None = None
-    # How many repeats `before` and `after` are means of, and their standard deviation.
-    before_count: int | None = None
-    before_spread: float | None = None
-    after_count: int | None = None
-    after_spread: float | None = None
-    lost: int = 0  # this experiment's repeats that gave no finite number for the metric
-
-    @property
-    def is_bad(self) -> bool:
-        return self.status in (Status.REGRESSED, Status.FAILED, Status.VANISHED)
-
-    @property
-    def gates(self) -> bool:
-        return self.is_bad and not self.quarantined
-
-    def to_json(self) -> dict[str, Any]:
-        return {name.replace("_s", "S").replace("_c", "C"): value for name, value in asdict(self).items()}
+def against(folder: Path, reference: str, min_effect: float | None = None) -> Verdict:
+    """Judges an experiment by another, or by "last:N". A night that was run against the same keeps its own verdict."""
+    with Reader(folder) as store:
+        stored = Verdict.stored(store)
+    if stored and min_effect is None and _is_same_reference(str(stored.against), reference):
+        return stored
+    heading = Heading.read(folder)
+    return Judge(heading, reference).verdict(heading.sides(), min_effect)
 
 
-@dataclass
-class Verdict:
-    changes: list[Change] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def failed(self) -> bool:
-        return any(change.gates for change in self.changes)
+def _is_same_reference(stored: str, given: str) -> bool:
+    """An experiment may be named by its folder or its id, also after it has been deleted."""
+    if count_of(given):
+        return count_of(given) == count_of(stored)
+    return stored == str(home.find_whole(given) or given) or (Path(stored).name == given and not Path(stored).exists())
 
 
-def check_reference(reference: str) -> None:
-    """Raises InputError now for what `against` would refuse after the run."""
-    if count_of(reference) is None:
-        home.find(reference)
+class Judge:
+    """Judges one experiment, as often as its results grow. The earlier results are read only once."""
 
+    def __init__(self, heading: Heading, reference: Heading | str, known: Sequence[Heading] | None = None) -> None:
+        """For last:N, it looks among `known` if that is given."""
+        self._heading, self._known = heading, known
+        self._count = count_of(reference) if isinstance(reference, str) else None
+        self._history: History | None = None
+        self._other: Heading | None = None
+        if not self._count:
+            self._other = Heading.read(home.find(reference)) if isinstance(reference, str) else reference
+        self._others = self._other.sides() if self._other else []
 
-def against(folder: Path, reference: str, min_effect: float = noise.MIN_EFFECT) -> Verdict:
-    """Judges an experiment by another, or by "last:N": the last N results of each run on its channel and hardware."""
-    return among(Heading.read(folder), reference, None, min_effect)
+    def verdict(self, sides: Sequence[Side], min_effect: float | None = None) -> Verdict:
+        """`min_effect` replaces that of each run."""
+        heading = self._heading
+        pairs, notes = self._with_other(sides, self._other) if self._other else self._with_history(sides)
+        verdict = judge(pairs, self._count, heading.suite, min_effect)
+        verdict.notes[:0] = notes
+        verdict.against = str(self._other.folder) if self._other else f"last:{self._count}"
+        verdict.changes += _absent(heading, sides, self._others, pairs)
+        has_results = any(not is_ignored(side.case, metric) for side in sides for metric in side.metrics)
+        if not (has_results or heading.is_part or verdict.failed):
+            verdict.error = (
+                f"{heading.id} has no result to judge. Have its runs report a metric, or judge how long they take "
+                f"with `better: {{{SECONDS}: lower}}`."
+            )
+        return verdict.accepting({side.case.run_id for side in sides if side.accepted})
 
-
-def among(
-    heading: Heading, reference: Heading | str, known: Sequence[Heading] | None, min_effect: float = noise.MIN_EFFECT
-) -> Verdict:
-    """As `against`, with the last results taken from `known` if that is given."""
-    sides, notes = heading.sides(), []
-    if count := count_of(reference) if isinstance(reference, str) else None:
-        history = History(heading, sides, count, known)
-        pairs, others, notes = [(side, history.of(side)) for side in sides], history.latest, history.notes
-        if 0 < (most := max((len(found) for _, found in pairs), default=0)) < count:
+    def _with_history(self, sides: Sequence[Side]) -> tuple[list[Pair], list[str]]:
+        heading, count = self._heading, self._count or 1
+        self._history = self._history or History(heading, [side.case for side in sides], count, self._known)
+        self._others, notes = self._history.latest, list(self._history.notes)
+        pairs = [(side, self._history.of(side.case)) for side in sides]
+        most = max((len(found) for _, found in pairs), default=0)
+        if not most:
+            same = (
+                "suite, channel and hardware, in or out of production alike" if heading.suite else "name and hardware"
+            )
+            why = f"no earlier run of the same {same}, has results"
+            notes.append(f"There is no reference for {heading.id} yet: {why}. Nothing was compared.")
+        elif most < count:
             notes.append(f"{heading.id} has {most} earlier run{'s' * (most > 1)} to go by, not {count}.")
-    else:
-        other = Heading.read(home.find(reference)) if isinstance(reference, str) else reference
-        others, reference = other.sides(), reference if isinstance(reference, str) else other.id
-        pairs = paired(sides, others)
-        if sides and others and not any(found for _, found in pairs):
-            raise InputError(f"{heading.id} and {other.id} have no run in common. Name a run of the same suite.")
+        return pairs, notes
+
+    def _with_other(self, sides: Sequence[Side], other: Heading) -> tuple[list[Pair], list[str]]:
+        pairs, both = paired(sides, self._others), f"{self._heading.id} and {other.id}"
+        if sides and not any(found for _, found in pairs):
+            raise InputError(f"{both} have no run in common. Name a run of the same suite.")
         if any(side.case.hardware != old.case.hardware for side, found in pairs for old in found):
-            notes.append(f"{heading.id} and {other.id} ran on different services, so a change may be the hardware's.")
-    verdict = judge(pairs, heading.suite, min_effect)
-    verdict.notes[:0] = notes
-    if not any(old.metrics for _, found in pairs for old in found):
-        same = "suite, channel and hardware, in or out of production alike" if heading.suite else "name and hardware"
-        why = f"no earlier run of the same {same}, has results" if count else f"{reference} has no results"
-        verdict.notes.append(f"There is no reference for {heading.id} yet: {why}. Nothing was compared.")
-    verdict.changes += _absent(heading, sides, others)
-    return verdict
+            return pairs, [f"{both} ran on different services, so a change may be the hardware's."]
+        return pairs, []
 
 
-def side_by_side(folders: Sequence[Path], min_effect: float = noise.MIN_EFFECT) -> Verdict:
+def side_by_side(folders: Sequence[Path], min_effect: float | None = None) -> Verdict:
     """Each experiment against the first. Within the first, each run's services and channels against its first."""
     headings = [Heading.read(folder) for folder in folders]
     suite = headings[0].suite
@@ -134,17 +105,19 @@ def side_by_side(folders: Sequence[Path], min_effect: float = noise.MIN_EFFECT) 
     first, *rest = (heading.sides(lambda case: suite or counts[case.name] > 1) for heading in headings)
     leaders = {side.case.name: side for side in reversed(first)}
     pairs = [(side, [leaders[side.case.name]]) for side in first if side is not leaders[side.case.name]]
-    verdict = judge(pairs if pairs or rest else [(side, []) for side in first], suite, min_effect)
+    verdict = judge(pairs if pairs or rest else [(side, []) for side in first], None, suite, min_effect)
     for heading, sides in zip(headings[1:], rest, strict=True):
-        more = judge(paired(sides, first), suite, min_effect)
-        verdict.changes += more.changes + _absent(heading, sides, first)
+        pairs = paired(sides, first)
+        more = judge(pairs, None, suite, min_effect)
+        verdict.changes += more.changes + _absent(heading, sides, first, pairs)
         verdict.notes += [note for note in more.notes if note not in verdict.notes]
     return verdict
 
 
-def _absent(heading: Heading, sides: Sequence[Side], others: Sequence[Side]) -> list[Change]:
+def _absent(heading: Heading, sides: Sequence[Side], others: Sequence[Side], pairs: Sequence[Pair]) -> list[Change]:
     """Entries are switched off, and have schedules of their own, so a run that is not there has not failed."""
-    names, channels = {side.case.name for side in sides}, {side.case.channel for side in sides}
+    names = {side.case.name for side in sides} | {found[0].case.name for _, found in pairs if found}
+    channels = {side.case.channel for side in sides}
     return [
         replace(_change(old, [old], None, Status.ABSENT), experiment=heading.id, date=heading.date)
         for old in others
@@ -152,53 +125,122 @@ def _absent(heading: Heading, sides: Sequence[Side], others: Sequence[Side]) -> 
     ]
 
 
-def judge(pairs: Sequence[Pair], suite: bool = True, min_effect: float = noise.MIN_EFFECT) -> Verdict:
-    """The pairs share their noise and their false alarms, so give all of one experiment's at once."""
+def judge(pairs: Sequence[Pair], count: int | None, suite: bool = True, min_effect: float | None = None) -> Verdict:
+    """`count` is the N of last:N. Without it, each case has one reference that the user has named.
+
+    The pairs share their noise and their false alarms, so give all of one experiment's at once.
+    """
     pairs = pairs if suite else _comparable(pairs)
-    series = {}
+    if count is None:
+        # What the reference's own verdict said of it does not matter.
+        pairs = [(side, [replace(old, changes={}) for old in found]) for side, found in pairs]
+    series = {
+        (index, metric): _series(side, found, metric, history, min_effect, suite)
+        for index, (side, found) in enumerate(pairs)
+        for metric, now in side.metrics.items()
+        if now.values and (history := nights_of(found, metric))
+    }
+    estimates = dict(zip(series, noise.estimate(list(series.values()), count or 1), strict=True))
+    verdict = Verdict()
     for index, (side, found) in enumerate(pairs):
-        for metric, now in side.metrics.items():
-            if before := [old.metrics[metric] for old in found if metric in old.metrics]:
-                if side.case.searched and _same_best([side, *found]):  # then luck chose neither
-                    now, *before = (noise.Observed(run.values) for run in (now, *before))
-                series[index, metric] = noise.Series(side.case.name, metric, now, before, _sign(side, metric, before))
-    estimates = dict(zip(series, noise.estimate(list(series.values()), min_effect), strict=True))
-    changes: list[Change] = []
-    for index, (side, found) in enumerate(pairs):
-        changes += (losses := list(_losses(side, found)))
-        has_failed = any(loss.status is Status.FAILED for loss in losses)
+        changes = list(_losses(side, found))
+        has_failed, in_doubt = any(change.status is Status.FAILED for change in changes), False
         for metric, now in side.metrics.items():
             if estimate := estimates.get((index, metric)):
-                change = _measured(side, found, series[index, metric], estimate)
+                change = _measured(side, found, metric, estimate, is_named=count is None)
+                in_doubt |= estimate.in_doubt and not is_ignored(side.case, metric)
             else:
-                change = replace(_change(side, [], metric, Status.NEW), after=statistics.mean(now.values))
-            before = [old.metrics[metric] for old in found if metric in old.metrics]
-            change = _with_repeats(change, now, before)
-            # The repeats that remain may look fine, so a loss that has not failed the whole run fails the metric.
-            if change.lost and change.better and not has_failed and change.status is not Status.REGRESSED:
-                change = replace(change, status=Status.FAILED)
-            changes.append(change)
-    notes = list(_notes(changes))
-    if flawed := [old.experiment for _, found in pairs for old in found if any(m.failed for m in old.metrics.values())]:
-        notes.append(f"Repeats that failed or gave NaN were left out of the reference {_some(flawed)}.")
-    return Verdict(changes, notes)
+                change = _unmeasured(side, found, metric, is_named=count is None)
+                in_doubt |= bool(count and change.better and len(now.values) < FIRST_REPEATS)
+            changes.append(_with_repeats(change, side.case, now, found, has_failed))
+        verdict.changes += changes
+        if in_doubt and not any(change.status in (Status.FAILED, Status.VANISHED) for change in changes):
+            verdict.in_doubt.add(side.case.run_id)
+    verdict.notes = list(_notes(verdict.changes, pairs))
+    return verdict
 
 
-def _with_repeats(change: Change, now: noise.Observed, before: Sequence[noise.Observed]) -> Change:
-    """Adds what the means rest on."""
-    earlier = [value for run in before for value in run.values]
-    # A script may report a metric in only some repeats on purpose. Then it did so before as well.
-    was_always_reported = bool(before) and not any(run.silent for run in before) and change.metric != SECONDS
-    lost = now.failed + now.silent * was_always_reported
-    return replace(
-        change,
-        before_count=len(earlier) or None,
-        before_spread=spread(earlier),
-        after_count=len(now.values),
-        after_spread=spread(now.values),
-        lost=lost,
-        reason=f"{lost} of {lost + len(now.values)} repeats gave no finite number" if lost else change.reason,
+def _series(
+    side: Side, found: list[Side], metric: str, history: list[Night], effect: float | None, suite: bool
+) -> noise.Series:
+    case, sign = side.case, _SIGNS[way(side.case, metric)]
+    is_named = bool(direction.by_glob(case.better, metric))
+    is_erratic = not sign or (direction.is_tail(metric) and not is_named)
+    scatter = max(one.metrics[metric].scatter for one in (side, *found[:1]) if metric in one.metrics)
+    if case.searched and _same_best([side, *found]):  # Then luck chose neither.
+        scatter = 0.0
+    return noise.Series(
+        run=case.run_id,
+        values=side.metrics[metric].values,
+        history=history,
+        sign=sign,
+        min_effect=case.min_effect if effect is None else effect,
+        guessed_noise=max(scatter, _WIDE_NOISE if is_erratic else _USUAL_NOISE),
+        # A noisy figure on the side, such as a loss, would otherwise keep every night open.
+        must_be_sure=suite and not is_erratic and (direction.is_speed(metric) or (is_named and not case.searched)),
     )
+
+
+def _measured(side: Side, found: list[Side], metric: str, estimate: noise.Estimate, is_named: bool) -> Change:
+    earlier = [value for night in estimate.reference for value in night.values]
+    change = replace(
+        _change(side, found, metric, estimate.status),
+        **{name: getattr(estimate, name) for name in ("before", "after", "change", "low", "high", "limit", "noise")},
+        reference=",".join(night.experiment for night in reversed(estimate.reference)),
+        before_count=len(earlier),
+        before_spread=spread(earlier),
+        outliers=estimate.outliers,
+        suspect=estimate.suspect,
+        anchor=() if is_named else estimate.anchor,
+    )
+    if is_ignored(side.case, metric):
+        reason = "it includes the start-up" if metric == SECONDS else "it is ignored"
+        return replace(change, status=Status.UNJUDGED, limit=None, reason=reason, suspect=False, anchor=())
+    if is_named and {change.better, way(found[0].case, metric)} == {"lower", "higher"}:
+        return replace(change, status=Status.OPEN, limit=None, reason="the two differ in which way is better")
+    if change.status in (Status.REGRESSED, Status.CHANGED) and not is_named:
+        starts = (night.regressed_since or night.date or night.experiment for night in estimate.slow_nights)
+        return replace(change, since=next(starts, side.date or side.experiment))
+    if change.status in (Status.OPEN, Status.UNJUDGED) and change.better:
+        return replace(change, reason="too noisy to tell")
+    if change.status is Status.STEADY and not change.better:
+        return replace(change, status=Status.UNJUDGED)
+    return change
+
+
+def _unmeasured(side: Side, found: list[Side], metric: str, is_named: bool) -> Change:
+    """For a metric that has no finite value here, or none in the reference."""
+    values, current = side.metrics[metric].values, since_accepted(found)
+    if not values:
+        change = _change(side, found[:1], metric, Status.UNJUDGED)
+        return replace(change, anchor=_anchor(found, metric))
+    has_no_value = any(metric in old.metrics for old in current) or (is_named and _has_crashed(found))
+    if has_no_value and way(side.case, metric):
+        change = replace(_change(side, current[:1], metric, Status.OPEN), reason="the reference has no finite number")
+    else:
+        change = _change(side, [], metric, Status.NEW)
+    return replace(change, after=statistics.mean(values))
+
+
+def _has_crashed(found: Sequence[Side]) -> bool:
+    return any(not old.case.succeeded() for old in found)
+
+
+def _with_repeats(change: Change, case: Case, now: Observed, found: Sequence[Side], has_failed: bool) -> Change:
+    """Adds what the mean rests on. The repeats that remain may look fine, so one that was lost fails the metric."""
+    metric = str(change.metric)
+    before = [old.metrics[metric] for old in since_accepted(found) if metric in old.metrics]
+    # A script may report a metric in only some repeats on purpose. Then it never did so in all of several.
+    was_always_reported = metric != SECONDS and any(len(old.values) > 1 and not old.silent for old in before)
+    lost = now.failed + now.silent * was_always_reported
+    change = replace(change, after_count=len(now.values) or None, after_spread=spread(now.values), lost=lost)
+    if not lost:
+        return change
+    # Without a direction, a metric that has never been a number is no measurement.
+    matters = not is_ignored(case, metric) and bool(change.better or any(old.values for old in (now, *before)))
+    fails = matters and not has_failed and change.status is not Status.REGRESSED
+    reason = f"{lost} of {lost + len(now.values)} repeats gave no finite number"
+    return replace(change, status=Status.FAILED if fails else change.status, reason=reason)
 
 
 def _comparable(pairs: Sequence[Pair]) -> list[Pair]:
@@ -219,46 +261,37 @@ def _same_best(sides: Sequence[Side]) -> bool:
     return all(params == best[0] for params in best)
 
 
-def _sign(side: Side, metric: str, before: Sequence[noise.Observed]) -> int:
-    lone = len(before) == 1 and len(before[0].values) == len(side.metrics[metric].values) == 1
-    if lone and direction.is_tail(metric) and not direction.by_glob(side.case.better, metric):
-        return 0
-    return {"lower": 1, "higher": -1, None: 0}[way(side.case, metric)]
-
-
-def _measured(side: Side, found: list[Side], series: noise.Series, estimate: noise.Estimate) -> Change:
-    status = {1: Status.REGRESSED, 0: Status.STEADY, -1: Status.IMPROVED}[estimate.verdict]
-    used = [old for old in found if series.metric in old.metrics]
-    change = _change(side, used, series.metric, status if series.sign else Status.UNJUDGED)
-    reason = None
-    if not series.sign and change.better:
-        reason = "one sample says too little of a tail"
-    elif not series.sign and series.metric == SECONDS:
-        reason = "it includes the start-up"
-    return replace(
-        change,
-        **{name: getattr(estimate, name) for name in ("before", "after", "change", "low", "high", "outliers")},
-        limit=estimate.limit if series.sign else None,
-        noise=estimate.basis,
-        reason=reason,
-    )
-
-
 def _losses(side: Side, found: list[Side]) -> Iterator[Change]:
-    had = found[0].metrics if found else {}
+    """The run's own failure, and the metrics that it has had since it was last accepted and now lacks."""
+    current = since_accepted(found)
+    had = dict.fromkeys(metric for old in current for metric in (*old.metrics, *old.changes) if metric)
     trial = side.case.setback()
     if trial and trial.state is not State.EARLY_STOPPED:
         status = Status.FAILED
         if trial.state is State.SKIPPED and not (trial.reason or "").startswith("missed:"):
-            status = Status.VANISHED if had else Status.SKIPPED
+            status = Status.VANISHED if any(old.metrics for old in current) else Status.SKIPPED
         reason = ": ".join(filter(None, [trial.state.value, trial.reason]))
-        yield replace(_change(side, found, None, status), reason=reason)
-    for metric, old in had.items() if side.case.succeeded() else ():
-        if metric not in side.metrics and metric != SECONDS:
-            status = Status.VANISHED if way(side.case, metric) else Status.UNJUDGED
-            change = _change(side, found[:1], metric, status)
-            change = replace(change, before_count=len(old.values), before_spread=spread(old.values))
-            yield replace(change, before=statistics.mean(old.values), reason="not reported, or no finite number")
+        yield replace(_change(side, current[:1], None, status), reason=reason)
+    for metric in had if side.case.succeeded() else ():
+        if metric not in side.metrics and metric != SECONDS and (history := nights_of(found, metric)):
+            last = history[-1]
+            gone = [old for old in current if old.when > last.when] or [side]
+            stored = gone[-1].changes.get(metric)
+            yield replace(
+                _change(side, found, metric, Status.UNJUDGED if is_ignored(side.case, metric) else Status.VANISHED),
+                reference=last.experiment,
+                before=statistics.mean(last.values),
+                before_count=len(last.values),
+                before_spread=spread(last.values),
+                reason="not reported",
+                since=(stored and stored.since) or gone[-1].date,
+                anchor=_anchor(found, metric),
+            )
+
+
+def _anchor(found: Sequence[Side], metric: str) -> Sequence[Night]:
+    """What a night without a value for the metric hands on."""
+    return [night for night in nights_of(found, metric) if night.eligible][: noise.ANCHOR_NIGHTS]
 
 
 def _change(side: Side, found: Sequence[Side], metric: str | None, status: Status) -> Change:
@@ -266,26 +299,34 @@ def _change(side: Side, found: Sequence[Side], metric: str | None, status: Statu
     change = Change(side.experiment, side.date, case.service, case.channel, case.name, metric, status, case.quarantined)
     return replace(
         change,
-        reference=",".join(old.experiment for old in found) or None,
+        reference=found[0].experiment if found else None,
         reference_service=found[0].case.service if found else None,
         reference_channel=found[0].case.channel if found else None,
         better=way(case, metric) if metric else None,
     )
 
 
-def _some(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
-
-
-def _notes(changes: Sequence[Change]) -> Iterator[str]:
-    if unknown := [c.metric for c in changes if c.metric and c.status is Status.UNJUDGED and not c.reason]:
-        yield f"It is not known which way is better for {_some(unknown)}. In a suite, `better:` says so."
-    if assumed := [c.run for c in changes if c.noise == "assumed" and c.limit is not None]:
-        yield f"The noise of {_some(assumed)} is assumed. To measure it, use repeats or --against last:N."
-    if lone := [c.run for c in changes if c.noise == "steps" and c.status is Status.REGRESSED]:
-        yield f"The verdict on {_some(lone)} rests on one sample on each side. Repeats or --against last:N are surer."
+def _notes(changes: Sequence[Change], pairs: Sequence[Pair]) -> Iterator[str]:
+    undirected = (Status.CHANGED, Status.UNJUDGED)
+    if unknown := [c.metric for c in changes if c.metric and c.status in undirected and not c.reason]:
+        yield (
+            f"It is not known which way is better for {some(unknown)}. "
+            f"In a suite, say so with `better: {{{unknown[0]}: lower}}`, or higher, or ignore."
+        )
+    if noisy := [c.run for c in changes if c.status is Status.OPEN and c.limit is not None]:
+        yield f"The verdict on {some(noisy)} is open. More repeats, a longer history or a larger minEffect settle it."
+    if assumed := [c.run for c in changes if c.noise == "assumed" and c.better and c.limit is not None]:
+        yield f"The noise of {some(assumed)} is assumed. To measure it, use repeats or --against last:N."
     if lost := [f"{c.run}/{c.metric}" for c in changes if c.lost]:
-        yield f"Repeats that failed, or gave NaN or no number, were left out of {_some(lost)}."
+        yield f"Repeats that failed, or gave NaN or no number, were left out of {some(lost)}."
     if screened := [f"{c.run}/{c.metric}" for c in changes if c.outliers]:
-        yield f"Stray values were left out of {_some(screened)}."
+        yield f"Stray values were left out of {some(screened)}."
+    used = {name for change in changes for name in (change.reference or "").split(",")}
+    olds = (old for _, found in pairs for old in found if old.experiment in used)
+    if flawed := [old.experiment for old in olds if any(observed.failed for observed in old.metrics.values())]:
+        yield f"Repeats that failed or gave NaN were left out of the reference {some(flawed)}."
+
+
+def more_repeats(done: int, planned: int, extra: int) -> int:
+    """How many repeats a run in doubt is to have after the next round. Growing by half keeps the looks few."""
+    return min(planned + extra, done + (done + 1) // 2)

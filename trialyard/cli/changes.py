@@ -1,11 +1,10 @@
 """How changes and their verdict read."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from trialyard.analysis import means
-from trialyard.analysis.regression import Change, Status, Verdict
 from trialyard.analysis.reports import Check
+from trialyard.analysis.verdict import Change, Status, Verdict
 from trialyard.cli import text
 from trialyard.cli.formats import Table
 
@@ -28,16 +27,12 @@ def tables(changes: Sequence[Change], judged: bool) -> list[Table | str]:
     return parts
 
 
-def conclusion(verdict: Verdict) -> str:
-    counts = Counter("quarantined" if c.quarantined and c.is_bad else c.status for c in verdict.changes)
-    tally = ", ".join(f"{counts[name]} {name}" for name in (*Status, "quarantined") if counts[name])
-    return f"{'Failed' if verdict.failed else 'Passed'}: {tally or 'there are no results'}."
-
-
-def checks(changes: Sequence[Change], judged: bool) -> list[Check]:
-    found = []
-    for change in changes:
-        outcome = None if change.status in (Status.STEADY, Status.IMPROVED) or not judged else "skipped"
+def checks(verdict: Verdict, judged: bool) -> list[Check]:
+    found = [Check("verdict", "results", "failure", verdict.error)] if verdict.error else []
+    for change in verdict.changes:
+        outcome = (
+            None if change.status in (Status.STEADY, Status.IMPROVED, Status.ACCEPTED) or not judged else "skipped"
+        )
         before = _mean(change.before, change.before_count, change.before_spread)
         after = _mean(change.after, change.after_count, change.after_spread, change.lost)
         values = f"{before} to {after}" if change.change is not None else None
@@ -88,6 +83,8 @@ def _status(change: Change, judged: bool) -> str:
     word = change.status.value
     if not judged and change.change is not None:
         return {Status.REGRESSED: "worse", Status.IMPROVED: "better"}.get(change.status, "")
+    if change.since and change.is_bad:
+        word += f" since {change.since}"
     if change.reason:
         word = change.reason if change.reason.startswith(word) else f"{word}: {change.reason}"
     return f"quarantined, {word}" if change.quarantined and change.is_bad else word

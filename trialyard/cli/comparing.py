@@ -6,16 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import comparison, means, noise, regression
+from trialyard.analysis import comparison, means, regression
 from trialyard.analysis.cases import BEST
-from trialyard.analysis.regression import Verdict
+from trialyard.analysis.verdict import ACCEPTABLE, Verdict
 from trialyard.cli import changes, formats, text
 from trialyard.cli.formats import Report, Table
 from trialyard.cli.options import results as options
 from trialyard.errors import InputError
-from trialyard.spec import document
 from trialyard.spec.space import flatten
-from trialyard.spec.values import format_duration
+from trialyard.spec.values import format_duration, fraction
 from trialyard.store import home
 from trialyard.store.reader import Reader
 
@@ -36,7 +35,7 @@ def compare(given: options.Compare) -> int:
     verdict = _verdict(folders, given)
     result = comparison.compare(runs)
     records = [change.to_json() for change in verdict.changes]
-    result |= {"changes": records, "notes": verdict.notes}
+    result |= {"changes": records, "notes": [*verdict.notes, *filter(None, [verdict.error])]}
     parts: list[Table | str]
     if judged:
         result["verdict"] = "failed" if verdict.failed else "passed"
@@ -50,34 +49,33 @@ def compare(given: options.Compare) -> int:
     else:
         parts = changes.tables(verdict.changes, False)
     rows = [*(_rows(result) if tuning and not judged else ()), *({"scope": "change", **row} for row in records)]
-    report = Report("compare", result, rows, parts, lambda: changes.checks(verdict.changes, judged), ["scope"])
-    report.conclusion = changes.conclusion(verdict) if judged else None
+    report = Report("compare", result, rows, parts, lambda: changes.checks(verdict, judged), ["scope"])
+    report.conclusion = verdict.conclusion() if judged else None
     for note in verdict.notes if judged or not tuning else ():
         text.say(note)
     formats.show(report, given)
     return int(judged and verdict.failed)
 
 
-def show_verdict(verdict: Verdict) -> int:
-    """Returns the exit status."""
+def show_verdict(verdict: Verdict) -> None:
     for note in verdict.notes:
         text.say(note)
-    print("\n\n".join(map(formats.plain, [*changes.tables(verdict.changes, True), changes.conclusion(verdict)])))
-    return int(verdict.failed)
+    print("\n\n".join(map(formats.plain, [*changes.tables(verdict.changes, True), verdict.conclusion()])))
+    if changed := [change.experiment for change in verdict.changes if change.gates and change.status in ACCEPTABLE]:
+        text.say(f"If the change is meant: trialyard suite accept {changed[0]} [RUN...]")
 
 
 def _verdict(folders: Sequence[Path], given: options.Compare) -> Verdict:
-    effect = noise.MIN_EFFECT
-    if given.min_effect is not None:
-        percent = document.number(given.min_effect.strip().removesuffix("%").strip())
-        if percent is None or not 0 <= percent < 1e6:
-            raise InputError(f"--min-effect {given.min_effect}: expected a percentage, as in 10%.")
-        effect = percent / 100
+    try:
+        effect = None if given.min_effect is None else fraction(given.min_effect)
+    except ValueError as error:
+        raise InputError(f"--min-effect: {error}.") from None
     if given.against is None:
         return regression.side_by_side(folders, effect)
     each = [regression.against(folder, given.against, effect) for folder in folders]
     notes = dict.fromkeys(note for one in each for note in one.notes)
-    return Verdict([change for one in each for change in one.changes], list(notes))
+    first_error = next((one.error for one in each if one.error), None)
+    return Verdict([change for one in each for change in one.changes], list(notes), error=first_error)
 
 
 def _rows(result: dict[str, Any]) -> list[dict[str, Any]]:

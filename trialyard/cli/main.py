@@ -42,6 +42,7 @@ COMMANDS = {
     "suite run": ("suites.run", "suites.Run", "Run a benchmark suite"),
     "suite plan": ("suites.plan", "suites.Plan", "List a suite's runs in order, with their commands"),
     "suite backfill": ("suites.backfill", "suites.Backfill", "Run a suite for a past date, in waves"),
+    "suite accept": ("suites.accept", "suites.Accept", "Accept a change that is meant, as the new reference"),
     "suite schedule": ("schedule.schedule", "schedule.Schedule", "List the next runs; export a DAG or a crontab"),
     "suite summary": ("results.summary", "results.Summary", "Summarise a run's results"),
     "suite baseline": ("results.baseline", "results.Baseline", "Make a baseline from a run's results"),

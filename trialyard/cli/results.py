@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trialyard.analysis import diagnosis, reports, results, rules, superbench
 from trialyard.analysis import summary as figures
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.merging import Results, is_return_code
 from trialyard.analysis.reports import Check
-from trialyard.cli import formats, text
+from trialyard.analysis.verdict import Status, Verdict
+from trialyard.cli import changes, formats, text
 from trialyard.cli.diagnosis_files import DiagnosisFiles
 from trialyard.cli.formats import Report, Table
 from trialyard.cli.options import results as options
@@ -19,9 +21,6 @@ from trialyard.errors import InputError, TrialyardError
 from trialyard.spec.records import State
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
-
-if TYPE_CHECKING:
-    from trialyard.analysis.regression import Verdict
 
 DECIMALS = 2
 MAX_DECIMALS = 17
@@ -102,13 +101,13 @@ def diagnose(given: options.Diagnose) -> int:
     return 1 if rejected else 0
 
 
-def junit(folder: Path, verdict: "Verdict | None" = None) -> str:
+def junit(folder: Path, verdict: Verdict | None = None) -> str:
     """A test case for each run of a stored suite, and one for each metric that was judged."""
     checks = _outcomes(folder, results.load(folder))
     if verdict:
-        from trialyard.cli import changes  # it brings scipy
-
-        checks += changes.checks([one for one in verdict.changes if one.metric or one.status == "vanished"], True)
+        # A run that failed has its test case already.
+        judged = [change for change in verdict.changes if change.metric or change.status is Status.VANISHED]
+        checks += changes.checks(replace(verdict, changes=judged), True)
     return reports.junit(folder.name, checks)
 
 

@@ -124,7 +124,7 @@ def manage(session: Session, given: options.Managing) -> int:
     if ending.state == "stopped":
         return 130
     if ending.state == "failed":
-        if "resume with" not in ending.reason:
+        if "resume with" not in ending.reason and (failures or missed or not regressed):
             command = "retry" if failures or missed else "resume"
             text.say(f"When that is put right: trialyard {command} {name}")
         return 1

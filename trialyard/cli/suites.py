@@ -3,11 +3,14 @@
 import datetime
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from trialyard.analysis import references, reports
-from trialyard.cli import checking, formats, running, suite_report, text
+from trialyard.analysis import references
+from trialyard.analysis.verdict import Verdict
+from trialyard.cli import checking, running, suite_report, text
 from trialyard.cli.options import suites as options
 from trialyard.errors import InputError
 from trialyard.manager.session import Session
@@ -17,7 +20,7 @@ from trialyard.spec.values import format_duration
 from trialyard.store import home
 from trialyard.store.lock import Busy
 from trialyard.store.reader import Reader
-from trialyard.suites import dates, superbench_hosts, superbench_install
+from trialyard.suites import accepting, dates, superbench_hosts, superbench_install
 from trialyard.suites.load import load
 from trialyard.suites.suite import Suite
 
@@ -52,6 +55,10 @@ def backfill(given: options.Backfill) -> int:
     return _start(given, in_waves=True)
 
 
+def accept(given: options.Accept) -> None:
+    text.say(accepting.accept(home.find(given.id), given.runs))
+
+
 def load_suite(given: options.SuiteFile, date: datetime.date | None = None, backfill: bool = False) -> Suite:
     services = Path(given.services) if given.services else None
     hosts = superbench_hosts.section(given.host_file, given.host_list)
@@ -65,14 +72,16 @@ def _start(given: options.Run, in_waves: bool) -> int:
     suite = load_suite(given, _date(given), in_waves)
     channels = [given.channel] if given.channel else suite.channels if in_waves else suite.channels[:1]
     runs = suite.select(channels, given.only)
+    if not runs:
+        raise InputError(f"{given.file} has no enabled entry, so nothing would be measured. Add one, or enable one.")
+    schedule = next((suite.schedules[run.id] for run in runs if run.id in suite.schedules), None)
+    if given.date is None and schedule and dates.in_production():
+        # This is tonight's run, whichever scheduler or person has started it.
+        today = datetime.datetime.now(ZoneInfo(schedule.time_zone)).date()
+        return _start(replace(given, date=today.isoformat()), in_waves)
     if channels != suite.channels and not given.channel:
         text.say(f"On the channel {channels[0]}. For another, add --channel.")
     fact = _fact(given, suite, channels, in_waves)
-    if not runs:
-        text.say(f"{suite.name} has no enabled entries, so there is nothing to run.")
-        if fact["junit"] and not given.dry_run:
-            formats.write(reports.junit(suite.name, []), fact["junit"], None, "")
-        return 0
     if given.dry_run:
         for notice in suite.notices:
             text.say(notice)
@@ -82,7 +91,9 @@ def _start(given: options.Run, in_waves: bool) -> int:
         return 0
     running.check_port(given)
     if given.date is None:
-        loaded = superbench_install.located(suite.loaded(runs), text.say)
+        loaded = superbench_install.located(
+            suite.loaded(runs, is_part=len(runs) < len(suite.select(channels))), text.say
+        )
         return running.manage(Session.new(loaded, text.Notices(), given.id, suite=fact), given)
     return _once(given, suite, runs, fact)
 
@@ -166,8 +177,12 @@ def _had_run(given: options.Run, earlier: dates.Earlier, run_ids: list[str], fac
 def _has_failed(earlier: dates.Earlier, run_ids: list[str]) -> int:
     """Says so, and gives 1, if one of these runs has failed there."""
     everything = len(run_ids) == len(earlier.agenda.trials)
+    with Reader(earlier.folder) as store:
+        changes = [change for change in (Verdict.stored(store) or Verdict()).changes if change.run_id in run_ids]
     if failure := earlier.agenda.failure(() if everything else run_ids):
         text.say(f"error: {failure} To try again: trialyard retry {earlier.id}")
+    elif failure := Verdict(changes).failure():
+        text.say(f"error: {earlier.id}: {failure}")
     elif everything and earlier.state == "failed":
         text.say(failure := f"error: {earlier.id} has failed. See: trialyard status {earlier.id}")
     return int(bool(failure))

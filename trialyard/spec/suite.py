@@ -3,17 +3,20 @@
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from trialyard.spec.base import Block
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import Cause, Trial
+from trialyard.spec.records import Cause, State, Trial
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.sections import Section
 from trialyard.spec.task import Task
 from trialyard.spec.values import Parameters, Seconds
 
-Better = Literal["lower", "higher"]
+MIN_EFFECT = 0.05
+EXTRA_REPEATS = 11
+
+Better = Literal["lower", "higher", "ignore"]
 Reduction = Literal["avg", "max", "min", "sum", "last"]
 
 # A run that goes through SuperBench's `sb exec` has its entry of SuperBench's file in its matrix, under this name.
@@ -30,6 +33,8 @@ class Run(Block):
     params: Parameters = Field(default_factory=dict)  # the matrix's values and the entry's parameters
     task: Task = Field(default_factory=Task)
     repeats: PositiveInt = 1
+    extra_repeats: NonNegativeInt = EXTRA_REPEATS  # At most so many more, while its verdict is in doubt.
+    min_effect: float = MIN_EFFECT
     search: SearchSpec | None = None  # for a tuned entry, with its direction and seed filled in
     concurrency: PositiveInt = 1  # of its own trials
     exclusive: bool = True  # no other run is on its machines meanwhile
@@ -53,6 +58,10 @@ class Run(Block):
         if self.skip:
             return 1
         return (self.search.max_trial_number or 1) if self.search else self.repeats
+
+    def can_do_without(self, trial: Trial) -> bool:
+        """An extra repeat that never came to run is no failure. The verdict goes by the others."""
+        return not self.search and trial.repeat >= self.repeats and trial.state in (State.CANCELLED, State.SKIPPED)
 
     def tag(self) -> dict[str, Any]:
         """What each of its trials carries, so that results can be read without the spec."""

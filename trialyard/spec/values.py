@@ -56,6 +56,14 @@ def _megabytes(raw: Any) -> int:
     return math.ceil(_amount(raw, _MEGABYTES, "a size above 0, such as 512mb or 8gb"))
 
 
+def fraction(raw: Any) -> float:
+    """Of a percentage. A bare number is one too."""
+    percent = number(str(raw).strip().removesuffix("%").strip())
+    if percent is None or not 0 <= percent < 1e6:
+        raise ValueError(f"expected a percentage, as in 10%, not {raw!r:.40}")
+    return percent / 100
+
+
 def _gpu_list(raw: Any) -> list[int]:
     parts = [str(part).strip() for part in (raw if isinstance(raw, list) else str(raw).split(","))]
     if not parts or not all(re.fullmatch(r"[0-9]{1,9}", part) for part in parts):
@@ -104,6 +112,7 @@ Parameters = Annotated[dict[str, Any], AfterValidator(literals.builtin), WrapSer
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 Seconds = Annotated[int | float, BeforeValidator(_seconds), _NUMBER_OR_TEXT, Verbatim]
 Megabytes = Annotated[int, BeforeValidator(_megabytes), _NUMBER_OR_TEXT, Verbatim]
+Percentage = Annotated[float, BeforeValidator(fraction), _NUMBER_OR_TEXT, Verbatim]
 GpuList = Annotated[
     list[int],
     BeforeValidator(_gpu_list),

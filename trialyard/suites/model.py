@@ -14,8 +14,8 @@ from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.sections import Env
-from trialyard.spec.suite import Better, Reduction
-from trialyard.spec.values import Megabytes, NodeCount, Parameters, PathText, Seconds
+from trialyard.spec.suite import EXTRA_REPEATS, MIN_EFFECT, Better, Reduction
+from trialyard.spec.values import Megabytes, NodeCount, Parameters, PathText, Percentage, Seconds
 
 
 class Schedule(Block):
@@ -91,6 +91,8 @@ class Entry(SearchSpec):
     search_space: Parameters = Field(default_factory=dict)
     trial_concurrency: PositiveInt = Field(1, description="Of its repeats, or of its tuner's trials.")
     repeats: int = Field(1, ge=1, le=1000)
+    extra_repeats: int = Field(EXTRA_REPEATS, ge=0, le=1000, description="While its verdict is in doubt.")
+    min_effect: Percentage = Field(MIN_EFFECT, description="A smaller change is never a regression.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

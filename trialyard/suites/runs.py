@@ -81,7 +81,8 @@ def build(draft: Draft, folder: Path, sections: Sections, notices: list[str]) ->
         **{key: getattr(entry, key) for key in ("launch", "metrics", "monitor", "retries", "preload")},
     ).model_copy(update={"time_limit": entry.time_limit})
     run = Run(**common, params=_written(row | parameters), task=task, search=search, repeats=entry.repeats)
-    same = {key: getattr(entry, key) for key in ("exclusive", "retry_delay", "better", "reduce")}
+    keys = ("exclusive", "retry_delay", "better", "reduce", "extra_repeats", "min_effect")
+    same = {key: getattr(entry, key) for key in keys}
     nodes = node_count(sections.by_name[str(task.service)])
     if entry.launch and entry.launch.pattern and not rounds(entry.launch, text, nodes):  # nothing would start
         same["skip"] = f"its launch pattern needs more than {nodes} node{'s' * (nodes != 1)}"

@@ -104,7 +104,7 @@ def _suite(index: ExperimentIndex, name: str, at_least: int) -> dict[str, Any]:
 
 def _is_fine(run: schemas.SuiteRun) -> bool:
     latest = run["cells"][-1]
-    return not latest or latest["verdict"] not in ("regressed", "failed", "vanished")
+    return not latest or not (latest["acceptable"] or latest["verdict"] == "failed")
 
 
 def _page(title: str, replies: object) -> str:

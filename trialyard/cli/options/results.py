@@ -30,7 +30,9 @@ class Formatted(Written, Json):
 class Compare(Formatted):
     ids: list[str] = word("ids", "experiments; the others are set against the first", "+")
     against: str | None = value("ID|last:N", "judge each by this run, or by its last N; exit with 1 on a regression")
-    min_effect: str | None = value("PERCENT", "a smaller change is never a regression (default: 5%%)")
+    min_effect: str | None = value(
+        "PERCENT", "a smaller change is never a regression (default: each run's minEffect, 5%%)"
+    )
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from trialyard.cli.options import Json, Managing, switch, value, word
+from trialyard.cli.options import ID_HELP, Json, Managing, switch, value, word
 
 
 def _repeatable(metavar: str, help: str) -> Any:
@@ -25,7 +25,7 @@ class Selection(SuiteFile):
     channel: str | None = value("NAME", "only this channel (default: all; for `suite run`, the first)")
     only: list[str] = _repeatable("PATTERN", "only these entries or runs, and what they need")
     date: str | None = value(
-        "YYYY-MM-DD", "the date to run for, at most once (default: today in UTC, with no such limit)"
+        "YYYY-MM-DD", "the date to run for, at most once (default: today; at most once if scheduled, in production)"
     )
 
 
@@ -42,6 +42,12 @@ class Run(Managing, Selection):
     again: bool = switch("start it even if it has run for this --date")
     dry_run: bool = switch("print what would be sent, with secrets masked, and start nothing")
     strict: bool = switch("exit with 1 also if a trial of a quarantined or tuned run fails")
+
+
+@dataclass
+class Accept:
+    id: str = word("id", ID_HELP)
+    runs: list[str] = word("runs", "names or patterns (default: the runs that have changed for the worse)", "*")
 
 
 @dataclass

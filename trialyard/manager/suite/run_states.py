@@ -158,7 +158,7 @@ class Agenda:
         return run.id not in self._untuned and (run.id in self._tuning or is_short)
 
     def _standing(self, run: Run) -> Standing:
-        trials = list(self.trials[run.id].values())
+        trials = [trial for trial in self.trials[run.id].values() if not run.can_do_without(trial)]
         trials = [trial for trial in trials if not trial.excluded] or trials
         first: dict[str, Trial] = {}
         for trial in trials:

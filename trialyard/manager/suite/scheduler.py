@@ -5,12 +5,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from trialyard.analysis.verdict import some
 from trialyard.manager import events
 from trialyard.manager.ending import Verdict
 from trialyard.manager.leases.held_lease import HeldLease
 from trialyard.manager.leases.places import Group
 from trialyard.manager.preflight import Unavailable
 from trialyard.manager.scheduler import Scheduler
+from trialyard.manager.suite.judging import Judging
 from trialyard.manager.suite.machines import MachineUse, machines_of
 from trialyard.manager.suite.run_queue import RunQueue
 from trialyard.manager.suite.run_states import Agenda, as_stored
@@ -18,8 +20,9 @@ from trialyard.manager.suite.source import SuiteSource
 from trialyard.manager.trials.source_thread import SourceThread
 from trialyard.manager.trials.tracker import OpenTrial
 from trialyard.runner import protocol
-from trialyard.spec.records import Cause, State
+from trialyard.spec.records import Cause, State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
+from trialyard.store.home import new_id
 
 QUIET_S = 5  # A shorter wait for a lease is not worth a line.
 
@@ -46,6 +49,8 @@ class SuiteScheduler(Scheduler):
         self._round = _Round({})
         self._has_news = False
         self._retry_at: dict[tuple[int, int], float] = {}  # By trial and attempt.
+        against = self._store.fact("suite", {}).get("against")
+        self._judging = Judging(self._store, against) if against else None
 
     @property
     def spec(self) -> SuiteSpec:
@@ -91,11 +96,16 @@ class SuiteScheduler(Scheduler):
             return None
         if source.error:
             return Verdict("failed", f"A tuner failed.\n{source.error}")
-        return Verdict("done", "every run has ended")
+        return None if self._add_repeats() else Verdict("done", "every run has ended")
 
     def final_verdict(self, verdict: Verdict) -> Verdict:
         self._states.tuners_have_answered()
         failure = self._states.failure() if verdict.state == "done" else None
+        is_whole = verdict.state != "stopped" and not (self.only and self.has_more_to_run())
+        if self._judging and is_whole:
+            self._tracker.write_trials()
+            regression = self._judging.finish(self.spec, is_decisive=verdict.state == "done" and not failure)
+            failure = (failure or regression) if verdict.state == "done" else None
         return Verdict("failed", failure) if failure else verdict
 
     def needs(self, service: str) -> bool:
@@ -131,6 +141,8 @@ class SuiteScheduler(Scheduler):
 
     def _new_source(self) -> SourceThread:
         spec, post = self.spec, self._runtime.post
+        if self._judging:
+            self._judging.reopen()
         self._reopen_dependants()
         self._states, self._queue = Agenda(spec, self._store.trials()), RunQueue(spec)
         for entry in self._tracker.unplaced.values():
@@ -143,6 +155,28 @@ class SuiteScheduler(Scheduler):
 
         needs_curves = any(run.search and run.search.assessor for run in spec.runs)
         return SourceThread(build, self._store.trials(), needs_curves, self._store, self._runtime)
+
+    def _add_repeats(self) -> bool:
+        """True if some runs are in doubt, and are measured again."""
+        if not self._judging:
+            return False
+        self._tracker.write_trials()
+        if not (repeats := list(self._judging.more_repeats(self._states))):
+            return False
+        for proposal in repeats:
+            while self._store.has_trial(trial_id := new_id(5)):
+                pass
+            trial = Trial(trial_id, self._tracker.count, proposal.params, repeat=proposal.repeat, tag=proposal.tag)
+            self.add(trial)
+        # The budget grows with them, so that `resume` and `retry` take them for trials like any other.
+        spec = self.spec.model_copy(
+            update={"max_trial_number": max(self._tracker.count, self.spec.max_trial_number or 0)}
+        )
+        self._store.set_facts(spec=spec.to_store())
+        self._tracker.use_spec(spec)
+        self._has_news = True
+        self._notify(f"Measuring again, for a surer verdict: {some(proposal.tag['run'] for proposal in repeats)}.")
+        return True
 
     def _reopen_dependants(self) -> None:
         """After a retry, the runs that were skipped for its sake wait again."""

@@ -18,9 +18,11 @@ from trialyard.manager.trials import retries
 from trialyard.spec import document, literals
 from trialyard.store import lock
 from trialyard.store.reader import Reader
+from trialyard.suites import accepting
 from trialyard.web.api import schemas
 from trialyard.web.api.experiments import ExperimentIndex, NotFound
 from trialyard.web.api.parameters import Folder, Index
+from trialyard.web.api.views import common
 
 router = APIRouter(prefix="/experiments/{experiment}")
 
@@ -49,6 +51,10 @@ class Exclusion(SomeTrials):
 
 class Addition(Body):
     params: dict[str, Any] = Field(description="Nested. One that is left out takes its median or its first option.")
+
+
+class Acceptance(Body):
+    runs: list[StrictStr] = Field([], max_length=10_000, description="Default: those that have changed for the worse.")
 
 
 class Changes(Body):
@@ -102,6 +108,13 @@ def cancel(index: Index, folder: Folder, given: SomeTrials) -> schemas.Message:
 @router.post("/exclude")
 def exclude(index: Index, folder: Folder, given: Exclusion) -> schemas.Message:
     return _done(index, client.exclude(folder, given.names, given.excluded))
+
+
+@router.post("/accept")
+def accept(index: Index, folder: Folder, given: Acceptance) -> schemas.Message:
+    """Makes these results of a suite's night the baseline of the nights after it."""
+    common.import_scipy("regression")
+    return _done(index, accepting.accept(folder, given.runs))
 
 
 @router.post("/add")

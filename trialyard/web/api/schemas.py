@@ -347,7 +347,20 @@ class Pair(TypedDict):
     results: dict[str, Result]
 
 
-Status = Literal["regressed", "failed", "vanished", "improved", "steady", "unjudged", "new", "skipped", "absent"]
+Status = Literal[
+    "regressed",
+    "failed",
+    "vanished",
+    "changed",
+    "open",
+    "accepted",
+    "improved",
+    "steady",
+    "unjudged",
+    "new",
+    "skipped",
+    "absent",
+]
 
 
 class Change(TypedDict):
@@ -370,6 +383,7 @@ class Change(TypedDict):
     high: float | None
     limit: float | None
     reason: str | None
+    since: str | None
     beforeCount: int | None
     beforeSpread: float | None
     afterCount: int | None
@@ -398,7 +412,8 @@ class Suites(TypedDict):
 
 
 class Night(TypedDict):
-    """One experiment of a suite. `verdict` is null while it runs, and where nothing could be compared."""
+    """One experiment of a suite. `verdict` is null while it runs, and where nothing could be compared. If it is
+    `stored`, it is the one that the night ended with."""
 
     id: str
     date: str | None
@@ -406,13 +421,15 @@ class Night(TypedDict):
     state: str
     production: bool
     baseline: str
+    stored: bool
     verdict: Literal["passed", "failed"] | None
     notes: list[str]
 
 
 class Cell(TypedDict):
     """`state` is a trial's state, or missed. `verdict` is the worst of its metrics', and `metric`, `value`, its `count`
-    and `spread` over repeats, and `change` are that one's. `sequence` is the trial to look at."""
+    and `spread` over repeats, and `change` are that one's. `sequence` is the trial to look at, and `since` the
+    date on which a regression began."""
 
     state: str
     verdict: Status | None
@@ -422,6 +439,8 @@ class Cell(TypedDict):
     spread: float | None
     change: float | None
     reason: str | None
+    since: str | None
+    acceptable: bool
     sequence: int | None
 
 

@@ -19,10 +19,10 @@ export const STATES = [
 ];
 const TONES = {
   good: ["succeeded", "done", "improved", "passed"],
-  bad: ["failed", "regressed", "vanished", "lost", "unreadable"],
-  warn: ["timed_out", "interrupted", "quarantined", "missed", "requested"],
+  bad: ["failed", "regressed", "vanished", "changed", "lost", "unreadable"],
+  warn: ["open", "timed_out", "interrupted", "quarantined", "missed", "requested"],
   accent: ["running", "active"],
-  violet: ["early_stopped"],
+  violet: ["accepted", "early_stopped"],
   best: ["best"],
 };
 

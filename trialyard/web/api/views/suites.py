@@ -5,33 +5,31 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast, get_args
+from typing import Any, NamedTuple, cast
 
+from trialyard.analysis.references import Heading, Side, count_of
+from trialyard.analysis.verdict import ACCEPTABLE, Change, Status, Verdict
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.suite.run_states import Standing, as_stored
 from trialyard.spec import direction
 from trialyard.spec.records import State
-from trialyard.spec.suite import Run, SuiteSpec, run_id
+from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.reader import Reader
+from trialyard.suites.accepting import DEFAULT_REFERENCE
 from trialyard.web.api import schemas
 from trialyard.web.api.experiments import ExperimentIndex, NotFound, Snapshot, digest, version
 from trialyard.web.api.views import common, experiments
 
-if TYPE_CHECKING:  # they import scipy
-    from trialyard.analysis.references import Heading, Side
-    from trialyard.analysis.regression import Change
-
-BASELINE = "last:5"
 MAX_CELLS = 5000
 MAX_POINTS = 3000
-_WORST_FIRST = get_args(schemas.Status)
+_WORST_FIRST = list(Status)
 
 
 class _Judged(NamedTuple):
     night: schemas.Night
     runs: dict[str, Run]
     cells: dict[str, schemas.Cell]
-    changes: list["Change"]
+    changes: list[Change]
 
 
 def suites(index: ExperimentIndex) -> schemas.Suites:
@@ -63,7 +61,7 @@ def trend(index: ExperimentIndex, name: str, run: str, nights: int = 14, baselin
     points: dict[str, list[schemas.Change]] = defaultdict(list)
     for night in judged:
         for change in night.changes:
-            if change.metric and run_id(change.run, change.channel) == run:
+            if change.metric and change.run_id == run:
                 points[change.metric].append(_change(change))
     metrics = sorted(points, key=_interest)[: min(common.MAX_COLUMNS, MAX_POINTS // len(judged))]
     series: list[schemas.Series] = [
@@ -103,9 +101,6 @@ def _is_suite(index: ExperimentIndex, folder: Path) -> bool:
 
 
 def _judged(index: ExperimentIndex, name: str, nights: int, baseline: str | None) -> tuple[int, list[_Judged]]:
-    common.import_scipy("regression")
-    from trialyard.analysis.references import count_of
-
     if not (rows := _all(index).get(name)):
         raise NotFound(f"There is no suite {name!r:.100} here.")
     folders = {row["id"]: Path(row["folder"]) for row in rows}
@@ -126,59 +121,70 @@ def _judged(index: ExperimentIndex, name: str, nights: int, baseline: str | None
     return len(rows), [judged(row["id"]) for row in rows[-nights:]]
 
 
-def _heading(index: ExperimentIndex, name: str, folder: Path, now: str) -> "Heading":
+def _heading(index: ExperimentIndex, name: str, folder: Path, now: str) -> Heading:
     """One that reads its results once, though each of the following nights asks for them."""
-    from trialyard.analysis.references import Heading
 
-    def read(heading: Heading) -> list["Side"]:
+    def read(heading: Heading) -> list[Side]:
         return Heading.sides(heading, spec=index.snapshot(name, folder).spec)
 
     plain = index.summaries.get(("heading", folder), now, lambda: Heading.read(folder))
 
     class Remembering(Heading):
-        def sides(self, wanted: Any = lambda case: True, spec: Any = None) -> list["Side"]:
+        def sides(self, wanted: Any = lambda case: True, spec: Any = None) -> list[Side]:
             sides = index.suite_results.get(("sides", folder), now, lambda: read(self))
             return [side for side in sides if wanted(side.case)]
 
     return replace(Remembering(**vars(plain)), id=name)
 
 
-def _judge(snapshot: Snapshot, headings: dict[str, "Heading"], baseline: str | None) -> _Judged:
+def _verdict(snapshot: Snapshot, headings: dict[str, Heading], baseline: str | None) -> tuple[Verdict, bool]:
+    """The night's own verdict, unless another baseline is asked for or it has none. Also says whether it is that."""
+    with snapshot.store() as store:
+        stored = Verdict.stored(store)
+    if stored and not baseline:
+        return stored, True
+    common.import_scipy("regression")
     from trialyard.analysis import regression
 
-    fact = snapshot.facts["suite"]
-    own = str(fact.get("against") or "")
-    by_folder = {str(heading.folder): key for key, heading in headings.items()}
-    baseline = baseline or (own if own.lower().startswith("last") else by_folder.get(own, BASELINE))
+    reference = baseline or snapshot.facts["suite"].get("against") or DEFAULT_REFERENCE
+    heading = headings[snapshot.id]
     try:
-        verdict = regression.among(headings[snapshot.id], headings.get(baseline, baseline), list(headings.values()))
+        judge = regression.Judge(heading, headings.get(reference, reference), list(headings.values()))
+        return judge.verdict(heading.sides()), False
     except TrialyardError as error:
-        verdict = regression.Verdict(notes=[str(error)])
+        return Verdict(notes=[str(error)], against=reference), False
+
+
+def _judge(snapshot: Snapshot, headings: dict[str, Heading], baseline: str | None) -> _Judged:
+    fact = snapshot.facts["suite"]
+    verdict, is_stored = _verdict(snapshot, headings, baseline)
     with snapshot.store() as store:
         agenda = as_stored(cast(SuiteSpec, snapshot.spec), store.trials())
     standings = {run.id: agenda.standing(run.id) for run in agenda.spec.runs}
     # A run that has not ended has not failed.
     unfinished = {key for key, standing in standings.items() if standing.is_open}
-    changes = [change for change in verdict.changes if run_id(change.run, change.channel) not in unfinished]
+    changes = [change for change in verdict.changes if change.run_id not in unfinished]
     by_run = defaultdict(list)
     for change in changes:
-        by_run[run_id(change.run, change.channel)].append(change)
-    failed, compared = any(c.gates for c in changes), any(c.before is not None for c in changes) and not unfinished
+        by_run[change.run_id].append(change)
+    failed = any(change.gates for change in changes) or bool(is_stored and verdict.error)
+    compared = any(change.before is not None for change in changes) and not unfinished
     night: schemas.Night = {
         "id": snapshot.id,
         "date": fact.get("date"),
         "created": snapshot.facts["created"],
         "state": snapshot.state,
         "production": bool(fact.get("production")),
-        "baseline": baseline,
+        "baseline": Path(str(verdict.against)).name,
+        "stored": is_stored,
         "verdict": None if snapshot.state == "running" else "failed" if failed else "passed" if compared else None,
-        "notes": [common.cut(note, 400) for note in verdict.notes[:10]],
+        "notes": [common.cut(note, 400) for note in filter(None, [verdict.error, *verdict.notes[:10]])],
     }
     cells = {key: _cell(one, by_run[key], next(iter(agenda.trials[key]), None)) for key, one in standings.items()}
     return _Judged(night, agenda.spec.runs_by_id, cells, changes)
 
 
-def _cell(standing: Standing, changes: Sequence["Change"], first: int | None) -> schemas.Cell:
+def _cell(standing: Standing, changes: Sequence[Change], first: int | None) -> schemas.Cell:
     worst = min(changes, key=lambda c: (_WORST_FIRST.index(c.status), _interest(c.metric or "")), default=None)
     reason = standing.trial.reason if standing.trial and standing.state != State.SUCCEEDED else worst and worst.reason
     return {
@@ -190,6 +196,8 @@ def _cell(standing: Standing, changes: Sequence["Change"], first: int | None) ->
         "spread": worst.after_spread if worst else None,
         "change": worst.change if worst else None,
         "reason": common.cut(reason, 120),
+        "since": worst.since if worst else None,
+        "acceptable": not standing.is_bad and any(change.status in ACCEPTABLE for change in changes),
         "sequence": standing.trial.sequence if standing.trial else first,
     }
 
@@ -199,7 +207,7 @@ def _interest(metric: str) -> tuple[bool, ...]:
     return metric.startswith("info/"), direction.is_tail(metric), not direction.is_speed(metric)
 
 
-def _change(change: "Change") -> schemas.Change:
+def _change(change: Change) -> schemas.Change:
     fields = {name: value for name, value in change.to_json().items() if name in schemas.Change.__annotations__}
-    fields |= {"run": run_id(change.run, change.channel), "reason": common.cut(change.reason)}
+    fields |= {"run": change.run_id, "reason": common.cut(change.reason)}
     return cast(schemas.Change, fields | {"status": change.status.value, "reference": common.cut(change.reference)})

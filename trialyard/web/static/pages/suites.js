@@ -1,6 +1,7 @@
 // Suites: each run's verdict on each date, and each metric against its baseline.
 
-import { isReport, watch } from "../api.js";
+import { isReport, of, post, watch } from "../api.js";
+import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, measured, MISSING, percent, text, words } from "../format.js";
 import { plot } from "../plots/plot.js";
@@ -31,7 +32,7 @@ export function suitePage(name, query) {
   const reply = watch(url(["suites", "matrix"], view));
   const { runs = [], nights = [] } = reply.data?.name === name ? reply.data : {};
   // At first, the run that most needs a look.
-  const run = query.get("run") ?? (runs.find(({ cells }) => toneOf(outcome(cells.at(-1))) === "bad") ?? runs[0])?.run;
+  const run = query.get("run") ?? (runs.find(({ cells }) => needsALook(cells.at(-1))) ?? runs[0])?.run;
   const baselines = new Set(["last:1", "last:5", "last:10", ...nights.map(({ id }) => id), view.baseline ?? "last:5"]);
   const spans = [...new Set(["7", "14", "30", "60", view.nights ?? "14"])].map((n) => [n, `the last ${n}`]);
   return h(
@@ -65,7 +66,27 @@ export function suitePage(name, query) {
 
 const outcome = (found) => (found?.state === "succeeded" ? (found.verdict ?? found.state) : found?.state);
 
+const needsALook = (found) => toneOf(outcome(found)) === "bad" || found?.acceptable;
+
+/** Accepts a run's latest result, or with no run all of that night's that have changed for the worse. */
+function acceptButton(night, run) {
+  const form = {
+    title: `Accept ${run ?? "all changes"} of ${night.date ?? night.id}?`,
+    content: h("p", "Do so if the change is meant. This result becomes the baseline, and earlier dates no longer count."),
+    verb: "Accept",
+    submit: async () => (await post(of(night.id, ["accept"]), { runs: run ? [run] : [] })).message,
+  };
+  return h("button", { onclick: () => ask(form), "aria-label": `Accept ${run ?? "all"}` }, run ? "Accept" : "Accept all");
+}
+
 export function matrixCard({ nights, runs, runCount }, chosen) {
+  // Runs may have schedules of their own, so the latest night need not have them all.
+  const toAccept = (row) => {
+    const index = row.cells.findLastIndex(Boolean);
+    return !isReport && row.cells[index]?.acceptable && nights[index].state !== "running" ? nights[index] : null;
+  };
+  const accept = { title: "", show: (row) => toAccept(row) && acceptButton(toAccept(row), row.run) };
+  const tools = runs.filter((row) => toAccept(row) === nights.at(-1)).length > 1 && acceptButton(nights.at(-1));
   const name = ({ run, quarantined }) => [
     isReport
       ? cell(run)
@@ -76,7 +97,7 @@ export function matrixCard({ nights, runs, runCount }, chosen) {
     title: [
       h(
         "div",
-        { title: `${night.id}, against ${night.baseline}` },
+        { title: `${night.id}, ${night.stored ? "as judged at its end" : "judged now"} against ${night.baseline}` },
         link(href(["e", night.id]), night.date ?? night.id),
       ),
       badge(night.verdict ?? (night.state === "done" ? "no verdict" : night.state)),
@@ -85,11 +106,15 @@ export function matrixCard({ nights, runs, runCount }, chosen) {
     show: ({ cells }) => (cells[index] ? matrixCell(night, cells[index]) : hint(MISSING)),
   });
   // The newest come first, so that they are in sight however many there are.
-  const columns = [{ title: "Run", class: "strong", show: name }, ...nights.map(column).reverse()];
+  const columns = [
+    { title: "Run", class: "strong", show: name },
+    ...(runs.some(toAccept) ? [accept] : []),
+    ...nights.map(column).reverse(),
+  ];
   const note = runs.length < runCount && `${count(runs.length)} of ${count(runCount)} runs`;
   return card(
     "Verdicts",
-    { note },
+    { note, tools },
     table(columns, runs, { key: ({ run }) => run, rowClass: ({ run }) => run === chosen && "chosen" }),
     nights.at(-1)?.notes.length > 0 &&
       h(
@@ -102,7 +127,7 @@ export function matrixCard({ nights, runs, runCount }, chosen) {
 const showTrend = () => document.querySelector(".trend")?.scrollIntoView({ block: "nearest" });
 
 function matrixCell(night, found) {
-  const { metric, value, change, reason, sequence } = found;
+  const { metric, value, change, reason, since, sequence } = found;
   const title = [metric && `${metric} ${measured(value, found.count, found.spread)}`, reason].filter(Boolean).join("\n");
   const tone = outcome(found) === "succeeded" ? "muted" : toneOf(outcome(found));
   const target = !isReport && sequence != null && trialHref(night.id, sequence);
@@ -111,6 +136,7 @@ function matrixCell(night, found) {
     { href: target, title, class: `tone-${tone}` },
     h("span", words(outcome(found))),
     h("small", change != null ? percent(change) : value != null ? text(value, 4) : "\u00a0"),
+    since && h("small", `since ${since}`),
   );
 }
 

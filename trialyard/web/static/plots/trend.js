@@ -36,6 +36,7 @@ export function trendFigure(series, matrix, run) {
         point.after != null && measured(point.after, point.afterCount, point.afterSpread),
         point.change != null && percent(point.change),
         point.before != null && `baseline ${measured(point.before, point.beforeCount, point.beforeSpread)}`,
+        point.since && `since ${point.since}`,
         point.reason,
       ),
     ),
