@@ -24,7 +24,7 @@ from trialyard.manager.trials import retries
 from trialyard.manager.tuning.replay import for_replay, replay_facts
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
-from trialyard.spec.load import Loaded, load_changed
+from trialyard.spec.load import Loaded
 from trialyard.store import copies, home, writer
 from trialyard.store.lock import Lock
 from trialyard.store.reader import Reader
@@ -106,7 +106,8 @@ class Session:
             self.lock = undo.enter_context(Lock(folder))
             with Writer(folder) as store:
                 copies.claim(store)
-                loaded, about_files = _as_changed(store, settings, reload)
+                loaded, file_facts, about_files = experiment_files.changed_spec(store, settings, reload)
+                store.set_facts(**file_facts)
                 self.id, self.spec = store.id, loaded.spec
                 for notice in loaded.notices if settings or reload else []:
                     watcher.notice(notice)
@@ -187,15 +188,6 @@ class Session:
         elif text not in self._said:  # many services may have the same to say
             self._said.add(text)
             self.watcher.notice(text)
-
-
-def _as_changed(store: Writer, settings: Sequence[str], reload: bool) -> tuple[Loaded, str | None]:
-    """The stored experiment with the changes that are asked for, and what there is to say about its files."""
-    if not reload:
-        return preflight.resolved(stored(store, settings)), experiment_files.changes(store)
-    spec, origin, notice = experiment_files.reloaded(store)
-    store.set_facts(**{experiment_files.FACT: origin})
-    return preflight.resolved(load_changed(spec, settings)), notice
 
 
 def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: str, collect: bool) -> Ending:

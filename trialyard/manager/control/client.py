@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, TrialyardError, explain
-from trialyard.manager import preflight
 from trialyard.manager.control import additions, edits
 from trialyard.manager.progress import Watcher
 from trialyard.manager.provenance import experiment_files
 from trialyard.manager.session import services_named, wind_up
-from trialyard.spec.experiment import Spec
-from trialyard.spec.load import load_changed
 from trialyard.spec.records import State
 from trialyard.store import copies, home, lock, requests, soundness
 from trialyard.store.lock import Busy, Lock
@@ -68,18 +65,14 @@ def delete(folder: Path, watcher: Watcher, settings: Sequence[str] = (), force: 
 def update(folder: Path, settings: Sequence[str], reload: bool = False) -> str:
     """With `reload`, what has changed in the experiment's files is taken over too."""
 
-    def changed(store: Reader) -> tuple[Spec, dict[str, Any]]:
-        spec, origin = experiment_files.reloaded(store)[:2] if reload else (store.fact("spec"), None)
-        return preflight.resolved(load_changed(spec, settings)).spec, {experiment_files.FACT: origin} if origin else {}
-
     def request() -> dict[str, Any]:
         with Reader(folder) as store:
-            spec, facts = changed(store)
-            return {"type": "update", "values": edits.live_values(store, spec), **facts}
+            loaded, facts, _ = experiment_files.changed_spec(store, settings, reload)
+            return {"type": "update", "values": edits.live_values(store, loaded.spec), **facts}
 
     def act(store: Writer) -> str:
-        spec, facts = changed(store)
-        edits.save_spec(store, spec)
+        loaded, facts, _ = experiment_files.changed_spec(store, settings, reload)
+        edits.save_spec(store, loaded.spec)
         store.set_facts(**facts)
         return _UPDATED + store.id
 

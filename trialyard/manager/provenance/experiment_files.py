@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import InputError, Key, dotted, listed
-from trialyard.spec.load import Origin, load_file
+from trialyard.manager import preflight
+from trialyard.spec.load import Loaded, Origin, load_changed, load_file
 from trialyard.store.reader import Reader
 
 FACT = "origin"
@@ -44,11 +45,14 @@ def changes(store: Reader) -> str | None:
     )
 
 
-def reloaded(store: Reader) -> tuple[dict[str, Any], dict[str, Any], str]:
-    """The stored spec with the keys that have changed in the files, the fact to store with it, and a line for the user.
+def changed_spec(store: Reader, settings: Sequence[str], reload: bool) -> tuple[Loaded, dict[str, Any], str | None]:
+    """The stored experiment with `--reload` and `--set` applied, the facts to store with it, and a line for the user."""
+    spec, facts, notice = _reloaded(store) if reload else (store.fact("spec"), {}, changes(store))
+    return preflight.resolved(load_changed(spec, settings)), facts, notice
 
-    Every other key stays as it is, with what `--set` and `update` have made of it.
-    """
+
+def _reloaded(store: Reader) -> tuple[dict[str, Any], dict[str, Any], str]:
+    """Takes the keys that have changed in the files. The others stay as `--set` and `update` have left them."""
     before = store.fact(FACT)
     if before is None or before["spec"] is None:
         raise InputError(f"--reload: {store.id} is not known to come from a whole experiment file. Use --set.")
@@ -58,7 +62,8 @@ def reloaded(store: Reader) -> tuple[dict[str, Any], dict[str, Any], str]:
     for key in found:
         _copy_key(now, spec, key)
     keys = listed([dotted(key) for key in found]) or "nothing, as nothing has changed"
-    return spec, {**before, "spec": now, "digest": _digest(origin)}, f"Taken from {Path(origin.file).name}: {keys}."
+    facts = {FACT: {**before, "spec": now, "digest": _digest(origin)}}
+    return spec, facts, f"Taken from {Path(origin.file).name}: {keys}."
 
 
 def _read(origin: Origin) -> dict[str, Any]:
