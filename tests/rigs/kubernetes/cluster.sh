@@ -34,6 +34,8 @@ make_cgroups() {
       cat "$parent/cpuset.cpus" >"$group/cpuset.cpus"
       cat "$parent/cpuset.mems" >"$group/cpuset.mems"
     fi
+    # By default the whole cluster would weigh as much as one process, and starve beside other tests.
+    if [ "$name" = cpu ]; then echo 8192 >"$group/cpu.shares"; fi
   done
 }
 
@@ -162,6 +164,7 @@ up)
   ;;
 inside)
   cd "$RIG"; hostname rig-node; unset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY
+  export GOGC=400 # the servers spend memory, which is plentiful, in place of time on collecting it
   for folder in /run /var/log /var/lib; do mount -t tmpfs tmpfs $folder; done # kubelet and CNI insist on these
   ip link set lo up; ip link add cni0 type bridge; ip addr add $node_ip/24 dev cni0; ip link set cni0 up
   start_control_plane
