@@ -16,7 +16,7 @@ from trialyard.store.specs import spec_of
 
 
 @dataclass(frozen=True)
-class Run:
+class Compared:
     id: str
     spec: Spec
     trials: list[Trial]  # in sequence order, from the first
@@ -27,7 +27,7 @@ class Run:
         return cls(store.id, spec_of(store), store.trials(), store.fact("replayOf") or store.fact("uid"))
 
 
-def compare(runs: Sequence[Run]) -> dict[str, Any]:
+def compare(runs: Sequence[Compared]) -> dict[str, Any]:
     """`experiments` and `services` are summaries. `parameters` are those whose best values differ, by experiment.
     `pairs` sets each trial of an experiment beside its replays."""
     experiments, services = [], []
@@ -42,7 +42,7 @@ def compare(runs: Sequence[Run]) -> dict[str, Any]:
     return {"experiments": experiments, "services": services, "parameters": differing(winners), "pairs": _pairs(runs)}
 
 
-def _summary(run: Run, trials: Sequence[Trial], best: Trial | None) -> dict[str, Any]:
+def _summary(run: Compared, trials: Sequence[Trial], best: Trial | None) -> dict[str, Any]:
     # A mean is known only once the last of its repeats has ended.
     found = max(run.trials[sequence].ended or 0 for sequence in best.sequences) if best else None
     durations = [seconds for trial in trials if trial.state is State.SUCCEEDED and (seconds := duration(trial))]
@@ -87,7 +87,7 @@ def differing(best: Mapping[str, Params]) -> dict[str, dict[str, Any]]:
     return {name: values for name, values in by_name.items() if len(set(map(json.dumps, values.values()))) > 1}
 
 
-def _pairs(runs: Sequence[Run]) -> list[dict[str, Any]]:
+def _pairs(runs: Sequence[Compared]) -> list[dict[str, Any]]:
     pairs = []
     for family in dict.fromkeys(run.family for run in runs):
         members = [run for run in runs if run.family == family]

@@ -23,10 +23,10 @@ MAX_PAIRS_SHOWN = 50
 
 def compare(given: options.Compare) -> int:
     folders = list(dict.fromkeys(map(home.find, given.ids)))
-    runs: list[comparison.Run] = []
+    runs: list[comparison.Compared] = []
     for folder in folders:
         with Reader(folder) as store:
-            run = comparison.Run.of(store)
+            run = comparison.Compared.of(store)
         runs.append(replace(run, id=str(folder)) if any(other.id == run.id for other in runs) else run)
     tuning = [run for run in runs if not run.spec.is_suite]
     if len({(run.spec.objective[0].metric, run.spec.objective[0].mode) for run in tuning}) > 1:

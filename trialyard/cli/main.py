@@ -14,7 +14,7 @@ from trialyard.errors import InputError, TrialyardError, did_you_mean
 # Command -> its function, its options' class below cli/options, and its line in the help.
 COMMANDS = {
     "init": ("starter.init", "Init", "Write a starter experiment that works as it is"),
-    "run": ("running.run", "Run", "Run an experiment file, with live progress"),
+    "run": ("running.run", "RunExperiment", "Run an experiment file, with live progress"),
     "validate": ("checking.validate", "Validate", "Check a file and print the resolved experiment"),
     "doctor": ("checking.doctor", "Doctor", "Check a service before use"),
     "configure": ("configure.main", None, "Fill in a service's section in config/"),
@@ -39,7 +39,7 @@ COMMANDS = {
     "report": ("report.report", "report.Report", "Write experiments and their plots as one HTML file"),
     "nnictl": ("nnictl.main", None, "NNI's command line"),
     "import-nni": ("importing.import_nni", "importing.ImportNni", "Take over the experiments that NNI stored"),
-    "suite run": ("suites.run", "suites.Run", "Run a benchmark suite"),
+    "suite run": ("suites.run", "suites.RunSuite", "Run a benchmark suite"),
     "suite plan": ("suites.plan", "suites.Plan", "List a suite's runs in order, with their commands"),
     "suite backfill": ("suites.backfill", "suites.Backfill", "Run a suite for a past date, in waves"),
     "suite accept": ("suites.accept", "suites.Accept", "Accept a change that is meant, as the new reference"),

@@ -24,7 +24,7 @@ from trialyard.store.specs import spec_of
 from trialyard.web.server import launch
 
 
-def run(given: options.Run) -> int:
+def run(given: options.RunExperiment) -> int:
     loaded = checking.load(given)
     if given.dry_run:
         if given.replay:

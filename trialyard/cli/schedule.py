@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from trialyard.analysis import references
 from trialyard.cli import formats, suites, text
 from trialyard.cli.options import schedule as options
-from trialyard.cli.options.suites import Run, SuiteFile
+from trialyard.cli.options.suites import RunSuite, SuiteFile
 from trialyard.errors import InputError
 from trialyard.spec import overrides
 from trialyard.spec.node import Node
@@ -97,7 +97,7 @@ def _run_if_due(given: options.Schedule, clock: Clock, now: datetime) -> int:
         raise InputError(f"Nothing in {given.file} has the schedule '{clock}' any more. Export the crontab again.")
     same = {field.name: getattr(given, field.name) for field in fields(SuiteFile)}
     same |= {"date": date.isoformat(), "against": given.against}
-    return max(suites.run(Run(**same, channel=slot.channel, only=[run.id for run in slot.runs])) for slot in due)
+    return max(suites.run(RunSuite(**same, channel=slot.channel, only=[run.id for run in slot.runs])) for slot in due)
 
 
 def _export(given: options.Schedule, suite: Suite, found: list[Slot]) -> None:

@@ -15,7 +15,7 @@ from trialyard.cli.options import suites as options
 from trialyard.errors import InputError
 from trialyard.manager.session import Session
 from trialyard.spec import suite_changes
-from trialyard.spec.suite import Run as SuiteRun
+from trialyard.spec.suite import Run
 from trialyard.spec.values import format_duration
 from trialyard.store import home
 from trialyard.store.lock import Busy
@@ -45,7 +45,7 @@ def plan(given: options.Plan) -> None:
     )
 
 
-def run(given: options.Run) -> int:
+def run(given: options.RunSuite) -> int:
     return _start(given, in_waves=False)
 
 
@@ -68,7 +68,7 @@ def load_suite(given: options.SuiteFile, date: datetime.date | None = None, back
     return load(Path(given.file), given.set, service, services, date, backfill, hosts)
 
 
-def _start(given: options.Run, in_waves: bool) -> int:
+def _start(given: options.RunSuite, in_waves: bool) -> int:
     suite = load_suite(given, _date(given), in_waves)
     channels = [given.channel] if given.channel else suite.channels if in_waves else suite.channels[:1]
     runs = suite.select(channels, given.only)
@@ -98,7 +98,7 @@ def _start(given: options.Run, in_waves: bool) -> int:
     return _once(given, suite, runs, fact)
 
 
-def _once(given: options.Run, suite: Suite, runs: list[SuiteRun], fact: dict[str, Any]) -> int:
+def _once(given: options.RunSuite, suite: Suite, runs: list[Run], fact: dict[str, Any]) -> int:
     """Goes on with what is unfinished for the date, and then starts what has not been started."""
     resumed: set[str] = set()
     code, awaited = 0, None
@@ -139,7 +139,7 @@ def _goes_on(earlier: dates.Earlier, fact: dict[str, Any]) -> bool:
     )
 
 
-def _resume(given: options.Run, earlier: dates.Earlier, fact: dict[str, Any]) -> Session:
+def _resume(given: options.RunSuite, earlier: dates.Earlier, fact: dict[str, Any]) -> Session:
     text.say(f"{earlier.id} was started for {fact['date']}, and goes on as it was planned then.")
     with Reader(earlier.folder) as store:
         secrets = suite_changes.secrets_among(store.fact("spec"), given.set)
@@ -149,7 +149,7 @@ def _resume(given: options.Run, earlier: dates.Earlier, fact: dict[str, Any]) ->
 
 
 def _new(
-    given: options.Run, suite: Suite, runs: list[SuiteRun], fact: dict[str, Any], book: dates.Book, others: list[str]
+    given: options.RunSuite, suite: Suite, runs: list[Run], fact: dict[str, Any], book: dates.Book, others: list[str]
 ) -> Session:
     for notice in book.notices:
         text.say(notice)
@@ -162,7 +162,7 @@ def _new(
     return Session.new(loaded, text.Notices(), given.id or dates.free_id(fact), suite=fact)
 
 
-def _had_run(given: options.Run, earlier: dates.Earlier, run_ids: list[str], fact: dict[str, Any]) -> int:
+def _had_run(given: options.RunSuite, earlier: dates.Earlier, run_ids: list[str], fact: dict[str, Any]) -> int:
     """Answers as that run did, so that a scheduler's second try cannot turn a failure into a success."""
     if earlier.state == "running":
         raise Busy(f"{earlier.id} is running for {fact['date']} already. See: trialyard status {earlier.id}")
@@ -188,7 +188,7 @@ def _has_failed(earlier: dates.Earlier, run_ids: list[str]) -> int:
     return int(bool(failure))
 
 
-def _fact(given: options.Run, suite: Suite, channels: list[str], in_waves: bool) -> dict[str, Any]:
+def _fact(given: options.RunSuite, suite: Suite, channels: list[str], in_waves: bool) -> dict[str, Any]:
     """It also holds what is to happen at the end, which a `resume` may have to do."""
     against = given.against
     if against is not None:

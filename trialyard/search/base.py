@@ -28,9 +28,12 @@ class Arguments(BaseModel):
 
 
 @dataclass(frozen=True)
-class Run:
-    """One manager's run of a search. Tuners and stoppers are built anew after each change, but what they put in
-    `kept` lasts until the run ends. Each such thing has `close(state)`, which returns its error or None."""
+class SearchContext:
+    """What tuners and stoppers know of the manager that runs them.
+
+    They are built anew whenever the experiment is changed, but what they put in `kept` lasts until the manager ends.
+    Each value in it has a method `close(state)`, which returns an error message or None.
+    """
 
     folder: Path | None = None  # the experiment's
     resumed: bool = False
@@ -75,7 +78,7 @@ class Tuner(ABC):
         """Raises InputError for an experiment that it cannot run. Returns notices to print."""
         return []
 
-    def attach(self, run: Run) -> None:  # noqa: B027
+    def attach(self, run: SearchContext) -> None:  # noqa: B027
         """Called once, before the history holds any of this experiment's trials."""
 
     def observed(self, trial: Trial) -> None:  # noqa: B027
@@ -123,7 +126,7 @@ class Stopper(ABC):
         assessor = history.spec.assessor
         self.args = self.Args.model_validate(assessor.class_args if assessor else {})
 
-    def attach(self, run: Run) -> None:  # noqa: B027
+    def attach(self, run: SearchContext) -> None:  # noqa: B027
         """Called once, before the history holds any of this experiment's trials."""
 
     def record(self, trial: Trial, curve: Sequence[float]) -> None:  # noqa: B027

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trialyard.search.base import Run, Stopper, Tuner
+from trialyard.search.base import SearchContext, Stopper, Tuner
 from trialyard.search.goals import Goals
 from trialyard.search.grid import Grid
 from trialyard.search.guard import Guard
@@ -27,18 +27,18 @@ class Source:
         *,
         checkpoints: str = "",
         earlier: Sequence[Trial] = (),
-        run: Run | None = None,
+        run: SearchContext | None = None,
         omitted: Omitted | None = None,
     ) -> None:
         self.history = History(spec, earlier=earlier)
         self.history.omitted = omitted
         self._goals = Goals(self.history)
         self._tuner: Tuner = implementation("tuner", spec.tuner)(self.history, checkpoints)
-        self._tuner.attach(run or Run())
+        self._tuner.attach(run or SearchContext())
         self._stopper: Stopper | None = None
         if spec.assessor:
             self._stopper = stopper = implementation("stopper", spec.assessor)(self.history)
-            stopper.attach(run or Run())
+            stopper.attach(run or SearchContext())
         self._guard = Guard(self.history)
         self._judged: dict[int, int] = {}  # per running trial, how many of its reports
 

@@ -8,7 +8,7 @@ import pytest
 from tests.yard import choice, wait_for
 from trialyard.compat.algorithms import hosted
 from trialyard.errors import TrialyardError
-from trialyard.search.base import Run
+from trialyard.search.base import SearchContext
 from trialyard.search.source import Source, resolve
 from trialyard.spec.records import Done, Proposal, State, Trial, Wait
 from trialyard.spec.search import SearchSpec
@@ -20,7 +20,7 @@ class Manager:
         self.spec = resolve(SearchSpec.model_validate({"searchSpace": {"x": choice(1, 2, 3)}, "tuner": tuner, **keys}))[
             0
         ]
-        self.trials, self.earlier, self.run = [], [], Run()
+        self.trials, self.earlier, self.run = [], [], SearchContext()
         self.change()
 
     def change(self, **keys):
@@ -31,7 +31,7 @@ class Manager:
 
     def resume(self):
         self.run.close("stopped")
-        self.run = Run(resumed=True)
+        self.run = SearchContext(resumed=True)
         self.change()
 
     def ask(self):

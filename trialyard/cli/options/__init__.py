@@ -109,7 +109,7 @@ class Managing:
 
 
 @dataclass
-class Run(Managing, File):
+class RunExperiment(Managing, File):
     id: str | None = value("ID", "the new experiment's id (default: random)")
     dry_run: bool = switch("print what would be sent, with secrets masked, and start nothing")
     replay: str | None = value("ID", "run that experiment's parameters again")

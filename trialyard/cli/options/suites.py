@@ -35,7 +35,7 @@ class Plan(Json, Selection):
 
 
 @dataclass
-class Run(Managing, Selection):
+class RunSuite(Managing, Selection):
     id: str | None = value("ID", "the new experiment's id (default: random, or from --date)")
     against: str | None = value("ID|last:N", "exit with 1 on a regression from that run, or from the last N")
     junit: str | None = value("FILE", "write each run's outcome there, as JUnit XML")
@@ -51,5 +51,5 @@ class Accept:
 
 
 @dataclass
-class Backfill(Run):
+class Backfill(RunSuite):
     date: str | None = value("YYYY-MM-DD", "the date to run for; required")

@@ -12,7 +12,7 @@ from trialyard.compat.algorithms.checks import NNIS, NO_ADVISORS, Recipe, examin
 from trialyard.compat.algorithms.hosted_assessor import HostedAssessor
 from trialyard.compat.algorithms.hosted_tuner import HostedTuner
 from trialyard.errors import InputError, did_you_mean, nearest
-from trialyard.search.base import Arguments, Run, Stopper, Tuner
+from trialyard.search.base import Arguments, SearchContext, Stopper, Tuner
 from trialyard.search.resolution import STAND_INS
 from trialyard.spec import plugins
 from trialyard.spec.node import fold
@@ -39,7 +39,7 @@ class NniTuner(Tuner):
             return [f"The search space goes to {cls.recipe.name} as it is. Our own tuners would refuse it: {error}"]
         return []
 
-    def attach(self, run: Run) -> None:
+    def attach(self, run: SearchContext) -> None:
         self._hosted: HostedTuner = run.kept.setdefault("tuner", HostedTuner(self.recipe, run, self.history))
         self._hosted.adopt(self.history, run.build)
 
@@ -60,7 +60,7 @@ class NniAssessor(Stopper):
     Args = AnyArguments  # type: ignore[assignment]
     recipe: ClassVar[Recipe]
 
-    def attach(self, run: Run) -> None:
+    def attach(self, run: SearchContext) -> None:
         self._hosted: HostedAssessor = run.kept.setdefault("assessor", HostedAssessor(self.recipe, run, self.history))
         self._hosted.adopt(self.history, run.build)
 

@@ -10,7 +10,7 @@ from typing import Any
 from trialyard.compat.algorithms.checks import Recipe
 from trialyard.compat.algorithms.process import Crashed, Process
 from trialyard.errors import TrialyardError
-from trialyard.search.base import Run
+from trialyard.search.base import SearchContext
 from trialyard.search.history import History
 from trialyard.spec.records import Value
 from trialyard.store.reader import Reader
@@ -22,7 +22,7 @@ class HostedAlgorithm(ABC):
     """The core builds its tuner anew after each change, in a new thread and with a new history. NNI's classes
     expect to live through the run, so every build calls the same object, and only the latest build is heard."""
 
-    def __init__(self, recipe: Recipe, run: Run, history: History) -> None:
+    def __init__(self, recipe: Recipe, run: SearchContext, history: History) -> None:
         self._recipe = recipe
         self._folder = run.folder
         self._resumed = run.resumed

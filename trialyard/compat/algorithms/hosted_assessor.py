@@ -7,7 +7,7 @@ from trialyard.analysis.readings import with_curves
 from trialyard.compat.algorithms.checks import Recipe
 from trialyard.compat.algorithms.hosted import HostedAlgorithm, as_reported
 from trialyard.compat.algorithms.process import Process
-from trialyard.search.base import Run
+from trialyard.search.base import SearchContext
 from trialyard.search.history import History
 from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader
@@ -23,7 +23,7 @@ class Shown:
 class HostedAssessor(HostedAlgorithm):
     """An assessor has no `import_data`. A new object catches up by being shown the trials that have ended."""
 
-    def __init__(self, recipe: Recipe, run: Run, history: History) -> None:
+    def __init__(self, recipe: Recipe, run: SearchContext, history: History) -> None:
         super().__init__(recipe, run, history)
         self._shown: dict[str, Shown] = {}
         self._ended: dict[str, Trial] = {}

@@ -12,7 +12,7 @@ from trialyard.compat.algorithms.checks import NNIS, Recipe
 from trialyard.compat.algorithms.hosted import HostedAlgorithm, as_reported
 from trialyard.compat.algorithms.process import Crashed, Process
 from trialyard.errors import TrialyardError
-from trialyard.search.base import Run
+from trialyard.search.base import SearchContext
 from trialyard.search.history import History, Observation
 from trialyard.search.sampler import Sampler
 from trialyard.spec import literals
@@ -34,7 +34,7 @@ class HostedTuner(HostedAlgorithm):
     A result that the present object did not propose reaches it through `import_data`.
     """
 
-    def __init__(self, recipe: Recipe, run: Run, history: History) -> None:
+    def __init__(self, recipe: Recipe, run: SearchContext, history: History) -> None:
         super().__init__(recipe, run, history)
         self._next_id = 0
         self._space: Mapping[str, Any] = {}  # The search space that the object was last given.

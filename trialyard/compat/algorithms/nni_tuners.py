@@ -16,7 +16,7 @@ from trialyard.compat.algorithms.checks import NNIS, Recipe, examine
 from trialyard.compat.algorithms.hosted_tuner import HostedTuner
 from trialyard.compat.algorithms.process import PYTHON, Crashed
 from trialyard.errors import InputError
-from trialyard.search.base import Arguments, Run, Tuner
+from trialyard.search.base import Arguments, SearchContext, Tuner
 from trialyard.search.history import History
 from trialyard.search.resolution import STAND_INS
 from trialyard.spec import plugins
@@ -54,7 +54,7 @@ class _IgnoredArguments(Arguments):
 class _ReplaceableTuner(HostedTuner):
     """If it crashes, the run goes on with the fallback."""
 
-    def __init__(self, recipe: Recipe, run: Run, history: History, fallback: str) -> None:
+    def __init__(self, recipe: Recipe, run: SearchContext, history: History, fallback: str) -> None:
         super().__init__(recipe, run, history)
         self.is_gone = False
         self._notify = run.notify
@@ -82,7 +82,7 @@ class TunerWithFallback(Tuner):
     recipe: ClassVar[Recipe]
     fallback: ClassVar[str]
 
-    def attach(self, run: Run) -> None:
+    def attach(self, run: SearchContext) -> None:
         fallback = plugins.load("tuner", self.fallback)
         arguments = type("Args", (_IgnoredArguments, fallback.Args), {"__module__": __name__})
         self._fallback: Tuner = type(self.fallback, (fallback,), {"Args": arguments})(self.history)

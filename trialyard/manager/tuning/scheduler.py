@@ -19,7 +19,7 @@ from trialyard.manager.tuning.failure_limit import FailureLimit
 from trialyard.manager.tuning.queue_depth import QueueDepth
 from trialyard.manager.tuning.replay import Replay
 from trialyard.runner import protocol
-from trialyard.search.base import Run
+from trialyard.search.base import SearchContext
 from trialyard.search.source import Source, heeds_results
 from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, label
@@ -41,7 +41,9 @@ class TuningScheduler(Scheduler):
         self._heeds_results = True
         self._is_queue_held = False  # Runners start none of the trials that are queued there.
         post = self._runtime.post
-        self._run = Run(self._store.folder, resumed=self._tracker.count > 0, notify=lambda text: post(Notice(text)))
+        self._run = SearchContext(
+            self._store.folder, resumed=self._tracker.count > 0, notify=lambda text: post(Notice(text))
+        )
 
     def plan(self) -> None:
         self._pool.plan(dict.fromkeys(self._pool.services, self.spec.trial_concurrency))

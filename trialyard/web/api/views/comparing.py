@@ -36,7 +36,7 @@ def compare(index: ExperimentIndex, names: Sequence[str]) -> schemas.Comparison:
         with snapshot.store() as store:
             whole, *services = _standings(snapshot, store, plots.POINTS // len(every))
             family = snapshot.facts["replayOf"] or snapshot.facts["uid"]
-            runs.append(comparison.Run(snapshot.id, snapshot.spec, store.following(-1, MAX_PAIRS), family))
+            runs.append(comparison.Compared(snapshot.id, snapshot.spec, store.following(-1, MAX_PAIRS), family))
         reply["experiments"].append(whole)
         reply["services"] += services
     best = {row["experiment"]: row["best"]["params"] for row in reply["experiments"] if row["best"]}
