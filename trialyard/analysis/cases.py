@@ -91,10 +91,10 @@ def cases_of(store: Reader, spec: Spec) -> list[Case]:
     cases: dict[tuple[str, str | None, str], Case] = {}
     for trial in store.trials():
         service = trial.service or spec.task_of(trial).service or spec.services[0].name or ""
-        if "run" in trial.tag and spec.is_suite:
-            if isinstance(spec, SuiteSpec) and spec.run_of(trial).can_do_without(trial):
+        if "run" in trial.tag and isinstance(spec, SuiteSpec):
+            if spec.run_of(trial).can_do_without(trial):
                 continue
-            tag, names = trial.tag, {trial.tag["run"]: _search_of(spec, trial)}
+            tag, names = trial.tag, {trial.tag["run"]: spec.search_of(trial) if trial.tag.get("tuned") else None}
         else:
             tag, names = {}, {BEST: spec, _setting(trial): None}
         for name, search in names.items():
@@ -107,10 +107,6 @@ def cases_of(store: Reader, spec: Spec) -> list[Case]:
                     cases[key].work = None if spec.is_part else _work(run)
             (cases[key].excluded if trial.excluded else cases[key].trials).append(trial)
     return [case for case in cases.values() if case.trials]
-
-
-def _search_of(spec: Spec, trial: Trial) -> SearchSpec | None:
-    return spec.run_of(trial).search if isinstance(spec, SuiteSpec) and trial.tag.get("tuned") else None
 
 
 def _work(run: Run) -> str | None:

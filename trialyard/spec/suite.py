@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 
 from trialyard.spec.base import Block
 from trialyard.spec.experiment import Spec
@@ -23,7 +23,17 @@ Reduction = Literal["avg", "max", "min", "sum", "last"]
 SB_EXEC = "sb_exec"
 
 
-class Run(Block):
+class RunOptions(Block):
+    """The keys that a run takes over unchanged from its entry."""
+
+    exclusive: bool = True  # no other run is on its machines meanwhile
+    retry_delay: Seconds | None = None
+    extra_repeats: int = Field(EXTRA_REPEATS, ge=0, le=1000)  # the most that are added while a verdict is in doubt
+    better: dict[str, Better] = Field(default_factory=dict)
+    reduce: dict[str, Reduction] = Field(default_factory=dict)
+
+
+class Run(RunOptions):
     """One row of an entry's matrix, on one channel. It has a trial for each repeat, or as many as its tuner asks."""
 
     name: str
@@ -33,20 +43,15 @@ class Run(Block):
     params: Parameters = Field(default_factory=dict)  # the matrix's values and the entry's parameters
     task: Task = Field(default_factory=Task)
     repeats: PositiveInt = 1
-    extra_repeats: NonNegativeInt = EXTRA_REPEATS  # At most so many more, while its verdict is in doubt.
     min_effect: float = MIN_EFFECT
     search: SearchSpec | None = None  # for a tuned entry, with its direction and seed filled in
     concurrency: PositiveInt = 1  # of its own trials
-    exclusive: bool = True  # no other run is on its machines meanwhile
-    retry_delay: Seconds | None = None
     after: list[str] = Field([])  # the ids of runs that have to end first
     needs: list[str] = Field([])  # and of those that have to succeed
     wave: PositiveInt = 1  # only a backfill runs in waves
     quarantined: bool = False
     skip: str | None = None  # why it cannot run at all
     skip_cause: Cause | None = None
-    better: dict[str, Better] = Field(default_factory=dict)
-    reduce: dict[str, Reduction] = Field(default_factory=dict)
 
     @property
     def id(self) -> str:

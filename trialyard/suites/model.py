@@ -10,11 +10,10 @@ from trialyard.errors import InputError, MissingKey, did_you_mean
 from trialyard.spec.base import Block
 from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.hook import Hook
-from trialyard.spec.launch import Launch
-from trialyard.spec.metrics import MetricSource, Monitor
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.sections import Env
-from trialyard.spec.suite import EXTRA_REPEATS, MIN_EFFECT, Better, Reduction
+from trialyard.spec.suite import MIN_EFFECT, RunOptions
+from trialyard.spec.task import TaskOptions
 from trialyard.spec.values import Megabytes, NodeCount, Parameters, PathText, Percentage, Seconds
 
 
@@ -52,8 +51,8 @@ class Settings(Block):
 
     name: str | None = Field(None, description="Default: the file's.")
     concurrency: PositiveInt | None = Field(None, description="Trials at once, on all services together.")
-    enable: list[str] = Field(default_factory=list, description="If given, exactly these entries or runs.")
-    quarantine: list[str] = Field(default_factory=list, description="Runs that may fail without failing the suite.")
+    enable: list[str] = Field([], description="If given, exactly these entries or runs.")
+    quarantine: list[str] = Field([], description="Runs that may fail without failing the suite.")
     quarantine_file: PathText | None = Field(None, description="More patterns, one on each line.")
     max_experiment_duration: Seconds | None = None
     collect: Literal["all", "none"] = "all"
@@ -63,7 +62,7 @@ class Settings(Block):
     on_end: Hook | None = None
 
 
-class Entry(SearchSpec):
+class Entry(SearchSpec, TaskOptions, RunOptions):
     """An entry with its defaults, filled in for one row of its matrix. With a search space, it is tuned."""
 
     command: ShellText | None = None
@@ -72,26 +71,15 @@ class Entry(SearchSpec):
     parameters: dict[str, Any] = Field(default_factory=dict)
     env: Env = Field(default_factory=dict)
     code_directory: PathText | None = None
-    launch: Launch | None = None
-    metrics: list[MetricSource] = Field(default_factory=list)
-    monitor: Monitor | None = None
-    preload: list[str] = Field(default_factory=list)
     nodes: NodeCount | None = None
     trial_gpu_number: NonNegativeInt | None = Field(None, description="On each node.")
-    exclusive: bool = True
-    time_limit: Seconds | None = None
-    retries: NonNegativeInt = 0
-    retry_delay: Seconds | None = None
-    after: list[str] = Field(default_factory=list)
-    needs: list[str] = Field(default_factory=list)
+    after: list[str] = Field([])
+    needs: list[str] = Field([])
     wave: PositiveInt | None = None
     schedule: Schedule = Field(default_factory=lambda: Schedule())
-    better: dict[str, Better] = Field(default_factory=dict)
-    reduce: dict[str, Reduction] = Field(default_factory=dict)
     search_space: Parameters = Field(default_factory=dict)
     trial_concurrency: PositiveInt = Field(1, description="Of its repeats, or of its tuner's trials.")
     repeats: int = Field(1, ge=1, le=1000)
-    extra_repeats: int = Field(EXTRA_REPEATS, ge=0, le=1000, description="While its verdict is in doubt.")
     min_effect: Percentage = Field(MIN_EFFECT, description="A smaller change is never a regression.")
 
     @model_validator(mode="after")

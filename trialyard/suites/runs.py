@@ -18,8 +18,8 @@ from trialyard.spec.node import Node
 from trialyard.spec.ranges import Range
 from trialyard.spec.search import MODES, Objective, SearchSpec
 from trialyard.spec.secrets import VARIABLE
-from trialyard.spec.suite import Run
-from trialyard.spec.task import Task
+from trialyard.spec.suite import Run, RunOptions
+from trialyard.spec.task import Task, TaskOptions
 from trialyard.suites.layers import EARLY_KEYS, by_name
 from trialyard.suites.model import Entry
 from trialyard.suites.placeholders import Scope
@@ -30,7 +30,7 @@ _OF_ANY_MODEL = {name for model in catalog.MODELS.values() for name in model.par
 
 @dataclass(frozen=True)
 class Draft:
-    """A run whose name is known, and nothing else yet. One that is not enabled stays so."""
+    """A run of which only the name has been worked out. A run that is not enabled is never built any further."""
 
     name: str
     entry: str
@@ -42,12 +42,12 @@ class Draft:
 
 
 def build(draft: Draft, folder: Path, sections: Sections, notices: list[str]) -> tuple[Run, Entry]:
-    """The run has no edges yet."""
+    """The run's `after`, `needs` and `wave` are left for `edges` to fill in."""
     scope, written = draft.scope, draft.written
     filled = scope.fill(written.without("command", *(key for key in EARLY_KEYS if key != "searchSpaceFile")))
     if command := written.get("command"):
         filled = filled.with_("command", command)
-    if (skip := filled.get("skip")) and skip.value is False:  # else it would be the reason
+    if (skip := filled.get("skip")) and skip.value is False:  # `skip: false` would else be read as the reason "false"
         filled = filled.without("skip")
     filled = with_space(filled, folder)
     entry = Builder(folder).build(Entry, filled)
@@ -78,11 +78,10 @@ def build(draft: Draft, folder: Path, sections: Sections, notices: list[str]) ->
         command=text,
         values=values,
         env={name: value for name, value in entry.env.items() if isinstance(value, str)},
-        **{key: getattr(entry, key) for key in ("launch", "metrics", "monitor", "retries", "preload")},
-    ).model_copy(update={"time_limit": entry.time_limit})
+        **{key: getattr(entry, key) for key in TaskOptions.model_fields},
+    )
     run = Run(**common, params=_written(row | parameters), task=task, search=search, repeats=entry.repeats)
-    keys = ("exclusive", "retry_delay", "better", "reduce", "extra_repeats", "min_effect")
-    same = {key: getattr(entry, key) for key in keys}
+    same = {key: getattr(entry, key) for key in (*RunOptions.model_fields, "min_effect")}
     nodes = node_count(sections.by_name[str(task.service)])
     if entry.launch and entry.launch.pattern and not rounds(entry.launch, text, nodes):  # nothing would start
         same["skip"] = f"its launch pattern needs more than {nodes} node{'s' * (nodes != 1)}"
