@@ -27,7 +27,7 @@ from pathlib import Path
 
 import trialyard
 from trialyard.analysis.ranking import update_shortlist
-from trialyard.runner.transport.mailbox import decode
+from trialyard.runner.protocol import decode
 from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of

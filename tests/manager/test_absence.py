@@ -4,7 +4,7 @@ import pytest
 
 from tests.rigs import plugins
 from tests.yard import ID, wait_for
-from trialyard.runner.transport.mailbox import decode, encode
+from trialyard.runner.protocol import decode, encode
 
 
 @pytest.fixture

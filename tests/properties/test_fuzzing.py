@@ -21,8 +21,8 @@ from trialyard.analysis.export import to_csv
 from trialyard.errors import InputError
 from trialyard.runner.metrics import tfevents
 from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.protocol import decode, encode
 from trialyard.runner.transport.frames import Frames, frame
-from trialyard.runner.transport.mailbox import decode, encode
 from trialyard.services.base import ServiceError
 from trialyard.services.stream import StreamChannel
 from trialyard.spec import document, values

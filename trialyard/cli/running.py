@@ -12,6 +12,7 @@ from trialyard.cli import checking, options, progress, runner_up, text
 from trialyard.errors import InputError
 from trialyard.manager import preflight
 from trialyard.manager.control import client
+from trialyard.manager.ending import Ending
 from trialyard.manager.provenance import environment, experiment_files
 from trialyard.manager.session import Session
 from trialyard.manager.trials import retries
@@ -87,6 +88,11 @@ def manage(session: Session, given: options.Managing) -> int:
             dashboard.start()
         with progress.shown(spec) as session.watcher:
             ending = session.run()
+    return _report(ending, folder, name, had_dashboard=dashboard is not None, strict=given.strict)
+
+
+def _report(ending: Ending, folder: Path, name: str, had_dashboard: bool, strict: bool) -> int:
+    """Says how the run ended, what is best and how to go on. Returns the exit status."""
     with Reader(folder) as store:
         spec, counts = spec_of(store), store.counts()
         ranking = top_ranking(spec, store)
@@ -100,7 +106,7 @@ def manage(session: Session, given: options.Managing) -> int:
     else:
         text.say(f"Done: {ending.reason}." if ending.state == "done" else f"{ending.reason.capitalize()}.")
     text.say(f"Trials: {text.tally(counts)}.")
-    if dashboard:
+    if had_dashboard:
         text.say(f"To see it in the dashboard again: trialyard ui {name}")
     if ending.left_behind:
         text.say(client.left_behind_message(name, ending.left_behind))
@@ -109,7 +115,7 @@ def manage(session: Session, given: options.Managing) -> int:
         from trialyard.cli import suite_report
 
         regressed = suite_report.show(folder, stopped=ending.state == "stopped")
-    with contextlib.suppress(BrokenPipeError):  # the exit status still has to tell
+    with contextlib.suppress(BrokenPipeError):  # The exit status has to be right even if nobody reads the output.
         if front:
             print(text.front_table(spec, front))
         elif best:
@@ -128,7 +134,7 @@ def manage(session: Session, given: options.Managing) -> int:
             command = "retry" if failures or missed else "resume"
             text.say(f"When that is put right: trialyard {command} {name}")
         return 1
-    if given.strict and failures:
+    if strict and failures:
         text.say(f"error: --strict, and {failures} trials failed or timed out. See: trialyard trials {name}")
         return 1
     return regressed
@@ -137,7 +143,7 @@ def manage(session: Session, given: options.Managing) -> int:
 def _dashboard(folder: Path, name: str, port: int | None) -> launch.OnDemandDashboard | None:
     try:
         dashboard = launch.OnDemandDashboard(folder, port, text.say)
-    except (InputError, OSError) as error:  # the experiment exists by now, and does not need one
+    except (InputError, OSError) as error:  # The experiment exists by now, and can run without one.
         text.say(f"There is no dashboard: {error}")
         return None
     if sys.stderr.isatty():

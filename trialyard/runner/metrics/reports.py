@@ -14,8 +14,7 @@ from typing import Any, Callable, Mapping, Protocol
 from trialyard.runner.metrics import tagged_lines
 from trialyard.runner.metrics.curves import Curves
 from trialyard.runner.metrics.followed_file import FollowedFile
-from trialyard.runner.protocol import LAST_LINE as LAST_LINE
-from trialyard.runner.protocol import Emit, Report
+from trialyard.runner.protocol import LAST_LINE, Emit, Report
 from trialyard.runner.secrets.masking import Secrets
 
 MAX_TEXT = 1000  # The most characters that are kept of a value that is not a number.

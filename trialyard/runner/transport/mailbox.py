@@ -8,12 +8,9 @@ import os
 import select
 
 from trialyard.runner.host.disk_full import FULL
-from trialyard.runner.protocol import LEAVE_TEXTS, Exit, decode_events
-from trialyard.runner.protocol import decode as decode
-from trialyard.runner.protocol import encode as encode
+from trialyard.runner.protocol import LEAVE_TEXTS, Exit, decode, decode_events, encode
 
 CHUNK = 1 << 20
-FOLDER_GONE = "folder_gone"
 
 
 def read_lines(fd: int, offset: int) -> bytes:
