@@ -15,10 +15,10 @@ from importlib.machinery import SourceFileLoader
 from typing import TYPE_CHECKING
 
 from trialyard.runner import files, layout
-from trialyard.runner.attempt.attempt import Attempt
 from trialyard.runner.protocol import Configure, Emit, Start
 
-if TYPE_CHECKING:  # Few runs need a mirror, and its module is slow to import.
+if TYPE_CHECKING:  # These are slow to import. The manager needs neither, and few runners need a mirror.
+    from trialyard.runner.attempt.attempt import Attempt
     from trialyard.runner.code.mirror import Mirror
 
 START_UP_S = 60.0  # A trial is taken to read its scripts and settings within this time.
