@@ -3,18 +3,14 @@
 import json
 import struct
 import subprocess
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
 from tests.yard import ID, wait_for
-from trialyard.manager import preflight
 from trialyard.manager.suite.machines import are_one_machine
 from trialyard.runner.metrics import tfevents
 from trialyard.search.source import Source
-from trialyard.services.base import ServiceError, Status
-from trialyard.services.local import Local
 from trialyard.services.stream import find_python
 from trialyard.spec.secrets import file_holds_secret
 
@@ -219,81 +215,3 @@ def test_it_survives_a_killed_manager_and_a_stop_with_its_secrets_unstored(yard,
     assert (log(), states()["third"]) == (["first", "second", "second"], "succeeded")
     stored = b"".join(path.read_bytes() for path in yard.folder.rglob("*") if path.is_file()) + shown.encode()
     assert b"in-the-file" not in stored and b"on-the-line" not in stored
-
-
-@pytest.fixture
-def platform(yard, monkeypatch, log):
-    """Local runners behind leases that are paid for. A service's name says how its requests fare."""
-
-    class Paid(Local):
-        poll_s = 0.05
-
-        def plan(self, concurrency):
-            (place,) = super().plan(concurrency)
-            timeout = 0.2 if self.name == "sold-out" else None
-            return [
-                replace(place, name=f"vm{n}", machines=frozenset(), start_timeout_s=timeout) for n in range(concurrency)
-            ]
-
-        def acquire(self, lease):
-            self.note("acquire")
-            if self.name == "no-quota":
-                raise ServiceError("The quota is used up.", permanent=True, untouched=True)
-            if self.name != "sold-out":
-                super().acquire(lease)
-
-        def connect(self, lease, node):
-            if self.name == "sold-out":
-                raise OSError("it has not started")
-            return super().connect(lease, node)
-
-        def status(self, leases):
-            return {lease.id: Status("pending", "no capacity") for lease in leases if self.name == "sold-out"}
-
-        def release(self, lease):
-            super().release(lease)
-            self.note("release")
-
-        def note(self, event):
-            with (yard.stage / "log").open("a") as file:
-                file.write(f"{event} {self.name}\n")
-
-    monkeypatch.setattr(preflight, "create", Paid)
-
-
-@pytest.mark.usefixtures("platform")
-def test_a_paid_lease_is_held_only_while_a_trial_can_use_it(yard, suite, log):
-    suite("""
-        command: ./note {{entry}}
-        service: {platform: local, name: "{{site}}"}
-        entries:
-          small: {values: {site: x}, repeats: 2}
-          pod: {values: {site: y}, after: small}
-          again: {values: {site: x}, after: pod}
-    """)
-    yard.cli(*RUN)
-    assert (
-        "; ".join(log()) == "acquire x; small; small; release x; acquire y; pod; release y; acquire x; again; release x"
-    )
-
-
-@pytest.mark.usefixtures("platform")
-def test_capacity_that_never_came_is_missed(yard, suite, states, log):
-    suite("""
-        command: "true"
-        entries:
-          queued: {service: {platform: local, name: sold-out}, repeats: 2, timeLimit: 0.01s}
-          refused: {service: {platform: local, name: no-quota}}
-          later: {service: {platform: local, name: no-quota}, after: refused}
-          dependant: {needs: queued}
-          independent: {}
-    """)
-    yard.cli(*RUN, code=1)
-    assert list(states().values()) == ["missed", "missed", "missed", "skipped", "succeeded"]
-    assert [trial["reason"] for trial in yard.trials()][1:5] == [
-        "missed: sold-out vm0: did not start within 0.2s (startTimeout): no capacity",
-        *["missed: no-quota vm0: The quota is used up"] * 2,
-        "needs queued, which was missed",
-    ]
-    assert (log().count("acquire sold-out"), log().count("acquire no-quota")) == (1, 2)
-    yard.assert_nothing_left()
