@@ -118,8 +118,8 @@ class Scanner(Reader):
     def settings(self, last: int) -> Iterator[int]:
         """A number for each trial, which is the same for those with the same parameters."""
         query = "SELECT group_concat(params, char(10)) FROM trials WHERE sequence BETWEEN ? AND ?"
-        for span in self.spans(last):
-            yield from map(hash, self._db.execute(query, span).fetchone()[0].split("\n"))
+        texts = (self._db.execute(query, span).fetchone()[0].split("\n") for span in self.spans(last))
+        return map(hash, itertools.chain.from_iterable(texts))
 
     def tried(self) -> Callable[[Params], bool]:
         """Gives a test of whether a trial so far has some parameters, in that order. It needs no open store."""
