@@ -46,7 +46,7 @@ def changes(store: Reader) -> str | None:
 
 
 def changed_spec(store: Reader, settings: Sequence[str], reload: bool) -> tuple[Loaded, dict[str, Any], str | None]:
-    """The stored experiment with `--reload` and `--set` applied, the facts to store with it, and a line for the user."""
+    """The stored experiment after `--reload` and `--set`, the facts to store with it, and a line for the user."""
     spec, facts, notice = _reloaded(store) if reload else (store.fact("spec"), {}, changes(store))
     return preflight.resolved(load_changed(spec, settings)), facts, notice
 
