@@ -16,7 +16,7 @@ sys.dont_write_bytecode = False
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 forked.SERVER_ENV.update(os.environ)
 
-RIG_MARKS = {"ssh", "install", "cluster", "pods", "platform", "pipeline", "browser", "nni", "stack"}
+RIG_MARKS = {"ssh", "tsp", "install", "cluster", "pods", "platform", "pipeline", "browser", "nni", "stack"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` picks tests by their marks

@@ -71,6 +71,7 @@ def become(request):
     os.environ.update(request["env"])
     os.umask(request["umask"])
     os.chdir(request["cwd"])
+    sys.path[:0] = request["path"]
     match request["argv"]:
         case ["-m", module, *arguments]:
             sys.argv[1:] = arguments

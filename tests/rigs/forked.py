@@ -4,24 +4,36 @@ import contextlib
 import functools
 import json
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
 # The server lasts for many tests, so it has none of the variables that they set. tests/conftest.py fills this in.
 SERVER_ENV = {}
 READ_AS_PYTHON_STARTS = ("PYTHON", "LANG", "LC_", "TZ", "LD_")
 
 
 def can_fork():
-    """False where the test has set a variable that only a new Python would heed, or where forking is unsafe."""
+    """False where the test has set something that only a new Python would heed, or where forking is unsafe."""
+    changed = {name for name, _ in os.environ.items() ^ SERVER_ENV.items() if name.startswith(READ_AS_PYTHON_STARTS)}
+    if "PYTHONPATH" not in SERVER_ENV and not any(map(hides_a_module, python_path())):
+        changed.discard("PYTHONPATH")  # it only adds modules, such as plug-ins
+    return sys.platform == "linux" and not changed
 
-    def of_python(env):
-        return {name: value for name, value in env.items() if name.startswith(READ_AS_PYTHON_STARTS)}
 
-    return sys.platform == "linux" and of_python(os.environ) == of_python(SERVER_ENV)
+def python_path():
+    return [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+
+
+def hides_a_module(folder):
+    """Whether it has a module in place of one that the server may have loaded already."""
+    names = [] if folder == str(ROOT) else [module.name for module in pkgutil.iter_modules([folder])]
+    return any(name == "sitecustomize" or name in sys.modules or find_spec(name) for name in names)
 
 
 @functools.cache
@@ -49,6 +61,7 @@ class Forked:
             "exit_file": str(self._exit_file),
             "cwd": str(cwd),
             "env": dict(os.environ),
+            "path": python_path(),
             "umask": umask(),
             "imports": list(imports),
         }

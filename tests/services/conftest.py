@@ -62,7 +62,7 @@ SERVICES = {
     "aml": Target(on_platform, PLATFORM, "blobs", own_jobs=True),
     "ray": Target(on_platform, PLATFORM, "actor", own_jobs=True),
     "tpu": Target(on_platform, PLATFORM, "stream", own_jobs=True),
-    "tsp": Target(on_task_spooler, (pytest.mark.tsp, pytest.mark.rig), "shared files", own_jobs=True),
+    "tsp": Target(on_task_spooler, (pytest.mark.tsp,), "shared files", own_jobs=True),
 }
 
 
