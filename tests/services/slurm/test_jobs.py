@@ -6,7 +6,11 @@ import shlex
 import pytest
 
 from tests.yard import ID, alive, wait_for
+from trialyard.services.base import Context, create
 from trialyard.services.slurm import gateway
+from trialyard.spec.leases import Lease, LeaseState
+from trialyard.spec.load import load_file
+from trialyard.store.home import new_id
 
 pytestmark = pytest.mark.platform
 
@@ -190,6 +194,20 @@ def test_a_job_that_cannot_run_says_why(yard, slurm, keys, words):
     yard.write([""])
     assert words in yard.run(code=1).err
     yard.assert_nothing_left()
+
+
+@pytest.mark.parametrize(("setup", "flag"), [("exit 3", True), ("echo setupCommand failed; PATH=/nowhere", False)])
+def test_the_status_tells_whether_it_was_the_setup_that_failed(yard, slurm, setup, flag):
+    yard.write([""], trainingService=slurm.service(setupCommand=setup))
+    spec = load_file(yard.project / "exp.yml").spec
+    with contextlib.closing(create(spec.services[0], Context(spec, yard.folder, "exp-uid", print))) as service:
+        (place,) = service.plan(1)
+        lease = Lease(new_id(10), "slurm", place.name, place.request, state=LeaseState.ACTIVE)
+        service.acquire(lease)
+        wait_for(lambda: not slurm.leftovers(), "the job to fail")
+        status = service.status([lease])[lease.id]
+        assert (status.state, status.setup_failed) == ("gone", flag)
+        service.release(lease)
 
 
 def test_through_ssh_many_jobs_share_a_few_sessions_and_outlast_a_cut(yard, slurm, sshd):
