@@ -130,7 +130,7 @@ def _report(ending: Ending, folder: Path, name: str, had_dashboard: bool, strict
     if ending.state == "stopped":
         return 130
     if ending.state == "failed":
-        if "resume with" not in ending.reason and (failures or missed or not regressed):
+        if not ending.has_advice and (failures or missed or not regressed):
             command = "retry" if failures or missed else "resume"
             text.say(f"When that is put right: trialyard {command} {name}")
         return 1

@@ -9,6 +9,7 @@ class Verdict(NamedTuple):
 
     state: str  # It is done, stopped or failed.
     reason: str  # Its first line stands by itself. Further lines may quote an error.
+    has_advice: bool = False  # The reason says how to go on.
 
     @property
     def summary(self) -> str:
@@ -22,6 +23,7 @@ class Ending:
     left_behind: list[str]  # The leases that could not be released.
     signalled: bool = False
     has_more: bool = False  # A retry is done, and the rest of the experiment is still stopped.
+    has_advice: bool = False
 
 
 class Restart(Exception):

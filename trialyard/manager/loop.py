@@ -274,7 +274,8 @@ class Manager:
                 f"{self._store.folder} was deleted or moved, so its trials were ended. "
                 f"If it was moved, go on with: trialyard resume NEW_FOLDER{held}"
             )
-        return Ending(verdict.state, verdict.reason, left, self._was_signalled and verdict.state == "stopped", has_more)
+        signalled = self._was_signalled and verdict.state == "stopped"
+        return Ending(verdict.state, verdict.reason, left, signalled, has_more, verdict.has_advice)
 
     @property
     def _now(self) -> float:

@@ -36,7 +36,7 @@ class FailureLimit:
 
     def reached(self, spec: Spec) -> Verdict | None:
         if self._wrong_names >= WRONG_NAMES and (advice := self.about_names(spec)):
-            return Verdict("failed", advice)
+            return Verdict("failed", advice, has_advice=True)
         limit = spec.max_consecutive_failures or (FAILURES_LATER if self._has_result else FAILURES_AT_FIRST)
         if self._in_a_row >= limit:
             summary = f"{self._in_a_row} trials in a row failed (maxConsecutiveFailures)."

@@ -94,6 +94,8 @@ class TuningScheduler(Scheduler):
             return verdict
         if error:
             return Verdict("failed", f"The tuner failed.\n{error}")
+        if not self._best.best and (advice := self._failure_limit.about_names(self.spec)):
+            return Verdict("failed", advice, has_advice=True)
         return verdict if self._best.best else Verdict("failed", self._why_no_result(verdict.reason))
 
     def needs(self, service: str) -> bool:
@@ -207,8 +209,6 @@ class TuningScheduler(Scheduler):
                 self._notify(f"{label(service, place)} {reason}")
 
     def _why_no_result(self, reason: str) -> str:
-        if advice := self._failure_limit.about_names(self.spec):
-            return advice
         if any(trial.values for trial in self._store.each_trial()):
             return f"No trial ranks: each breaks a metric constraint or is excluded ({reason})."
         failed = self._store.trials(State.FAILED, State.TIMED_OUT)
