@@ -5,14 +5,14 @@ import sqlite3
 
 import pytest
 
-from tests.simulation.storm import Storm
+from tests.simulation.storm import SimulatedStorm
 from trialyard.store import database
 
 
 @pytest.mark.parametrize("seed", [0, 1, 14])
 def test_random_faults_cost_no_result(tmp_path, seed):
-    storm = Storm(tmp_path, seed)
-    storm.rage(20)
+    storm = SimulatedStorm(tmp_path, seed)
+    storm.run_faults(20)
     assert storm.counts.total() == 20
     assert storm.problems() == []
 
@@ -29,8 +29,8 @@ def test_random_faults_cost_no_result(tmp_path, seed):
     ],
 )
 def test_the_check_would_notice(tmp_path, kind, statement):
-    storm = Storm(tmp_path, 0)
-    storm.rage(0)
+    storm = SimulatedStorm(tmp_path, 0)
+    storm.run_faults(0)
     with contextlib.closing(sqlite3.connect(storm.folder / database.FILE)) as db, db:
         db.execute(statement)
     assert {problem.partition(":")[0] for problem in storm.problems()} == {kind}

@@ -2,17 +2,12 @@
 
 import json
 import signal
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import trialyard
 from tests.yard import ID, alive, choice, wait_for
 from trialyard.manager.runtime import ASLEEP_S
-from trialyard.manager.tuning import queue_depth
-from trialyard.spec.records import State
 
 
 def test_failed_trials_count_towards_the_budget_and_strict_minds_them(yard):
@@ -102,18 +97,9 @@ def test_a_script_that_always_fails_stops_the_run_early_with_its_first_error(yar
     assert (status["state"], status["firstError"]) == ("failed", "exit code 1: ZeroDivisionError: division by zero")
 
 
-def test_fewer_failures_than_the_breaker_needs_still_fail_a_run_without_a_result(yard):
+def test_fewer_failures_than_the_limit_still_fail_a_run_without_a_result(yard):
     yard.write(["fail", "fail"])
     assert "The first error:\nTrial 0" in yard.run(code=1).err
-
-
-def test_a_slow_success_resets_the_breaker_that_quick_failures_tripped(yard):
-    yard.write(["wait", "fail", "fail", ""], trialConcurrency=2, maxConsecutiveFailures=2)
-    run = yard.start()
-    wait_for(lambda: "2 trials in a row failed" in run.text)
-    yard.open()
-    run.finish()
-    assert yard.states() == ["succeeded", "failed", "failed", "succeeded"]
 
 
 def test_reports_under_other_names_stop_the_run_and_can_be_rescued(yard):
@@ -144,50 +130,6 @@ def test_concurrency_budget_and_space_change_live(yard, tuner):
     run.finish()
     assert [5 <= trial["value"] <= 6 for trial in yard.trials()] == [False] + [True] * 11
     assert yard.json("status", ID, "--json")["trialConcurrency"] == 3
-
-
-def test_very_short_trials_are_queued_ahead_but_never_run_beyond_the_concurrency(yard, monkeypatch):
-    monkeypatch.setattr(queue_depth, "SHORT_S", 600)
-    yard.write([""] * 12 + ["wait"] * 6, trialConcurrency=2)
-    experiment = trialyard.Experiment.from_file(yard.project / "exp.yml")
-    thread = threading.Thread(target=experiment.run, args=[ID])
-    thread.start()
-    try:
-        ahead = [State.RUNNING] * 2 + [State.WAITING] * 4
-        yard.wait_starts(14)
-        wait_for(lambda: [trial.state for trial in experiment.result().trials[12:]] == ahead)
-        experiment.update(["maxTrialNumber=15"])
-        wait_for(lambda: experiment.result().trials[-1].state is State.CANCELLED)
-        assert len(yard.starts()) == 14
-    finally:
-        yard.open()
-        thread.join()
-    assert yard.states() == ["succeeded"] * 15 + ["cancelled"] * 3
-
-
-@pytest.mark.parametrize(("act", "last"), [("wait fail", "cancelled"), ("wait", "succeeded")])
-def test_failures_hold_queued_trials_back_until_a_result_comes(yard, monkeypatch, act, last):
-    monkeypatch.setattr(queue_depth, "SHORT_S", 600)
-    monkeypatch.setattr(queue_depth, "IN_A_ROW", 1)
-    yard.write(["", act, "wait:first fail", act, "", ""], trialConcurrency=2, maxConsecutiveFailures=1)
-    experiment = trialyard.Experiment.from_file(yard.project / "exp.yml")
-
-    def runner_was_told(text):
-        return any(text in path.read_text() for path in yard.folder.glob("runners/*/commands"))
-
-    with ThreadPoolExecutor() as pool:
-        run = pool.submit(experiment.run, ID)
-        try:
-            yard.wait_starts(3)
-            wait_for(lambda: runner_was_told('"sequence":5'))
-            yard.open("first")
-            wait_for(lambda: runner_was_told('"slots":0'))
-        finally:
-            yard.open("first")
-            yard.open()
-    assert ("maxConsecutiveFailures" in str(run.exception())) == (last == "cancelled")
-    assert yard.states()[4:] == [last] * 2
-    assert (len(yard.starts()) > 4) == (last == "succeeded")
 
 
 def test_an_update_without_a_manager_is_stored_for_resume(yard):

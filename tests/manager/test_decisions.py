@@ -1,5 +1,6 @@
 """What the manager decides about leases and trials, on a simulated clock and services in memory."""
 
+import shutil
 from collections import Counter
 
 import pytest
@@ -11,6 +12,7 @@ from trialyard.manager.leases import health
 from trialyard.manager.leases.states import TRANSITIONS, HeldState
 from trialyard.manager.trials.tracker import LOST_TRIES
 from trialyard.services.base import ServiceError
+from trialyard.store import database
 from trialyard.store.reader import Reader
 
 DONE, CANCELLED, FAILED = "succeeded", "cancelled", "failed"
@@ -235,3 +237,63 @@ def test_many_leases_share_syncs_and_status_calls(tmp_path, monkeypatch):
     with Reader(sim.folder) as store:
         assert len(store.leases()) == len(sim.jobs()) == 200
     assert len(syncs) < 40 and sim.cloud.calls["status"] < 10
+
+
+def test_an_attempt_that_a_power_cut_took_from_the_store_is_found_on_its_runner(tmp_path):
+    sim = Simulation(tmp_path, lasting(50), maxTrialNumber=1)
+    sim.cloud.queue_s = 10
+    sim.at(5, sim.kill_manager)
+    sim.run()
+    before = shutil.copy(sim.folder / database.FILE, tmp_path)
+    sim.at(20, sim.kill_manager)
+    sim.run()
+    shutil.copy(before, sim.folder)
+    assert sim.states() == ["waiting"]
+    sim.run()
+    assert (sim.states(), [process.cause for process in sim.processes()]) == ([DONE], ["exit"])
+
+
+def scripted(*plans):
+    """A trial does what the plan with its sequence number says. A number is a success that takes that long."""
+
+    def script(start):
+        plan = plans[start["sequence"]]
+        return plan if isinstance(plan, Plan) else lasting(plan)(start)
+
+    return script
+
+
+def on_one_machine(tmp_path, *plans, **keys):
+    sim = Simulation(tmp_path, scripted(*plans), maxTrialNumber=len(plans), trialConcurrency=2, **keys)
+    sim.cloud.size, sim.cloud.place = 1, {}
+    return sim
+
+
+def test_a_slow_success_lifts_the_hold_that_quick_failures_caused(tmp_path):
+    sim = on_one_machine(tmp_path, 100, Plan(1, code=1), Plan(1, code=1), 1, maxConsecutiveFailures=2)
+    assert sim.run().state == "done"
+    assert sim.states() == [DONE, FAILED, FAILED, DONE]
+    assert sim.said("2 trials in a row failed")
+    assert sim.processes()[3].began_at > sim.processes()[0].ended_at
+
+
+def test_very_short_trials_are_queued_ahead_but_never_run_beyond_the_concurrency(tmp_path):
+    sim = on_one_machine(tmp_path, *[0.01] * 12, *[100] * 6)
+    seen = []
+    sim.at(50, lambda: seen.extend((trial.state, trial.attempts) for trial in sim.trials()[12:]))
+    sim.at(51, lambda: sim.ask("update", values={"maxTrialNumber": 15}))
+    sim.run()
+    assert seen == [("running", 1)] * 2 + [("waiting", 1)] * 4
+    assert sim.states() == [DONE] * 15 + [CANCELLED] * 3
+    assert len(sim.processes()) == 15
+
+
+@pytest.mark.parametrize(("code", "last"), [(1, CANCELLED), (0, DONE)])
+def test_failures_hold_queued_trials_back_until_a_result_comes(tmp_path, code, last):
+    slow = Plan(100, {"default": 1.0}, code=code)
+    sim = on_one_machine(tmp_path, *[0.01] * 12, slow, Plan(20, code=1), slow, 1, 1, maxConsecutiveFailures=1)
+    ending = sim.run()
+    assert ("maxConsecutiveFailures" in ending.reason) == (last == CANCELLED)
+    assert sim.states()[15:] == [last] * 2
+    waited = [process.began_at >= sim.processes()[12].ended_at for process in sim.processes()[15:]]
+    assert waited == ([True, True] if last == DONE else [])

@@ -19,7 +19,7 @@ SERVICES = {
 }
 
 
-class Storm(Simulation):
+class SimulatedStorm(Simulation):
     """One experiment on a random mix of services. The seed decides the mix and the faults."""
 
     def __init__(self, root, seed):
@@ -31,7 +31,8 @@ class Storm(Simulation):
         self.random = self.clock.random
         self.latency_s = self.random.choice([0.01, 0.1, 0.3])
         self._harmed = set()  # The runners on which an attempt may be lost.
-        self._power_cuts = []
+        self._synced_at = 0.0
+        self._power_cuts = []  # Each is the span of time that the store has forgotten.
         self._on_disk = sqlite3.connect(":memory:")
         self._dies_in_commit = self._was_stopped = False
         for name, cloud in self.clouds.items():
@@ -49,13 +50,17 @@ class Storm(Simulation):
 
             def sync(self):
                 super().sync()
+                self.note_what_is_on_disk()
+
+            def note_what_is_on_disk(self):
                 self._db.backup(storm._on_disk)
+                storm._synced_at = storm.clock.wall_time()
 
         store = MortalStore(folder)
-        store._db.backup(self._on_disk)
+        store.note_what_is_on_disk()
         return store
 
-    def rage(self, faults):
+    def run_faults(self, faults):
         """Runs managers until that many faults have struck, and then until every trial has ended."""
         self._strike_later(faults)
         while True:
@@ -115,8 +120,8 @@ class Storm(Simulation):
         return was_cancelled or process.runner in self._harmed or self._is_forgotten(process)
 
     def _is_forgotten(self, process):
-        """A power cut loses the last second of the store, and with it the trials that were started then."""
-        return any(0 <= cut_at - process.began_at <= 1.5 for cut_at in self._power_cuts)
+        """A power cut loses what the store has not synced, and with it the trials that were started then."""
+        return any(first <= process.began_at <= last for first, last in self._power_cuts)
 
     def _plan(self, start):
         """Every number is new, so that it can be traced to the one process that reported it."""
@@ -154,7 +159,7 @@ class Storm(Simulation):
         self._dies_in_commit = True
 
     def _power_cut(self, job):
-        self._power_cuts.append(self.clock.wall_time())
+        self._power_cuts.append((self._synced_at, self.clock.wall_time()))
         raise Killed
 
     def _manager_asleep(self, job):
@@ -195,16 +200,16 @@ class Storm(Simulation):
 
 
 FAULTS = [
-    Storm._manager_killed,
-    Storm._manager_killed_before_a_commit,
-    Storm._power_cut,
-    Storm._manager_asleep,
-    Storm._stop_and_resume,
-    Storm._short_network_cut,
-    Storm._long_network_cut,
-    Storm._runner_killed,
-    Storm._worker_preempted,
-    Storm._worker_gone_with_its_disk,
-    Storm._platform_down,
-    Storm._reply_lost,
+    SimulatedStorm._manager_killed,
+    SimulatedStorm._manager_killed_before_a_commit,
+    SimulatedStorm._power_cut,
+    SimulatedStorm._manager_asleep,
+    SimulatedStorm._stop_and_resume,
+    SimulatedStorm._short_network_cut,
+    SimulatedStorm._long_network_cut,
+    SimulatedStorm._runner_killed,
+    SimulatedStorm._worker_preempted,
+    SimulatedStorm._worker_gone_with_its_disk,
+    SimulatedStorm._platform_down,
+    SimulatedStorm._reply_lost,
 ]

@@ -176,8 +176,10 @@ class Tracker:
                     lease.send(meet_command(attempt), node)
 
     def handle(self, lease: HeldLease, node: int, event: protocol.AttemptEvent) -> None:
+        if event["type"] in ("waiting", "started") and event["attempt"] not in lease.attempts:
+            self._recover(lease, event["attempt"])
         attempt = lease.attempts.get(event["attempt"])
-        if attempt is None:  # A later attempt has taken its place, or the store has lost it in a power cut.
+        if attempt is None:  # A later attempt has taken its place, or the store has lost its trial in a power cut.
             if event["type"] != "ended":
                 lease.send(stop_command(event["attempt"]), node)
             return
@@ -216,6 +218,13 @@ class Tracker:
             else:
                 state = State.FAILED if lease.status and lease.status.trials_fault else LOST
                 self._conclude(entry, Outcome(state, reason.rstrip(".")), unheard)
+
+    def _recover(self, lease: HeldLease, attempt_id: str) -> None:
+        """Takes back an attempt whose start the store has lost in a power cut. Its runner would not start it again."""
+        for entry in self.unplaced.values():
+            if attempt_id == f"{entry.trial.id}.{entry.trial.attempts + 1}":
+                self.start(entry, lease)
+                return
 
     def _report(self, entry: OpenTrial, attempt: Attempt, node: int, event: protocol.Report) -> None:
         entry.readings = self._recorder.make_way(entry.trial, attempt, entry.readings, node, event)
