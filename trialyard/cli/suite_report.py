@@ -9,7 +9,7 @@ from trialyard.analysis import means, results
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.ranking import best_of
 from trialyard.cli import formats, text
-from trialyard.manager.suite.run_states import Agenda, as_stored
+from trialyard.manager.suite.run_states import RunStates, as_stored
 from trialyard.search import settings
 from trialyard.spec import direction
 from trialyard.spec.records import State, Trial
@@ -18,7 +18,7 @@ from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
 
-def agenda_of(store: Reader) -> Agenda:
+def run_states_of(store: Reader) -> RunStates:
     spec = spec_of(store)
     assert isinstance(spec, SuiteSpec)
     return as_stored(spec, store.trials())
@@ -27,11 +27,11 @@ def agenda_of(store: Reader) -> Agenda:
 def show(folder: Path, against: str | None = None, junit: str | None = None, stopped: bool = False) -> int:
     """Returns 1 on a regression. `against` and `junit` default to what the run was started with."""
     with Reader(folder) as store:
-        agenda, fact = agenda_of(store), store.fact("suite")
+        run_states, fact = run_states_of(store), store.fact("suite")
     for problem in results.write_summary(folder):
         text.say(problem)
     with contextlib.suppress(BrokenPipeError):  # the exit status still has to tell
-        print(table(rows(agenda)))
+        print(table(rows(run_states)))
     against, junit, verdict = against or fact["against"], junit or fact["junit"], None
     try:
         if against and not stopped:
@@ -50,10 +50,10 @@ def show(folder: Path, against: str | None = None, junit: str | None = None, sto
     return int(bool(verdict and verdict.failed))
 
 
-def rows(agenda: Agenda) -> list[dict[str, Any]]:
+def rows(run_states: RunStates) -> list[dict[str, Any]]:
     found = []
-    for run in agenda.spec.runs:
-        standing, trials = agenda.standing(run.id), list(agenda.trials[run.id].values())
+    for run in run_states.spec.runs:
+        standing, trials = run_states.standing(run.id), list(run_states.trials[run.id].values())
         times = [seconds for trial in trials if (seconds := duration(trial)) is not None]
         found.append(
             {

@@ -98,7 +98,7 @@ def status(given: options.Show) -> None:
 def _runs(store: Reader) -> list[dict[str, Any]]:
     from trialyard.cli import suite_report
 
-    return suite_report.rows(suite_report.agenda_of(store))
+    return suite_report.rows(suite_report.run_states_of(store))
 
 
 def _purpose(spec: Spec, suite: dict[str, Any] | None) -> tuple[str, str]:
@@ -190,9 +190,9 @@ def _best_of_each(store: Reader, given: options.Show) -> None:
     """Of a suite's tuned runs."""
     from trialyard.cli import suite_report
 
-    agenda = suite_report.agenda_of(store)
-    searches = {run.id: run.search for run in agenda.spec.runs if run.search}
-    found = [(name, s, top) for name, s in searches.items() if (top := best_of(s, agenda.trials[name].values()))]
+    run_states = suite_report.run_states_of(store)
+    searches = {run.id: run.search for run in run_states.spec.runs if run.search}
+    found = [(name, s, top) for name, s in searches.items() if (top := best_of(s, run_states.trials[name].values()))]
     if not found:
         raise TrialyardError(f"No tuned run of {store.id} has a result. See: trialyard status {given.id}")
     if given.json:

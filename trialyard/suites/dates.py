@@ -12,7 +12,7 @@ from typing import Any
 
 from trialyard import permissions
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.suite.run_states import Agenda, Standing, as_stored
+from trialyard.manager.suite.run_states import RunStates, Standing, as_stored
 from trialyard.spec.records import Cause, State
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store import home
@@ -35,10 +35,10 @@ class Earlier:
     state: str
     backfill: bool
     production: bool
-    agenda: Agenda
+    run_states: RunStates
 
     def standing(self, run_id: str) -> Standing | None:
-        return self.agenda.standing(run_id) if run_id in self.agenda.trials else None
+        return self.run_states.standing(run_id) if run_id in self.run_states.trials else None
 
 
 @contextlib.contextmanager
@@ -79,9 +79,9 @@ class Book:
         if other.get("dated") and all(other.get(key) == self._fact[key] for key in ("name", "date", "service")):
             spec = spec_of(store)
             assert isinstance(spec, SuiteSpec)
-            agenda = as_stored(spec, store.trials())
+            run_states = as_stored(spec, store.trials())
             kind = other["backfill"], other["production"]
-            yield Earlier(store.folder.name, store.folder.resolve(), store.state(), *kind, agenda)
+            yield Earlier(store.folder.name, store.folder.resolve(), store.state(), *kind, run_states)
 
     def holder(self, run_id: str) -> Earlier | None:
         """The latest experiment that has this run. A backfill passes over a scheduled one in which it went wrong."""
@@ -104,7 +104,7 @@ class Book:
         """A run that one of these has to wait for, and that another manager has not finished yet."""
         for other in (other for run in runs for other in run.needs + run.after):
             earlier = self.holder(other)
-            if earlier and earlier.state == "running" and earlier.agenda.standing(other).is_open:
+            if earlier and earlier.state == "running" and earlier.run_states.standing(other).is_open:
                 return f"{other} in {earlier.id}"
         return None
 
@@ -115,7 +115,7 @@ class Book:
     def _skipped_if_due(self, run: Run) -> Run:
         for other in run.needs:
             if (earlier := self.holder(other)) and (
-                standing := earlier.agenda.standing(other)
+                standing := earlier.run_states.standing(other)
             ).state != State.SUCCEEDED:
                 reason = f"needs {other}, which {standing.in_words} in {earlier.id}"
                 return run.model_copy(update={"skip": reason, "skip_cause": Cause.DEPENDENCY_FAILED})

@@ -8,7 +8,7 @@ from trialyard.analysis.cases import cases_of
 from trialyard.analysis.references import Heading, Side
 from trialyard.analysis.verdict import Verdict
 from trialyard.errors import TrialyardError
-from trialyard.manager.suite.run_states import Agenda
+from trialyard.manager.suite.run_states import RunStates
 from trialyard.spec.records import Proposal, State
 from trialyard.spec.suite import SuiteSpec
 from trialyard.store.writer import Writer
@@ -26,7 +26,7 @@ class Judging:
         self._sides: dict[str, Side] = {}  # By run. Those whose trials have not changed are not read again.
         self._verdict = Verdict()
 
-    def more_repeats(self, states: Agenda) -> Iterator[Proposal]:
+    def more_repeats(self, states: RunStates) -> Iterator[Proposal]:
         """To be called when no trial is open. It gives the next round, or nothing if the verdict is final."""
         from trialyard.analysis.regression import more_repeats
 

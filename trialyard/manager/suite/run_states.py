@@ -44,7 +44,7 @@ class Gate(NamedTuple):
     blockers: tuple[Blocker, ...] = ()  # The gate stays as it is until one of these has ended.
 
 
-class Agenda:
+class RunStates:
     """No method goes through all runs, or through all of a run's trials while it is open, but for `failure`."""
 
     def __init__(self, spec: SuiteSpec, trials: Iterable[Trial]) -> None:
@@ -172,8 +172,8 @@ class Agenda:
         return Standing(State.WAITING) if self._has_more_to_come(run) and not standing.is_open else standing
 
 
-def as_stored(spec: SuiteSpec, trials: Iterable[Trial]) -> Agenda:
+def as_stored(spec: SuiteSpec, trials: Iterable[Trial]) -> RunStates:
     """For a reader, to whom a tuned run has ended when its trials have."""
-    agenda = Agenda(spec, trials)
-    agenda.tuners_have_answered()
-    return agenda
+    run_states = RunStates(spec, trials)
+    run_states.tuners_have_answered()
+    return run_states

@@ -15,7 +15,7 @@ from trialyard.manager.scheduler import Scheduler
 from trialyard.manager.suite.judging import Judging
 from trialyard.manager.suite.machines import MachineUse, machines_of
 from trialyard.manager.suite.run_queue import RunQueue
-from trialyard.manager.suite.run_states import Agenda, as_stored
+from trialyard.manager.suite.run_states import RunStates, as_stored
 from trialyard.manager.suite.source import SuiteSource
 from trialyard.manager.trials.source_thread import SourceThread
 from trialyard.manager.trials.tracker import OpenTrial
@@ -44,7 +44,7 @@ class _Round:
 class SuiteScheduler(Scheduler):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        self._states = Agenda(self.spec, self._store.trials())
+        self._states = RunStates(self.spec, self._store.trials())
         self._queue = RunQueue(self.spec)
         self._round = _Round({})
         self._has_news = False
@@ -144,7 +144,7 @@ class SuiteScheduler(Scheduler):
         if self._judging:
             self._judging.reopen()
         self._reopen_dependants()
-        self._states, self._queue = Agenda(spec, self._store.trials()), RunQueue(spec)
+        self._states, self._queue = RunStates(spec, self._store.trials()), RunQueue(spec)
         for entry in self._tracker.unplaced.values():
             self._queue.add(entry)
         services = self._pool.services.items()

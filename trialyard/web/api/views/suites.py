@@ -159,8 +159,8 @@ def _judge(snapshot: Snapshot, headings: dict[str, Heading], baseline: str | Non
     fact = snapshot.facts["suite"]
     verdict, is_stored = _verdict(snapshot, headings, baseline)
     with snapshot.store() as store:
-        agenda = as_stored(cast(SuiteSpec, snapshot.spec), store.trials())
-    standings = {run.id: agenda.standing(run.id) for run in agenda.spec.runs}
+        run_states = as_stored(cast(SuiteSpec, snapshot.spec), store.trials())
+    standings = {run.id: run_states.standing(run.id) for run in run_states.spec.runs}
     # A run that has not ended has not failed.
     unfinished = {key for key, standing in standings.items() if standing.is_open}
     changes = [change for change in verdict.changes if change.run_id not in unfinished]
@@ -180,8 +180,8 @@ def _judge(snapshot: Snapshot, headings: dict[str, Heading], baseline: str | Non
         "verdict": None if snapshot.state == "running" else "failed" if failed else "passed" if compared else None,
         "notes": [common.cut(note, 400) for note in filter(None, [verdict.error, *verdict.notes[:10]])],
     }
-    cells = {key: _cell(one, by_run[key], next(iter(agenda.trials[key]), None)) for key, one in standings.items()}
-    return _Judged(night, agenda.spec.runs_by_id, cells, changes)
+    cells = {key: _cell(one, by_run[key], next(iter(run_states.trials[key]), None)) for key, one in standings.items()}
+    return _Judged(night, run_states.spec.runs_by_id, cells, changes)
 
 
 def _cell(standing: Standing, changes: Sequence[Change], first: int | None) -> schemas.Cell:
