@@ -18,15 +18,16 @@ from scipy import special
 from trialyard.analysis import levels
 from trialyard.analysis.verdict import Night, Status
 
-# The share of unchanged suites that may regress, however many metrics they have.
-FALSE_ALARMS = 0.02
-# A steady verdict rules out a slowdown of this much more than the least effect: by default, one of 20%.
-MARGIN = 0.15
-_FALSE_ALARMS_ALONE = 0.01  # For a metric that would fail the night anyway, as open.
-MISSES = 0.05  # The share of such slowdowns that may pass.
+# The error rates of a verdict. All of a suite's metrics share the false alarms.
+_FALSE_ALARMS, _MISSES = 0.02, 0.05
+# The misses are of a slowdown this much larger than the least effect, so by default of one of 20%.
+_LARGE = 0.15
+_FALSE_ALARMS_ALONE = 0.01  # This is for a metric that would fail the night anyway, as open.
 # A run is judged again after each round of repeats. If each look had the full rates, their errors would add up. So
 # the looks that may end the repeats early have stricter ones (the rule of Haybittle and Peto).
 _EARLY_FALSE_ALARMS, _EARLY_MISSES = 0.002, 0.02
+# So often an unchanged run looks slower, or faster, and is measured again for that reason alone.
+_LOOKS_SLOWER, _LOOKS_FASTER = 0.12, 0.01
 
 ANCHOR_NIGHTS = 5
 _NIGHT_NOISE = 0.02  # It is assumed until there is a history, and then counts as much as _GUESS_WEIGHT nights.
@@ -117,6 +118,54 @@ def estimate(series: Sequence[Series], count: int) -> list[Estimate]:
     ]
 
 
+class _Test(NamedTuple):
+    """Decides on one metric. Its four shifts are on the log scale, and a positive one is for the worse."""
+
+    series: Series
+    noise: Noise
+    before: Mean
+    after: Mean
+    worse: float  # It has moved by this much.
+    least: float  # A smaller shift is no regression.
+    large: float  # This one has to be ruled out.
+    known: float  # The latest nights had regressed by this much, or it is 0.
+
+    def threshold(self, tests: int) -> float:
+        """A shift beyond this is a regression."""
+        chance = _FALSE_ALARMS / tests
+        if self.series.must_be_sure and not self._rules_out(self.large, _MISSES):
+            chance = max(chance, _FALSE_ALARMS_ALONE)
+        # A known regression needs no new proof. It ends when the result is nearer to the reference than to it.
+        return min(self._limit(chance), max(self.least, self.known / 2) if self.known else math.inf)
+
+    def status(self, threshold: float) -> Status:
+        if self.worse > threshold:
+            return Status.REGRESSED if self.series.sign else Status.CHANGED
+        if not self._rules_out(self.large, _MISSES):
+            return Status.OPEN if self.series.must_be_sure else Status.UNJUDGED
+        return Status.IMPROVED if -self.worse > threshold else Status.STEADY
+
+    def is_in_doubt(self, tests: int, tests_in_run: int) -> bool:
+        count = len(self.series.values)
+        if count > 1 and self.worse > self._limit(_EARLY_FALSE_ALARMS / tests):
+            return False
+        # Six repeats show their noise well enough to tell when more of them would hardly narrow the interval.
+        if count >= 6 and self.noise.repeat / count <= 0.1 * (self.noise.night + self.before.variance):
+            return False
+        return (
+            self.worse > self._limit(_LOOKS_SLOWER / tests_in_run)
+            or (self.series.must_be_sure and not self._rules_out(self.large, _EARLY_MISSES))
+            or (self.known > 0 and not self._rules_out(self.known, _MISSES))
+            or (count == 1 and -self.worse > self._limit(_LOOKS_FASTER / tests_in_run))
+        )
+
+    def _limit(self, chance: float) -> float:
+        return max(self.least, self.noise.margin(self.before, self.after, chance))
+
+    def _rules_out(self, slowdown: float, chance: float) -> bool:
+        return self.worse + self.noise.margin(self.before, self.after, chance) < slowdown
+
+
 class _Metric:
     """A series on the scale where it is tested. With a value of 0 or less, that is a plain multiple of its size."""
 
@@ -164,42 +213,24 @@ class _Metric:
         before, after = self._mean(noise, reference), noise.mean([self.now])
         shift = after.value - before.value
         sign = series.sign or (1 if shift > 0 else -1)
-        worse = sign * shift
-        least = self._shift_of(sign * series.min_effect, before)
-        large = self._shift_of(series.min_effect + MARGIN, before)
-
-        def limit(chance: float) -> float:
-            return max(least, noise.margin(before, after, chance))
-
-        def rules_out(slowdown: float, chance: float) -> bool:
-            return worse + noise.margin(before, after, chance) < slowdown
-
-        # A regression that is not proved yet may still be significant by itself, and too large to pass.
-        unsure = series.must_be_sure and not rules_out(large, MISSES)
-        threshold = limit(max(_FALSE_ALARMS_ALONE, FALSE_ALARMS / tests) if unsure else FALSE_ALARMS / tests)
-        is_settled = rules_out(large, _EARLY_MISSES) or not series.must_be_sure
-        is_settled &= worse <= limit(0.12 / tests_in_run)
-        # A known regression needs no new proof. It ends when the result is nearer to the reference than to it.
-        if known := self._known_regression(noise, before, level, FALSE_ALARMS / tests):
-            threshold = min(threshold, max(least, known / 2))
-            is_settled &= rules_out(known, MISSES)
-        is_proved = worse > limit(_EARLY_FALSE_ALARMS / tests) and len(series.values) > 1
-        # A gain may become the reference, so it does not rest on one value either.
-        is_settled &= -worse <= limit(0.01 / tests_in_run) or len(series.values) > 1
-        repeats_help = len(series.values) < 6 or noise.repeat / len(self.now) > 0.1 * (noise.night + before.variance)
-
-        if worse > threshold:
-            status = Status.REGRESSED if series.sign else Status.CHANGED
-        elif not rules_out(large, MISSES):
-            status = Status.OPEN if series.must_be_sure else Status.UNJUDGED
-        else:
-            status = Status.IMPROVED if -worse > threshold else Status.STEADY
+        test = _Test(
+            series,
+            noise,
+            before,
+            after,
+            worse=sign * shift,
+            least=self._shift_of(sign * series.min_effect, before),
+            large=self._shift_of(series.min_effect + _LARGE, before),
+            known=self._known_regression(noise, before, level, _FALSE_ALARMS / tests),
+        )
+        threshold = test.threshold(tests)
+        status = test.status(threshold)
         margin = noise.margin(before, after, 0.025)
         measured_by = {"history": self.of_nights.df, "repeats": self.of_repeats.df}
         return Estimate(
             status=status,
-            in_doubt=repeats_help and not (is_settled or is_proved),
-            suspect=worse > threshold or (unsure and worse > large / 2),
+            in_doubt=test.is_in_doubt(tests, tests_in_run),
+            suspect=test.worse > threshold or (status is Status.OPEN and test.worse > test.large / 2),
             before=self._plain(before.value),
             after=self._plain(after.value),
             change=self._change(shift, before),

@@ -178,7 +178,8 @@ def _has_failed(earlier: dates.Earlier, run_ids: list[str]) -> int:
     """Says so, and gives 1, if one of these runs has failed there."""
     everything = len(run_ids) == len(earlier.run_states.trials)
     with Reader(earlier.folder) as store:
-        changes = [change for change in (Verdict.stored(store) or Verdict()).changes if change.run_id in run_ids]
+        stored, asked = Verdict.stored(store) or Verdict(), set(run_ids)
+    changes = [change for change in stored.changes if change.run_id in asked]
     if failure := earlier.run_states.failure(() if everything else run_ids):
         text.say(f"error: {failure} To try again: trialyard retry {earlier.id}")
     elif failure := Verdict(changes).failure():

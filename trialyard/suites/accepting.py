@@ -34,7 +34,7 @@ def accept(folder: Path, patterns: Sequence[str] = ()) -> str:
         accepted = sorted({*store.fact(verdicts.ACCEPTED_FACT, []), *run_ids})
         store.set_facts(**{verdicts.ACCEPTED_FACT: accepted})
         if stored:
-            verdict = stored.accepting(accepted)
+            verdict = stored.accepting(set(accepted))
             store.set_facts(**{verdicts.FACT: verdict.to_store()})
             if store.fact("state") == "failed" and store.fact(verdicts.DECISIVE_FACT):
                 failure = verdict.failure()
