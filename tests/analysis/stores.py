@@ -12,9 +12,10 @@ _clock = itertools.count(1000)
 REMOTE = {"platform": "remote", "machineList": [{"host": "box", "user": "me"}]}
 
 
-def trial(*reports, state="succeeded", reason=None, code=None, **finals):
+def trial(*reports, state="succeeded", reason=None, code=None, cause=None, **finals):
     """Each report is (node, rank, step, values)."""
-    return {"reports": [*reports, (0, 0, None, finals)], "state": State(state), "reason": reason, "code": code}
+    ending = {"state": State(state), "reason": reason, "code": code, "cause": cause}
+    return {"reports": [*reports, (0, 0, None, finals)], **ending}
 
 
 def repeats(*values, metric="step_time_ms"):
@@ -52,7 +53,7 @@ def store(yard, name, runs, /, service=None, keys=None, **facts):
                 made = Trial(
                     f"t{sequence}", sequence, {}, given["state"], given["reason"], repeat=repeat, tag=run.tag()
                 )
-                db.add_trial(made)
+                db.add_trial(made := replace(made, cause=given["cause"]))
                 if ran:
                     platform = (service or {}).get("platform", "local")
                     made = replace(made, attempts=1, service=platform, started=next(_clock), ended=next(_clock))

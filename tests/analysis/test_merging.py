@@ -149,7 +149,7 @@ def test_a_summary_in_each_format_keeps_text_as_text(yard):
         nasty: repeats(1, 3),
         "late": [trial(state="timed_out", reason=f"]]>{nasty}")],
         "fp8": [trial(state="skipped", reason="no fp8")],
-        "pod": [trial(state="skipped", reason="missed: no capacity")],
+        "pod": [trial(state="skipped", reason="missed: no capacity", cause="no_capacity")],
     }
     store(yard, "run", runs)
     nodes, said = summary(yard, "run")

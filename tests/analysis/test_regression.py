@@ -117,7 +117,7 @@ def test_zero_and_negative_values(yard):
     [
         ([trial(state="failed", reason="exit 3")], {"a": "failed"}, 1),
         ([*USUAL, trial(state="timed_out")], {"a": "failed", "a/step_time_ms": "steady"}, 1),
-        ([trial(state="skipped", reason="missed: no capacity")], {"a": "failed"}, 1),
+        ([trial(state="skipped", reason="missed: no capacity", cause="no_capacity")], {"a": "failed"}, 1),
         ([trial(state="skipped", reason="no fp8")], {"a": "vanished"}, 1),
         ([trial(step_time_ms=math.nan, k=1.0)], {"a/step_time_ms": "failed", "a/k": "new"}, 1),
         (None, {"a": "absent"}, 0),

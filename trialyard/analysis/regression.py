@@ -14,7 +14,7 @@ from trialyard.analysis.verdict import Change, Night, Status, Verdict, some
 from trialyard.errors import InputError
 from trialyard.search.settings import spread
 from trialyard.spec import direction
-from trialyard.spec.records import State
+from trialyard.spec.records import Cause, State
 from trialyard.store import home
 from trialyard.store.reader import Reader
 
@@ -268,7 +268,7 @@ def _losses(side: Side, found: list[Side]) -> Iterator[Change]:
     trial = side.case.setback()
     if trial and trial.state is not State.EARLY_STOPPED:
         status = Status.FAILED
-        if trial.state is State.SKIPPED and not (trial.reason or "").startswith("missed:"):
+        if trial.state is State.SKIPPED and trial.cause is not Cause.NO_CAPACITY:
             status = Status.VANISHED if any(old.metrics for old in current) else Status.SKIPPED
         reason = ": ".join(filter(None, [trial.state.value, trial.reason]))
         yield replace(_change(side, current[:1], None, status), reason=reason)

@@ -18,7 +18,7 @@ from trialyard.cli.diagnosis_files import DiagnosisFiles
 from trialyard.cli.formats import Report, Table
 from trialyard.cli.options import results as options
 from trialyard.errors import InputError, TrialyardError
-from trialyard.spec.records import State
+from trialyard.spec.records import Cause, State
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
@@ -184,7 +184,7 @@ def _stored_outcomes(folder: Path, found: Results) -> Iterator[Check]:
         if (trial := case.setback()) and trial.state is not State.EARLY_STOPPED:
             reasons = [": ".join(filter(None, [trial.state.value, trial.reason])), *lost]
             outcome = "failure" if trial.state in (State.FAILED, State.TIMED_OUT) else "error"
-            if trial.state is State.SKIPPED and not (trial.reason or "").startswith("missed:"):
+            if trial.state is State.SKIPPED and trial.cause is not Cause.NO_CAPACITY:
                 outcome = "skipped"
         if outcome and case.quarantined:
             outcome, reasons = "skipped", ["quarantined", *reasons]
