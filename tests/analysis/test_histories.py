@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.regressions import SCENARIOS, rates
 from tests.analysis.stores import repeats, store, trial
-from trialyard.analysis import regression
+from trialyard.analysis import references, regression
 from trialyard.analysis.verdict import FACT
 from trialyard.store.writer import Writer
 
@@ -76,8 +76,9 @@ def test_a_slowdown_stays_red_with_its_first_date_though_every_earlier_night_is_
     assert nights.statuses(110, 101, 100) == ["regressed", "steady", "steady"]
 
 
-@pytest.mark.parametrize(("step", "by"), [(0.03, 0.13), (0.01, 0.11), (0.002, 0.09)])
-def test_small_slowdowns_add_up(nights, step, by):
+@pytest.mark.parametrize(("step", "by"), [(0.03, 0.13), (0.01, 0.11), (0.005, 0.1)])
+def test_small_slowdowns_add_up_beyond_the_nights_that_are_read(nights, step, by, monkeypatch):
+    monkeypatch.setattr(references, "HISTORY_NIGHTS", 6)
     statuses = nights.statuses(*(100 * (1 + step * n) for n in range(round(by / step) + 3)))
     assert statuses[-3:] == ["regressed"] * 3
 
