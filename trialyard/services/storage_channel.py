@@ -12,6 +12,7 @@ from trialyard.runner.protocol import encode
 from trialyard.runner.transport.encryption import seal
 from trialyard.runner.transport.storage import BEAT_S, ObjectStorage, commands_folder, spool_piece, state_file
 from trialyard.services.base import NotReady, ServiceError
+from trialyard.services.calls import wait_until
 from trialyard.services.polled import PolledChannel
 
 SILENT_S = 60.0  # A job whose counter has not risen for this long is out of reach.
@@ -101,11 +102,12 @@ def dismiss(storage: ObjectStorage, mailboxes: Sequence[str], gone: Callable[[],
         waiting = [mailbox for mailbox, state in states.items() if state and not state["ended"]]
         for mailbox in waiting:
             send_away(storage, mailbox)
-        deadline, pause = time.monotonic() + lifecycle.SHUTDOWN_S, 0.02
-        while waiting and not gone() and time.monotonic() < deadline:
-            time.sleep(pause := min(1.5 * pause, storage.poll_s))
-            waiting = [mailbox for mailbox in waiting if not _state(storage, mailbox).get("ended")]
-        return not waiting and all(states.values())
+
+        def have_exited() -> bool:
+            return all(_state(storage, mailbox).get("ended") for mailbox in waiting)
+
+        wait_until(lambda: have_exited() or gone(), lifecycle.SHUTDOWN_S, storage.poll_s)
+        return all(states.values()) and have_exited()
     return False
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import paramiko
 
@@ -20,8 +20,8 @@ def authenticate(transport: paramiko.Transport, login: Login) -> None:
             tried.append("the password")
             transport.auth_password(login.user, login.password)
         else:
-            with contextlib.closing(_agent()) as agent:
-                _try_keys(transport, login, agent, tried)
+            with _agent_keys() as agent_keys:
+                _try_keys(transport, login, agent_keys, tried)
     except paramiko.BadAuthenticationType as error:
         tried.append(f"which it does not take: it takes {', '.join(error.allowed_types)}")
     except paramiko.AuthenticationException as error:
@@ -36,9 +36,9 @@ def authenticate(transport: paramiko.Transport, login: Login) -> None:
 
 
 def _try_keys(
-    transport: paramiko.Transport, login: Login, agent: "paramiko.Agent | _NoAgent", tried: list[str]
+    transport: paramiko.Transport, login: Login, agent_keys: Sequence[paramiko.PKey], tried: list[str]
 ) -> None:
-    for count, (name, key) in enumerate(_keys(login, agent, tried), 1):
+    for count, (name, key) in enumerate(_keys(login, agent_keys, tried), 1):
         if not transport.is_active() and tried:  # The server has hung up after too many wrong keys.
             return
         tried.append(name)
@@ -52,7 +52,7 @@ def _try_keys(
                 raise
 
 
-def _keys(login: Login, agent: "paramiko.Agent | _NoAgent", tried: list[str]) -> Iterator[tuple[str, paramiko.PKey]]:
+def _keys(login: Login, agent_keys: Sequence[paramiko.PKey], tried: list[str]) -> Iterator[tuple[str, paramiko.PKey]]:
     """Named files first, as a server allows only a few tries."""
     locked = False
     for path in login.key_files:
@@ -61,7 +61,7 @@ def _keys(login: Login, agent: "paramiko.Agent | _NoAgent", tried: list[str]) ->
         else:
             locked = True
     if locked or not (login.only_these_keys and login.key_files):
-        yield from (("a key of the agent", key) for key in agent.get_keys())
+        yield from (("a key of the agent", key) for key in agent_keys)
     defaults = () if login.key_files else map(os.path.expanduser, _DEFAULT_KEYS)
     for path in dict.fromkeys([*defaults, *login.spare_key_files]):
         if os.path.exists(path) and (key := _load(path, login.passphrase, tried)):
@@ -83,16 +83,11 @@ def _load(path: str, passphrase: str | None, tried: list[str]) -> paramiko.PKey 
     return None
 
 
-class _NoAgent:
-    def get_keys(self) -> tuple[paramiko.PKey, ...]:
-        return ()
-
-    def close(self) -> None:
-        pass
-
-
-def _agent() -> "paramiko.Agent | _NoAgent":
-    try:
-        return paramiko.Agent()
-    except (OSError, paramiko.SSHException):
-        return _NoAgent()
+@contextlib.contextmanager
+def _agent_keys() -> Iterator[Sequence[paramiko.PKey]]:
+    """They can sign only inside the block. There are none if ssh-agent cannot be reached."""
+    with contextlib.ExitStack() as stack:
+        keys: Sequence[paramiko.PKey] = ()
+        with contextlib.suppress(OSError, paramiko.SSHException):
+            keys = stack.enter_context(contextlib.closing(paramiko.Agent())).get_keys()
+        yield keys
