@@ -13,7 +13,6 @@ from pathlib import Path
 ENTRY = "command: 'echo trialyard: {\\\"ms\\\": 1}'"
 SHAPES = {
     "matrix": lambda size: f"entries:\n  a:\n    {ENTRY}\n    matrix: {{n: {list(range(size))}}}\n",
-    "repeats": lambda size: f"entries:\n  a:\n    {ENTRY}\n    repeats: {size}\n",
     "chain": lambda size: (
         f"{ENTRY}\nentries:\n  e0: {{}}\n" + "".join(f"  e{n}: {{needs: e{n - 1}}}\n" for n in range(1, size))
     ),
