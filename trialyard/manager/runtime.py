@@ -23,6 +23,7 @@ ASLEEP_S = 2.0  # A longer gap between two looks at the clock means that the pro
 # A flood of reports must not keep the loop from committing, or from hearing a stop.
 BATCH_SIZE = 200
 BATCH_S = 0.1
+GROW_AFTER_S = 0.01  # A pool gets more threads when jobs have waited this long, so a burst of quick ones adds none.
 
 Job = Callable[[], Event | None]
 
@@ -69,7 +70,7 @@ class Runtime:
                 self._wake_writer.send(b".")
 
     def executor(self, name: str, max_threads: float) -> Executor:
-        return _ThreadPool(name, max_threads, self.post)
+        return _ThreadPool(name, max_threads, self)
 
     def call_later(self, delay_s: float, function: Callable[[], None]) -> Timer:
         timer = Timer(self.now + delay_s, function)
@@ -123,27 +124,38 @@ class Runtime:
 class _ThreadPool:
     """Unlike the standard library's pool, it has daemon threads. A call that hangs cannot keep the process alive."""
 
-    def __init__(self, name: str, max_threads: float, post: Callable[[Event], None]) -> None:
+    def __init__(self, name: str, max_threads: float, runtime: Runtime) -> None:
         self._name = name
         self._max_threads = max_threads
-        self._post = post
+        self._runtime = runtime
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._threads = 0
         self._unfinished_jobs = 0
+        self._timer: Timer | None = None
 
     def submit(self, job: Job) -> None:
-        self._jobs.put(job)
         with self._lock:
             self._unfinished_jobs += 1
-            needs_thread = self._threads < min(self._unfinished_jobs, self._max_threads)
-        if needs_thread:
-            self._threads += 1
-            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+        self._jobs.put(job)
+        if not self._threads:
+            self._grow()
+        elif self._timer is None and self._threads_lacking():
+            self._timer = self._runtime.call_later(GROW_AFTER_S, self._grow)
 
     def close(self) -> None:
         for _ in range(self._threads):
             self._jobs.put(None)
+
+    def _threads_lacking(self) -> int:
+        return int(max(0, min(self._unfinished_jobs, self._max_threads) - self._threads))
+
+    def _grow(self) -> None:
+        """At most to twice its size at a time."""
+        for _ in range(min(self._threads_lacking(), max(self._threads, 1))):
+            self._threads += 1
+            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+        self._timer = self._runtime.call_later(GROW_AFTER_S, self._grow) if self._threads_lacking() else None
 
     def _work(self) -> None:
         while job := self._jobs.get():
@@ -155,7 +167,7 @@ class _ThreadPool:
             with self._lock:
                 self._unfinished_jobs -= 1
             if event is not None:
-                self._post(event)
+                self._runtime.post(event)
 
 
 def backoff_s(failures: int, longest_s: float = 30.0) -> float:

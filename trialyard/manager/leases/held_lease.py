@@ -53,8 +53,9 @@ class LeaseContext:
     runtime: Runtime
     store: Writer
     executors: Executors
-    # A lease enters itself here whenever it changes, so that the pool never has to look at the others.
+    # A lease enters itself here when it changes or has something to send, so the pool never looks at the others.
     changed: dict["HeldLease", None] = field(default_factory=dict)
+    unflushed: dict["HeldLease", None] = field(default_factory=dict)
 
 
 class HeldLease:
@@ -141,7 +142,7 @@ class HeldLease:
         return worker.leave_reason == "preempted" and self.record.generation is not None
 
     def mark_changed(self) -> None:
-        self._context.changed[self] = None
+        self._context.changed[self] = self._context.unflushed[self] = None
 
     # What the manager asks for
 
@@ -158,12 +159,14 @@ class HeldLease:
         """To one node, or to all."""
         for target in range(self.record.nodes) if node is None else [node]:
             self._outbox.setdefault(target, []).append(command)
-        self.mark_changed()
+        self._context.unflushed[self] = None
 
     def fetch(self, method: Callable[..., None], *arguments: Any, hold_trials_back: bool = False) -> None:
         """Queues one of `Fetcher`'s methods. What fails now is asked for again before the release."""
         if self._was_submitted:
             self.fetches.add(method, arguments, not self.state.is_open, hold_trials_back)
+            self._context.unflushed[self] = None
+        if hold_trials_back:
             self.mark_changed()
 
     def release(self) -> None:
@@ -217,8 +220,10 @@ class HeldLease:
 
     def fetched(self, missing: str | None) -> None:
         self._is_calling = False
+        if self.fetches.holds_trials_back:
+            self.mark_changed()
         self.fetches.job_ended(missing)
-        self.mark_changed()
+        self._context.unflushed[self] = None
 
     def released(self, error: Exception | None) -> str | None:
         """Gives the reason if the release has to be tried again."""
@@ -249,7 +254,11 @@ class HeldLease:
         """Gives the new events that are about attempts."""
         node, events = batch.connection.node, batch.events
         worker = self.workers[node]
-        worker.heard_at, worker.is_reachable, worker.full_disk = self._runtime.now, True, batch.full_disk
+        worker.heard_at = self._runtime.now
+        is_as_before = worker.is_reachable and worker.is_read_up and worker.full_disk == batch.full_disk
+        if is_as_before and not events and batch.ended is None:
+            return []  # It is only a sign of life, as most batches are.
+        worker.is_reachable, worker.full_disk = True, batch.full_disk
         worker.is_read_up = not events
         worker.read_to = events[-1].get("time", 0.0) if events else math.inf
         worker.was_attended |= not events and batch.ended is None

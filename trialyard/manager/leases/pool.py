@@ -40,14 +40,14 @@ class LeasePool:
         self._places = {name: ServicePlaces(service) for name, service in self.services.items()}
         self._leases_of: dict[str, dict[str, HeldLease]] = {name: {} for name in self.services}
         self._changed: dict[HeldLease, None] = {}
+        self._unflushed: dict[HeldLease, None] = {}
         self._contexts = {
-            name: LeaseContext(service, runtime, store, Executors(runtime, name), self._changed)
+            name: LeaseContext(service, runtime, store, Executors(runtime, name), self._changed, self._unflushed)
             for name, service in self.services.items()
         }
         self._pollers: dict[str, StatusPoller] = {}
         self._renewers: dict[str, Renewer] = {}
         self._unexamined: dict[HeldLease, None] = {}
-        self._unflushed: dict[HeldLease, None] = {}
         self._needs_sync = False
         self._made_progress_at = runtime.now  # The last time that full disks did not hold everything up.
         self._said_full: set[str] = set()
@@ -238,10 +238,9 @@ class LeasePool:
             self._store.sync()
         else:
             self._store.commit()
-        self._file_changes()
-        leases, self._unflushed = self._unflushed, {}
-        for lease in leases:
+        for lease in self._unflushed:
             lease.flush()
+        self._unflushed.clear()
 
     def close(self) -> None:
         for lease in self.leases.values():
@@ -324,7 +323,7 @@ class LeasePool:
     def _file_changes(self) -> None:
         for lease in self._changed:
             self._places[lease.record.service].file(self._state_of(lease), self._runtime.now)
-            self._unexamined[lease] = self._unflushed[lease] = None
+            self._unexamined[lease] = None
         self._changed.clear()
 
 
