@@ -5,12 +5,14 @@ from collections import Counter
 
 import pytest
 
+from tests.simulation.cloud import CloudService
 from tests.simulation.experiment import Simulation
 from tests.simulation.runner import Plan
 from trialyard.errors import TrialyardError
 from trialyard.manager.leases import health
 from trialyard.manager.leases.states import TRANSITIONS, HeldState
 from trialyard.manager.trials.tracker import LOST_TRIES
+from trialyard.runner import layout
 from trialyard.services.base import ServiceError
 from trialyard.store import database
 from trialyard.store.reader import Reader
@@ -41,7 +43,7 @@ def test_every_state_of_a_lease_can_be_reached_and_leads_to_an_end():
             found |= more
         return found
 
-    assert reachable(HeldState.ACQUIRING) == set(HeldState)
+    assert reachable(HeldState.NEW) == set(HeldState)
     assert [state for state in HeldState if HeldState.RELEASED not in reachable(state)] == [HeldState.ABANDONED]
     assert not any(after.is_open for state in HeldState if not state.is_open for after in reachable(state))
 
@@ -297,3 +299,35 @@ def test_failures_hold_queued_trials_back_until_a_result_comes(tmp_path, code, l
     assert sim.states()[15:] == [last] * 2
     waited = [process.began_at >= sim.processes()[12].ended_at for process in sim.processes()[15:]]
     assert waited == ([True, True] if last == DONE else [])
+
+
+def test_no_spare_lease_is_requested_when_no_trial_is_to_come(tmp_path):
+    sim = Simulation(tmp_path, lasting(200), maxTrialNumber=1, trialConcurrency=2)
+    sim.at(30, cut_off(sim, 60))
+    assert (sim.run().state, sim.cloud.calls["acquire"]) == ("done", 1)
+
+
+def test_idle_leases_are_released_as_soon_as_the_duration_is_used_up(tmp_path):
+    sim = Simulation(tmp_path, scripted(300, *[10] * 9), trialConcurrency=2, maxExperimentDuration=50)
+    held = []
+    sim.at(100, lambda: held.append(len(sim.jobs())))
+    sim.run()
+    assert held == [1]
+
+
+def test_what_the_best_trial_wrote_beside_the_code_comes_back_from_a_job_of_its_own(tmp_path):
+    sim = Simulation(tmp_path, scripted(Plan(final={"default": 1.0}, writes="model.pt")), maxTrialNumber=1)
+    sim.cloud.place["once"] = True
+    sim.run()
+    (trial,) = sim.trials()
+    assert (sim.folder / layout.trials_written(trial.id) / "model.pt").read_text() == f"{trial.id}.1"
+
+
+def test_a_trial_that_becomes_the_best_later_has_its_files_fetched_from_its_place(tmp_path, monkeypatch):
+    sim = Simulation(tmp_path, scripted(*(Plan(final={"default": -float(n)}) for n in range(4))), maxTrialNumber=4)
+    monkeypatch.setattr(CloudService, "keeps_files", True)
+    sim.cloud.place["once"], sim.cloud.shared_disk = True, {}
+    sim.at(35, lambda: sim.ask("exclude", trials=["0"], excluded=True))
+    sim.run()
+    fetched = sorted(path.read_text() for path in sim.folder.rglob("model.txt"))
+    assert fetched == sorted(f"{trial.id}.1" for trial in sim.trials()[:2])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.properties.drawing import DATA, TEXT, chunked, examples
 from trialyard.manager.events import Received
-from trialyard.manager.leases.held_lease import HeldLease, LeaseContext
+from trialyard.manager.leases.held_lease import HeldLease
 from trialyard.runner.attempt.output import Output
 from trialyard.runner.metrics.reports import Reports
 from trialyard.runner.protocol import decode, encode
@@ -65,9 +65,10 @@ class Manager:
             spool=lambda *_: self.open["spool"],
             save_spool=lambda lease, node, *position: self.open.update(spool=position),
         )
-        service = SimpleNamespace(has_current_code=bool, connect=print)
-        executors = SimpleNamespace(connecting=SimpleNamespace(submit=id))
-        context = LeaseContext(service, SimpleNamespace(now=0.0), store, executors)
+        service, runtime = SimpleNamespace(has_current_code=bool), SimpleNamespace(now=0.0)
+        context = SimpleNamespace(
+            service=service, runtime=runtime, store=store, changed={}, unflushed={}, submit=lambda *_: None
+        )
         self.lease = HeldLease(lease, None, context, is_new=False)
 
     def commit(self):

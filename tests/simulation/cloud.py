@@ -24,7 +24,7 @@ class Job:
     def runners(self):
         """Empty while it waits in the queue."""
         if not self._runners and not self.is_wiped and self.cloud.time() >= self.starts_at:
-            self._runners = [Runner(self.cloud, node) for node in range(self.lease.nodes)]
+            self._runners = [Runner(self.cloud, self.lease, node) for node in range(self.lease.nodes)]
         return self._runners
 
     def wipe(self):
@@ -42,6 +42,7 @@ class Cloud:
     script: object  # Gives the `Plan` for a `start` command.
     place: dict = field(default_factory=lambda: {"slots": 1, "spool_survives": False})  # Fields of each `Place`.
     size: int | None = None  # How many places there are. By default, there are as many as the concurrency.
+    shared_disk: dict | None = None  # The files of all workers, if they outlive each.
     paid: bool = False
     queue_s: float = 0.0
     version: int = protocol.VERSION  # Of the runners that start from now on.

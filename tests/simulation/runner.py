@@ -1,5 +1,6 @@
 """A runner in memory. It speaks the real protocol, and its trials are plans instead of processes."""
 
+import json
 import threading
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ class Plan:
     final: dict | None = None
     curve: list = field(default_factory=list)
     code: int = 0
+    writes: str | None = None  # A file beside the code.
 
 
 @dataclass
@@ -37,12 +39,13 @@ class Process:
 class Runner:
     """Nothing happens until `catch_up`, which plays out all that is due. So it works with any clock."""
 
-    def __init__(self, cloud, node):
+    def __init__(self, cloud, lease, node):
         self.cloud = cloud
+        self.lease = lease
         self.node = node
         self.lock = threading.RLock()
         self.spool = bytearray()
-        self.files = {}
+        self.files = {} if cloud.shared_disk is None else cloud.shared_disk
         self.running = {}
         self.end = None  # Why it has ended.
         self.is_deaf = False  # It ignores every command.
@@ -125,7 +128,11 @@ class Runner:
             if plan.final:
                 self._report(process, None, plan.final)
             self.files[f"{layout.output(process.start['trial'])}/model.txt"] = name.encode()
-            self._end(name, "exit", plan.code)
+            if plan.writes:
+                index = {"files": {plan.writes: [1, len(name), plan.writes]}, "latest": [plan.writes], "leftOut": []}
+                self.files[layout.written_index(self.lease.id)] = json.dumps(index).encode()
+                self.files[plan.writes] = name.encode()
+            self._end(name, "exit", plan.code, wrote=bool(plan.writes))
 
     def _report(self, process, step, values):
         process.reports.append((step, values))
@@ -138,10 +145,12 @@ class Runner:
             self._seen.add(name)
             self._end(name, cause, None)
 
-    def _end(self, name, cause, code):
+    def _end(self, name, cause, code, **more):
         if process := self.running.pop(name, None):
             process.cause, process.ended_at = cause, self._now
-        self._emit("ended", attempt=name, cause=cause, code=code, size=0, tail="", error="it failed" if code else "")
+        self._emit(
+            "ended", attempt=name, cause=cause, code=code, size=0, tail="", error="it failed" if code else "", **more
+        )
         if self._once:
             self.leave("done")
 

@@ -39,7 +39,7 @@ def ask(folder, query):
 
 def everything(folder):
     with Reader(folder) as store:
-        return store.trials(), store.attempts(place="local"), store.counts(), store.leases(released=True)
+        return store.trials(), store.attempts_at("local"), store.counts(), store.leases(released=True)
 
 
 def upgrade(folder):

@@ -1,10 +1,13 @@
 """What the manager decides about a suite's leases, on a simulated clock and services in memory."""
 
+import shutil
+
 import pytest
 
 from tests.simulation.experiment import Simulation
 from tests.simulation.runner import Plan
 from trialyard.services.base import ServiceError
+from trialyard.store import database
 from trialyard.suites.load import load
 
 
@@ -87,3 +90,59 @@ def test_capacity_that_never_came_is_missed(yard, simulate, states):
     ]
     assert (sold_out.calls["acquire"], no_quota.calls["acquire"]) == (1, 2)
     sim.assert_nothing_left()
+
+
+def test_idle_leases_are_released_as_soon_as_the_duration_is_used_up(simulate):
+    sim = simulate("""
+        command: "{{entry}}"
+        service: {platform: local, name: "{{site}}"}
+        concurrency: 2
+        entries:
+          long: {values: {site: x}}
+          short: {values: {site: y}, repeats: 30}
+    """)
+    sim.script = lambda start: Plan(200 if start["command"] == "long" else 10)
+    held = []
+    sim.at(20, lambda: sim.ask("update", values={"maxExperimentDuration": "50s"}))
+    sim.at(100, lambda: held.extend(job.lease.service for job in sim.jobs()))
+    sim.run()
+    assert held == ["x"]
+
+
+def test_a_run_that_ended_during_a_power_cut_counts_though_the_store_had_lost_its_start(simulate, tmp_path):
+    sim = simulate("entries: {a: {command: bench, repeats: 2}}")
+    sim.at(5, sim.kill_manager)
+    sim.run()
+    before = shutil.copy(sim.folder / database.FILE, tmp_path)
+    sim.at(15, sim.kill_manager)
+    sim.run()
+    shutil.copy(before, sim.folder)
+    sim.wait(60)
+    assert sim.run().state == "done"
+    assert (sim.states(), len(sim.processes())) == (["succeeded"] * 2, 2)
+
+
+def test_a_service_that_cannot_be_reached_costs_only_its_own_runs(simulate, states):
+    sim = simulate("""
+        command: bench
+        service: {platform: local, name: "{{site}}"}
+        entries:
+          first: {values: {site: down}}
+          second: {values: {site: up}}
+          third: {values: {site: down}}
+          fourth: {values: {site: up}, after: third}
+    """)
+    sim.clouds["down"].down_until = float("inf")
+    assert sim.run().state == "failed"
+    assert list(states().values()) == ["missed", "succeeded", "missed", "succeeded"]
+
+
+def test_many_runs_at_once_each_get_a_lease_of_their_own(simulate):
+    sim = simulate(f"""
+        service: {{platform: local, trialConcurrency: 50}}
+        concurrency: 50
+        entries: {{a: {{command: bench, matrix: {{n: {list(range(100))}}}}}}}
+    """)
+    assert sim.run().state == "done"
+    assert sim.cloud.calls["acquire"] == 50
+    assert sim.clock.now < 30

@@ -215,3 +215,31 @@ def test_it_survives_a_killed_manager_and_a_stop_with_its_secrets_unstored(yard,
     assert (log(), states()["third"]) == (["first", "second", "second"], "succeeded")
     stored = b"".join(path.read_bytes() for path in yard.folder.rglob("*") if path.is_file()) + shown.encode()
     assert b"in-the-file" not in stored and b"on-the-line" not in stored
+
+
+def test_a_service_that_fails_its_checks_fails_only_its_own_runs(yard, suite, states, log, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(yard.root / "no such file"))
+    suite("""
+        command: ./note {{entry}}
+        entries:
+          pod: {service: {platform: kubernetes, dockerImage: python}, repeats: 2}
+          dependant: {needs: pod}
+          here: {}
+    """)
+    yard.cli(*RUN, code=1)
+    assert (states(), log()) == ({"pod": "failed", "dependant": "skipped", "here": "succeeded"}, ["here"])
+    assert "kubernetes cannot be used" in yard.trials()[0]["reason"]
+    assert "kubeconfig" in yard.cli("suite", "run", "s.yml", "--only", "pod", code=2).err.lower()
+    yard.assert_nothing_left()
+
+
+def test_the_words_of_a_skip_decide_nothing(yard, suite, states):
+    suite("""
+        entries:
+          a: {skip: "missed: the driver update"}
+          b: {skip: "needs a newer card"}
+          c: {command: "true"}
+    """)
+    yard.cli(*RUN)
+    assert states() == {"a": "skipped", "b": "skipped", "c": "succeeded"}
+    assert "nothing to retry" in yard.cli("retry", ID).err

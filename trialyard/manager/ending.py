@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Verdict(NamedTuple):
+class Conclusion(NamedTuple):
     """The state that a run ends in, and why."""
 
     state: str  # It is done, stopped or failed.

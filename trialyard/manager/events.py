@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from trialyard.runner import protocol
 from trialyard.services.base import Channel, Status
+from trialyard.spec.leases import Lease
 from trialyard.spec.records import Done, Trial, Wait
 
 if TYPE_CHECKING:
@@ -57,8 +58,8 @@ class StatusRead(NamedTuple):
 
 
 class Renewed(NamedTuple):
-    service: str
-    errors: Mapping[str, Exception]  # By lease id.
+    record: Lease
+    error: Exception | None
 
 
 # Calls on the channel to a runner have returned.

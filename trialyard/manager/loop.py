@@ -8,15 +8,15 @@ from typing import Any
 from trialyard.errors import TrialyardError
 from trialyard.manager import events
 from trialyard.manager.control.requests import RequestHandler
-from trialyard.manager.ending import Ending, Restart, Verdict
+from trialyard.manager.ending import Conclusion, Ending, Restart
 from trialyard.manager.leases import outputs
 from trialyard.manager.leases.health import Stopping
 from trialyard.manager.leases.places import Group
 from trialyard.manager.leases.pool import LeasePool
 from trialyard.manager.log import log
 from trialyard.manager.progress import Progress, Watcher
-from trialyard.manager.runtime import Runtime
-from trialyard.manager.scheduler import Scheduler
+from trialyard.manager.runtime import Runtime, error_of
+from trialyard.manager.scheduler import Parts, Scheduler
 from trialyard.manager.trials.retries import Only
 from trialyard.manager.trials.tracker import OpenTrial, Tracker
 from trialyard.manager.tuning.scheduler import TuningScheduler
@@ -51,9 +51,10 @@ class Manager:
         self._watcher = watcher
         self._pool = LeasePool(services, runtime, store)
         self._tracker = Tracker(spec, store, runtime, self._notify)
-        self._scheduler = _scheduler_for(spec)(store, runtime, self._pool, self._tracker, self._notify, only)
-        self._requests = RequestHandler(store, self._tracker, self._scheduler, self._notify, take_new_code)
-        self._verdict: Verdict | None = None  # It is set once it is certain that no trial will start.
+        parts = Parts(store, runtime, self._pool, self._tracker, self._notify)
+        self._scheduler = _scheduler_for(spec)(parts, only)
+        self._requests = RequestHandler(parts, self._scheduler, take_new_code)
+        self._conclusion: Conclusion | None = None  # It is set once it is certain that no trial will start.
         self._was_signalled = False
         self._leaves_now = False
         self._has_lost_folder = False
@@ -69,13 +70,12 @@ class Manager:
     def run(self, stop_reason: str | None = None) -> Ending:
         """With `stop_reason`, it only takes in what has ended, and ends the rest."""
         try:
-            self._begin(stop_reason)
-            self._turn()
-            while not self._is_over():
-                for event in self._runtime.next_events(0 if self._is_busy else self._ticked_at + TICK_S - self._now):
-                    self._dispatch(event)
-                    self._dispatch_trial_events()
+            with self._runtime.signals_posted():
+                self._begin(stop_reason)
                 self._turn()
+                while not self._is_over():
+                    self._dispatch_next_events()
+                    self._turn()
             return self._finish()
         finally:
             self._pool.close()
@@ -83,6 +83,13 @@ class Manager:
             for event in self._runtime.close():
                 if isinstance(event, events.Notice):
                     self._notify(event.text)
+                elif isinstance(event, events.ChannelOpened):
+                    error_of(event.channel.close)
+
+    def _dispatch_next_events(self) -> None:
+        for event in self._runtime.next_events(0 if self._is_busy else self._ticked_at + TICK_S - self._now):
+            self._dispatch(event)
+            self._dispatch_trial_events()
 
     def _dispatch(self, event: events.Event) -> None:
         match event:
@@ -90,7 +97,7 @@ class Manager:
                 lease = self._pool.leases[connection.lease_id]
                 for news in self._pool.received(lease, event):
                     self._tracker.handle(lease, connection.node, news)
-            case events.TrialWaits(entry):
+            case events.TrialWaits(entry) if entry.trial.sequence in self._tracker.unplaced:
                 self._scheduler.trial_waits(entry)
             case events.TrialEnded(entry, tail):
                 self._trial_ended(entry, tail)
@@ -105,7 +112,7 @@ class Manager:
                     self._tracker.rescaled(lease)
             case _ if isinstance(event, events.LeaseEvent):
                 self._pool.handle(event)
-            case _ if isinstance(event, events.SourceEvent) and not self._verdict:
+            case _ if isinstance(event, events.SourceEvent) and not self._conclusion:
                 self._scheduler.handle(event)
             case events.Notice(text):
                 self._notify(text)
@@ -133,10 +140,10 @@ class Manager:
         if is_tick:
             self._ticked_at = self._now
             self._answer_requests()
-        self._release_leases(unneeded_too=is_tick)
         self._fetch_winners()
+        self._release_leases(unneeded_too=False)
         self._schedule(is_tick)
-        if self._verdict:
+        if self._conclusion or (is_tick and not self._is_busy):
             self._release_leases(unneeded_too=True)
         self._pool.commit_and_send()
         if source := self._scheduler.source:
@@ -148,33 +155,34 @@ class Manager:
 
     def _schedule(self, is_tick: bool) -> None:
         source = self._scheduler.source
-        if not self._verdict and self._scheduler.only and not len(self._tracker):
-            self._end(Verdict("done", "the retried trials have ended"))
+        if not self._conclusion and self._scheduler.only and not len(self._tracker):
+            self._end(Conclusion("done", "the retried trials have ended"))
         self._is_busy = False
-        if not self._verdict and source:
+        if not self._conclusion and source:
             self._scheduler.advance(source, is_tick)
             self._is_busy = self._dispatch_trial_events()  # A trial that was skipped may let others go ahead.
-            if not self._is_busy and (verdict := self._scheduler.verdict(source)):
-                self._end(verdict)
+            if not self._is_busy and (conclusion := self._scheduler.conclusion(source)):
+                self._end(conclusion)
 
     def _release_leases(self, unneeded_too: bool) -> None:
+        is_ending = self._conclusion or self._scheduler.time_is_up()
         services = self._pool.services if unneeded_too else ()
-        unneeded = [name for name in services if self._verdict or not self._scheduler.needs(name)]
-        decisions = self._pool.to_release(unneeded)
+        decisions = self._pool.to_release(name for name in services if is_ending or not self._scheduler.needs(name))
         for lease, decision in decisions:
             self._tracker.vacate(lease, f"{lease.label}: {decision.reason}" if decision.is_failure else decision.reason)
-            if decision.start_timed_out and not self._verdict:
+            if decision.start_timed_out and not self._conclusion:
                 self._scheduler.start_timed_out(lease, f"{lease.label}: {decision.reason}")
             self._pool.release(lease)
         self._dispatch_trial_events()
-        if self._verdict:
-            self._cancel_unplaced(self._verdict.summary)
+        if self._conclusion:
+            self._cancel_unplaced(self._conclusion.summary)
         remote = [lease for lease, _ in decisions if not lease.service.in_place]
         if remote and self._store.is_in_place():  # Otherwise the files would make the folder anew.
             self._tracker.write_trials()
             winners = [attempt for _, attempt in self._scheduler.winners(may_be_stale=False)]
             for lease in remote:
-                outputs.fetch_before_release(self.spec, self._store, lease, winners)
+                earlier_too = not self._pool.place_of(lease).has_all_fetched
+                outputs.fetch_before_release(self.spec, self._store, lease, winners, earlier_too)
 
     def _fetch_winners(self) -> None:
         if self._has_lost_folder or all(service.in_place for service in self._pool.services.values()):
@@ -207,7 +215,7 @@ class Manager:
             reply: dict[str, Any] = {"text": "stopping"}
             if request["type"] == "stop":
                 self._stop(request["reason"])
-            elif self._verdict:
+            elif self._conclusion:
                 continue  # It has come too late, and gets no answer. Its sender takes the lock next, and acts itself.
             else:
                 try:
@@ -240,14 +248,14 @@ class Manager:
         if self._pool.stopping:
             return
         self._pool.stopping = Stopping(reason, self._now)
-        self._end(self._verdict or Verdict("stopped", reason))
+        self._end(self._conclusion or Conclusion("stopped", reason))
         if self._tracker.placed:
             self._notify(f"Stopping {len(self._tracker.placed)} running trials.")
         for entry in list(self._tracker.placed.values()):
             self._tracker.stop(entry, State.CANCELLED, reason)
 
-    def _end(self, verdict: Verdict) -> None:
-        self._verdict = verdict
+    def _end(self, conclusion: Conclusion) -> None:
+        self._conclusion = conclusion
         self._pool.look_at_all()
 
     def _cancel_unplaced(self, reason: str) -> None:
@@ -256,17 +264,17 @@ class Manager:
         self._dispatch_trial_events()
 
     def _is_over(self) -> bool:
-        return self._leaves_now or (self._verdict is not None and not self._pool.count(None, Group.UNSETTLED))
+        return self._leaves_now or (self._conclusion is not None and not self._pool.count(None, Group.UNSETTLED))
 
     def _finish(self) -> Ending:
-        assert self._verdict
-        verdict, only = self._scheduler.final_verdict(self._verdict), self._scheduler.only
-        has_more = verdict.state == "done" and bool(only and not only.was_done) and self._scheduler.has_more_to_run()
+        assert self._conclusion
+        conclusion, only = self._scheduler.final_conclusion(self._conclusion), self._scheduler.only
+        has_more = conclusion.state == "done" and bool(only and not only.was_done) and self._scheduler.has_more_to_run()
         if self._store.fact("state") == "running":  # It is not if only a lease was left over from a finished run.
-            state = "stopped" if has_more else verdict.state
-            self._store.set_facts(state=state, reason=verdict.reason, ended=self._runtime.wall_time())
+            state = "stopped" if has_more else conclusion.state
+            self._store.set_facts(state=state, reason=conclusion.reason, ended=self._runtime.wall_time())
         self._sync()
-        log(self._store.folder, f"{verdict.state}: {verdict.reason}")
+        log(self._store.folder, f"{conclusion.state}: {conclusion.reason}")
         left = self._pool.left_behind()
         if self._has_lost_folder:
             held = "".join(f"\nNot released: {lease}" for lease in left)
@@ -274,8 +282,8 @@ class Manager:
                 f"{self._store.folder} was deleted or moved, so its trials were ended. "
                 f"If it was moved, go on with: trialyard resume NEW_FOLDER{held}"
             )
-        signalled = self._was_signalled and verdict.state == "stopped"
-        return Ending(verdict.state, verdict.reason, left, signalled, has_more, verdict.has_advice)
+        signalled = self._was_signalled and conclusion.state == "stopped"
+        return Ending(conclusion.state, conclusion.reason, left, signalled, has_more, conclusion.has_advice)
 
     @property
     def _now(self) -> float:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from trialyard.analysis import means
 from trialyard.analysis.ranking import best_in
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.ending import Verdict
+from trialyard.manager.ending import Conclusion
 from trialyard.runner.secrets.masking import Masker
 from trialyard.spec import command_secrets
 from trialyard.spec.experiment import Spec
@@ -52,9 +52,8 @@ def _news(spec: Spec, folder: Path, state: str, reason: str) -> dict[str, Any]:
     with contextlib.suppress(TrialyardError), Reader(folder) as store:  # A damaged store may be why the run ended.
         experiment_id, counts = store.id, dict(store.counts())
         best = best_in(spec, store)
-    text = (
-        f"Experiment {spec.experiment_name or experiment_id}: {state} ({Verdict(state, reason).summary.rstrip('.')})."
-    )
+    summary = Conclusion(state, reason).summary.rstrip(".")
+    text = f"Experiment {spec.experiment_name or experiment_id}: {state} ({summary})."
     if best:
         text += f" Best {spec.objective[0].metric}: {means.described(best)}, with {json.dumps(best.params)}."
     return {

@@ -9,6 +9,7 @@ import heapq
 import itertools
 import queue
 import selectors
+import signal
 import socket
 import threading
 import time
@@ -17,7 +18,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from trialyard.manager.events import Event, JobCrashed
+from trialyard.manager.events import Event, Interrupted, JobCrashed
 
 ASLEEP_S = 2.0  # A longer gap between two looks at the clock means that the process was not running.
 # A flood of reports must not keep the loop from committing, or from hearing a stop.
@@ -101,6 +102,24 @@ class Runtime:
             yield self._inbox.popleft()
             self._read_clock()
 
+    @contextlib.contextmanager
+    def signals_posted(self) -> Iterator[None]:
+        """Only the main thread can catch signals. In any other, the manager is stopped by a request."""
+        has_come = False
+
+        def caught(number: int, _: object) -> None:
+            nonlocal has_come
+            self.post(Interrupted(is_repeated=has_come and number == signal.SIGINT))
+            has_come = True
+
+        numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+        handlers = {number: signal.signal(number, caught) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
     def close(self) -> list[Event]:
         """Gives the events that have not been handled."""
         self._selector.close()
@@ -168,6 +187,15 @@ class _ThreadPool:
                 self._unfinished_jobs -= 1
             if event is not None:
                 self._runtime.post(event)
+
+
+def error_of(function: Callable[..., object], *arguments: object) -> Exception | None:
+    """Makes the call. A job hands its error to the loop as part of its event."""
+    try:
+        function(*arguments)
+    except Exception as error:
+        return error
+    return None
 
 
 def backoff_s(failures: int, longest_s: float = 30.0) -> float:

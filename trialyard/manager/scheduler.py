@@ -4,10 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from trialyard.manager import events
 from trialyard.manager.control import edits
-from trialyard.manager.ending import Verdict
+from trialyard.manager.ending import Conclusion
 from trialyard.manager.leases.held_lease import HeldLease
 from trialyard.manager.leases.pool import LeasePool
 from trialyard.manager.runtime import Runtime
@@ -22,27 +23,25 @@ from trialyard.spec.values import format_duration
 from trialyard.store.writer import Writer
 
 
+class Parts(NamedTuple):
+    """The parts of a manager that its decisions act on."""
+
+    store: Writer
+    runtime: Runtime
+    pool: LeasePool
+    tracker: Tracker
+    notify: Callable[[str], None]
+
+
 class Scheduler(ABC):
     """Decides when to ask for trials, which trial starts where, and when the run is over."""
 
-    def __init__(
-        self,
-        store: Writer,
-        runtime: Runtime,
-        pool: LeasePool,
-        tracker: Tracker,
-        notify: Callable[[str], None],
-        only: Only | None,
-    ) -> None:
+    def __init__(self, parts: Parts, only: Only | None) -> None:
         self.source: SourceThread | None = None  # A manager that is only there to stop trials has none.
         self.only = only
-        self._store = store
-        self._runtime = runtime
-        self._pool = pool
-        self._tracker = tracker
-        self._notify = notify
-        self._active_before_s: float = store.fact("activeSeconds", 0.0)
-        self._said_waits: deque[str] = deque(maxlen=max(len(pool.services), 1))
+        self._store, self._runtime, self._pool, self._tracker, self._notify = parts
+        self._active_before_s: float = self._store.fact("activeSeconds", 0.0)
+        self._said_waits: deque[str] = deque(maxlen=max(len(self._pool.services), 1))
 
     @abstractmethod
     def plan(self) -> None:
@@ -57,11 +56,11 @@ class Scheduler(ABC):
         """Asks the source for trials, starts those that can start, and requests leases for the others."""
 
     @abstractmethod
-    def verdict(self, source: SourceThread) -> Verdict | None:
+    def conclusion(self, source: SourceThread) -> Conclusion | None:
         """None until no trial runs, and none will."""
 
     @abstractmethod
-    def final_verdict(self, verdict: Verdict) -> Verdict:
+    def final_conclusion(self, conclusion: Conclusion) -> Conclusion:
         """Called once, when all leases are released. A run that is done may still have failed."""
 
     @abstractmethod
@@ -160,10 +159,10 @@ class Scheduler(ABC):
         is_within_budget = self._tracker.count < (self.spec.max_trial_number or math.inf)
         return is_within_budget or counts[State.CANCELLED] + counts[State.WAITING] > 0
 
-    def _time_is_up(self) -> Verdict | None:
+    def time_is_up(self) -> Conclusion | None:
         limit = self.spec.max_experiment_duration
         if limit is not None and self.active_s >= limit:
-            return Verdict("done", f"maxExperimentDuration of {format_duration(limit)} is used up")
+            return Conclusion("done", f"maxExperimentDuration of {format_duration(limit)} is used up")
         return None
 
     def _say_wait(self, text: str) -> None:

@@ -1,8 +1,6 @@
 """Starts a manager: on a new experiment, or on one that is stored."""
 
 import os
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,7 +12,7 @@ from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import on_end, preflight
 from trialyard.manager.control import edits
 from trialyard.manager.ending import Ending, Restart
-from trialyard.manager.events import Interrupted, Notice
+from trialyard.manager.events import Notice
 from trialyard.manager.log import log
 from trialyard.manager.loop import Manager
 from trialyard.manager.progress import Watcher
@@ -145,8 +143,7 @@ class Session:
                 spec, store, self._services, runtime, self.watcher, self._only, lambda: self._take_new_code(store)
             )
             try:
-                with _signals_posted(runtime):
-                    return self._manager.run()
+                return self._manager.run()
             except Restart:
                 spec = self._manager.spec
 
@@ -197,27 +194,7 @@ def wind_up(store: Writer, watcher: Watcher, settings: Sequence[str], reason: st
     leased = {lease.service for lease in store.leases()}
     with naming_leases(store):
         services = services_named(leased, spec, store, lambda text: runtime.post(Notice(text)))
-    with _signals_posted(runtime):
-        return Manager(spec, store, services, runtime, watcher).run(stop_reason=reason)
-
-
-@contextmanager
-def _signals_posted(runtime: Runtime) -> Iterator[None]:
-    """Only the main thread can catch signals. In any other, the manager is stopped by a request."""
-    has_come = False
-
-    def caught(number: int, _: object) -> None:
-        nonlocal has_come
-        runtime.post(Interrupted(is_repeated=has_come and number == signal.SIGINT))
-        has_come = True
-
-    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
-    handlers = {number: signal.signal(number, caught) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+    return Manager(spec, store, services, runtime, watcher).run(stop_reason=reason)
 
 
 def services_named(names: set[str], spec: Spec, store: Reader, notify: Callable[[str], None]) -> list[Service]:

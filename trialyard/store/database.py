@@ -21,7 +21,7 @@ COUNT_STATES = "SELECT state, count(*) FROM main.trials GROUP BY state"
 INDEXES = f"""
 CREATE INDEX trials_by_state ON trials (state);
 CREATE INDEX trials_repeated ON trials (repeat) WHERE repeat > 0;
-CREATE INDEX attempts_by_place ON attempts (place);
+CREATE INDEX attempts_by_place ON attempts (place, lease);
 CREATE INDEX leases_by_state ON leases (state);
 CREATE TABLE state_counts (state TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
 INSERT INTO state_counts {COUNT_STATES};

@@ -152,14 +152,20 @@ class Reader:
             raise InputError(f"Experiment {self.id}: {problem} '{name}'. See: trialyard trials {self.id}")
         return next(_trials(rows))
 
-    def attempts(self, trial: int | None = None, place: str | None = None) -> list[Attempt]:
-        """The attempts of one trial, or those in one place, oldest first."""
-        column, value = ("trial", trial) if place is None else ("place", place)
+    def attempts(self, trial: int) -> list[Attempt]:
+        """Oldest first."""
+        return self._attempts("trial = ?", trial)
+
+    def attempts_at(self, place: str, lease: str | None = None) -> list[Attempt]:
+        """In one place, or only on one of its leases."""
+        return self._attempts("place = ? AND lease = ?", place, lease) if lease else self._attempts("place = ?", place)
+
+    def _attempts(self, condition: str, *values: object) -> list[Attempt]:
         rows = self._db.execute(
             "SELECT trial, id, number, lease, place, a.started, a.ended, outcome, a.reason, exit_code, log_size, "
             "progress, code_hash, code_commit FROM attempts a JOIN trials ON sequence = trial "
-            f"WHERE {column} = ? ORDER BY trial, number",
-            (value,),
+            f"WHERE {condition} ORDER BY trial, number",
+            values,
         )
         return list(map(_attempt, rows))
 

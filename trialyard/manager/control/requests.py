@@ -4,28 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from trialyard.manager.control import additions, edits
-from trialyard.manager.scheduler import Scheduler
+from trialyard.manager.scheduler import Parts, Scheduler
 from trialyard.manager.trials import retries
-from trialyard.manager.trials.tracker import Tracker
-from trialyard.store.writer import Writer
 
 
 class RequestHandler:
     """`take_new_code` records the code anew if it has been edited, and then gives a line for the user."""
 
-    def __init__(
-        self,
-        store: Writer,
-        tracker: Tracker,
-        scheduler: Scheduler,
-        notify: Callable[[str], None],
-        take_new_code: Callable[[], str | None],
-    ) -> None:
+    def __init__(self, parts: Parts, scheduler: Scheduler, take_new_code: Callable[[], str | None]) -> None:
         self.needs_restart = False  # Services send the code that they were made with, so new code needs new ones.
-        self._store = store
-        self._tracker = tracker
+        self._store, self._tracker, self._notify = parts.store, parts.tracker, parts.notify
         self._scheduler = scheduler
-        self._notify = notify
         self._take_new_code = take_new_code
 
     def handle(self, request: dict[str, Any]) -> str:

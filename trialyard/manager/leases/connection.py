@@ -3,14 +3,15 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from trialyard.manager.events import ChannelFailed, ChannelOpened, Event, NothingYet, Received, Sent
-from trialyard.manager.leases.executors import Executors
-from trialyard.manager.runtime import Executor, Job, Runtime, Timer, backoff_s
+from trialyard.manager.leases.context import Call, LeaseContext
+from trialyard.manager.runtime import Job, Timer, backoff_s, error_of
 from trialyard.runner import protocol
 from trialyard.services.base import Channel, NotReady
 from trialyard.services.polled import PolledChannel
+from trialyard.spec.leases import Lease
 
 PING_S = 1.0
 # The pauses between looks at a worker that has yet to start grow from the first of these to the second.
@@ -20,22 +21,14 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 4.0
 class Connection:
     """It reads again only when the last batch has been handled, so a long backlog stays on the worker's disk."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        executors: Executors,
-        lease_id: str,
-        node: int,
-        offset: int,
-        connect: Callable[[], Channel],
-    ) -> None:
-        self.lease_id = lease_id
+    def __init__(self, context: LeaseContext, lease: Lease, node: int, offset: int) -> None:
+        self.lease_id = lease.id
         self.node = node
         self.is_closed = False
-        self._runtime = runtime
-        self._executors = executors
+        self._context = context
+        self._runtime = context.runtime
+        self._lease = lease
         self._offset = offset
-        self._connect = connect
         self._channel: Channel | None = None
         self._local_fd: int | None = None
         self._timer: Timer | None = None  # Set while it pauses before the next open or read.
@@ -130,21 +123,21 @@ class Connection:
     def _proceed(self) -> None:
         self._timer = None
         if self._channel is None:
-            self._executors.connecting.submit(functools.partial(self._open_job, self._offset))
+            self._context.submit("connect", functools.partial(self._open_job, self._offset))
             return
-        executor = self._executors.messages if isinstance(self._channel, PolledChannel) else self._executors.streams
-        self._run(executor, functools.partial(self._read_job, self._channel, self._offset))
+        kind: Call = "message" if isinstance(self._channel, PolledChannel) else "stream"
+        self._run(kind, functools.partial(self._read_job, self._channel, self._offset))
 
     def _send(self) -> None:
         if self._channel and not self._is_sending and not self._send_error:
-            lines, self._unsent = self._unsent, b""
+            channel, lines, self._unsent = self._channel, self._unsent, b""
             self._is_sending, self._sent_at = True, self._runtime.now
-            self._run(self._executors.messages, functools.partial(self._send_job, self._channel, lines))
+            self._run("message", lambda: Sent(self, channel, error_of(channel.send, lines)))
 
-    def _run(self, executor: Executor, job: Job) -> None:
+    def _run(self, kind: Call, job: Job) -> None:
         """A local mailbox is served at once. Handing over to a thread would cost more than the call itself."""
         if self._local_fd is None:
-            executor.submit(job)
+            self._context.submit(kind, job)
             return
         event = job()
         if isinstance(event, Sent):
@@ -156,7 +149,7 @@ class Connection:
         if self._local_fd is not None:
             self._runtime.unwatch(self._local_fd)
         if self._channel:
-            self._run(self._executors.messages, functools.partial(self._close_job, self._channel))
+            self._run("message", functools.partial(self._close_job, self._channel))
         self._channel = self._local_fd = self._send_error = None
         self._unsent, self._is_sending = b"", False
 
@@ -166,7 +159,7 @@ class Connection:
         channel = None
         try:
             if not self.is_closed:
-                channel = self._connect()
+                channel = self._context.service.connect(self._lease, self.node)
                 channel.follow(offset)
         except Exception as error:
             self._close_job(channel)
@@ -185,13 +178,6 @@ class Connection:
         except Exception as error:
             return self._event_for(error)
         return Received(self, list(protocol.decode_events(lines)), offset + len(lines), ended, channel.full_disk)
-
-    def _send_job(self, channel: Channel, lines: bytes) -> Sent:
-        try:
-            channel.send(lines)
-        except Exception as error:
-            return Sent(self, channel, error)
-        return Sent(self, channel, None)
 
     def _close_job(self, channel: Channel | None) -> None:
         if channel:

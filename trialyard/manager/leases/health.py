@@ -76,7 +76,7 @@ def _examine_while_stopping(lease: HeldLease, now: float, stopping: Stopping) ->
         if lease.status_read_at > stopping.since and waited_s > PAID_PATIENCE_S:
             return _failure(lease, "it does not answer, and would bill on. It is released unread.")
         return abandon if waited_s > NO_PLATFORM_S else None
-    has_told_all = lease.error is None and all(worker.is_read_up for worker in lease.workers)
+    has_told_all = lease.error is None and all(worker.is_caught_up for worker in lease.workers)
     if waited_s > DISOBEDIENT_S and has_told_all and (lease.is_reachable or not is_paid):
         return Release(stopping.reason)
     lost = _lost(lease, _patience_s(lease, is_stopping=True))

@@ -3,25 +3,24 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trialyard.errors import TrialyardError, explain
 from trialyard.manager.events import Acquired, Received, Released
 from trialyard.manager.leases.connection import Connection
-from trialyard.manager.leases.executors import Executors
+from trialyard.manager.leases.context import LeaseContext
 from trialyard.manager.leases.fetch_queue import FetchQueue
 from trialyard.manager.leases.fetcher import Fetcher
 from trialyard.manager.leases.states import TRANSITIONS, HeldState, Trigger
-from trialyard.manager.runtime import Runtime
+from trialyard.manager.runtime import error_of
 from trialyard.runner import protocol
-from trialyard.services.base import Service, ServiceError, Status
+from trialyard.services.base import ServiceError, Status
 from trialyard.spec.leases import Attempt, Lease, LeaseState, Place
-from trialyard.store.writer import Writer
 
 FIRST_WORD_S = 60.0  # A runner has this long to speak, from when the platform says that its job runs.
 _FROM_STORE = {
-    LeaseState.REQUESTED: HeldState.ACQUIRING,
+    LeaseState.REQUESTED: HeldState.NEW,
     LeaseState.ACTIVE: HeldState.STARTING,
     LeaseState.RELEASING: HeldState.RELEASE_DUE,
 }
@@ -35,7 +34,7 @@ class Worker:
     last_event: int  # The number of the last event that has been taken in.
     heard_at: float
     is_reachable: bool = False
-    is_read_up: bool = True  # Its spool held nothing new when it was last read.
+    is_caught_up: bool = True  # Its spool held nothing new when it was last read.
     read_to: float = 0.0  # The time of that last event, or infinity while no more can be had.
     was_attended: bool = False  # This manager has seen the runner alive.
     capacity: protocol.Capacity | None = None
@@ -45,21 +44,8 @@ class Worker:
     ended_at: float = 0.0
 
 
-@dataclass
-class LeaseContext:
-    """What the leases of one service share."""
-
-    service: Service
-    runtime: Runtime
-    store: Writer
-    executors: Executors
-    # A lease enters itself here when it changes or has something to send, so the pool never looks at the others.
-    changed: dict["HeldLease", None] = field(default_factory=dict)
-    unflushed: dict["HeldLease", None] = field(default_factory=dict)
-
-
 class HeldLease:
-    """Commands and calls to the service wait for `flush`, which comes after the store has committed their grounds."""
+    """Commands and calls to the service wait for `flush`, which the pool calls after the store has committed."""
 
     def __init__(self, record: Lease, place: Place | None, context: LeaseContext, is_new: bool) -> None:
         self.record = record
@@ -70,7 +56,7 @@ class HeldLease:
         self.attempts: dict[str, Attempt] = {}  # Those that are open, in the order in which they were put here.
         self.has_had_attempts = False
         self.last_writer: str | None = None  # An attempt that wrote beside the code, if none has started since.
-        self.is_outdated = not self.service.has_current_code(record)  # Or its runner is an earlier release's.
+        self.is_outdated = not self.service.has_current_code(record)  # Its code, or its runner, is too old.
         self.held_since = context.runtime.now
         self.status: Status | None = None  # What the platform says of it.
         self.status_since = self.held_since
@@ -82,7 +68,6 @@ class HeldLease:
         self._runtime = context.runtime
         self._is_new = is_new
         self._was_submitted = not is_new  # Whether anything of it may exist on the platform.
-        self._is_to_acquire = self.state is HeldState.ACQUIRING
         self._is_calling = False  # One call at a time, so that a release never overtakes its own acquire.
         self._is_let_go = False
         self._outbox: dict[int, list[protocol.Command]] = {}
@@ -172,7 +157,7 @@ class HeldLease:
     def release(self) -> None:
         """Files that are asked for before the next `flush` still come back first."""
         if self.state is HeldState.ACQUIRING:
-            self._context.executors.upkeep.submit(functools.partial(self.service.interrupt, self.record))
+            self._context.submit("interrupt", functools.partial(self.service.interrupt, self.record))
         self._close_connections()
         self.fetches.missing = None
         self._fire(Trigger.RELEASE)
@@ -186,7 +171,7 @@ class HeldLease:
         """Lets go of it as the manager leaves. The lease itself stays as it is."""
         self._is_let_go = True
         self._close_connections()
-        self._context.executors.fetching.submit(self.fetches.close)
+        self._context.submit("fetch", self.fetches.close)
 
     def flush(self) -> None:
         for node, commands in self._outbox.items():
@@ -195,14 +180,14 @@ class HeldLease:
         self._outbox = {}
         if self._is_calling:
             return
-        executors = self._context.executors
-        if self._is_to_acquire and self.state is HeldState.ACQUIRING:
-            self._is_to_acquire, self._was_submitted = False, True
-            executors.acquiring.submit(functools.partial(self._acquire_job, self.record))
+        if self.state is HeldState.NEW:
+            self._fire(Trigger.REQUESTED)
+            self._was_submitted = True
+            self._context.submit("acquire", lambda: Acquired(self, error_of(self._acquire)))
         elif self.fetches.is_waiting:
-            executors.fetching.submit(self.fetches.next_job(self))
+            self._context.submit("fetch", self.fetches.next_job(self))
         elif self.state is HeldState.RELEASING:
-            executors.releasing.submit(functools.partial(self._release_job, self.record, self._was_submitted))
+            self._context.submit("release", lambda: Released(self, error_of(self._release)))
         else:
             return
         self._is_calling = True
@@ -255,11 +240,11 @@ class HeldLease:
         node, events = batch.connection.node, batch.events
         worker = self.workers[node]
         worker.heard_at = self._runtime.now
-        is_as_before = worker.is_reachable and worker.is_read_up and worker.full_disk == batch.full_disk
+        is_as_before = worker.is_reachable and worker.is_caught_up and worker.full_disk == batch.full_disk
         if is_as_before and not events and batch.ended is None:
             return []  # It is only a sign of life, as most batches are.
         worker.is_reachable, worker.full_disk = True, batch.full_disk
-        worker.is_read_up = not events
+        worker.is_caught_up = not events
         worker.read_to = events[-1].get("time", 0.0) if events else math.inf
         worker.was_attended |= not events and batch.ended is None
         if self.error and self.is_reachable:
@@ -360,8 +345,7 @@ class HeldLease:
         self.workers = []
         for node in range(self.record.nodes):
             offset, last_event = self._context.store.spool(self.record.id, node)
-            connect = functools.partial(self.service.connect, self.record, node)
-            connection = Connection(self._runtime, self._context.executors, self.record.id, node, offset, connect)
+            connection = Connection(self._context, self.record, node, offset)
             self.workers.append(Worker(connection, last_event, self._runtime.now))
 
     def _close_connections(self) -> None:
@@ -370,20 +354,12 @@ class HeldLease:
 
     # Background jobs
 
-    def _acquire_job(self, record: Lease) -> Acquired:
-        try:
-            if self._is_let_go or self.state is not HeldState.ACQUIRING:  # It may have waited long for a thread.
-                raise ServiceError("it was no longer needed.", untouched=True)
-            self.service.acquire(record)
-        except Exception as error:
-            return Acquired(self, error)
-        return Acquired(self, None)
+    def _acquire(self) -> None:
+        if self._is_let_go or self.state is not HeldState.ACQUIRING:  # It may have waited long for a thread.
+            raise ServiceError("it was no longer needed.", untouched=True)
+        self.service.acquire(self.record)
 
-    def _release_job(self, record: Lease, was_submitted: bool) -> Released:
+    def _release(self) -> None:
         self.fetches.close()
-        try:
-            if was_submitted:
-                self.service.release(record)
-        except Exception as error:
-            return Released(self, error)
-        return Released(self, None)
+        if self._was_submitted:
+            self.service.release(self.record)

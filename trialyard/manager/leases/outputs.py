@@ -58,8 +58,10 @@ def fetch_winner(folder: Path, lease: HeldLease, attempt: Attempt) -> None:
         _fetch_output(lease, attempt)
 
 
-def fetch_before_release(spec: Spec, store: Reader, lease: HeldLease, winners: Sequence[Attempt]) -> None:
-    """Whatever is still missing from this place, also from its earlier leases."""
+def fetch_before_release(
+    spec: Spec, store: Reader, lease: HeldLease, winners: Sequence[Attempt], earlier_too: bool
+) -> None:
+    """Whatever is still missing of this lease's attempts, and with `earlier_too` of all that ran at its place."""
     service, record = lease.service, lease.record
     winners_here = [attempt for attempt in winners if attempt.lease == record.id]
     if not (lease.is_reachable or service.keeps_files):
@@ -67,9 +69,10 @@ def fetch_before_release(spec: Spec, store: Reader, lease: HeldLease, winners: S
             if not is_collected(store.folder, attempt):
                 service.context.notify(f"Trial {attempt.trial} is the best, and its files went with {lease.label}.")
         return
-    attempts = store.attempts(place=record.place)
+    attempts = store.attempts_at(record.place, None if earlier_too else record.id)
     winner_ids = {attempt.id for attempt in winners}
-    for attempt in attempts:
+    earlier_winners = [one for one in winners if one.place == record.place and one.lease != record.id]
+    for attempt in attempts if earlier_too else attempts + earlier_winners:
         _fetch_missing(spec, store, lease, attempt, is_winner=attempt.id in winner_ids)
     # Where each trial has a worker of its own, what it wrote beside the code is wanted only if its output is.
     has_run = any(attempt.lease == record.id and attempt.started for attempt in attempts)

@@ -1,4 +1,4 @@
-"""One service's places, filed by what each is doing, so that no question about them needs a scan."""
+"""One service's places, indexed by what each is doing, so that no question about them needs a scan."""
 
 import math
 from collections import OrderedDict, defaultdict
@@ -17,17 +17,17 @@ AWAITED_S = 30.0  # This long, trials are kept back for a lease that is starting
 
 
 class Group(IntEnum):
-    """A place is in every group that describes it. The groups down to CLEARING only hold usable places."""
+    """A place is in every group that describes it. The groups down to AWAITING_RELEASE only hold usable places."""
 
     USABLE = auto()  # The service plans it, and it has not been found to be a bad machine.
     NOT_DOWN = auto()
     FREE = auto()  # A lease can be requested there now.
     FREE_AFTER_FAILURE = auto()
     STARTING = auto()  # Its lease has been requested, and is not up yet.
-    UP = auto()
+    UP = auto()  # Its lease takes trials, or is finishing those that it has.
     NOT_UP_YET = auto()  # It is not up, and still may be.
     AWAITED = auto()  # It is expected to be up soon, so it keeps its share of the trials.
-    CLEARING = auto()  # Its lease has done its work, and still takes up a platform's capacity.
+    AWAITING_RELEASE = auto()  # Its lease has done its work, and still takes up a platform's capacity.
     IDLE = auto()  # Its lease is open, and has no attempts.
     DISK_FULL = auto()
     UNSETTLED = auto()  # It has a lease that the manager cannot leave yet.
@@ -45,8 +45,9 @@ class PlaceState:
     setup_failed: bool = False
     is_given_up: bool = False  # No further lease is requested there.
     retry_at: float = 0.0
+    has_all_fetched: bool = False  # Nothing is wanted any more of the attempts on its earlier leases.
     next_look: Timer | None = None
-    # How it is filed at present.
+    # What the index has for it at present.
     groups: set[Group] = field(default_factory=set)
     load: int = 0
 
@@ -87,7 +88,7 @@ class ServicePlaces:
     def has_room(self, state: PlaceState) -> bool:
         return state in self._with_room.get(state.load, ())
 
-    def file(self, state: PlaceState, now: float) -> None:
+    def reindex(self, state: PlaceState, now: float) -> None:
         """To be called after any change to a place or its lease."""
         groups = set(_groups_of(state, now))
         for group in state.groups - groups:
@@ -129,9 +130,9 @@ def _groups_without_a_lease(state: PlaceState, now: float) -> Iterator[Group]:
     if state.failures < DOWN_AFTER:
         yield Group.NOT_DOWN
     if not state.failures:
-        yield from (Group.FREE, Group.AWAITED)
-    elif state.retry_at <= now:
-        yield Group.FREE_AFTER_FAILURE
+        yield Group.AWAITED
+    if state.retry_at <= now:
+        yield Group.FREE_AFTER_FAILURE if state.failures else Group.FREE
 
 
 def _groups_with_a_lease(state: PlaceState, lease: HeldLease, now: float) -> Iterator[Group]:
@@ -139,7 +140,8 @@ def _groups_with_a_lease(state: PlaceState, lease: HeldLease, now: float) -> Ite
     yield Group.UP if is_up else Group.NOT_UP_YET
     if is_up or lease.attempts or (state.failures < DOWN_AFTER and not state.is_given_up):
         yield Group.NOT_DOWN
-    if lease.state in (HeldState.ACQUIRING, HeldState.STARTING):
+    is_between_generations = lease.state is HeldState.UNREACHABLE and lease.record.generation is not None
+    if lease.state in (HeldState.NEW, HeldState.ACQUIRING, HeldState.STARTING) or is_between_generations:
         yield Group.STARTING
     if state.failures:
         return
@@ -147,4 +149,4 @@ def _groups_with_a_lease(state: PlaceState, lease: HeldLease, now: float) -> Ite
         yield Group.AWAITED
     has_done_its_work = (lease.has_had_attempts or not lease.state.is_open) and not lease.attempts
     if has_done_its_work and state.place and not state.place.machines:
-        yield Group.CLEARING
+        yield Group.AWAITING_RELEASE

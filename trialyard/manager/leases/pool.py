@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from trialyard.errors import explain
 from trialyard.manager import events
 from trialyard.manager.leases import health
-from trialyard.manager.leases.executors import Executors
+from trialyard.manager.leases.context import LeaseContext
 from trialyard.manager.leases.health import Abandon, Release, Stopping
-from trialyard.manager.leases.held_lease import HeldLease, LeaseContext
+from trialyard.manager.leases.held_lease import HeldLease
 from trialyard.manager.leases.places import AWAITED_S, Group, PlaceState, ServicePlaces
 from trialyard.manager.leases.states import HeldState
 from trialyard.manager.leases.status import StatusPoller
@@ -38,11 +38,10 @@ class LeasePool:
         self._runtime = runtime
         self._store = store
         self._places = {name: ServicePlaces(service) for name, service in self.services.items()}
-        self._leases_of: dict[str, dict[str, HeldLease]] = {name: {} for name in self.services}
         self._changed: dict[HeldLease, None] = {}
         self._unflushed: dict[HeldLease, None] = {}
         self._contexts = {
-            name: LeaseContext(service, runtime, store, Executors(runtime, name), self._changed, self._unflushed)
+            name: LeaseContext(service, runtime, store, self._changed, self._unflushed)
             for name, service in self.services.items()
         }
         self._pollers: dict[str, StatusPoller] = {}
@@ -60,10 +59,10 @@ class LeasePool:
             places.machines = frozenset(machine for place in planned.values() for machine in place.machines)
             for place_name in planned | places.by_name:
                 state = places.named(place_name)
-                state.place = planned.get(place_name)
+                state.place, state.has_all_fetched = planned.get(place_name), False  # `collect` may have changed.
                 if state.lease:
                     state.lease.place = state.place
-                self._touch(state)
+                self._mark_changed(state)
 
     def adopt(self) -> None:
         """Takes over the leases of an earlier manager."""
@@ -71,8 +70,8 @@ class LeasePool:
             if record.service in self.services:
                 self._hold(self._places[record.service].named(record.place), record, is_new=False)
         for name, context in self._contexts.items():
-            self._pollers[name] = StatusPoller(context, self._leases_of[name])
-            self._renewers[name] = Renewer(context, self._leases_of[name])
+            self._pollers[name] = StatusPoller(context)
+            self._renewers[name] = Renewer(context)
 
     # Placing trials
 
@@ -144,27 +143,27 @@ class LeasePool:
         return "\n".join(f"{state.label}: {state.error}" for state in self.members(service, Group.USABLE))
 
     def give_up_place(self, lease: HeldLease) -> None:
-        self._state_of(lease).is_given_up = True
+        self.place_of(lease).is_given_up = True
         lease.mark_changed()
 
     def mark_bad_machine(self, service: str, place: str, reason: str | None) -> None:
         """With no reason, it gets trials again."""
         state = self._places[service].named(place)
         state.bad_machine = reason
-        self._touch(state)
+        self._mark_changed(state)
 
     def forgive(self, service: str) -> None:
         """Lets places that have failed be tried anew."""
         for state in self._places[service].by_name.values():
             if state.failures and not (state.lease and state.lease.state is HeldState.RELEASE_DUE):
                 state.failures, state.error, state.is_given_up, state.setup_failed = 0, None, False, False
-                self._touch(state)
+                self._mark_changed(state)
 
     # Releasing leases
 
     def to_release(self, unneeded: Iterable[str]) -> list[tuple[HeldLease, Release]]:
         """Of the leases that have changed, and the idle ones of the `unneeded` services, as those may cost money."""
-        self._file_changes()
+        self._reindex_changes()
         unneeded = set(unneeded)
         for name in unneeded:
             self._unexamined |= {state.lease: None for state in self._places[name].groups[Group.IDLE] if state.lease}
@@ -179,11 +178,11 @@ class LeasePool:
     def look_at_all(self) -> None:
         """For when the run begins to end. Releases that have failed are tried again at once."""
         for lease in self.leases.values():
-            self._state_of(lease).retry_at = 0.0
+            self.place_of(lease).retry_at = 0.0
             lease.mark_changed()
 
     def left_behind(self) -> list[str]:
-        return [f"{lease.label}: {self._state_of(lease).error or 'not released.'}" for lease in self.leases.values()]
+        return [f"{lease.label}: {self.place_of(lease).error or 'not released.'}" for lease in self.leases.values()]
 
     def watch_full_disks(self) -> None:
         """Other workers go on. When only full ones are left, the manager leaves, which is as safe as any crash."""
@@ -214,16 +213,16 @@ class LeasePool:
                 lease.fetched(missing)
             case events.Released(lease, error):
                 self._released(lease, lease.released(error))
-            case events.Renewed(service):
-                self._renewers[service].renewed(event)
+            case events.Renewed(record, error):
+                self._renewers[record.service].renewed(record, error)
 
     def received(self, lease: HeldLease, batch: events.Received) -> list[protocol.AttemptEvent]:
         """Gives the new events that are about attempts."""
         batch.connection.received(batch)
         news = lease.received(batch)
-        state = self._state_of(lease)
-        proofs = ("started",) if lease.leave_reason else ("started", "ended")
-        if state.failures and any(event["type"] in proofs for event in news):
+        state = self.place_of(lease)
+        signs_of_health = ("started",) if lease.leave_reason else ("started", "ended")
+        if state.failures and any(event["type"] in signs_of_health for event in news):
             state.failures, state.error, state.setup_failed = 0, None, False
         return news
 
@@ -232,13 +231,13 @@ class LeasePool:
         return self._pollers[event.service].read(event)
 
     def commit_and_send(self) -> None:
-        """No command or request leaves before the store has what it stands on. One sync serves all leases."""
+        """The store is committed before any command or request leaves. One sync serves all leases."""
         if self._needs_sync:
             self._needs_sync = False
             self._store.sync()
         else:
             self._store.commit()
-        for lease in self._unflushed:
+        for lease in list(self._unflushed):
             lease.flush()
         self._unflushed.clear()
 
@@ -246,11 +245,10 @@ class LeasePool:
         for lease in self.leases.values():
             lease.close()
         for context in self._contexts.values():
-            context.executors.close()
-            context.service.close()
+            context.close()
 
     def _examine(self, lease: HeldLease, is_unneeded: bool) -> Release | None:
-        state, now = self._state_of(lease), self._runtime.now
+        state, now = self.place_of(lease), self._runtime.now
         if not lease.state.is_open:
             return Release() if lease.state is HeldState.RELEASE_DUE and state.retry_at <= now else None
         decision = health.examine(lease, now, self.stopping)
@@ -268,12 +266,13 @@ class LeasePool:
         return decision
 
     def _released(self, lease: HeldLease, failure: str | None) -> None:
-        state = self._state_of(lease)
+        state = self.place_of(lease)
         if failure:
             self._fail(state, Release(failure, setup_failed=state.setup_failed))
             return
         state.lease = None
-        del self.leases[lease.record.id], self._leases_of[lease.record.service][lease.record.id]
+        state.has_all_fetched = lease.service.keeps_files or lease.is_reachable
+        del self.leases[lease.record.id], self._contexts[lease.record.service].leases[lease.record.id]
 
     def _fail(self, state: PlaceState, failure: Release) -> None:
         if failure.reason != state.error:
@@ -282,7 +281,9 @@ class LeasePool:
         state.is_given_up |= failure.is_permanent
         state.retry_at = self._runtime.now + backoff_s(state.failures)
         state.failures += 1
-        self._runtime.call_later(state.retry_at - self._runtime.now + 1e-3, functools.partial(self._touch, state))
+        self._runtime.call_later(
+            state.retry_at - self._runtime.now + 1e-3, functools.partial(self._mark_changed, state)
+        )
 
     def _look_later(self, state: PlaceState, wait_s: float) -> None:
         now, timer, wait_s = self._runtime.now, state.next_look, max(wait_s, SOONEST_LOOK_S)
@@ -290,7 +291,7 @@ class LeasePool:
             return  # Setting a timer anew for every sign of life would be dear, and an early look does no harm.
         if timer:
             timer.cancel()
-        state.next_look = self._runtime.call_later(wait_s, functools.partial(self._touch, state))
+        state.next_look = self._runtime.call_later(wait_s, functools.partial(self._mark_changed, state))
 
     def _next_free_place(self, service: str | None) -> PlaceState | None:
         """One that has not failed if there is any, of the service that has the fewest leases."""
@@ -304,25 +305,25 @@ class LeasePool:
 
     def _hold(self, state: PlaceState, record: Lease, is_new: bool) -> None:
         state.lease = HeldLease(record, state.place, self._contexts[record.service], is_new)
-        self.leases[record.id] = self._leases_of[record.service][record.id] = state.lease
+        self.leases[record.id] = self._contexts[record.service].leases[record.id] = state.lease
 
-    def _state_of(self, lease: HeldLease) -> PlaceState:
+    def place_of(self, lease: HeldLease) -> PlaceState:
         return self._places[lease.record.service].by_name[lease.record.place]
 
     def _of(self, service: str | None) -> list[ServicePlaces]:
-        """Every question about places comes through here, so none is answered from stale filing."""
-        self._file_changes()
+        """Every question about places comes through here, so none is answered from a stale index."""
+        self._reindex_changes()
         return list(self._places.values()) if service is None else [self._places[service]]
 
-    def _touch(self, state: PlaceState) -> None:
+    def _mark_changed(self, state: PlaceState) -> None:
         if state.lease:
             state.lease.mark_changed()
         else:
-            self._places[state.service.name].file(state, self._runtime.now)
+            self._places[state.service.name].reindex(state, self._runtime.now)
 
-    def _file_changes(self) -> None:
+    def _reindex_changes(self) -> None:
         for lease in self._changed:
-            self._places[lease.record.service].file(self._state_of(lease), self._runtime.now)
+            self._places[lease.record.service].reindex(self.place_of(lease), self._runtime.now)
             self._unexamined[lease] = None
         self._changed.clear()
 

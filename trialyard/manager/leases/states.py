@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 
 
 class HeldState(StrEnum):
+    NEW = auto()  # It waits for the store to have it on disk.
     ACQUIRING = auto()  # The service is being asked for the workers.
     DENIED = auto()  # That has failed. Something may have been created all the same, so it is released.
     STARTING = auto()  # The service has granted them, and not every runner has said yet how much room it has.
@@ -22,6 +23,7 @@ class HeldState(StrEnum):
 
 
 class Trigger(StrEnum):
+    REQUESTED = auto()
     GRANTED = auto()
     CALL_FAILED = auto()
     CONNECTED = auto()
@@ -43,6 +45,7 @@ _WHILE_GRANTED = {
 
 # A trigger that is not listed for a state leaves the lease as it is.
 TRANSITIONS: dict[HeldState, dict[Trigger, HeldState]] = {
+    HeldState.NEW: {Trigger.REQUESTED: HeldState.ACQUIRING, Trigger.RELEASE: HeldState.RELEASING},
     HeldState.ACQUIRING: {
         Trigger.GRANTED: HeldState.STARTING,
         Trigger.CALL_FAILED: HeldState.DENIED,

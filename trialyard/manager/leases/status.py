@@ -1,22 +1,20 @@
 """Asks a platform about all its leases in one call, again and again."""
 
 import functools
-from collections.abc import Mapping
 
 from trialyard.errors import explain
 from trialyard.manager.events import StatusRead
-from trialyard.manager.leases.held_lease import HeldLease, LeaseContext
+from trialyard.manager.leases.context import LeaseContext
+from trialyard.manager.leases.held_lease import HeldLease
 from trialyard.spec.leases import Lease
 
 MAX_STATUSES_PER_S = 2000  # With many leases, the pause between two calls grows beyond the service's own.
 
 
 class StatusPoller:
-    """`leases` are the service's, by id. The pool keeps that up to date."""
-
-    def __init__(self, context: LeaseContext, leases: Mapping[str, HeldLease]) -> None:
+    def __init__(self, context: LeaseContext) -> None:
         self._context = context
-        self._leases = leases
+        self._leases = context.leases
         self._last_error: str | None = None
         self._poll_later()
 
@@ -36,7 +34,7 @@ class StatusPoller:
 
     def _poll(self) -> None:
         if records := [lease.record for lease in self._leases.values() if lease.state.is_open]:
-            self._context.executors.upkeep.submit(functools.partial(self._status_job, records))
+            self._context.submit("status", functools.partial(self._status_job, records))
         else:
             self._poll_later()
 

@@ -1,18 +1,18 @@
 """Keeps the leases of a live manager from expiring, and releases those that have."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from trialyard.errors import explain
 from trialyard.manager.events import Renewed
-from trialyard.manager.leases.held_lease import HeldLease, LeaseContext
+from trialyard.manager.leases.context import LeaseContext
+from trialyard.manager.runtime import error_of
 from trialyard.services.base import Service
 from trialyard.services.ownership import Stamp
 from trialyard.spec.leases import Lease, LeaseState
 
 RENEWALS = 4  # Each lease is renewed this often within one ttl, so some renewals may fail.
-BATCH_SIZE = 50  # The leases that one thread renews in a row.
 LONGEST_PAUSE_S = 60.0
 
 
@@ -24,56 +24,40 @@ class Swept(NamedTuple):
 
 
 class Renewer:
-    """Renews all of a service's leases together. It goes by the wall clock, as expiry does while this machine sleeps.
+    """Renews a service's leases in rounds. It goes by the wall clock, as expiry does while this machine sleeps."""
 
-    `leases` are the service's, by id. The pool keeps that up to date.
-    """
-
-    def __init__(self, context: LeaseContext, leases: Mapping[str, HeldLease]) -> None:
+    def __init__(self, context: LeaseContext) -> None:
         self._context = context
-        self._leases = leases
         self._period_s = context.service.section.ttl / RENEWALS
         self._due_at = context.runtime.wall_time() + self._period_s
         # Adopted leases may be close to their expiry. One without a place is most often about to be released.
-        self._owed = {name for name, lease in leases.items() if lease.place}
-        self._running_jobs = 0
+        self._owed = {name for name, lease in context.leases.items() if lease.place}
+        self._under_way: set[str] = set()
         self._last_error: str | None = None
         if context.service.has_stamps():
             self._renew()
 
-    def renewed(self, event: Renewed) -> None:
-        self._running_jobs -= 1
-        self._owed.update(event.errors)
-        for name, error in event.errors.items():
-            lease = self._leases.get(name)
-            if lease and lease.record.state is LeaseState.ACTIVE and explain(error) != self._last_error:
+    def renewed(self, record: Lease, error: Exception | None) -> None:
+        self._under_way.remove(record.id)
+        if error and record.id in self._context.leases:
+            self._owed.add(record.id)
+            if record.state is LeaseState.ACTIVE and explain(error) != self._last_error:
                 self._last_error = explain(error)
-                lease.service.context.notify(f"{lease.label}: cannot renew its ttl: {self._last_error}")
+                self._context.service.context.notify(f"{record.label}: cannot renew its ttl: {self._last_error}")
 
     def _renew(self) -> None:
-        runtime = self._context.runtime
+        runtime, leases = self._context.runtime, self._context.leases
         runtime.call_later(min(self._period_s / RENEWALS, LONGEST_PAUSE_S), self._renew)
-        if self._running_jobs:
-            return
         if runtime.wall_time() >= self._due_at:
-            self._due_at = runtime.wall_time() + self._period_s
-            self._owed = set(self._leases)
-        owed = [self._leases[name] for name in self._owed if name in self._leases]
-        records = [lease.record for lease in owed if lease.state.is_open]
+            self._due_at, self._owed = runtime.wall_time() + self._period_s, set(leases)
+        for name in self._owed - self._under_way:
+            if name in leases and leases[name].state.is_open:
+                self._under_way.add(name)
+                self._context.submit("renew", functools.partial(self._renew_job, leases[name].record))
         self._owed = set()
-        for first in range(0, len(records), BATCH_SIZE):
-            self._running_jobs += 1
-            job = functools.partial(self._renew_job, records[first : first + BATCH_SIZE])
-            self._context.executors.upkeep.submit(job)
 
-    def _renew_job(self, records: list[Lease]) -> Renewed:
-        service, errors = self._context.service, {}
-        for record in records:
-            try:
-                service.renew(record)
-            except Exception as error:
-                errors[record.id] = error
-        return Renewed(service.name, errors)
+    def _renew_job(self, record: Lease) -> Renewed:
+        return Renewed(record, error_of(self._context.service.renew, record))
 
 
 def sweep(service: Service, release: bool) -> Iterator[Swept]:

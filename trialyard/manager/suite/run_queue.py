@@ -16,6 +16,7 @@ class RunQueue:
 
     def __init__(self, spec: SuiteSpec) -> None:
         self.ready_since: dict[str, float] = {}
+        self._was_ready_since: dict[str, float] = {}
         self._spec = spec
         self._positions = {run.id: position for position, run in enumerate(spec.runs)}
         self._trials: dict[str, list[OpenTrial]] = defaultdict(list)  # By run, in sequence order.
@@ -41,12 +42,18 @@ class RunQueue:
     def trials_of(self, run: Run) -> list[OpenTrial]:
         return self._trials[run.id]
 
+    def check_all_again(self) -> None:
+        """For when runs that had ended may be open again."""
+        self._ready.clear()
+        self._unchecked = set(self._trials)
+        self._was_ready_since, self.ready_since = self.ready_since, {}
+
     def take_unchecked(self) -> list[Run]:
         run_ids, self._unchecked = sorted(self._unchecked, key=self._positions.__getitem__), set()
         return [self._spec.runs_by_id[name] for name in run_ids if self._trials[name] and name not in self.ready_since]
 
     def mark_ready(self, run: Run, now: float) -> None:
-        self.ready_since[run.id] = now
+        self.ready_since[run.id] = self._was_ready_since.pop(run.id, now)
         bisect.insort(self._ready[run.task.service], self._positions[run.id])
 
     def mark_blocked(self, run: Run, blockers: Iterable[Blocker]) -> None:

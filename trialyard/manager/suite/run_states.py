@@ -54,7 +54,7 @@ class RunStates:
         self.waiting_for_source: dict[str, Run] = {}  # The open runs that have no open trial.
         self._standings: dict[str, Standing] = {}
         self._tuning = {run.id for run in spec.runs if run.search}  # Their tuners may have more to ask.
-        self._untuned: set[str] = set()  # Their tuners have failed. That is not stored, so a resume tries again.
+        self._failed_tuners: set[str] = set()  # Their tuners have failed. That is not stored, so a resume tries again.
         self._open_trials: Counter[str] = Counter()
         self._open: set[str] = set()
         self._open_in_wave: Counter[int] = Counter()
@@ -76,7 +76,7 @@ class RunStates:
             self._update(self.spec.runs_by_id[self._tuning.pop()])
 
     def tuner_failed(self, run_id: str) -> None:
-        self._untuned.add(run_id)
+        self._failed_tuners.add(run_id)
         self._update(self.spec.runs_by_id[run_id])
 
     def take_ended(self) -> list[Blocker]:
@@ -155,7 +155,7 @@ class RunStates:
 
     def _has_more_to_come(self, run: Run) -> bool:
         is_short = len(self.trials[run.id]) < (1 if run.search else run.trial_count)
-        return run.id not in self._untuned and (run.id in self._tuning or is_short)
+        return run.id not in self._failed_tuners and (run.id in self._tuning or is_short)
 
     def _standing(self, run: Run) -> Standing:
         trials = [trial for trial in self.trials[run.id].values() if not run.can_do_without(trial)]
@@ -167,7 +167,7 @@ class RunStates:
             first = {state: t for state, t in first.items() if t.state.is_open or state in (MISSED, State.CANCELLED)}
         worst = next((state for state in _WORST_FIRST if state in first), State.SUCCEEDED)
         standing = Standing(worst, first.get(worst))
-        if run.id in self._untuned:
+        if run.id in self._failed_tuners:
             return standing if standing.is_open else Standing(State.FAILED)
         return Standing(State.WAITING) if self._has_more_to_come(run) and not standing.is_open else standing
 

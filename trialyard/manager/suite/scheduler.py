@@ -3,20 +3,21 @@
 import functools
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import cast
 
 from trialyard.analysis.verdict import some
 from trialyard.manager import events
-from trialyard.manager.ending import Verdict
+from trialyard.manager.ending import Conclusion
 from trialyard.manager.leases.held_lease import HeldLease
 from trialyard.manager.leases.places import Group
 from trialyard.manager.preflight import Unavailable
-from trialyard.manager.scheduler import Scheduler
+from trialyard.manager.scheduler import Parts, Scheduler
 from trialyard.manager.suite.judging import Judging
 from trialyard.manager.suite.machines import MachineUse, machines_of
 from trialyard.manager.suite.run_queue import RunQueue
 from trialyard.manager.suite.run_states import RunStates, as_stored
 from trialyard.manager.suite.source import SuiteSource
+from trialyard.manager.trials.retries import Only
 from trialyard.manager.trials.source_thread import SourceThread
 from trialyard.manager.trials.tracker import OpenTrial
 from trialyard.runner import protocol
@@ -25,6 +26,7 @@ from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.home import new_id
 
 QUIET_S = 5  # A shorter wait for a lease is not worth a line.
+SMALL_ROUND = 32  # A round looks at every trial that runs or is starting. With more than this, it waits for a tick.
 
 
 @dataclass
@@ -38,16 +40,20 @@ class _Round:
     asking_since: dict[str, float] = field(default_factory=dict)  # The runs that would start if there were room.
     without_room: set[str] = field(default_factory=set)  # The services on which a run found no place to wait for.
     closed: set[str | None] = field(default_factory=set)  # The services on which no later run can start now.
+    reserved: set[tuple[str, bool]] = field(
+        default_factory=set
+    )  # Services whose hosts a run, exclusive or not, awaits.
     started: list[OpenTrial] = field(default_factory=list)
 
 
 class SuiteScheduler(Scheduler):
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
+    def __init__(self, parts: Parts, only: Only | None) -> None:
+        super().__init__(parts, only)
         self._states = RunStates(self.spec, self._store.trials())
         self._queue = RunQueue(self.spec)
         self._round = _Round({})
         self._has_news = False
+        self._leases_up = 0
         self._retry_at: dict[tuple[int, int], float] = {}  # By trial and attempt.
         against = self._store.fact("suite", {}).get("against")
         self._judging = Judging(self._store, against) if against else None
@@ -73,7 +79,7 @@ class SuiteScheduler(Scheduler):
         return {"type": "limit", "slots": self.spec.trial_concurrency}  # Each run has a time limit of its own.
 
     def advance(self, source: SourceThread, is_tick: bool) -> None:
-        if time_is_up := self._time_is_up():
+        if time_is_up := self.time_is_up():
             if is_tick or self._tracker.unplaced:
                 self._tracker.withdraw(0, time_is_up.summary)
             self._round = _Round({})
@@ -83,30 +89,32 @@ class SuiteScheduler(Scheduler):
         elif not source.is_asked:
             source.ask(self._tracker.count, max(self.budget - self._tracker.count, 1))
         self._check_runs()
-        # A report alone is no reason for a pass. A benchmark may share its machine with the manager.
-        if is_tick or self._has_news or self._round.starting:
-            self._has_news = False
+        # A report alone is no reason for a round. A benchmark may share its machine with the manager.
+        leases_up = self._pool.count(None, Group.UP)
+        is_small = len(self._tracker.placed) + self._round.starting.total() <= SMALL_ROUND
+        if is_tick or (is_small and (self._has_news or leases_up != self._leases_up)):
+            self._has_news, self._leases_up = False, leases_up
             self._start_trials(is_tick)
             self._request_leases()
 
-    def verdict(self, source: SourceThread) -> Verdict | None:
-        if time_is_up := self._time_is_up():
+    def conclusion(self, source: SourceThread) -> Conclusion | None:
+        if time_is_up := self.time_is_up():
             return None if self._tracker.placed else time_is_up
         if len(self._tracker) or not (source.pause or source.error):
             return None
         if source.error:
-            return Verdict("failed", f"A tuner failed.\n{source.error}")
-        return None if self._add_repeats() else Verdict("done", "every run has ended")
+            return Conclusion("failed", f"A tuner failed.\n{source.error}")
+        return None if self._add_repeats() else Conclusion("done", "every run has ended")
 
-    def final_verdict(self, verdict: Verdict) -> Verdict:
+    def final_conclusion(self, conclusion: Conclusion) -> Conclusion:
         self._states.tuners_have_answered()
-        failure = self._states.failure() if verdict.state == "done" else None
-        is_whole = verdict.state != "stopped" and not (self.only and self.has_more_to_run())
+        failure = self._states.failure() if conclusion.state == "done" else None
+        is_whole = conclusion.state != "stopped" and not (self.only and self.has_more_to_run())
         if self._judging and is_whole:
             self._tracker.write_trials()
-            regression = self._judging.finish(self.spec, is_decisive=verdict.state == "done" and not failure)
-            failure = (failure or regression) if verdict.state == "done" else None
-        return Verdict("failed", failure) if failure else verdict
+            regression = self._judging.finish(self.spec, is_decisive=conclusion.state == "done" and not failure)
+            failure = (failure or regression) if conclusion.state == "done" else None
+        return Conclusion("failed", failure) if failure else conclusion
 
     def needs(self, service: str) -> bool:
         """A platform's lease may cost money, so it is not kept for a trial that has to wait for something else."""
@@ -115,7 +123,7 @@ class SuiteScheduler(Scheduler):
         coming = self._states.waiting_for_source.values()
         if any(run.task.service == service and not self._states.gate(run) for run in coming):
             return True
-        return self._has_news or any(self._service_of(name) == service for name in self._round.asking_since)
+        return any(self._service_of(name) == service for name in self._round.asking_since)
 
     def start_timed_out(self, lease: HeldLease, reason: str) -> None:
         if not self._pool.is_any_up(lease.record.service):
@@ -144,9 +152,8 @@ class SuiteScheduler(Scheduler):
         if self._judging:
             self._judging.reopen()
         self._reopen_dependants()
-        self._states, self._queue = RunStates(spec, self._store.trials()), RunQueue(spec)
-        for entry in self._tracker.unplaced.values():
-            self._queue.add(entry)
+        self._states = RunStates(spec, self._store.trials())
+        self._queue.check_all_again()
         services = self._pool.services.items()
         checkpoints: dict[str | None, str] = {name: path for name, one in services if (path := one.checkpoints())}
 
@@ -175,7 +182,7 @@ class SuiteScheduler(Scheduler):
         self._store.set_facts(spec=spec.to_store())
         self._tracker.use_spec(spec)
         self._has_news = True
-        self._notify(f"Measuring again, for a surer verdict: {some(proposal.tag['run'] for proposal in repeats)}.")
+        self._notify(f"Measuring again, for a surer conclusion: {some(proposal.tag['run'] for proposal in repeats)}.")
         return True
 
     def _reopen_dependants(self) -> None:
@@ -209,25 +216,27 @@ class SuiteScheduler(Scheduler):
 
     def _start_trials(self, is_tick: bool) -> None:
         asked_before = self._round.asking_since
-        counts = {name: self._pool.count(name, Group.CLEARING) for name in self._pool.services}
-        this = self._round = _Round({name: count for name, count in counts.items() if count})
+        counts = {name: self._pool.count(name, Group.AWAITING_RELEASE) for name in self._pool.services}
+        current = self._round = _Round({name: count for name, count in counts.items() if count})
         for entry in self._tracker.placed.values():
             assert entry.lease
             run = self.spec.run_of(entry.trial)
-            this.machines.take(machines_of(entry.lease), run)
-            this.seats[run.id] += 1
-        for run in self._queue.ready(without=this.closed):
+            current.machines.take(machines_of(entry.lease), run)
+            current.seats[run.id] += 1
+        for run in self._queue.ready(without=current.closed):
             for entry in self._queue.trials_of(run):
-                if self._is_delayed(entry, run):
+                if entry.attempt:  # The tracker has found it running, after a power cut.
+                    current.started.append(entry)
+                elif self._is_delayed(entry, run):
                     self._tracker.explain_wait(entry, "waits for its retryDelay")
                 elif reason := self._why_not_yet(run):
                     self._tracker.explain_wait(entry, reason)
                     break
                 elif not self._start(entry, run):
-                    this.asking_since[run.id] = asked_before.get(run.id, self._runtime.now)
+                    current.asking_since[run.id] = asked_before.get(run.id, self._runtime.now)
                     if not self._wait_for_room(entry, run, is_tick):
                         break
-        for entry in this.started:
+        for entry in current.started:
             self._queue.discard(entry)
 
     def _is_delayed(self, entry: OpenTrial, run: Run) -> bool:
@@ -237,45 +246,49 @@ class SuiteScheduler(Scheduler):
         return now < self._retry_at.setdefault((entry.trial.sequence, entry.trial.attempts), now + run.retry_delay)
 
     def _why_not_yet(self, run: Run) -> str | None:
-        this = self._round
-        clearing = {name: count for name, count in this.clearing.items() if name != run.task.service}
+        current = self._round
+        clearing = {name: count for name, count in current.clearing.items() if name != run.task.service}
         if clearing and (held := self._states.services_before(run) & clearing.keys()):
             return f"waits for the release of {min(held)}"  # It may need that quota.
-        if this.seats[run.id] >= run.concurrency:
+        if current.seats[run.id] >= run.concurrency:
             return "waits for an earlier trial of its run"
-        if this.seats.total() + sum(clearing.values()) >= self.spec.trial_concurrency:
-            this.closed.add(run.task.service)
+        if current.seats.total() + sum(clearing.values()) >= self.spec.trial_concurrency:
+            current.closed.add(run.task.service)
             return f"the suite's concurrency is {self.spec.trial_concurrency}"
         return None
 
     def _start(self, entry: OpenTrial, run: Run) -> bool:
-        this = self._round
-        lease = self._pool.pick(run.task.service, entry.last_place, functools.partial(this.machines.admits, run))
+        current = self._round
+        lease = self._pool.pick(run.task.service, entry.last_place, functools.partial(current.machines.admits, run))
         if lease:
             self._tracker.start(entry, lease)
-            this.machines.take(machines_of(lease), run)
-            this.seats[run.id] += 1
-            this.started.append(entry)
+            current.machines.take(machines_of(lease), run)
+            current.seats[run.id] += 1
+            current.started.append(entry)
         return lease is not None
 
     def _wait_for_room(self, entry: OpenTrial, run: Run, is_tick: bool) -> bool:
         """True if a lease can be started for the trial."""
-        this, service = self._round, str(run.task.service)
-        hosts = sorted(self._pool.machines(service))
-        if is_tick:
-            leases = [state.lease.record.id for state in self._pool.members(service, Group.UP) if state.lease]
-            self._explain_no_room(entry, run, this.machines.in_the_way([*hosts, *leases], run))
-        this.machines.take(hosts, run)  # No later run may pass it.
-        if this.starting[service] < self._pool.count(service, Group.NOT_UP_YET):
-            this.starting[service] += 1
-            this.seats[run.id] += 1
+        current, service = self._round, str(run.task.service)
+        if (service, run.exclusive) not in current.reserved:
+            if is_tick:
+                self._explain_no_room(entry, run)
+            current.reserved.add((service, run.exclusive))
+            current.machines.take(self._pool.machines(service), run)  # No later run may pass it.
+        else:
+            self._tracker.explain_wait(entry, "waits for its turn")
+        if current.starting[service] < self._pool.count(service, Group.NOT_UP_YET):
+            current.starting[service] += 1
+            current.seats[run.id] += 1
             return True
-        this.without_room.add(service)
-        this.closed.add(service)
+        current.without_room.add(service)
+        current.closed.add(service)
         return False
 
-    def _explain_no_room(self, entry: OpenTrial, run: Run, in_the_way: Run | None) -> None:
-        if in_the_way:
+    def _explain_no_room(self, entry: OpenTrial, run: Run) -> None:
+        service = str(run.task.service)
+        leases = [state.lease.record.id for state in self._pool.members(service, Group.UP) if state.lease]
+        if in_the_way := self._round.machines.in_the_way([*sorted(self._pool.machines(service)), *leases], run):
             self._tracker.explain_wait(entry, f"waits for a machine, which {in_the_way.id} has first")
             return
         reason = self._pool.why_no_room(run.task.service)

@@ -2,7 +2,7 @@
 
 import shlex
 
-from trialyard.manager.ending import Verdict
+from trialyard.manager.ending import Conclusion
 from trialyard.manager.trials.outcome import last_lines
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Cause, State, Trial
@@ -34,13 +34,13 @@ class FailureLimit:
                 lines = [f"Trial {trial.sequence} ({trial.id}): {trial.reason}"]
                 self.first_error = "\n".join(lines + [f"  | {line}" for line in last_lines(tail, 12)])
 
-    def reached(self, spec: Spec) -> Verdict | None:
+    def reached(self, spec: Spec) -> Conclusion | None:
         if self._wrong_names >= WRONG_NAMES and (advice := self.about_names(spec)):
-            return Verdict("failed", advice, has_advice=True)
+            return Conclusion("failed", advice, has_advice=True)
         limit = spec.max_consecutive_failures or (FAILURES_LATER if self._has_result else FAILURES_AT_FIRST)
         if self._in_a_row >= limit:
             summary = f"{self._in_a_row} trials in a row failed (maxConsecutiveFailures)."
-            return Verdict("failed", f"{summary}\nThe first:\n{self.first_error}")
+            return Conclusion("failed", f"{summary}\nThe first:\n{self.first_error}")
         return None
 
     def about_names(self, spec: Spec) -> str | None:

@@ -3,15 +3,15 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from trialyard.analysis.ranking import update_shortlist
 from trialyard.manager.control.additions import known_results
-from trialyard.manager.ending import Verdict
+from trialyard.manager.ending import Conclusion
 from trialyard.manager.events import Notice
 from trialyard.manager.leases.bad_machines import BadMachines
 from trialyard.manager.leases.held_lease import HeldLease
-from trialyard.manager.scheduler import Scheduler
+from trialyard.manager.scheduler import Parts, Scheduler
+from trialyard.manager.trials.retries import Only
 from trialyard.manager.trials.source_thread import SourceThread, TrialSource, history_for
 from trialyard.manager.trials.tracker import OpenTrial
 from trialyard.manager.tuning.best import BestTrials
@@ -31,8 +31,8 @@ EXPLAINED = 100  # This many waiting trials are told why they wait. The reason o
 
 
 class TuningScheduler(Scheduler):
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
+    def __init__(self, parts: Parts, only: Only | None) -> None:
+        super().__init__(parts, only)
         self._best = BestTrials(self.spec, self._store, self._runtime)
         self._failure_limit = FailureLimit(has_result=self._best.best is not None)
         self._queue_depth = QueueDepth()
@@ -74,7 +74,7 @@ class TuningScheduler(Scheduler):
                 tracker.withdraw(0, hold.summary)
             self._explain_waits(hold.summary, say=bool(tracker.placed))
 
-    def verdict(self, source: SourceThread) -> Verdict | None:
+    def conclusion(self, source: SourceThread) -> Conclusion | None:
         if self._tracker.placed:
             return None
         if hold := self._hold(source):
@@ -82,23 +82,26 @@ class TuningScheduler(Scheduler):
         if self._tracker.unplaced or self._may_create(source):
             return None
         if self._tracker.count >= self.budget or source.pause is None:
-            return Verdict("done", f"maxTrialNumber of {self.spec.max_trial_number} is reached")
+            return Conclusion("done", f"maxTrialNumber of {self.spec.max_trial_number} is reached")
         if isinstance(source.pause, Done):
-            return Verdict("done", source.pause.reason)
-        return Verdict("failed", f"The tuner waits, but no trial is running: {source.pause.reason}")
+            return Conclusion("done", source.pause.reason)
+        return Conclusion("failed", f"The tuner waits, but no trial is running: {source.pause.reason}")
 
-    def final_verdict(self, verdict: Verdict) -> Verdict:
+    def final_conclusion(self, conclusion: Conclusion) -> Conclusion:
         self._best.refresh(may_wait=False)
-        error = self._run.close(verdict.state)  # A tuner may still fail over the last results.
-        if verdict.state != "done":
-            return verdict
+        error = self._run.close(conclusion.state)  # A tuner may still fail over the last results.
+        if conclusion.state != "done":
+            return conclusion
         if error:
-            return Verdict("failed", f"The tuner failed.\n{error}")
+            return Conclusion("failed", f"The tuner failed.\n{error}")
         if not self._best.best and (advice := self._failure_limit.about_names(self.spec)):
-            return Verdict("failed", advice, has_advice=True)
-        return verdict if self._best.best else Verdict("failed", self._why_no_result(verdict.reason))
+            return Conclusion("failed", advice, has_advice=True)
+        return conclusion if self._best.best else Conclusion("failed", self._why_no_result(conclusion.reason))
 
     def needs(self, service: str) -> bool:
+        return self._has_trials_to_come()
+
+    def _has_trials_to_come(self) -> bool:
         is_done = self._tracker.count >= self.budget or (self.source and isinstance(self.source.pause, Done))
         return bool(self._tracker.unplaced) or not is_done
 
@@ -126,7 +129,7 @@ class TuningScheduler(Scheduler):
 
     def close(self) -> None:
         super().close()
-        self._run.close("failed")  # This does nothing if the final verdict has closed it.
+        self._run.close("failed")  # This does nothing if the final conclusion has closed it.
 
     def _new_source(self) -> SourceThread:
         spec, replay = self.spec, self._store.fact("replay")
@@ -146,14 +149,14 @@ class TuningScheduler(Scheduler):
 
         return SourceThread(build, trials, spec.assessor is not None and replay is None, self._store, self._runtime)
 
-    def _hold(self, source: SourceThread) -> Verdict | None:
-        """Why no trial may start now. The run ends with this verdict if that stays so."""
+    def _hold(self, source: SourceThread) -> Conclusion | None:
+        """Why no trial may start now. The run ends with this conclusion if that stays so."""
         if source.error:
-            return Verdict("failed", f"The tuner failed.\n{source.error}")
-        if verdict := self._failure_limit.reached(self.spec) or self._time_is_up():
-            return verdict
+            return Conclusion("failed", f"The tuner failed.\n{source.error}")
+        if conclusion := self._failure_limit.reached(self.spec) or self.time_is_up():
+            return conclusion
         if self._tracker.unplaced and (errors := self._pool.why_all_down(None)):
-            return Verdict("failed", f"No service can run trials.\n{errors}")
+            return Conclusion("failed", f"No service can run trials.\n{errors}")
         return None
 
     def _hold_queue(self, hold: bool) -> None:
@@ -182,7 +185,8 @@ class TuningScheduler(Scheduler):
         without_room = min(len(tracker.unplaced), max(0, concurrency - len(tracker.placed)))
         # The first worker starts while the tuner is still loading. Later, the tuner may be about to say "done".
         is_starting = self._may_create(source) and not tracker.count
-        self._pool.grow(None, max(len(tracker.placed) + without_room, is_starting), without_room)
+        if self._has_trials_to_come():  # Otherwise a spare for an unreachable lease would be released again at once.
+            self._pool.grow(None, max(len(tracker.placed) + without_room, is_starting), without_room)
         if is_tick and without_room:
             self._explain_waits(self._pool.why_no_room(None), say=self._runtime.now > QUIET_S)
         elif is_tick:
