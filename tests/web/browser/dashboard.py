@@ -66,8 +66,13 @@ def link(within, name):
 def figure(page, name):
     """Once it is drawn, which it is only when in sight."""
     found = page.get_by_role("figure", name=name, exact=True)
-    found.scroll_into_view_if_needed()
-    expect(found.locator("svg").first).to_be_visible()
+
+    def is_drawn():
+        """It scrolls each time, as the page may have put a new element in the figure's place."""
+        found.evaluate("element => element.scrollIntoViewIfNeeded()")
+        return found.locator("svg").first.is_visible()
+
+    wait_for(is_drawn, f"the figure '{name}'")
     return found
 
 
