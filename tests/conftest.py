@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import sys
@@ -15,6 +16,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 forked.SERVER_ENV.update(os.environ)
+# As in the `trialyard` command. Most objects stay, and searching them for garbage is wasted.
+gc.set_threshold(20_000)
 
 RIG_MARKS = {"ssh", "tsp", "install", "cluster", "pods", "platform", "pipeline", "browser", "nni", "stack"}
 
@@ -26,6 +29,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker("ssh")
         if any(mark.name in RIG_MARKS for mark in item.iter_markers()):
             item.add_marker("rig")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture
