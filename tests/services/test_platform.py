@@ -1,18 +1,24 @@
 """The bookkeeping that Platform does, on a queue that exists only in memory."""
 
+import gc
 import subprocess
 import sys
 import threading
 import typing
+import weakref
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from trialyard.manager.leases.context import MAX_THREADS, LeaseContext
+from trialyard.manager.runtime import Runtime
+from trialyard.runner.transport.storage import FolderStorage
 from trialyard.services import calls
 from trialyard.services.base import Context, ServiceError, Status
 from trialyard.services.local_shell import LocalSession
-from trialyard.services.platform import Platform, once
+from trialyard.services.platform import LATE_CALLS_S, Platform, once
+from trialyard.services.storage_platform import StoragePlatform
 from trialyard.services.stream import SHELL, StreamChannel
 from trialyard.spec import platforms, plugins
 from trialyard.spec.leases import Lease, LeaseState
@@ -57,10 +63,10 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def queue(yard):
-    def make(section=None, stop_only=False, **members):
+    def make(section=None, stop_only=False, bases=(Queue,), **members):
         yard.write([""], trainingService={"platform": "local", **(section or {})})
         spec = load_file(yard.project / "exp.yml").spec
-        return type("Mine", (Queue,), members)(spec.services[0], Context(spec, yard.folder, "uid", print, stop_only))
+        return type("Mine", bases, members)(spec.services[0], Context(spec, yard.folder, "uid", print, stop_only))
 
     return make
 
@@ -86,7 +92,7 @@ def test_there_are_just_enough_places(queue, section, shape, slots):
 
 def test_a_manager_that_only_stops_submits_nothing(queue):
     service = queue(stop_only=True)
-    service.acquire(lease())
+    service.acquire(replace(lease(), state=LeaseState.REQUESTED))
     assert service.status([lease()])["a"].state == "pending"
     assert (service.jobs, service.polls) == ({}, [])
 
@@ -156,6 +162,80 @@ def test_a_job_is_gone_only_once_it_should_have_been_visible_and_never_for_an_un
     assert states(1) == {"seen": "running", "late": "pending"}
     assert states(1) == {"seen": "gone", "late": "pending"}
     assert states(60) == {"seen": "gone", "late": "gone"}
+
+
+def test_one_listing_that_misses_a_job_does_not_end_it(queue, clock):
+    service = queue()
+    service.jobs = {"a": RUNNING}
+    service.status([lease()])
+    service.jobs = {}
+    assert [service.status([lease()])["a"].state for _ in range(2)] == ["running", "gone"]
+
+
+def test_nothing_is_said_of_an_adopted_job_until_the_platform_has_answered(queue, clock):
+    # A stop releases a paid job unread only if the platform answers, and it takes any status as an answer.
+    def unreachable(self, leases):
+        raise ServiceError("the network is down.")
+
+    service = queue(slowest_poll_s=30, poll=unreachable)
+    with pytest.raises(ServiceError):
+        service.status([lease()])
+    assert service.status([lease()]) == {}
+
+
+@pytest.mark.parametrize("ending", ["release", "interrupt", "refusal"])
+def test_nothing_is_kept_of_leases_that_ended_long_ago(queue, clock, ending):
+    def prepare(self, lease):
+        if ending == "refusal":
+            raise ServiceError("no")
+
+    service, kept = queue(prepare=prepare), weakref.WeakSet()
+    for one in (lease(f"l{n}") for n in range(50)):
+        clock.now += LATE_CALLS_S + 1
+        if ending == "refusal":
+            with pytest.raises(ServiceError):
+                service.acquire(one)
+        else:
+            getattr(service, ending)(one)
+        service.status([one])  # It was under way by then.
+        kept |= {service.record(one), service.lock(one.id)}
+    gc.collect()
+    assert len(kept) == 1
+
+
+def test_a_call_that_was_under_way_finds_that_its_lease_has_been_released(queue):
+    service = queue()
+    service.acquire(lease())
+    service.release(lease())
+    service.status([lease()])
+    assert service.record(lease()).ended
+    assert service.polls == []
+
+
+def test_each_storage_gets_the_code_once_also_within_one_cluster(queue, tmp_path):
+    sent = []
+    members = {
+        "open": lambda self, lease: FolderStorage(str(tmp_path / lease.request["folder"])),
+        "send_code": lambda self, lease: sent.append(lease.request["folder"]),
+    }
+    service = queue(bases=(StoragePlatform, Queue), **members)
+    service.connect(lease("adopted", folder="old"), 0)
+    service.acquire(lease("a", folder="new"))
+    service.acquire(lease("b", folder="new"))
+    assert sent == ["old", "new"]
+
+
+@pytest.mark.parametrize("kind", ["acquire", "release"])
+def test_any_number_of_slow_jobs_are_waited_for_at_once(queue, kind):
+    runtime, all_waiting, ends = Runtime(), threading.Barrier(MAX_THREADS + 20), []
+    context = LeaseContext(queue(waits_for_jobs=True), runtime, None)
+    for _ in range(all_waiting.parties):
+        context.submit(kind, all_waiting.wait)
+    while len(ends) < all_waiting.parties:
+        ends += runtime.next_events(1)
+    context.close()
+    runtime.close()
+    assert sorted(ends) == list(range(all_waiting.parties))
 
 
 def test_a_release_looks_for_a_job_that_appears_late_but_not_for_ever(queue, clock):

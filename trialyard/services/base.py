@@ -133,6 +133,8 @@ class Service(ABC):
     keeps_files: ClassVar[bool] = False  # A lease's files can still be fetched after its release.
     paid: ClassVar[bool] = False  # A lease may cost money for as long as it is not released, whatever its runner does.
     poll_s: ClassVar[float | None] = None  # How often to call `status`. With None, it is never called.
+    # Its `acquire` or `release` takes minutes or hours, so each gets a thread, and no lease waits for another's.
+    waits_for_jobs: ClassVar[bool] = False
     shared_root: Path | None = None  # Where the manager sees the workers' `outputRoot`, if it does.
 
     def __init__(self, section: Section, context: Context) -> None:

@@ -4,6 +4,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Hashable
+from typing import Any
 
 from trialyard.services.base import ServiceError, Status
 from trialyard.services.calls import wait_until
@@ -16,15 +17,17 @@ LOOKS = 3  # The least number of times to look for a job that may not be visible
 class JobRecord:
     """`visible_s` is how long the platform may take to show a job that it has accepted."""
 
-    def __init__(self, visible_s: float) -> None:
+    def __init__(self, visible_s: float, status: Status | None = STARTING) -> None:
         self.visible_s = visible_s
-        self.status: Status | None = STARTING  # None while the job is in a state that we do not know.
+        self.status = status  # None while we do not know the job's state.
+        self.client: Any = None  # Whatever its platform keeps for this one job.
         self.has_run = False
         self.ended: str | None = None  # Why its channels are to expect nothing more.
         self.workers: set[Hashable] = set()  # Those that this process has been in touch with.
         self.settled = not visible_s  # If the platform does not show the job now, it never will.
         self.unconfirmed = False  # An earlier manager died while it requested the job, and this one only releases it.
         self.foreign = False  # It was found by its stamp, so it may be another experiment's.
+        self.exits_by = 0.0  # Its runners have exited, so it should end by itself before this time.
         self.ending_since = 0.0
         self.cancelled = threading.Event()
         self.on_cancel: list[Callable[[], None]] = []
@@ -40,10 +43,10 @@ class JobRecord:
         self.has_run |= status is not None and status.state == "running"
 
     def note_missing(self) -> None:
-        """A job that was there before has to be missed twice, since listings can lag behind one another."""
+        """A job has to be missed twice, since a listing can lag, and its pages shift as other jobs end."""
         again, now = self._missing_since is not None, time.monotonic()
         self._missing_since = self._missing_since or now
-        if (self.settled and again) or now - self._missing_since >= self.visible_s:
+        if again and (self.settled or now - self._missing_since >= self.visible_s):
             self.status = Status("gone", "its job was deleted")
         elif not self.settled:
             self.status = Status("pending", "the platform does not show its job yet")

@@ -5,23 +5,25 @@ import math
 import threading
 import time
 from abc import abstractmethod
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from trialyard.errors import TrialyardError, explain
 from trialyard.runner import layout
 from trialyard.services import calls
 from trialyard.services.base import Context, Finding, Service, ServiceError, Status, plain_env, secret_env
-from trialyard.services.job_record import JobRecord
+from trialyard.services.job_record import STARTING, JobRecord
 from trialyard.services.ownership import Stamp, owner
 from trialyard.services.snapshot import Snapshot, take_snapshot
 from trialyard.spec.leases import Lease, LeaseState, Place, WorkerSettings
 from trialyard.spec.sections import Section
 
 FIRST_PAUSE_S = 2.0  # Between two listings, on a platform where they grow rarer.
+LATE_CALLS_S = 600.0  # A lease's record is kept this long after its end, for the calls that were under way by then.
 
 # A check of `doctor` says what it has found to be fine, or gives rows of (check, level, text), or raises.
 Check = Callable[[], str | Sequence[Sequence[str]]]
@@ -75,7 +77,9 @@ class Platform(Service):
         self.orphan_timeout_s = section.orphan_timeout or self.default_orphan_s
         self._records: dict[str, JobRecord] = {}
         self._results: dict[Hashable, Any] = {}
-        self._locks: dict[Hashable, threading.Lock] = {}
+        self._finished: deque[tuple[float, str]] = deque()  # When to drop which record, soonest first.
+        self._locks: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
+        self._tables = threading.Lock()  # It guards the tables of records and locks.
         self._polled: set[str] = set()
         self._polled_at = -math.inf
         self._pause_s = 0.0
@@ -147,10 +151,16 @@ class Platform(Service):
         return take_snapshot(self.section, self.context, self.credential_files())
 
     def record(self, lease: Lease) -> JobRecord:
-        return self._records.get(lease.id) or self._records.setdefault(lease.id, JobRecord(self.visible_s))
+        with self._tables:
+            if lease.id not in self._records:
+                # The manager takes any status of an earlier manager's job as proof that the platform has answered.
+                status = STARTING if lease.state is LeaseState.REQUESTED else None
+                self._records[lease.id] = JobRecord(self.visible_s, status)
+            return self._records[lease.id]
 
     def lock(self, key: Hashable) -> threading.Lock:
-        return self._locks.setdefault(key, threading.Lock())
+        with self._tables:
+            return self._locks.setdefault(key, threading.Lock())
 
     def location(self, request: Mapping[str, Any]) -> tuple[Any, ...]:
         """Where a stored lease really is, whatever the section says by now."""
@@ -184,18 +194,17 @@ class Platform(Service):
         if self.context.stop_only:
             record.unconfirmed = True
             return
-        with calls.cancelled_by(record.cancelled):
-            try:
-                self.prepare(lease)
-                calls.check_cancelled()
-            except (OSError, ServiceError) as error:
-                failure = error if isinstance(error, ServiceError) else ServiceError(explain(error))
-                failure.untouched = True
-                raise failure from None
-            self.submit(lease)
+        try:
+            with calls.cancelled_by(record.cancelled):
+                self._prepare(lease)
+                self.submit(lease)
+        except Exception:
+            self._forget_later(lease)  # If nothing was created, no release follows.
+            raise
 
     def interrupt(self, lease: Lease) -> None:
         self.record(lease).cancel()
+        self._forget_later(lease)
 
     def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
         records = {lease.id: self.record(lease) for lease in leases}
@@ -213,7 +222,7 @@ class Platform(Service):
         record.cancel()
         record.ended = record.ended or "it has been released"
         record.await_end(lambda: self.cancel(lease), self.cancel_s, notify)
-        self._records.pop(lease.id, None)
+        self._forget_later(lease)
 
     def doctor(self) -> Iterator[Finding]:
         return run_checks(self.name, self.checks())
@@ -225,6 +234,23 @@ class Platform(Service):
         for result in list(self._results.values()):
             if hasattr(result, "close"):
                 result.close()
+
+    def _prepare(self, lease: Lease) -> None:
+        try:
+            self.prepare(lease)
+            calls.check_cancelled()
+        except (OSError, ServiceError) as error:
+            failure = error if isinstance(error, ServiceError) else ServiceError(explain(error))
+            failure.untouched = True
+            raise failure from None
+
+    def _forget_later(self, lease: Lease) -> None:
+        """To drop a record is always safe, as a later process has to manage without it too."""
+        with self._tables:
+            now = time.monotonic()
+            self._finished.append((now + LATE_CALLS_S, lease.id))
+            while self._finished[0][0] < now:
+                self._records.pop(self._finished.popleft()[1], None)
 
     def _poll_if_due(self, leases: list[Lease]) -> bool:
         leases = [lease for lease in leases if not self.record(lease).unconfirmed]

@@ -1,12 +1,13 @@
 """A platform whose jobs the manager cannot reach. Both sides reach a shared folder, or blob storage."""
 
 import contextlib
+import json
 import os
 import shlex
 import sys
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 from trialyard.runner import layout
@@ -30,8 +31,7 @@ class StoragePlatform(Platform):
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
-        self._has_code: set[Hashable] = set()
-        self._exits_by: dict[str, float] = {}
+        self._has_code: set[str] = set()
 
     @abstractmethod
     def open(self, lease: Lease) -> ObjectStorage:
@@ -54,7 +54,7 @@ class StoragePlatform(Platform):
 
     def is_exiting(self, lease: Lease) -> bool:
         """Whether the job is about to end by itself. If `cancel` spares it, the platform shows its own exit code."""
-        return time.monotonic() < self._exits_by.get(lease.id, 0)
+        return time.monotonic() < self.record(lease).exits_by
 
     def mailboxes(self, lease: Lease) -> list[str]:
         return [self.mailbox(lease, node) for node in range(lease.nodes)]
@@ -95,9 +95,8 @@ class StoragePlatform(Platform):
         with contextlib.suppress(OSError, ServiceError):
             storage = None if record.foreign else self.open(lease)  # Another experiment is still to read its own.
         if storage and dismiss(storage, self.mailboxes(lease), lambda: record.ended):
-            self._exits_by[lease.id] = time.monotonic() + self.exit_s
+            record.exits_by = time.monotonic() + self.exit_s
         super().release(lease)
-        self._exits_by.pop(lease.id, None)
         for mailbox in self.mailboxes(lease):
             with contextlib.suppress(OSError, ServiceError):
                 if storage and record.settled:
@@ -109,11 +108,12 @@ class StoragePlatform(Platform):
         self.open(lease).remove("")
 
     def _send_code_once(self, lease: Lease) -> None:
-        location = self.location(lease.request)
-        with self.lock(location):
-            if location not in self._has_code:
+        """Once for each request, because an earlier manager's may name another storage on the same cluster."""
+        request = json.dumps(dict(lease.request))
+        with self.lock(request):
+            if request not in self._has_code:
                 self.send_code(lease)
-                self._has_code.add(location)
+                self._has_code.add(request)
 
 
 class _JobChannel(StorageChannel):

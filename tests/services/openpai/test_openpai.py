@@ -203,7 +203,8 @@ def test_calls_keep_to_the_rate_limit(monkeypatch):
     from trialyard.services.openpai import api
 
     waits = []
-    monkeypatch.setattr(api, "time", type("Clock", (), {"monotonic": lambda: 0.0, "sleep": waits.append}))
+    monkeypatch.setattr(api, "time", type("Clock", (), {"monotonic": lambda: 0.0}))
+    monkeypatch.setattr(api.calls, "check_cancelled", waits.append)
     limit = api._Limit(2, 60)
     for _ in range(5):
         limit.wait()

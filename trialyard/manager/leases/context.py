@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # Each kind of call has threads of its own, so that calls that wait for hours cannot hold up a release.
 # A "message" is a send, or a look at a mailbox. A "stream" is a read that waits for the runner.
 Call = Literal["acquire", "interrupt", "connect", "message", "stream", "fetch", "release", "status", "renew"]
-MAX_THREADS = 128  # For each kind but streams, each of which takes a thread for as long as it lives.
+MAX_THREADS = 128  # For each kind of call, unless such a call may last for hours.
 
 
 @dataclass
@@ -30,7 +30,8 @@ class LeaseContext:
 
     def submit(self, kind: Call, job: Job) -> None:
         if kind not in self._executors:
-            max_threads = math.inf if kind == "stream" else MAX_THREADS
+            may_last_hours = kind == "stream" or (kind in ("acquire", "release") and self.service.waits_for_jobs)
+            max_threads = math.inf if may_last_hours else MAX_THREADS
             self._executors[kind] = self.runtime.executor(f"{self.service.name}-{kind}", max_threads)
         self._executors[kind].submit(job)
 

@@ -92,7 +92,8 @@ class AzureMl(StoragePlatform):
         record.settled |= job is not None
         if job is None or job.status in ENDED:
             return None
-        if job.status != "CancelRequested" and not self.is_exiting(lease):
+        is_spared = self.is_exiting(lease) and job.status != "Queued"  # A pre-empted job would start again.
+        if job.status != "CancelRequested" and not is_spared:
             api.cancel(job.name)
         return f"the job {job.name} is still {job.status}, though it was cancelled. See it in the Studio."
 

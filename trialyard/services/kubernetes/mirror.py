@@ -75,9 +75,12 @@ class Mirror:
 
     def _take(self, item: Json, deleted: bool) -> None:
         with self._changed:
-            group, uid = self._groups[self._group_of(item)], item["metadata"]["uid"]
+            key, uid = self._group_of(item), item["metadata"]["uid"]
+            group = self._groups[key]
             if not deleted:
                 group[uid] = item
             elif group.pop(uid, None) and self._kind == POD:
                 group[uid] = {**item, "deleted": True}
+            if not group:
+                del self._groups[key]
             self._changed.notify_all()

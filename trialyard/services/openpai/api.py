@@ -54,7 +54,7 @@ class _Limit:
             now = time.monotonic()
             turn = max(now, self._turns[0] + self._period_s) if len(self._turns) == self._turns.maxlen else now
             self._turns.append(turn)
-        time.sleep(turn - now)
+        calls.check_cancelled(turn - now)
 
 
 def portal(host: str) -> str:

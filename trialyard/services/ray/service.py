@@ -82,7 +82,7 @@ class Ray(StreamPlatform):
 
     def open(self, lease: Lease, node: int) -> StreamChannel:
         status, name = self.record(lease).status, actor_name(lease.id, node)
-        if lease.state is LeaseState.ACTIVE and status and status.state == "pending":
+        if lease.state is LeaseState.ACTIVE and (status is None or status.state == "pending"):
             raise NotReady
         return StreamChannel(ActorPipe(self._cluster(lease.request), name), lease.request["workingDirectory"], name)
 

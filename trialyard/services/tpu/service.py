@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
@@ -40,11 +40,11 @@ class Tpu(StreamPlatform):
     cancel_s = DELETE_S
     location_keys = ("apiEndpoint", "project", "zone")
     place_name = "slice"
+    waits_for_jobs = True
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
         self.visible_s = self.section.visible_within
-        self._workers_of: dict[str, Workers] = {}
         self._may_delete = False
         self._asking_watchdog = threading.Lock()  # It stays locked once a TPU has answered.
 
@@ -159,14 +159,14 @@ class Tpu(StreamPlatform):
         return Api(endpoint)
 
     def _workers(self, lease: Lease) -> Workers:
+        record = self.record(lease)
         with self.lock(lease.id):
-            if lease.id not in self._workers_of:
-                record = self.record(lease)
+            if record.client is None:
                 record.settled |= lease.state is LeaseState.ACTIVE  # An earlier manager has seen it ready.
                 tpu = Slice(self._api(lease.request["apiEndpoint"]), lease.request, lease.id, record)
-                self._workers_of[lease.id] = workers = Workers(tpu, self.section, self.context)
-                record.on_cancel.append(workers.close)
-            return self._workers_of[lease.id]
+                record.client = Workers(tpu, self.section, self.context)
+                record.on_cancel.append(record.client.close)
+        return cast(Workers, record.client)
 
     def _start_worker(self, lease: Lease, worker: int) -> None:
         workers, record = self._workers(lease), self.record(lease)
