@@ -29,6 +29,7 @@ import trialyard
 from trialyard.analysis.ranking import update_shortlist
 from trialyard.runner.protocol import decode
 from trialyard.spec.records import State, Trial
+from trialyard.store.lock import Lock
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 from trialyard.store.writer import Writer
@@ -216,7 +217,7 @@ def stored(given: argparse.Namespace) -> None:
 def fill(name: str, total: int) -> None:
     """Adds copies of the first trial's rows, with random parameters and results. One in twenty has failed."""
     rng, now = random.Random(0), time.time()
-    with Writer(Path("home", name)) as writer:
+    with Lock(Path("home", name)), Writer(Path("home", name)) as writer:
         spec, first, attempt = spec_of(writer), writer.trial("0"), writer.attempts(0)[0]
         for sequence in range(FEW, total):
             if (repeat := sequence % spec.repeats) == 0:

@@ -11,6 +11,7 @@ import pytest
 from tests.yard import ID
 from trialyard.errors import InputError
 from trialyard.store import database, soundness
+from trialyard.store.lock import Lock
 from trialyard.store.reader import Reader
 
 PAGE = 4096
@@ -131,6 +132,35 @@ def test_in_a_large_store_a_reader_names_the_damage_that_it_meets(yard, monkeypa
     monkeypatch.setattr(soundness, "WHOLE_BYTES", 0)
     sql("UPDATE trials SET params = '{'")(format_1(yard.folder))
     assert "unreadable params" in yard.cli("export", ID, code=2).err
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_a_large_store_that_was_replaced_by_a_bad_copy_is_not_written_to(yard, monkeypatch, is_upgraded):
+    monkeypatch.setattr(soundness, "WHOLE_BYTES", 0)
+    path = format_1(yard.folder)
+    if is_upgraded:
+        yard.cli("exclude", ID, 1)
+    copy = Path(shutil.copy2(path, yard.root / "copy"))
+    sql("UPDATE trials SET params = '{' WHERE sequence = 2")(copy)
+    copy.rename(path)
+    before = contents(yard.folder)
+    for command in [command for command in WRITING if ID in command]:
+        assert "unreadable params" in yard.cli(*command, code=2).err, command
+    assert contents(yard.folder) == before
+
+
+def test_a_large_store_is_checked_whole_only_after_a_writer_that_did_not_end_cleanly(yard, monkeypatch):
+    monkeypatch.setattr(soundness, "WHOLE_BYTES", 0)
+    format_1(yard.folder)
+    yard.cli("exclude", ID, 1)
+    whole_checks = []
+    monkeypatch.setattr(soundness, "_flaw_in_rows", whole_checks.append)
+    yard.cli("exclude", ID, 0)
+    assert not whole_checks
+    with pytest.raises(KeyboardInterrupt), Lock(yard.folder):
+        raise KeyboardInterrupt
+    yard.cli("exclude", ID, 2)
+    assert len(whole_checks) == 1
 
 
 def test_a_killed_managers_log_is_not_folded_into_a_damaged_store(yard):

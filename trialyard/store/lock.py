@@ -23,13 +23,18 @@ class Busy(InputError):
 
 
 class Lock:
-    """Raises Busy if another process has it. If `checked`, a damaged store is refused before anything changes."""
+    """Raises Busy if another process has it. If `checked`, a damaged store is refused before anything changes.
+
+    Writing to a damaged file can overwrite what is still sound. So all of it is checked, however large, unless it is
+    just as the last holder left it. The lock's file names the holder, and gains the store's stamp after a clean end.
+    """
 
     def __init__(self, folder: Path, checked: bool = True) -> None:
         self.folder = folder
+        self._checked = checked
         if checked and not is_held(folder):
             _refuse_anothers_runners(folder)
-            soundness.check(folder, soundness.WHOLE_BYTES)
+            soundness.check(folder, quickly=_is_as_it_was_left(folder))
         try:
             self._fd = os.open(folder / FILE, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
@@ -63,20 +68,29 @@ class Lock:
                     "locking (Lustre: -o flock), or point TRIALYARD_HOME at another disk."
                 ) from None
 
-    def sign(self) -> None:
+    def sign(self, stamp: str = "") -> None:
         with contextlib.suppress(OSError):
             os.ftruncate(self._fd, 0)
-            os.pwrite(self._fd, f"process {os.getpid()} on {socket.gethostname()}".encode(), 0)
+            os.pwrite(self._fd, f"process {os.getpid()} on {socket.gethostname()}\n{stamp}".encode(), 0)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             # In a team's folder, the next writer may be another member.
             permissions.share_contents(self.folder, since=self._taken)
+            if self._checked and not error:
+                self.sign(stamp=soundness.stamp(self.folder))
         finally:
             os.close(self._fd)
+
+
+def _is_as_it_was_left(folder: Path) -> bool:
+    try:
+        return (folder / FILE).read_text(errors="replace").partition("\n")[2] == soundness.stamp(folder)
+    except OSError:
+        return False
 
 
 def _refuse_anothers_runners(folder: Path) -> None:
@@ -100,4 +114,4 @@ def is_held(folder: Path) -> bool:
 
 
 def holder(folder: Path) -> str:
-    return (folder / FILE).read_text(errors="replace") or "another process"
+    return (folder / FILE).read_text(errors="replace").partition("\n")[0] or "another process"

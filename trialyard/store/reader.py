@@ -51,7 +51,7 @@ class Reader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         if not self._writes and not lock.is_held(folder):  # The holder of the lock has checked the store.
-            soundness.check(folder, soundness.WHOLE_BYTES)
+            soundness.check(folder, quickly=True)
         self._db = database.connect(folder, write=self._writes)
         with database.explained(folder):
             self.unmasked = Unmasked.of(self._db)

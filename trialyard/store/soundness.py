@@ -10,7 +10,7 @@ from trialyard.spec.leases import LeaseState
 from trialyard.spec.records import State
 from trialyard.store import database
 
-# Checking all of a larger store would slow every command. Damage to its trials is named when it is met.
+# Checking all of a larger store would slow every command. Where it is left out, damage is named when it is met.
 WHOLE_BYTES = 4 << 20
 
 _JSON = [
@@ -25,20 +25,26 @@ _TYPES = {"object": dict, "array": list}
 _FACTS = {"id": str, "uid": str, "folder": str, "state": str, "spec": dict}
 
 
-def check(folder: Path, whole_up_to_bytes: float = float("inf")) -> None:
-    """Raises InputError. Of a larger store, it checks only the length and the facts.
+def check(folder: Path, quickly: bool = False) -> None:
+    """Raises InputError. With `quickly`, it checks only the length and the facts of a large store.
 
     A store that has passed is not checked again by this process until it changes.
     """
+    if present := stamp(folder):
+        _check(folder, not quickly or _size(folder / database.FILE) <= WHOLE_BYTES, present)
+
+
+def stamp(folder: Path) -> str:
+    """A text that changes whenever the store's file is written, replaced or copied. It is empty if there is none."""
     try:
         found = (folder / database.FILE).stat()
     except OSError:
-        return
-    _check(folder, found.st_size <= whole_up_to_bytes, (found.st_ino, found.st_size, found.st_ctime_ns))
+        return ""
+    return f"{found.st_ino} {found.st_size} {found.st_ctime_ns}"
 
 
 @functools.lru_cache(maxsize=1024)
-def _check(folder: Path, whole: bool, version: tuple[int, int, int]) -> None:
+def _check(folder: Path, whole: bool, present_stamp: str) -> None:
     with contextlib.closing(database.connect(folder, write=False, inert=True)) as db, database.explained(folder):
         db.text_factory = bytes
         db.execute("BEGIN")

@@ -17,7 +17,7 @@ from trialyard import permissions
 from trialyard.compat.nnictl import finding
 from trialyard.errors import InputError
 from trialyard.manager.progress import Watcher
-from trialyard.store import database, home, lock
+from trialyard.store import database, home, lock, soundness
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 from trialyard.store.writer import Writer
@@ -100,6 +100,7 @@ def _place_code(source: Path, code: Path, watcher: Watcher, undo: contextlib.Exi
 
 
 def _adopt(source: Path, parent: Path | None, code: Path) -> Path:
+    soundness.check(source)
     with Writer(source) as store:
         name = store.id
         home.check_id(name)
