@@ -195,7 +195,16 @@ def test_doctor_checks_this_machine(yard):
 
 def test_settings_come_from_stdin_at_the_place_of_the_dash(yard, monkeypatch):
     yard.write([""])
-    monkeypatch.setattr("sys.stdin", io.StringIO("maxTrialNumber=7\n\ntrialConcurrency=3\n"))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"maxTrialNumber=7\r\n \ntrialConcurrency=3\n")))
     settings = ("--set", "maxTrialNumber=5", "--set", "-", "--set", "trialConcurrency=4")
     resolved = yard.json("validate", "exp.yml", "--json", *settings)
     assert (resolved["maxTrialNumber"], resolved["trialConcurrency"]) == (7, 4)
+
+
+@pytest.mark.parametrize("line", [b"hunter2\n", b"maxTrialNumber=7\nhunter2\xff"])
+def test_a_bare_secret_on_stdin_is_refused_without_being_shown(yard, monkeypatch, line):
+    yard.write([""])
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(line), encoding="utf-8"))
+    said = yard.cli("validate", "exp.yml", "--set", "-", code=2).err
+    assert "expected KEY=VALUE" in said
+    assert "hunter2" not in said

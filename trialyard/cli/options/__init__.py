@@ -1,11 +1,14 @@
 """The options of each command. Nothing heavy is imported here, so that `--help` is instant."""
 
 import argparse
+import os
 import sys
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import argparse_dataclass
+
+from trialyard.errors import InputError
 
 
 class Parser(argparse_dataclass.ArgumentParser):  # type: ignore[misc]
@@ -81,7 +84,15 @@ class Settings:
     def __post_init__(self) -> None:
         if "-" in self.set:
             at = self.set.index("-")
-            self.set[at : at + 1] = filter(None, sys.stdin.read().split("\n"))
+            self.set[at : at + 1] = _settings_from_stdin()
+
+
+def _settings_from_stdin() -> list[str]:
+    """They are decoded as a command line is. A bad line is not quoted, as it may be a bare secret."""
+    lines = [os.fsdecode(line) for line in sys.stdin.buffer.read().splitlines() if line.strip()]
+    if not all("=" in line for line in lines):
+        raise InputError("--set -: expected KEY=VALUE on each line of stdin, such as maxTrialNumber=50.")
+    return lines
 
 
 @dataclass
