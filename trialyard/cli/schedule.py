@@ -1,5 +1,6 @@
 """suite schedule."""
 
+import contextlib
 import json
 import os
 import sys
@@ -10,14 +11,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from trialyard.analysis import references
 from trialyard.cli import formats, suites, text
 from trialyard.cli.options import schedule as options
 from trialyard.cli.options.suites import RunSuite, SuiteFile
 from trialyard.errors import InputError
 from trialyard.spec import overrides
+from trialyard.spec.build import Builder
 from trialyard.spec.node import Node
 from trialyard.spec.secrets import VARIABLE, is_literal_secret, secrets_in
 from trialyard.store import home
@@ -137,12 +137,10 @@ def _flags(values: dict[str, str | None]) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items() if value]
 
 
-def _refuse_secrets(node: Node, literals: set[str]) -> None:
-    if isinstance(node.value, dict | list):
-        for child in node.value.values() if isinstance(node.value, dict) else node.value:
-            _refuse_secrets(child, literals)
-    elif not node.is_empty and (node.as_text() in literals or is_literal_secret(str(node.key[-1]), node.as_text())):
-        raise node.error("a secret cannot be written into an export. Give it as '${env:NAME}'.")
+def _refuse_secrets(change: Node, literals: set[str]) -> None:
+    for _, node in change.scalars():
+        if not node.is_empty and (node.as_text() in literals or is_literal_secret(str(node.key[-1]), node.as_text())):
+            raise node.error("a secret cannot be written into an export. Give it as '${env:NAME}'.")
 
 
 def _lasting_home(given: options.Schedule, suite: Suite) -> Path:
@@ -176,8 +174,8 @@ def _now(given: str | None) -> datetime:
 
 def _clock(given: str) -> Clock:
     cron, _, zone = given.strip().rpartition(" ")
-    try:
-        checked = model.Schedule.model_validate({"cron": cron, "timeZone": zone})
-    except (ValidationError, InputError):
-        raise InputError(f"--if-due {given}: expected a cron line and a zone, such as '0 8 * * * UTC'.") from None
-    return Clock(str(checked.cron), checked.time_zone)
+    with contextlib.suppress(InputError):
+        checked = Builder().build(model.Schedule, Node.of({"cron": cron, "timeZone": zone}))
+        if checked.cron:
+            return Clock(checked.cron, checked.time_zone)
+    raise InputError(f"--if-due {given}: expected a cron line and a zone, such as '0 8 * * * UTC'.")

@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
 
 from trialyard.cli import text
 from trialyard.cli.options import tpu as options
-from trialyard.errors import InputError, did_you_mean
+from trialyard.errors import InputError, did_you_mean, dotted
 from trialyard.services.tpu import account, standalone
 from trialyard.services.tpu.request import request_for
+from trialyard.spec.build import Builder
 from trialyard.spec.leases import LEASE
+from trialyard.spec.node import Node
 from trialyard.spec.sections.tpu import NAME, TpuSection
-from trialyard.spec.values import Seconds
+from trialyard.spec.values import in_seconds
 from trialyard.store.home import new_id
 
 _FLAGS = {"zone": "-z", "acceleratorType": "-s", "runtimeVersion": "-v", "project": "-p", "ttl": "--ttl"}
@@ -44,9 +45,9 @@ def up(given: options.Up) -> None:
 
 def delete(given: options.Delete) -> None:
     try:
-        wait_s = TypeAdapter[float](Seconds).validate_python(given.wait or "2m")
-    except ValidationError as error:
-        raise InputError(f"--wait: {_words(error)}.") from None
+        wait_s = in_seconds(given.wait or "2m")
+    except ValueError as error:
+        raise InputError(f"--wait: {error}.") from None
     tpu = standalone.recorded(_folder(given.folder, "TF_GFILE_DIR"), wait_s)
     text.say(f"Deleted {tpu}." if standalone.delete(tpu, text.say) else f"Nothing to delete: {tpu} is not there.")
 
@@ -71,17 +72,14 @@ def _section(given: options.Up) -> TpuSection:
         except yaml.YAMLError:
             raise InputError(f"--set {key}: {value!r:.70} is not YAML.") from None
     try:
-        section = TpuSection.model_validate(keys)
-    except ValidationError as error:
-        key = str(next(iter(error.errors()[0]["loc"]), ""))
-        raise InputError(f"{_FLAGS.get(key, f'--set {key}'.strip())}: {_words(error)}.") from None
+        section = Builder().build(TpuSection, Node.of(keys))
+    except InputError as error:
+        first = error.problems[0]
+        key = dotted(first.key)
+        raise InputError(first.message, place=_FLAGS.get(key, f"--set {key}".strip())) from None
     if re.fullmatch(r"nightly|\d+(\.\d+)+", version):  # ctpu's -v is TensorFlow's version
         runtime = f"tpu-vm-tf-{version}" + ("-pod" if section.workers > 1 else "")
         if version != "nightly" and [*map(int, version.split("."))] >= [2, 15]:  # these come only with a suffix
             runtime += "-pjrt"
         return section.model_copy(update={"runtime_version": runtime})
     return section
-
-
-def _words(error: ValidationError) -> str:
-    return error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")

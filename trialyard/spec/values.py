@@ -47,7 +47,7 @@ def _amount(raw: Any, units: dict[str, float], expected: str) -> float:
     return total
 
 
-def _seconds(raw: Any) -> float:
+def in_seconds(raw: Any) -> float:
     seconds = _amount(raw, _SECONDS, "a duration above 0, such as 90s, 10m, 1h30m or 2d")
     return int(seconds) if seconds == int(seconds) else seconds
 
@@ -110,7 +110,7 @@ def _for_store(parameters: dict[str, Any], dump: SerializerFunctionWrapHandler, 
 
 Parameters = Annotated[dict[str, Any], AfterValidator(literals.builtin), WrapSerializer(_for_store), AsWritten]
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
-Seconds = Annotated[int | float, BeforeValidator(_seconds), _NUMBER_OR_TEXT, Verbatim]
+Seconds = Annotated[int | float, BeforeValidator(in_seconds), _NUMBER_OR_TEXT, Verbatim]
 Megabytes = Annotated[int, BeforeValidator(_megabytes), _NUMBER_OR_TEXT, Verbatim]
 Percentage = Annotated[float, BeforeValidator(fraction), _NUMBER_OR_TEXT, Verbatim]
 GpuList = Annotated[

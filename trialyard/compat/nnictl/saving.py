@@ -138,13 +138,11 @@ def _add_code(archive: zipfile.ZipFile, context: Context, own_name: str) -> None
                         shutil.copyfileobj(source, file)
 
 
-def _logins(node: Node) -> Iterator[Path]:
-    if isinstance(node.value, dict | list):
-        for child in node.value.values() if isinstance(node.value, dict) else node.value:
-            yield from _logins(child)
-    elif node.key[-1] in _LOGIN_FILES:
-        yield Path(node.as_text())
-    elif node.key[-1] == "openpaiConfigFile":
-        with contextlib.suppress(OSError):
-            if b"secrets" in (path := Path(node.as_text())).read_bytes():
-                yield path
+def _logins(root: Node) -> Iterator[Path]:
+    for key, node in root.scalars():
+        if key[-1] in _LOGIN_FILES:
+            yield Path(node.as_text())
+        elif key[-1] == "openpaiConfigFile":
+            with contextlib.suppress(OSError):
+                if b"secrets" in (path := Path(node.as_text())).read_bytes():
+                    yield path
