@@ -61,7 +61,7 @@ def bound(port: int, host: str = LOOPBACK) -> list[socket.socket]:
     """On loopback it also takes ::1. `localhost` may mean that first, and another user could answer there."""
     first = _bound(port, host)
     try:
-        return [first, _bound(first.getsockname()[1], "::1")] if host == LOOPBACK else [first]
+        return [first, _bound(first.getsockname()[1], "::1")] if host in (LOOPBACK, "localhost") else [first]
     except OSError as error:
         if error.errno != errno.EADDRINUSE:  # This machine has no IPv6.
             return [first]
