@@ -144,7 +144,7 @@ def test_a_large_store_that_was_replaced_by_a_bad_copy_is_not_written_to(yard, m
     sql("UPDATE trials SET params = '{' WHERE sequence = 2")(copy)
     copy.rename(path)
     before = contents(yard.folder)
-    for command in [command for command in WRITING if ID in command]:
+    for command in (["resume", ID], ["add", ID, "{x: 0}"], ["exclude", ID, 0], ["stop", ID]):
         assert "unreadable params" in yard.cli(*command, code=2).err, command
     assert contents(yard.folder) == before
 

@@ -133,8 +133,9 @@ def test_where_the_system_cannot_tell_the_token_is_needed_and_our_clients_send_i
         assert Experiment.connect(server.port, token).get_status() == "VIEWED"
 
 
-def test_a_port_is_taken_if_it_is_on_either_loopback():
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_port_is_taken_if_it_is_on_either_loopback(host):
     *others, last = launch.bound(0)
     launch.close(others)
     with last, pytest.raises(OSError, match="in use"):
-        launch.bound(last.getsockname()[1])
+        launch.bound(last.getsockname()[1], host)
