@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.web.searches import search
-from trialyard.analysis import downloads, export
-from trialyard.spec.command import as_text
+from trialyard.analysis import csv_export, export
+from trialyard.spec.literals import as_text
 from trialyard.spec.space import flatten
 from trialyard.store import scanner
 from trialyard.store.reader import Reader
@@ -23,7 +23,7 @@ OTHERS = [True, None, [1, 0.5], {"deep": {"er": 1}}, {}, "text"]
 @pytest.mark.parametrize("span", [1, 4, 100])
 def test_each_cell_is_that_of_the_trials_record(tmp_path, monkeypatch, span, held):
     monkeypatch.setattr(scanner, "SPAN", span)
-    monkeypatch.setattr(downloads, "HELD", held)
+    monkeypatch.setattr(csv_export, "HELD", held)
     rows = [
         {
             "params": {
@@ -39,7 +39,7 @@ def test_each_cell_is_that_of_the_trials_record(tmp_path, monkeypatch, span, hel
         for n, number in enumerate(NUMBERS)
     ]
     folder = search(tmp_path / "e", rows)
-    table = csv.DictReader(io.StringIO("".join(downloads.as_csv(folder)), newline=""))
+    table = csv.DictReader(io.StringIO("".join(csv_export.as_csv(folder)), newline=""))
     with Reader(folder) as store:
         for cells, trial in zip(table, store.trials(), strict=True):
             record = export.record(trial)
@@ -52,4 +52,4 @@ def test_each_cell_is_that_of_the_trials_record(tmp_path, monkeypatch, span, hel
 
 def test_a_whole_column_of_formulas_is_guarded(tmp_path):
     rows = [{"params": {"a": "=1", "b": "x;@y"}, "metrics": {"loss": -math.inf}}]
-    assert "".join(downloads.as_csv(search(tmp_path / "e", rows))).endswith(",'=1,x;'@y,'-Infinity\r\n")
+    assert "".join(csv_export.as_csv(search(tmp_path / "e", rows))).endswith(",'=1,x;'@y,'-Infinity\r\n")

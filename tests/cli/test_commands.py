@@ -37,6 +37,12 @@ def test_help_imports_nothing_heavy():
     assert not words & {"pydantic", "numpy", "yaml", "rich", "paramiko", "sqlite3"}
 
 
+def test_the_csv_export_imports_none_of_the_specs_models():
+    code = "import sys, trialyard.cli.exporting, trialyard.analysis.csv_export; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not modules & {"pydantic", "numpy", "yaml"}
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(yard, command):
     with pytest.raises(SystemExit) as left:

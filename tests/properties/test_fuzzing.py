@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from tests.properties.drawing import DATA, ODD, SCALARS, TEXT, damaged, examples, soup
 from trialyard.analysis.criteria import Criteria
-from trialyard.analysis.export import to_csv
+from trialyard.analysis.csv_export import to_csv
 from trialyard.errors import InputError
 from trialyard.runner.metrics import tfevents
 from trialyard.runner.metrics.reports import Reports
@@ -26,8 +26,9 @@ from trialyard.runner.transport.frames import Frames, frame
 from trialyard.services.base import ServiceError
 from trialyard.services.stream import StreamChannel
 from trialyard.spec import document, values
-from trialyard.spec.command import Command, as_text
+from trialyard.spec.command import Command
 from trialyard.spec.constraints import Constraint
+from trialyard.spec.literals import as_text
 from trialyard.spec.node import Node
 from trialyard.suites.placeholders import Scope
 

@@ -11,7 +11,7 @@ import pytest
 from tests.analysis import stores
 from tests.web.searches import LOSS, SIZE, START, Api, losses, search, settle, strict
 from tests.yard import choice
-from trialyard.analysis import downloads
+from trialyard.analysis import json_export
 from trialyard.store.writer import Writer
 from trialyard.web.api.experiments import ExperimentIndex
 
@@ -137,7 +137,7 @@ def test_the_timeline_gives_overlapping_attempts_lanes_of_their_own(yard):
 
 @pytest.mark.parametrize("kind", ["json", "csv"])
 def test_an_export_is_that_of_the_command_line(yard, api, monkeypatch, kind):
-    monkeypatch.setattr(downloads, "BATCH", 2)
+    monkeypatch.setattr(json_export, "BATCH", 2)
     search(yard.home / "empty", [])
     for name in ("exp", "empty"):
         yard.cli("export", name, "--format", kind, "-o", yard.root / "export")
@@ -279,13 +279,18 @@ def test_a_reader_holds_nothing_between_its_statements_and_changes_nothing(yard,
     """On a network disk there is no write-ahead log, and a writer would have to wait for an open read."""
     monkeypatch.setattr("trialyard.store.database.is_local", lambda folder: False)
     monkeypatch.setattr("trialyard.store.database.BUSY_S", 0)
-    monkeypatch.setattr(downloads, "BATCH", 2)
+    monkeypatch.setattr(json_export, "BATCH", 2)
     before = (yard.folder / "experiment.sqlite").read_bytes()
     for part in ("", "/trials?q=room", "/trials/0", "/curves", "/timeline", "/export"):
         api.http.get(f"/api/{E}{part}").raise_for_status()
     assert (yard.folder / "experiment.sqlite").read_bytes() == before
     with Writer(yard.folder) as store, api.app.state.index.snapshot("exp").store() as reader:
-        for pieces in (downloads.as_json(yard.folder), reader.settings(9), reader.loads(), reader.column("params", 9)):
+        for pieces in (
+            json_export.as_json(yard.folder),
+            reader.settings(9),
+            reader.loads(),
+            reader.column("params", 9),
+        ):
             for count, _ in enumerate(pieces):
                 store.set_facts(activeSeconds=count)
                 store.commit()

@@ -11,8 +11,8 @@ from trialyard.analysis.ranking import ranking_of
 from trialyard.analysis.readings import MONITOR, NODE, Readings
 from trialyard.search.ranking import Ranking
 from trialyard.search.settings import Outcome, outcome_of, results_among
-from trialyard.spec.command import as_text
 from trialyard.spec.experiment import Spec
+from trialyard.spec.literals import as_text
 from trialyard.spec.records import State, Trial, Value
 from trialyard.spec.search import Objective, SearchSpec
 from trialyard.spec.space import flatten

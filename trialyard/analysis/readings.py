@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Trial, Value
-from trialyard.spec.search import Objective
 from trialyard.store.reader import Measurement, Reader
+
+if TYPE_CHECKING:
+    from trialyard.spec.search import Objective
 
 # What the runner says of the machine, which is no result of the trial's.
 MONITOR, NODE = "monitor/", "node/"
@@ -62,7 +65,7 @@ class Readings:
         """Each name's final value, or else its last."""
         return {name: self._rows[step][name] for name, step in self._last_steps.items()} | self.finals
 
-    def value(self, objective: Objective) -> Value | None:
+    def value(self, objective: "Objective") -> Value | None:
         name = objective.metric
         final = self.finals.get(name)
         last = self._rows[self._last_steps[name]][name] if name in self._last_steps else None
@@ -73,7 +76,7 @@ class Readings:
         first, second = (last, final) if objective.use == "last" else (final, last)
         return second if first is None else first
 
-    def values(self, objectives: Sequence[Objective]) -> tuple[float, ...] | None:
+    def values(self, objectives: Sequence["Objective"]) -> tuple[float, ...] | None:
         """None unless every objective has a finite number."""
         found = [self.value(objective) for objective in objectives]
         numbers = tuple(x for x in found if isinstance(x, float) and math.isfinite(x))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trialyard.analysis import reports
-from trialyard.analysis.export import to_csv
+from trialyard.analysis.csv_export import to_csv
 from trialyard.cli import text
 from trialyard.cli.options.results import FORMATS, Formatted
 from trialyard.errors import InputError

@@ -33,7 +33,7 @@ COMMANDS = {
     "trials": ("viewing.trials", "Show", "List an experiment's trials"),
     "logs": ("logs.logs", "Logs", "Print a trial's output"),
     "best": ("viewing.best", "Show", "Show the best trial, and which parameters matter"),
-    "export": ("viewing.export", "Export", "Write all trials as JSON or CSV"),
+    "export": ("exporting.export", "Export", "Write all trials as JSON or CSV"),
     "compare": ("comparing.compare", "results.Compare", "Set runs side by side, and catch regressions"),
     "ui": ("dashboard.ui", "dashboard.Ui", "Serve the dashboard for all experiments"),
     "report": ("report.report", "report.Report", "Write experiments and their plots as one HTML file"),

@@ -11,8 +11,9 @@ from typing import Any
 from trialyard.analysis import means
 from trialyard.analysis.versions import VersionBest
 from trialyard.manager.progress import Watcher
-from trialyard.spec.command import as_text, as_typed
+from trialyard.spec.command import as_typed
 from trialyard.spec.experiment import Spec
+from trialyard.spec.literals import as_text
 from trialyard.spec.records import State, Trial
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.space import flatten

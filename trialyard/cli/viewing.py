@@ -1,6 +1,5 @@
-"""list, status, trials, best and export: they read the store, whether or not a manager runs."""
+"""list, status, trials and best: they read the store, whether or not a manager runs."""
 
-import itertools
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -8,14 +7,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis import downloads, means, versions
+from trialyard.analysis import json_export, means, versions
 from trialyard.analysis.comparison import duration
 from trialyard.analysis.export import record, timestamp
 from trialyard.analysis.outputs import describe_output
 from trialyard.analysis.ranking import best_in, best_of, settings_by_trial, top_ranking
 from trialyard.analysis.readings import valued_attempt, with_curves
 from trialyard.cli import options, runner_up, text
-from trialyard.errors import InputError, TrialyardError
+from trialyard.errors import TrialyardError
 from trialyard.runner import layout
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import CodeVersion
@@ -110,7 +109,7 @@ def _purpose(spec: Spec, suite: dict[str, Any] | None) -> tuple[str, str]:
 
 def trials(given: options.Show) -> None:
     if given.json:
-        sys.stdout.writelines(downloads.as_json(home.find(given.id)))
+        sys.stdout.writelines(json_export.as_json(home.find(given.id)))
         return
     with Scanner(home.find(given.id)) as store:
         links, in_suite = store.links(), store.fact("suite") is not None
@@ -199,21 +198,6 @@ def _best_of_each(store: Reader, given: options.Show) -> None:
         text.print_json({name: record(top) for name, _, top in found})
     else:
         print("\n\n".join(f"{name}\n{text.best_trial(search, top)}" for name, search, top in found))
-
-
-def export(given: options.Export) -> None:
-    kind = given.format or ("csv" if str(given.output).lower().endswith(".csv") else "json")
-    pieces = (downloads.as_json if kind == "json" else downloads.as_csv)(home.find(given.id))
-    # The first piece opens the store. If that fails, the output file has to stay as it is.
-    pieces = itertools.chain([next(pieces)], pieces)
-    if given.output is None:
-        sys.stdout.writelines(pieces)
-        return
-    try:
-        with open(given.output, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.writelines(pieces)
-    except OSError as error:
-        raise InputError(f"Cannot write {given.output}: {error.strerror}. Choose another -o.") from None
 
 
 def _overview(store: Reader) -> tuple[dict[str, Any], Trial | None]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from trialyard.errors import InputError, Key, did_you_mean
 from trialyard.spec import command_secrets
-from trialyard.spec.literals import key_text
+from trialyard.spec.literals import as_text, key_text
 from trialyard.spec.space import flatten
 
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\n]*[^{}\s])\s*+\}\}")
@@ -63,10 +63,6 @@ class Command:
                 words = [_as_word(_find(name, params if name == "args" else named), text.endswith(" -"))]
             parts.append(text + " ".join(_quoted(word, glued) for word in words))
         return command_secrets.for_worker(self._written, "".join(parts) + self._tail)
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def as_typed(value: Any) -> str:

@@ -26,6 +26,10 @@ def builtin(value: Any) -> Any:
     return value
 
 
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def key_text(key: object) -> str:
     """A mapping's key as JSON writes it."""
     if type(key) is str:  # Nearly all are, and a search under constraints asks millions of times.

@@ -8,10 +8,7 @@ from typing import Any
 
 from trialyard.errors import InputError, Key
 from trialyard.runner.secrets import masking
-from trialyard.spec import command_secrets
-from trialyard.spec.load import load_stored
 from trialyard.spec.node import Node
-from trialyard.spec.secrets import known_secrets
 
 FACT = "masked"  # Every store that was masked on the way in has this fact.
 
@@ -52,6 +49,10 @@ class Unmasked:
 
     @functools.cached_property
     def secrets(self) -> masking.Secrets:
+        # Every reader imports this module, and these are slow to import.
+        from trialyard.spec.load import load_stored
+        from trialyard.spec.secrets import known_secrets
+
         try:
             return known_secrets(load_stored(json.loads(self._spec)))
         except (InputError, ValueError):
@@ -88,5 +89,7 @@ class Unmasked:
         if isinstance(data, list):
             return [self._data(value, (*key, index), name) for index, value in enumerate(data)]
         if isinstance(data, str) and name in _COMMAND_KEYS:
+            from trialyard.spec import command_secrets
+
             return command_secrets.as_stored(command_secrets.read(Node(data, key=key)))
         return self.secrets.quoted(data) if isinstance(data, str) and name in _QUOTING_KEYS else data

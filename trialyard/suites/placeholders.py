@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from trialyard.errors import InputError, did_you_mean
-from trialyard.spec.command import Command, as_text
+from trialyard.spec.command import Command
+from trialyard.spec.literals import as_text
 from trialyard.spec.node import Node, fold
 from trialyard.spec.secrets import advice_on_variable, is_literal_secret, parts_of, secrets_in
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trialyard.analysis.export import to_csv
+from trialyard.analysis.csv_export import to_csv
 from trialyard.compat.nnictl import finding
 from trialyard.compat.rest.replies import Replies
 

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from trialyard.analysis import downloads, logs
+from trialyard.analysis import logs
+from trialyard.analysis.csv_export import as_csv
+from trialyard.analysis.json_export import as_json
 from trialyard.runner import layout
 from trialyard.web.api import schemas
 from trialyard.web.api.experiments import Cache, NotFound
@@ -60,7 +62,7 @@ def whole_log(folder: Folder, trial: str, attempt: Number = None, node: Offset =
 @router.get(ONE + "/export", response_class=Response)
 def export(snapshot: Current, format: Literal["json", "csv"] = "json") -> Response:
     """What `trialyard export` writes."""
-    pieces, kind = (downloads.as_csv, "text/csv") if format == "csv" else (downloads.as_json, "application/json")
+    pieces, kind = (as_csv, "text/csv") if format == "csv" else (as_json, "application/json")
     content = (text.encode(errors="backslashreplace") for text in pieces(snapshot.folder))
     return download(content, f"{snapshot.id}.{format}", kind)
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from trialyard.analysis.columns import Columns, Rows
 from trialyard.analysis.readings import label
 from trialyard.analysis.thinning import Curve
-from trialyard.spec.command import as_text
+from trialyard.spec.literals import as_text
 from trialyard.spec.records import Repeats, Trial
 from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner

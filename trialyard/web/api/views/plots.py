@@ -14,7 +14,7 @@ from trialyard.analysis.columns import Columns, Rows, as_floats
 from trialyard.analysis.merging import natural
 from trialyard.analysis.readings import MONITOR
 from trialyard.errors import InputError
-from trialyard.spec.command import as_text
+from trialyard.spec.literals import as_text
 from trialyard.spec.ranges import Range
 from trialyard.spec.records import State
 from trialyard.spec.space import Choice, flatten

@@ -11,7 +11,7 @@ import numpy as np
 from trialyard.analysis.columns import Floats, Mask, Rows, as_floats, picked
 from trialyard.analysis.readings import label
 from trialyard.errors import InputError, did_you_mean
-from trialyard.spec.command import as_text
+from trialyard.spec.literals import as_text
 from trialyard.spec.records import State
 from trialyard.spec.suite import run_id
 from trialyard.store.scanner import STATES, Scanner
