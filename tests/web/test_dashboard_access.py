@@ -93,5 +93,6 @@ def test_plotly_is_its_packages_own_file_whether_or_not_the_client_takes_gzip(da
     original = (resources.files("plotly") / "package_data/plotly.min.js").read_bytes()
     for encoding in ("gzip", "identity"):
         reply = client(dashboard).get("/plotly.min.js", headers=BEARER | {"accept-encoding": encoding})
-        assert reply.content == original and "max-age" in reply.headers["cache-control"]
+        assert reply.content == b"//# allFunctionsCalledOnLoad\n" + original
+        assert "max-age" in reply.headers["cache-control"]
         assert (reply.num_bytes_downloaded < len(original) / 2) == (encoding == "gzip")

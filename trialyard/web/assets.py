@@ -14,6 +14,9 @@ from trialyard.errors import TrialyardError
 
 STATIC = Path(__file__).with_name("static")
 STYLES = ("theme.css", "layout.css", "controls.css", "tables.css", "plots.css")
+# With this comment, Chromium compiles a whole script in the background. That halves the time for which plotly blocks
+# the page. Other browsers ignore it.
+COMPILE_HINT = b"//# allFunctionsCalledOnLoad\n"
 
 # The only forms that the modules use. They do not import in a circle, and export nothing that is assigned again.
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "(\.[^"]+)";$', re.MULTILINE)
@@ -51,7 +54,8 @@ def plotly() -> bytes:
     package = importlib.util.find_spec("plotly")
     if not package or not package.origin:
         raise TrialyardError("The plots need plotly. Install it with: pip install plotly")
-    return gzip.compress((Path(package.origin).with_name("package_data") / "plotly.min.js").read_bytes(), 4)
+    source = (Path(package.origin).with_name("package_data") / "plotly.min.js").read_bytes()
+    return gzip.compress(COMPILE_HINT + source, 4)
 
 
 def _read(name: str) -> str:

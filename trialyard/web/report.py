@@ -21,7 +21,7 @@ SUITE_TRIALS = 200
 NIGHTS = 14
 TRENDS = 30  # runs of a suite whose metrics are plotted
 ENTRY = "report.js"
-POLICY = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; img-src data: blob:"
+POLICY = "default-src 'none'; script-src data: blob:; connect-src data:; style-src 'unsafe-inline'; img-src data: blob:"
 
 
 def render(folders: Sequence[Path]) -> str:
@@ -123,7 +123,7 @@ def _page(title: str, replies: object) -> str:
 <div id="root"></div>
 <noscript>This report needs JavaScript.</noscript>
 <script type="application/json" id="replies">{_embedded(replies)}</script>
-<script type="application/gzip" id="plotly">{base64.b64encode(assets.plotly()).decode()}</script>
+<script type="text/plain" id="plotly">{_data_url("application/gzip", assets.plotly())}</script>
 <script type="module" src="{_data_url("text/javascript", assets.script(ENTRY).encode())}"></script>
 </body>
 </html>

@@ -71,4 +71,4 @@ def test_a_report_draws_its_plots_from_a_file_and_asks_for_nothing(yard):
 
         button(card(two, "Best so far"), "Log scale").click()
         expect(button(card(two, "Best so far"), "Log scale")).to_have_attribute("aria-pressed", "true")
-        assert [url for url in page.requested if not url.startswith("data:")] == [address]
+        assert [url for url in page.requested if not url.startswith(("data:", "blob:"))] == [address]

@@ -57,14 +57,6 @@ function page() {
   ];
 }
 
-/** The file holds plotly as gzip, at a third of its size. */
-async function loadPlotly() {
-  const zipped = Uint8Array.from(atob(document.getElementById("plotly").textContent), (char) => char.charCodeAt(0));
-  const source = new Blob([zipped]).stream().pipeThrough(new DecompressionStream("gzip"));
-  document.head.append(Object.assign(document.createElement("script"), { text: await new Response(source).text() }));
-}
-
-await loadPlotly();
 mount(document.getElementById("root"), page);
 await drawAll();
 document.body.dataset.ready = "report";

@@ -16,7 +16,6 @@ const CONFIG = {
 
 const plots = new WeakMap();
 const outdated = new Set();
-let library = null;
 let drawing = null;
 let pressed = false;
 
@@ -78,19 +77,19 @@ export function preload() {
   document.head.append(Object.assign(document.createElement("link"), hint));
 }
 
-function load() {
-  library ??=
-    window.Plotly ??
-    new Promise((resolve, reject) => {
-      const script = Object.assign(document.createElement("script"), { src: SOURCE });
-      script.onload = () => resolve(window.Plotly);
-      script.onerror = () => {
-        library = null;
-        reject(new Error("The plots could not be loaded. Reload the page."));
-      };
-      document.head.append(script);
-    });
-  return library;
+/** A report holds plotly as gzip, at a third of its size. */
+async function embeddedSource() {
+  const zipped = await fetch(document.getElementById("plotly").textContent);
+  const source = await new Response(zipped.body.pipeThrough(new DecompressionStream("gzip"))).blob();
+  return URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+}
+
+async function load() {
+  const src = isReport ? await embeddedSource() : SOURCE;
+  await new Promise((onload, reject) => {
+    const onerror = () => reject(new Error("The plots could not be loaded. Reload the page."));
+    document.head.append(Object.assign(document.createElement("script"), { src, onload, onerror }));
+  });
 }
 
 const painted = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
@@ -110,7 +109,8 @@ async function drawEach() {
       await painted(); // the text may have come since the last frame
     }
     try {
-      await draw(await load(), element);
+      if (!window.Plotly) await load();
+      await draw(element);
     } catch (error) {
       outdated.delete(element);
       element.textContent = error.message;
@@ -127,13 +127,13 @@ function forget(element) {
   if (plots.get(element).drawn) window.Plotly.purge(element);
 }
 
-async function draw(Plotly, element) {
+async function draw(element) {
   if (!element.isConnected) return;
   outdated.delete(element);
   const state = plots.get(element);
   const { traces, layout } = state.figure();
   if (!state.drawn) element.replaceChildren();
-  await Plotly.react(element, traces, styled(layout, element), CONFIG);
+  await window.Plotly.react(element, traces, styled(layout, element), CONFIG);
   if (!state.drawn && !isReport) {
     element.on("plotly_click", ({ points }) => points[0]?.customdata && (location.hash = points[0].customdata));
   }
