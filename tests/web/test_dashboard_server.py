@@ -43,7 +43,7 @@ def servers(yard):
 
 
 def token_files(yard):
-    return list(yard.home.glob(".servers/*.token"))
+    return list(yard.home.glob(".portals/*.token"))
 
 
 def browser(**options):

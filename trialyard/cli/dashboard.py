@@ -23,7 +23,7 @@ EVERYWHERE = ("0.0.0.0", "::")
 def ui(given: options.Ui) -> None:
     host = (given.host or LOOPBACK).strip("[]")
     folders, own_token = list(map(_folder, given.ids)), _own_token(given.token_file)
-    prefix = launch.checked_prefix(given.url_prefix)
+    prefix = registry.checked_prefix(given.url_prefix)
     names = [name for name in re.split(r"[,\s]+", given.allow_host or "") if name]
     if wrong := [name for name in names if not re.fullmatch(r"[\w.-]+(:[0-9]+)?", name)]:
         raise InputError(f"--allow-host {wrong[0]}: expected a host's name, such as lab.example.org.")

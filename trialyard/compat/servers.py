@@ -41,7 +41,7 @@ def create(
     tied: bool = False,
 ) -> Server:
     """Stores a new experiment, and starts its manager and its server. If any of that fails, nothing is left."""
-    launch.checked_prefix(prefix)
+    registry.checked_prefix(prefix)
     launch.close(launch.listen(port, default=PORT))  # A busy port is refused before anything is stored.
     session = Session.new(loaded, watcher, experiment_id)
     with session.lock:
@@ -67,7 +67,7 @@ def start(
 
     With `tied`, both stop when this process ends, even by a signal.
     """
-    folder, prefix = folder.resolve(), launch.checked_prefix(prefix)
+    folder, prefix = folder.resolve(), registry.checked_prefix(prefix)
     if other := registry.nni_server(folder):
         raise InputError(
             f"{other.id} is served already, at {other.url()}. To end that: trialyard nnictl stop {other.id}"
@@ -77,8 +77,8 @@ def start(
     with contextlib.ExitStack() as stack, contextlib.ExitStack() as undo:
         listeners = launch.listen(port, default=PORT)
         stack.callback(launch.close, listeners)
-        port, starter = listeners[0].getsockname()[1], os.getpid() if tied else 0
-        server = Server(port, prefix, registry.new_token(), folder, name, view, starter)
+        port, owner = listeners[0].getsockname()[1], os.getpid() if tied else 0
+        server = Server(port, prefix, registry.new_token(), folder, name, view, owner)
         log = stack.enter_context(tempfile.TemporaryFile() if view else (folder / OUTPUT).open("a+b"))  # noqa: SIM115
         log_start = log.tell()
         child = launch.ServerProcess("nni_server", folder, listeners, log)

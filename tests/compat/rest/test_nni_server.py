@@ -1,10 +1,13 @@
 """The detached server behind nnictl and NNI's Python API."""
 
+import fcntl
+import hashlib
 import http.client
 import json
 import os
 import signal
 import socket
+import subprocess
 
 import pytest
 
@@ -118,3 +121,21 @@ def test_a_failed_start_leaves_nothing(yard, monkeypatch):
         create(yard)
     assert (home.experiments(), [path for path in yard.home.rglob("*") if path.is_file()]) == ([], [])
     assert yard.survivors() == yard.runners() == []
+
+
+@pytest.mark.parametrize(("prefix", "path"), [(None, ""), ("team/lab", "/team/lab")])
+def test_a_server_that_the_last_release_started_is_found_and_ended(yard, prefix, path):
+    """It answers every user of the machine, so it must not outlive `nnictl stop`."""
+    folder = yard.folder.resolve()
+    record = yard.home / ".portals" / f"{hashlib.sha256(bytes(folder)).hexdigest()[:16]}.json"
+    record.parent.mkdir(parents=True)
+    with record.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        process = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file)  # It now holds the lock.
+        fields = {"id": ID, "folder": str(folder), "port": 8080, "prefix": prefix, "pid": process.pid, "view": True}
+        json.dump(fields | {"host": socket.gethostname(), "owner": 0}, file)
+    with process:
+        assert [server.url() for server in registry.running()] == [f"http://127.0.0.1:8080{path}"]
+        servers.stop(folder, Watcher())
+        assert process.wait() == -signal.SIGTERM
+    assert not record.exists()

@@ -47,7 +47,7 @@ def server(yard, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tensorboards.standin(yard)), prepend=os.pathsep)
     yield servers.start(yard.folder, 0, "lab", view=True)
     servers.stop(yard.folder, Watcher())
-    assert list((yard.home / ".servers").iterdir()) == []
+    assert list((yard.home / ".portals").iterdir()) == []
 
 
 @pytest.mark.parametrize("host", loopbacks())

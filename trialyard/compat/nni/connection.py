@@ -8,7 +8,7 @@ from trialyard.compat.nni.config import builtin
 from trialyard.compat.nni.results import TrialJob, TrialMetricData, TrialResult
 from trialyard.compat.rest.wire import Json
 from trialyard.errors import InputError
-from trialyard.web.server import launch, registry
+from trialyard.web.server import registry
 
 
 class Connection:
@@ -67,5 +67,5 @@ class Connection:
     def _call(self, method: str, path: str, body: Any = None) -> Any:
         if self.port is None:
             raise rest_client.Refused("The experiment is not running. Call run(), resume() or view() first.")
-        server = registry.Server(self.port, launch.checked_prefix(self.url_prefix), self._token)
+        server = registry.Server(self.port, registry.checked_prefix(self.url_prefix), self._token)
         return rest_client.call(server, method, path, body)

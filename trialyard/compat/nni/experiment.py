@@ -154,7 +154,7 @@ class Experiment(Connection):
         return str(self._status()["status"])
 
     def _stop_at_exit(self) -> None:
-        if self._server and self._server.starter == os.getpid():  # A child that the script forked does not stop it.
+        if self._server and self._server.owner == os.getpid():  # A child that the script forked does not stop it.
             self.stop()
 
     def _status(self) -> Json:

@@ -8,7 +8,6 @@ import contextlib
 import errno
 import json
 import os
-import re
 import select
 import socket
 import subprocess
@@ -28,14 +27,6 @@ DEFAULT_PORT = 8642
 NEAR_PORTS = 100
 POLL_S = 0.5
 MAX_CRASHES = 3
-
-
-def checked_prefix(given: str | None) -> str:
-    """A URL prefix with one slash before each part and none at its end, or else empty."""
-    parts = [part for part in (given or "").split("/") if part]
-    if not all(re.fullmatch(r"[A-Za-z0-9_.~@+-]+", part) and part.strip(".") for part in parts):
-        raise InputError(f"'{given}' cannot be a URL prefix. Use a path of letters, digits and _.~@+-, such as /lab.")
-    return "".join(f"/{part}" for part in parts)
 
 
 def listen(port: int | None, host: str = LOOPBACK, default: int | None = None) -> list[socket.socket]:

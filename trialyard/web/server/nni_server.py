@@ -54,7 +54,7 @@ class NniServer(uvicorn.Server):
 
     def wait_and_stop(self) -> None:
         """Waits for a reason to end. The server then answers STOPPING for as long as trials are ending."""
-        while not self._asked_to_stop.wait(1) and self._exists() and self._server.starter in (0, os.getppid()):
+        while not self._asked_to_stop.wait(1) and self._exists() and self._server.owner in (0, os.getppid()):
             pass
         self._api.stopping = True
         try:

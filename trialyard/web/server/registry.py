@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import signal
 import socket
 import time
@@ -23,7 +24,7 @@ from trialyard.errors import InputError
 from trialyard.store import home
 
 LOOPBACK = "127.0.0.1"
-FOLDER = ".servers"
+FOLDER = ".portals"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Server:
     folder: Path = field(default_factory=home.home)  # What it serves: the home, or one experiment.
     id: str = ""
     view: bool = False  # Whether it refuses all changes.
-    starter: int = 0  # If it is to stop when the process that started it has gone, the id of that process.
+    owner: int = 0  # If it is to stop when the process that started it has gone, the id of that process.
     pid: int = field(default_factory=os.getpid)
     host: str = field(default_factory=socket.gethostname)
 
@@ -53,7 +54,15 @@ class Server:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return replace(cls(**fields), folder=Path(fields["folder"]))
+        return replace(cls(**fields), folder=Path(fields["folder"]), prefix=checked_prefix(fields["prefix"]))
+
+
+def checked_prefix(given: str | None) -> str:
+    """A URL prefix with one slash before each part and none at its end, or else empty."""
+    parts = [part for part in (given or "").split("/") if part]
+    if not all(re.fullmatch(r"[A-Za-z0-9_.~@+-]+", part) and part.strip(".") for part in parts):
+        raise InputError(f"'{given}' cannot be a URL prefix. Use a path of letters, digits and _.~@+-, such as /lab.")
+    return "".join(f"/{part}" for part in parts)
 
 
 def new_token() -> str:
