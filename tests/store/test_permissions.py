@@ -13,7 +13,7 @@ from tests.yard import ID
 from trialyard import permissions
 from trialyard.compat.importing.experiment import _publish, _staging
 from trialyard.runner.transport.relay import Worker
-from trialyard.services.shared_storage import Share
+from trialyard.services.shared_storage import SharedFolder
 from trialyard.store import home
 from trialyard.store.lock import Lock
 from trialyard.suites import dates
@@ -93,7 +93,7 @@ def test_a_loaded_experiment_a_suites_home_and_shared_storage_are_private(yard, 
     assert mode(yard.stage / ID) == 0o700
 
     points = {"local_mount_point": str(yard.stage), "remote_mount_point": "/mnt", "local_mounted": "usermount"}
-    share = Share(SimpleNamespace(storage_type="NFS", nfs_server="nfs", exported_directory="/", **points), "uid")
+    share = SharedFolder(SimpleNamespace(storage_type="NFS", nfs_server="nfs", exported_directory="/", **points), "uid")
     share.prepare()
     assert mode(share.local) == 0o700
 

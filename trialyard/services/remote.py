@@ -102,7 +102,7 @@ class Remote(StreamPlatform):
 
         calls.on_each_node(lease.nodes, end_runner)
 
-    def equip(self, lease: Lease, node: int) -> StreamChannel:
+    def open_first_time(self, lease: Lease, node: int) -> StreamChannel:
         """The runner is an earlier manager's. Its trials must be heard even if the set-up command fails by now."""
         if not self.context.stop_only:
             host = self._hosts_of(lease)[node]
@@ -126,7 +126,7 @@ class Remote(StreamPlatform):
                 channel.call("purge")
 
     def checkpoints(self) -> str | None:
-        if self.share or len({host.login for host in self._hosts.values()}) > 1:
+        if self.shared_folder or len({host.login for host in self._hosts.values()}) > 1:
             return super().checkpoints()
         base = self.section.machine_list[0].working_directory
         return f"{base}/{self.context.uid}/checkpoint" if base.startswith("/") else "../checkpoint"

@@ -11,7 +11,7 @@ from trialyard.services.base import ServiceError
 from trialyard.spec.sections import SharedStorage
 
 
-class Share:
+class SharedFolder:
     def __init__(self, storage: SharedStorage, uid: str) -> None:
         self._storage = storage
         self._folder = f"trialyard/{uid}"

@@ -92,7 +92,9 @@ class StorageChannel(PolledChannel):
         return bool(self._state)
 
 
-def dismiss(storage: ObjectStorage, mailboxes: Sequence[str], gone: Callable[[], object] = lambda: None) -> bool:
+def shut_down_runners(
+    storage: ObjectStorage, mailboxes: Sequence[str], gone: Callable[[], object] = lambda: None
+) -> bool:
     """Asks a lease's runners to end their trials and exit, and waits a little. True if all have, in good order.
 
     Whatever the answer, the service then sees to the job's end, and only after that removes the mailboxes.
@@ -101,7 +103,7 @@ def dismiss(storage: ObjectStorage, mailboxes: Sequence[str], gone: Callable[[],
         states = {mailbox: _state(storage, mailbox) for mailbox in mailboxes}
         waiting = [mailbox for mailbox, state in states.items() if state and not state["ended"]]
         for mailbox in waiting:
-            send_away(storage, mailbox)
+            request_shutdown(storage, mailbox)
 
         def have_exited() -> bool:
             return all(_state(storage, mailbox).get("ended") for mailbox in waiting)
@@ -111,7 +113,7 @@ def dismiss(storage: ObjectStorage, mailboxes: Sequence[str], gone: Callable[[],
     return False
 
 
-def send_away(storage: ObjectStorage, mailbox: str) -> None:
+def request_shutdown(storage: ObjectStorage, mailbox: str) -> None:
     """Also for a job that cannot be found: should it turn up later, it exits at once."""
     _post(storage, mailbox, encode([{"type": "shutdown"}]))
 

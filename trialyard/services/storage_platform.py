@@ -16,7 +16,7 @@ from trialyard.runner.transport.storage import FolderStorage, ObjectStorage
 from trialyard.services.base import Channel, Context, NotReady, ServiceError, Status
 from trialyard.services.local_shell import LocalSession
 from trialyard.services.platform import Platform
-from trialyard.services.storage_channel import StorageChannel, dismiss, send_away
+from trialyard.services.storage_channel import StorageChannel, request_shutdown, shut_down_runners
 from trialyard.services.stream import SHELL, StreamChannel
 from trialyard.spec.leases import LEASE, Lease, LeaseState, WorkerSettings
 from trialyard.spec.sections import Section
@@ -94,7 +94,7 @@ class StoragePlatform(Platform):
         record, storage = self.record(lease), None
         with contextlib.suppress(OSError, ServiceError):
             storage = None if record.foreign else self.open(lease)  # Another experiment is still to read its own.
-        if storage and dismiss(storage, self.mailboxes(lease), lambda: record.ended):
+        if storage and shut_down_runners(storage, self.mailboxes(lease), lambda: record.ended):
             record.exits_by = time.monotonic() + self.exit_s
         super().release(lease)
         for mailbox in self.mailboxes(lease):
@@ -102,7 +102,7 @@ class StoragePlatform(Platform):
                 if storage and record.settled:
                     storage.remove(mailbox)
                 elif storage:  # Should the job appear after all, it exits at once.
-                    send_away(storage, mailbox)
+                    request_shutdown(storage, mailbox)
 
     def purge(self, lease: Lease) -> None:
         self.open(lease).remove("")

@@ -8,7 +8,7 @@ from trialyard.errors import TrialyardError
 from trialyard.services import calls
 from trialyard.services.base import Channel, Context, NotReady, ServiceError
 from trialyard.services.platform import Platform
-from trialyard.services.shared_storage import Share
+from trialyard.services.shared_storage import SharedFolder
 from trialyard.services.stream import StreamChannel
 from trialyard.spec.leases import Lease, LeaseState, WorkerSettings
 from trialyard.spec.sections import Section
@@ -22,14 +22,14 @@ class StreamPlatform(Platform):
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
         storage = context.spec.shared_storage
-        self.share = Share(storage, context.uid) if storage and self.mounts_shared_storage else None
-        self.shared_root = self.share.local if self.share else None
+        self.shared_folder = SharedFolder(storage, context.uid) if storage and self.mounts_shared_storage else None
+        self.shared_root = self.shared_folder.local if self.shared_folder else None
 
     @abstractmethod
     def open(self, lease: Lease, node: int) -> StreamChannel:
         """Starts a shell on the worker. Raises NotReady, without waiting, if the worker has yet to start."""
 
-    def equip(self, lease: Lease, node: int) -> StreamChannel:
+    def open_first_time(self, lease: Lease, node: int) -> StreamChannel:
         """Opens a worker that this process has not been in touch with. It may be an earlier manager's."""
         with contextlib.ExitStack() as on_failure:
             channel = on_failure.enter_context(contextlib.closing(self.open(lease, node)))
@@ -45,8 +45,8 @@ class StreamPlatform(Platform):
     def send_files(self, channel: StreamChannel, disk: Hashable) -> None:
         if self.context.stop_only:
             return
-        if self.share:
-            channel.call("mount", *self.share.prepare())
+        if self.shared_folder:
+            channel.call("mount", *self.shared_folder.prepare())
         if not channel.call("unpack", self.code().name):
             with self.lock(disk):
                 channel.send_code(self.code())
@@ -64,21 +64,21 @@ class StreamPlatform(Platform):
     def examine(self, channel: StreamChannel, settings: WorkerSettings) -> list[Sequence[str]]:
         """The rows of `doctor` about one worker."""
         rows = list(channel.call("examine", self.section.trial_command or "", settings))
-        if self.share:
+        if self.shared_folder:
             try:
-                self.share.check()
-                channel.call("mount", *self.share.prepare())
+                self.shared_folder.check()
+                channel.call("mount", *self.shared_folder.prepare())
                 rows.append(("storage", "ok", "sharedStorage is mounted"))
             except TrialyardError as error:
                 rows.append(("storage", "problem", str(error)))
         return rows
 
     def settings(self) -> WorkerSettings:
-        return {**super().settings(), "outputRoot": self.share.remote if self.share else None}
+        return {**super().settings(), "outputRoot": self.shared_folder.remote if self.shared_folder else None}
 
     def preflight(self) -> None:
-        if self.share:
-            self.share.check()
+        if self.shared_folder:
+            self.shared_folder.check()
         super().preflight()
 
     def checkpoints(self) -> str | None:
@@ -92,7 +92,7 @@ class StreamPlatform(Platform):
         try:
             with calls.cancelled_by(record.cancelled), self.lock((lease.id, worker)):
                 is_new = lease.state is LeaseState.ACTIVE and worker not in record.workers
-                channel = self.equip(lease, node) if is_new else self.open(lease, node)
+                channel = self.open_first_time(lease, node) if is_new else self.open(lease, node)
                 record.workers.add(worker)
         except ServiceError:
             self.poll_soon()  # The platform may know that the worker is gone.

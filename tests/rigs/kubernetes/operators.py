@@ -11,7 +11,7 @@ import threading
 
 from trialyard.services.kubernetes.api import POD, Api, ApiError, Kind
 from trialyard.services.kubernetes.login import Login
-from trialyard.services.kubernetes.mirror import Mirror
+from trialyard.services.kubernetes.watch_cache import WatchCache
 
 JOB = Kind("batch/v1", "Job", "jobs")
 PYTORCH = Kind("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
@@ -33,16 +33,18 @@ class Operators:
     def __init__(self):
         self.api = Everywhere(Login(os.environ["KUBECONFIG"], None, "*"))
         self.changed = threading.Condition()
-        self.mirrors = {kind: Mirror(self.api, kind, self.changed) for kind in (POD, *TRAINING, TRAIN_JOB, FRAMEWORK)}
+        self.caches = {
+            kind: WatchCache(self.api, kind, self.changed) for kind in (POD, *TRAINING, TRAIN_JOB, FRAMEWORK)
+        }
         self.made = set()
 
     def run(self):
-        for mirror in self.mirrors.values():
-            mirror.start()
+        for cache in self.caches.values():
+            cache.start()
         handlers = {PYTORCH: self.training, TENSORFLOW: self.training, TRAIN_JOB: self.train, FRAMEWORK: self.framework}
         while True:
             for kind, handle in handlers.items():
-                for job in self.mirrors[kind].objects():
+                for job in self.caches[kind].objects():
                     if "deletionTimestamp" not in job["metadata"]:
                         with contextlib.suppress(ApiError):
                             handle(kind, job)
@@ -123,7 +125,7 @@ class Operators:
     def pods_of(self, job):
         return {
             pod["metadata"]["name"]: pod
-            for pod in self.mirrors[POD].objects()
+            for pod in self.caches[POD].objects()
             if any(owner["uid"] == job["metadata"]["uid"] for owner in pod["metadata"].get("ownerReferences", []))
         }
 

@@ -11,7 +11,7 @@ from tests.rigs.kubernetes.namespace import IMAGE, SHIPPED
 from tests.rigs.kubernetes.operators import JOB
 from tests.yard import ID, wait_for
 from trialyard.services.kubernetes.api import SECRET, ApiError, Kind
-from trialyard.services.kubernetes.mirror import Mirror
+from trialyard.services.kubernetes.watch_cache import WatchCache
 
 pytestmark = pytest.mark.cluster
 
@@ -196,10 +196,10 @@ def test_a_watch_survives_an_expired_version(namespace, monkeypatch):
     monkeypatch.setattr(api, "list", list_then_compact)
     monkeypatch.setattr(api, "watch", noting_refusals)
     add("old")
-    mirror = Mirror(api, SECRET, threading.Condition())
-    mirror.start()
-    wait_for(lambda: len(mirror.objects()) == 3)
+    cache = WatchCache(api, SECRET, threading.Condition())
+    cache.start()
+    wait_for(lambda: len(cache.objects()) == 3)
     add("new")
-    wait_for(lambda: len(mirror.objects()) == 4)
-    mirror.close()
-    assert (refusals, mirror.error) == ([410], None)
+    wait_for(lambda: len(cache.objects()) == 4)
+    cache.close()
+    assert (refusals, cache.error) == ([410], None)

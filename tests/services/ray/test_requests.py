@@ -2,7 +2,7 @@
 
 import pytest
 
-from trialyard.services.ray import words
+from trialyard.services.ray import explanations
 
 
 @pytest.fixture(autouse=True)
@@ -73,5 +73,5 @@ def test_bad_settings_are_refused(yard, keys, said):
     ],
 )
 def test_what_cannot_fit_is_told_from_what_must_wait(wanted, count, placement, said):
-    why = words.infeasible(wanted, count, placement, [{"CPU": 8}, {"CPU": 4, "GPU": 1}])
+    why = explanations.why_infeasible(wanted, count, placement, [{"CPU": 8}, {"CPU": 4, "GPU": 1}])
     assert said in why if said else why is None

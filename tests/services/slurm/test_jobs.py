@@ -7,7 +7,7 @@ import pytest
 
 from tests.yard import ID, alive, wait_for
 from trialyard.services.base import Context, create
-from trialyard.services.slurm import gateway
+from trialyard.services.slurm import login_node
 from trialyard.spec.leases import Lease, LeaseState
 from trialyard.spec.load import load_file
 from trialyard.store.home import new_id
@@ -211,7 +211,7 @@ def test_the_status_tells_whether_it_was_the_setup_that_failed(yard, slurm, setu
 
 
 def test_through_ssh_many_jobs_share_a_few_sessions_and_outlast_a_cut(yard, slurm, sshd):
-    jobs = gateway.COMMAND_SESSIONS + gateway.STORAGE_SESSIONS + 1
+    jobs = login_node.COMMAND_SESSIONS + login_node.STORAGE_SESSIONS + 1
     server, yard.service = slurm.through_ssh(sshd, sessions=jobs - 1)
     yard.write(["steps:2 wait print:hello"] * jobs, trialConcurrency=jobs, env={"SEEN_TOKEN": "hush"})
     run = yard.start()

@@ -30,9 +30,9 @@ class AdaptDl(ClusterService):
     def roles(self) -> dict[str, tuple[Role, int]]:
         return single_role(self.section)
 
-    def once(self) -> bool:
+    def runs_one_trial(self) -> bool:
         """A job's checkpoint and its measured speed are one trial's."""
-        return super().once() or self.section.adaptive or self.section.checkpoint is not None
+        return super().runs_one_trial() or self.section.adaptive or self.section.checkpoint is not None
 
     def code_in_image(self) -> str | None:
         """A relative one starts from the image's working directory, which is that of the container's process 1."""
@@ -72,18 +72,18 @@ class AdaptDl(ClusterService):
         return None
 
     def replica(self, pod: Json) -> int:
-        return _noted(pod, "rank")
+        return _annotation(pod, "rank")
 
     def nodes(self, lease: Lease, pods: list[Json]) -> dict[int, Json]:
         if _is_adaptive(lease):
-            pods = [pod for pod in pods if _noted(pod, "group") == lease.generation]
+            pods = [pod for pod in pods if _annotation(pod, "group") == lease.generation]
         return super().nodes(lease, pods)
 
     def pods_status(self, lease: Lease, pods: list[Json], warning: str) -> Status | None:
         if not pods or not _is_adaptive(lease):
             return super().pods_status(lease, pods, warning)
-        generation = max(_noted(pod, "group") for pod in pods)
-        pods = [pod for pod in pods if _noted(pod, "group") == generation]
+        generation = max(_annotation(pod, "group") for pod in pods)
+        pods = [pod for pod in pods if _annotation(pod, "group") == generation]
         staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"] and not pod.get("deleted")]
         statuses = [pod_status(pod, self.container, warning) for pod in staying]
         if trouble := min((one for one in statuses if one.state != "running"), default=None):
@@ -91,7 +91,7 @@ class AdaptDl(ClusterService):
         if staying and any(pod.get("deleted") for pod in pods):
             # A rescale would end all the pods. AdaptDL ignores the loss of one.
             return Status("gone", "one of its pods was deleted")
-        if len(staying) < _noted(pods[0], "replicas"):
+        if len(staying) < _annotation(pods[0], "replicas"):
             return Status("pending", "AdaptDL is rescaling it")
         return Status("running", generation=generation, nodes=len(staying))
 
@@ -100,5 +100,5 @@ def _is_adaptive(lease: Lease) -> bool:
     return bool(lease.request["objects"][0]["spec"]["preemptible"])
 
 
-def _noted(pod: Json, name: str) -> int:
+def _annotation(pod: Json, name: str) -> int:
     return int(pod["metadata"]["annotations"][f"adaptdl/{name}"])

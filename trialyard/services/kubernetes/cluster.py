@@ -5,8 +5,8 @@ import threading
 
 from trialyard.services.kubernetes.api import EVENT, POD, Api, ApiError, Json, Kind
 from trialyard.services.kubernetes.login import Login
-from trialyard.services.kubernetes.mirror import Mirror
 from trialyard.services.kubernetes.template import EXPERIMENT_LABEL, LEASE_LABEL, job_name
+from trialyard.services.kubernetes.watch_cache import WatchCache
 
 
 class Cluster:
@@ -14,9 +14,9 @@ class Cluster:
         self.api = Api(login)
         self.kind = kind
         changed, selector = threading.Condition(), f"{EXPERIMENT_LABEL}={experiment}"
-        self._jobs = Mirror(self.api, kind, changed, lambda job: job["metadata"]["name"], labelSelector=selector)
-        self._pods = Mirror(self.api, POD, changed, _job_of_pod, labelSelector=selector)
-        self._warnings = Mirror(self.api, EVENT, changed, _job_of_event, fieldSelector="type=Warning")
+        self._jobs = WatchCache(self.api, kind, changed, lambda job: job["metadata"]["name"], labelSelector=selector)
+        self._pods = WatchCache(self.api, POD, changed, _job_of_pod, labelSelector=selector)
+        self._warnings = WatchCache(self.api, EVENT, changed, _job_of_event, fieldSelector="type=Warning")
         self._unstarted = [self._jobs, self._pods, self._warnings]
         self._starting = threading.Lock()
 
@@ -45,12 +45,12 @@ class Cluster:
         return f"{latest.get('reason')}: {' '.join(latest.get('message', '').split())[:400]}" if latest else ""
 
     def forget(self, job: str) -> None:
-        for mirror in (self._jobs, self._pods, self._warnings):
-            mirror.forget(job)
+        for cache in (self._jobs, self._pods, self._warnings):
+            cache.forget(job)
 
     def close(self) -> None:
-        for mirror in (self._jobs, self._pods, self._warnings):
-            mirror.close()
+        for cache in (self._jobs, self._pods, self._warnings):
+            cache.close()
         with contextlib.suppress(OSError):
             self.api.close()
 

@@ -52,7 +52,7 @@ class Planner(StreamPlatform):
     def slots(self) -> int:
         return 1
 
-    def once(self) -> bool:
+    def runs_one_trial(self) -> bool:
         return not self.section.reuse_mode
 
     def code_in_image(self) -> str | None:
@@ -78,7 +78,8 @@ class Planner(StreamPlatform):
 
     def place(self) -> Place:
         nodes = sum(count for _, count in self.roles().values())
-        return replace(super().place(), nodes=nodes, slots=self.slots(), once=self.once(), may_fail=self.may_fail())
+        once = self.runs_one_trial()
+        return replace(super().place(), nodes=nodes, slots=self.slots(), once=once, may_fail=self.may_fail())
 
     def settings(self) -> WorkerSettings:
         settings = super().settings()

@@ -28,17 +28,18 @@ def pod_status(pod: Json, container: str, warning: str = "") -> Status:
         return Status("running")
     if ended or deleted or pod.get("deleted") or status.get("phase") in ("Succeeded", "Failed"):
         if status.get("reason") or "DisruptionTarget" in conditions:
-            return Status("gone", _told(status if status.get("reason") else conditions["DisruptionTarget"]))
+            return Status("gone", _describe(status if status.get("reason") else conditions["DisruptionTarget"]))
         if ended and ended.get("reason") == "OOMKilled":
-            return Status("gone", _told(ended), trials_fault=True)
+            return Status("gone", _describe(ended), trials_fault=True)
         if deleted or pod.get("deleted"):
             return Status("gone", "its pod was deleted")
-        return Status("gone", f"its pod ended: {_told(ended) if ended else _init_failure(status) or status['phase']}")
+        cause = _describe(ended) if ended else _init_failure(status) or status["phase"]
+        return Status("gone", f"its pod ended: {cause}")
     if conditions.get("PodScheduled", {}).get("status") == "False":
-        return Status("pending", _told(conditions["PodScheduled"]))
+        return Status("pending", _describe(conditions["PodScheduled"]))
     waiting = ours.get("state", {}).get("waiting", {})
     if waiting.get("reason", "ContainerCreating") not in ("ContainerCreating", "PodInitializing"):
-        return Status("pending", _told(waiting))
+        return Status("pending", _describe(waiting))
     return Status("pending", _init_failure(status) or warning or STARTING.reason)
 
 
@@ -46,7 +47,7 @@ def by_condition(job: Json, table: Mapping[str, str]) -> Status | None:
     """`table` maps the types of condition that matter to `pending` or `gone`."""
     for condition in reversed(job.get("status", {}).get("conditions") or []):
         if condition.get("status") == "True" and (state := table.get(condition["type"])):
-            reason = f"its {job.get('kind', 'job')} is {condition['type']}: {_told(condition)}"
+            reason = f"its {job.get('kind', 'job')} is {condition['type']}: {_describe(condition)}"
             return Status("gone" if state == "gone" else "pending", reason)
     return None
 
@@ -55,11 +56,11 @@ def _init_failure(status: Json) -> str | None:
     for init in status.get("initContainerStatuses", []):
         for state in (init.get("state", {}), init.get("lastState", {})):
             if state.get("terminated", {}).get("exitCode") or state.get("waiting", {}).get("reason") in _FIXES:
-                return f"init container {init['name']}: {_told(state.get('terminated') or state['waiting'])}"
+                return f"init container {init['name']}: {_describe(state.get('terminated') or state['waiting'])}"
     return None
 
 
-def _told(state: Json) -> str:
+def _describe(state: Json) -> str:
     reason = state.get("reason", "")
     code = f" (exit code {state['exitCode']})" if state.get("exitCode") else ""
     message = " ".join(state.get("message", "").split())[:400].rstrip(".")

@@ -19,7 +19,7 @@ import trialyard
 from trialyard.errors import InputError
 from trialyard.services import calls
 from trialyard.services.base import ServiceError
-from trialyard.services.ray import words
+from trialyard.services.ray import explanations
 from trialyard.spec.secrets import MASK
 from trialyard.spec.values import format_duration
 
@@ -29,7 +29,7 @@ CLIENT_PORT = 10001
 _SERVE = "import sys; sys.path.append(sys.argv[2]); from trialyard.services.ray.driver import serve; serve()"
 
 
-class _Silence(ServiceError):
+class _NoAnswer(ServiceError):
     """The driver has not answered in time."""
 
 
@@ -54,9 +54,9 @@ class Cluster:
     def call(self, step: str, *arguments: Any, wait_s: float = 0) -> Any:
         """`wait_s` is how long the call may take by design. A cluster that has never answered is not waited for."""
         patience_s = PATIENCE_S if self.version else 0
-        return calls.call(step, lambda: self.once(step, *arguments, wait_s=wait_s), patience_s=patience_s)
+        return calls.call(step, lambda: self.call_once(step, *arguments, wait_s=wait_s), patience_s=patience_s)
 
-    def once(self, method: str, *arguments: Any, wait_s: float = 0) -> Any:
+    def call_once(self, method: str, *arguments: Any, wait_s: float = 0) -> Any:
         return self.join().ask(method, arguments, wait_s + calls.TIMEOUT_S)
 
     def join(self) -> "_Process":
@@ -82,7 +82,7 @@ class Cluster:
     def _start(self) -> "_Process":
         require_ray()
         if not self._closed:
-            self._knock()
+            self._check_port()
         with self._lock:
             if self._closed:
                 raise ServiceError("the connection was closed.")
@@ -92,12 +92,12 @@ class Cluster:
             self.version, self.address = process.ask("connect", (self.address, self._namespace), CONNECT_S)
         except ServiceError as error:
             # Each further try at an address that has never answered would take as long again.
-            error.permanent |= isinstance(error, _Silence) and self.version is None
+            error.permanent |= isinstance(error, _NoAnswer) and self.version is None
             process.kill()
             raise
         return process
 
-    def _knock(self) -> None:
+    def _check_port(self) -> None:
         """Ray itself would try a dead address for minutes."""
         if self.address != "auto":
             url = urlsplit(f"//{self.address.removeprefix('ray://')}")
@@ -105,7 +105,7 @@ class Cluster:
                 socket.create_connection((url.hostname, url.port or CLIENT_PORT), calls.TIMEOUT_S).close()
             except (OSError, ValueError) as error:
                 reason = getattr(error, "strerror", None) or str(error)
-                raise ServiceError(words.unreachable(self.address, reason), transient=True) from None
+                raise ServiceError(explanations.why_unreachable(self.address, reason), transient=True) from None
 
 
 class _Process:
@@ -142,19 +142,20 @@ class _Process:
         reply = self._waiting[number] = Future()
         try:
             if self.ended:
-                raise ServiceError(words.unreachable(self._address, "the connection was closed"), transient=True)
+                problem = explanations.why_unreachable(self._address, "the connection was closed")
+                raise ServiceError(problem, transient=True)
             with self._sending, contextlib.suppress(OSError):  # If the driver has died, `_listen` reports it.
                 self._pipe.send((number, method, arguments))
             result, failure = reply.result(timeout_s)
         except TimeoutError:
             self.kill()  # Otherwise the call might still take effect later.
             silence = f"no answer within {format_duration(timeout_s)}"
-            raise _Silence(words.unreachable(self._address, silence), transient=True) from None
+            raise _NoAnswer(explanations.why_unreachable(self._address, silence), transient=True) from None
         finally:
             del self._waiting[number]
         if failure:
             kinds, text = failure
-            raise words.explain(kinds, text.replace(self._token, MASK) if self._token else text, self._address)
+            raise explanations.error_for(kinds, text.replace(self._token, MASK) if self._token else text, self._address)
         return result
 
     def kill(self) -> None:
@@ -174,4 +175,4 @@ class _Process:
             last_words = self._log.read().decode(errors="replace")
         for reply in list(self._waiting.values()):
             if not reply.done():
-                reply.set_result((None, ([words.DRIVER_DIED], last_words)))
+                reply.set_result((None, ([explanations.DRIVER_DIED], last_words)))

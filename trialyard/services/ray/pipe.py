@@ -40,7 +40,7 @@ class ActorPipe:
 
     def _tell(self, method: str, *arguments: Any, wait_s: float = READ_S) -> Any:
         try:
-            return self._cluster.once("tell", self._name, method, arguments, TIMEOUT_S, wait_s=wait_s)
+            return self._cluster.call_once("tell", self._name, method, arguments, TIMEOUT_S, wait_s=wait_s)
         except ServiceError:
             self._broken = True
             raise

@@ -14,7 +14,7 @@ from trialyard.services.base import Context, NotReady, ServiceError, Status
 from trialyard.services.calls import wait_until
 from trialyard.services.ownership import Stamp
 from trialyard.services.platform import Check, once
-from trialyard.services.ray import words
+from trialyard.services.ray import explanations
 from trialyard.services.ray.cluster import Cluster, require_ray
 from trialyard.services.ray.names import actor_name, actor_names, group_name
 from trialyard.services.ray.pipe import FIND_S, ActorPipe
@@ -73,7 +73,7 @@ class Ray(StreamPlatform):
         for lease in leases:
             names = actor_names(lease.id, lease.nodes)
             if deaths := [survey["gone"][name] for name in names if name in survey["gone"]]:
-                statuses[lease.id] = Status("gone", words.death(deaths[0]))
+                statuses[lease.id] = Status("gone", explanations.why_dead(deaths[0]))
             elif survey["started"].issuperset(names):
                 statuses[lease.id] = Status("running")
             else:
@@ -125,9 +125,10 @@ class Ray(StreamPlatform):
 
         def try_actor() -> list[Sequence[str]]:
             wanted, nodes = request["resources"], cluster.call("room")["nodes"]
-            if why := words.infeasible(wanted, self.section.nodes, request.get("placement"), nodes):
+            if why := explanations.why_infeasible(wanted, self.section.nodes, request.get("placement"), nodes):
                 return [("resources", "warning", why)]
-            return [("resources", "ok", words.amounts(wanted) or "none asked for"), *self._examine_actor(request)]
+            asked = explanations.format_resources(wanted) or "none asked for"
+            return [("resources", "ok", asked), *self._examine_actor(request)]
 
         return {"reach": reach, "actor": try_actor}
 
@@ -151,9 +152,9 @@ class Ray(StreamPlatform):
 
     def _why_waiting(self, lease: Lease, survey: dict[str, Any]) -> str:
         wanted = lease.request["resources"]
-        if why := words.infeasible(wanted, lease.nodes, lease.request.get("placement"), survey["nodes"]):
+        if why := explanations.why_infeasible(wanted, lease.nodes, lease.request.get("placement"), survey["nodes"]):
             self.context.notify_once(f"{self.name}: {why}")
-        return why or words.waiting(wanted, survey["free"])
+        return why or explanations.why_waiting(wanted, survey["free"])
 
     def _where(self) -> dict[str, Any]:
         address = self.section.address or os.environ.get("RAY_ADDRESS") or "auto"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trialyard.services import calls
 from trialyard.services.base import ServiceError
 from trialyard.services.slurm import job
-from trialyard.services.slurm.gateway import Gateway
+from trialyard.services.slurm.login_node import LoginNode
 from trialyard.services.slurm.states import Job, SlurmError
 
 TIMEOUT_S = 90.0  # It is longer than Slurm's own time-out, so that Slurm can say what is wrong.
@@ -35,8 +35,8 @@ class Listing(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, gateway: Gateway) -> None:
-        self.gateway = gateway
+    def __init__(self, login_node: LoginNode) -> None:
+        self.login_node = login_node
         self.latest = Listing(-math.inf, {})
         self._listing = threading.Lock()
         self._listed_at = -math.inf
@@ -46,9 +46,9 @@ class Cluster:
     ) -> str:
         """Runs a command once, with the further variables in `env`."""
         program = program or argv[0]
-        unset = [*unset, *job.misleading(self.gateway.account.env)]
+        unset = [*unset, *job.misleading(self.login_node.account.env)]
         # Through `env`, a missing program is an exit code like any other.
-        code, out, err = self.gateway.commands.call("run", ["env", *argv], unset, TIMEOUT_S, env or {})
+        code, out, err = self.login_node.commands.call("run", ["env", *argv], unset, TIMEOUT_S, env or {})
         if code is None:
             raise SlurmError(program, f"no answer for {TIMEOUT_S:.0f}s", transient=True)
         if code == 127:
@@ -74,7 +74,7 @@ class Cluster:
             with self._listing:
                 if self.latest.began < wanted:
                     time.sleep(max(0, self._listed_at + SPACING_S - time.monotonic()))
-                    user = f"--user={self.gateway.account.uid}"
+                    user = f"--user={self.login_node.account.uid}"
                     self._listed_at = time.monotonic()
                     text = self.run("squeue", "--noheader", "--all", "--states=all", user, f"--format={_FIELDS}")
                     by_name: dict[str, list[Job]] = {}
@@ -104,7 +104,7 @@ class Cluster:
         folder = job.folder(lease)
 
         def attempt() -> None:
-            account, storage = self.gateway.account, self.gateway.storage
+            account, storage = self.login_node.account, self.login_node.storage
             if storage.get(f"{folder}/id") is not None:
                 self._await_sbatch(lease)
                 if self.id_of(lease):
@@ -122,20 +122,20 @@ class Cluster:
 
     def id_of(self, lease: str) -> str | None:
         """A site's wrapper may print more, and a federation adds `;cluster`."""
-        lines = (self.gateway.storage.get(f"{job.folder(lease)}/id") or b"").decode(errors="replace").splitlines()
+        lines = (self.login_node.storage.get(f"{job.folder(lease)}/id") or b"").decode(errors="replace").splitlines()
         return next((number for line in reversed(lines) if (number := line.partition(";")[0]).isdigit()), None)
 
     def withdraw(self, lease: str) -> None:
         """After this, the lease's job can be neither submitted nor started."""
-        self.gateway.storage.remove(job.script_file(lease))
+        self.login_node.storage.remove(job.script_file(lease))
         self._await_sbatch(lease)
 
     def close(self) -> None:
-        self.gateway.close()
+        self.login_node.close()
 
     def _await_sbatch(self, lease: str) -> None:
         """An sbatch may have outlived its manager, or its connection."""
-        storage, mark = self.gateway.storage, f"{job.folder(lease)}/submitting"
+        storage, mark = self.login_node.storage, f"{job.folder(lease)}/submitting"
         if not calls.wait_until(lambda: storage.get(mark) is None, TIMEOUT_S, storage.poll_s):
             storage.remove(mark)
 

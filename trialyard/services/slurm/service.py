@@ -15,7 +15,7 @@ from trialyard.services.ownership import Stamp
 from trialyard.services.platform import Check, once
 from trialyard.services.slurm import job
 from trialyard.services.slurm.cluster import Cluster
-from trialyard.services.slurm.gateway import Gateway
+from trialyard.services.slurm.login_node import LoginNode
 from trialyard.services.slurm.states import Job, end_of, status_of
 from trialyard.services.ssh.connection import Connection
 from trialyard.services.ssh.login import Config, Login
@@ -55,7 +55,7 @@ class Slurm(StoragePlatform):
         options = [*lease.filled("sbatch"), f"--comment={job.comment(self.stamp(lease))}"]
         # The set-up command runs before the job has a Python to receive secrets with, so its own go through Slurm.
         for_setup = secret_env(command_secrets.variables(self.section.setup_command))
-        cluster.submit(lease.id, options, "\n".join(lease.filled("script")), self._held_back(cluster), for_setup)
+        cluster.submit(lease.id, options, "\n".join(lease.filled("script")), self._secret_variables(cluster), for_setup)
 
     def poll(self, leases: Sequence[Lease]) -> Mapping[str, Status | None]:
         cluster = self._cluster(leases[0].request)
@@ -63,7 +63,7 @@ class Slurm(StoragePlatform):
         return {lease.id: self._status(cluster, lease, jobs[lease.id]) for lease in leases}
 
     def open(self, lease: Lease) -> ObjectStorage:
-        return self._cluster(lease.request).gateway.storage
+        return self._cluster(lease.request).login_node.storage
 
     def cancel(self, lease: Lease) -> str | None:
         cluster = self._cluster(lease.request)
@@ -92,14 +92,15 @@ class Slurm(StoragePlatform):
 
     def secrets(self, lease: Lease, node: int) -> dict[str, str]:
         """Trials get the variables that were kept from Slurm, except for those that a service logs in with."""
-        logins, held_back = source_variables(self.context.spec, "env"), self._held_back(self._cluster(lease.request))
-        return {name: value for name, value in held_back.items() if name not in logins} | super().secrets(lease, node)
+        logins = source_variables(self.context.spec, "env")
+        kept = self._secret_variables(self._cluster(lease.request))
+        return {name: value for name, value in kept.items() if name not in logins} | super().secrets(lease, node)
 
     def credential_files(self) -> list[Path]:
         return [Path(file) for file in self._own_login.key_files] if self._own_login else []
 
     def send_code(self, lease: Lease) -> None:
-        self._cluster(lease.request).gateway.commands.use(lambda relay: relay.send_code(self.code()))
+        self._cluster(lease.request).login_node.commands.use(lambda relay: relay.send_code(self.code()))
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
         for name, jobs in self._cluster(self._where).listing().by_name.items():
@@ -121,10 +122,10 @@ class Slurm(StoragePlatform):
         section, cluster = self.section, self._cluster(self._where)
 
         def log_in() -> list[Sequence[str]]:
-            rows = cluster.gateway.commands.call("examine", section.trial_command or "", self.settings())
+            rows = cluster.login_node.commands.call("examine", section.trial_command or "", self.settings())
             differ_in_a_job = ("gpus", "command") if section.setup_command else ("gpus",)
             rows = [row for row in rows if row[0] not in differ_in_a_job]
-            if cluster.gateway.account.root.startswith(_SELDOM_SHARED):
+            if cluster.login_node.account.root.startswith(_SELDOM_SHARED):
                 advice = f"nodes seldom share {section.working_directory}. If not, set workingDirectory."
                 rows.append(("storage", "warning", advice))
             return [("login", "ok", section.host or "this machine"), *rows]
@@ -143,7 +144,7 @@ class Slurm(StoragePlatform):
     def _status(self, cluster: Cluster, lease: Lease, one: Job) -> Status | None:
         if not one.over:
             return status_of(one, self.record(lease).has_run)
-        storage = cluster.gateway.storage
+        storage = cluster.login_node.storage
         log = storage.get(job.log_file(lease.id))
         text = None if log is None else self.context.secrets.text(log.decode(errors="replace"))[-LOG_TAIL:]
         status = end_of(one, text, once=not lease.request["reuseMode"])
@@ -158,7 +159,7 @@ class Slurm(StoragePlatform):
         with contextlib.suppress(InputError):  # Most login nodes can cancel jobs without it.
             setup = command_secrets.revealed(self.section.setup_command)
         connection = Connection(login, self.context.notify) if login else None
-        return Cluster(Gateway(connection, base, self.context, self.section.python_path, setup))
+        return Cluster(LoginNode(connection, base, self.context, self.section.python_path, setup))
 
     def _login(self, host: str | None, port: int | None, user: str | None) -> Login | None:
         if host is None:
@@ -169,6 +170,6 @@ class Slurm(StoragePlatform):
         return login.with_secrets(section.ssh_key_file, password, section.ssh_passphrase)
 
     @once
-    def _held_back(self, cluster: Cluster) -> dict[str, str]:
+    def _secret_variables(self, cluster: Cluster) -> dict[str, str]:
         values = set(filter(None, secret_env(self.section.env).values()))
-        return job.secret_part(cluster.gateway.account.env, source_variables(self.context.spec), values)
+        return job.secret_part(cluster.login_node.account.env, source_variables(self.context.spec), values)

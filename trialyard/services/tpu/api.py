@@ -69,7 +69,7 @@ class Api:
 
     def call(self, step: str, method: str, request: Json) -> Any:
         """One of the client's methods. The client itself does not retry."""
-        return calls.call(step, functools.partial(self.once, method, request))
+        return calls.call(step, functools.partial(self.call_once, method, request))
 
     def find(self, method: str, request: Json) -> Any:
         """None if there is no such thing."""
@@ -91,7 +91,7 @@ class Api:
             if not (token := page.next_page_token):
                 return
 
-    def once(self, method: str, request: Json) -> Any:
+    def call_once(self, method: str, request: Json) -> Any:
         library()
         from google.api_core.exceptions import GoogleAPICallError
         from google.auth import exceptions as auth

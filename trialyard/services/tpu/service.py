@@ -103,7 +103,7 @@ class Tpu(StreamPlatform):
             self.record(lease).settled = True
             return None
 
-    def equip(self, lease: Lease, node: int) -> StreamChannel:
+    def open_first_time(self, lease: Lease, node: int) -> StreamChannel:
         """The runner is an earlier manager's. Its trial must be heard even if the set-up command fails by now."""
         try:
             if not self.context.stop_only:

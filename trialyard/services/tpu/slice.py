@@ -30,14 +30,14 @@ class NameTaken(ServiceError):
     """The TPU of that name is not this lease's, so it is left alone."""
 
 
-def state_of(thing: Any) -> str:
+def state_of(resource: Any) -> str:
     """Of a node or a queued resource. One that is newer than the client is a number."""
-    state = getattr(thing.state, "state", thing.state)
+    state = getattr(resource.state, "state", resource.state)
     return str(getattr(state, "name", state))
 
 
-def stamp_of(thing: Any) -> Stamp | None:
-    nodes = [spec.node for spec in thing.tpu.node_spec] if hasattr(thing, "tpu") else [thing]
+def stamp_of(resource: Any) -> Stamp | None:
+    nodes = [spec.node for spec in resource.tpu.node_spec] if hasattr(resource, "tpu") else [resource]
     return Stamp.read(dict(nodes[0].labels)) if len(nodes) == 1 else None
 
 
@@ -91,7 +91,7 @@ class Slice:
         self.record.status = Status("pending", reason)
 
     def node(self) -> Any:
-        return self._ours(self.api.find("get_node", {"name": self.path}))
+        return self._checked_as_ours(self.api.find("get_node", {"name": self.path}))
 
     def exists(self) -> bool:
         try:
@@ -136,10 +136,10 @@ class Slice:
 
     def delete(self) -> str | None:
         """Asks for its deletion, and says why it is still there. None if neither it nor its queued resource is."""
-        thing = self._deletable()
-        if thing is None:
+        resource = self._deletable()
+        if resource is None:
             return None
-        why = "it is still being deleted." if state_of(thing) == "DELETING" else self._ask_deletion(thing)
+        why = "it is still being deleted." if state_of(resource) == "DELETING" else self._ask_deletion(resource)
         return f"{self} may still bill: {why}"
 
     def _deletable(self) -> Any:
@@ -148,9 +148,9 @@ class Slice:
         queued = self._queued() if node is None or node.queued_resource else None
         return node if queued is None else queued
 
-    def _ask_deletion(self, thing: Any) -> str:
+    def _ask_deletion(self, resource: Any) -> str:
         try:
-            if hasattr(thing, "tpu"):
+            if hasattr(resource, "tpu"):
                 self.api.call("delete", "delete_queued_resource", {"name": self._queue, "force": True})
             else:
                 self.api.call("delete", "delete_node", {"name": self.path})
@@ -162,16 +162,16 @@ class Slice:
 
     def _queued(self) -> Any:
         if self._queue:
-            return self._ours(self.api.find("get_queued_resource", {"name": self._queue}))
+            return self._checked_as_ours(self.api.find("get_queued_resource", {"name": self._queue}))
         return None
 
-    def _ours(self, thing: Any) -> Any:
-        if thing is not None:
-            stamp = stamp_of(thing)
+    def _checked_as_ours(self, resource: Any) -> Any:
+        if resource is not None:
+            stamp = stamp_of(resource)
             if stamp is None or self._lease not in (None, stamp.lease):
                 raise NameTaken(f"{self} was created by somebody else, and is left alone.")
             self.record.settled = True
-        return thing
+        return resource
 
     def _create(self, metadata: Mapping[str, str]) -> str | None:
         """The operation's name. None if an earlier create was taken: the name is unique, so there is no second TPU."""
@@ -180,7 +180,7 @@ class Slice:
         def send() -> Any:
             before, self.requested, self.record.settled = (self.requested, self.record.settled), True, False
             try:
-                return self.api.once(method, request)
+                return self.api.call_once(method, request)
             except ApiError as error:
                 if error.no_capacity or (400 <= error.status < 500 and error.status not in (408, 409)):
                     self.requested, self.record.settled = before  # The request was clearly refused.

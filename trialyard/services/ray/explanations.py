@@ -15,12 +15,12 @@ _TOKEN = (
 _OUTSIDE = "From a machine that is no node of the cluster, use ray://HOST:10001."
 
 
-def explain(kinds: Sequence[str], text: str, address: str) -> ServiceError:
+def error_for(kinds: Sequence[str], text: str, address: str) -> ServiceError:
     """`kinds` are the names of the exception's class and of its bases."""
     if "RuntimeEnvSetupError" in kinds:
-        return ServiceError(death(text), permanent=True)
+        return ServiceError(why_dead(text), permanent=True)
     if "ActorDiedError" in kinds or kinds[0] == "LookupError":
-        return ServiceError(death("" if kinds[0] == "LookupError" else text))
+        return ServiceError(why_dead("" if kinds[0] == "LookupError" else text))
     if "AuthenticationError" in kinds or re.search(r"UNAUTHENTICATED|AuthenticationError|[Tt]oken authenti", text):
         return ServiceError(f"Ray at {address} did not accept the token, or there is none. {_TOKEN}", permanent=True)
     if "Version mismatch" in text and len(found := re.findall(r"Ray: (\S+)\s+Python: (\S+)", text)) > 1:
@@ -41,17 +41,17 @@ def explain(kinds: Sequence[str], text: str, address: str) -> ServiceError:
     if {"GetTimeoutError", "ActorUnavailableError"} & set(kinds):
         return ServiceError("its actor does not answer.", transient=True)
     if {"ConnectionError", "RpcError", "TimeoutError"} & set(kinds) and "BrokenPipeError" not in kinds:
-        return ServiceError(unreachable(address, _brief(text)), transient=True)
+        return ServiceError(why_unreachable(address, _brief(text)), transient=True)
     if "OSError" in kinds:
         return ServiceError(f"{_brief(text)}.")
     return ServiceError(f"Ray refuses: {_brief(text)}.", permanent=bool({"ValueError", "TypeError"} & set(kinds)))
 
 
-def unreachable(address: str, reason: str) -> str:
+def why_unreachable(address: str, reason: str) -> str:
     return f"cannot reach Ray at {address}: {reason}. Check `address`, and that the head runs: ray status"
 
 
-def death(text: str) -> str:
+def why_dead(text: str) -> str:
     """Says why an actor has died. `text` is the error of a call to it, or empty."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if re.search(r"set ?up (the )?runtime[ _]env|runtime_env setup failed", text, re.IGNORECASE):
@@ -62,7 +62,7 @@ def death(text: str) -> str:
     return f"its actor died: {_brief(re.sub('^The actor (is dead|died) because ', '', cause))}."
 
 
-def infeasible(wanted: Resources, count: int, placement: str | None, nodes: Sequence[Resources]) -> str | None:
+def why_infeasible(wanted: Resources, count: int, placement: str | None, nodes: Sequence[Resources]) -> str | None:
     """Why the cluster's present nodes could not hold `count` such actors even if they were idle."""
     fits = [
         min((int(node.get(name, 0) / amount + 1e-9) for name, amount in wanted.items()), default=count)
@@ -73,22 +73,23 @@ def infeasible(wanted: Resources, count: int, placement: str | None, nodes: Sequ
         return None
     most = {name: max((node.get(name, 0) for node in nodes), default=0) for name in wanted}
     if lacking := {name: most[name] for name, amount in wanted.items() if most[name] < amount}:
-        why = f"the most that a node has is {amounts(lacking)}"
+        why = f"the most that a node has is {format_resources(lacking)}"
     elif not room:
         why = "no one node has all of that"
     else:
         why = f"its nodes hold {room} of the {count} with placement {placement}"
-    return f"the cluster cannot fit an actor with {amounts(wanted)}: {why}. Ask for less, unless it is to scale up."
+    fix = "Ask for less, unless it is to scale up."
+    return f"the cluster cannot fit an actor with {format_resources(wanted)}: {why}. {fix}"
 
 
-def waiting(wanted: Resources, free: Resources) -> str:
+def why_waiting(wanted: Resources, free: Resources) -> str:
     if not wanted:
         return "waiting for Ray to start its actor"
-    left = amounts({name: free.get(name, 0) for name in wanted})
-    return f"waiting for Ray to start its actor with {amounts(wanted)}; the cluster has {left} free"
+    left = format_resources({name: free.get(name, 0) for name in wanted})
+    return f"waiting for Ray to start its actor with {format_resources(wanted)}; the cluster has {left} free"
 
 
-def amounts(resources: Resources) -> str:
+def format_resources(resources: Resources) -> str:
     return ", ".join(
         f"{amount / 2**30:.3g} GB of memory" if name == "memory" else f"{amount:g} {name}"
         for name, amount in resources.items()

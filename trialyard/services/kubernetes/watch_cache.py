@@ -10,7 +10,7 @@ from trialyard.services.kubernetes.api import POD, Api, Json, Kind
 RETRY_S = 1.0
 
 
-class Mirror:
+class WatchCache:
     """`changed` guards it, and is notified of each change. `group_of` gives the key by which an object is found.
 
     A pod that exists no more stays, with the key `deleted`, because it says why it ended.

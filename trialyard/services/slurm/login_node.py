@@ -31,7 +31,7 @@ class Account:
     env: dict[str, str]
 
 
-class Gateway:
+class LoginNode:
     """Without a `connection`, this machine is the login node."""
 
     def __init__(
