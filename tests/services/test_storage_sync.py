@@ -14,13 +14,14 @@ from trialyard.runner.jobs.storage_sync import StorageSync
 from trialyard.runner.protocol import decode, encode
 from trialyard.runner.transport.storage import FolderStorage, spool_piece, state_file
 from trialyard.services.base import NotReady
+from trialyard.services.job_record import JobRecord
 from trialyard.services.storage_channel import StorageChannel
 
 MAILBOX = "runners/lease-0"
 
 
 def read_all(storage):
-    channel, events, ended = StorageChannel(storage, MAILBOX, None, lambda: None), [], None
+    channel, events, ended = StorageChannel(storage, MAILBOX, None, JobRecord(0)), [], None
 
     def poll(call):
         with contextlib.suppress(NotReady):

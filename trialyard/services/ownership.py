@@ -1,4 +1,7 @@
-"""A stamp is a set of labels on a job. From it, any machine can tell that the job is ours, and is abandoned."""
+"""The four labels that say whose a job is and when it expires. Together they are called its stamp.
+
+With them, `cleanup --expired` finds abandoned jobs from any machine, without the experiment's folder.
+"""
 
 import getpass
 import re
@@ -37,6 +40,11 @@ class Stamp:
     def left_s(self) -> float:
         """Below 0 once it has expired."""
         return self.since + self.ttl_s - time.time()
+
+
+def job_name(lease: str) -> str:
+    """A copy of a job has its labels too, so only a job with this name is the lease's."""
+    return f"trialyard-{lease}"
 
 
 def owner() -> str:

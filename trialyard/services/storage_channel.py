@@ -4,7 +4,7 @@ import contextlib
 import json
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard.runner import lifecycle
@@ -13,27 +13,22 @@ from trialyard.runner.transport.encryption import seal
 from trialyard.runner.transport.storage import BEAT_S, ObjectStorage, commands_folder, spool_piece, state_file
 from trialyard.services.base import NotReady, ServiceError
 from trialyard.services.calls import wait_until
+from trialyard.services.job_record import JobRecord
 from trialyard.services.polled import PolledChannel
 
 SILENT_S = 60.0  # A job whose counter has not risen for this long is out of reach.
 
 
 class StorageChannel(PolledChannel):
-    """`secrets` are variables for the trials; None leaves them as they are.
-
-    `gone` says why the job is over, from the service's latest status, and also once the lease is released or the
-    service closed. It is called often, and must not block.
-    """
+    """`secrets` are variables for the trials; None leaves them as they are."""
 
     ping_s = 5.0  # Storage is paid for by the request.
 
-    def __init__(
-        self, storage: ObjectStorage, mailbox: str, secrets: Mapping[str, str] | None, gone: Callable[[], str | None]
-    ) -> None:
+    def __init__(self, storage: ObjectStorage, mailbox: str, secrets: Mapping[str, str] | None, job: JobRecord) -> None:
         self._storage = storage
         self._mailbox = mailbox
         self._secrets = secrets
-        self._gone = gone
+        self._job = job
         self._offset = 0
         self._state: dict[str, Any] = {}
         self._sending = threading.Lock()
@@ -42,8 +37,9 @@ class StorageChannel(PolledChannel):
         self._heard_at = 0.0
 
     def follow(self, offset: int) -> None:
-        if not self._gone() and not self._look():
+        if not self._job.ended and not self._look():
             raise NotReady
+        self._job.workers.add(self._mailbox)
         self._offset = offset
         self._heard_at = time.monotonic()
 
@@ -61,7 +57,7 @@ class StorageChannel(PolledChannel):
 
     def receive(self) -> tuple[bytes, str | None]:
         """A state file stays after its job has died. Only a counter that has risen shows that the worker lives."""
-        gone = self._gone()  # It is asked first, because what the job wrote before its end is yet to be read.
+        gone = self._job.ended  # It is read first, because what the job wrote before its end is yet to be read.
         beat = self._state.get("beat")
         if gone or time.monotonic() - self._looked_at >= BEAT_S / 4:
             self._look()
@@ -92,9 +88,7 @@ class StorageChannel(PolledChannel):
         return bool(self._state)
 
 
-def shut_down_runners(
-    storage: ObjectStorage, mailboxes: Sequence[str], gone: Callable[[], object] = lambda: None
-) -> bool:
+def shut_down_runners(storage: ObjectStorage, mailboxes: Sequence[str], job: JobRecord) -> bool:
     """Asks a lease's runners to end their trials and exit, and waits a little. True if all have, in good order.
 
     Whatever the answer, the service then sees to the job's end, and only after that removes the mailboxes.
@@ -108,7 +102,7 @@ def shut_down_runners(
         def have_exited() -> bool:
             return all(_state(storage, mailbox).get("ended") for mailbox in waiting)
 
-        wait_until(lambda: have_exited() or gone(), lifecycle.SHUTDOWN_S, storage.poll_s)
+        wait_until(lambda: have_exited() or job.ended, lifecycle.SHUTDOWN_S, storage.poll_s)
         return all(states.values()) and have_exited()
     return False
 

@@ -7,7 +7,7 @@ import shlex
 import sys
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from trialyard.runner import layout
@@ -85,16 +85,14 @@ class StoragePlatform(Platform):
         if lease.state is LeaseState.ACTIVE and not self.context.stop_only:
             self._send_code_once(lease)  # It may have changed since an earlier manager submitted the job.
             secrets = self.secrets(lease, node)
-        channel = _JobChannel(self.open(lease), self.mailbox(lease, node), secrets, lambda: record.ended)
-        channel.on_start = lambda: record.workers.add(node)
-        return channel
+        return StorageChannel(self.open(lease), self.mailbox(lease, node), secrets, record)
 
     def release(self, lease: Lease) -> None:
         """The job is cancelled even if the storage is out of reach. `purge` removes what is then left there."""
         record, storage = self.record(lease), None
         with contextlib.suppress(OSError, ServiceError):
             storage = None if record.foreign else self.open(lease)  # Another experiment is still to read its own.
-        if storage and shut_down_runners(storage, self.mailboxes(lease), lambda: record.ended):
+        if storage and shut_down_runners(storage, self.mailboxes(lease), record):
             record.exits_by = time.monotonic() + self.exit_s
         super().release(lease)
         for mailbox in self.mailboxes(lease):
@@ -114,11 +112,3 @@ class StoragePlatform(Platform):
             if request not in self._has_code:
                 self.send_code(lease)
                 self._has_code.add(request)
-
-
-class _JobChannel(StorageChannel):
-    on_start: Callable[[], None]
-
-    def follow(self, offset: int) -> None:
-        super().follow(offset)
-        self.on_start()

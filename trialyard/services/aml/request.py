@@ -11,7 +11,7 @@ from trialyard.runner.bundle import contents, install
 from trialyard.runner.jobs.azure_main import ticket_name
 from trialyard.services.aml.login import studio
 from trialyard.services.base import Context
-from trialyard.services.ownership import Stamp
+from trialyard.services.ownership import Stamp, job_name
 from trialyard.spec.leases import LEASE
 from trialyard.spec.sections.aml import AmlSection
 
@@ -23,10 +23,6 @@ sys.path.insert(0, os.path.join(root, {name!r}))
 from trialyard.runner.jobs.azure_main import main
 sys.exit(main(sys.path[0]))
 """
-
-
-def job_name(lease: str) -> str:
-    return f"trialyard-{lease}"
 
 
 @functools.cache

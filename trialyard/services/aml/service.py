@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from trialyard.runner.jobs.azure_main import CODE, ticket_name
 from trialyard.services.aml import login, request
-from trialyard.services.aml.request import job_name
 from trialyard.services.aml.states import ENDED, HAVE_REMARKS, lease_status
 from trialyard.services.base import Context, ServiceError, Status
-from trialyard.services.ownership import Stamp
+from trialyard.services.ownership import Stamp, job_name
 from trialyard.services.platform import Check, once
 from trialyard.services.storage_platform import StoragePlatform
 from trialyard.spec.leases import Lease, Place, WorkerSettings
@@ -132,7 +131,6 @@ class AzureMl(StoragePlatform):
         where = request.workspace(self.section)
         for job in self._api(where).jobs("trialyard-lease").values():
             stamp = Stamp.read(job.tags)
-            # A job that was cloned in the Studio has our tags too, but another name.
             if stamp and job.name == job_name(stamp.lease) and job.status not in ENDED:
                 yield self.found(stamp, job.name, where)
 

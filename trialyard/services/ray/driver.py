@@ -16,8 +16,9 @@ from ray.experimental import internal_kv as store
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from trialyard.runner import layout
+from trialyard.services.ownership import job_name
 from trialyard.services.ray import actor
-from trialyard.services.ray.names import actor_name, actor_names, group_name
+from trialyard.services.ray.names import actor_name, actor_names
 
 Json = dict[str, Any]
 THREADS = 16  # In each actor. An open channel may keep two of them busy.
@@ -71,7 +72,7 @@ class Driver:
         group = self._group(lease) if nodes > 1 else None
         if nodes > 1 and group is None:
             bundles = [request["resources"]] * nodes
-            group = ray.util.placement_group(bundles, request["placement"], group_name(lease), "detached")
+            group = ray.util.placement_group(bundles, request["placement"], job_name(lease), "detached")
         for node, name in enumerate(names):
             if group:
                 options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(group, node)
@@ -80,7 +81,7 @@ class Driver:
                 root=name,
                 mailbox=layout.mailbox(lease, node),
                 patience_s=request["orphanTimeout"],
-                group=group_name(lease) if group else None,
+                group=job_name(lease) if group else None,
                 peers=[peer for peer in names if peer != name],
                 records=self._key(lease, ""),
             )
@@ -156,7 +157,7 @@ class Driver:
 
     def _group(self, lease: str) -> Any:
         try:
-            return ray.util.get_placement_group(group_name(lease))
+            return ray.util.get_placement_group(job_name(lease))
         except ValueError:
             return None
 

@@ -1,12 +1,10 @@
-"""What a lease's parts are called on the cluster."""
+"""What a lease's actors are called on the cluster. Their placement group has the job's own name."""
 
-
-def group_name(lease: str) -> str:
-    return f"trialyard-{lease}"
+from trialyard.services.ownership import job_name
 
 
 def actor_name(lease: str, node: int) -> str:
-    return f"{group_name(lease)}-{node}"
+    return f"{job_name(lease)}-{node}"
 
 
 def actor_names(lease: str, nodes: int) -> list[str]:

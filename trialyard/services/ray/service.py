@@ -12,11 +12,11 @@ from typing import Any
 from trialyard.errors import InputError
 from trialyard.services.base import Context, NotReady, ServiceError, Status
 from trialyard.services.calls import wait_until
-from trialyard.services.ownership import Stamp
+from trialyard.services.ownership import Stamp, job_name
 from trialyard.services.platform import Check, once
 from trialyard.services.ray import explanations
 from trialyard.services.ray.cluster import Cluster, require_ray
-from trialyard.services.ray.names import actor_name, actor_names, group_name
+from trialyard.services.ray.names import actor_name, actor_names
 from trialyard.services.ray.pipe import FIND_S, ActorPipe
 from trialyard.services.stream import StreamChannel
 from trialyard.services.stream_platform import StreamPlatform
@@ -110,7 +110,7 @@ class Ray(StreamPlatform):
         for text in self._cluster(where).call("stamps"):
             with contextlib.suppress(ValueError, TypeError, KeyError):  # A record that is not whole is not ours.
                 if stamp := Stamp.read(record := json.loads(text)):
-                    yield self.found(stamp, group_name(stamp.lease), where, int(record["nodes"]))
+                    yield self.found(stamp, job_name(stamp.lease), where, int(record["nodes"]))
 
     def renew(self, lease: Lease) -> None:
         self._cluster(lease.request).call("renew", lease.id, self._stamp_record(lease))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trialyard.services import calls
 from trialyard.services.base import ServiceError
+from trialyard.services.ownership import job_name
 from trialyard.services.slurm import job
 from trialyard.services.slurm.login_node import LoginNode
 from trialyard.services.slurm.states import Job, SlurmError
@@ -31,7 +32,7 @@ class Listing(NamedTuple):
     by_name: dict[str, list[Job]]
 
     def of(self, lease: str) -> list[Job]:
-        return self.by_name.get(job.name(lease), [])
+        return self.by_name.get(job_name(lease), [])
 
 
 class Cluster:
@@ -93,7 +94,7 @@ class Cluster:
         forgotten = {lease: self.id_of(lease) for lease in leases if lease not in jobs}
         history = self._history([number for number in forgotten.values() if number])
         for lease, number in forgotten.items():
-            recalled = Job(number or job.name(lease), "", history.get(number or "", ""))
+            recalled = Job(number or job_name(lease), "", history.get(number or "", ""))
             jobs[lease] = recalled if recalled.over else recalled._replace(state="COMPLETED")  # Accounting lags.
         return jobs
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from trialyard.runner import layout
 from trialyard.runner.bundle import contents
 from trialyard.runner.host.job_deadline import ENDS_AT
-from trialyard.services.ownership import Stamp
+from trialyard.services.ownership import Stamp, job_name
 from trialyard.services.stream import find_python
 from trialyard.spec import command_secrets
 from trialyard.spec.leases import LEASE
@@ -21,10 +21,6 @@ PROFILE = "_before=$PATH; [ ! -r /etc/profile ] || . /etc/profile >/dev/null 2>&
 # These would hide jobs from us, or pass the allocation that the manager itself runs in on to its jobs.
 _MISLEADING = re.compile(r"(SQUEUE|SCANCEL|SACCT|SRUN)_|SBATCH_(WAIT|ARRAY_INX|CLUSTERS|ERROR)$|SLURM_(?!CONF|JWT$)")
 _NEVER_SECRET = {"HOME", "LD_LIBRARY_PATH", "PATH", "PYTHONPATH", "SLURM_CONF", "SLURM_JWT", "USER"}
-
-
-def name(lease: str) -> str:
-    return f"trialyard-{lease}"
 
 
 def folder(lease: str) -> str:
@@ -67,7 +63,8 @@ def options(section: SlurmSection) -> list[str]:
         "mem": section.memory_size and f"{section.memory_size}M",
         "time": _minutes(section),
     }
-    return [*(f"--{key}={value}" for key, value in values.items() if value), *directives, f"--job-name={name(LEASE)}"]
+    ours = [f"--{key}={value}" for key, value in values.items() if value]
+    return [*ours, *directives, f"--job-name={job_name(LEASE)}"]
 
 
 def script(section: SlurmSection, orphan_timeout_s: float) -> str:

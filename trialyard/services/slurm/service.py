@@ -11,7 +11,7 @@ from typing import Any
 from trialyard.errors import InputError
 from trialyard.runner.transport.storage import ObjectStorage
 from trialyard.services.base import Context, Status, secret_env, source_variables
-from trialyard.services.ownership import Stamp
+from trialyard.services.ownership import Stamp, job_name
 from trialyard.services.platform import Check, once
 from trialyard.services.slurm import job
 from trialyard.services.slurm.cluster import Cluster
@@ -106,7 +106,7 @@ class Slurm(StoragePlatform):
         for name, jobs in self._cluster(self._where).listing().by_name.items():
             for one in jobs:
                 stamp = job.read_comment(one.comment)
-                if stamp and name == job.name(stamp.lease) and not one.over:
+                if stamp and name == job_name(stamp.lease) and not one.over:
                     yield self.found(stamp, f"job {one.id}", self._where)
 
     def renew(self, lease: Lease) -> None:
