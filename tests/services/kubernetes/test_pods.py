@@ -4,6 +4,7 @@ import pytest
 
 from tests.rigs.kubernetes.operators import JOB
 from tests.yard import ID, wait_for
+from trialyard.runner import layout
 from trialyard.services.kubernetes.adaptdl import AdaptDl
 from trialyard.services.kubernetes.api import POD
 from trialyard.store.reader import Reader
@@ -247,6 +248,7 @@ def test_a_rescale_continues_the_attempt_and_a_repeated_step_overwrites(yard, na
     wait_for((yard.stage / "up-0-0").exists)
     rescale(2)
     wait_for(lambda: len(yard.trials()[0]["intermediate"]) == 3 and (yard.stage / "up-1-1").exists())
+    wait_for((yard.folder / layout.log(yard.trials()[0]["id"], 1, 1)).exists)
     wait_for(lambda: "of 2" in yard.cli("logs", ID, 0).out and "of 2" in yard.cli("logs", ID, 0, "--node", 1).out)
     run.kill()
     rescale(1)  # this time with no manager

@@ -30,6 +30,7 @@ class AzureMl(StoragePlatform):
     visible_s = 120
     exit_s = 45
     cancel_s = 600
+    waits_for_jobs = True
     location_keys = ("subscriptionId", "resourceGroup", "workspaceName")
     place_name = "job"
 
