@@ -2,23 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from trialyard.analysis import logs
 from trialyard.analysis.csv_export import as_csv
 from trialyard.analysis.json_export import as_json
 from trialyard.runner import layout
-from trialyard.web.api import schemas
 from trialyard.web.api.experiments import Cache, NotFound
-from trialyard.web.api.parameters import Current, Folder, Index, Number, Offset
+from trialyard.web.api.parameters import Current, Folder, Number, Offset
 from trialyard.web.api.responses import Tagged, download, encoded
 from trialyard.web.api.views import comparing, experiments, plots, suites, trials
 
 ONE = "/experiments/{experiment}"
-Nights = Annotated[int, Query(ge=1, le=120, description="How many of the latest.")]
-Baseline = Annotated[str | None, Query(description="last:N, or an experiment. Default: each night's own, or last:5.")]
 
 router = APIRouter()
 _replies = Cache(20_000_000, lambda body: len(body) + 10_000)
@@ -49,6 +46,10 @@ _get(ONE + "/points", plots.points)
 _get(ONE + "/importance", plots.importance)
 _get(ONE + "/pareto", plots.pareto)
 _get(ONE + "/timeline", plots.timeline)
+_get("/compare", comparing.compare)
+_get("/suites", suites.suites)
+_get("/suites/matrix", suites.matrix)
+_get("/suites/trend", suites.trend)
 
 
 @router.get(ONE + "/trials/{trial}/log.txt", response_class=Response)
@@ -65,23 +66,3 @@ def export(snapshot: Current, format: Literal["json", "csv"] = "json") -> Respon
     pieces, kind = (as_csv, "text/csv") if format == "csv" else (as_json, "application/json")
     content = (text.encode(errors="backslashreplace") for text in pieces(snapshot.folder))
     return download(content, f"{snapshot.id}.{format}", kind)
-
-
-@router.get("/compare", response_model=schemas.Comparison)
-def compare(index: Index, ids: Annotated[list[str], Query(alias="id")]) -> Response:
-    return Tagged(encoded(comparing.compare(index, ids)))
-
-
-@router.get("/suites", response_model=schemas.Suites)
-def list_suites(index: Index) -> Response:
-    return Tagged(encoded(suites.suites(index)))
-
-
-@router.get("/suites/matrix", response_model=schemas.Matrix)
-def matrix(index: Index, name: str, nights: Nights = 14, baseline: Baseline = None) -> Response:
-    return Tagged(encoded(suites.matrix(index, name, nights, baseline or None)))
-
-
-@router.get("/suites/trend", response_model=schemas.Trend)
-def trend(index: Index, name: str, run: str, nights: Nights = 14, baseline: Baseline = None) -> Response:
-    return Tagged(encoded(suites.trend(index, name, run, nights, baseline or None)))

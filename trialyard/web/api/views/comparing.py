@@ -1,7 +1,5 @@
 """Experiments, and the services within them, side by side."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from trialyard.analysis import comparison
@@ -11,7 +9,8 @@ from trialyard.spec.records import State
 from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
 from trialyard.web.api import schemas
-from trialyard.web.api.experiments import ExperimentIndex, Snapshot
+from trialyard.web.api.experiments import Snapshot
+from trialyard.web.api.parameters import Ids, Index
 from trialyard.web.api.views import common, plots, suites
 
 MAX_EXPERIMENTS = 20
@@ -19,7 +18,7 @@ MAX_PAIRS = 100
 MAX_CHANGES = 2000
 
 
-def compare(index: ExperimentIndex, names: Sequence[str]) -> schemas.Comparison:
+def compare(index: Index, names: Ids) -> schemas.Comparison:
     if not 1 <= len(set(names)) <= MAX_EXPERIMENTS:
         raise InputError(f"Choose from 1 to {MAX_EXPERIMENTS} experiments to compare.")
     every = [index.snapshot(name) for name in dict.fromkeys(names)]

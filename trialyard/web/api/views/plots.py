@@ -100,7 +100,7 @@ def curves(
 def points(snapshot: Current) -> schemas.Points:
     """For parallel coordinates, and for the score against each parameter."""
     columns = snapshot.columns
-    dimensions = [] if snapshot.spec.is_suite else snapshot.spec.space.dimensions
+    dimensions = [dimension for search, _ in snapshot.spec.searches() for dimension in search.space.dimensions]
     with snapshot.store() as store:
         width = max([len(dimensions), *(len(flatten(t.params)) for t in store.numbered(columns.sequence[:1])), 1])
         rows = thinning.with_best(columns.ranked, min(POINTS, CELLS // min(width, common.MAX_COLUMNS)))

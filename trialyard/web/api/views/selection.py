@@ -31,7 +31,7 @@ class Selection:
 
     def __init__(self, snapshot: Snapshot, store: Scanner, params: Sequence[str], metrics: Sequence[str]) -> None:
         self._columns, self._store = snapshot.columns, store
-        params = [*params, *([] if snapshot.spec.is_suite else sorted(snapshot.spec.space.names()))]
+        params = [*params, *sorted(name for search, _ in snapshot.spec.searches() for name in search.space.names())]
         self._kinds = dict.fromkeys(metrics, "metrics") | dict.fromkeys(params, "params")
 
     def rows(self, sort: str, descending: bool, states: Sequence[str], query: str) -> Rows:

@@ -18,6 +18,7 @@ from trialyard.store.reader import Reader
 from trialyard.suites.accepting import DEFAULT_REFERENCE
 from trialyard.web.api import schemas
 from trialyard.web.api.experiments import ExperimentIndex, NotFound, Snapshot, digest, version
+from trialyard.web.api.parameters import Baseline, Index, Nights
 from trialyard.web.api.views import common, experiments
 
 MAX_CELLS = 5000
@@ -32,12 +33,11 @@ class _Judged(NamedTuple):
     changes: list[Change]
 
 
-def suites(index: ExperimentIndex) -> schemas.Suites:
+def suites(index: Index) -> schemas.Suites:
     return {"suites": [{"name": name, "count": len(rows), "latest": rows[-1]} for name, rows in _all(index).items()]}
 
 
-def matrix(index: ExperimentIndex, name: str, nights: int = 14, baseline: str | None = None) -> schemas.Matrix:
-    """`baseline` is last:N or an experiment. By default each night has the one that it was run against."""
+def matrix(index: Index, name: str, nights: Nights = 14, baseline: Baseline = None) -> schemas.Matrix:
     total, judged = _judged(index, name, nights, baseline)
     runs = {key: run for night in reversed(judged) for key, run in night.runs.items()} | judged[-1].runs
     rows: list[schemas.SuiteRun] = [
@@ -54,7 +54,7 @@ def matrix(index: ExperimentIndex, name: str, nights: int = 14, baseline: str | 
     return {"name": name, "total": total, "nights": [one.night for one in judged], "runs": rows, "runCount": len(runs)}
 
 
-def trend(index: ExperimentIndex, name: str, run: str, nights: int = 14, baseline: str | None = None) -> schemas.Trend:
+def trend(index: Index, name: str, run: str, nights: Nights = 14, baseline: Baseline = None) -> schemas.Trend:
     judged = _judged(index, name, nights, baseline)[1]
     if not any(run in night.runs for night in judged):
         raise NotFound(f"The suite has no run {run!r:.100} in these nights.")
