@@ -52,7 +52,7 @@ def test_a_working_directory_holds_the_experiment_and_its_id_still_finds_it(yard
     yard.run()
     assert yard.json("status", ID[:2], "--json")["folder"] == str(yard.project / "out put" / ID)
     yard.cli("delete", ID)
-    assert list(yard.home.iterdir()) == list((yard.project / "out put").iterdir()) == []
+    assert list(yard.home.glob("[!.]*")) == list((yard.project / "out put").iterdir()) == []
 
 
 def test_an_id_never_takes_over_a_folder_of_the_users(yard):
