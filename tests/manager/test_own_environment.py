@@ -6,8 +6,8 @@ import pytest
 
 from tests.yard import ID, wait_for
 from trialyard.errors import InputError
+from trialyard.manager.control import detach
 from trialyard.store import lock
-from trialyard.web.api import actions
 
 SECRETS = {"HUB_TOKEN": "hunter1", "SEEN_LOGIN": "hunter2-again", "DB_PATH": "pg://me:hunter3@db", "PIN": "9876543210"}
 
@@ -25,7 +25,7 @@ def test_the_dashboard_resumes_with_the_experiments_own_variables(yard, monkeypa
     monkeypatch.setenv("SEEN_DATA", "/")
     monkeypatch.setenv("SEEN_OF_THE_SERVER", "another run's")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    actions.resume(yard.folder)
+    detach.resume(yard.folder, from_server=True)
     wait_for(lambda: not lock.is_held(yard.folder))
     first, second = ({k: v for k, v in one["env"].items() if k[:4] in ("SEEN", "CUDA")} for one in yard.starts())
     assert second == first
@@ -37,7 +37,7 @@ def test_it_refuses_where_it_cannot_and_a_shell_names_the_differences(yard, monk
     run_once(yard, monkeypatch)
     monkeypatch.delenv("SEEN_LOGIN")
     with pytest.raises(InputError, match=f"SEEN_LOGIN.*trialyard resume {ID}"):
-        actions.resume(yard.folder)
+        detach.resume(yard.folder, from_server=True)
     assert len(yard.starts()) == 1
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setenv("SEEN_NEW", "hunter4")

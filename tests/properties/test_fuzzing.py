@@ -105,7 +105,7 @@ def test_suite_placeholders(text, a, b, key):
 @examples
 @given(soup("1", "0", "90", ".5", "1e3", "1e999", "0x1f", "1_0", "s", "ms", "h", "weeks", "gb", "Mi", "all") | DATA)
 def test_durations_sizes_and_counts(raw):
-    for parse in (values._seconds, values._megabytes, values._gpu_list, values._node_count):
+    for parse in (values.in_seconds, values._megabytes, values._gpu_list, values._node_count):
         try:
             found = parse(raw)
         except ValueError as error:
@@ -117,7 +117,7 @@ def test_durations_sizes_and_counts(raw):
 @examples
 @given(st.integers(0, 99), st.integers(0, 59), st.integers(1, 59), st.sampled_from(["{}h{}m{}s", "{} H {} min {} s"]))
 def test_a_duration_is_the_sum_of_its_parts(hours, minutes, seconds, form):
-    assert values._seconds(form.format(hours, minutes, seconds)) == 3600 * hours + 60 * minutes + seconds
+    assert values.in_seconds(form.format(hours, minutes, seconds)) == 3600 * hours + 60 * minutes + seconds
 
 
 YAML = ["a:", "- ", "\n", "\n  ", "&x", "*x", "<<:", "? ", "|", ">-", "---", "...", "%YAML 1.1", "%TAG", "!!float"]
@@ -224,7 +224,7 @@ def test_a_long_run_of_blanks_hangs_no_parser(start):
 
 
 def test_spellings_that_nni_takes():
-    assert [values._seconds("1e3s"), values._seconds("+1h"), values._megabytes("1e3mb")] == [1000, 3600, 1000]
+    assert [values.in_seconds("1e3s"), values.in_seconds("+1h"), values._megabytes("1e3mb")] == [1000, 3600, 1000]
     assert document.parse("a: [1]\na: [1]", "file").plain() == {"a": [1]}
 
 
