@@ -19,7 +19,7 @@ from trialyard.analysis import regression
 from trialyard.analysis.cases import Case
 from trialyard.analysis.observing import Observed
 from trialyard.analysis.references import HISTORY_NIGHTS, Side
-from trialyard.analysis.verdict import Status, Verdict
+from trialyard.analysis.verdict import Status, Verdict, more_repeats
 from trialyard.spec.suite import EXTRA_REPEATS
 
 METRIC = "step_time_ms"
@@ -94,9 +94,7 @@ class Nightly:
             done = {
                 run: len(values[run][METRIC]) for run, case in enumerate(self._cases) if case.name in verdict.in_doubt
             }
-            wanted = {
-                run: more for run, n in done.items() if (more := regression.more_repeats(n, 1, EXTRA_REPEATS)) > n
-            }
+            wanted = {run: more for run, n in done.items() if (more := more_repeats(n, 1 + EXTRA_REPEATS)) > n}
         return sides, verdict
 
     def keep(self, sides: list[Side], verdict: Verdict) -> None:

@@ -63,6 +63,18 @@ def test_a_night_is_judged_by_the_best_level_that_has_held(nights, history, leve
     assert nights.add(level * 1.02, date="2031-01-01").status == "steady"
 
 
+def test_a_large_step_up_is_found_among_noisy_single_values(nights):
+    nights.statuses(134, 117, 106, 94, 101, judged=False)
+    slow = nights.add(repeats(116, 128, 122, 113, 124))
+    assert (slow.status, slow.reference) == ("regressed", "n5,n4,n3")
+
+
+def test_a_verdict_that_is_open_for_its_reference_says_so(yard):
+    store(yard, "old", {"a": repeats(100)})
+    store(yard, "now", {"a": repeats(102, 116, 108, 113, 104, 111)})
+    assert "the reference is a single value" in yard.cli("compare", "now", "--against", "old", code=1).err
+
+
 def test_a_lucky_first_night_that_judged_nothing_is_no_level(nights):
     assert nights.statuses(70, 100, 100, 100, 100, judged=False)[-1] == "steady"
 

@@ -158,7 +158,7 @@ def test_verdicts_are_the_same_in_every_process(yard):
     yard.file("rules.yml", json.dumps({"superbench": {"rules": rules}}))
     argv = ["suite", "diagnose", "data.jsonl", "-r", "rules.yml", "-b", "baseline.json", "--json"]
     ours = yard.cli(*argv, code=1).out
-    assert [row["index"] for row in json.loads(ours)] == ["n0", "n1", "n2", "n3", "n5"]
+    assert [row["index"] for row in json.loads(ours)] == ["n5", "n1", "n3", "n0", "n2"]  # As SuperBench sorts them.
     for seed in "12":
         env = os.environ | {"PYTHONHASHSEED": seed}
         theirs = subprocess.run(

@@ -13,6 +13,7 @@ BENCH = """
 ./note $1
 n=$(grep -c "^$1\\$" "$STAGE/log")
 time=$(sed -n "${n}p;\\$p" "$STAGE/$1" | head -1)
+if [ $time = crash ]; then exit 1; fi
 if [ $time = wait ]; then until [ -e "$STAGE/gate" ]; do sleep 0.05; done; time=$(tail -1 "$STAGE/$1"); fi
 echo "trialyard: {\\"step_time_ms\\": $time}"
 """
@@ -104,3 +105,42 @@ def test_a_renamed_run_keeps_its_history(yard, suite, times):
     yard.cli(*RUN, "now", code=1)
     changes = json.loads(yard.cli("compare", "now", "--against", "last:5", "--json", code=1).out)["changes"]
     assert {change["run"]: change["status"] for change in changes} == {"renamed": "regressed", "b": "steady"}
+
+
+WITH_TEAR_DOWN = """
+entries:
+  build: {command: touch "$STAGE/built"}
+  a: {command: test -e "$STAGE/built" && sh bench.sh a, needs: build}
+  b: {command: sh bench.sh b}
+  clean: {command: rm "$STAGE/built" && ./note clean, after: a}
+"""
+
+
+def test_a_run_is_repeated_before_the_runs_that_wait_for_it(yard, suite, times, log):
+    suite(WITH_TEAR_DOWN)
+    for name, values, code in (("new", [100], 0), ("unlucky", [112, 99, 100], 0), ("slow", [130], 1)):
+        times(values)
+        yard.cli(*RUN, name, "--set", "name=torn", code=code)
+        assert [word for word in log() if word != "b"] == ["a"] * (2 if code else 3) + ["clean"]
+        assert set(yard.states(name)) == {"succeeded"}
+
+
+def test_a_retried_run_is_measured_again_too(yard, times, log):
+    times(["crash", 112, 99, 100])
+    yard.cli(*RUN, "broken", code=1)
+    assert "Passed: 2 steady." in yard.cli("retry", "broken").out
+    assert (Counter(log()), state(yard, "broken")) == ({"a": 4, "b": 1}, "done")
+
+
+def test_resuming_does_not_turn_a_night_green_whose_history_is_deleted(yard, times):
+    times([130])
+    yard.cli(*RUN, "slow", code=1)
+    shutil.rmtree(yard.home / "first")
+    assert "Failed: 1 regressed, 1 new." in yard.cli("resume", "slow", code=1).out
+    yard.cli("suite", "accept", "slow")
+    yard.cli("resume", "slow")
+
+
+def test_picking_only_a_run_without_results_does_not_pass(yard, suite):
+    suite(SUITE + "  quiet: {command: 'true'}\n")
+    assert "has no result to judge" in yard.cli(*RUN, "now", "--only", "quiet", code=1).out

@@ -86,10 +86,12 @@ class Case:
         return min(others, key=lambda trial: trial.state in (State.SKIPPED, State.EARLY_STOPPED), default=None)
 
 
-def cases_of(store: Reader, spec: Spec) -> list[Case]:
+def cases_of(store: Reader, spec: Spec, trials: Sequence[Trial] | None = None) -> list[Case]:
+    """Of all its trials, unless some are given."""
     hardware = {section.name: _hardware(section.to_json()) for section in spec.services}
+    is_whole = isinstance(spec, SuiteSpec) and not (spec.is_part or store.fact("suite", {}).get("selected"))
     cases: dict[tuple[str, str | None, str], Case] = {}
-    for trial in store.trials():
+    for trial in store.trials() if trials is None else trials:
         service = trial.service or spec.task_of(trial).service or spec.services[0].name or ""
         if "run" in trial.tag and isinstance(spec, SuiteSpec):
             if spec.run_of(trial).can_do_without(trial):
@@ -104,7 +106,7 @@ def cases_of(store: Reader, spec: Spec) -> list[Case]:
                 if isinstance(spec, SuiteSpec) and tag:
                     run = spec.run_of(trial)
                     cases[key].min_effect = run.min_effect
-                    cases[key].work = None if spec.is_part else _work(run)
+                    cases[key].work = _work(run) if is_whole else None
             (cases[key].excluded if trial.excluded else cases[key].trials).append(trial)
     return [case for case in cases.values() if case.trials]
 

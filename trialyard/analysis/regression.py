@@ -45,9 +45,15 @@ def _is_same_reference(stored: str, given: str) -> bool:
 class Judge:
     """Judges one experiment, as often as its results grow. The earlier results are read only once."""
 
-    def __init__(self, heading: Heading, reference: Heading | str, known: Sequence[Heading] | None = None) -> None:
-        """For last:N, it looks among `known` if that is given."""
-        self._heading, self._known = heading, known
+    def __init__(
+        self,
+        heading: Heading,
+        reference: Heading | str,
+        known: Sequence[Heading] | None = None,
+        cases: Sequence[Case] = (),
+    ) -> None:
+        """For last:N, it looks among `known` if that is given. Give all `cases` if it will be asked about only some."""
+        self._heading, self._known, self._cases = heading, known, cases
         self._count = count_of(reference) if isinstance(reference, str) else None
         self._history: History | None = None
         self._other: Heading | None = None
@@ -71,9 +77,17 @@ class Judge:
             )
         return verdict.accepting({side.case.run_id for side in sides if side.accepted})
 
+    def in_doubt(self, sides: Sequence[Side]) -> set[str]:
+        """Of runs that cannot wait for the whole suite's verdict, those that are to be measured again."""
+        pairs = paired(sides, self._others) if self._other else self._with_history(sides)[0]
+        verdict = judge(pairs, self._count)
+        # The rest of the suite may yet show more noise than is assumed, and then it would be too late to repeat them.
+        return verdict.in_doubt | {c.run_id for c in verdict.changes if c.noise == "assumed" and c.better}
+
     def _with_history(self, sides: Sequence[Side]) -> tuple[list[Pair], list[str]]:
         heading, count = self._heading, self._count or 1
-        self._history = self._history or History(heading, [side.case for side in sides], count, self._known)
+        cases = self._cases or [side.case for side in sides]
+        self._history = self._history or History(heading, cases, count, self._known)
         self._others, notes = self._history.latest, list(self._history.notes)
         pairs = [(side, self._history.of(side.case)) for side in sides]
         most = max((len(found) for _, found in pairs), default=0)
@@ -313,7 +327,13 @@ def _notes(changes: Sequence[Change], pairs: Sequence[Pair]) -> Iterator[str]:
             f"It is not known which way is better for {some(unknown)}. "
             f"In a suite, say so with `better: {{{unknown[0]}: lower}}`, or higher, or ignore."
         )
-    if noisy := [c.run for c in changes if c.status is Status.OPEN and c.limit is not None]:
+    too_noisy = [c for c in changes if c.status is Status.OPEN and c.limit is not None]
+    if thin := [c.run for c in too_noisy if c.before_count == 1]:
+        yield (
+            f"The verdict on {some(thin)} is open, because the reference is a single value and the run is noisy. "
+            f"Measure the reference again with {FIRST_REPEATS} repeats (in a suite, --set repeats={FIRST_REPEATS})."
+        )
+    if noisy := [c.run for c in too_noisy if c.before_count != 1]:
         yield f"The verdict on {some(noisy)} is open. More repeats, a longer history or a larger minEffect settle it."
     if assumed := [c.run for c in changes if c.noise == "assumed" and c.better and c.limit is not None]:
         yield f"The noise of {some(assumed)} is assumed. To measure it, use repeats or --against last:N."
@@ -325,8 +345,3 @@ def _notes(changes: Sequence[Change], pairs: Sequence[Pair]) -> Iterator[str]:
     olds = (old for _, found in pairs for old in found if old.experiment in used)
     if flawed := [old.experiment for old in olds if any(observed.failed for observed in old.metrics.values())]:
         yield f"Repeats that failed or gave NaN were left out of the reference {some(flawed)}."
-
-
-def more_repeats(done: int, planned: int, extra: int) -> int:
-    """How many repeats a run in doubt is to have after the next round. Growing by half keeps the looks few."""
-    return min(planned + extra, done + (done + 1) // 2)

@@ -142,6 +142,13 @@ class Verdict:
         ]
         return replace(self, changes=changes)
 
+    def keeping(self, earlier: "Verdict") -> Self:
+        """For a night that is judged again. What it had failed for stands, if its reference has been deleted since."""
+        compared = {change.run_id for change in self.changes if change.reference}
+        lost = (change for change in earlier.changes if change.status in ACCEPTABLE and change.run_id not in compared)
+        changes = {(change.run_id, change.metric): change for change in (*self.changes, *lost)}
+        return replace(self, changes=list(changes.values()))
+
     def to_store(self) -> dict[str, Any]:
         changes = [vars(change) for change in self.changes]
         return {"changes": changes, "notes": self.notes, "against": self.against, "error": self.error}
@@ -155,6 +162,11 @@ class Verdict:
             for row in fact["changes"]
         ]
         return cls(changes, fact["notes"], fact["against"], fact["error"])
+
+
+def more_repeats(done: int, most: int) -> int:
+    """How many repeats a run in doubt is to have after the next round. Growing by half keeps the looks few."""
+    return min(most, done + (done + 1) // 2)
 
 
 def some(names: Iterable[str]) -> str:

@@ -91,9 +91,8 @@ def _start(given: options.RunSuite, in_waves: bool) -> int:
         return 0
     running.check_port(given)
     if given.date is None:
-        loaded = superbench_install.located(
-            suite.loaded(runs, is_part=len(runs) < len(suite.select(channels))), text.say
-        )
+        fact["selected"] = len(runs) < len(suite.select(channels))
+        loaded = superbench_install.located(suite.loaded(runs), text.say)
         return running.manage(Session.new(loaded, text.Notices(), given.id, suite=fact), given)
     return _once(given, suite, runs, fact)
 
@@ -167,11 +166,11 @@ def _had_run(given: options.RunSuite, earlier: dates.Earlier, run_ids: list[str]
     if earlier.state == "running":
         raise Busy(f"{earlier.id} is running for {fact['date']} already. See: trialyard status {earlier.id}")
     text.say(f"{earlier.id} has run for {fact['date']} already, so it is not started again. To do so, add --again.")
-    failed = _has_failed(earlier, run_ids)
     if given.detach:
         print(earlier.id)
-        return failed
-    return max(suite_report.show(earlier.folder, fact["against"], fact["junit"]), failed)
+        return _has_failed(earlier, run_ids)
+    # Its own failure is said last, since the verdict against another reference may have passed.
+    return max(suite_report.show(earlier.folder, fact["against"], fact["junit"]), _has_failed(earlier, run_ids))
 
 
 def _has_failed(earlier: dates.Earlier, run_ids: list[str]) -> int:

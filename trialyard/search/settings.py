@@ -95,7 +95,11 @@ def mean(numbers: Sequence[float]) -> float:
 
 def spread(numbers: Sequence[float]) -> float | None:
     """The sample standard deviation of finite numbers. A single one has none."""
-    return statistics.stdev(map(bounded, numbers)) if len(numbers) > 1 else None
+    if len(numbers) < 2:
+        return None
+    # statistics.stdev works in fractions, which is slow. Measured from the first, equal numbers give exactly 0.
+    offsets = [bounded(number) - bounded(numbers[0]) for number in numbers]
+    return math.dist(offsets, [statistics.fmean(offsets)] * len(offsets)) / math.sqrt(len(offsets) - 1)
 
 
 def mean_values(results: Sequence[Trial]) -> tuple[float, ...]:

@@ -77,10 +77,12 @@ def of_objective(metric: str) -> Better | None:
     return term.kind.better
 
 
+@lru_cache(4096)
 def is_speed(metric: str) -> bool:
     return any(term.kind.group == "speed" for term in _terms(_spaced(metric)))
 
 
+@lru_cache(4096)
 def is_tail(metric: str) -> bool:
     """Whether it is an extreme or a high percentile, which a few measurements decide."""
     return _has("max|min|p?9[0-9]+", _spaced(metric))

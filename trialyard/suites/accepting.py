@@ -40,7 +40,7 @@ def accept(folder: Path, patterns: Sequence[str] = ()) -> str:
                 failure = verdict.failure()
                 store.set_facts(state="failed" if failure else "done", reason=failure or "its changes were accepted")
         store.sync()
-        return f"Accepted {some(run_ids)}. Later nights are judged by {store.id} and the nights after it."
+        return f"Accepted {some(run_ids)}. From now on, last:N judges by {store.id} and the nights after it."
 
 
 def _judged_now(folder: Path, reference: str) -> Verdict:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import cast
 
-from trialyard.analysis.verdict import some
+from trialyard.analysis import verdict
 from trialyard.manager import events
 from trialyard.manager.ending import Conclusion
 from trialyard.manager.leases.held_lease import HeldLease
@@ -21,12 +21,13 @@ from trialyard.manager.trials.retries import Only
 from trialyard.manager.trials.source_thread import SourceThread
 from trialyard.manager.trials.tracker import OpenTrial
 from trialyard.runner import protocol
-from trialyard.spec.records import Cause, State, Trial
+from trialyard.spec.records import Cause, Proposal, State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.home import new_id
 
 QUIET_S = 5  # A shorter wait for a lease is not worth a line.
 SMALL_ROUND = 32  # A round looks at every trial that runs or is starting. With more than this, it waits for a tick.
+_JUDGING = 0  # What a run waits for while those before it are judged. No wave has this number.
 
 
 @dataclass
@@ -55,8 +56,9 @@ class SuiteScheduler(Scheduler):
         self._has_news = False
         self._leases_up = 0
         self._retry_at: dict[tuple[int, int], float] = {}  # By trial and attempt.
-        against = self._store.fact("suite", {}).get("against")
-        self._judging = Judging(self._store, against) if against else None
+        self._judging = self._new_judging()
+        self._earlier_verdict = verdict.Verdict.stored(self._store)  # Of a night that had ended, and goes on.
+        self._to_judge: dict[str, None] = {}  # Runs that have ended, and that others still wait for.
 
     @property
     def spec(self) -> SuiteSpec:
@@ -84,11 +86,13 @@ class SuiteScheduler(Scheduler):
                 self._tracker.withdraw(0, time_is_up.summary)
             self._round = _Round({})
             return
-        if source.pause or source.error or self.only:
+        if has_answered := source.pause or source.error or self.only:
             self._states.tuners_have_answered()
-        elif not source.is_asked:
-            source.ask(self._tracker.count, max(self.budget - self._tracker.count, 1))
         self._check_runs()
+        if not source.is_asked:  # Otherwise it is giving out the next sequence numbers.
+            self._judge_for_waiting_runs()
+            if not has_answered:
+                source.ask(self._tracker.count, max(self.budget - self._tracker.count, 1))
         # A report alone is no reason for a round. A benchmark may share its machine with the manager.
         leases_up = self._pool.count(None, Group.UP)
         is_small = len(self._tracker.placed) + self._round.starting.total() <= SMALL_ROUND
@@ -104,7 +108,7 @@ class SuiteScheduler(Scheduler):
             return None
         if source.error:
             return Conclusion("failed", f"A tuner failed.\n{source.error}")
-        return None if self._add_repeats() else Conclusion("done", "every run has ended")
+        return None if self._add_last_repeats() else Conclusion("done", "every run has ended")
 
     def final_conclusion(self, conclusion: Conclusion) -> Conclusion:
         self._states.tuners_have_answered()
@@ -112,7 +116,8 @@ class SuiteScheduler(Scheduler):
         is_whole = conclusion.state != "stopped" and not (self.only and self.has_more_to_run())
         if self._judging and is_whole:
             self._tracker.write_trials()
-            regression = self._judging.finish(self.spec, is_decisive=conclusion.state == "done" and not failure)
+            is_decisive = conclusion.state == "done" and not failure
+            regression = self._judging.finish(is_decisive, self._earlier_verdict)
             failure = (failure or regression) if conclusion.state == "done" else None
         return Conclusion("failed", failure) if failure else conclusion
 
@@ -149,10 +154,11 @@ class SuiteScheduler(Scheduler):
 
     def _new_source(self) -> SourceThread:
         spec, post = self.spec, self._runtime.post
-        if self._judging:
-            self._judging.reopen()
         self._reopen_dependants()
         self._states = RunStates(spec, self._store.trials())
+        self._judging, self._to_judge = self._new_judging(), {}
+        if self._judging:
+            self._store.set_facts(**{verdict.FACT: None})  # A night that goes on has no verdict until it ends again.
         self._queue.check_all_again()
         services = self._pool.services.items()
         checkpoints: dict[str | None, str] = {name: path for name, one in services if (path := one.checkpoints())}
@@ -163,26 +169,42 @@ class SuiteScheduler(Scheduler):
         needs_curves = any(run.search and run.search.assessor for run in spec.runs)
         return SourceThread(build, self._store.trials(), needs_curves, self._store, self._runtime)
 
-    def _add_repeats(self) -> bool:
-        """True if some runs are in doubt, and are measured again."""
+    def _new_judging(self) -> Judging | None:
+        against = self._store.fact("suite", {}).get("against")
+        return Judging(self._store, against, self._states) if against else None
+
+    def _add_last_repeats(self) -> bool:
         if not self._judging:
             return False
         self._tracker.write_trials()
-        if not (repeats := list(self._judging.more_repeats(self._states))):
+        return self._add_repeats(self._judging.last_repeats())
+
+    def _judge_for_waiting_runs(self) -> None:
+        if self._judging and self._to_judge:
+            self._tracker.write_trials()
+            self._add_repeats(self._judging.repeats_of(self._to_judge))
+            self._to_judge = {}
+            self._queue.unblock(_JUDGING)
+            self._check_runs()
+
+    def _add_repeats(self, repeats: list[Proposal]) -> bool:
+        """True if there are any."""
+        if not repeats:
             return False
         for proposal in repeats:
             while self._store.has_trial(trial_id := new_id(5)):
                 pass
             trial = Trial(trial_id, self._tracker.count, proposal.params, repeat=proposal.repeat, tag=proposal.tag)
             self.add(trial)
+            self._states.observe(trial)
         # The budget grows with them, so that `resume` and `retry` take them for trials like any other.
-        spec = self.spec.model_copy(
-            update={"max_trial_number": max(self._tracker.count, self.spec.max_trial_number or 0)}
-        )
+        budget = max(self._tracker.count, (self.spec.max_trial_number or 0) + len(repeats))
+        spec = self.spec.model_copy(update={"max_trial_number": budget})
         self._store.set_facts(spec=spec.to_store())
         self._tracker.use_spec(spec)
         self._has_news = True
-        self._notify(f"Measuring again, for a surer conclusion: {some(proposal.tag['run'] for proposal in repeats)}.")
+        names = verdict.some(proposal.tag["run"] for proposal in repeats)
+        self._notify(f"Measuring again, for a surer conclusion: {names}.")
         return True
 
     def _reopen_dependants(self) -> None:
@@ -207,6 +229,9 @@ class SuiteScheduler(Scheduler):
             elif gate:
                 self._queue.mark_blocked(run, gate.blockers)
                 self._explain_run(run, gate.reason)
+            elif self._judging and (unsettled := self._judging.unsettled_before(run)):
+                self._to_judge |= dict.fromkeys(unsettled)
+                self._queue.mark_blocked(run, [_JUDGING])
             elif isinstance(service, Unavailable):
                 self._end_run(run, State.FAILED, service.reason)
             else:
