@@ -9,7 +9,7 @@ from scipy import special
 
 _FALSE_SPLITS = 0.03  # A history that has only noise is split about this often.
 # Noise seldom makes a step this large, and missing one would hide a slowdown. So it needs only the usual significance.
-_LARGE_STEP, _FALSE_LARGE_STEPS = 0.12, 0.025
+_LARGE_STEP, _FALSE_LARGE_STEPS = 0.15, 0.025
 _MOST_ON_TRIAL = 2
 _LEAST_VARIANCE = 0.01**2  # Nights are taken to vary by this much, however alike they happen to be.
 
