@@ -57,9 +57,9 @@ def examine(lease: HeldLease, now: float, stopping: Stopping | None) -> Release 
 
 
 def next_look_s(lease: HeldLease, now: float, is_stopping: bool) -> float:
-    """How long `examine` cannot come to another answer, unless the lease changes."""
+    """When to examine the lease again, if it does not change before that."""
     if is_stopping or _why_gone(lease) is not None:
-        return 0
+        return 1.0
     left_s = _patience_s(lease, is_stopping) - lease.silent_s
     start_timeout_s = _start_timeout_s(lease)
     return min(left_s, lease.held_since + start_timeout_s - now) if start_timeout_s else left_s
