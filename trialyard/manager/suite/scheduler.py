@@ -1,6 +1,7 @@
 """Schedules a suite: each trial waits for its turn, its own service, and machines that nothing else is using."""
 
 import functools
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import cast
@@ -27,6 +28,7 @@ from trialyard.store.home import new_id
 
 QUIET_S = 5  # A shorter wait for a lease is not worth a line.
 SMALL_ROUND = 32  # A round looks at every trial that runs or is starting. With more than this, it waits for a tick.
+STORE_PAUSE_S = 0.002  # For each run, between two writes of the spec, as a large one is slow to write.
 _JUDGING = 0  # What a run waits for while those before it are judged. No wave has this number.
 
 
@@ -55,6 +57,7 @@ class SuiteScheduler(Scheduler):
         self._round = _Round({})
         self._has_news = False
         self._leases_up = 0
+        self._store_count_at = 0.0
         self._retry_at: dict[tuple[int, int], float] = {}  # By trial and attempt.
         self._judging = self._new_judging()
         self._earlier_verdict = verdict.Verdict.stored(self._store)  # Of a night that had ended, and goes on.
@@ -63,6 +66,11 @@ class SuiteScheduler(Scheduler):
     @property
     def spec(self) -> SuiteSpec:
         return cast(SuiteSpec, self._tracker.spec)
+
+    @property
+    def budget(self) -> float:
+        """Each run has a number of trials of its own, and extra repeats come on top."""
+        return self._tracker.count if self.only else math.inf
 
     def plan(self) -> None:
         """A platform gets one lease at a time, unless the file asks for more."""
@@ -93,6 +101,8 @@ class SuiteScheduler(Scheduler):
             self._judge_for_waiting_runs()
             if not has_answered:
                 source.ask(self._tracker.count, max(self.budget - self._tracker.count, 1))
+        if self._runtime.now >= self._store_count_at:
+            self._store_trial_count()
         # A report alone is no reason for a round. A benchmark may share its machine with the manager.
         leases_up = self._pool.count(None, Group.UP)
         is_small = len(self._tracker.placed) + self._round.starting.total() <= SMALL_ROUND
@@ -111,6 +121,7 @@ class SuiteScheduler(Scheduler):
         return None if self._add_last_repeats() else Conclusion("done", "every run has ended")
 
     def final_conclusion(self, conclusion: Conclusion) -> Conclusion:
+        self._store_trial_count()
         self._states.tuners_have_answered()
         failure = self._states.failure() if conclusion.state == "done" else None
         is_whole = conclusion.state != "stopped" and not (self.only and self.has_more_to_run())
@@ -197,15 +208,17 @@ class SuiteScheduler(Scheduler):
             trial = Trial(trial_id, self._tracker.count, proposal.params, repeat=proposal.repeat, tag=proposal.tag)
             self.add(trial)
             self._states.observe(trial)
-        # The budget grows with them, so that `resume` and `retry` take them for trials like any other.
-        budget = max(self._tracker.count, (self.spec.max_trial_number or 0) + len(repeats))
-        spec = self.spec.model_copy(update={"max_trial_number": budget})
-        self._store.set_facts(spec=spec.to_store())
-        self._tracker.use_spec(spec)
         self._has_news = True
         names = verdict.some(proposal.tag["run"] for proposal in repeats)
-        self._notify(f"Measuring again, for a surer conclusion: {names}.")
+        self._notify(f"Measuring again, for a surer verdict: {names}.")
         return True
+
+    def _store_trial_count(self) -> None:
+        """Extra repeats raise the spec's number of trials, which progress is shown against and `retry` checks."""
+        if self._tracker.count > (self.spec.max_trial_number or math.inf):
+            self._tracker.use_spec(self.spec.model_copy(update={"max_trial_number": self._tracker.count}))
+            self._store.set_facts(spec=self.spec.to_store())
+            self._store_count_at = self._runtime.now + STORE_PAUSE_S * len(self.spec.runs)
 
     def _reopen_dependants(self) -> None:
         """After a retry, the runs that were skipped for its sake wait again."""
