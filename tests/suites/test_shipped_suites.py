@@ -143,5 +143,8 @@ def test_the_tpu_suite_runs_in_edge_order_and_leaves_nothing_after_a_failure(yar
     assert all("tpu" in trials[name]["reason"].lower() for name in ("resnet-v4-8", "resnet-v4-32"))
     assert all(trial["metrics"]["throughput"] > 0 for trial in trials.values() if trial["state"] == "succeeded")
     assert all(trials[small]["ended"] < trials[pod]["started"] for pod, small in EDGES.items())
-    assert len(tpu.cloud.created) == 10
+    # Both workloads run on v5p-8 and on v5p-32, and the second may find the first one's TPU still there.
+    created = Counter(node.accelerator_type for node in tpu.cloud.created)
+    assert created.pop("v5p-8") <= 2 and created.pop("v5p-32") <= 2
+    assert list(created.values()) == [1] * 6
     yard.assert_nothing_left()
