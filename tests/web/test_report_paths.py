@@ -45,3 +45,12 @@ def test_a_report_names_no_folder_of_its_author(yard, monkeypatch):
 )
 def test_paths_are_shortened_and_other_slashes_stay(text, expected):
     assert report_paths.shortened([text], {"/home/ada": "~", "/my code": "<code>", "/": "root"}) == [expected or text]
+
+
+def test_a_path_that_was_cut_short_is_left_out():
+    texts = ["see /users/ada/…", "see /users/ad…", "see /users/ada/runs/a.log and so on…"]
+    assert report_paths.shortened(texts, {"/users/ada/runs": "<home>"}) == [
+        "see …",
+        "see …",
+        "see <home>/a.log and so on…",
+    ]

@@ -12,6 +12,8 @@ _START = (
     r"(?:(?<![\w/.~…*)}\]])(?<!<code>)(?<!<home>)(?<!<experiment>)|(?<=://)|(?<=(?<![\w-])-[A-Za-z])|(?<=(?<![\w:/])/))"
 )
 _PATH = re.compile(rf"{_START}(?!/dev/(?:null|std))(?:/{_NAME}){{2,}}")
+# A long text has been cut short in the middle of a path. What is left of that may end with the login.
+_CUT_PATH = re.compile(rf"{_START}(?:/{_NAME})+/?…")
 
 
 def shortened(data: Any, known: Mapping[str, str]) -> Any:
@@ -25,6 +27,7 @@ def shortened(data: Any, known: Mapping[str, str]) -> Any:
     def without_known(text: str) -> str:
         if folders:
             text = pattern.sub(lambda match: known[folders[(match.lastindex or 1) - 1]], text)
+        text = _CUT_PATH.sub("…", text)
         others.update(_PATH.findall(text))
         return text
 
