@@ -37,7 +37,8 @@ trial.report(SCALE * (sum(numbers) + x))
 def write(yard, trials=3, **keys):
     yard.file("train.py", "SCALE = 1" + TRAIN)
     for name, text in {"model.py": "VALUE = 10", "src/installed.py": "VALUE = 100", "conf/a.yaml": "1000"}.items():
-        yard.file(name, text)
+        # Python takes bytecode for current if its source has the same size, and a time in the same second.
+        os.utime(yard.file(name, text), (1e9, 1e9))
     for name in ("data/n", "../shared", "scratch/old"):
         yard.file(name, "0")
     env = {"PYTHONPATH": str(yard.project / "src")}  # as `pip install -e` makes a package known
