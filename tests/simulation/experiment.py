@@ -81,6 +81,7 @@ class Simulation(Watcher):
                 services = [CloudService(section, context, self.clouds[section.name]) for section in spec.services]
                 return Manager(spec, store, services, runtime, self).run(stop_reason)
         except Killed:
+            runtime.close()  # The manager may have been killed before it began to run.
             return None
 
     def wait(self, seconds):

@@ -24,7 +24,7 @@ ASLEEP_S = 2.0  # A longer gap between two looks at the clock means that the pro
 # A flood of reports must not keep the loop from committing, or from hearing a stop.
 BATCH_SIZE = 200
 BATCH_S = 0.1
-GROW_AFTER_S = 0.01  # A pool gets more threads when jobs have waited this long, so a burst of quick ones adds none.
+GROW_AFTER_S = 0.01  # A pool gets more threads when its jobs take longer than this, so a burst of quick ones adds none.
 
 Job = Callable[[], Event | None]
 
@@ -151,6 +151,7 @@ class _ThreadPool:
         self._lock = threading.Lock()
         self._threads = 0
         self._unfinished_jobs = 0
+        self._finished_lately = 0
         self._timer: Timer | None = None
 
     def submit(self, job: Job) -> None:
@@ -158,9 +159,9 @@ class _ThreadPool:
             self._unfinished_jobs += 1
         self._jobs.put(job)
         if not self._threads:
-            self._grow()
-        elif self._timer is None and self._threads_lacking():
-            self._timer = self._runtime.call_later(GROW_AFTER_S, self._grow)
+            self._start_thread()
+        if self._timer is None:
+            self._watch_backlog()
 
     def close(self) -> None:
         for _ in range(self._threads):
@@ -169,12 +170,19 @@ class _ThreadPool:
     def _threads_lacking(self) -> int:
         return int(max(0, min(self._unfinished_jobs, self._max_threads) - self._threads))
 
-    def _grow(self) -> None:
-        """At most to twice its size at a time."""
-        for _ in range(min(self._threads_lacking(), max(self._threads, 1))):
-            self._threads += 1
-            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+    def _watch_backlog(self) -> None:
+        self._finished_lately = 0
         self._timer = self._runtime.call_later(GROW_AFTER_S, self._grow) if self._threads_lacking() else None
+
+    def _grow(self) -> None:
+        """By one thread for each that has finished no job meanwhile, so at most to twice its size."""
+        for _ in range(min(self._threads_lacking(), self._threads - self._finished_lately)):
+            self._start_thread()
+        self._watch_backlog()
+
+    def _start_thread(self) -> None:
+        self._threads += 1
+        threading.Thread(target=self._work, name=self._name, daemon=True).start()
 
     def _work(self) -> None:
         while job := self._jobs.get():
@@ -185,6 +193,7 @@ class _ThreadPool:
             # The count drops first, so that the job that follows from the event finds this thread free.
             with self._lock:
                 self._unfinished_jobs -= 1
+                self._finished_lately += 1
             if event is not None:
                 self._runtime.post(event)
 
