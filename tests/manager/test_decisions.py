@@ -12,7 +12,7 @@ from trialyard.errors import TrialyardError
 from trialyard.manager.leases import health
 from trialyard.manager.leases.states import TRANSITIONS, HeldState
 from trialyard.manager.trials.tracker import LOST_TRIES
-from trialyard.runner import layout
+from trialyard.runner import layout, protocol
 from trialyard.services.base import ServiceError
 from trialyard.store import database
 from trialyard.store.reader import Reader
@@ -331,3 +331,16 @@ def test_a_trial_that_becomes_the_best_later_has_its_files_fetched_from_its_plac
     sim.run()
     fetched = sorted(path.read_text() for path in sim.folder.rglob("model.txt"))
     assert fetched == sorted(f"{trial.id}.1" for trial in sim.trials()[:2])
+
+
+def test_a_helper_that_was_stopped_before_a_power_cut_does_not_cost_node_0_its_result(tmp_path):
+    sim = Simulation(tmp_path, lasting(20), maxTrialNumber=1)
+    sim.cloud.place["nodes"] = 2
+    sim.at(10, sim.kill_manager)
+    sim.run()
+    sim.wait(2)
+    first, helper = sim.jobs()[0].runners
+    helper.obey(protocol.encode([{"type": "stop", "attempt": next(iter(helper.running))}]))
+    first.is_deaf = True  # So its end comes after the helper's has been read.
+    sim.run()
+    assert [(trial.state, trial.attempts) for trial in sim.trials()] == [(DONE, 1)]

@@ -164,7 +164,7 @@ class Tracker:
             lease.send(self.commands.configure(lease, node), node)
         # They keep their first order, or two nodes could each begin another trial and wait for each other.
         for attempt in lease.attempts.values():
-            if attempt.progress.keys() & {"stop", "end"}:
+            if attempt.progress.keys() & {"stop", "end", "ending"}:
                 lease.send(stop_command(attempt.id), node)
             elif lease.place:
                 start = self.commands.start(self.placed[attempt.id].trial, lease, node)
@@ -253,13 +253,16 @@ class Tracker:
         if event["code"] != 0 and not rescaling:
             progress["failed"] = [*progress.get("failed", []), node]
         if "end" not in progress and not rescaling and (node == 0 or _too_many(progress.get("failed", []), lease)):
-            progress["end"] = {**event, "node": node}
+            progress["ending"] = True
+            # A node that was stopped is never the cause. After a power cut, its end may be read before node 0's.
+            if node == 0 or event["cause"] != "stopped":
+                progress["end"] = {**event, "node": node}
         if "end" in progress and len(set(progress["ended"])) == lease.record.nodes:
             end = progress["end"]
             self._conclude(entry, self._judge(entry, end), end)
         else:
             self._store.save_attempt(attempt)
-            if "end" in progress:
+            if "ending" in progress:
                 lease.send(stop_command(attempt.id))
 
     def _judge(self, entry: OpenTrial, end: protocol.Ended) -> Outcome:
