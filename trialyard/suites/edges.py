@@ -1,6 +1,8 @@
 """Works out from `after`, `needs` and `wave` which runs wait for which, and lists them in that order."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from trialyard.errors import did_you_mean
@@ -11,8 +13,27 @@ from trialyard.suites.runs import Draft
 
 def matches(pattern: str, run: Draft | Run) -> bool:
     """Whether a name or a shell pattern matches the run or its entry, in any letter case."""
-    names = (run.name, run.entry, run_id(run.name, run.channel))
-    return any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
+    return any(fnmatchcase(name, pattern.lower()) for name in _names(run))
+
+
+def _names(run: Draft | Run) -> set[str]:
+    return {run.name.lower(), run.entry.lower(), run_id(run.name, run.channel).lower()}
+
+
+def _finder(drafts: Sequence[Draft]) -> Callable[[str], list[Draft]]:
+    """Gives the drafts that a pattern matches. A plain name is looked up, as thousands of runs may each have one."""
+    by_name: dict[str, list[Draft]] = defaultdict(list)
+    for draft in drafts:
+        for name in _names(draft):
+            by_name[name].append(draft)
+
+    @functools.cache
+    def find(pattern: str) -> list[Draft]:
+        if set(pattern).isdisjoint("*?["):
+            return by_name[pattern.lower()]
+        return [draft for draft in drafts if matches(pattern, draft)]
+
+    return find
 
 
 def no_match(pattern: str, runs: Iterable[Draft | Run]) -> str:
@@ -23,7 +44,8 @@ def no_match(pattern: str, runs: Iterable[Draft | Run]) -> str:
 
 def ordered(built: Sequence[tuple[Draft, Run, Entry]], drafts: Sequence[Draft]) -> list[Run]:
     """The enabled runs of one channel with their edges, in the file's order as far as those allow."""
-    waiting = {run.id: (draft, _with_edges(draft, run, entry, drafts), entry) for draft, run, entry in built}
+    find = _finder(drafts)
+    waiting = {run.id: (draft, _with_edges(draft, run, entry, drafts, find), entry) for draft, run, entry in built}
     done: dict[str, Run] = {}
     for first in waiting:
         path = [first]
@@ -41,11 +63,13 @@ def ordered(built: Sequence[tuple[Draft, Run, Entry]], drafts: Sequence[Draft]) 
     return list(done.values())
 
 
-def _with_edges(draft: Draft, run: Run, entry: Entry, drafts: Sequence[Draft]) -> Run:
+def _with_edges(
+    draft: Draft, run: Run, entry: Entry, drafts: Sequence[Draft], find: Callable[[str], list[Draft]]
+) -> Run:
     edges: dict[str, list[str]] = {"after": [], "needs": []}
     for key, found in edges.items():
         for pattern in getattr(entry, key):
-            named = [other for other in drafts if matches(pattern, other)]
+            named = find(pattern)
             if not named:
                 raise draft.written.error(no_match(pattern, drafts), (key,))
             # A pattern may also match the run itself, which is ignored. If it matches nothing else, that is a cycle.
