@@ -98,6 +98,17 @@ class StorageSync:
                 return result
 
     def _start(self, box: Mailbox) -> subprocess.Popen[bytes]:
+        early_signals = []
+
+        def pass_on(number: int, _: object) -> None:
+            if self._runner:
+                self._runner.terminate()
+            else:
+                early_signals.append(number)
+
+        # Set first, or a job that is cancelled just as it starts would end, and leave its runner behind.
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, pass_on)
         os.makedirs(box.folder)
         argv = [sys.executable, "-I", "-S", os.path.join(self._bundle, lifecycle.ENTRY), self.root, box.folder]
         with open(box.log, "ab") as log:
@@ -109,8 +120,8 @@ class StorageSync:
                 start_new_session=True,
                 preexec_fn=lambda: processes.end_with_parent(signal.SIGTERM),  # A platform may kill only this process.
             )
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: runner.terminate())
+        if early_signals:
+            runner.terminate()
         while not os.path.exists(box.spool) and runner.poll() is None:
             time.sleep(0.01)
         return runner
