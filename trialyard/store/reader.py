@@ -17,6 +17,7 @@ from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, CodeVersion, Lease, LeaseState
 from trialyard.spec.records import Cause, State, Trial, Value
 from trialyard.store import database, format_1, lock, soundness
+from trialyard.store.home import new_id
 from trialyard.store.unmasked import COLUMNS_AS_READ, Unmasked
 
 _BATCH = 1000  # rows
@@ -135,6 +136,12 @@ class Reader:
 
     def has_repeats(self) -> bool:
         return self._db.execute("SELECT 1 FROM trials WHERE repeat > 0 LIMIT 1").fetchone() is not None
+
+    def new_trial_id(self) -> str:
+        """A random id that no stored trial has."""
+        while self.has_trial(trial_id := new_id(5)):
+            pass
+        return trial_id
 
     def has_trial(self, trial_id: str) -> bool:
         return self._db.execute("SELECT 1 FROM trials WHERE id = ?", (trial_id,)).fetchone() is not None

@@ -13,7 +13,6 @@ from trialyard.spec.constraints import Constraint, first_broken
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Params, State, Trial
 from trialyard.spec.space import flatten
-from trialyard.store.home import new_id
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 from trialyard.store.writer import Writer
@@ -34,9 +33,7 @@ def own_trial(store: Reader, params: Mapping[str, Any], anywhere: bool) -> Trial
         check_constraints(spec, params)
     if name := CommandBuilder(spec, store.id).lacking(params):
         raise InputError(f"The command needs the parameter '{name}'. Give it too.")
-    while store.has_trial(trial_id := new_id(5)):
-        pass
-    return Trial(trial_id, sequence, params, reason="is to start", tag={"added": True})
+    return Trial(store.new_trial_id(), sequence, params, reason="is to start", tag={"added": True})
 
 
 def check_constraints(spec: Spec, params: Params) -> None:

@@ -24,7 +24,6 @@ from trialyard.manager.trials.tracker import OpenTrial
 from trialyard.runner import protocol
 from trialyard.spec.records import Cause, Proposal, State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
-from trialyard.store.home import new_id
 
 QUIET_S = 5  # A shorter wait for a lease is not worth a line.
 SMALL_ROUND = 32  # A round looks at every trial that runs or is starting. With more than this, it waits for a tick.
@@ -203,8 +202,7 @@ class SuiteScheduler(Scheduler):
         if not repeats:
             return False
         for proposal in repeats:
-            while self._store.has_trial(trial_id := new_id(5)):
-                pass
+            trial_id = self._store.new_trial_id()
             trial = Trial(trial_id, self._tracker.count, proposal.params, repeat=proposal.repeat, tag=proposal.tag)
             self.add(trial)
             self._states.observe(trial)

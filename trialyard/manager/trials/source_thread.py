@@ -16,7 +16,6 @@ from trialyard.search.history import Omitted
 from trialyard.search.source import needs_every_trial
 from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.spec.search import SearchSpec
-from trialyard.store.home import new_id
 from trialyard.store.reader import Reader
 from trialyard.store.scanner import Scanner
 
@@ -68,8 +67,7 @@ class SourceThread:
         """For up to `count` trials, numbered from `first`."""
         ids: set[str] = set()
         while len(ids) < min(count, MAX_BATCH):
-            if not self._store.has_trial(trial_id := new_id(5)):
-                ids.add(trial_id)
+            ids.add(self._store.new_trial_id())
         self.is_asked = True
         self.flush()
         self._submit(functools.partial(self._suggest_job, first, ids, self._observed))
