@@ -75,7 +75,7 @@ apt_install() {
 
 # For CI: every extra that a test needs. Without the pin, torch would be a CUDA build of several GB.
 use_full_venv() {
-  use_venv .venv-full test,lint,aml,models,ray,tensorboard,tpu,xla torch==2.13.0 -C editable_mode=compat
+  use_venv .venv-full test,test-frameworks,lint,aml,models,ray,tensorboard,tpu,xla torch==2.13.0 -C editable_mode=compat
 }
 
 # For CI: the genuine NNI, in an environment that does not have Trialyard.
