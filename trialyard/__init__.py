@@ -4,8 +4,9 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from trialyard.errors import InputError, TrialyardError
-    from trialyard.experiment import Experiment, Result
+    from trialyard.experiment import Experiment
     from trialyard.function.tuning import tune
+    from trialyard.result import Result
     from trialyard.search.interactive import NothingToAsk, Search
 
 __version__ = "0.1.0"
@@ -15,7 +16,7 @@ _HOMES = {
     "Experiment": "trialyard.experiment",
     "InputError": "trialyard.errors",
     "NothingToAsk": "trialyard.search.interactive",
-    "Result": "trialyard.experiment",
+    "Result": "trialyard.result",
     "Search": "trialyard.search.interactive",
     "TrialyardError": "trialyard.errors",
     "tune": "trialyard.function.tuning",

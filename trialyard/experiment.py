@@ -1,35 +1,18 @@
 """Runs, opens and changes experiments from Python."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from trialyard.analysis.ranking import ranking_of
-from trialyard.analysis.readings import with_curves
+from trialyard.display.progress import Notices
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import preflight
 from trialyard.manager.control import client
-from trialyard.manager.progress import Watcher
 from trialyard.manager.session import Session
+from trialyard.result import Result, read_result
 from trialyard.spec.load import Loaded, load_data, load_file
-from trialyard.spec.records import Trial
 from trialyard.store import home
-from trialyard.store.reader import Reader
-from trialyard.store.specs import spec_of
-
-
-@dataclass(frozen=True)
-class Result:
-    id: str
-    folder: Path
-    state: str  # running, done, stopped, failed or interrupted
-    reason: str | None
-    best: Trial | None  # with repeats its values are means, and its `repeats` has their count and spread
-    front: list[Trial] = field(repr=False)  # with several objectives, the trials that no other beats in all
-    trials: list[Trial] = field(repr=False)
 
 
 class Experiment:
@@ -86,19 +69,7 @@ class Experiment:
 
     def result(self) -> Result:
         """The results so far. The experiment may still be running."""
-        with Reader(self._stored()) as store:
-            spec = spec_of(store)
-            trials = [with_curves(store, trial) for trial in store.trials()]
-            ranking = ranking_of(spec, trials)
-            return Result(
-                store.id,
-                store.folder,
-                store.state(),
-                store.fact("reason"),
-                ranking.best(),
-                ranking.trials(ranking.front()),
-                trials,
-            )
+        return read_result(self._stored())
 
     def _stored(self) -> Path:
         if self.folder is None:
@@ -115,8 +86,3 @@ class Experiment:
         if ending.state == "failed":
             raise TrialyardError(f"Experiment {session.id} failed. {ending.reason}")
         return self.result()
-
-
-class Notices(Watcher):
-    def notice(self, text: str) -> None:
-        print(text, file=sys.stderr)

@@ -7,18 +7,17 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from trialyard.display.progress import ProgressLines
 from trialyard.errors import InputError, Key, TrialyardError
-from trialyard.experiment import Experiment, Notices, Result
+from trialyard.experiment import Experiment
 from trialyard.function import packing
 from trialyard.manager.session import Session
+from trialyard.result import Result
 from trialyard.runner import call
 from trialyard.search.objectives import why_unknown
 from trialyard.spec import literals
 from trialyard.spec.load import load_data
-from trialyard.spec.records import State, Trial
 from trialyard.spec.search import UNNAMED
-
-SHOWN_FAILURES = 5
 
 # The keys of the experiment that `tune` has another name for.
 _ARGUMENTS: dict[Key, str] = {
@@ -109,7 +108,7 @@ class _FunctionExperiment(Experiment):
         except OSError as error:
             with session.lock:
                 raise TrialyardError(f"The function cannot be stored in {path}: {error.strerror}.") from None
-        session.watcher = _Progress()
+        session.watcher = ProgressLines()
         session.watcher.notice(f"Experiment {session.id} in {session.lock.folder}")
         try:
             return super()._run(session)
@@ -122,21 +121,6 @@ class _FunctionExperiment(Experiment):
             if reported and session.spec.objective[0].metric not in reported:
                 raise TrialyardError(f"{error} In tune(), the argument `metric` names the objective.") from None
             raise
-
-
-class _Progress(Notices):
-    """Prints few enough lines for a notebook's cell."""
-
-    _failures = 0
-
-    def trial_ended(self, trial: Trial, is_best: bool) -> None:
-        if is_best:
-            self.notice(f"trial {trial.sequence} is the best so far: {trial.value:.6g}")
-        elif trial.state in (State.FAILED, State.TIMED_OUT):
-            self._failures += 1
-            if self._failures <= SHOWN_FAILURES:
-                more = " (further failures are in result.trials)" * (self._failures == SHOWN_FAILURES)
-                self.notice(f"trial {trial.sequence} {trial.state}: {trial.reason}{more}")
 
 
 def _check_callable(function: Any) -> None:
