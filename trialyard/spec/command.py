@@ -1,16 +1,16 @@
-"""Fills the `{{placeholders}}` in a trial's command. A value always reaches the program as one word of text."""
+"""Fills the `{{placeholders}}` in a trial's command. A value always reaches the program as text."""
 
 import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from trialyard.errors import InputError, Key, did_you_mean
-from trialyard.spec import command_secrets
+from trialyard.spec import arguments, command_secrets
+from trialyard.spec.arguments import as_word
 from trialyard.spec.literals import as_text, key_text
-from trialyard.spec.space import flatten
+from trialyard.spec.space import Space, flatten
 
 _PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\n]*[^{}\s])\s*+\}\}")
 _HEREDOC = re.compile(r"<<-?\s*(?:'([^']+)'|\"([^\"]+)\"|\\?([A-Za-z_]\w*))")
@@ -18,6 +18,23 @@ _HEREDOC = re.compile(r"<<-?\s*(?:'([^']+)'|\"([^\"]+)\"|\\?([A-Za-z_]\w*))")
 _GLUED_BEFORE = re.compile(r"(\$\w+|[~{])\Z")
 _GLUED_AFTER = ("<", ">", "}")
 _LOOKS_LIKE_A_NAME = re.compile(r"\w[\w.-]*")
+_WORD_END = re.compile(r"[\s;&|)<>]|\\\n|\Z")
+_ABOUT_OUTPUT = re.compile(
+    r">|(?<![a-z])(out|output|log|logging|save|run|exp|experiment|result|work|job|tag|comment|tee)(s|dir)?(?![a-z])"
+    r"|--name\b",
+    re.IGNORECASE,
+)
+
+
+class _Placeholder(NamedTuple):
+    before: str  # the command's text since the placeholder before this one
+    name: str
+    style: str  # a key of arguments.STYLES, or empty for a plain value
+    is_glued: bool  # whether it has to be quoted even if it is a plain word
+
+    @property
+    def is_all_arguments(self) -> bool:
+        return bool(self.style) and self.name == "args"
 
 
 class Command:
@@ -27,42 +44,104 @@ class Command:
         self, written: str, names: set[str], key: Key = ("trialCommand",), names_are: str = "in the search space"
     ) -> None:
         self._written = written
+        self._key = key
+        self._placeholders: list[_Placeholder] = []
+        self._placed: set[str] = set()  # the parameters that have a placeholder of their own
         template = command_secrets.template(written)
-        self._pieces: list[tuple[str, str, bool]] = []  # text, the name after it, and whether to always quote
         end = 0
         for match, inside in _placeholders(template):
-            name = match[1]
-            if name in names or name == "args":
+            name, style = _name_and_style(match[1], names)
+            if name not in names and name != "args":
+                if not inside and (style in arguments.STYLES or _LOOKS_LIKE_A_NAME.fullmatch(match[1])):
+                    hint = did_you_mean(name, [*sorted(names), "args"])
+                    raise InputError(f"{match[0]} is not {names_are}.{hint}", key)
+                continue
+            if style and style not in arguments.STYLES:
                 if inside:
-                    raise InputError(
-                        f"{match[0]} is {inside}, where quoting cannot protect its value. Write it bare "
-                        f"(--x={match[0]}), or read $TRIALYARD_PARAMS.",
-                        key,
-                    )
-                text = template[end : match.start()]
-                glued = bool(_GLUED_BEFORE.search(text)) or template.startswith(_GLUED_AFTER, match.end())
-                self._pieces.append((text, name, glued))
-                end = match.end()
-            elif not inside and _LOOKS_LIKE_A_NAME.fullmatch(name):
-                hint = did_you_mean(name, [*sorted(names), "args"])
-                raise InputError(f"{match[0]} is not {names_are}.{hint}", key)
+                    continue
+                hint = did_you_mean(style, arguments.STYLES) or f" Use {' or '.join(arguments.STYLES)}."
+                raise InputError(f"{match[0]}: there is no form '{style}'.{hint}", key)
+            if inside:
+                example = f"{'' if style else '--x='}{match[0]}"
+                raise InputError(
+                    f"{match[0]} is {inside}, where quoting cannot protect its value. Write it bare "
+                    f"({example}), or read $TRIALYARD_PARAMS.",
+                    key,
+                )
+            before, after = template[: match.start()], template[match.end() :]
+            if style and not (before[-1:].isspace() and _WORD_END.match(after)):
+                raise InputError(f"{match[0]} gives whole arguments. Put a space on each side of it.", key)
+            is_glued = bool(_GLUED_BEFORE.search(before[end:])) or after.startswith(_GLUED_AFTER)
+            placeholder = _Placeholder(before[end:], name, style, is_glued)
+            self._placeholders.append(placeholder)
+            if not placeholder.is_all_arguments and (style or not _names_an_output(before, after)):
+                self._placed.add(name)
+            end = match.end()
         self._tail = template[end:]
 
     @property
     def names(self) -> set[str]:
-        return {name for _, name, _ in self._pieces}
+        return {placeholder.name for placeholder in self._placeholders}
+
+    def check(self, space: Space) -> None:
+        """Raises InputError if the space has a value that could not be passed."""
+        if any(placeholder.style for placeholder in self._placeholders):
+            for params in space.examples():
+                self.render(params)
 
     def render(self, params: Mapping[str, Any], values: Mapping[str, Any] | None = None) -> str:
-        """The command for a worker. `values` win over `params` in named placeholders, and are not in `{{args}}`."""
+        """The command for a worker. `values` win over `params` in named placeholders, and are not in `{{args}}`.
+
+        Raises InputError for a value that the script would not get as it is.
+        """
         named = {**params, **values} if values else params
         parts = []
-        for text, name, glued in self._pieces:
-            if name == "args" and name not in params:
-                words = [f"--{key}={_as_word(value)}" for key, value in flatten(params).items()]
+        for placeholder in self._placeholders:
+            text, name, style, is_glued = placeholder
+            if style:
+                words = self._arguments(placeholder, params)
+            elif name == "args" and name not in params:
+                words = [f"--{key}={as_word(value)}" for key, value in flatten(params).items()]
             else:
-                words = [_as_word(_find(name, params if name == "args" else named), text.endswith(" -"))]
-            parts.append(text + " ".join(_quoted(word, glued) for word in words))
+                words = [as_word(_find(name, params if name == "args" else named), text.endswith(" -"))]
+            if style and not words:
+                text = text.removesuffix(" ")
+            parts.append(text + " ".join(_quoted(word, is_glued) for word in words))
         return command_secrets.for_worker(self._written, "".join(parts) + self._tail)
+
+    def _arguments(self, placeholder: _Placeholder, params: Mapping[str, Any]) -> list[str]:
+        def is_wanted(parameter: str) -> bool:
+            if placeholder.is_all_arguments:
+                return not any(is_within(parameter, name) for name in self._placed)
+            return is_within(parameter, placeholder.name)
+
+        try:
+            return arguments.words(placeholder.style, params, is_wanted)
+        except InputError as error:
+            raise InputError(f"{{{{{placeholder.name}:{placeholder.style}}}}}: {error.message}", self._key) from None
+
+
+def is_within(parameter: str, name: str) -> bool:
+    return parameter == name or parameter.startswith(f"{name}.")
+
+
+def _name_and_style(term: str, names: set[str]) -> tuple[str, str]:
+    if term in names or ":" not in term:
+        return term, ""
+    name, _, style = term.rpartition(":")
+    return name.strip(), style.strip()
+
+
+def _names_an_output(before: str, after: str) -> bool:
+    """Whether a placeholder is only a part of an output's name, as in `--out runs/lr{{lr}}`.
+
+    That does not give the script the parameter, so `{{args:...}}` still has to.
+    """
+    *earlier, word = re.split(r"\s+", _PLACEHOLDER.sub("0", before))
+    if (not word or word.endswith("=")) and _WORD_END.match(after):
+        return False
+    context = word if "=" in word or not earlier else f"{earlier[-1]} {word}"
+    return bool(_ABOUT_OUTPUT.search(context))
 
 
 def as_typed(value: Any) -> str:
@@ -72,15 +151,6 @@ def as_typed(value: Any) -> str:
     except (TypeError, ValueError, RecursionError):
         return as_text(value)
     return json.dumps(value, ensure_ascii=False)
-
-
-def _as_word(value: Any, after_minus: bool = False) -> str:
-    """A negative number is written without an exponent, since argparse takes -5e-05 for an option."""
-    text = as_text(value)
-    if isinstance(value, float) and (value < 0 or after_minus) and "e" in text:
-        digits = format(Decimal(text), "f")
-        return digits if "." in digits else f"{digits}.0"
-    return text
 
 
 def _quoted(word: str, always: bool) -> str:

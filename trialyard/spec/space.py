@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, combinations, product
 from typing import Any
 
 from trialyard.errors import InputError, Key, did_you_mean
@@ -113,6 +114,30 @@ class Space:
     def names(self) -> set[str]:
         """Every dotted name that some trial's parameters can hold."""
         return set(_names(self._template, ""))
+
+    def examples(self) -> Iterator[Params]:
+        """Parameters that between them show every option, both ends of every range, and every two branches together."""
+        usual = [d.domain.quantile(0.5 if isinstance(d.domain, Range) else 0) for d in self.dimensions]
+        singles: list[dict[int, float]] = [{}]
+        branches: list[list[dict[int, float]]] = []
+        for index, dimension in enumerate(self.dimensions):
+            domain, needed = dimension.domain, self._choices_for(dimension)
+            if isinstance(domain, Range):
+                singles += [needed | {index: domain.quantile(share)} for share in (0.001, 0.999)]
+            else:
+                singles += [needed | {index: option} for option in range(domain.size)]
+                named = [at for at, one in enumerate(domain.options) if isinstance(one, Mapping) and "_name" in one]
+                branches.append([needed | {index: option} for option in named])
+        pairs = (a | b for first, second in combinations(branches, 2) for a, b in product(first, second))
+        for chosen in chain(singles, pairs):
+            yield self.params([chosen.get(index, value) for index, value in enumerate(usual)])
+
+    def _choices_for(self, dimension: Dimension) -> dict[int, float]:
+        """The option that each choice above the dimension has to take for it to be active."""
+        if dimension.parent is None:
+            return {}
+        index, option = dimension.parent
+        return self._choices_for(self.dimensions[index]) | {index: option}
 
     def _parse(self, node: Any, key: Key, name: str, parent: tuple[int, int] | None) -> Any:
         if isinstance(node, Mapping):

@@ -30,6 +30,7 @@ def commands(spec: Spec) -> dict[str, list[Command]]:
             text = own or section.trial_command or ""
             key: Key = ("trainingService", index) if own else ("trainingService", index, "trialCommand")
             command = Command(text, names, ("trialCommand",) if text == spec.trial_command else key)
+            command.check(spec.space)
             found.setdefault(str(section.name), []).append(command)
     return found
 
