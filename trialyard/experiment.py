@@ -12,6 +12,7 @@ from trialyard.manager.control import client
 from trialyard.manager.session import Session
 from trialyard.result import Result, read_result
 from trialyard.spec.load import Loaded, load_data, load_file
+from trialyard.spec.python_space import with_converted_space
 from trialyard.store import home
 
 
@@ -22,7 +23,7 @@ class Experiment:
     """
 
     def __init__(self, config: Mapping[str, Any], settings: Sequence[str] = ()) -> None:
-        self._begin(load_data(config, settings))
+        self._begin(load_data(with_converted_space(config), settings))
 
     @classmethod
     def from_file(

@@ -1,6 +1,5 @@
 """Ask and tell: a search in memory, for a loop of your own."""
 
-import copy
 import dataclasses
 import logging
 import math
@@ -13,6 +12,7 @@ from trialyard.search.objectives import NoDirection
 from trialyard.search.source import Source, resolve
 from trialyard.spec.build import Builder
 from trialyard.spec.node import Node
+from trialyard.spec.python_space import convert
 from trialyard.spec.records import Done, Proposal, State, Trial, Value
 from trialyard.spec.search import Mode, SearchSpec
 
@@ -56,8 +56,9 @@ class Search:
     ) -> None:
         listed = objective if isinstance(objective, list | tuple) else [objective]
         objectives = [entry if isinstance(entry, Mapping) else {"metric": entry} for entry in listed]
+        self._converted = convert(space)
         fields = {
-            "search_space": space,
+            "search_space": self._converted.space,
             "tuner": tuner,
             "assessor": assessor,
             "objective": [{"mode": mode, "target": target, **entry} for entry in objectives],
@@ -65,7 +66,7 @@ class Search:
             "constraints": constraints,
             "metric_constraints": metric_constraints,
             "repeats": repeats,
-            "starting_points": starting_points,
+            "starting_points": self._converted.with_names(starting_points),
             "patience": patience,
         }
         try:
@@ -79,7 +80,8 @@ class Search:
             logger.warning(notice)
         if any(trial.values and len(trial.values) != len(self.spec.objective) for trial in warm_start):
             raise InputError("its trials have another number of objectives than this search.", ("warm_start",))
-        self._source = Source(self.spec, checkpoints=checkpoints, earlier=warm_start)
+        earlier = [dataclasses.replace(one, params=self._converted.with_names(one.params)) for one in warm_start]
+        self._source = Source(self.spec, checkpoints=checkpoints, earlier=earlier)
         self._name = os.urandom(3).hex()  # in each id, so that another search's trial is noticed
         self._trials: list[Trial] = []
         self._stopped: dict[int, str] = {}
@@ -94,7 +96,7 @@ class Search:
         trial = Trial(name, number, answer.params, State.RUNNING, repeat=answer.repeat, tag=answer.tag)
         self._trials.append(trial)
         self._source.observe(trial)
-        return dataclasses.replace(trial, params=copy.deepcopy(trial.params))  # the caller may change them
+        return self._for_caller(trial)
 
     def __iter__(self) -> Iterator[Trial]:
         """Asks until the search is finished."""
@@ -141,17 +143,21 @@ class Search:
 
     @property
     def trials(self) -> list[Trial]:
-        return list(self._trials)
+        return list(map(self._for_caller, self._trials))
 
     @property
     def best(self) -> Trial | None:
         """By the first objective; None while no trial ranks."""
-        return next((observation.merged() for observation in self._source.history.ranked()), None)
+        return next((self._for_caller(observation.merged()) for observation in self._source.history.ranked()), None)
 
     @property
     def front(self) -> list[Trial]:
         """The Pareto front."""
-        return [observation.merged() for observation in self._source.history.front()]
+        return [self._for_caller(observation.merged()) for observation in self._source.history.front()]
+
+    def _for_caller(self, trial: Trial) -> Trial:
+        """With objects in place of their names, in a copy of the parameters that the caller may change."""
+        return dataclasses.replace(trial, params=self._converted.with_objects(trial.params))
 
     def _own(self, trial: Trial) -> Trial:
         known = isinstance(trial, Trial) and trial.sequence < len(self._trials)

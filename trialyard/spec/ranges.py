@@ -1,5 +1,6 @@
 """The numeric parameter types: what makes their `_value` valid, and which numbers they can give."""
 
+import bisect
 import math
 import sys
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 
 from trialyard.errors import InputError, Key
 
-# Type -> the meaning of each entry of `_value`. All but `stepped` are NNI's.
+# Type -> the meaning of each entry of `_value`. Those before `stepped` are NNI's.
 ARGUMENTS = {
     "randint": ("low", "high"),
     "uniform": ("low", "high"),
@@ -22,6 +23,9 @@ ARGUMENTS = {
     "lognormal": ("mean", "sigma"),
     "qlognormal": ("mean", "sigma", "step"),
     "stepped": ("low", "high", "step"),
+    # A distribution's quantiles, at equal steps of probability. Most of scipy's distributions are stored as these.
+    "quantiles": ("low", "...", "high"),
+    "intquantiles": ("low", "...", "high"),
 }
 MAX_EXPONENT = 700  # exp() of more overflows a float
 MAX_SIZE = 1e307
@@ -34,7 +38,7 @@ class Range:
 
     `randint` and `stepped` are anchored: low, low + step, ... up to high, all equally likely. The q types
     round a continuous draw to a multiple of `step` and clip it. `mean` and `sigma` describe the logarithm
-    where `log` is set.
+    where `log` is set. A range that has `quantiles` draws by interpolating between them.
     """
 
     type: str
@@ -43,6 +47,7 @@ class Range:
     step: float | None = None
     mean: float | None = None
     sigma: float | None = None
+    quantiles: tuple[float, ...] = ()
 
     @property
     def log(self) -> bool:
@@ -85,11 +90,24 @@ class Range:
         if self.mean is not None and self.sigma is not None:
             x = NormalDist(self.mean, self.sigma).inv_cdf(min(max(share, 1e-15), 1 - 1e-15))
             return self.snap(math.exp(x) if self.log else x)
+        if self.quantiles:
+            place = share * (len(self.quantiles) - 1)
+            index = min(int(place), len(self.quantiles) - 2)
+            below, above = self.quantiles[index : index + 2]
+            return self.snap(below + (place - index) * (above - below))
         if self.anchored and self.size:
             return self.nth(min(int(share * self.size), self.size - 1))
         if self.log:
             return self.snap(math.exp((1 - share) * math.log(self.low) + share * math.log(self.high)))
         return self.snap(self.low + share * (self.high - self.low))
+
+    def share(self, value: float) -> float:
+        """The reverse of `quantile`, for a range that has `quantiles`."""
+        steps = len(self.quantiles) - 1
+        index = min(max(bisect.bisect_right(self.quantiles, value) - 1, 0), steps - 1)
+        below, above = self.quantiles[index : index + 2]
+        within = (value - below) / (above - below) if above > below else 0
+        return (index + min(max(within, 0), 1)) / steps
 
     def holds(self, value: Any) -> bool:
         if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= sys.float_info.max:
@@ -119,6 +137,8 @@ class Range:
 
 
 def parse_range(kind: str, raw: Any, key: Key) -> Range:
+    if "quantiles" in kind:
+        return _tabulated(kind, raw, key)
     names = ARGUMENTS[kind]
     if kind == "randint" and isinstance(raw, list | tuple) and len(raw) == 1:
         raw = [0, raw[0]]  # early NNI's form
@@ -143,9 +163,22 @@ def parse_range(kind: str, raw: Any, key: Key) -> Range:
             raise InputError(f"randint excludes its high bound, so this is empty. Use [{a}, {b + 1}].", key)
         return Range(kind, int(a), int(b) - 1, 1)
     if kind == "stepped" and step is not None:
+        if all(isinstance(x, int) for x in (a, b, step)):  # exact beyond 2**53 too
+            return Range(kind, a, b - (b - a) % step, step)
         steps = math.floor((_exact(b) - _exact(a)) / _exact(step))
         b = float(_exact(a) + steps * _exact(step))
     return Range(kind, a, b, step)
+
+
+def _tabulated(kind: str, raw: Any, key: Key) -> Range:
+    values = [_number(x, (*key, i)) for i, x in enumerate(raw)] if isinstance(raw, list | tuple) else []
+    if len(values) < 2 or values != sorted(values):
+        raise InputError(f"{kind} takes two or more numbers in rising order, not {raw!r:.60}.", key)
+    if not math.isfinite(float(values[-1]) - float(values[0])):
+        raise InputError(_TOO_WIDE, key)
+    if kind == "intquantiles":
+        return Range(kind, round(values[0]), round(values[-1]), 1, quantiles=tuple(values))
+    return Range(kind, values[0], values[-1], quantiles=tuple(values))
 
 
 def _normal(kind: str, mean: float, sigma: float, step: float | None, key: Key) -> Range:

@@ -46,7 +46,7 @@ class Axis:
     def positions(self, values: Sequence[Any]) -> Array:
         """`position` of each, and NaN for None."""
         domain = self._range
-        bounded = domain and domain.step is None and not self.normal and self._low != self._high
+        bounded = domain and domain.step is None and not (self.normal or domain.quantiles) and self._low != self._high
         if domain and bounded and None not in values:
             scaled: Array = np.array(list(map(math.log, values)) if domain.log else values, dtype=float)
             return np.clip((scaled - self._low) / (self._high - self._low), 0.0, 1.0)
@@ -65,12 +65,16 @@ class Axis:
         return np.searchsorted(self._borders, positions)
 
     def _unscaled(self, domain: Range, position: float) -> float:
+        if domain.quantiles:
+            return domain.quantile(position)
         x = (1 - position) * self._low + position * self._high
         return domain.snap(math.exp(x) if domain.log else x)
 
     def _position(self, domain: Range, value: float) -> float:
         if self._high == self._low:
             return 0.5
+        if domain.quantiles:
+            return domain.share(value)
         x = value if not domain.log else math.log(value) if value > 0 else -math.inf
         return min(max((x - self._low) / (self._high - self._low), 0.0), 1.0)
 
