@@ -8,9 +8,22 @@ if TYPE_CHECKING:
     from trialyard.function.tuning import tune
     from trialyard.result import Result
     from trialyard.search.interactive import NothingToAsk, Search
+    from trialyard.spec.distributions import choice, loguniform, randint, uniform
 
 __version__ = "0.1.0"
-__all__ = ["Experiment", "InputError", "NothingToAsk", "Result", "Search", "TrialyardError", "tune"]
+__all__ = [
+    "Experiment",
+    "InputError",
+    "NothingToAsk",
+    "Result",
+    "Search",
+    "TrialyardError",
+    "choice",
+    "loguniform",
+    "randint",
+    "tune",
+    "uniform",
+]
 
 _HOMES = {
     "Experiment": "trialyard.experiment",
@@ -19,7 +32,11 @@ _HOMES = {
     "Result": "trialyard.result",
     "Search": "trialyard.search.interactive",
     "TrialyardError": "trialyard.errors",
+    "choice": "trialyard.spec.distributions",
+    "loguniform": "trialyard.spec.distributions",
+    "randint": "trialyard.spec.distributions",
     "tune": "trialyard.function.tuning",
+    "uniform": "trialyard.spec.distributions",
 }
 
 

@@ -12,7 +12,7 @@ from trialyard.spec.distributions import Distribution, choice, loguniform, numer
 _QUANTILES = 101
 _ENDLESS_TAIL = 1e-3  # the share of draws that is cut from a tail that has no end
 # Tuners try the ends of a range, which scipy never draws. So `C=uniform(0, 4)` must not give the invalid C=0.
-_OPEN_END = 1e-9
+_OPEN_END = 1e-6
 _DRAWS = 2000
 _OTHER_TUNERS = {"ConfigSpace", "flaml", "hyperopt", "nevergrad", "ray", "skopt"}
 
@@ -74,7 +74,7 @@ def _of_optuna(given: Any) -> Distribution:
         return randint(given.low, given.high + 1, step=given.step, log=given.log)
     if given.log:
         return loguniform(given.low, given.high)
-    return uniform(given.low, given.high, step=given.step)
+    return uniform(given.low, given.high, step=given.step and float(given.step))
 
 
 def _of_scipy(given: Any) -> Distribution:
@@ -118,7 +118,7 @@ def _by_quantiles(inverse_cdf: Any, cdf: Any, support: tuple[float, float], is_d
 
     below, above = (_OPEN_END if math.isfinite(end) else _ENDLESS_TAIL for end in support)
     shares = np.linspace(below, 1 - above, _QUANTILES)
-    values = inverse_cdf(shares)
+    values = np.sort(inverse_cdf(shares))  # Many are found numerically, and so need not rise where they are close.
     if is_discrete:
         # The draws of each integer are spread over the numbers that round to it, so that it keeps its weight.
         before, after = cdf(values - 1), cdf(values)
