@@ -289,5 +289,5 @@ def test_source_is_programs_and_their_settings(tmp_path):
         (tmp_path / name).write_text({"run": "#!/bin/sh", "exp.yml": "trialCommand: run"}.get(name, "x"))
         (tmp_path / name).chmod(0o755)
     (tmp_path / ".gitignore").write_text("outputs/\nhyper.yaml")
-    (tmp_path / ".nniignore").write_text("live.yaml")
+    (tmp_path / ".trialyardignore").write_text("live.yaml")
     assert sorted(file.name for file in source_files(tmp_path, "papermill a.ipynb")) == sorted(source)

@@ -44,7 +44,7 @@ CODE = {
     ],
 )
 def test_credentials_stay_unless_an_ignore_file_names_them(yard, rules, sent):
-    for name, text in {**CREDENTIALS, **CODE, ".nniignore": rules}.items():
+    for name, text in {**CREDENTIALS, **CODE, ".trialyardignore": rules}.items():
         yard.file(name, text)
     snapshot = Snapshot(yard.project, 10)
     assert snapshot.left_out == {name: "credentials" for name in CREDENTIALS if name not in sent}
@@ -56,4 +56,4 @@ def test_a_file_that_holds_a_secret_is_named_with_its_source_and_the_way_to_send
     spec = load_data({"trialCommand": "t --hf-token q7Zx81mPw4Lk", "searchSpace": {"x": choice(1)}}).spec
     said = Snapshot(yard.project, 10, secrets=secret_sources(spec)).describe()
     assert "train.py has the value of hf-token in trialCommand." in said
-    assert "add !train.py to .nniignore" in said
+    assert "add !train.py to .trialyardignore" in said

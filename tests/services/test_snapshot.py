@@ -68,5 +68,7 @@ def test_links_to_code_are_followed_and_absolute_links_to_folders_are_kept(tmp_p
 
 def test_too_much_code_is_refused_with_the_largest_files(tmp_path):
     make(tmp_path, {"data/huge.bin": "x" * (2 << 20), "train.py": ""})
-    with pytest.raises(InputError, match=r"maxCodeSize of 1 MB. The largest: data/huge.bin \(2.0 MB\).*\.nniignore"):
+    with pytest.raises(
+        InputError, match=r"maxCodeSize of 1 MB. The largest: data/huge.bin \(2.0 MB\).*\.trialyardignore"
+    ):
         Snapshot(tmp_path, 1)

@@ -1,4 +1,4 @@
-"""The patterns in a code directory's .gitignore and .nniignore files."""
+"""The patterns in a code directory's .gitignore, .trialyardignore and .nniignore files."""
 
 import contextlib
 from collections.abc import Collection
@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, cast
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec, RegexPattern
 
-FILES = (".gitignore", ".nniignore")  # The later one wins, so `!data/` there brings a folder back.
+# The later one wins, so `!configs/` in one of our own files brings back a folder that git ignores.
+OWN_FILES = (".nniignore", ".trialyardignore")
+FILES = (".gitignore", *OWN_FILES)
 
 
 @dataclass(frozen=True)

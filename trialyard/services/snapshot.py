@@ -47,7 +47,7 @@ class Snapshot:
             _check_size(folder, sizes, limit_mb)
             self.name = f"code-{self._pack(entries)[:16]}"
         except OSError as error:
-            raise InputError(f"Cannot read {error.filename}: {error.strerror}. List it in .nniignore.") from None
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}. List it in .trialyardignore.") from None
         self.files = len(sizes.keys() - self.left_out.keys())
         self.bytes = sum(size for name, size in sizes.items() if name not in self.left_out)
 
@@ -65,7 +65,8 @@ class Snapshot:
         text = f"Code: {self.files} files, {_megabytes(self.bytes)}." + (f" Left out: {names}{more}." if names else "")
         text += "".join(f" {name} has the value of {source}." for name, source in list(self._sources.items())[:3])
         if wanted := next((name for name, _ in private if name not in self._never_sent), None):
-            text += f" Give secrets through `env`. To send such a file all the same, add !{wanted} to .nniignore."
+            text += " Give secrets through `env`."
+            text += f" To send such a file all the same, add !{wanted} to .trialyardignore."
         return text
 
     def _walk(
@@ -184,7 +185,7 @@ def _check_size(folder: Path, sizes: dict[str, int], limit_mb: int) -> None:
         raise InputError(
             f"The code in {folder} is {_megabytes(sum(sizes.values()))}, over maxCodeSize of {limit_mb} MB. "
             f"The largest: {', '.join(f'{name} ({_megabytes(size)})' for name, size in largest)}. "
-            "List what trials do not need in .nniignore, or raise maxCodeSize."
+            "List data sets under `data`, and what trials do not need in .trialyardignore, or raise maxCodeSize."
         )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from trialyard.services.ignore_files import IgnoreRules
+from trialyard.services.ignore_files import OWN_FILES, IgnoreRules
 from trialyard.services.shell_writes import written_names
 from trialyard.services.snapshot import MARKERS, is_kept_as_link
 
@@ -49,7 +49,7 @@ def source_files(root: Path, command: str) -> list[SourceFile]:
 
 def _candidates(root: Path, command: str) -> Iterator[SourceFile]:
     # A file that git ignores may be local settings, which are source all the same.
-    waiting = deque([(root, "", IgnoreRules(), IgnoreRules((".nniignore",)))])
+    waiting = deque([(root, "", IgnoreRules(), IgnoreRules(OWN_FILES))])
     visited, looked_at = set(), 0
     while waiting and looked_at < MAX_ENTRIES:
         folder, prefix, rules, file_rules = waiting.popleft()

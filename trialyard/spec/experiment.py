@@ -38,6 +38,10 @@ class Spec(SearchSpec):
     launch: Launch | None = Field(None, description="Runs the command as several ranks.")
     monitor: Monitor | None = Field(None, description="Samples CPU, memory and GPUs while a trial runs.")
     env: Env = Field(default_factory=dict, description="Environment variables for trials.")
+    requirements: PathText | None = Field(
+        None, description="A requirements.txt or pyproject.toml, whose packages are installed on other machines."
+    )
+    data: list[str] = Field([], description="Folders and files for other machines, as trials name them.")
     preload: list[str] = Field([], description="Modules to import once. Trials are then forked.")
     collect: Literal["best", "all", "none"] = Field("best", description="Output folders to bring back.")
     on_end: Hook | None = Field(None, description="A command or a webhook, for when the run ends.")
@@ -86,6 +90,9 @@ class Spec(SearchSpec):
                 "trial_command": self.trial_command,
                 "trial_code_directory": self.trial_code_directory,
                 "trial_gpu_number": self.trial_gpu_number,
+                # Local trials run in the environment that the user has already, unless their section asks for one.
+                "requirements": None if section.platform == "local" else self.requirements,
+                "data": self.data,
             }
             update = {key: value for key, value in inherited.items() if getattr(section, key) is None}
             full = section.model_copy(update={**update, "env": self.env | section.env})

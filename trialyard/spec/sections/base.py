@@ -53,6 +53,8 @@ class Section(Block):
     trial_gpu_number: NonNegativeInt | None = None
     trial_concurrency: PositiveInt | None = Field(None, description="A cap for this service.")
     env: Env = Field(default_factory=dict)
+    requirements: PathText | None = Field(None, description="In place of the experiment's.")
+    data: list[str] | None = Field(None, description="In place of the experiment's.")
     reuse_mode: bool = True
     lost_after: Seconds = Field(300, description="How long a worker may be unreachable.")
     orphan_timeout: Seconds | None = Field(None, description="How long an idle runner waits for a manager.")
