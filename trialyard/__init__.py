@@ -3,6 +3,7 @@
 # Every trial imports this package, so it loads nothing until asked: not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from trialyard import trial as trial
     from trialyard.errors import InputError, TrialyardError
     from trialyard.experiment import Experiment
     from trialyard.function.tuning import tune
@@ -38,11 +39,24 @@ _HOMES = {
     "tune": "trialyard.function.tuning",
     "uniform": "trialyard.spec.distributions",
 }
+# The public modules, each with the package that it needs.
+_MODULES = {"callbacks": None, "optuna": "optuna", "sklearn": "sklearn", "trial": None}
 
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> object:
+        import importlib
+
+        if name in _MODULES:
+            return importlib.import_module(f"trialyard.{name}")
+        if name in _HOMES:
+            return getattr(importlib.import_module(_HOMES[name]), name)
         raise AttributeError(f"module 'trialyard' has no attribute {name!r}")
-    import importlib
 
-    return getattr(importlib.import_module(_HOMES[name]), name)
+
+def __dir__() -> list[str]:
+    """`help` gets every name that is listed, so a module that cannot be imported is left out."""
+    from importlib.util import find_spec
+
+    modules = [name for name, needed in _MODULES.items() if needed is None or find_spec(needed)]
+    return [*__all__, *modules, *(name for name in globals() if name.startswith("__"))]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from trialyard.display.progress import Notices
+from trialyard.display.progress import Notices, showing_progress
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import preflight
 from trialyard.manager.control import client
@@ -21,6 +21,8 @@ class Experiment:
 
     Bad input raises InputError, here and not at `run`.
     """
+
+    _prints_progress = False  # Whether it does so outside a notebook too.
 
     def __init__(self, config: Mapping[str, Any], settings: Sequence[str] = ()) -> None:
         self._begin(load_data(with_converted_space(config), settings))
@@ -79,7 +81,8 @@ class Experiment:
 
     def _run(self, session: Session) -> Result:
         self.folder = session.lock.folder
-        ending = session.run()
+        with showing_progress(session, lines=self._prints_progress):
+            ending = session.run()
         if ending.left_behind:
             Notices().notice(client.left_behind_message(session.id, ending.left_behind))
         if ending.signalled:

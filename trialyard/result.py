@@ -1,24 +1,89 @@
 """What the Python API gives back for an experiment."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trialyard.analysis.ranking import ranking_of
 from trialyard.analysis.readings import with_curves
+from trialyard.display import summary
+from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from plotly.graph_objs import Figure
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Result:
+    """An experiment's trials as they were when it was read. The `plot_` methods read the experiment again."""
+
     id: str
     folder: Path
     state: str  # running, done, stopped, failed or interrupted
     reason: str | None
     best: Trial | None  # with repeats its values are means, and its `repeats` has their count and spread
-    front: list[Trial] = field(repr=False)  # with several objectives, the trials that no other beats in all
-    trials: list[Trial] = field(repr=False)
+    front: list[Trial]  # with several objectives, the trials that no other beats in all
+    trials: list[Trial]
+    _spec: Spec = field(compare=False)
+
+    def to_dataframe(self) -> "DataFrame":
+        """One row for each trial, with its `value`, `rank`, `params.NAME` and `metrics.NAME`. Needs pandas."""
+        from trialyard.display import frames
+
+        return frames.trials_frame(self._spec, self.trials)
+
+    def curves_dataframe(self) -> "DataFrame":
+        """One row for each step of each trial, with its `sequence`, `step` and `metrics.NAME`. Needs pandas."""
+        from trialyard.display import frames
+
+        return frames.curves_frame(self.trials)
+
+    def plot_history(self) -> "Figure":
+        """Each result, and the best so far, over the running time."""
+        from trialyard.display import figures
+
+        return figures.history(self.folder)
+
+    def plot_parameters(self, objective: str | None = None) -> "Figure":
+        """An objective, by default the first, against each parameter."""
+        from trialyard.display import figures
+
+        return figures.parameters(self.folder, objective)
+
+    def plot_parallel_coordinates(self, objective: str | None = None) -> "Figure":
+        """A line for each trial, coloured by an objective, by default the first."""
+        from trialyard.display import figures
+
+        return figures.parallel_coordinates(self.folder, objective)
+
+    def plot_importance(self) -> "Figure":
+        """Each parameter's share of the variation in the first objective."""
+        from trialyard.display import figures
+
+        return figures.importance(self.folder)
+
+    def plot_curves(self, metric: str | None = None, trials: Iterable[int] | None = None) -> "Figure":
+        """A metric over its steps. By default, the objective of the best trials and of a sample of the others."""
+        from trialyard.display import figures
+
+        return figures.curves(self.folder, metric, trials)
+
+    def plot_pareto_front(self, x: str | None = None, y: str | None = None) -> "Figure":
+        """One objective against another, by default the second against the first."""
+        from trialyard.display import figures
+
+        return figures.pareto_front(self.folder, x, y)
+
+    def __repr__(self) -> str:
+        return summary.as_text(f"Result of {self.id}, {self.state}", self._spec, self.trials, self.best)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(f"Experiment {self.id}, {self.state}", self._spec, self.trials, self.reason)
 
 
 def read_result(folder: Path) -> Result:
@@ -34,4 +99,5 @@ def read_result(folder: Path) -> Result:
             ranking.best(),
             ranking.trials(ranking.front()),
             trials,
+            spec,
         )

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from trialyard.display.progress import ProgressLines
 from trialyard.errors import InputError, Key, TrialyardError
 from trialyard.experiment import Experiment
 from trialyard.function import packing
@@ -94,6 +93,8 @@ def _directed(config: dict[str, Any]) -> dict[str, Any]:
 
 
 class _FunctionExperiment(Experiment):
+    _prints_progress = True
+
     def __init__(self, config: Mapping[str, Any], pickled: bytes) -> None:
         super().__init__(config)
         self._pickled = pickled
@@ -108,7 +109,6 @@ class _FunctionExperiment(Experiment):
         except OSError as error:
             with session.lock:
                 raise TrialyardError(f"The function cannot be stored in {path}: {error.strerror}.") from None
-        session.watcher = ProgressLines()
         session.watcher.notice(f"Experiment {session.id} in {session.lock.folder}")
         try:
             return super()._run(session)
