@@ -42,7 +42,9 @@ def cancel(given: options.Cancel) -> None:
 
 
 def exclude(given: options.Exclude) -> None:
-    text.say(client.exclude(home.find(given.id), given.trials, not given.undo))
+    folder = home.find(given.id)
+    text.say(client.exclude(folder, given.trials, not given.undo))
+    client.update_mlflow(folder, text.Notices())
 
 
 def delete(given: options.Delete) -> None:

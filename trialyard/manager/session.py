@@ -18,6 +18,7 @@ from trialyard.manager.loop import Manager
 from trialyard.manager.progress import Watcher
 from trialyard.manager.provenance import code_versions, environment, experiment_files
 from trialyard.manager.runtime import Runtime
+from trialyard.manager.tracking import process as tracking
 from trialyard.manager.trials import retries
 from trialyard.manager.tuning.replay import for_replay, replay_facts
 from trialyard.services.base import Context, Service, create
@@ -67,6 +68,7 @@ class Session:
         facts[experiment_files.FACT] = loaded.origin and experiment_files.remembered(loaded.origin)
         with loaded.locating():
             on_end.check(self.spec)
+            tracking.check(self.spec)
             facts["earlier"], notices = preflight.earlier_trials(self.spec)
         for notice in loaded.notices + notices:
             watcher.notice(notice)
@@ -111,6 +113,7 @@ class Session:
                     watcher.notice(notice)
                 self._services = self._ready_services(store, loaded)
                 on_end.check(self.spec)
+                tracking.check(self.spec)
                 edits.save_spec(store, self.spec)
                 if retry is not None:
                     self._reopen(store, retry, go_on)
@@ -126,19 +129,23 @@ class Session:
 
     def run(self) -> Ending:
         try:
-            with self.lock, Writer(self.lock.folder) as store:
-                ending = self._manage(store)
+            with tracking.MirrorProcess(self.spec, self.lock.folder, self.watcher.notice) as mirror:
+                with self.lock, Writer(self.lock.folder) as store:
+                    ending = self._manage(store, mirror)
+                # After a second Ctrl-C, the manager has left without waiting for its leases.
+                mirror.finish(may_wait=not (ending.signalled and ending.left_behind))
         except TrialyardError as error:
             self._tell("interrupted", str(error))
             raise
         self._tell(ending.state, ending.reason)
         return ending
 
-    def _manage(self, store: Writer) -> Ending:
+    def _manage(self, store: Writer, mirror: tracking.MirrorProcess) -> Ending:
         """Services send the code that they were made with. So for new code, a new manager adopts the trials."""
         spec = self.spec
         while True:
             runtime = self._runtime = Runtime()
+            mirror.relay_to(runtime)
             self._manager = Manager(
                 spec, store, self._services, runtime, self.watcher, self._only, lambda: self._take_new_code(store)
             )

@@ -14,6 +14,7 @@ from trialyard.services.ownership import Stamp
 from trialyard.spec import plugins
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Lease, Place
+from trialyard.spec.mlflow import URI_VARIABLE
 from trialyard.spec.secrets import VARIABLE, Secret, known_secrets, secrets_in
 from trialyard.spec.sections import GpuSharing, Section
 
@@ -225,4 +226,5 @@ def secret_env(env: Mapping[str, Secret | str]) -> dict[str, str]:
 
 def source_variables(spec: Spec, skip: str = "") -> set[str]:
     """The environment variables that the experiment's secrets are read from, except below the key `skip`."""
-    return {name for secret in secrets_in(spec, skip) for name in VARIABLE.findall(secret.origin)}
+    names = {name for secret in secrets_in(spec, skip) for name in VARIABLE.findall(secret.origin)}
+    return names - {URI_VARIABLE}  # A script that logs to MLflow by itself reads this one too.

@@ -12,6 +12,7 @@ from trialyard.spec.constraints import Constraint
 from trialyard.spec.hook import Hook
 from trialyard.spec.launch import Launch
 from trialyard.spec.metrics import MetricSource, Monitor
+from trialyard.spec.mlflow import Mlflow
 from trialyard.spec.records import Trial
 from trialyard.spec.search import Objective, SearchSpec
 from trialyard.spec.sections import Env, LocalSection, Section, SharedStorage
@@ -45,6 +46,7 @@ class Spec(SearchSpec):
     preload: list[str] = Field([], description="Modules to import once. Trials are then forked.")
     collect: Literal["best", "all", "none"] = Field("best", description="Output folders to bring back.")
     on_end: Hook | None = Field(None, description="A command or a webhook, for when the run ends.")
+    mlflow: Mlflow | None = Field(None, description="Mirrors each trial to a tracking server as it ends.")
     max_log_size: Megabytes = Field(1024, description="Per attempt. Past it, only the end is kept.")
     max_code_size: Megabytes = Field(500, description="For the code sent to other machines.")
     experiment_working_directory: PathText | None = None

@@ -22,6 +22,7 @@ SHORTHANDS = {
     "trainingservice": "platform",
     "launch": "mode",
     "monitor": "enable",
+    "mlflow": "uri",
     "pattern": "type",
 }
 # Below these keys the names are the user's own, so their spelling matters.

@@ -49,7 +49,8 @@ def json_schema() -> dict[str, Any]:
         "required": ["platform"],
         "anyOf": [{"$ref": f"#/$defs/{model.__name__}"} for model in sections],
     }
-    for name in ("Algorithm", "Objective", "Section", "Launch", "Monitor", "Pattern"):  # these have a shorthand
+    # These have a shorthand.
+    for name in ("Algorithm", "Objective", "Section", "Launch", "Monitor", "Pattern", "Mlflow"):
         definitions[name] = {"anyOf": [definitions[name], {"type": "string"}]}
     top = definitions.pop("Spec")
     properties = top["properties"]

@@ -130,6 +130,12 @@ class Reader:
         query = f"{TRIALS} WHERE sequence > ? ORDER BY sequence LIMIT ?"
         return list(_trials(self._db.execute(query, (sequence, count)).fetchall()))
 
+    def endings(self) -> list[tuple[Any, ...]]:
+        """For each trial that has ended, its sequence number and then what a retry or an exclusion would change."""
+        columns = "sequence, state, attempts, ended, excluded"
+        query = f"SELECT {columns} FROM trials WHERE state NOT IN (?, ?) ORDER BY sequence"
+        return self._db.execute(query, (State.WAITING, State.RUNNING)).fetchall()
+
     def first_trial(self, state: State) -> Trial | None:
         rows = self._db.execute(f"{TRIALS} WHERE state = ? ORDER BY sequence LIMIT 1", (state,)).fetchall()
         return next(_trials(rows), None)
@@ -194,6 +200,11 @@ class Reader:
         query = "SELECT node, rank, step, name, value FROM measurements WHERE trial = ? AND attempt = ? ORDER BY rowid"
         for node, rank, step, name, value in self._db.execute(query, (trial, attempt)):
             yield Measurement(node, rank, step, name, math.nan if value is None else value)
+
+    def step_times(self, trial: int, attempt: int) -> dict[float, float]:
+        """When each step of an attempt was first reported."""
+        query = "SELECT step, min(time) FROM measurements WHERE trial = ? AND attempt = ? AND step NOTNULL GROUP BY 1"
+        return dict(self._db.execute(query, (trial, attempt)))
 
     def leases(self, released: bool = False) -> list[Lease]:
         """The leases that are still held, or with `released` all the others."""

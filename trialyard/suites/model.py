@@ -10,6 +10,7 @@ from trialyard.errors import InputError, MissingKey, did_you_mean
 from trialyard.spec.base import Block
 from trialyard.spec.command_secrets import ShellText
 from trialyard.spec.hook import Hook
+from trialyard.spec.mlflow import Mlflow
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.sections import Env
 from trialyard.spec.suite import MIN_EFFECT, RunOptions
@@ -60,6 +61,7 @@ class Settings(Block):
     max_code_size: Megabytes = 500
     experiment_working_directory: PathText | None = None
     on_end: Hook | None = None
+    mlflow: Mlflow | None = None
 
 
 class Entry(SearchSpec, TaskOptions, RunOptions):

@@ -11,11 +11,12 @@ from trialyard.manager.control import additions, edits
 from trialyard.manager.progress import Watcher
 from trialyard.manager.provenance import experiment_files
 from trialyard.manager.session import services_named, wind_up
+from trialyard.manager.tracking import process as tracking
 from trialyard.spec.records import State
 from trialyard.store import copies, home, lock, requests, soundness
 from trialyard.store.lock import Busy, Lock
 from trialyard.store.reader import Reader
-from trialyard.store.specs import stored
+from trialyard.store.specs import spec_of, stored
 from trialyard.store.writer import Writer
 
 STOPPED = "stopped by `trialyard stop`"
@@ -29,7 +30,10 @@ def stop(folder: Path, watcher: Watcher, settings: Sequence[str] = ()) -> str:
         try:
             with Lock(folder), Writer(folder) as store:
                 ended = _wind_up(store, watcher, settings, STOPPED)
-                return f"Stopped {store.id}." if ended or was_running else f"{store.id} is not running."
+                text = f"Stopped {store.id}." if ended or was_running else f"{store.id} is not running."
+            if ended:
+                update_mlflow(folder, watcher)
+            return text
         except Busy:
             was_running = True
             if requests.ask(folder, {"type": "stop", "reason": STOPPED}):
@@ -122,6 +126,14 @@ def cancel(folder: Path, trials: Sequence[str]) -> str:
 def exclude(folder: Path, trials: Sequence[str], excluded: bool = True) -> str:
     request = {"type": "exclude", "trials": list(trials), "excluded": excluded}
     return _ask_or_act(folder, lambda: request, lambda store: edits.exclude(store, trials, excluded))
+
+
+def update_mlflow(folder: Path, watcher: Watcher) -> None:
+    """Sends a change that was made without a manager. A manager that lives sends it by itself."""
+    with Reader(folder) as store:
+        spec = spec_of(store) if store.fact("spec").get("mlflow") else None
+    if spec and not lock.is_held(folder):
+        tracking.catch_up(spec, folder, watcher.notice)
 
 
 def retry_live(folder: Path, trials: Sequence[str]) -> str | None:

@@ -1,0 +1,1 @@
+"""Mirrors an experiment to MLflow, from a process that only reads the store."""
