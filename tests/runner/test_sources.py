@@ -69,8 +69,8 @@ def test_patterns_are_anchored_and_exclusion_wins(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "note"),
     [
-        ({"tensorboard": "other"}, "found no TensorBoard file with a point in $TRIALYARD_OUTPUT_DIR/other"),
-        ({"tensorboard": ".", "include": ["x"]}, "found no scalar whose tag is included"),
+        ({"tensorboard": "other"}, "found no TensorBoard file with a new point at other"),
+        ({"tensorboard": ".", "include": ["x"]}, "found no metric that `include` and `exclude` leave"),
         ({"tensorboard": ".", "include": ["p"], "skip_first": 2, "skip_last": 4}, "leave none of the 3 points"),
     ],
 )
@@ -125,5 +125,7 @@ def test_json_lines_with_dimensions_and_tensorboard_together_keep_both(yard):
     assert (trial["value"], trial["metrics"]["rate"]) == (5, 7)
     assert trial["intermediate"] == [
         {"step": 0, "rate": 5, "dimensions.batch": "32"},
-        {"step": 1, "rate": 7, "dimensions.batch": "64"},
+        {"step": 1, "rate": 7, "dimensions.batch": "64", "perf/time": 2},
+        {"step": 2, "perf/time": 9},
+        {"step": 3, "perf/time": 4},
     ]

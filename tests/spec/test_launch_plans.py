@@ -104,7 +104,7 @@ def test_a_shell_reads_variables_but_never_a_parameter():
         ({"launch": {"mode": "mpi", "env": {"HF_TOKEN": "hush-hush"}}}, "launch.env.HF_TOKEN: a secret here would be"),
         ({"metrics": {"tensorboard": "gs://bucket/run"}}, "tensorboard: must be a name in the trial's own folder"),
         ({"metrics": {"tensorboard": ".", "exclude": ["("]}}, "not a valid regular expression"),
-        ({"metrics": {"jsonl": "-", "skipFirst": 2}}, "skipFirst: only a tensorboard source takes this"),
+        ({"metrics": {"jsonl": "-", "csv": "log.csv"}}, "give exactly one of regex, csv, jsonl and tensorboard"),
         ({"monitor": {"sampleInterval": "1ms"}}, "monitor.sampleInterval: must be at least 0.1s"),
     ],
 )

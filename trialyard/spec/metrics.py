@@ -9,11 +9,11 @@ from trialyard.errors import InputError, Key
 from trialyard.spec.base import Block
 from trialyard.spec.values import Seconds
 
-_TENSORBOARD_KEYS = ("aggregate", "include", "exclude", "skipFirst", "skipLast", "ratios")
+_FILE_KINDS = ("csv", "jsonl", "tensorboard")
 
 
 class Ratio(Block):
-    """A tag's value divided by a fixed number, such as TFLOPS by the chip's peak."""
+    """A metric's value divided by a fixed number, such as TFLOPS by the chip's peak."""
 
     tag: str
     over: float = Field(gt=0, allow_inf_nan=False)
@@ -24,35 +24,38 @@ class MetricSource(Block):
 
     regex: str | None = Field(None, description="Searched in each output line. Named groups are metrics.")
     name: str | None = Field(None, description="The metric of a regex's one unnamed group.")
-    jsonl: str | None = Field(None, description="A JSON-lines file in the trial's output folder; - is the output.")
-    step: str = Field("step", description="The group or key that holds the step.")
-    tensorboard: str | None = Field(None, description="A folder or glob in the trial's output folder; . is all of it.")
-    aggregate: Literal["last", "mean", "average", "median"] | None = Field(
-        None, description="Of a tag's points. Default: last, the one with the highest step."
+    csv: str | None = Field(None, description="A file or a glob, in the trial's output folder or its working folder.")
+    jsonl: str | None = Field(
+        None, description="The same for JSON lines; - is the output, with the dicts printed there."
     )
-    include: list[str] | None = Field(None, description="Regexes for the start of the tags to keep. Default: all.")
-    exclude: list[str] | None = Field(None, description="Regexes for the start of the tags to leave out.")
-    skip_first: NonNegativeInt | None = Field(None, description="Points of each tag to leave out, as a warm-up.")
+    tensorboard: str | None = Field(None, description="The same for event files or their folders; . is everywhere.")
+    step: str = Field("step", description="The group, column, key or tag that holds the step, such as epoch.")
+    aggregate: Literal["last", "min", "max", "mean", "average", "median"] | None = Field(
+        None, description="Makes each metric's final value from its points. Without it, the last point counts."
+    )
+    include: list[str] | None = Field(None, description="Regexes for the start of the names to keep. Default: all.")
+    exclude: list[str] | None = Field(None, description="Regexes for the start of the names to leave out.")
+    skip_first: NonNegativeInt | None = Field(None, description="Points of each metric to leave out, as a warm-up.")
     skip_last: NonNegativeInt | None = None
     ratios: dict[str, Ratio] | None = Field(None, description="More metrics, by name.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         given = self.to_json()
-        if sum(key in given for key in ("regex", "jsonl", "tensorboard")) != 1:
-            raise InputError("give either regex or jsonl or tensorboard.")
-        for key in ("jsonl", "tensorboard"):
+        if sum(key in given for key in ("regex", *_FILE_KINDS)) != 1:
+            raise InputError("give exactly one of regex, csv, jsonl and tensorboard.")
+        for key in _FILE_KINDS:
             path = given.get(key, ".")
             if not path or path.startswith(("/", "~", "$")) or "://" in path or ".." in path.split("/"):
                 raise InputError(
-                    "must be a name in the trial's own folder, $TRIALYARD_OUTPUT_DIR, so that trials do not mix.",
+                    "must be a name in the trial's own folder, so that trials do not mix. Write it as seen from the "
+                    "trial's working folder, or from $TRIALYARD_OUTPUT_DIR.",
                     (key,),
                 )
-        for key in _TENSORBOARD_KEYS:
-            if key in given and self.tensorboard is None:
-                raise InputError("only a tensorboard source takes this. Remove it.", (key,))
-        if self.name and self.tensorboard:
-            raise InputError("a tensorboard source names each metric after its tag. Remove it.", ("name",))
+        if self.csv == "-":
+            raise InputError("must name a file. Read the output with a regex source.", ("csv",))
+        if self.name and (self.csv or self.tensorboard):
+            raise InputError("this source names each metric after its column or tag. Remove it.", ("name",))
         for key in ("include", "exclude"):
             for index, text in enumerate(given.get(key, [])):
                 _compiled(text, (key, index))

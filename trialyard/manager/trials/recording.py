@@ -13,6 +13,7 @@ from trialyard.store.writer import Writer
 
 # Keys of `Attempt.progress`: the metrics whose curve, or whose final value, is still wholly the earlier attempt's.
 _CURVES, _FINALS = "inheritedCurves", "inheritedFinals"
+_AGGREGATED = "aggregated"  # The metrics whose final value a source has made, as it does however the attempt ends.
 
 
 class Recorder:
@@ -62,6 +63,14 @@ class Recorder:
             if not self._unnumbered.issuperset(report["values"]):
                 self._unnumbered.update(report["values"])
                 self._store.set_facts(unnumberedCurves=sorted(self._unnumbered))
+        if "withdraws" in report and node == 0 and report["step"] is not None:
+            replaced = True
+            self._store.drop_steps(trial, report["withdraws"], report["step"])
+        if report.get("aggregated") and node == 0:
+            inherited = attempt.progress.get(_FINALS, ())
+            made = [name for name in report["values"] if name not in readings.finals or name in inherited]
+            attempt.progress[_AGGREGATED] = [*attempt.progress.get(_AGGREGATED, ()), *made]
+            self._store.save_attempt(attempt)
         for name in report["values"] if node == 0 and _CURVES in attempt.progress else ():
             if name in attempt.progress[_FINALS]:
                 replaced = True
@@ -84,7 +93,7 @@ class Recorder:
 
     def has_finished(self, attempt: Attempt, readings: Readings, objectives: Sequence[Objective]) -> bool:
         """Whether this attempt has itself given a final report of every objective."""
-        doubtful = self._unnumbered.union(attempt.progress.get(_FINALS, ()))
+        doubtful = self._unnumbered.union(attempt.progress.get(_FINALS, ()), attempt.progress.get(_AGGREGATED, ()))
         return all(o.metric in readings.finals and o.metric not in doubtful for o in objectives)
 
     @staticmethod

@@ -55,6 +55,7 @@ class Output:
         for partial in self._partial.values():
             if partial:
                 self._reports.read_output(partial)
+        self._reports.end_output()
         if self._dropped:
             self._write(f"\n[trialyard left out {self._dropped} bytes here: see maxLogSize]\n".encode())
         self._write(bytes(self._overflow))

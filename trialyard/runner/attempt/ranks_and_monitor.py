@@ -18,6 +18,7 @@ from trialyard.runner import entry
 from trialyard.runner.host.processes import shell_code
 from trialyard.runner.launch import rank, rendezvous
 from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.metrics.source import reads_output
 from trialyard.runner.protocol import Configure, EndCause, LaunchPlan, Start
 
 TIMED_OUT = 124  # The exit code of timeout(1).
@@ -67,7 +68,7 @@ class RanksAndMonitor:
             "masked": settings.get("masked", []),
             "objectives": settings.get("objectives", []),
             "scratch": self._scratch,
-            "sources": [source for source in sources if "regex" in source or source.get("jsonl") == "-"],
+            "sources": [source for source in sources if reads_output(source)],
         }
         path = os.path.join(self._folder, "launch.json")
         with open(path, "w") as file:

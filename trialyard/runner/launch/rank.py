@@ -93,6 +93,7 @@ def main() -> int:
         process.terminate()
     error = _pass_on(process, reports, Masker(secrets.values))
     code = process.wait()
+    reports.end_output()
     if forwarder.folder:
         reports.read_files(to_end=True)
         reports.mask_files()

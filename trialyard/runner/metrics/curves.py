@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Dict, Iterator, NamedTuple, Union
+from typing import Iterator, NamedTuple
 
-Values = Dict[str, Union[float, str]]
+from trialyard.runner.metrics.values import Values
 
 
 class Placed(NamedTuple):
@@ -15,12 +15,19 @@ class Placed(NamedTuple):
     was_final: bool = False  # These values were given as final before, and are now a point on the curve.
 
 
-class _Position:
+class Position:
     """How far one rank has come with one metric."""
 
     last: float | None = None  # The highest step on the curve.
     given: float | None = None  # The step that the trial gave last.
     offset: float = 0  # What is added to the trial's steps to give the curve's.
+
+    @classmethod
+    def after(cls, given: float, last: float) -> Position:
+        """Where it stands once the trial's step `given` has become the curve's step `last`."""
+        position = cls()
+        position.given, position.last, position.offset = given, last, last - given
+        return position
 
     def at(self, step: float) -> float:
         """A step that goes back begins a new fold or phase. One that is repeated overwrites its report."""
@@ -43,7 +50,7 @@ class Curves:
     """
 
     def __init__(self) -> None:
-        self._positions: dict[tuple[int, str], _Position] = defaultdict(_Position)
+        self._positions: dict[tuple[int, str], Position] = defaultdict(Position)
         self._finals: dict[str, dict[int, float | str]] = {}  # The final results, by name and then by rank.
         self._unnumbered: set[str] = set()  # The names whose reports without a step have proved to be a curve.
 

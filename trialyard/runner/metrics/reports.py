@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
-import math
 import os
 import re
 from collections import defaultdict
-from typing import Any, Callable, Mapping, Protocol
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 from trialyard.runner.metrics import tagged_lines
 from trialyard.runner.metrics.curves import Curves
 from trialyard.runner.metrics.followed_file import FollowedFile
+from trialyard.runner.metrics.source import Judged, reads_output
+from trialyard.runner.metrics.values import Values, as_step, flat, json_object, unwrap_nni_value
 from trialyard.runner.protocol import LAST_LINE, Emit, Report
 from trialyard.runner.secrets.masking import Secrets
+
+if TYPE_CHECKING:
+    from trialyard.runner.metrics.file_sources import FileSources
+    from trialyard.runner.metrics.output_sources import OutputSources
+    from trialyard.runner.metrics.workplace import Workplace
 
 MAX_TEXT = 1000  # The most characters that are kept of a value that is not a number.
 
 _NNI_LINE = re.compile(r"NNISDK_MEb'(.*)'\s*$")
-_PYTHON_FLOAT = re.compile(r"(?<=:)\s*(-?)(nan|inf)(?=\s*[,}])")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BREAKS = re.compile(r"[\r\n]+")
 
@@ -31,12 +35,8 @@ def append(record: Mapping[str, object], path: str | None = None) -> None:
         file.write(f"\n{json.dumps(record)}\n".encode())
 
 
-class _Readable(Protocol):
-    def read(self, to_end: bool) -> None: ...
-
-
 class Reports:
-    """`sources` are the experiment's `metrics:`. Reports without a step from those are numbered from 0.
+    """`sources` are the experiment's `metrics:`. Make it before the trial starts, as older files must not count.
 
     Nodes other than 0 give `shared`, which tells whether node 0 reads the same `output` folder.
     With `forwards`, reports are passed on as they were given, for the runner's own instance to place on the curve.
@@ -53,6 +53,8 @@ class Reports:
         shared: Callable[[], bool] | None = None,
         secrets: Secrets | None = None,
         forwards: bool = False,
+        judged: Judged | None = None,
+        workplace: Workplace | None = None,
     ) -> None:
         self.rank = rank  # The rank of reports that name none.
         self.reads_output = True
@@ -64,64 +66,57 @@ class Reports:
         self._secrets = secrets or Secrets()
         self._forwards = forwards
         self._noted: set[str] = set()
-        self._counts: dict[str, int] = {}
-        self._rows = 0
+        self._with_curves: set[str] = set()  # The metrics that have a curve which yields to no other.
+        self._yielding: dict[str, float] = {}  # The first step of each curve that does.
         self._names: set[str] = set()  # The metrics that have had a value.
         self._null: set[str] = set()  # The metrics that have been null in a tagged line.
         self._sparse: set[str] = set()  # The metrics that have had a value after a null.
-        self._curves: dict[str, Curves] = defaultdict(Curves)  # There is one for each source of reports.
+        self._curves: dict[str, Curves] = defaultdict(Curves)  # There is one for each way to report.
         self.path = os.path.join(folder, "reports")
         self._files = [
             FollowedFile(self.path, self._own_record),
             FollowedFile(os.path.join(folder, ".nni", "metrics"), lambda line: self._nni_record(line[8:])),
         ]
         self._shared = shared
-        self._output_files: list[_Readable] = []
-        self._line_readers: list[Callable[[str], None]] = []
-        for index, source in enumerate(sources):
-            self._add_source(f"source {index}", source, output)
+        self._output_sources: OutputSources | None = None
+        self._file_sources: FileSources | None = None
+        # Most trials have no source, and so their runner need not import the readers.
+        if of_output := [source for source in sources if reads_output(source)]:
+            from trialyard.runner.metrics import output_sources
 
-    def _add_source(self, origin: str, source: dict[str, Any], output: str) -> None:
-        step = source["step"]
-        if "regex" in source:
-            pattern = re.compile(source["regex"])
-            self._line_readers.append(functools.partial(self._match, origin, pattern, source.get("name"), step))
-        elif "tensorboard" in source:
-            from trialyard.runner.metrics import tensorboard
+            self._output_sources = output_sources.OutputSources(of_output, judged or Judged(), self)
+        if of_files := [source for source in sources if not reads_output(source)]:
+            from trialyard.runner.metrics import file_sources
 
-            # Most programs write from their first rank only.
-            self._output_files.append(
-                tensorboard.TensorBoardSource(source, output, self.final, self.note, not self._shared)
-            )
-        elif source["jsonl"] == "-":
-            self._line_readers.append(functools.partial(self._json_line, origin, step))
-        elif not (self._shared and self._shared()):
-            path = os.path.join(output, source["jsonl"])
-            with contextlib.suppress(OSError):  # An earlier attempt's lines are not this one's.
-                os.replace(path, path + ".previous")
-            self._output_files.append(
-                FollowedFile(path, lambda line: self._json_line(origin, step, line, source["jsonl"]))
+            # Most programs write from their first rank only, so other nodes need not find anything.
+            self._file_sources = file_sources.FileSources(
+                of_files, judged or Judged(), self, output, workplace, expected=not shared
             )
 
     def read_output(self, lines: bytes) -> None:
         if not self.reads_output:
             return
-        if not self._line_readers and b"trialyard:" not in lines and b"NNISDK_ME" not in lines:
+        if not self._output_sources and b"trialyard:" not in lines and b"NNISDK_ME" not in lines:
             return
         for line in _BREAKS.split(_ESCAPE.sub("", lines.decode(errors="replace"))):
             if "NNISDK_ME" in line and (match := _NNI_LINE.search(line)):
                 self._nni_record(match[1])
             elif tagged_lines.TAG in line:
                 self._tagged(line)
-            for reader in self._line_readers:
-                reader(line)
+            if self._output_sources:
+                self._output_sources.read(line)
 
-    def read_files(self, to_end: bool = False) -> None:
+    def end_output(self) -> None:
+        """Call it after the last `read_output`."""
+        if self._output_sources:
+            self._output_sources.finish()
+
+    def read_files(self, to_end: bool = False, ends_whole: bool = True) -> None:
+        """`ends_whole` is False for a trial that was cut short, as the last line of a CSV file may then lack digits."""
         for file in self._files:
             file.read(to_end)
-        if self._output_files and not (self._shared and self._shared()):
-            for source in self._output_files:
-                source.read(to_end)
+        if self._file_sources and not (self._shared and self._shared()):
+            self._file_sources.read(to_end, ends_whole)
 
     def mask_files(self) -> None:
         """Masks secrets in the files of reports, which stay on the disk. Call it once they have been read."""
@@ -133,6 +128,38 @@ class Reports:
         values = self._storable(values)
         if values:
             self._emit(self._event(None, self.rank if rank is None else rank, values))
+
+    def curve(self, step: float, values: Values, yields: bool, rank: int | None = None) -> None:
+        """Emits a point that has its place on the curve already.
+
+        A curve that `yields` is dropped if its metric gets a curve in another way, as their steps would not agree.
+        """
+        values = self._storable(values)
+        step = int(step) if float(step).is_integer() else step
+        if yields and not self._forwards:
+            values = {name: value for name, value in values.items() if name not in self._with_curves}
+            for name in values:
+                self._yielding.setdefault(name, step)
+        if values:
+            event = self._event(step, self.rank if rank is None else rank, values)
+            if yields and self._forwards:
+                event["yields"] = True
+            self._emit_report(event, yields)
+
+    def withdraw(self, name: str, step: float, yields: bool) -> None:
+        """Takes back a curve from this step on. One that `yields` may have been dropped already."""
+        for stored in self._storable({name: 0.0}):
+            if stored in (self._yielding if yields else self._with_curves):
+                self._emit({**self._event(step, self.rank, {}), "withdraws": stored})
+
+    def aggregates(self, values: Values, rank: int | None = None) -> None:
+        """Emits what a source's points have come to. That is no sign that the trial has finished."""
+        if values := self._storable(values):
+            self._emit({**self._event(None, self.rank if rank is None else rank, values), "aggregated": True})
+
+    def quoted(self, text: str) -> str:
+        """Some of the trial's text, fit to be shown in a note."""
+        return _printable(self._secrets.quoted(self._secrets.text(text)[:MAX_TEXT]))[:200].strip()
 
     def announce(self, at: dict[str, Any]) -> None:
         """Says where node 0 waits, for the manager to tell the other nodes."""
@@ -166,15 +193,12 @@ class Reports:
             elif name not in self._sparse:
                 self._null.add(name)
                 if name in self._names:
-                    self.unread[name] = self._quoted(line[line.rindex(tagged_lines.TAG) :])
+                    self.unread[name] = self.quoted(line[line.rindex(tagged_lines.TAG) :])
 
     def _cannot_read(self, line: str, names: list[str]) -> None:
-        quoted = self._quoted(line[line.rindex(tagged_lines.TAG) :])
+        quoted = self.quoted(line[line.rindex(tagged_lines.TAG) :])
         self.note("line", f"could not read the line: {quoted}")
-        self.unread.update(dict.fromkeys([LAST_LINE, *map(self._quoted, names[:50])], quoted))
-
-    def _quoted(self, text: str) -> str:
-        return _printable(self._secrets.quoted(self._secrets.text(text)[:MAX_TEXT]))[:200].strip()
+        self.unread.update(dict.fromkeys([LAST_LINE, *map(self.quoted, names[:50])], quoted))
 
     def _text(self, text: str) -> str:
         return _printable(self._secrets.text(text))
@@ -185,11 +209,17 @@ class Reports:
         return {_printable(name): _printable(x) if isinstance(x, str) else x for name, x in masked.items()}
 
     def _own_record(self, line: str) -> None:
-        record = _json_object(line)
+        record = json_object(line)
         if isinstance(record.get("values"), dict):
             rank = record.get("rank")
             rank = rank if type(rank) is int and 0 <= rank < 2**31 else None
-            self._report("call", record["values"], record.get("step"), rank, once=record.get("once") is True)
+            # A rank reads its own output, and passes on what its sources have made of that.
+            if record.get("aggregated") is True:
+                self.aggregates(flat(record["values"]), rank)
+            elif record.get("yields") is True and (step := as_step(record.get("step"))) is not None:
+                self.curve(step, flat(record["values"]), True, rank)
+            else:
+                self._report("call", record["values"], record.get("step"), rank, once=record.get("once") is True)
         elif isinstance(record.get("note"), str):
             self.note(record["note"], self._text(record["note"]))
         elif isinstance(record.get("unread"), dict):
@@ -200,116 +230,43 @@ class Reports:
             self.announce(record["meeting"])
 
     def _nni_record(self, text: str) -> None:
-        record = _json_object(text)
+        record = json_object(text)
         if record.get("type") in ("FINAL", "PERIODICAL"):
             with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
-                value = _unwrap_nni_value(json.loads(record["value"]))
+                value = unwrap_nni_value(json.loads(record["value"]))
                 step = None if record["type"] == "FINAL" else record["sequence"]
                 self._report("nni", value if isinstance(value, dict) else {"default": value}, step, once=True)
 
-    def _json_line(self, origin: str, step_key: str, line: str, file: str | None = None) -> None:
-        record = _json_object(_as_json(line))
-        if file and not record and line.strip() != "{}":
-            self.note("jsonl", f"ignored a line of {file} that is not a JSON object: {self._quoted(line)[:100]}")
-        step = record.pop(step_key, None)
-        if isinstance(record.get("metrics"), dict) and record.keys() <= {"metrics", "dimensions"}:
-            # A line of this form is one row: its dimensions say what its metrics were measured on.
-            values = {**record["metrics"], "dimensions": record.get("dimensions")}
-            step = values.pop(step_key, step)
-            self._rows += 1
-            self._report(origin, values, self._rows - 1 if step is None else step)
-        else:
-            self._numbered(origin, record, step)
-
-    def _match(self, origin: str, pattern: re.Pattern[str], name: str | None, step_key: str, line: str) -> None:
-        for match in pattern.finditer(line):
-            found = {key: text for key, text in match.groupdict().items() if text is not None}
-            step = found.pop(step_key, None)
-            if name or not pattern.groupindex.keys() - {step_key}:
-                group = min(set(range(1, pattern.groups + 1)) - set(pattern.groupindex.values()))
-                found[name or "default"] = match[group]
-            self._numbered(origin, found, step)
-
-    def _numbered(self, origin: str, values: dict[str, Any], step: Any) -> None:
-        if step is not None:
-            self._report(origin, values, step)
-            return
-        # Each name is counted by itself, as loss and accuracy are often on lines of their own.
-        for name, value in values.items():
-            self._counts[name] = self._counts.get(name, -1) + 1
-            self._report(origin, {name: value}, self._counts[name])
-
     def _report(self, origin: str, raw: dict[str, Any], step: Any, rank: int | None = None, once: bool = False) -> bool:
         """False if its step is no number. With `once`, a result without a step is final whatever follows, as in NNI."""
-        if step is not None:
-            number = _value(step)
-            if isinstance(number, str) or not math.isfinite(number) or abs(number) > 2**53:
-                self.note("step", f"ignored a report whose step is not a number: {self._quoted(repr(step))[:40]}")
-                return False
-            step = int(number) if number.is_integer() else number
+        given, step = step, None if step is None else as_step(step)
+        if step is None and given is not None:
+            self.note("step", f"ignored a report whose step is not a number: {self.quoted(repr(given))[:40]}")
+            return False
         rank = self.rank if rank is None else rank
-        values = self._storable(_flat(raw, ""))
-        self._names.update(values)
+        values = self._storable(flat(raw))
         if not values:
             return True
         if self._forwards or (once and step is None):
-            self._emit({**self._event(step, rank, values), "once": once})
+            self._emit_report({**self._event(step, rank, values), "once": once})
             return True
         for placed in self._curves[origin].place(rank, step, values):
             event = self._event(placed.step, placed.rank, placed.values)
             if placed.was_final:
                 event["wasFinal"] = True
-            self._emit(event)
+            self._emit_report(event)
         return True
+
+    def _emit_report(self, event: Report, yields: bool = False) -> None:
+        self._names.update(event["values"])
+        for name in event["values"] if event["step"] is not None and not yields else ():
+            if name in self._yielding:
+                self._emit({**self._event(self._yielding.pop(name), self.rank, {}), "withdraws": name})
+            self._with_curves.add(name)
+        self._emit(event)
 
     def _event(self, step: float | None, rank: int, values: dict[str, float | str]) -> Report:
         return {"type": "report", "attempt": self._attempt, "step": step, "rank": rank, "values": values}
-
-
-def _as_json(line: str) -> str:
-    """Python prints nan and inf where JSON readers expect NaN and Infinity."""
-    if "nan" not in line and "inf" not in line:
-        return line
-    return _PYTHON_FLOAT.sub(lambda match: "NaN" if match[2] == "nan" else f"{match[1]}Infinity", line)
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    try:
-        record = json.loads(text) if text.lstrip().startswith("{") else {}
-    except (ValueError, RecursionError):
-        return {}
-    return dict(record)
-
-
-def _unwrap_nni_value(value: Any) -> Any:
-    """Unwraps the arrays and decimals of NNI's JSON, and never its pickles."""
-    if isinstance(value, dict) and ("__ndarray__" in value or "__decimal__" in value):
-        value = value.get("__ndarray__", value.get("__decimal__"))
-        while isinstance(value, list) and len(value) == 1:
-            value = value[0]
-    return value
-
-
-def _flat(raw: dict[str, Any], prefix: str) -> dict[str, float | str]:
-    values: dict[str, float | str] = {}
-    for key, value in raw.items():
-        value, name = _unwrap_nni_value(value), prefix + key
-        if isinstance(value, dict) and len(name) < 200:
-            values.update(_flat(value, f"{name}."))
-        elif value is not None:
-            values[name] = _text(value) if name.startswith("dimensions.") else _value(value)
-    return values
-
-
-def _value(raw: Any) -> float | str:
-    try:
-        return float(raw)
-    except (TypeError, ValueError, OverflowError):
-        return _text(raw)
-
-
-def _text(raw: Any) -> str:
-    return raw if isinstance(raw, str) else json.dumps(raw)
 
 
 def _printable(text: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
 import re
 from typing import Any, Iterator, NamedTuple
@@ -20,6 +21,9 @@ _NUMBER_TYPE = re.compile(r"\w*(?:tensor|array)|(?:b?float|u?int|bool)\w*|(?:lon
 _KEY = re.compile(r"""["'{, ]([^"'{,:\s\\]+)\\?["']?\s*[:=]""")
 _WORDS = {"true": True, "false": False, "null": None}
 _DECODER = json.JSONDecoder()
+_DICT_START = re.compile(r"""\{\s*["']""")
+_NOT_READABLE = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
+_MOST_DICTS = 10  # No more are tried in one line, as each try may read the line to its end.
 
 
 class Unreadable(NamedTuple):
@@ -43,11 +47,33 @@ def results(line: str) -> Iterator[dict[str, Any] | Unreadable]:
             try:
                 record, end = _read(line, start.end())
                 yield record
-            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            except _NOT_READABLE:
                 yield Unreadable(line[tag:])
         elif _is_meant_as_result(before, line[end:]):
             yield Unreadable(line[tag:])
         tag = line.find(TAG, end)
+
+
+def untagged(line: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields each dict that stands anywhere in a line, with the text before it."""
+    position = 0
+    for _ in range(_MOST_DICTS):
+        start = _DICT_START.search(line, position)
+        if not start:
+            return
+        before, position = line[position : start.start()], start.end()
+        try:
+            record, position = _read(line, start.start())
+        except _NOT_READABLE:
+            continue
+        yield before, record
+
+
+def printed_value(text: str) -> Any:
+    """The number in a text such as `tensor(0.4, device='cuda:0')`, or else text."""
+    with contextlib.suppress(*_NOT_READABLE):
+        return _evaluated(ast.parse(_python_source(text, 0)[0], mode="eval").body)
+    return text
 
 
 def _is_meant_as_result(before: str, after: str) -> bool:
