@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 CODE = "code"
+OPEN_FOLDERS = "working"  # This folder of a mailbox has a link to each working folder that is in use.
 # bundle/shims/sitecustomize.py writes these two.
 OWN_FILES = "written-by-trials"  # This file in CODE lists the kept files that trials have written themselves.
 PYTHON_HAS_RUN = ".python"  # A file named after a copy, with this suffix, shows that trials' Python reads that copy.
@@ -14,6 +15,11 @@ def mailbox(lease: str, node: int) -> str:
 
 def output(trial: str) -> str:
     return f"trials/{trial}/output"
+
+
+def working(trial: str, node: int) -> str:
+    """Holds an isolated trial's working folder while it runs. It lies beside `output`, also on shared storage."""
+    return f"trials/{trial}/work" + (f"-node-{node}" if node else "")
 
 
 def attempt_folder(trial: str, number: int, node: int) -> str:

@@ -12,6 +12,7 @@ import sys
 import time
 from typing import Iterator, Mapping
 
+from trialyard.runner import layout
 from trialyard.runner.host import processes
 from trialyard.runner.host.processes import GRACE_S
 from trialyard.runner.protocol import Event, decode_events, encode
@@ -85,7 +86,18 @@ def release(folder: str) -> None:
             time.sleep(0.002)
     if box.alive() or not _left_cleanly(box):
         _kill_leftovers(box)
+    _close_working_folders(box)
     shutil.rmtree(box.folder, ignore_errors=True)
+
+
+def _close_working_folders(box: Mailbox) -> None:
+    """What the isolated trials of a killed runner have written is their output all the same."""
+    with contextlib.suppress(FileNotFoundError):
+        for mark in list(os.scandir(os.path.join(box.folder, layout.OPEN_FOLDERS))):
+            from trialyard.runner.code.working_folder import WorkingFolder  # It is seldom needed.
+
+            with contextlib.suppress(OSError):
+                WorkingFolder(os.path.realpath(mark.path)).close(only_of=mark.name)
 
 
 def _left_cleanly(box: Mailbox) -> bool:

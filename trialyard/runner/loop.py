@@ -24,6 +24,7 @@ from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, Wakeup,
 from trialyard.runner.transport.spool import Spool
 
 if TYPE_CHECKING:
+    from trialyard.runner.code.isolation import Isolation
     from trialyard.runner.preload.servers import ForkServers
 
 IDLE_TICK_S = 0.5
@@ -55,6 +56,7 @@ class Runner:
         self._deadline = JobDeadline(root)
         self._code = CodeKeeper(box.folder, bundle, self._spool.emit)
         self._written: WrittenFiles | None = None
+        self._isolation: Isolation | None = None
         self._fork_servers: ForkServers | None = None
 
         self._settings: Configure | None = None
@@ -82,6 +84,8 @@ class Runner:
             self._read_commands()
             if self._leaving:
                 self._end_everything(self._leaving)
+            if self._isolation:
+                self._isolation.attend(self._running)
             needs_tick = self._supervisor.reap()
             if self._settings and not self._leaving:
                 self._start_queued(self._settings)
@@ -165,6 +169,12 @@ class Runner:
         settings.setdefault("code", self._settings["code"] if self._settings else None)
         self._settings = settings
         self._code.configure(settings)
+        if "isolate" in settings:
+            from trialyard.runner.code.isolation import Isolation  # Most runners never need it.
+
+            self._isolation = self._isolation or Isolation(self._root, self._box.folder, self._spool.emit)
+            with contextlib.suppress(OSError):  # It is tried again for the first trial, which then says what is wrong.
+                self._isolation.prepare(settings)
         if "written" in settings:
             self._written = self._written or WrittenFiles(self._root, **settings["written"])
             self._written.watch(settings["cwd"])
@@ -234,10 +244,15 @@ class Runner:
         mirror, order = self._code.prepare(order)
         cwd = mirror or os.path.join(self._root, os.path.expanduser(settings["cwd"]))
         env = task_environment({**self._env, **self._gpus.environment(cards)}, order, cwd)
-        spawner = self._spawner(order, env)
+        isolation = self._isolation if "isolate" in settings else None
+        if isolation and "preload" in order:
+            spawner = self._spawner(*isolation.for_imports(order, settings, env))
+        else:
+            spawner = self._spawner(order, env)
         if spawner is None:
             return None
-        return Attempt(order, settings, self._root, self._box.commands, env, self._spool.emit, spawner)
+        with isolation.opened(order, settings, env) if isolation else contextlib.nullcontext((order, env)) as own:
+            return Attempt(own[0], settings, self._root, self._box.commands, own[1], self._spool.emit, spawner)
 
     def _spawner(self, order: Start, env: dict[str, str]) -> Spawner | None:
         if "preload" not in order:
@@ -252,6 +267,9 @@ class Runner:
         """Called once all the attempt's processes have gone, and its output has been read."""
         self._code.ending(attempt)
         self._gpus.give_back(attempt.gpus)
+        if self._isolation and (again := self._isolation.close(attempt)):
+            self._queue = {attempt.id: again, **self._queue}
+            return
         event = attempt.ended_event()
         # Only very short trials are queued, and listing the files would take longer than they do.
         if self._written and not self._queue and self._written.update():

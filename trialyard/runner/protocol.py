@@ -48,6 +48,17 @@ class WrittenSettings(TypedDict):
     limit: int  # The number of bytes that may come back.
 
 
+class _Isolate(TypedDict):
+    data: list[str]  # What trials are known to read, relative to the code directory.
+    above: list[str]  # What the code names in the folders above the code directory.
+    private: list[str]  # The files that must not be copied.
+    searchesFolders: bool  # The code may search a folder in a way that passes over links.
+
+
+class Isolate(_Isolate, total=False):
+    source: str  # As `keptCode`, whose place it takes.
+
+
 class _Configure(TypedDict):
     type: Literal["configure"]
     experiment: str
@@ -70,6 +81,7 @@ class Configure(_Configure, total=False):
     code: list[Any] | None  # The code's version and commit. Without it, the runner keeps those that it has.
     keptCode: str  # Where trials run in the user's own directory: the copy that was made of it.
     written: WrittenSettings  # List the files that trials write beside code that was sent.
+    isolate: Isolate  # Give each attempt a working folder of its own.
     outputRoot: str | None
     fallbackPath: str | None  # The last folder on the trials' PATH.
     inContainer: bool

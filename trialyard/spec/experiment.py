@@ -43,6 +43,7 @@ class Spec(SearchSpec):
         None, description="A requirements.txt or pyproject.toml, whose packages are installed on other machines."
     )
     data: list[str] = Field([], description="Folders and files for other machines, as trials name them.")
+    isolate: bool = Field(False, description="Each trial gets a working folder of its own.")
     preload: list[str] = Field([], description="Modules to import once. Trials are then forked.")
     collect: Literal["best", "all", "none"] = Field("best", description="Output folders to bring back.")
     on_end: Hook | None = Field(None, description="A command or a webhook, for when the run ends.")

@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import TrialyardError, listed
+from trialyard.manager.provenance import isolation
 from trialyard.runner import layout
 from trialyard.runner.code.kept_code import own_files
 from trialyard.services.base import Service
@@ -63,7 +64,7 @@ def changes(store: Reader, code: Code) -> str | None:
     return f"The code has changed: {listed(changed)}. Trials that start now run the new code." if changed else None
 
 
-def record(store: Writer, spec: Spec, code: Code, services: Iterable[Service]) -> str | None:
+def record(store: Writer, spec: Spec, code: Code, services: Collection[Service]) -> str | None:
     """Records `code` as the version that later attempts run. Gives a line for the user if it has changed."""
     in_place = {service.section.trial_code_directory or "." for service in services if service.in_place}
     changed, before = changes(store, code), store.fact(FACT)
@@ -72,6 +73,12 @@ def record(store: Writer, spec: Spec, code: Code, services: Iterable[Service]) -
     secrets = secret_values(spec)
     copies = {folder: _keep(store.folder, Path(folder), code.directories[folder], secrets) for folder in in_place}
     fact: dict[str, Any] = {"version": version, "commit": _commit(next(iter(code.directories), ".")), "copies": copies}
+    if spec.isolate:
+        fact["isolate"] = {}
+        for service in services:
+            folder = service.section.trial_code_directory or "."
+            kept = store.folder / copies[folder] if service.in_place else None
+            fact["isolate"][service.name] = isolation.settings_for(service, spec, code.directories[folder], kept)
     store.set_facts(**{FACT: fact, _FILES_FACT: digests})
     return changed
 

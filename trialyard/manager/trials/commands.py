@@ -92,9 +92,13 @@ class CommandBuilder:
         in_image = not lease.service.in_place and cwd.startswith("/")
         if self._code and not (lease.is_outdated or in_image):
             command["code"] = [self._code["version"], self._code["commit"]]
-        if lease.service.in_place:
-            if self._code and cwd in self._code["copies"]:
-                command["keptCode"] = str(lease.service.context.folder / self._code["copies"][cwd])
+        copy = self._code["copies"].get(cwd) if self._code and lease.service.in_place else None
+        kept = str(lease.service.context.folder / copy) if copy else None
+        if self._code and (isolate := self._code.get("isolate", {}).get(lease.service.name)):
+            command["isolate"] = {**isolate, "source": kept} if kept else isolate
+        elif lease.service.in_place:
+            if kept:
+                command["keptCode"] = kept
         elif node == 0 and cwd != "." and not in_image:  # It runs in code that we have sent.
             command["written"] = {"lease": lease.record.id, "limit": self.spec.max_code_size << 20}
 

@@ -14,7 +14,7 @@ from trialyard.runner.attempt.environment import own_variables
 from trialyard.runner.attempt.output import Output
 from trialyard.runner.attempt.spawn import Spawner
 from trialyard.runner.metrics.reports import Reports
-from trialyard.runner.protocol import Configure, Emit, EndCause, Ended, Start
+from trialyard.runner.protocol import Configure, Emit, EndCause, Ended, Event, Start
 from trialyard.runner.secrets import masking
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ class Attempt:
         self.end_from: float | None = None  # When its processes are to get SIGTERM.
         self.got_sigterm = False
         self.pid_is_recorded = False
+        self.has_reported = False
+        self._emit = emit
         self._discarded: str | None = None
         self._extras: RanksAndMonitor | None = None
 
@@ -63,7 +65,7 @@ class Attempt:
         sources = order.get("metrics", settings["metrics"])
         shared = _shared_output_check(output, self.id, node, sources) if settings["nodes"] > 1 else None
         secrets = masking.of_environment(env, settings.get("masked", ()), settings.get("objectives", ()))
-        self.reports = Reports(self.id, folder, output, sources, emit, shared=shared, secrets=secrets)
+        self.reports = Reports(self.id, folder, output, sources, self._report, shared=shared, secrets=secrets)
         env = {**env, **own_variables(order, params, folder, output, self.reports.path)}
         command = order["command"]
         if not _KEYS_OF_EXTRAS.isdisjoint(order):
@@ -77,6 +79,11 @@ class Attempt:
         self.began = time.monotonic()
         if self._extras:
             self._extras.started()
+
+    def _report(self, event: Event) -> None:
+        if event["type"] == "report" and not self.has_reported:
+            self.has_reported = not all(name.startswith(("node/", "monitor/")) for name in event["values"])
+        self._emit(event)
 
     def _spawn(self, spawner: Spawner, command: str, env: dict[str, str]) -> None:
         to_close = []

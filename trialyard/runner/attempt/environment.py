@@ -9,7 +9,14 @@ from trialyard.runner.attempt import pipelines
 from trialyard.runner.protocol import Configure, Start
 
 # Inherited from an outer NNI or Trialyard, each of these would mislead the trial.
-_MISLEADING = ("NNI_TRIAL_COMMAND_CHANNEL", "SDK_PROCESS", "MULTI_PHASE", "TRIALYARD_RANK")
+_MISLEADING = (
+    "NNI_TRIAL_COMMAND_CHANNEL",
+    "SDK_PROCESS",
+    "MULTI_PHASE",
+    "TRIALYARD_RANK",
+    "TRIALYARD_ISOLATED",
+    "TRIALYARD_KEPT_CODE",
+)
 
 
 def runner_environment(inherited: dict[str, str], settings: Configure, bundle: str, mark: str) -> dict[str, str]:
@@ -19,8 +26,9 @@ def runner_environment(inherited: dict[str, str], settings: Configure, bundle: s
     for name in _MISLEADING:
         env.pop(name, None)
     own_folders = [bundle]
-    if "keptCode" in settings:
+    if "keptCode" in settings or "isolate" in settings:
         own_folders.append(os.path.join(bundle, "startup"))  # It holds our sitecustomize.py.
+    if "keptCode" in settings:
         env["TRIALYARD_KEPT_CODE"] = f"{os.path.realpath(settings['cwd'])}\n{settings['keptCode']}"
     return {
         **env,

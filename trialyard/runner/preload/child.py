@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 from trialyard.runner.preload import wire
 from trialyard.runner.preload.exit import Exit
+from trialyard.runner.preload.isolated import server_folder
 from trialyard.runner.preload.seeds import Seeds
 
 
@@ -25,6 +26,7 @@ class ServerState:
 
     def __init__(self, request: dict[str, Any]) -> None:
         self.seeds = Seeds()
+        self.folder = server_folder()
         self._interpreter: list[str] = request["interpreter"]
         self._kind: str = request["kind"]
         self._target: str = request["target"]
@@ -57,6 +59,10 @@ class ServerState:
             if printed := order["printed"][stream - 1]:  # This is what the imports printed.
                 os.write(stream, printed.encode("latin-1"))
         self._own_environment(order["env"])
+        if self.folder:
+            self.folder.move_to(order["top"])
+            self._target, self._path = (self.folder.moved(path, order["top"]) for path in (self._target, self._path))
+            sys.argv[0] = self._argv[0] = self.folder.moved(sys.argv[0], order["top"])
         sys.argv[1:] = self._argv[1:] = order["arguments"]
         if hasattr(sys, "orig_argv"):
             program = [self._target] if self._kind == "script" else [self._kind, self._target]

@@ -45,6 +45,8 @@ def main(bundle: str) -> NoReturn:
             seconds = _import(request["modules"], request["survey"])
         _flush()
         watch.check(request["target"] if request["kind"] == "script" else None)
+        if state.folder:
+            state.folder.check(watch.files)
         if request["survey"]:
             answer_and_exit({"seconds": seconds})
         state.record(watch.files, watch.argv)

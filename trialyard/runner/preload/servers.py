@@ -14,7 +14,7 @@ from trialyard.runner.host import processes
 from trialyard.runner.preload import python_command
 from trialyard.runner.preload.python_command import Program
 from trialyard.runner.preload.server_link import Child, Server
-from trialyard.runner.preload.wire import GPUS, OWN_VARIABLES
+from trialyard.runner.preload.wire import GPUS, OWN_VARIABLES, top_of
 from trialyard.runner.protocol import Emit, Start
 from trialyard.runner.secrets import masking
 
@@ -82,7 +82,7 @@ class ForkServers:
             if differs[what]:
                 raise _CannotFork(f"{module} reads {what} as it is imported, and that differs between trials")
         child = server.child()
-        return functools.partial(_start, child, program, server.output) if child else None
+        return functools.partial(_start, child, program, top_of(env), server.output) if child else None
 
     def _server(self, key: Hashable, program: Program, modules: list[str], env: dict[str, str]) -> Server:
         server = self._servers.pop(key, None)
@@ -141,6 +141,7 @@ def plain_python(command: str, env: dict[str, str]) -> tuple[Program, list[str]]
 def _start(
     child: Child,
     program: Program,
+    server_top: str,
     printed: dict[int, bytes],
     command: str,
     cwd: str,
@@ -149,9 +150,9 @@ def _start(
     stderr: int,
 ) -> Process:
     parsed = python_command.parse(command, env)
-    if parsed and parsed[0] == program:
+    if parsed and parsed[0] == program._replace(target=program.target.replace(server_top, top_of(env))):
         own = {name: env[name] for name in (*OWN_VARIABLES, GPUS) if name in env}
         texts = [printed[stream].decode("latin-1") for stream in (1, 2)]
-        if child.start({"arguments": parsed[1], "env": own, "printed": texts}, stdout, stderr):
+        if child.start({"arguments": parsed[1], "env": own, "printed": texts, "top": top_of(env)}, stdout, stderr):
             return child
     return spawn(command, cwd, env, stdout, stderr)

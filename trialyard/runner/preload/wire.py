@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import json
 import socket
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 # The variables in which one trial differs from the next, apart from its GPUs. A server has none of their values.
 OWN_VARIABLES = frozenset(
@@ -15,6 +15,11 @@ OWN_VARIABLES = frozenset(
 )
 GPUS = "CUDA_VISIBLE_DEVICES"
 ENTRY = "trialyard_preload.py"
+
+
+def top_of(env: Mapping[str, str]) -> str:
+    """For an isolated trial, the folder that its working folder lies in: see code/working_folder.py."""
+    return env.get("TRIALYARD_ISOLATED", "").rpartition("\n")[2]
 
 
 def send(channel: socket.socket, message: Any, fds: Sequence[int] = ()) -> None:

@@ -1,7 +1,8 @@
 """Runs as each Python process of a local trial starts, and makes it read the source that the run began with.
 
 For a file that has not been edited, this changes nothing. A file that a trial writes is its own from then on, and is
-read as it is. See runner/code/kept_code.py for the whole.
+read as it is. See runner/code/kept_code.py for the whole. An isolated trial has that source in its working folder, and
+only has to be made to import from there.
 
 Every process pays for this file, so it imports only what Python has loaded already, and its annotations are in quotes.
 """
@@ -138,6 +139,23 @@ def _keep_code() -> None:
         os.execv(sys.executable, [sys.executable, *flags, "-c", _RUN_SCRIPT, *arguments])
 
 
+def _import_from_working_folder(directory: str, working: str) -> None:
+    """`pip install -e` names the user's own directory, in `sys.path` or in a finder of setuptools."""
+
+    def moved(path: str) -> str:
+        real = os.path.realpath(path)
+        if not (real + "/").startswith(directory + "/") or (real + "/").startswith(working + "/"):
+            return path
+        own = working + real[len(directory) :]
+        return own if os.path.realpath(own) == own else path  # Otherwise it is only linked, as an environment is.
+
+    sys.path[:] = map(moved, sys.path)
+    for name, module in sys.modules.items():
+        if name.startswith("__editable__"):
+            mapping = getattr(module, "MAPPING", {})
+            mapping.update({package: moved(path) for package, path in mapping.items()})
+
+
 def _run_hidden_module() -> None:
     """A distribution or a site may have a sitecustomize of its own."""
     later = sys.path[sys.path.index(os.path.dirname(__file__)) + 1 :]
@@ -151,4 +169,6 @@ def _run_hidden_module() -> None:
 
 if _COPY:
     _keep_code()
+elif "TRIALYARD_ISOLATED" in os.environ:
+    _import_from_working_folder(*os.environ["TRIALYARD_ISOLATED"].split("\n")[:2])
 _run_hidden_module()

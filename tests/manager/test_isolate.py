@@ -1,0 +1,158 @@
+"""`isolate: true`, with real runners and scripts that were not written for it."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.yard import ID, alive, choice, wait_for
+
+LARGE = b"user" * (1 << 19)  # This is too large to be copied for each trial.
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs file leases and forking")
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def outputs(yard):
+    return [contents(yard.folder / "trials" / trial["id"] / "output") for trial in yard.trials()]
+
+
+def write(yard, script, values=(1, 2), **keys):
+    yard.file("train.py", f"import os, sys, time\nx = sys.argv[1]\n{script}\nprint('trialyard:', {{'default': x}})")
+    keys = {"trialCommand": "python train.py {{x}}", **keys}
+    yard.write(searchSpace={"x": choice(*values)}, tuner="GridSearch", isolate=True, **keys)
+
+
+def test_what_trials_write_is_their_output_and_the_users_files_stay(yard):
+    for name in ["log.csv", "out/old.txt", "notes.txt", "data/train.csv", "model.pt", "results/checkpoint-500/state"]:
+        yard.file(name, "user")
+    yard.file(".env", "KEY=abc")
+    (yard.project / "pretrained.pt").write_bytes(LARGE)
+    (yard.root / "models").mkdir()
+    (yard.root / "models" / "m.txt").write_text("user")
+    git = ["git", "-C", yard.project, "-c", "user.name=n", "-c", "user.email=n@example.com"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "m"], check=True)
+    script = """
+import shutil, subprocess
+from pathlib import Path
+assert not os.path.exists("model.pt") and os.listdir("results") == [], "it would resume from the user's checkpoint"
+assert os.path.islink("pretrained.pt") and Path("pretrained.pt").read_bytes().startswith(b"user")
+assert os.path.islink(".env") and Path(".env").read_text() == "KEY=abc"
+assert Path("data/train.csv").read_text() == Path("../models/m.txt").read_text() == "user"
+assert not os.path.exists("data/cache")
+subprocess.run(["git", "rev-parse", "HEAD"], check=True)
+shutil.rmtree("out")
+os.mkdir("out")
+for path in ["out/new.txt", "model.pt", "data/cache", "../models/m.txt", Path(__file__).resolve().parent / "beside"]:
+    Path(path).write_text(x)
+os.symlink("model.pt", "last.pt")
+with open("log.csv", "a") as log:
+    log.write(x)
+Path("same").write_text("here")
+Path(os.environ["TRIALYARD_OUTPUT_DIR"], "same").write_text("there")
+if x == "2":
+    os.kill(os.getpid(), 11)
+"""
+    write(yard, script)
+    before = contents(yard.project) | contents(yard.root / "models")
+    run = yard.run()
+    assert "Trials start without what earlier runs left: " in run.out + run.err
+    assert yard.states() == ["succeeded", "failed"]
+    assert contents(yard.project) | contents(yard.root / "models") == before
+    for x, output in zip([b"1", b"2"], outputs(yard), strict=True):
+        names = ["out/new.txt", "model.pt", "last.pt", "data/cache", "parent-folder/models/m.txt", "beside"]
+        others = {"log.csv": b"user" + x, "same": b"there", "from-working-folder/same": b"here"}
+        assert output == dict.fromkeys(names, x) | others
+    assert not list(yard.folder.glob("trials/*/work"))
+
+
+@linux_only
+def test_a_large_file_survives_whatever_writes_to_it(yard):
+    yard.file("data/small", "")
+    for name in ["weights.pt", "data/features.h5", "resolved.bin"]:
+        (yard.project / name).write_bytes(LARGE)
+    script = """
+os.system(f"printf {x} > weights.pt; printf {x} >> data/features.h5")
+open("data/small", "r+").close()
+with open(os.path.realpath("resolved.bin"), "w") as file:
+    file.write(x)
+"""
+    write(yard, script, values=(1, 2, 3), trialConcurrency=2)
+    before = contents(yard.project)
+    yard.run()
+    assert yard.states() == ["succeeded"] * 3
+    assert contents(yard.project) == before
+    assert outputs(yard)[2] == {"weights.pt": b"3", "data/features.h5": LARGE + b"3", "resolved.bin": b"3"}
+
+
+def test_a_checkpoint_that_is_an_input_is_given_but_never_in_place_of_the_trials_own(yard):
+    yard.file("model.pt", "user")
+    yard.file("best.pt", "user")
+    script = """
+assert open("model.pt").read() == "user"
+print("trialyard:", {"step": 1, "default": 0})
+if x == "2":
+    open("best.pt", "w").close()
+open("best.pt").read()
+"""
+    write(yard, script)
+    yard.run()
+    assert [(trial["state"], trial["attempts"]) for trial in yard.trials()] == [("failed", 1), ("succeeded", 1)]
+    assert outputs(yard) == [{}, {"best.pt": b""}]
+
+
+def test_a_killed_runner_loses_no_file_and_the_next_attempt_goes_on_with_the_same_code(yard):
+    yard.file("prompt.txt", "old")
+    script = """
+with open("state", "a") as state:
+    state.write(os.environ["TRIALYARD_ATTEMPT"][-1])
+if os.environ["TRIALYARD_ATTEMPT"].endswith(".1"):
+    open(os.environ["STAGE"] + "/pid", "w").write(str(os.getpid()))
+    time.sleep(100)
+"""
+    write(yard, script, values=[1])
+    run = yard.start()
+    wait_for(lambda: (yard.stage / "pid").exists() and (yard.stage / "pid").read_text())
+    yard.file("train.py", "raise SystemExit('edited')")
+    run.kill()
+    for pid in yard.runners():
+        os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: not yard.runners())
+    yard.cli("stop", ID)
+    assert not alive(int((yard.stage / "pid").read_text()))
+    assert outputs(yard) == [{"state": b"1"}]
+    write(yard, script, values=[1])
+    yard.cli("resume", ID)
+    assert outputs(yard) == [{"state": b"12"}]
+    yard.cli("delete", ID)
+    assert (yard.project / "prompt.txt").read_text() == "old"
+
+
+@linux_only
+def test_forked_trials_have_their_own_folder_and_the_code_as_it_was(yard):
+    yard.file("package/__init__.py", "import os\npid = os.getpid()")
+    yard.file("package/late.py", "value = 'old'")
+    yard.file("prompt.txt", "old")
+    script = """
+import package.late
+assert package.pid != os.getpid()
+assert os.getcwd() == sys.path[0] == os.path.dirname(__file__) == os.environ["PWD"]
+assert package.late.__file__ == os.getcwd() + "/package/late.py"
+open("seen", "w").write(x + package.late.value + open("prompt.txt").read())
+open(os.environ["STAGE"] + "/began", "w").close()
+while not os.path.exists(os.environ["STAGE"] + "/gate"):
+    time.sleep(0.01)
+"""
+    write(yard, script, preload=["package"])
+    run = yard.start()
+    wait_for((yard.stage / "began").exists)
+    yard.file("package/late.py", "value = 'new'")
+    yard.file("prompt.txt", "new")
+    yard.open()
+    run.finish()
+    assert outputs(yard) == [{"seen": b"1oldold"}, {"seen": b"2oldold"}]

@@ -1,0 +1,54 @@
+"""Recognises what the user's own runs have left in the code directory, and an isolated trial must not start from.
+
+A script that goes on from its last checkpoint would otherwise go on from the user's in every trial.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Collection
+
+_RUN_FOLDER = re.compile(
+    r"(.*/)?((checkpoint|ckpt|global_step)[-_]?\d+"
+    r"|(lightning_logs|wandb|mlruns|multirun|ray_results)/[^/]+"
+    r"|outputs/\d{4}-\d\d-\d\d)"
+)
+_CHECKPOINT_FOLDER = re.compile(r"(.*[_.-])?(checkpoints?|ckpts?|chkpts?|snapshots|saved[_-]models|backup)", re.I)
+_RESULT_FOLDER = re.compile(r"(.*[_-])?(out|outputs?|results?|runs|logs?|exps?|experiments|work_dirs?|save[ds]?)", re.I)
+_WEIGHTS = re.compile(r".+\.(pt|pth|tar|ckpt|safetensors|h5|hdf5|keras|pkl|pickle|joblib|bin|npz|msgpack|ubj)", re.I)
+_CHECKPOINT_WORD = re.compile(r"(?<![a-z])(checkpoint|ckpt|chkpt)(?![a-z])", re.I)
+_RESULT_WORD = re.compile(r"(?<![a-z])(model|best|last|latest|epoch|step|iter|state|snapshot)(?![a-z])", re.I)
+_INPUT_WORD = re.compile(r"pre-?train|(?<![a-z])(base|init|teacher|backbone)(?![a-z])", re.I)
+
+
+def is_run_folder(name: str) -> bool:
+    """Whether a library made this folder for one run. Here and below, `name` is relative to the code directory."""
+    return bool(_RUN_FOLDER.fullmatch(name))
+
+
+def is_for_results(name: str) -> bool:
+    """Whether the folder's name says that scripts write into it."""
+    folder = os.path.basename(name)
+    return bool(_RESULT_FOLDER.fullmatch(folder) or _CHECKPOINT_FOLDER.fullmatch(folder))
+
+
+def is_result(name: str, siblings: Collection[str]) -> bool:
+    """Whether the file is a checkpoint or a TensorBoard log. `siblings` are the names in its folder."""
+    *folders, file = name.split("/")
+    if file.startswith("events.out.tfevents."):
+        return True
+    if file.startswith(".") or _INPUT_WORD.search(name):
+        return False
+    if _CHECKPOINT_WORD.search(file) or any(map(_CHECKPOINT_FOLDER.fullmatch, folders)):
+        return True
+    is_downloaded_model = bool(folders) and "config.json" in siblings and not any(map(is_for_results, folders))
+    return bool(_WEIGHTS.fullmatch(file) and _RESULT_WORD.search(file)) and not is_downloaded_model
+
+
+def named_in_error(error: str, names: Collection[str]) -> list[str]:
+    """Those of the files and folders that the end of a trial's stderr complains of."""
+    # A traceback indents the lines of source that it shows, and those may name a file for any reason.
+    lines = [line for line in error.splitlines() if line and not line[0].isspace()]
+    text = "\n".join(lines[-6:])
+    return [name for name in names if re.search(rf"(?<![\w.-]){re.escape(name.lstrip('./'))}(?![\w-]|\.\w)", text)]
