@@ -95,7 +95,7 @@ class CommandBuilder:
         copy = self._code["copies"].get(cwd) if self._code and lease.service.in_place else None
         kept = str(lease.service.context.folder / copy) if copy else None
         if self._code and (isolate := self._code.get("isolate", {}).get(lease.service.name)):
-            command["isolate"] = {**isolate, "source": kept} if kept else isolate
+            command["isolate"] = isolate | ({"source": kept} if kept else {})
         elif lease.service.in_place:
             if kept:
                 command["keptCode"] = kept

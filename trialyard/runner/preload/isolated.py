@@ -33,7 +33,7 @@ class ServerFolder:
             places = [names.get("__file__"), *(names.get("__path__") or ())] if "__spec__" in names else []
             if any(isinstance(place, str) and place.startswith(self._top) for place in places) and _is_own(places[0]):
                 self._modules.append(module)
-                with contextlib.suppress(OSError, TypeError), open(places[0], "rb") as file:
+                with contextlib.suppress(OSError), open(places[0] or os.devnull, "rb") as file:
                     if _FINDS_ITS_PLACE.search(file.read()):
                         raise Unsafe(f"{name} may keep the path of the working folder, and each trial has its own")
 
