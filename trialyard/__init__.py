@@ -3,6 +3,7 @@
 # Every trial imports this package, so it loads nothing until asked: not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from trialyard import callbacks as callbacks
     from trialyard import trial as trial
     from trialyard.errors import InputError, TrialyardError
     from trialyard.experiment import Experiment

@@ -109,15 +109,17 @@ def _send(values: dict[str, Any], step: Any, once: bool = False) -> None:
     if step is not None:
         step = _number("step", step)
         step = int(step) if step.is_integer() else step
-    path = os.environ.get("TRIALYARD_REPORTS")
-    if not path:
+    if not os.environ.get("TRIALYARD_REPORTS"):
         print("trialyard:", json.dumps(values if step is None else {"step": step, **values}), flush=True)
         return
-    record = {"step": step, "rank": _rank(os.environ), "values": values, "once": once}
+    _append({"step": step, "rank": _rank(os.environ), "values": values, "once": once})
+
+
+def _append(record: dict[str, Any]) -> None:
     # One unbuffered append, so that records of many processes stay whole. The first newline ends the
     # remains of a writer that was killed.
     line = f"\n{json.dumps(record)}\n".encode()
-    while not _appended(path, line):
+    while not _appended(os.environ["TRIALYARD_REPORTS"], line):
         import time
 
         time.sleep(0.5)

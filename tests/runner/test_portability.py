@@ -30,7 +30,8 @@ def test_ranks_on_two_workers_with_only_python_3_8(yard, sshd):
     yard.service = {"platform": "remote", "nodes": 2, "machineList": [sshd().machine(pythonPath=old)] * 2}
     shutil.copy(Path(__file__).with_name("events") / "tensorflow.tfevents", yard.project)
     command = """cp *.tfevents "$TRIALYARD_OUTPUT_DIR/$NODE_RANK"-tfevents
-        python -c 'import trialyard.runner.launch.mpi, trialyard.runner.metrics.monitor'"""
+        python -c 'import trialyard.runner.launch.mpi, trialyard.runner.metrics.monitor' &&
+        python -c 'import trialyard; trialyard.callbacks.LightGBMCallback()'"""
     keys = {"launch": "local", "monitor": True, "metrics": {"tensorboard": "."}, "objective": "perf/time"}
     yard.write(trialCommand=command, maxTrialNumber=1, **keys)
     yard.run()

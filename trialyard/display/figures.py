@@ -129,18 +129,17 @@ def parallel_coordinates(folder: Path, objective: str | None) -> go.Figure:
         {"label": _label(goal["metric"], 20), "values": values, "tickformat": ".4~g"}
         for goal, values in zip(goals, points["values"], strict=True)
     ]
-    colour_bar = {"tickvals": [0, len(scores) - 1], "ticktext": ["worst", "best"], "thickness": 12}
-    figure = _figure(title, _sampled(len(scores), points["total"], "results"))
+    notes = [f"orange is best by {_label(goals[index]['metric'])}", _sampled(len(scores), points["total"], "results")]
+    figure = _figure(title, "; ".join(filter(None, notes)))
     figure.add_parcoords(
         dimensions=axes,
         line={
             "color": [places[score] for score in scores],
             "colorscale": [[0, "#c5cee8"], [0.75, BLUE], [1, ORANGE]],
-            "colorbar": colour_bar,
         },
         labelangle=-30 if len(axes) > 8 else 0,
     )
-    return figure.update_layout(margin={"t": 120, "l": 100})
+    return figure.update_layout(margin={"t": 150, "l": 100})
 
 
 def _parallel_axis(dimension: schemas.Dimension) -> dict[str, Any]:
@@ -158,7 +157,8 @@ def _parallel_axis(dimension: schemas.Dimension) -> dict[str, Any]:
         is_whole = all(isinstance(tick, int) for tick in ticks)
         ticks = [10**at if dimension["log"] else at for at in even]
         ticks = [round(tick) for tick in ticks] if is_whole else ticks
-    places, labels = list(map(place, ticks)), _tick_labels(ticks)
+    # Unlike all others, these labels are drawn as plain text.
+    places, labels = list(map(place, ticks)), list(map(html.unescape, _tick_labels(ticks)))
     absent = low - (high - low or 1) / 8
     if None in dimension["values"]:
         places, labels = [absent, *places], ["none", *labels]

@@ -29,7 +29,8 @@ def bar(done: int, total: int) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     body = "".join(_row("td", cells) for cells in rows)
-    return f'<table style="margin: 0.5em 0"><thead>{_row("th", header)}</thead><tbody>{body}</tbody></table>'
+    style = "margin: 0.5em 0; color: inherit"
+    return f'<table style="{style}"><thead>{_row("th", header)}</thead><tbody>{body}</tbody></table>'
 
 
 def _row(tag: str, cells: Sequence[str]) -> str:

@@ -1,10 +1,11 @@
-"""What the manager ships: the runner, `trialyard.trial`, the models and the stand-ins, as a folder for PYTHONPATH."""
+"""What the manager ships, as a folder for PYTHONPATH: the runner, `trial`, the callbacks, models and stand-ins."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -65,7 +66,8 @@ def _sources() -> dict[str, str]:
     """The path in the package of each module, by its name in the bundle."""
     package = sys.modules["trialyard"].__path__[-1]  # Inside a trial, the first is a bundle.
     paths = {"trialyard/trial.py": f"{package}/trial.py"}
-    for folder, _, names in [*os.walk(f"{package}/runner"), *os.walk(f"{package}/models")]:
+    walks = (os.walk(f"{package}/{name}") for name in ("callbacks", "models", "runner"))
+    for folder, _, names in itertools.chain.from_iterable(walks):
         below = f"trialyard{folder[len(package) :]}/".replace("trialyard/runner/bundle/shims/", "")
         paths.update({below + name: f"{folder}/{name}" for name in names if name.endswith(".py")})
     del paths["__init__.py"]

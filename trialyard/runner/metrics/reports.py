@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 from trialyard.runner.metrics import tagged_lines
 from trialyard.runner.metrics.curves import Curves
+from trialyard.runner.metrics.fits import Fits
 from trialyard.runner.metrics.followed_file import FollowedFile
 from trialyard.runner.metrics.source import Judged, reads_output
 from trialyard.runner.metrics.values import Values, as_step, flat, json_object, unwrap_nni_value
@@ -72,6 +73,7 @@ class Reports:
         self._null: set[str] = set()  # The metrics that have been null in a tagged line.
         self._sparse: set[str] = set()  # The metrics that have had a value after a null.
         self._curves: dict[str, Curves] = defaultdict(Curves)  # There is one for each way to report.
+        self._fits = Fits()
         self.path = os.path.join(folder, "reports")
         self._files = [
             FollowedFile(self.path, self._own_record),
@@ -155,7 +157,12 @@ class Reports:
     def aggregates(self, values: Values, rank: int | None = None) -> None:
         """Emits what a source's points have come to. That is no sign that the trial has finished."""
         if values := self._storable(values):
+            self._fits.reported(values, is_final=True)
             self._emit({**self._event(None, self.rank if rank is None else rank, values), "aggregated": True})
+
+    def finish_fits(self) -> None:
+        """Gives the results of the trial's callbacks. Call it once the trial has run to its end, and all is read."""
+        self.final(self._fits.results())
 
     def quoted(self, text: str) -> str:
         """Some of the trial's text, fit to be shown in a note."""
@@ -220,6 +227,8 @@ class Reports:
                 self.curve(step, flat(record["values"]), True, rank)
             else:
                 self._report("call", record["values"], record.get("step"), rank, once=record.get("once") is True)
+        elif isinstance(record.get("fit"), str) and isinstance(record.get("metrics"), dict):
+            self._fits.tell(record["fit"], self._storable(flat(record["metrics"])))
         elif isinstance(record.get("note"), str):
             self.note(record["note"], self._text(record["note"]))
         elif isinstance(record.get("unread"), dict):
@@ -245,6 +254,7 @@ class Reports:
             return False
         rank = self.rank if rank is None else rank
         values = self._storable(flat(raw))
+        self._fits.reported(values, is_final=step is None)
         if not values:
             return True
         if self._forwards or (once and step is None):

@@ -1,4 +1,4 @@
-"""`trialyard` inside a trial: `trialyard.trial`, and behind it the whole package where that is installed."""
+"""`trialyard` inside a trial: `trial` and `callbacks`, and behind them the whole package where that is installed."""
 
 from __future__ import annotations
 
@@ -50,9 +50,14 @@ def _extend() -> bool:
 
 
 def __getattr__(name: str) -> object:
-    if name not in ("trial", "models") and (name in ("__version__", "__all__") or name[:1] != "_") and _extend():
+    if name in ("callbacks", "models", "trial"):
+        __import__(f"{__name__}.{name}")
+        return sys.modules[f"{__name__}.{name}"]
+    if (name in ("__version__", "__all__") or name[:1] != "_") and _extend():
         return getattr(sys.modules[__name__], name)
-    raise AttributeError(f"module 'trialyard' has no attribute {name!r}: a worker has only `trial` and `models`")
+    raise AttributeError(
+        f"module 'trialyard' has no attribute {name!r}: a worker has only `trial`, `callbacks` and `models`"
+    )
 
 
 sys.meta_path.append(_Rest)  # type: ignore[arg-type]
