@@ -43,7 +43,8 @@ def missing(names):
 def test_the_names_in_the_manual_exist():
     shown = {name for page in PAGES for name in shown_in(page.read_text())}
     assert {"trialyard.Experiment.from_file", "trialyard.search.base.Tuner"} <= shown
-    assert missing(shown) == []
+    # To get a callback would import its framework. Their own tests do that.
+    assert missing(shown - {f"trialyard.callbacks.{name}" for name in trialyard.callbacks.__all__}) == []
 
 
 def test_the_released_names_exist():

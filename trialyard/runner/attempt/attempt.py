@@ -110,10 +110,10 @@ class Attempt:
     def close(self) -> None:
         """Reads the last reports, and closes the log."""
         self.reports.read_files(to_end=True)
-        if self.cause == "exit" and self.code == 0:
-            self.reports.finish_fits()
         self.reports.mask_files()
         self.output.close()
+        if self.cause == "exit" and self.code == 0:
+            self.reports.finish_fits()
         if self.reports.verdict:  # The end of stderr may be from ranks that were only ended because one had failed.
             self.output.error_tail = self.reports.verdict.encode()
         if self._extras:
