@@ -34,6 +34,13 @@ _RANK_VARIABLES = (
 
 def params() -> dict[str, Any]:
     """This trial's parameters."""
+    # While this file is there, the runner takes it that parameters come only by the command. See runner/layout.py.
+    unread = os.path.join(os.environ.get("NNI_SYS_DIR", os.devnull), "params-unread")
+    if os.path.exists(unread):
+        import contextlib
+
+        with contextlib.suppress(OSError):
+            os.unlink(unread)
     loaded: dict[str, Any] = json.loads(os.environ.get("TRIALYARD_PARAMS") or "{}")
     # JSON has neither tuples nor numbers as keys, so parameters with those come as a Python literal too.
     literal = os.environ.get("TRIALYARD_PARAMS_PYTHON")

@@ -59,7 +59,7 @@ def test_a_list_is_several_words(value):
 
 @pytest.mark.parametrize("style", ["argparse", "hydra"])
 def test_bash_and_preload_see_the_same_words(style):
-    params = {f"p{index}": text for index, text in enumerate(TEXTS) if text} | {"off": None, "sizes": [1, -2]}
+    params = {f"p{index}": text for index, text in enumerate(TEXTS)} | {"off": None, "sizes": [1, -2, ""]}
     template = f"{{{{off:argparse}}}} {{{{args:{style}}}}}"
     _, forked = parse(Command(f"python t.py {template}", set(params)).render(params), {})
     assert forked == words(SHOW + template, params) == argv(template, params)
@@ -161,6 +161,17 @@ def test_what_would_not_arrive_is_refused_before_the_start(placeholder, space, m
         resolved(load(f"trialCommand: run {placeholder}\nobjective: loss\nsearchSpace: {{{space}}}", base=""))
     assert str(caught.value).startswith("exp.yml:1: trialCommand: ")
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize("point", ["{a.lr: 2, o: sgd, o.m: 4}", "{_name: mine, a: {lr: 2}, o._name: sgd, o.m: 4}"])
+def test_names_with_dots_in_starting_points_and_constraints(point):
+    sgd = f"{{_name: sgd, m: {choice('3', '4')}}}"
+    base = f"searchSpace: {{a.lr: {choice('1', '2')}, o: {choice('adam', sgd)}}}\ntrialCommand: run\nobjective: loss"
+    spec = resolved(load(f"startingPoints: [{point}]", base=base)).spec
+    params = spec.space.params(spec.space.complete(spec.starting_points[0], ()))
+    assert params == {"a.lr": 2, "o": {"_name": "sgd", "m": 4}}
+    with pytest.raises(InputError, match="it breaks the constraint"):
+        resolved(load(f"startingPoints: [{point}]\nconstraints: [a.lr * o.m < 8]", base=base))
 
 
 def test_branches_of_one_choice_may_share_a_name():

@@ -7,7 +7,7 @@ import pytest
 from tests.spec.loading import SPACE, in_empty_folder, load  # noqa: F401
 from trialyard.errors import InputError
 from trialyard.manager.preflight import resolved
-from trialyard.manager.trials.commands import commands
+from trialyard.manager.trials.placeholders import commands
 from trialyard.spec.command import Command
 
 SHOW = r"printf '%s\0' "

@@ -7,7 +7,7 @@ from typing import Any
 
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager.trials.commands import commands
+from trialyard.manager.trials import placeholders
 from trialyard.search.settings import Outcome, outcome_of
 from trialyard.search.source import added_parameters, resolve
 from trialyard.services.base import Channel, Context, Service, ServiceError, create
@@ -24,10 +24,11 @@ from trialyard.store.reader import Reader
 def resolved(loaded: Loaded) -> Loaded:
     """With the algorithms and placeholders checked, and the direction and seed filled in. Contacts nothing."""
     if loaded.spec.is_suite:  # each run was, when its file was read
+        placeholders.check(loaded.spec)
         return loaded
     with loaded.locating():
         spec, notices = resolve(loaded.spec)
-        commands(spec)
+        placeholders.check(spec)
     return replace(loaded, spec=spec, notices=loaded.notices + notices)
 
 

@@ -19,7 +19,7 @@ from trialyard.manager.progress import Watcher
 from trialyard.manager.provenance import code_versions, environment, experiment_files
 from trialyard.manager.runtime import Runtime
 from trialyard.manager.tracking import process as tracking
-from trialyard.manager.trials import retries
+from trialyard.manager.trials import placeholders, retries
 from trialyard.manager.tuning.replay import for_replay, replay_facts
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
@@ -160,6 +160,7 @@ class Session:
         code = code_versions.Code.read(loaded.spec)
         if not code_versions.changes(store, code):
             return None
+        placeholders.check(loaded.spec)
         services = self._ready_services(store, loaded)
         notice = code_versions.record(store, loaded.spec, code, services)
         self._services = services

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import zlib
+
 CODE = "code"
 OPEN_FOLDERS = "working"  # This folder of a mailbox has a link to each working folder that is in use.
 # bundle/shims/sitecustomize.py writes these two.
 OWN_FILES = "written-by-trials"  # This file in CODE lists the kept files that trials have written themselves.
 PYTHON_HAS_RUN = ".python"  # A file named after a copy, with this suffix, shows that trials' Python reads that copy.
+# In an attempt's folder until the trial asks for its parameters. trial.py removes it.
+PARAMS_UNREAD = "params-unread"
 
 
 def mailbox(lease: str, node: int) -> str:
@@ -28,6 +32,11 @@ def attempt_folder(trial: str, number: int, node: int) -> str:
 
 def log(trial: str, number: int, node: int) -> str:
     return attempt_folder(trial, number, node) + "/log"
+
+
+def config_folder(file: str) -> str:
+    """In an attempt's folder: where the copy of one config file is. shims/sitecustomize.py knows how this begins."""
+    return f"config-{zlib.crc32(file.encode()):08x}"
 
 
 def kept_code(name: str) -> str:

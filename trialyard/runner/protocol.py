@@ -99,6 +99,15 @@ class LaunchPlan(TypedDict):
     rounds: list[list[dict[str, Any]]]  # Only node 0 gets the steps.
 
 
+class ConfigCopy(TypedDict):
+    """A config file with a trial's parameters in it."""
+
+    file: str  # The original, relative to the code directory.
+    copy: str  # Relative to the attempt's folder.
+    text: str
+    encoding: str
+
+
 class _Start(TypedDict):
     type: Literal["start"]
     attempt: str
@@ -122,6 +131,8 @@ class Start(_Start, total=False):
     launch: LaunchPlan
     describe: bool  # Report the host, the ranks and the exit codes as `node/` metrics.
     findMaster: bool  # Give the nodes a common MASTER_ADDR and MASTER_PORT.
+    configs: list[ConfigCopy]
+    watchParams: bool  # Say in `Ended` whether the trial has asked for its parameters.
     logFrom: int  # The size of the log that earlier workers of this attempt wrote.
 
 
@@ -274,6 +285,7 @@ class Ended(_Ended, total=False):
     """An attempt's last event. None of its processes is left."""
 
     size: int  # Of its log.
+    paramsUnread: bool  # It was watched, and called neither `trial.params()` nor what stands in for NNI's function.
     tail: str  # The end of its log.
     error: str  # The end of its stderr if it failed, or why it could not be started.
     unread: dict[str, str]  # The tagged lines that could not be read, by the metrics that no later line has given.

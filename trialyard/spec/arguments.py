@@ -71,7 +71,7 @@ def _options(params: Mapping[Any, Any], path: str = "", group: str = "") -> Iter
             yield Argument(parameter, option, value)
         elif BRANCH_NAME in value:
             yield Argument(f"{parameter}.{BRANCH_NAME}", option, value[BRANCH_NAME])
-            yield from _options(_own_parameters(value), f"{parameter}.")
+            yield from _options(own_parameters(value), f"{parameter}.")
         else:
             yield from _options(value, f"{parameter}.", f"{name}.")
 
@@ -104,7 +104,7 @@ def _overrides(params: Mapping[Any, Any], path: str = "", parent: str = "") -> I
             yield Argument(f"{parameter}.{BRANCH_NAME}", name, value[BRANCH_NAME])
             # The chosen file of a config group lands at the group's path, or at the package that follows an @.
             package = name.lstrip("+").rpartition("@")[2].replace("/", ".")
-            yield from _overrides(_own_parameters(value), f"{parameter}.", "" if package == "_global_" else package)
+            yield from _overrides(own_parameters(value), f"{parameter}.", "" if package == "_global_" else package)
         elif isinstance(value, Mapping) and value and all(isinstance(inner, str) for inner in value):
             yield from _overrides(value, f"{parameter}.", name)
         else:
@@ -151,7 +151,7 @@ def _hydra_dict_key(key: Any, argument: Argument) -> str:
     return key
 
 
-def _own_parameters(branch: Mapping[Any, Any]) -> dict[Any, Any]:
+def own_parameters(branch: Mapping[Any, Any]) -> dict[Any, Any]:
     return {key: value for key, value in branch.items() if key != BRANCH_NAME}
 
 

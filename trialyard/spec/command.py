@@ -1,23 +1,25 @@
 """Fills the `{{placeholders}}` in a trial's command. A value always reaches the program as text."""
 
+import contextlib
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from trialyard.errors import InputError, Key, did_you_mean
-from trialyard.spec import arguments, command_secrets
+from trialyard.runner.protocol import ConfigCopy
+from trialyard.spec import arguments, command_secrets, command_syntax
 from trialyard.spec.arguments import as_word
+from trialyard.spec.configs.config_file import ConfigFile
 from trialyard.spec.literals import as_text, key_text
-from trialyard.spec.space import Space, flatten
+from trialyard.spec.space import flatten
 
-_PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\n]*[^{}\s])\s*+\}\}")
-_HEREDOC = re.compile(r"<<-?\s*(?:'([^']+)'|\"([^\"]+)\"|\\?([A-Za-z_]\w*))")
 # Next to these, even a plain value has to be quoted, or bash would misread it: $OUT{{name}}, ~{{name}}, {{n}}>file.
 _GLUED_BEFORE = re.compile(r"(\$\w+|[~{])\Z")
 _GLUED_AFTER = ("<", ">", "}")
 _LOOKS_LIKE_A_NAME = re.compile(r"\w[\w.-]*")
+_OPEN_CONFIG = re.compile(r"\{\{\s*config:[^{}]*\Z")
 _WORD_END = re.compile(r"[\s;&|)<>]|\\\n|\Z")
 _ABOUT_OUTPUT = re.compile(
     r">|(?<![a-z])(out|output|log|logging|save|run|exp|experiment|result|work|job|tag|comment|tee)(s|dir)?(?![a-z])"
@@ -26,15 +28,18 @@ _ABOUT_OUTPUT = re.compile(
 )
 
 
+CONFIG = "config"
+
+
 class _Placeholder(NamedTuple):
     before: str  # the command's text since the placeholder before this one
-    name: str
-    style: str  # a key of arguments.STYLES, or empty for a plain value
+    name: str  # of a parameter, or of a config file
+    form: str  # a key of arguments.STYLES, or CONFIG, or empty for a plain value
     is_glued: bool  # whether it has to be quoted even if it is a plain word
 
     @property
-    def is_all_arguments(self) -> bool:
-        return bool(self.style) and self.name == "args"
+    def gives_arguments(self) -> bool:
+        return self.form in arguments.STYLES
 
 
 class Command:
@@ -47,89 +52,159 @@ class Command:
         self._key = key
         self._placeholders: list[_Placeholder] = []
         self._placed: set[str] = set()  # the parameters that have a placeholder of their own
+        self._configs: dict[str, ConfigFile] = {}
         template = command_secrets.template(written)
         end = 0
-        for match, inside in _placeholders(template):
-            name, style = _name_and_style(match[1], names)
-            if name not in names and name != "args":
-                if not inside and (style in arguments.STYLES or _LOOKS_LIKE_A_NAME.fullmatch(match[1])):
+        for match, inside in command_syntax.scan(template):
+            name, form = (match[1], "") if match[1] in names else _name_and_form(match[1])
+            if form != CONFIG and name not in names and name != "args":
+                if not inside and (form in arguments.STYLES or _LOOKS_LIKE_A_NAME.fullmatch(match[1])):
                     hint = did_you_mean(name, [*sorted(names), "args"])
                     raise InputError(f"{match[0]} is not {names_are}.{hint}", key)
                 continue
-            if style and style not in arguments.STYLES:
+            if form not in ("", CONFIG, *arguments.STYLES):
                 if inside:
                     continue
-                hint = did_you_mean(style, arguments.STYLES) or f" Use {' or '.join(arguments.STYLES)}."
-                raise InputError(f"{match[0]}: there is no form '{style}'.{hint}", key)
-            if inside:
-                example = f"{'' if style else '--x='}{match[0]}"
-                raise InputError(
-                    f"{match[0]} is {inside}, where quoting cannot protect its value. Write it bare "
-                    f"({example}), or read $TRIALYARD_PARAMS.",
-                    key,
-                )
-            before, after = template[: match.start()], template[match.end() :]
-            if style and not (before[-1:].isspace() and _WORD_END.match(after)):
-                raise InputError(f"{match[0]} gives whole arguments. Put a space on each side of it.", key)
-            is_glued = bool(_GLUED_BEFORE.search(before[end:])) or after.startswith(_GLUED_AFTER)
-            placeholder = _Placeholder(before[end:], name, style, is_glued)
+                hint = did_you_mean(form, arguments.STYLES) or f" Use {' or '.join(arguments.STYLES)}."
+                raise InputError(f"{match[0]}: there is no form '{form}'.{hint}", key)
+            before, after = template[end : match.start()], template[match.end() :]
+            is_glued = bool(_GLUED_BEFORE.search(before)) or after.startswith(_GLUED_AFTER)
+            placeholder = _Placeholder(before, name, form, is_glued)
+            if problem := _problem_with_place(placeholder, match[0], inside, after):
+                raise InputError(problem, key)
             self._placeholders.append(placeholder)
-            if not placeholder.is_all_arguments and (style or not _names_an_output(before, after)):
+            if form != CONFIG and name != "args" and (form or not _names_an_output(template[: match.start()], after)):
                 self._placed.add(name)
             end = match.end()
         self._tail = template[end:]
 
+    @staticmethod
+    def may_have_a_form(written: str) -> bool:
+        """A quick test for those who have thousands of commands."""
+        return any(":" in term for term in command_syntax.PLACEHOLDER.findall(written))
+
     @property
     def names(self) -> set[str]:
-        return {placeholder.name for placeholder in self._placeholders}
+        return {placeholder.name for placeholder in self._placeholders if placeholder.form != CONFIG}
 
-    def check(self, space: Space) -> None:
-        """Raises InputError if the space has a value that could not be passed."""
-        if any(placeholder.style for placeholder in self._placeholders):
-            for params in space.examples():
-                self.render(params)
+    @property
+    def names_with_a_style(self) -> set[str]:
+        return {placeholder.name for placeholder in self._placeholders if placeholder.gives_arguments} - {"args"}
+
+    @property
+    def can_refuse(self) -> bool:
+        """A plain placeholder takes any value, and the other forms do not."""
+        return any(placeholder.form for placeholder in self._placeholders)
+
+    def read_configs(self, read: Callable[[str], ConfigFile]) -> None:
+        """Until this is called, a `{{config:FILE}}` is rendered as it is written."""
+        with self._naming_the_key():
+            self._configs = {one.name: read(one.name) for one in self._placeholders if one.form == CONFIG}
+
+    def check(self, params: Mapping[str, Any], optional: Collection[str] = ()) -> None:
+        """Raises InputError if a parameter would not reach the script. A config file may lack the `optional` ones."""
+        self.render(params)
+        self.config_copies(params)
+        for name in self.left_out(params) if self._configs else ():
+            for config in self._configs.values():
+                setting = next((one for one in config.settings(params) if is_within(name, one.parameter)), None)
+                if setting and name not in optional:
+                    raise InputError(config.lacks(setting), self._key)
+
+    def left_out(self, params: Mapping[str, Any]) -> list[str]:
+        """The dotted names of the parameters that no placeholder passes. None, if the command has no placeholders."""
+        if not self._placeholders or ("args" in self.names and "args" not in params):
+            return []
+        passed = self.names | self._in_configs(params)
+        return [name for name in flatten(params) if not any(is_within(name, other) for other in passed)]
+
+    def config_copies(self, params: Mapping[str, Any]) -> list[ConfigCopy]:
+        with self._naming_the_key():
+            return [
+                {"file": name, "copy": config.place, "text": config.text_with(params), "encoding": config.encoding}
+                for name, config in self._configs.items()
+            ]
 
     def render(self, params: Mapping[str, Any], values: Mapping[str, Any] | None = None) -> str:
         """The command for a worker. `values` win over `params` in named placeholders, and are not in `{{args}}`.
 
         Raises InputError for a value that the script would not get as it is.
         """
+        paths = {name: f'"$NNI_SYS_DIR"/{shlex.quote(config.place)}' for name, config in self._configs.items()}
+        return command_secrets.for_worker(self._written, self.filled(params, values, paths))
+
+    def filled(self, params: Mapping[str, Any], values: Mapping[str, Any] | None, configs: Mapping[str, str]) -> str:
+        """The command's template with its placeholders filled. `configs` has a shell's word for each copy's path."""
         named = {**params, **values} if values else params
         parts = []
         for placeholder in self._placeholders:
-            text, name, style, is_glued = placeholder
-            if style:
+            text, name, form, is_glued = placeholder
+            if form == CONFIG:
+                parts.append(text + configs.get(name, f"{{{{config:{name}}}}}"))
+                continue
+            if form:
                 words = self._arguments(placeholder, params)
+                text = text if words else text.removesuffix(" ")
             elif name == "args" and name not in params:
                 words = [f"--{key}={as_word(value)}" for key, value in flatten(params).items()]
             else:
                 words = [as_word(_find(name, params if name == "args" else named), text.endswith(" -"))]
-            if style and not words:
-                text = text.removesuffix(" ")
             parts.append(text + " ".join(_quoted(word, is_glued) for word in words))
-        return command_secrets.for_worker(self._written, "".join(parts) + self._tail)
+        return "".join(parts) + self._tail
 
     def _arguments(self, placeholder: _Placeholder, params: Mapping[str, Any]) -> list[str]:
-        def is_wanted(parameter: str) -> bool:
-            if placeholder.is_all_arguments:
-                return not any(is_within(parameter, name) for name in self._placed)
-            return is_within(parameter, placeholder.name)
+        is_for_all = placeholder.name == "args"
+        names = self._placed | self._in_configs(params) if is_for_all else {placeholder.name}
 
+        def is_wanted(parameter: str) -> bool:
+            return any(is_within(parameter, name) for name in names) != is_for_all
+
+        with self._naming_the_key(f"{{{{{placeholder.name}:{placeholder.form}}}}}: "):
+            return arguments.words(placeholder.form, params, is_wanted)
+
+    def _in_configs(self, params: Mapping[str, Any]) -> set[str]:
+        return {one.parameter for config in self._configs.values() for one in config.settings(params) if one.keys}
+
+    @contextlib.contextmanager
+    def _naming_the_key(self, prefix: str = "") -> Iterator[None]:
         try:
-            return arguments.words(placeholder.style, params, is_wanted)
+            yield
         except InputError as error:
-            raise InputError(f"{{{{{placeholder.name}:{placeholder.style}}}}}: {error.message}", self._key) from None
+            raise InputError(prefix + error.message, self._key) from None
+
+
+def config_names(written: str) -> list[str]:
+    """The files that a command's `{{config:FILE}}` placeholders name."""
+    if CONFIG not in written:
+        return []
+    terms = (_name_and_form(match[1]) for match, _ in command_syntax.scan(command_secrets.template(written)))
+    return list(dict.fromkeys(name for name, form in terms if form == CONFIG))
 
 
 def is_within(parameter: str, name: str) -> bool:
     return parameter == name or parameter.startswith(f"{name}.")
 
 
-def _name_and_style(term: str, names: set[str]) -> tuple[str, str]:
-    if term in names or ":" not in term:
-        return term, ""
-    name, _, style = term.rpartition(":")
-    return name.strip(), style.strip()
+def _name_and_form(term: str) -> tuple[str, str]:
+    """Reads `lr`, `lr:argparse` or `config:FILE`. A parameter may be called config, too."""
+    first, _, rest = (part.strip() for part in term.partition(":"))
+    if first == CONFIG and rest and rest not in arguments.STYLES:
+        return rest, CONFIG
+    return (first, rest) if rest != CONFIG else (term, "")
+
+
+def _problem_with_place(placeholder: _Placeholder, written: str, inside: str, after: str) -> str | None:
+    if inside:
+        example = written if placeholder.form else f"--x={written}"
+        return (
+            f"{written} is {inside}, where quoting cannot protect its value. Write it bare ({example}), "
+            "or read $TRIALYARD_PARAMS."
+        )
+    if _OPEN_CONFIG.search(placeholder.before):
+        return f"{written} is part of a config file's name, and that file has to be the same for all trials."
+    if placeholder.gives_arguments and not (placeholder.before[-1:].isspace() and _WORD_END.match(after)):
+        return f"{written} gives whole arguments. Put a space on each side of it."
+    return None
 
 
 def _names_an_output(before: str, after: str) -> bool:
@@ -137,7 +212,7 @@ def _names_an_output(before: str, after: str) -> bool:
 
     That does not give the script the parameter, so `{{args:...}}` still has to.
     """
-    *earlier, word = re.split(r"\s+", _PLACEHOLDER.sub("0", before))
+    *earlier, word = re.split(r"\s+", command_syntax.PLACEHOLDER.sub("0", before))
     if (not word or word.endswith("=")) and _WORD_END.match(after):
         return False
     context = word if "=" in word or not earlier else f"{earlier[-1]} {word}"
@@ -167,53 +242,3 @@ def _find(name: str, params: Any) -> Any:
         return params[name]
     found = (_find(name[len(key) + 1 :], part) for key, part in params.items() if name.startswith(f"{key}."))
     return next((value for value in found if value is not None), None)
-
-
-def _placeholders(template: str) -> Iterator[tuple[re.Match[str], str]]:
-    """Each placeholder outside comments. If bash would not read it as a bare word, words that say why go with it."""
-    names = {"'": "inside quotes", "$'": "inside quotes", '"': "inside quotes", "`": "inside backticks"}
-    open_: list[str] = []  # quotes and $( not yet closed
-    heredocs: list[str] = []
-    at = 0
-    while at < len(template):
-        top, char = open_[-1] if open_ else "", template[at]
-        bare = top in ("", "(", "((")
-        if (match := _PLACEHOLDER.match(template, at)) is not None:
-            inside = next((names[mark] for mark in open_ if mark in names), "")
-            inside = inside or ("inside $((...))" if "((" in open_ else "")
-            yield match, inside or ("after a $ or \\" if template[at - 1 : at] in ("$", "\\") else "")
-            at = match.end()
-        elif char == "\\" and top != "'":
-            at += 1 if _PLACEHOLDER.match(template, at + 1) else 2
-        elif top in names and char == top[-1]:
-            open_.pop()
-            at += 1
-        elif top in ("'", "$'"):
-            at += 1
-        elif template.startswith("$((", at):
-            open_ += ["((", "("]
-            at += 3
-        elif template.startswith("$(", at) or (bare and template.startswith("$'", at)):
-            open_.append("(" if template[at + 1] == "(" else "$'")
-            at += 2
-        elif char == "`" or (bare and char in "'\"("):
-            open_.append(char)
-            at += 1
-        elif top in ("(", "((") and char == ")":
-            open_.pop()
-            at += 1
-        elif bare and char == "#" and template[at - 1 : at] in ("", " ", "\t", "\n", ";"):
-            at += len(template[at:].split("\n", 1)[0])
-        elif bare and template.startswith("<<<", at):
-            at += 3
-        elif bare and "((" not in open_ and (heredoc := _HEREDOC.match(template, at)):
-            heredocs.append(heredoc[1] or heredoc[2] or heredoc[3])
-            at = heredoc.end()
-        elif bare and char == "\n" and heredocs:
-            closing = re.compile(rf"^\t*{re.escape(heredocs.pop(0))}$", re.MULTILINE).search(template, at)
-            end = closing.end() if closing else len(template)
-            for match in _PLACEHOLDER.finditer(template, at, end):
-                yield match, "inside a here-document"
-            at = end
-        else:
-            at += 1

@@ -107,6 +107,8 @@ class Space:
     def complete(self, params: Mapping[str, Any], key: Key) -> Point:
         """The point for parameters that a user wrote. One left out takes its median, or its first option."""
         found: dict[int, float] = {}
+        if "_name" in params and "_name" not in self.names():  # It only says what this setting is called.
+            params = {name: value for name, value in params.items() if name != "_name"}
         self._complete(self._template, params, found, key)
         defaults = (d.domain.quantile(0.5 if isinstance(d.domain, Range) else 0) for d in self.dimensions)
         return self.active([found.get(index, default) for index, default in enumerate(defaults)])
@@ -192,10 +194,7 @@ class Space:
             return
         if isinstance(template, dict) and isinstance(value, Mapping):
             parts = _by_text(template)
-            for name, item in _by_text(value).items():
-                if name not in parts:
-                    hint = did_you_mean(name, parts)
-                    raise InputError(f"the search space has no such parameter.{hint}", (*key, name))
+            for name, item in _regrouped(_by_text(value), parts, key).items():
                 self._complete(parts[name], item, found, (*key, name))
             return
         if not isinstance(template, _Slot):
@@ -291,6 +290,26 @@ def with_listed_values(node: Any) -> Any:
             for name, part in node.items()
         }
     return type(node)(map(with_listed_values, node)) if isinstance(node, list | tuple) else node
+
+
+def _regrouped(given: Mapping[str, Any], parts: Mapping[str, Any], key: Key) -> dict[str, Any]:
+    """The given values by the names of the space's `parts`. `a.b: 1` and `a: {b: 1}` stand for each other."""
+    grouped: dict[str, Any] = {}
+    inner: dict[str, dict[str, Any]] = {}
+    waiting = list(given.items())
+    for name, value in waiting:
+        if name in parts:
+            grouped[name] = value
+        elif outer := max((part for part in parts if name.startswith(f"{part}.")), key=len, default=None):
+            inner.setdefault(outer, {})[name.removeprefix(f"{outer}.")] = value
+        elif isinstance(value, Mapping) and any(part.startswith(f"{name}.") for part in parts):
+            waiting += [(_join(name, below), item) for below, item in value.items()]
+        else:
+            raise InputError(f"the search space has no such parameter.{did_you_mean(name, parts)}", (*key, name))
+    for name, values in inner.items():
+        own = grouped.get(name, {})
+        grouped[name] = {**(own if isinstance(own, Mapping) else {"_name": own}), **values}
+    return grouped
 
 
 def _build(template: Any, point: Sequence[Any]) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard.errors import InputError
+from trialyard.manager.provenance import code_versions
 from trialyard.manager.trials.commands import CommandBuilder
 from trialyard.search.source import added_parameters
 from trialyard.spec import literals
@@ -31,7 +32,10 @@ def own_trial(store: Reader, params: Mapping[str, Any], anywhere: bool) -> Trial
         given = {name: params.pop(name) for name in sorted(added_parameters(spec))}
         params = spec.space.params(spec.space.complete(params, ())) | given
         check_constraints(spec, params)
-    if name := CommandBuilder(spec, store.id).lacking(params):
+    commands = CommandBuilder(spec, store.id, store.fact(code_versions.FACT), store.folder)
+    if refusal := commands.refusal(params):
+        raise InputError(refusal)
+    if name := commands.lacking(params):
         raise InputError(f"The command needs the parameter '{name}'. Give it too.")
     return Trial(store.new_trial_id(), sequence, params, reason="is to start", tag={"added": True})
 

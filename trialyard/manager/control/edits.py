@@ -9,6 +9,9 @@ from trialyard.analysis.ranking import update_shortlist
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError
 from trialyard.manager import preflight
+from trialyard.manager.provenance import code_versions
+from trialyard.manager.trials import placeholders
+from trialyard.manager.trials.commands import CommandBuilder
 from trialyard.manager.trials.outcome import judge_values
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_changed
@@ -52,6 +55,8 @@ def check_live(keys: Iterable[str]) -> None:
 
 def update_live(store: Writer, values: Mapping[str, Any]) -> Spec:
     spec = preflight.resolved(load_changed({**store.fact("spec"), **values}, ())).spec
+    # Trials get the config files as they were when the run began, and those may lack what the files have now.
+    placeholders.check(spec, CommandBuilder(spec, store.id, store.fact(code_versions.FACT), store.folder).config_file)
     save_spec(store, spec)
     return spec
 

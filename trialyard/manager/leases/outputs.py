@@ -8,6 +8,7 @@ from trialyard.analysis.outputs import is_collected, stamp
 from trialyard.manager.leases.fetcher import Fetcher, open_to_fill
 from trialyard.manager.leases.held_lease import HeldLease
 from trialyard.runner import layout, protocol
+from trialyard.runner.attempt import config_copies
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt
 from trialyard.store.reader import Reader
@@ -30,6 +31,13 @@ def keep_log(folder: Path, lease: HeldLease, attempt: Attempt, node: int, end: p
             file.write(tail)
             return
     lease.fetch(Fetcher.log, node, path)
+
+
+def keep_configs(folder: Path, attempt: Attempt, copies: Sequence[protocol.ConfigCopy]) -> None:
+    """The manager has made them, so they need not be fetched."""
+    for copy in copies:
+        with contextlib.suppress(OSError):
+            config_copies.write(str(folder / layout.attempt_folder(attempt.trial_id, attempt.number, 0)), copy)
 
 
 def keep_output(spec: Spec, folder: Path, lease: HeldLease, attempt: Attempt) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.errors import TrialyardError, listed
-from trialyard.manager.provenance import isolation
+from trialyard.manager.provenance import config_files, isolation, mentions
 from trialyard.runner import layout
 from trialyard.runner.code.kept_code import own_files
 from trialyard.services.base import Service
@@ -30,17 +30,20 @@ class Code:
     """The source as it is now."""
 
     directories: Mapping[str, list[SourceFile]]  # the first is that of the first service
+    configs: Mapping[str, bytes]  # the files that `{{config:FILE}}` names, by their paths
 
     @classmethod
     def read(cls, spec: Spec) -> "Code":
         commands = [command for section in spec.services for command in spec.commands_on(section) if command]
         folders = dict.fromkeys(section.trial_code_directory or "." for section in spec.services)
-        return cls({folder: list(source_files(Path(folder), "\n".join(commands))) for folder in folders})
+        directories = {folder: list(source_files(Path(folder), "\n".join(commands))) for folder in folders}
+        return cls(directories, config_files.read_all(spec))
 
     def by_name(self) -> dict[str, SourceFile]:
         """Names are relative to the first directory, so that they stay the same if the project is moved."""
         first = next(iter(self.directories), ".")
-        return {
+        configs = {os.path.relpath(path, first): content for path, content in self.configs.items()}
+        return {name: SourceFile(name, content, False) for name, content in configs.items()} | {
             os.path.normpath(os.path.join(os.path.relpath(folder, first), file.name)): file
             for folder, files in self.directories.items()
             for file in files
@@ -79,6 +82,8 @@ def record(store: Writer, spec: Spec, code: Code, services: Collection[Service])
             folder = service.section.trial_code_directory or "."
             kept = store.folder / copies[folder] if service.in_place else None
             fact["isolate"][service.name] = isolation.settings_for(service, spec, code.directories[folder], kept)
+    fact["configs"] = config_files.keep(store.folder, code.configs)
+    fact["mentions"] = mentions.in_code(spec, code.directories)
     store.set_facts(**{FACT: fact, _FILES_FACT: digests})
     return changed
 

@@ -2,51 +2,50 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
-from trialyard.errors import Key
+from trialyard.errors import InputError
 from trialyard.manager.leases.held_lease import HeldLease
+from trialyard.manager.provenance import config_files
+from trialyard.manager.trials import placeholders
+from trialyard.manager.trials.left_out import LeftOutParameters
 from trialyard.runner import protocol
 from trialyard.search.source import added_parameters
 from trialyard.spec import literals
 from trialyard.spec.command import Command
+from trialyard.spec.configs.config_file import ConfigFile
 from trialyard.spec.experiment import Spec
 from trialyard.spec.launch import Launch, rounds
 from trialyard.spec.leases import Attempt
 from trialyard.spec.records import Params, Trial
 from trialyard.spec.secrets import names_to_mask
+from trialyard.spec.sections import Section
+from trialyard.spec.suite import SuiteSpec
 from trialyard.spec.task import Task
 
 # How long an idle runner waits for a manager, where its spool outlives it and where it does not.
 SOON_S, ORPHAN_S = 30, 3600
 
 
-def commands(spec: Spec) -> dict[str, list[Command]]:
-    """Per service, a command for each role. Raises InputError for a bad placeholder."""
-    names = spec.space.names() | added_parameters(spec)
-    found: dict[str, list[Command]] = {}
-    for index, section in enumerate(spec.services):
-        for own in section.role_commands():
-            text = own or section.trial_command or ""
-            key: Key = ("trainingService", index) if own else ("trainingService", index, "trialCommand")
-            command = Command(text, names, ("trialCommand",) if text == spec.trial_command else key)
-            command.check(spec.space)
-            found.setdefault(str(section.name), []).append(command)
-    return found
-
-
 class CommandBuilder:
-    """`code` is the experiment's fact of that name: see code_versions.py."""
+    """`code` is the experiment's fact of that name: see code_versions.py. `folder` is the experiment's."""
 
-    def __init__(self, spec: Spec, experiment_id: str, code: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, spec: Spec, experiment_id: str, code: Mapping[str, Any] | None = None, folder: Path = Path()
+    ) -> None:
         self.spec = spec
         self._id = experiment_id
         self._code = code
+        self._folder = folder
+        self.left_out = LeftOutParameters(spec, (code or {}).get("mentions"))
+        self._configs: dict[tuple[str, str], ConfigFile] = {}
+        self._of_runs: dict[str, Command] = {}
         self._task: Task | None = None
 
     @cached_property
     def _commands(self) -> dict[str, list[Command]]:
-        return commands(self.spec)
+        return placeholders.commands(self.spec, self.config_file)
 
     @cached_property
     def _needed(self) -> list[str]:
@@ -62,6 +61,38 @@ class CommandBuilder:
     def lacking(self, params: Params) -> str | None:
         """A parameter that the command needs, in those of a trial from another search space."""
         return next((name for name in self._needed if name not in params), None)
+
+    def refusal(self, params: Params) -> str | None:
+        """Why parameters that did not come from the search space cannot be passed, if that is so."""
+        try:
+            for command in (command for roles in self._commands.values() for command in roles if command.can_refuse):
+                command.check(params, optional=added_parameters(self.spec))
+        except InputError as error:
+            return error.message
+        return None
+
+    def config_file(self, section: Section, name: str) -> ConfigFile:
+        """As it was when the run began, or before that as it is now."""
+        path = config_files.path_of(section, name)
+        if (path, name) not in self._configs:
+            if kept := (self._code or {}).get("configs", {}).get(path):
+                self._configs[path, name] = ConfigFile(name, (self._folder / kept).read_bytes())
+            else:
+                self._configs[path, name] = config_files.read(self.spec, section, name)
+        return self._configs[path, name]
+
+    def roles(self, trial: Trial, lease: HeldLease) -> list[Command]:
+        """The trial's command for each role of the lease."""
+        if not isinstance(self.spec, SuiteSpec) or (run := self.spec.run_of(trial)).task.command is None:
+            return self._commands[lease.record.service]
+        if run.id not in self._of_runs:
+            self._of_runs[run.id] = placeholders.command_of_run(run, lease.service.section, self.config_file)
+        return [self._of_runs[run.id]]
+
+    def config_copies(self, trial: Trial, lease: HeldLease) -> list[protocol.ConfigCopy]:
+        """Those of all roles, as a launcher may start one node's command on another."""
+        copies = {copy["file"]: copy for role in self.roles(trial, lease) for copy in role.config_copies(trial.params)}
+        return list(copies.values())
 
     def configure(self, lease: HeldLease, node: int) -> protocol.Configure:
         place, section = lease.place, lease.service.section
@@ -109,10 +140,7 @@ class CommandBuilder:
         ):  # All trials of a search have the same, which is dear to make.
             self._task = self.spec.task_of(trial)
         task, nodes = self._task, lease.record.nodes
-        if task.command is None:
-            roles = self._commands[lease.record.service]
-        else:
-            roles = [Command(task.command, self.spec.placeholders(trial))]
+        roles = self.roles(trial, lease)
         start: protocol.Start = {
             "type": "start",
             "attempt": f"{trial.id}.{trial.attempts}",
@@ -124,6 +152,10 @@ class CommandBuilder:
             "command": roles[min(node, len(roles) - 1)].render(trial.params, task.values),
             "limit": task.time_limit,
         }
+        if copies := self.config_copies(trial, lease):
+            start["configs"] = copies
+        if self.left_out.to_watch(trial, roles):
+            start["watchParams"] = True
         if literal := literals.literal(trial.params):
             start["paramsPython"] = literal
         if task.is_benchmark:

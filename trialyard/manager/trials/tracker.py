@@ -56,7 +56,7 @@ class Tracker:
 
     def use_spec(self, spec: Spec) -> None:
         self.spec = spec
-        self.commands = CommandBuilder(spec, self._store.id, self._store.fact(code_versions.FACT))
+        self.commands = CommandBuilder(spec, self._store.id, self._store.fact(code_versions.FACT), self._store.folder)
 
     def __len__(self) -> int:
         return len(self.unplaced) + len(self.placed)
@@ -104,6 +104,8 @@ class Tracker:
         self._store.save_attempt(attempt)
         for node in range(record.nodes):
             lease.send(self.commands.start(entry.trial, lease, node), node)
+        if not lease.service.in_place:
+            outputs.keep_configs(self._store.folder, attempt, self.commands.config_copies(entry.trial, lease))
 
     def explain_wait(self, entry: OpenTrial, reason: str) -> None:
         reason = f"{entry.why_again}; {reason}" if entry.why_again else reason
@@ -248,6 +250,8 @@ class Tracker:
             lease.last_writer = attempt.id if event.get("wrote") else None
         progress = attempt.progress
         progress["ended"] = [*progress.get("ended", []), node]
+        if event.get("paramsUnread"):
+            progress["unread"] = [*progress.get("unread", []), node]
         # Node 0 decides, unless another node fails first. Then the rest are ended too.
         rescaling = event["cause"] == "preempted" and lease.record.generation is not None and "stop" not in progress
         if event["code"] != 0 and not rescaling:
@@ -259,6 +263,10 @@ class Tracker:
                 progress["end"] = {**event, "node": node}
         if "end" in progress and len(set(progress["ended"])) == lease.record.nodes:
             end = progress["end"]
+            if end["code"] == 0 and end["cause"] == "exit":
+                was_read = len(set(progress.get("unread", []))) < lease.record.nodes
+                if notice := self.commands.left_out.after(entry.trial, was_read):
+                    self._notify(notice)
             self._conclude(entry, self._judge(entry, end), end)
         else:
             self._store.save_attempt(attempt)

@@ -37,7 +37,10 @@ def for_replay(loaded: Loaded, rows: list[dict[str, Any]], name: str) -> Loaded:
     """All of them are run, whatever budget the file has. One from `--set` is meant, though."""
     spec, budget = loaded.spec, loaded.root.get("maxTrialNumber")
     settings = [literals.unmarked(row["params"]) for row in rows]
-    if lacking := next(filter(None, map(CommandBuilder(spec, "").lacking, settings)), None):
+    commands = CommandBuilder(spec, "")
+    if refusal := next(filter(None, map(commands.refusal, settings)), None):
+        raise InputError(f"--replay {name}: {refusal}")
+    if lacking := next(filter(None, map(commands.lacking, settings)), None):
         raise InputError(f"--replay {name}: the command needs {{{{{lacking}}}}}, which its trials do not have.")
     if "save_checkpoint_dir" in settings[0]:
         raise InputError(f"--replay {name}: PBT's trials would overwrite its checkpoints. Run it anew with its seed.")

@@ -175,6 +175,8 @@ class TuningScheduler(Scheduler):
             entry = next(iter(tracker.unplaced.values()))
             if name := tracker.commands.lacking(entry.trial.params):
                 tracker.stop(entry, State.SKIPPED, f"it is from an earlier search space, and has no '{name}'")
+            elif refusal := tracker.commands.refusal(entry.trial.params):
+                tracker.stop(entry, State.SKIPPED, refusal)
             elif lease := queue or self._pool.pick(None, entry.last_place):
                 tracker.start(entry, lease)
             else:

@@ -10,6 +10,7 @@ import time
 from typing import TYPE_CHECKING, Any, Callable
 
 from trialyard.runner import layout
+from trialyard.runner.attempt import config_copies
 from trialyard.runner.attempt.environment import own_variables
 from trialyard.runner.attempt.output import Output
 from trialyard.runner.attempt.spawn import Spawner
@@ -61,6 +62,13 @@ class Attempt:
         os.makedirs(folder, exist_ok=True)
         params = json.dumps(order["params"])
         _write_nni_parameters(folder, order["sequence"], params)
+        self._unread_mark = os.path.join(folder, layout.PARAMS_UNREAD)
+        if "watchParams" in order:
+            open(self._unread_mark, "wb").close()
+        self._links: list[str] = []
+        for copy in order.get("configs", ()):
+            config_copies.write(folder, copy)
+            self._links += config_copies.link_neighbours(folder, env["PWD"], copy)
 
         sources = order.get("metrics", settings["metrics"])
         shared = _shared_output_check(output, self.id, node, sources) if settings["nodes"] > 1 else None
@@ -114,6 +122,7 @@ class Attempt:
         self.output.close()
         if self.cause == "exit" and self.code == 0:
             self.reports.finish_fits()
+        config_copies.remove(self._links)
         if self.reports.verdict:  # The end of stderr may be from ranks that were only ended because one had failed.
             self.output.error_tail = self.reports.verdict.encode()
         if self._extras:
@@ -131,6 +140,8 @@ class Attempt:
         }
         if self.reports.unread:
             event["unread"] = self.reports.unread
+        if "watchParams" in self.order and os.path.exists(self._unread_mark):
+            event["paramsUnread"] = True
         if self._discarded:
             event["discarded"] = self._discarded
         return event

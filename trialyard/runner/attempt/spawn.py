@@ -50,7 +50,7 @@ def plain_words(command: str, env: dict[str, str]) -> list[str]:
     command = command.strip()
     if has_own_start_file(env) or not _SIMPLE.fullmatch(command):
         return []
-    words = shlex.split(command) if "'" in command or '"' in command else command.split(" ")
-    if "" in words or "=" in words[0] or words[0] in _BUILT_IN or f"BASH_FUNC_{words[0]}%%" in env:
+    words = shlex.split(command) if "'" in command or '"' in command else command.split()
+    if not words[0] or "=" in words[0] or words[0] in _BUILT_IN or f"BASH_FUNC_{words[0]}%%" in env:
         return []
     return words

@@ -39,6 +39,8 @@ def _kept_name(path: "Any") -> "str | None":
         path = os.path.abspath(os.fsdecode(path))
     except (TypeError, OSError):  # It is no path, but a file descriptor for example.
         return None
+    if "/attempt-" in path and "/config-" in path:  # A config file's copy reaches those it includes through links.
+        path = os.path.realpath(path)
     name = path[len(_DIRECTORY) + 1 :]
     folder, _, file = name.rpartition("/")
     if not path.startswith(_DIRECTORY + "/") or file not in _kept_in(folder):
