@@ -51,7 +51,7 @@ def test_trials_get_the_config_file_that_their_run_began_with(yard):
 
 def test_a_worker_gets_its_copy_and_the_manager_keeps_one(yard, sshd):
     yard.service = sshd().service()
-    write_with_config(yard, maxTrialNumber=1, launch={"mode": "local", "procNum": 2})
+    write_with_config(yard, maxTrialNumber=1, isolate=True, launch={"mode": "local", "procNum": 2})
     yard.open()
     yard.run()
     assert yard.trials()[0]["value"] == 111
