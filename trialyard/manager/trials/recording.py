@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from trialyard.analysis.readings import Readings
 from trialyard.runner.protocol import Report
 from trialyard.spec.leases import Attempt
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import State, Trial, Value
 from trialyard.spec.search import Objective
 from trialyard.store.writer import Writer
 
@@ -66,7 +66,7 @@ class Recorder:
         if "withdraws" in report and node == 0 and report["step"] is not None:
             replaced = True
             self._store.drop_steps(trial, report["withdraws"], report["step"])
-        if report.get("aggregated") and node == 0:
+        if "aggregate" in report and node == 0:
             inherited = attempt.progress.get(_FINALS, ())
             made = [name for name in report["values"] if name not in readings.finals or name in inherited]
             attempt.progress[_AGGREGATED] = [*attempt.progress.get(_AGGREGATED, ()), *made]
@@ -88,6 +88,8 @@ class Recorder:
     def add(self, trial: Trial, readings: Readings, node: int, report: Report) -> list[str]:
         """Gives the names whose final value that rank had already reported."""
         step, rank, values = report["step"], report["rank"], report["values"]
+        if trial.attempts > 1 and node == 0 and report.get("aggregate") in ("min", "max"):
+            values = _with_earlier_attempts(report, readings)
         self._store.add_measurements(trial, node, rank, step, values, report["time"])
         return [name for name, value in values.items() if not readings.add(node, rank, step, sys.intern(name), value)]
 
@@ -100,3 +102,14 @@ class Recorder:
     def is_inherited(attempt: Attempt, readings: Readings, name: str) -> bool:
         """Whether all that is known of a metric comes from earlier attempts."""
         return name in attempt.progress.get(_FINALS if name in readings.finals else _CURVES, ())
+
+
+def _with_earlier_attempts(report: Report, readings: Readings) -> dict[str, Value]:
+    """A source knows only its own attempt's points, and the lowest or highest may be from before the checkpoint."""
+    extreme = min if report["aggregate"] == "min" else max
+    values = dict(report["values"])
+    for name, value in report["values"].items():
+        points = [value, *(row.get(name) for row in readings.intermediate())]
+        if isinstance(value, float):
+            values[name] = extreme((x for x in points if isinstance(x, float) and not math.isnan(x)), default=value)
+    return values

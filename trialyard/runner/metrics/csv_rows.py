@@ -63,8 +63,9 @@ class CsvRows:
         named = zip(self._header, values)
         return self._with_step({name: value for name, value in named if name and value is not None})
 
-    def last_rows(self) -> list[Row]:
-        ended = self._gaps.ended_in_nan()
+    def last_rows(self, ends_whole: bool) -> list[Row]:
+        # A trial that was cut short may not have filled in its last row yet.
+        ended = self._gaps.empty_in_last(rows=1 if ends_whole else 2)
         return [Row(self._step, dict.fromkeys(ended, math.nan))] if ended else []
 
     def _cells(self, line: str) -> list[str] | None:
@@ -134,15 +135,17 @@ class _Gaps:
         self._rows = 0
         self._latest: set[str] = set()
         self._unbroken: set[str] = set()  # The columns that have had a number in every row.
-        self._stopped: set[str] = set()
+        self._stopped: dict[str, int] = {}  # The last row that each had a number in.
 
     def add(self, filled: set[str]) -> None:
         self._rows += 1
         if self._rows > 2 and filled <= self._latest:
-            self._stopped |= self._unbroken - filled
-        self._stopped -= filled
+            self._stopped.update(dict.fromkeys(self._unbroken - filled, self._rows - 1))
+        for name in self._stopped.keys() & filled:
+            del self._stopped[name]
         self._unbroken = self._unbroken & filled if self._rows > 1 else filled
         self._latest = filled
 
-    def ended_in_nan(self) -> list[str]:
-        return sorted(self._stopped)
+    def empty_in_last(self, rows: int) -> list[str]:
+        """The columns that have been NaN for at least so many rows."""
+        return sorted(name for name, last in self._stopped.items() if self._rows - last >= rows)

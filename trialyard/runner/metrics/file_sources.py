@@ -79,6 +79,7 @@ class FileSource:
         self._working_roots = list(dict.fromkeys(filter(None, workplace or ())))
         self._earlier: dict[str, tuple[tuple[int, int], Reader]] = {}  # By path: its size and time of change.
         self._readers: dict[str, Reader] = {}  # By path.
+        self._aliases: set[str] = set()  # The names and the real paths of those files.
         self._is_in_output = False
         self._refusal: str | None = None
         self._search_cost = 0
@@ -101,7 +102,7 @@ class FileSource:
         if to_end or time.monotonic() - self._searched_at >= pause:
             self._search()
         if doubt and self._readers and not self._is_in_output:
-            self._refuse(next(iter(self._readers.values())).place or self._glob, doubt)
+            self._refuse(doubt)
             self._forget(list(self._readers))
         if to_end:
             self._forget_moved_files()
@@ -128,6 +129,7 @@ class FileSource:
         in_output = list(self._written(self._output))
         if in_output and not self._is_in_output:
             self._forget(list(self._readers))
+            self._aliases.clear()
             self._is_in_output = True
             self._source.whole_paths = self._kind == "tensorboard"
         for name in in_output:
@@ -166,10 +168,11 @@ class FileSource:
 
     def _follow(self, root: str, name: str) -> None:
         path = os.path.join(root, name)
-        for followed in self._readers:  # A link such as `latest` shows the same file under a second name.
-            with contextlib.suppress(OSError):
-                if os.path.samefile(path, followed):
-                    return
+        # A link such as `latest`, or the mirror of the code directory, shows the same file a second time.
+        aliases = {name, os.path.realpath(path)}
+        if not self._aliases.isdisjoint(aliases):
+            return
+        self._aliases |= aliases
         self._readers[path] = self._earlier[path][1] if path in self._earlier else self._reader(root, name)
 
     def _reader(self, root: str, name: str) -> Reader:
@@ -180,8 +183,11 @@ class FileSource:
             return RowFile(path, name, source, functools.partial(CsvRows, name, source.settings["step"]))
         return RowFile(path, name, source, functools.partial(JsonRows, name, source.settings["step"], source.sink))
 
-    def _refuse(self, name: str, doubt: str) -> None:
-        self._refusal = f"did not read {name}, as {doubt}. Set `isolate: true`, which gives each trial its own"
+    def _refuse(self, doubt: str) -> None:
+        remedy = "Set `isolate: true`, which gives each trial a working folder of its own"
+        if not self._refusal:  # The trial may run for hours, only to have no value.
+            self._source.sink.notice(f"'{self._glob}' in the trials' working folder is not read, as {doubt}. {remedy}.")
+        self._refusal = f"did not read '{self._glob}' in its working folder, as {doubt}. {remedy}"
 
     def _forget(self, paths: list[str]) -> None:
         for path in paths:

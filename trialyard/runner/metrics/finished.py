@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any
 
@@ -24,4 +25,18 @@ def read_finished(source: dict[str, Any], folder: str, output: bytes = b"") -> l
         reports.end_output()
     else:
         FileSource(source, Judged(), reports, os.devnull, Workplace(folder, None)).read(to_end=True, ends_whole=True)
-    return events
+    return _without_withdrawn(events)
+
+
+def _without_withdrawn(events: list[Event]) -> list[Event]:
+    """A metric that proved to be in a second file has been taken back, and sent again under a longer name."""
+    kept: list[Event] = []
+    void_from: dict[str, float] = {}
+    for event in reversed(events):
+        if event["type"] == "report" and (step := event["step"]) is not None:
+            if "withdraws" in event:
+                void_from[event["withdraws"]] = min(step, void_from.get(event["withdraws"], step))
+            event["values"] = {name: x for name, x in event["values"].items() if step < void_from.get(name, math.inf)}
+        if event["type"] != "report" or event["values"]:
+            kept.append(event)
+    return kept[::-1]

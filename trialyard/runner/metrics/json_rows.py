@@ -32,7 +32,7 @@ class JsonRows:
             self._note("jsonl", f"ignored a line of {self._place} that is not a JSON object: {shown}")
         return self.row_of(record)
 
-    def last_rows(self) -> list[Row]:
+    def last_rows(self, ends_whole: bool) -> list[Row]:
         return []
 
     def row_of(self, record: dict[str, Any]) -> Row | None:

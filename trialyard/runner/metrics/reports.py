@@ -154,11 +154,11 @@ class Reports:
             if stored in (self._yielding if yields else self._with_curves):
                 self._emit({**self._event(step, self.rank, {}), "withdraws": stored})
 
-    def aggregates(self, values: Values, rank: int | None = None) -> None:
+    def aggregates(self, values: Values, how: str, rank: int | None = None) -> None:
         """Emits what a source's points have come to. That is no sign that the trial has finished."""
         if values := self._storable(values):
             self._fits.reported(values, is_final=True)
-            self._emit({**self._event(None, self.rank if rank is None else rank, values), "aggregated": True})
+            self._emit({**self._event(None, self.rank if rank is None else rank, values), "aggregate": how})
 
     def finish_fits(self) -> None:
         """Gives the results of the trial's callbacks. Call it once the trial has run to its end, and all is read."""
@@ -171,6 +171,10 @@ class Reports:
     def announce(self, at: dict[str, Any]) -> None:
         """Says where node 0 waits, for the manager to tell the other nodes."""
         self._emit({"type": "meeting", "attempt": self._attempt, "at": at})
+
+    def notice(self, text: str) -> None:
+        """Unlike a note, the user sees it at once."""
+        self._emit({"type": "notice", "text": self._secrets.text(text)})
 
     def note(self, kind: str, text: str) -> None:
         if kind not in self._noted:
@@ -221,8 +225,8 @@ class Reports:
             rank = record.get("rank")
             rank = rank if type(rank) is int and 0 <= rank < 2**31 else None
             # A rank reads its own output, and passes on what its sources have made of that.
-            if record.get("aggregated") is True:
-                self.aggregates(flat(record["values"]), rank)
+            if isinstance(record.get("aggregate"), str):
+                self.aggregates(flat(record["values"]), record["aggregate"], rank)
             elif record.get("yields") is True and (step := as_step(record.get("step"))) is not None:
                 self.curve(step, flat(record["values"]), True, rank)
             else:

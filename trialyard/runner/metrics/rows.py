@@ -26,7 +26,7 @@ class Parser(Protocol):
 
     def read_header(self, lines: list[str]) -> None: ...
     def row(self, line: str) -> Row | None: ...
-    def last_rows(self) -> list[Row]: ...
+    def last_rows(self, ends_whole: bool) -> list[Row]: ...
 
 
 Note = Callable[[str, str], None]
@@ -69,8 +69,10 @@ class RowFile:
         if self._held and (stays_shorter or (to_end and ends_whole)):
             self._release()
         if to_end:
-            for row in self._parser.last_rows():
+            for row in self._parser.last_rows(ends_whole):
                 self._source.add(self.place, *row)
+            if ends_whole:
+                self._source.drop_unconfirmed(self.place)
 
     def _read_old_header(self) -> None:
         """Rows that are appended to an old file have its columns."""

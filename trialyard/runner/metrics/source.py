@@ -31,9 +31,10 @@ class Judged(NamedTuple):
 class Sink(Protocol):
     """Where a source sends what it has read. `Reports` is the only one."""
 
-    def curve(self, step: float, values: Values, yields: bool, rank: int | None = None) -> None: ...
+    def curve(self, step: float, values: Values, yields: bool) -> None: ...
     def withdraw(self, name: str, step: float, yields: bool) -> None: ...
-    def aggregates(self, values: Values, rank: int | None = None) -> None: ...
+    def aggregates(self, values: Values, how: str) -> None: ...
+    def notice(self, text: str) -> None: ...
     def note(self, kind: str, text: str) -> None: ...
     def quoted(self, text: str) -> str: ...
 
@@ -75,7 +76,7 @@ class Source:
         self._tags: dict[str, dict[str, float]] = {}  # For each tag that was read: the tags it gives, with divisors.
         self._metrics: dict[str, dict[str, _Metric]] = {}  # By tag, and then by place.
         self._places: set[str] = set()
-        self._other_curves = 0
+        self._other_curves: set[_Metric] = set()
 
     @property
     def is_empty(self) -> bool:
@@ -91,10 +92,14 @@ class Source:
         changed = []
         for read_tag, value in values.items():
             for tag, divisor in self._tags_from(read_tag).items():
-                metric = self._metrics.get(tag, {}).get(place) or self._new_metric(tag, place, divisor)
-                number = metric.confirmed - metric.first
-                self._put(metric, Point(number if step is None else step, value, batch))
-                if metric.name is None:
+                places = self._metrics.setdefault(tag, {})
+                is_new = place not in places
+                if is_new:
+                    places[place] = _Metric(divisor)
+                    self._places.add(place)
+                metric = places[place]
+                self._put(metric, step, value, batch)
+                if is_new:
                     self._name(tag, at_end=False)
                 changed.append(metric)
         self._send(changed, at_end=False)
@@ -105,12 +110,20 @@ class Source:
             if metric := places.get(place):
                 metric.confirmed, metric.is_rewound = metric.first, True
 
+    def drop_unconfirmed(self, place: str) -> None:
+        """The place's file is complete. If it was written anew with fewer rows, the others do not count."""
+        for places in self._metrics.values():
+            metric = places.get(place)
+            if metric and not metric.is_rewound and metric.confirmed < len(metric.series):
+                self._cut(metric, metric.confirmed)
+
     def forget(self, place: str) -> None:
         """Takes back all that has come from the place."""
         self._places.discard(place)
         for places in self._metrics.values():
             if metric := places.pop(place, None):
                 self._cut(metric, 0)
+                self._other_curves.discard(metric)
 
     def finish(self) -> None:
         """Sends the rest of each curve, and the aggregates."""
@@ -125,7 +138,7 @@ class Source:
             names = sorted(str(metric.name) for metric in places.values())
             if tag in self.judged.names and names and tag not in names:
                 self.sink.note("places", f"several files have '{tag}'. Name one of them: {', '.join(names[:5])}")
-        self.sink.aggregates(aggregates)
+        self.sink.aggregates(aggregates, self._aggregate or "last")
 
     def _tags_from(self, tag: str) -> dict[str, float]:
         if tag not in self._tags:
@@ -136,25 +149,23 @@ class Source:
             self._tags[tag] = given if is_kept else {}
         return self._tags[tag]
 
-    def _new_metric(self, tag: str, place: str, divisor: float) -> _Metric:
-        self._places.add(place)
-        metric = self._metrics.setdefault(tag, {})[place] = _Metric(divisor)
-        return metric
-
-    def _put(self, metric: _Metric, point: Point) -> None:
+    def _put(self, metric: _Metric, step: float | None, value: Value, batch: float) -> None:
         """A point that was there before the file was written anew counts once. One that has changed is replaced."""
-        series = metric.series
-        if metric.is_rewound and metric.confirmed < len(series) and not series.has_at(metric.confirmed, point):
-            if "csv" in self.settings:  # A file that keeps only its latest rows has not taken back the earlier ones.
-                metric.confirmed = series.count_before(point.step)
-            else:  # JSON lines that begin differently are another fold or phase, and the curve goes on.
-                metric.first = metric.confirmed = len(series)
-        metric.is_rewound = False
+        series, point = metric.series, Point(metric.confirmed if step is None else step, value, batch)
         if metric.confirmed < len(series) and not series.has_at(metric.confirmed, point):
-            self._cut(metric, metric.confirmed)
+            if metric.is_rewound and "csv" in self.settings:
+                # A file that keeps only its latest rows has not taken back the earlier ones.
+                metric.confirmed = series.count_before(point.step)
+            elif metric.is_rewound:
+                # JSON lines that begin differently are another fold or phase, and the curve goes on.
+                metric.first = metric.confirmed = len(series)
+                point = point._replace(step=len(series) if step is None else step)
+            if metric.confirmed < len(series) and not series.has_at(metric.confirmed, point):
+                self._cut(metric, metric.confirmed)
         if metric.confirmed == len(series):
             series.append(point)
         metric.confirmed += 1
+        metric.is_rewound = False
 
     def _cut(self, metric: _Metric, length: int) -> None:
         self._withdraw(metric, length)
@@ -176,9 +187,8 @@ class Source:
     def _name(self, tag: str, at_end: bool) -> None:
         """Names the tag in each place that has it, unless another place is likely to get it too."""
         places = self._metrics[tag]
-        for (place, metric), name in zip(
-            places.items(), names_of(tag, list(places), self.judged.names, self.whole_paths)
-        ):
+        names = names_of(tag, list(places), self.judged.names, self.whole_paths)
+        for (place, metric), name in zip(places.items(), names):
             # Keras begins validation/ only when train/ has its first epoch.
             expects_others = len(self._places) > 1 or os.path.basename(place).startswith("train")
             is_settled = at_end or len(places) > 1 or name in self.judged.names or not expects_others
@@ -191,10 +201,10 @@ class Source:
     def _picker(self, metric: _Metric, name: str) -> CurvePicker | None:
         in_full = JUDGED_IN_FULL if self._is_limited else None
         if self._is_limited and name not in self.judged.names:
-            if not metric.picker:
-                if self._other_curves >= MOST_OTHER_CURVES or isinstance(metric.series[0].value, str):
-                    return None
-                self._other_curves += 1
+            is_full = len(self._other_curves) >= MOST_OTHER_CURVES and metric not in self._other_curves
+            if is_full or isinstance(metric.series[0].value, str):
+                return None
+            self._other_curves.add(metric)
             in_full = OTHERS_IN_FULL
         sign = self.judged.best.get(name, 0)
         return CurvePicker(metric.series, CurveRules(*self._skipped, in_full, sign, not self._is_tensorboard))

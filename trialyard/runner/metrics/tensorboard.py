@@ -23,6 +23,7 @@ class EventFile:
         self._source = source
         self._offset: float = 0
         self._plugins: dict[str, str] = {}
+        self._is_of_keras = os.path.basename(self.place) in ("train", "validation")
         step = source.settings["step"]
         self._epochs = None if step == "step" else _Epochs(step, self.place, source)
 
@@ -60,7 +61,9 @@ class EventFile:
         plugin = self._plugins.setdefault(point.tag, point.plugin or "scalars")
         if point[:3] == _LIGHTNINGS_PLACEHOLDER and point.tag in self._source.judged.names:
             return
-        if isinstance(point.value, float) and plugin == "scalars" and self._epochs:
+        # Keras has no tag for the epoch, as that is the step of these tags already.
+        is_by_epoch = self._is_of_keras and point.tag.startswith(("epoch_", "evaluation_"))
+        if isinstance(point.value, float) and plugin == "scalars" and self._epochs and not is_by_epoch:
             self._epochs.add(point.tag, point.step, point.value)
         elif point.value is not None and plugin == ("text" if isinstance(point.value, str) else "scalars"):
             self._source.add(self.place, point.step, {point.tag: point.value}, point.step)
@@ -92,7 +95,7 @@ class _Epochs:
 
     def finish(self) -> None:
         if self._epoch is None and any(global_step for _, global_step, _ in self._waiting):
-            self._source.sink.note("step", f"found no tag '{self._step_tag}', so curves came late. Remove `step`")
+            self._source.sink.note("step", f"its curves came only at its end, as no tag is called '{self._step_tag}'")
         self._release(self._epoch)
 
     def _release(self, earlier_epoch: float | None) -> None:

@@ -8,7 +8,10 @@ import os
 import weakref
 from typing import ClassVar, NamedTuple
 
-_NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "wekafs", "fuse.")
+_NETWORK_FILE_SYSTEMS = (
+    *("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "wekafs"),
+    *("fuse.sshfs", "fuse.glusterfs", "fuse.gcsfuse", "fuse.ceph", "fuse.juicefs"),
+)
 
 
 class Workplace(NamedTuple):
