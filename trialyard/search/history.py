@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from trialyard.search import settings
+from trialyard.search.epochs import EpochGrid, at_whole_epochs
 from trialyard.search.ranking import Listed, Ranking
 from trialyard.search.settings import Outcome, bounded
 from trialyard.spec.constraints import Constraint
+from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Params, Trial
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.space import Point, Space, flatten
@@ -89,6 +91,8 @@ class History:
         self._grouped = 0  # how many of its own observations the grouping has been told of
         self._short: list[Observation] = []  # Settings that may lack a repeat. The last gets its repeats first.
         self._short_is_sorted = True
+        sources = spec.metrics if isinstance(spec, Spec) else []
+        self._grid = EpochGrid() if sources and all(source.counts_epochs for source in sources) else None
         self._add_earlier(earlier)
         self._first_own = len(self.observations)
         for trial in trials:
@@ -130,12 +134,30 @@ class History:
             self._short.pop()
         return None
 
+    def align_curves(self, trial: Trial) -> bool:
+        """Call it with each curve. Returns True once, if from now on all curves have a loss for each whole epoch."""
+        if not self._grid or self._grid.is_needed:
+            return False
+        self._grid.compare(self._steps(trial))
+        if self._grid.is_needed:
+            self.changes += [observation.index for observation in self._own(None)]
+        return self._grid.is_needed
+
     def losses(self, trial: Trial) -> list[float]:
         """The first objective's loss at each report. NaN and infinity count as the worst there is."""
         objective = self.spec.objective[0]
         values = (row.get(objective.metric) for row in trial.intermediate)
         numbers = (value for value in values if isinstance(value, int | float))
-        return [objective.sign * bounded(x) if math.isfinite(x) else math.inf for x in numbers]
+        losses = [objective.sign * bounded(x) if math.isfinite(x) else math.inf for x in numbers]
+        if not (self._grid and self._grid.is_needed):
+            return losses
+        if objective.use == "best":
+            losses = list(itertools.accumulate(losses, min))
+        return at_whole_epochs(self._steps(trial), losses)
+
+    def _steps(self, trial: Trial) -> list[float]:
+        metric = self.spec.objective[0].metric
+        return [float(row["step"]) for row in trial.intermediate if isinstance(row.get(metric), int | float)]
 
     def curve(self, trial: Trial) -> list[float]:
         """The loss that the trial would rank by, had it ended at each report."""

@@ -41,6 +41,7 @@ class Source:
             stopper.attach(run or SearchContext())
         self._guard = Guard(self.history)
         self._judged: dict[int, int] = {}  # per running trial, how many of its reports
+        self._running: dict[int, Trial] = {}  # as they were when they last reported
 
     def observe(self, trial: Trial) -> None:
         """Call when a trial is created (before the next `suggest`), ends, reopens or is excluded."""
@@ -48,9 +49,9 @@ class Source:
         self._tuner.observed(trial)
         if self._stopper:
             self._judged.pop(trial.sequence, None)
-            curve = [] if trial.excluded else self.history.curve(trial)
-            self._guard.record(trial, curve)
-            self._stopper.record(trial, curve)
+            self._running.pop(trial.sequence, None)
+            self._align_curves(self._stopper, trial)
+            self._record(self._stopper, trial)
 
     def suggest(self) -> Proposal | Wait | Done:
         """After Wait or Done, the answer can change only when a trial ends or is excluded."""
@@ -65,6 +66,8 @@ class Source:
         """Why a running trial should stop, if it should. Several reports may be new."""
         if not self._stopper:
             return None
+        self._running[trial.sequence] = trial
+        self._align_curves(self._stopper, trial)
         curve = self.history.curve(trial)
         judged = self._judged.get(trial.sequence, 0)
         if len(curve) == judged:
@@ -78,6 +81,19 @@ class Source:
             self._stopper.overruled(trial)
             return None
         return reason
+
+    def _record(self, stopper: Stopper, trial: Trial) -> None:
+        curve = [] if trial.excluded else self.history.curve(trial)
+        self._guard.record(trial, curve)
+        stopper.record(trial, curve)
+
+    def _align_curves(self, stopper: Stopper, trial: Trial) -> None:
+        """If this trial's curve shows that all must be read at whole epochs, the stopper gets them all again."""
+        if self.history.align_curves(trial):
+            self._judged.clear()
+            for observation in self.history.observations:
+                for known in () if observation.earlier else observation.runs:
+                    self._record(stopper, self._running.get(known.sequence, known))
 
 
 def heeds_results(spec: SearchSpec) -> bool:

@@ -39,6 +39,10 @@ class MetricSource(Block):
     skip_last: NonNegativeInt | None = None
     ratios: dict[str, Ratio] | None = Field(None, description="More metrics, by name.")
 
+    @property
+    def counts_epochs(self) -> bool:
+        return self.step.lower().rpartition("/")[2] == "epoch"
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         given = self.to_json()
