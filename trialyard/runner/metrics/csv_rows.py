@@ -29,6 +29,7 @@ class CsvRows:
         self._note = note
         self._delimiter = ","
         self._header: list[str] = []
+        self._has_rows = False
         self._step_column: str | None = None
         self._step: float | None = None  # That of the latest row.
         self._open_row = ""  # The lines so far of a row that has a line break in a quoted cell.
@@ -36,15 +37,14 @@ class CsvRows:
 
     def read_header(self, lines: list[str]) -> None:
         for line in lines:
-            if not self._header:
+            if not self._has_rows:
                 self.row(line)
 
     def row(self, line: str) -> Row | None:
-        if not self._header:
-            if not self._open_row:
-                self._delimiter = max(DELIMITERS, key=re.sub(r'"[^"]*"', "", line).count)
-            if line.startswith("sep=") or (line.startswith("#") and self._delimiter not in line):
-                return None
+        # A line with one word may be a title, and the header may still come.
+        awaits_header = not self._has_rows and len(set(self._header) - {""}) < 2
+        if awaits_header and not self._open_row:
+            self._delimiter = max(DELIMITERS, key=re.sub(r'"[^"]*"', "", line).count)
             line = line.lstrip("# ")  # numpy's savetxt writes the header as a comment.
         elif line.startswith("#") and not self._open_row:
             return None
@@ -54,12 +54,14 @@ class CsvRows:
         values = [self._value(cell) for cell in cells]
         has_numbers = any(isinstance(value, float) for value in values)
         # A script that appends to its file may write the header again at each start.
-        if not self._header or not (has_numbers or set(filter(None, self._header)).isdisjoint(cells)):
+        is_header = not has_numbers and (awaits_header or any(cell in self._header for cell in cells if cell))
+        if is_header or not self._header:
             self._use_header(cells, is_data=not any(isinstance(value, str) for value in values))
             return None
         if any(cells[len(self._header) :]):
             self._note("csv", f"ignored a row of {self._place} that has more cells than its header")
             return None
+        self._has_rows = True
         named = zip(self._header, values)
         return self._with_step({name: value for name, value in named if name and value is not None})
 
@@ -104,8 +106,6 @@ class CsvRows:
         wanted = ["step", "epoch"] if self._wanted_step == "step" else [self._wanted_step]
         found = [name for one in wanted for name in self._header if name.lower() == one.lower()]
         self._step_column = found[0] if found else None
-        if not found and self._wanted_step != "step":
-            self._note("step", f"{self._place} has no column '{self._wanted_step}', so its rows were numbered")
 
     def _with_step(self, values: Values) -> Row | None:
         if self._step_column is not None:
@@ -115,6 +115,8 @@ class CsvRows:
                 self._note("step", f"ignored a row of {self._place} whose {self._step_column} is not a number")
                 return None
             self._step = step
+        elif self._wanted_step != "step":
+            self._note("step", f"{self._place} has no column '{self._wanted_step}', so its rows were numbered")
         batch = as_step(values.pop("step", 0)) or 0
         for column in _SPLIT_COLUMNS:
             if str(values.get(column)).lower() in SPLITS:
