@@ -77,7 +77,7 @@ class Configure(_Configure, total=False):
     """Sent on every connection. It holds for the attempts that start after it."""
 
     masked: list[str]  # The variables whose values are secret.
-    objectives: list[str]  # The metrics that are never masked.
+    objectives: list[str]  # The metrics that trials are judged by. They are never masked.
     code: list[Any] | None  # The code's version and commit. Without it, the runner keeps those that it has.
     keptCode: str  # Where trials run in the user's own directory: the copy that was made of it.
     written: WrittenSettings  # List the files that trials write beside code that was sent.
@@ -126,6 +126,7 @@ class Start(_Start, total=False):
     paramsPython: str  # The parameters as a Python literal, where JSON cannot hold them.
     env: dict[str, str]
     metrics: list[dict[str, Any]]  # In place of those in `Configure`.
+    best: dict[str, int]  # The objectives with `use: best`, for its sources. A value times the number is a loss.
     preload: list[str]
     monitor: dict[str, Any]
     launch: LaunchPlan
@@ -258,6 +259,9 @@ class _Report(_Event):
 class Report(_Report, total=False):
     once: bool  # It is final whatever follows, as in NNI. Only a rank tells its runner this.
     wasFinal: bool  # It came as a final result before, and later reports have shown it to be part of a curve.
+    yields: bool  # It counts only if its metrics get no curve in another way. Only a rank tells its runner this.
+    withdraws: str  # It has no values, and takes back this metric's curve from `step` on.
+    aggregate: str  # How a source made it from the points so far. It is no sign that the trial has finished.
 
 
 class Note(_Event):

@@ -161,6 +161,8 @@ class CommandBuilder:
         if task.is_benchmark:
             start["describe"], start["env"] = True, task.env
             start["metrics"] = [source.to_json() for source in task.metrics]
+        if task.metrics:
+            start["best"] = {goal.metric: goal.sign for goal in self.spec.objectives_of(trial) if goal.use == "best"}
         if preload := task.preload or self.spec.preload:
             start["preload"] = preload
         if task.monitor and task.monitor.enable:

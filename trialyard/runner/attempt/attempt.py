@@ -15,6 +15,8 @@ from trialyard.runner.attempt.environment import own_variables
 from trialyard.runner.attempt.output import Output
 from trialyard.runner.attempt.spawn import Spawner
 from trialyard.runner.metrics.reports import Reports
+from trialyard.runner.metrics.source import Judged, reads_output
+from trialyard.runner.metrics.workplace import Workplace
 from trialyard.runner.protocol import Configure, Emit, EndCause, Ended, Event, Start
 from trialyard.runner.secrets import masking
 
@@ -73,7 +75,20 @@ class Attempt:
         sources = order.get("metrics", settings["metrics"])
         shared = _shared_output_check(output, self.id, node, sources) if settings["nodes"] > 1 else None
         secrets = masking.of_environment(env, settings.get("masked", ()), settings.get("objectives", ()))
-        self.reports = Reports(self.id, folder, output, sources, self._report, shared=shared, secrets=secrets)
+        judged = Judged(settings.get("objectives", ()), order.get("best", {}))
+        code = None if "isolate" in settings else os.path.join(root, os.path.expanduser(settings["cwd"]))
+        workplace = None if node else Workplace(env["PWD"], code)  # The nodes of one trial may share that folder.
+        self.reports = Reports(
+            self.id,
+            folder,
+            output,
+            sources,
+            self._report,
+            shared=shared,
+            secrets=secrets,
+            judged=judged,
+            workplace=workplace,
+        )
         env = {**env, **own_variables(order, params, folder, output, self.reports.path)}
         command = order["command"]
         if not _KEYS_OF_EXTRAS.isdisjoint(order):
@@ -117,7 +132,7 @@ class Attempt:
 
     def close(self) -> None:
         """Reads the last reports, and closes the log."""
-        self.reports.read_files(to_end=True)
+        self.reports.read_files(to_end=True, ends_whole=self.cause == "exit")
         self.reports.mask_files()
         self.output.close()
         if self.cause == "exit" and self.code == 0:
@@ -195,7 +210,7 @@ def _shared_output_check(
             return file.read() == attempt.encode()
         return False
 
-    if not node and any("tensorboard" in source or source.get("jsonl", "-") != "-" for source in sources):
+    if not node and not all(map(reads_output, sources)):
         with contextlib.suppress(OSError), open(path, "w") as file:
             file.write(attempt)
     return is_marked if node else None

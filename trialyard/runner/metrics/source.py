@@ -202,7 +202,7 @@ class Source:
         in_full = JUDGED_IN_FULL if self._is_limited else None
         if self._is_limited and name not in self.judged.names:
             is_full = len(self._other_curves) >= MOST_OTHER_CURVES and metric not in self._other_curves
-            if is_full or isinstance(metric.series[0].value, str):
+            if is_full or (self._is_tensorboard and isinstance(metric.series[0].value, str)):
                 return None
             self._other_curves.add(metric)
             in_full = OTHERS_IN_FULL
