@@ -2,6 +2,8 @@
 
 import pkgutil
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import trialyard
@@ -53,3 +55,11 @@ def test_the_released_names_exist():
 
 def test_the_page_lists_all_that_the_package_exports():
     assert {f"trialyard.{name}" for name in trialyard.__all__} <= shown_in((ROOT / "docs/api.md").read_text())
+
+
+def test_dir_lists_the_public_names_and_loads_none_of_them():
+    script = "import sys, trialyard; print(*dir(trialyard)); print(*[m for m in sys.modules if 'trialyard' in m])"
+    names, loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).splitlines()
+    public = {name for name in names.split() if not name.startswith("__")}
+    assert public == {*trialyard.__all__, "callbacks", "optuna", "sklearn", "trial"}
+    assert [name for name in loaded.split() if name.startswith("trialyard")] == ["trialyard"]

@@ -1,7 +1,7 @@
 """Trialyard tunes hyperparameters on any training service. docs/api.md says which of its names are public."""
 
 # Every trial imports this package, so it loads nothing until asked: not even `typing`.
-TYPE_CHECKING = False
+TYPE_CHECKING: bool = False  # Without the annotation, jedi would take the imports below for dead code.
 if TYPE_CHECKING:
     from trialyard import callbacks as callbacks
     from trialyard import trial as trial

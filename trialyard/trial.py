@@ -32,6 +32,10 @@ _RANK_VARIABLES = (
 )
 
 
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+
+
 def params() -> dict[str, Any]:
     """This trial's parameters."""
     # While this file is there, the runner takes it that parameters come only by the command. See runner/layout.py.

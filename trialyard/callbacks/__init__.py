@@ -5,7 +5,7 @@ This package is shipped to workers: Python 3.8+, and a framework is imported onl
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
+TYPE_CHECKING: bool = False  # Without the annotation, jedi would take the imports below for dead code.
 if TYPE_CHECKING:
     from trialyard.callbacks.lightgbm import LightGBMCallback
     from trialyard.callbacks.lightning import LightningCallback

@@ -17,6 +17,9 @@ except ImportError as error:
 
 Columns = dict[str, pd.Series]
 
+# The columns that say where and when a trial ran, which a search in memory does not know.
+ABOUT_RUNNING = ["service", "attempts", "started", "ended", "duration"]
+
 
 def trials_frame(spec: SearchSpec, trials: Sequence[Trial]) -> pd.DataFrame:
     """One row for each trial. They have to be in the order of their numbers."""
@@ -103,7 +106,8 @@ def _typed(cells: Sequence[Any]) -> pd.Series:
         return pd.Series(cells, dtype="bool" if is_full else "boolean")
     if kinds == {int} and all(abs(cell) < 2**63 for cell in present):
         return pd.Series(cells, dtype="int64" if is_full else "Int64")
-    if kinds in ({float}, {int, float}):
+    # 1 and 1.0 may be two options, as for scikit-learn's max_features.
+    if kinds == {float} or (kinds == {int, float} and len(set(present)) == len(set(map(repr, present)))):
         return _floats(cells)
     if kinds == {str}:
         return _texts(cells)
@@ -115,7 +119,8 @@ def _floats(cells: Iterable[Any]) -> pd.Series:
 
 
 def _texts(cells: Iterable[str | None]) -> pd.Series:
-    return pd.Series(list(cells), dtype=str)
+    """This gives the type that the installed pandas prefers for text, with its own mark for a missing cell."""
+    return pd.Series(list(cells), dtype="object").infer_objects()
 
 
 def _times(seconds: Iterable[float | None]) -> pd.Series:

@@ -72,12 +72,12 @@ class _Display(Notices, abc.ABC):
 class ProgressLines(_Display):
     """Prints few enough lines for a log: one for each new best, and one at the end."""
 
-    _best: Trial | None = None
+    _printed = ""
 
     def show(self, progress: Progress, state: str) -> None:
-        if progress.best and progress.best != self._best:
-            self._best = progress.best
-            self.notice(f"{_count(progress)}  {_best(progress)}")
+        if progress.best and (best := _best(progress)) != self._printed:
+            self._printed = best
+            self.notice(f"{_count(progress)}  {best}")
         if state != RUNNING:
             self.notice(_status(progress, state))
 

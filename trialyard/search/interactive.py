@@ -5,7 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trialyard.errors import InputError, TrialyardError, did_you_mean
 from trialyard.search.objectives import NoDirection
@@ -15,6 +15,9 @@ from trialyard.spec.node import Node
 from trialyard.spec.python_space import convert
 from trialyard.spec.records import Done, Proposal, State, Trial, Value
 from trialyard.spec.search import Mode, SearchSpec
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 logger = logging.getLogger("trialyard")
 
@@ -158,6 +161,29 @@ class Search:
     def _for_caller(self, trial: Trial) -> Trial:
         """With objects in place of their names, in a copy of the parameters that the caller may change."""
         return dataclasses.replace(trial, params=self._converted.with_objects(trial.params))
+
+    def to_dataframe(self) -> "DataFrame":
+        """One row for each trial, with its `value`, `rank`, `params.NAME` and `metrics.NAME`. Needs pandas."""
+        from trialyard.display import frames
+
+        return frames.trials_frame(self.spec, self._trials).drop(columns=frames.ABOUT_RUNNING)
+
+    def curves_dataframe(self) -> "DataFrame":
+        """One row for each report of each trial, with its `sequence`, `step` and `metrics.NAME`. Needs pandas."""
+        from trialyard.display import frames
+
+        return frames.curves_frame(self._trials)
+
+    def __repr__(self) -> str:
+        from trialyard.display import summary
+
+        best = next((observation.merged() for observation in self._source.history.ranked()), None)
+        return summary.as_text("Search", self.spec, self._trials, best)
+
+    def _repr_html_(self) -> str:
+        from trialyard.display import summary
+
+        return summary.as_html("Search", self.spec, self._trials)
 
     def _own(self, trial: Trial) -> Trial:
         known = isinstance(trial, Trial) and trial.sequence < len(self._trials)

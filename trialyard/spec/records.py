@@ -64,7 +64,7 @@ class Trial:
     values: tuple[float, ...] | None = None
     metrics: Mapping[str, Value] = field(default_factory=dict)
     # Rows of {"step": n, name: value} in step order. Loaded only where it is needed.
-    intermediate: tuple[Mapping[str, Value], ...] = ()
+    intermediate: tuple[Mapping[str, Value], ...] = field(default=(), repr=False)
     service: str | None = None
     attempts: int = 0
     started: float | None = None

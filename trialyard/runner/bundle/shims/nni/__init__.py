@@ -16,7 +16,7 @@ def _load_genuine(wanted: str, failure: type[Exception]) -> None:
 
     if _Genuine not in sys.meta_path:  # type: ignore[comparison-overlap]
         return
-    folder = trialyard._installed("nni", _PATH[0])  # type: ignore[operator]
+    folder = trialyard._installed("nni", _PATH[0])  # type: ignore[attr-defined]
     if not isinstance(folder, str):
         raise failure(
             f"{wanted} is not part of NNI's trial API, which is all that Trialyard supplies. "
@@ -26,7 +26,7 @@ def _load_genuine(wanted: str, failure: type[Exception]) -> None:
     sys.modules.pop("nni.utils", None)
     globals().pop("utils", None)
     _PATH[:] = [folder]
-    trialyard._become(globals(), folder)  # type: ignore[operator]
+    trialyard._become(globals(), folder)  # type: ignore[attr-defined]
 
 
 class _Genuine:
