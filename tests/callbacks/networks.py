@@ -95,7 +95,7 @@ def lightning_keeps_the_last_model_and_is_then_tested():
 def lightning_validates_twice_in_an_epoch_and_stops_early():
     stopping = lightning.pytorch.callbacks.EarlyStopping("val_loss", patience=2)
     trainer(stopping, best_checkpoint(), max_epochs=9, val_check_interval=0.5).fit(Module(), *loaders(batch_size=1))
-    return {"val_loss": [2, at([0.5, 1, 1.5, 2])], "val_acc": [-2, None], "train_loss": [10, at([1, 2], [10, 11])]}
+    return {"val_loss": [2, at([0.5, 1, 1.5, 2])], "epoch": [1, None], "train_loss": [10, at([1, 2], [10, 11])]}
 
 
 def lightning_validates_every_other_epoch():
@@ -111,6 +111,11 @@ def lightning_resumes_and_never_beats_its_best():
     again = trainer(best_checkpoint(), max_epochs=5)
     again.fit(Module(validations=3), *loaders(), ckpt_path=f"{trial.output_dir()}/latest.ckpt")
     return {"val_loss": [2, at([1, 2, 3, 4, 5])], "val_acc": [-2, None]}
+
+
+def lightning_with_a_budget_of_steps():
+    trainer(max_steps=6, val_check_interval=3, check_val_every_n_epoch=None).fit(Module(), *loaders())
+    return {"val_loss": [2, at([3, 6])]}
 
 
 def lightning_without_a_length():
@@ -178,7 +183,12 @@ def transformers_resumes_and_loads_the_best_model():
         hugging_face(LOSSES, num_train_epochs=3, **options).train()
         raise SystemExit(1)
     hugging_face(LOSSES[3:], num_train_epochs=5, **options).train(resume_from_checkpoint=True)
-    return {"eval_loss": [2, at([1, 2, 3, 4, 5])]}
+    return {"eval_loss": [2, at([1, 2, 3, 4, 5])], "epoch": [2, at(range(1, 6), range(1, 6))]}
+
+
+def transformers_with_a_budget_of_steps():
+    hugging_face(LOSSES, max_steps=6, eval_strategy="steps", eval_steps=3).train()
+    return {"eval_loss": [2, at([3, 6])]}
 
 
 def transformers_evaluates_only_before_and_after_training():

@@ -6,16 +6,19 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from tests.yard import ID, choice, wait_for
-from trialyard import Experiment
+from trialyard import Experiment, Search
 from trialyard.runner.bundle.contents import install_here
 from trialyard.runner.metrics.fits import Fits
+from trialyard.search.source import Source
 from trialyard.spec.direction import of_objective
+from trialyard.spec.records import State, Trial
 
 HERE = Path(__file__).parent
 
@@ -84,6 +87,21 @@ def test_a_trial_that_is_ended_between_two_fits_has_no_final_result(yard):
     yard.cli("stop", ID)
     running.finish(code=130)
     assert [(trial["state"], trial["value"]) for trial in yard.trials()] == [("cancelled", None)]
+
+
+@pytest.mark.parametrize(("says_epochs", "is_stopped"), [(True, False), (False, True)])
+def test_a_smaller_batch_is_not_stopped_for_having_trained_less_at_each_report(says_epochs, is_stopped):
+    """Both trials have the same loss at each epoch, but the second validates four times as often."""
+
+    def rows(per_epoch):
+        epochs = [number / per_epoch for number in range(1, 4 * per_epoch + 1)]
+        return tuple({"step": at, "loss": 10 - at, **({"epoch": at} if says_epochs else {})} for at in epochs)
+
+    source = Source(Search({"batch": [8, 32]}, objective="loss", assessor="Medianstop").spec)
+    source.observe(Trial("a", 0, {"batch": 32}, State.SUCCEEDED, values=(6,), intermediate=rows(1)))
+    source.observe(running := Trial("b", 1, {"batch": 8}, State.RUNNING))
+    verdicts = [source.should_stop(replace(running, intermediate=rows(4)[:count])) for count in range(1, 17)]
+    assert any(verdicts) == is_stopped
 
 
 def test_each_fit_may_be_followed_by_its_own_evaluation():

@@ -105,6 +105,8 @@ class LightningCallback(Callback):
     def _report(self, trainer: Any, step: float, logged: dict[str, Any]) -> None:
         if trainer.is_global_zero:
             values = reporting.numbers(logged)
+            if _counts_epochs(trainer):
+                values = reporting.with_epoch(values, step)
             self._latest.update(values)
             reporting.point(step, values)
 
@@ -122,10 +124,20 @@ class LightningCallback(Callback):
             self._best = {**self._latest, **score}
 
 
+def _counts_epochs(trainer: Any) -> bool:
+    """Steps are in the unit of the budget, so that they mean the same for any batch size.
+
+    A fraction of an epoch cannot be given if its length is unknown.
+    """
+    if trainer.max_steps > 0 and trainer.max_epochs in (None, -1):
+        return False
+    return math.isfinite(trainer.num_training_batches) or trainer.val_check_batch == math.inf
+
+
 def _step(trainer: Any) -> float:
-    """Epochs, with a fraction, as they mean the same for any batch size. Without an epoch's length, optimiser steps."""
-    if math.isfinite(trainer.num_training_batches):
-        batches = trainer.fit_loop.epoch_loop.batch_idx + 1
-        return float(trainer.current_epoch + batches / trainer.num_training_batches)
-    validates_by_epoch = trainer.val_check_batch == math.inf
-    return float(trainer.current_epoch + 1 if validates_by_epoch else trainer.global_step)
+    if not _counts_epochs(trainer):
+        return float(trainer.global_step)
+    if math.isinf(trainer.num_training_batches):
+        return float(trainer.current_epoch + 1)
+    batches = trainer.fit_loop.epoch_loop.batch_idx + 1
+    return float(trainer.current_epoch + batches / trainer.num_training_batches)

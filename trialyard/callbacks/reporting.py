@@ -29,6 +29,11 @@ def numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
     return found
 
 
+def with_epoch(values: dict[str, float], epoch: float) -> dict[str, float]:
+    """Where `epoch` equals the step, stoppers know that steps are epochs, and compare trials at the same ones."""
+    return {**values, "epoch": float(epoch)} if values else {}
+
+
 def fit_began() -> None:
     _tell("began", {})
 
@@ -36,7 +41,7 @@ def fit_began() -> None:
 def point(step: float, values: dict[str, float]) -> None:
     """A point of the curve."""
     if values and in_trial():
-        trial._send(values, round(step, 6))
+        trial._send(values, step)
 
 
 def kept(values: dict[str, float]) -> None:

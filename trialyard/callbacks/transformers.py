@@ -26,7 +26,9 @@ class TransformersCallback(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         # Before the first step, only the sanity check of `eval_on_start` is logged.
         if self._first_step is not None and state.global_step > self._first_step:
-            reporting.point(state.epoch, reporting.numbers(logs or {}))
+            # The step is in the unit of the budget, so that it means the same for any batch size.
+            step = state.global_step if args.max_steps > 0 else state.epoch
+            reporting.point(step, reporting.with_epoch(reporting.numbers(logs or {}), state.epoch))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._first_step = None
@@ -35,7 +37,7 @@ class TransformersCallback(TrainerCallback):
             # Its folder is called checkpoint-STEP. After a resume, the history has the earlier steps too.
             step = int(state.best_model_checkpoint.rpartition("-")[2])
             logged = {name: value for row in state.log_history if row["step"] == step for name, value in row.items()}
-            reporting.kept(reporting.numbers(logged))
+            reporting.kept(reporting.with_epoch(reporting.numbers(logged), logged.get("epoch", 0)))
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any = None, **kwargs: Any) -> None:
         if state.is_world_process_zero and self._first_step is None:

@@ -92,7 +92,8 @@ class History:
         self._short: list[Observation] = []  # Settings that may lack a repeat. The last gets its repeats first.
         self._short_is_sorted = True
         sources = spec.metrics if isinstance(spec, Spec) else []
-        self._grid = EpochGrid() if sources and all(source.counts_epochs for source in sources) else None
+        self._sources_count_epochs = bool(sources) and all(source.counts_epochs for source in sources)
+        self._grid = EpochGrid()
         self._add_earlier(earlier)
         self._first_own = len(self.observations)
         for trial in trials:
@@ -136,7 +137,7 @@ class History:
 
     def align_curves(self, trial: Trial) -> bool:
         """Call it with each curve. Returns True once, if from now on all curves have a loss for each whole epoch."""
-        if not self._grid or self._grid.is_needed:
+        if self._grid.is_needed or not (self._sources_count_epochs or self._reports_epochs(trial)):
             return False
         self._grid.compare(self._steps(trial))
         if self._grid.is_needed:
@@ -149,11 +150,16 @@ class History:
         values = (row.get(objective.metric) for row in trial.intermediate)
         numbers = (value for value in values if isinstance(value, int | float))
         losses = [objective.sign * bounded(x) if math.isfinite(x) else math.inf for x in numbers]
-        if not (self._grid and self._grid.is_needed):
+        if not self._grid.is_needed:
             return losses
         if objective.use == "best":
             losses = list(itertools.accumulate(losses, min))
         return at_whole_epochs(self._steps(trial), losses)
+
+    def _reports_epochs(self, trial: Trial) -> bool:
+        """A trial says that its steps are epochs by reporting each also as the metric `epoch`, as callbacks do."""
+        metric = self.spec.objective[0].metric
+        return next((row.get("epoch") == row["step"] for row in trial.intermediate if metric in row), False)
 
     def _steps(self, trial: Trial) -> list[float]:
         metric = self.spec.objective[0].metric
