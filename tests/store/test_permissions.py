@@ -11,7 +11,7 @@ import pytest
 from tests.web.searches import losses, search
 from tests.yard import ID
 from trialyard import permissions
-from trialyard.compat.importing.experiment import _publish, _staging
+from trialyard.compat.importing.staging import _publish, _staging
 from trialyard.runner.transport.relay import Worker
 from trialyard.services.shared_storage import SharedFolder
 from trialyard.store import home

@@ -75,6 +75,7 @@ def _record_columns(fields: Columns) -> Columns:
     columns["reason"] = list(map(export.reason_of, fields["reason"], fields["excluded"]))
     if "entry" in fields["tag"][0]:
         columns |= {key: [tag[key] for tag in fields["tag"]] for key in export.SUITE_TAGS}
+    if "entry" in fields["tag"][0] or any(fields["repeat"]):
         columns["repeat"] = fields["repeat"]
     return columns | _flat_columns(fields["params"], "params") | _flat_columns(fields["metrics"], "metrics")
 

@@ -38,6 +38,7 @@ COMMANDS = {
     "ui": ("dashboard.ui", "dashboard.Ui", "Serve the dashboard for all experiments"),
     "report": ("report.report", "report.Report", "Write experiments and their plots as one HTML file"),
     "nnictl": ("nnictl.main", None, "NNI's command line"),
+    "import": ("importing.import_source", "importing.ImportSource", "Take over trials from Optuna, NNI or a CSV file"),
     "import-nni": ("importing.import_nni", "importing.ImportNni", "Take over the experiments that NNI stored"),
     "suite run": ("suites.run", "suites.RunSuite", "Run a benchmark suite"),
     "suite plan": ("suites.plan", "suites.Plan", "List a suite's runs in order, with their commands"),

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from trialyard.analysis.readings import readings_of
-from trialyard.errors import InputError, TrialyardError
+from trialyard.errors import InputError, TrialyardError, listed
+from trialyard.manager import imported
 from trialyard.manager.trials import placeholders
 from trialyard.search.settings import Outcome, outcome_of
 from trialyard.search.source import added_parameters, resolve
@@ -115,7 +116,7 @@ def earlier_trials(spec: Spec) -> tuple[list[dict[str, Any]], list[str]]:
                     "metrics": t.metrics,
                     "values": values,
                 }
-                for t in store.trials()
+                for t in imported.in_space(spec, store, store.trials())
                 if t.values and not t.excluded and (values := readings_of(store, t).values(spec.objective))
             ]
             # Without the repeats that failed, a tuner would take an unstable setting for a good one.
@@ -124,10 +125,16 @@ def earlier_trials(spec: Spec) -> tuple[list[dict[str, Any]], list[str]]:
                 for t in (store.each_trial() if store.has_repeats() else ())
                 if outcome_of(t) is Outcome.FAILURE
             ]
-        if not usable:
-            metrics = ", ".join(objective.metric for objective in spec.objective)
-            raise InputError(f"{name} has no result for {metrics}. Name another experiment.", ("warmStart", index))
+            if not usable:
+                raise InputError(_why_unusable(name, spec, store), ("warmStart", index))
         fitting = sum(spec.space.point(row["params"]) is not None for row in usable)  # type: ignore[arg-type]
         notices.append(f"Warm start from {name}: {fitting} of its {len(usable)} results lie in this search space.")
         rows += usable + failures
     return rows, notices
+
+
+def _why_unusable(name: str, spec: Spec, store: Reader) -> str:
+    wanted = ", ".join(objective.metric for objective in spec.objective)
+    known = listed(list(dict.fromkeys(metric for t in store.each_trial() if t.values for metric in t.metrics)))
+    rename = f", or import it again with --rename OLD={wanted}" if store.fact(imported.FACT) else ""
+    return f"{name} has no result for {wanted}{known and f', but for {known}'}. Name another experiment{rename}."

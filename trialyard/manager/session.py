@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import on_end, preflight
+from trialyard.manager import imported, on_end, preflight
 from trialyard.manager.control import edits
 from trialyard.manager.ending import Ending, Restart
 from trialyard.manager.events import Notice
@@ -109,6 +109,7 @@ class Session:
                 loaded, file_facts, about_files = experiment_files.changed_spec(store, settings, reload)
                 store.set_facts(**file_facts)
                 self.id, self.spec = store.id, loaded.spec
+                imported.check_command(self.spec, store)
                 for notice in loaded.notices if settings or reload else []:
                     watcher.notice(notice)
                 self._services = self._ready_services(store, loaded)

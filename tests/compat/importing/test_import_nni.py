@@ -9,7 +9,7 @@ import yaml
 
 from tests.compat.importing.stored import START, Stored, record
 from tests.yard import choice
-from trialyard.compat.importing import import_experiment, secrets
+from trialyard.compat.importing.nni import import_experiment, secrets
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
@@ -48,7 +48,7 @@ def test_results_get_their_true_parameters_and_the_search_goes_on(yard, stored):
     nni.trial("CCCCC", 2, 3, end=None)  # what is left for it is x = 1
     nni.trial("12345", 3, 4)
     before = contents(nni.folder)
-    said = yard.cli("import-nni", nni.folder).out
+    said = yard.cli("import", nni.folder).out
     assert "4 trials" in said and "Repaired 3 " in said and "1 was under way" in said and "verify" not in said
     assert rows(yard, "id", "state", "value") == [
         (2, "AAAAA", "succeeded", 20),

@@ -15,6 +15,8 @@ class Parser(argparse_dataclass.ArgumentParser):  # type: ignore[misc]
     def add_argument(self, *flags: str, **details: Any) -> Any:
         if flags in (("--set",), ("--only",)):  # the library has no repeatable options
             details |= {"action": "append", "default": argparse.SUPPRESS}
+        elif flags[0].startswith("--") and details.get("nargs") == "+":
+            details |= {"action": "extend", "default": argparse.SUPPRESS}
         return super().add_argument(*flags, **details)
 
 

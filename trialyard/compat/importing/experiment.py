@@ -1,209 +1,180 @@
-"""Imports one experiment. It is built out of sight, and appears whole or not at all."""
+"""Stores a study as an experiment."""
 
-import contextlib
 import math
-import os
-import shutil
+import re
+import shlex
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from trialyard import permissions
-from trialyard.compat.algorithms.hosted_tuner import ID, OUTSIDE
-from trialyard.compat.importing import database
-from trialyard.compat.importing.database import NothingToImport, Stored, decoded
-from trialyard.compat.importing.files import Files
-from trialyard.compat.importing.jobs import as_params, jobs_of, read_log
-from trialyard.compat.importing.pairing import pair
-from trialyard.compat.importing.secrets import Secrets
-from trialyard.compat.importing.settings import Settings
-from trialyard.compat.importing.trials import Trials, named
-from trialyard.errors import InputError, TrialyardError
-from trialyard.spec.records import State, Trial
-from trialyard.store import home, writer
-from trialyard.store.lock import Busy, Lock
-from trialyard.store.reader import Reader
+from trialyard.analysis.ranking import top_ranking, update_shortlist
+from trialyard.analysis.readings import Readings, label
+from trialyard.compat.importing.spaces import space_of
+from trialyard.compat.importing.staging import Imported, NothingToImport, folder_for, new_store
+from trialyard.compat.importing.study import Record, Study
+from trialyard.errors import InputError, did_you_mean, listed, nearest
+from trialyard.manager import preflight
+from trialyard.manager.imported import FACT, NO_COMMAND
+from trialyard.manager.provenance import experiment_files
+from trialyard.runner.secrets import secret_forms
+from trialyard.runner.secrets.masking import Secrets
+from trialyard.search.fitting import fitted, spellings
+from trialyard.search.settings import key_of
+from trialyard.spec.experiment import Spec
+from trialyard.spec.leases import Attempt
+from trialyard.spec.lint import preview
+from trialyard.spec.load import Loaded, load_data
+from trialyard.spec.records import Cause, State, Trial
+from trialyard.spec.secrets import MASK
+from trialyard.spec.space import flatten
 from trialyard.store.writer import Writer
 
-
-@dataclass
-class Imported:
-    id: str
-    folder: Path
-    source: Path
-    trials: int = 0
-    repaired: int = 0  # trials that NNI lists with another's parameters
-    unverified: list[str] = field(default_factory=list)  # trials whose parameters are a guess
-    notes: list[str] = field(default_factory=list)
-    before_resume: list[str] = field(default_factory=list)
-
-    def lines(self) -> list[str]:
-        repair = f"Repaired {self.repaired} that NNI had paired with the wrong parameters."
-        return [
-            f"Imported {self.source} as {self.id}: {self.trials} trial{'s' * (self.trials != 1)}.",
-            f"  {repair if self.repaired else 'Repaired 0: none was found paired with the wrong parameters.'}",
-            *(f"  {note}" for note in self.notes),
-            *([f"  Before `trialyard resume {self.id}`:"] if self.before_resume else []),
-            *(f"  - {note}" for note in self.before_resume),
-        ]
+PLACE = "imported"
 
 
-def import_experiment(
-    folder: Path, experiment_id: str | None = None, *, parent: Path | None = None, code_directory: Path | None = None
-) -> Imported:
-    """`folder` holds db/nni.sqlite, and is only read. The new experiment lies in `parent`, or else in the home.
-
-    `code_directory` is where the trials' code is now. Raises InputError, having left nothing behind.
-    """
-    source = Path(folder).resolve()
-    stored = database.read(source)
-    name = stored.id if experiment_id is None else experiment_id
-    home.check_id(name)
-    imported = Imported(name, (parent or home.home()).resolve() / name, source)
-    origin = {"id": stored.id, "started": stored.started}
-    _check_free(imported, origin)
-    with _staging(imported.folder) as stage:
-        writer.create(stage, {"id": name, "uid": f"{name}-{home.new_id(8)}", "folder": str(imported.folder)})
-        with Writer(stage) as store:
-            try:
-                _fill(store, stored, imported, code_directory)
-            except RecursionError:
-                raise database.damaged(source, "its JSON is nested too deeply") from None
-            store.set_facts(nni={**origin, "folder": str(source), "repaired": imported.repaired})
-            store.sync()
-        _check_free(imported, origin)
-        _publish(stage, imported.folder)
+def import_study(study: Study, experiment_id: str | None, like: Loaded | None) -> Imported:
+    """With `like`, the settings are that file's. Raises InputError, having left nothing behind."""
+    records = [replace(one, params=_masked(one.params), metrics=_masked(one.metrics)) for one in study.records]
+    if not any(record.params for record in records):
+        raise NothingToImport(f"{study.source} has no trial with parameters, so there is nothing to import.")
+    spec = _like(like, study, records) if like else _inferred(study, records)
+    name = id_for(study.name) if experiment_id is None else experiment_id
+    imported = Imported(name, folder_for(name), study.source, len(records))
+    if like:
+        records = list(_in_shape(spec, records))
+    with new_store(imported, FACT, {"source": study.source}) as store:
+        trials = [_add(store, spec, sequence, record) for sequence, record in enumerate(records)]
+        times = [at for trial in trials for at in (trial.started, trial.ended) if at is not None] or [time.time()]
+        conditional = _conditional(trials)
+        store.set_facts(
+            spec=spec.to_store(),
+            created=min(times),
+            ended=max(times),
+            state="done" if len(trials) >= (spec.max_trial_number or math.inf) else "stopped",
+            reason=f"imported from {study.source}",
+            earlier=[],
+            # Otherwise a resume would run these again, and the source may not even have all their parameters.
+            cancelled=[trial.sequence for trial in trials if trial.state is State.CANCELLED],
+            **{FACT: {"conditional": conditional}},
+        )
+        if like and like.origin:
+            store.set_facts(**{experiment_files.FACT: experiment_files.remembered(like.origin)})
+        update_shortlist(spec, store)
+        imported.notes = [*_summary(store, spec, trials, conditional), *study.notes]
     return imported
 
 
-def _fill(store: Writer, stored: Stored, imported: Imported, code: Path | None) -> None:
-    secrets, jobs = Secrets(stored.configs), jobs_of(stored, imported.source)
-    states = read_log(imported.source, jobs)
-    pairs = pair(jobs, stored.is_v3)
-    tried = [secrets.data(one.record.params) for one in pairs.values() if one.record]
-    settings = Settings(stored.configs[-1], secrets, tried, code)
-    spec, files = settings.spec, Files(imported.source, secrets)
-    one_space = all(config.get("searchSpace") == stored.configs[-1].get("searchSpace") for config in stored.configs)
-    adder, trials = Trials(store, spec, files, secrets, stored.is_v3, bool(states)), []
-    for sequence, job in enumerate(jobs):
-        record, evidence = pairs[job.id]
-        tag: dict[str, Any] = {} if not record else {"added": True} if record.id is None else {ID: record.id}
-        if record and ID in tag and one_space and spec.space.point(record.params) is None:
-            tag[OUTSIDE] = True
-        trials.append(trial := adder.add(sequence, job, pairs[job.id], tag))
-        imported.repaired += bool(record and job.listed and record._replace(id=0).key != job.listed._replace(id=0).key)
-        imported.unverified += [trial.id] if evidence != "proven" else []
-    if not settings.schedules:  # Under PBT, the checkpoints are its members' models.
-        files.tree("checkpoint", store.folder / "checkpoint")
-    # Interrupted trials run again, except under Hyperband and PBT: our schedule cannot finish one that NNI began.
-    cancelled = [trial for trial in trials if trial.state is State.CANCELLED and not trial.values]
-    again = [t for t in cancelled if t.sequence in adder.interrupted and not (settings.schedules or t.excluded)]
-    last = [state for state in states or () if state not in ("STOPPING", "STOPPED")][-1:]
-    done = not again and (len(trials) >= (spec.max_trial_number or math.inf) or last == ["DONE"])
-    created = stored.started or time.time()
-    store.set_facts(
-        spec=spec.to_store(),
-        created=created,
-        ended=stored.ended or max([created, *(trial.ended or 0 for trial in trials)]),
-        state="done" if done else "stopped",
-        reason="imported from NNI",
-        activeSeconds=stored.active_s,
-        earlier=[],
-        imported=_imported_data(stored, secrets, imported.notes),
-        cancelled=sorted({trial.sequence for trial in cancelled} - {trial.sequence for trial in again}),
+def id_for(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip(".-")[:64] or "imported"
+
+
+def _masked(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A tracker records all of a script's settings, and so also its tokens."""
+    masked = dict(values)
+    for name, value in values.items():
+        if isinstance(value, str):
+            masked[name] = MASK if secret_forms.is_secret(name, value) else Secrets().quoted(value)
+    return masked
+
+
+def _inferred(study: Study, records: list[Record]) -> Spec:
+    config = {
+        "trialCommand": NO_COMMAND,
+        "searchSpace": space_of([record.params for record in records], study.declared),
+        "maxTrialNumber": len(records),
+        "repeats": max(record.repeat for record in records) + 1,
+    }
+    loaded = load_data(config)
+    # These are set afterwards, since the loader would read a `${env:NAME}` in a file's text.
+    spec = loaded.spec.model_copy(update={"objective": study.objectives, "experiment_name": study.name})
+    return preflight.resolved(replace(loaded, spec=spec)).spec
+
+
+def _like(like: Loaded, study: Study, records: list[Record]) -> Spec:
+    space = like.spec.space
+    names = {name for record in records for name in (*record.params, *flatten(record.params))}
+    for dimension in space.dimensions:
+        if dimension.parent is None and names.isdisjoint(spellings(space, dimension)):
+            others = sorted(names - space.names())
+            rename = shlex.quote(f"{nearest(dimension.name, others) or 'OLD'}={dimension.name}")
+            raise InputError(
+                f"--like: {study.source} has no parameter '{dimension.name}'.{did_you_mean(dimension.name, others)} "
+                f"If it has another name there, add --rename {rename}"
+            )
+    # The file may well name this very import as its warm start.
+    return like.spec.model_copy(update={"objective": study.objectives, "warm_start": []})
+
+
+def _in_shape(spec: Spec, records: list[Record]) -> Iterator[Record]:
+    """With the parameters as the file's space has them. If it has repeats, equal settings are such repeats."""
+    seen: Counter[int] = Counter()
+    for record in records:
+        params = fitted(spec.space, record.params) or record.params
+        yield replace(record, params=params, repeat=record.repeat or seen[key_of(params)] % spec.repeats)
+        seen[key_of(params)] += 1
+
+
+def _add(store: Writer, spec: Spec, sequence: int, record: Record) -> Trial:
+    is_usable = record.id and re.fullmatch(r"[A-Za-z]\w{0,31}", record.id, re.ASCII) and not store.has_trial(record.id)
+    trial = Trial(
+        record.id if record.id and is_usable else store.new_trial_id(),
+        sequence,
+        record.params,
+        record.state,
+        record.reason and Secrets().quoted(record.reason),
+        service=spec.services[0].name,
+        attempts=1,
+        started=record.started,
+        ended=record.ended,
+        repeat=record.repeat,
+        tag={"added": True},  # No tuner of ours proposed it.
+        excluded=record.excluded,
     )
-    imported.trials = len(trials)
-    imported.notes[:0] = _notes(imported, trials, len(again), adder.without_log)
-    if orphans := {metric.trial for metric in stored.metrics} - {job.id for job in jobs}:
-        imported.notes.append(f"Left out the reports whose trial NNI did not store: {_some(sorted(orphans))}.")
-    if not stored.ended and not done:
-        imported.notes.append("NNI has not stopped it. If it still runs there, what comes later is not imported.")
-    imported.before_resume = [secrets.text(note) for note in dict.fromkeys(settings.notes)]
+    store.add_trial(trial)
+    readings = Readings()
+    for step, values in [*record.curve, (None, record.metrics)]:
+        store.add_measurements(trial, 0, 0, step, values, record.ended or 0)
+        for name, value in values.items():
+            readings.add(0, 0, step, name, value)
+    trial = replace(trial, metrics=readings.metrics())
+    if record.state is State.SUCCEEDED or record.has_value:
+        trial = replace(trial, values=readings.values(spec.objective))
+    if record.state is State.SUCCEEDED and not trial.values:
+        trial = replace(trial, state=State.FAILED, reason=_why_no_value(spec, readings), cause=Cause.NO_VALUE)
+    store.update_trial(trial)
+    store.save_attempt(Attempt(sequence, trial.id, 1, PLACE, PLACE, trial.started, trial.ended, trial.state))
+    return trial
 
 
-def _notes(imported: Imported, trials: list[Trial], again: int, without_log: int) -> Iterator[str]:
-    lost = [trial.id for trial in trials if trial.excluded]
-    if guessed := [name for name in imported.unverified if name not in lost]:
-        yield (
-            f"Could not verify the parameters of {len(guessed)}, as neither their reports nor log/nnimanager.log "
-            f"tell them: {_some(guessed)}."
-        )
-    if lost:
-        yield f"Excluded {len(lost)} from the ranking, as NNI did not store their parameters: {_some(lost)}."
-    if again:
-        yield f"{again} {'was' if again == 1 else 'were'} under way when NNI stopped, and will run again on a resume."
-    if without_log:
-        yield f"The folder has no log for {without_log}."
+def _why_no_value(spec: Spec, readings: Readings) -> str:
+    objective = next(one for one in spec.objective if not readings.values([one]))
+    value = readings.value(objective)
+    if value is None:
+        return f"has no {objective.metric}"
+    return f"has {objective.metric} = {label(value):.60}, which is not a finite number"
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+def _conditional(trials: list[Trial]) -> list[str]:
+    """The parameters that only some of the results have. A trial that failed may just not have got to them."""
+    results = [flatten(trial.params) for trial in trials if trial.values]
+    counts = Counter(name for params in results for name in params)
+    return [name for name, count in counts.items() if count < len(results)]
 
 
-def _imported_data(stored: Stored, secrets: Secrets, notes: list[str]) -> list[list[dict[str, Any]]]:
-    """What `nnictl experiment import` gave to the tuner."""
-    imports, unusable = [], 0
-    for event in stored.events:
-        if event.name == "IMPORT_DATA":
-            rows = []
-            for row in given if isinstance(given := decoded(event.data, layers=2), list) else [given]:
-                values = named(row.get("value")) if isinstance(row, dict) and "parameter" in row else {}
-                numbers = {name: x for name, x in values.items() if isinstance(x, float) and math.isfinite(x)}
-                if "default" in numbers:
-                    value = numbers if len(numbers) > 1 else numbers["default"]
-                    rows.append(secrets.data({"params": as_params(row["parameter"]), "value": value}))
-                else:
-                    unusable += 1
-            imports += [rows] if rows else []
-    if unusable:
-        notes.append(f"Left out {unusable} of its imported results, for lack of parameters or a finite value.")
-    return imports
-
-
-def _check_free(imported: Imported, origin: dict[str, Any]) -> None:
-    if imported.folder.is_relative_to(imported.source):
-        raise InputError(f"{imported.folder} would lie in NNI's folder. Set TRIALYARD_HOME to another.")
-    for path in (home.home() / imported.id, imported.folder):
-        if path.exists():
-            known = {}
-            with contextlib.suppress(TrialyardError), Reader(path) as store:
-                known = store.fact("nni", {})
-            if origin.items() <= known.items():
-                raise NothingToImport(
-                    f"{imported.source} has been imported already, as {imported.id}. To import it afresh, "
-                    f"choose another --id, or run `trialyard delete {imported.id}` first."
-                )
-            raise InputError(f"{path} exists already. Choose another --id for {imported.source}.")
-
-
-@contextlib.contextmanager
-def _staging(folder: Path) -> Iterator[Path]:
-    """A locked folder to build in, one level below where `trialyard list` looks. It clears a killed import away."""
-    outer = folder.with_name(f".importing-{folder.name}")
-    try:
-        permissions.make_folder(home.home())
-        permissions.make_folder(outer)
-        held = Lock(outer)
-    except Busy:
-        raise InputError(f"Another process is importing {folder.name}. Wait for it.") from None
-    except OSError as error:
-        raise InputError(f"Cannot create {error.filename}: {error.strerror}. Set TRIALYARD_HOME elsewhere.") from None
-    with held:
-        try:
-            shutil.rmtree(stage := outer / "experiment", ignore_errors=True)
-            permissions.make_folder(stage)
-            yield stage
-        finally:
-            shutil.rmtree(outer, ignore_errors=True)
-
-
-def _publish(stage: Path, folder: Path) -> None:
-    link = home.home() / folder.name
-    if link.is_symlink():  # it leads nowhere
-        link.unlink()
-    if folder.parent != home.home().resolve():
-        link.symlink_to(folder)
-    permissions.share_contents(stage)
-    os.rename(stage, folder)
+def _summary(store: Writer, spec: Spec, trials: list[Trial], conditional: list[str]) -> Iterator[str]:
+    """What decides the result, so that the user can check it at a glance."""
+    yield f"States: {', '.join(f'{count} {state}' for state, count in store.counts().most_common())}."
+    yield f"Objective: {', '.join(f'{goal.mode} {goal.metric}' for goal in spec.objective)}."
+    for dimension in spec.space.dimensions:
+        remark = " (conditional)" if dimension.name in conditional else ""
+        yield f"Parameter {dimension.name}: {preview(dimension.domain)}{remark}"
+    results = [trial for trial in trials if trial.values]
+    if outside := [str(one.sequence) for one in results if fitted(spec.space, one.params, conditional) is None]:
+        yield f"Outside the search space, so they rank but teach the tuner nothing: trial {listed(outside)}."
+    winners = top_ranking(spec, store).winners()
+    if len(spec.objective) > 1 and winners:
+        yield f"Pareto front: trial {listed([str(trial.sequence) for trial in winners])}."
+    elif winners:
+        yield f"Best: trial {winners[0].sequence}, with {spec.objective[0].metric} = {winners[0].value:.6g}."

@@ -43,7 +43,7 @@ def load(given: Namespace) -> Iterator[str]:
             if finding.is_ours(source):
                 folder = _adopt(source, parent, code)
             else:
-                from trialyard.compat.importing import import_experiment
+                from trialyard.compat.importing.nni import import_experiment
 
                 imported = import_experiment(source, parent=parent, code_directory=code)
                 folder = imported.folder

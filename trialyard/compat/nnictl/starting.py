@@ -60,7 +60,7 @@ def _stored(given: Namespace) -> Generator[str, None, Path]:
         theirs = finding.stored_by_nni(given.id)
     if theirs is None or finding.is_ours(home.home() / given.id):
         return home.find(given.id)
-    from trialyard.compat.importing import import_experiment
+    from trialyard.compat.importing.nni import import_experiment
 
     imported = import_experiment(theirs, given.id)
     yield from map(_stamped, imported.lines())

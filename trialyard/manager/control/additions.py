@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard.errors import InputError
+from trialyard.manager.imported import reshaped_results
 from trialyard.manager.provenance import code_versions
 from trialyard.manager.trials.commands import CommandBuilder
 from trialyard.search.source import added_parameters
@@ -68,7 +69,7 @@ def known_results(store: Reader, spec: Spec) -> list[Trial]:
         for row in store.fact("earlier", [])
     ]
     imported = (_as_trial(spec, row) for rows in store.fact("imported", []) for row in rows)
-    return [*earlier, *filter(None, imported)]
+    return [*earlier, *filter(None, imported), *reshaped_results(spec, store)]
 
 
 def _as_trial(spec: Spec, row: Mapping[str, Any]) -> Trial | None:

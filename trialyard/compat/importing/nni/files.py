@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from trialyard.analysis.logs import open_inside
-from trialyard.compat.importing.secrets import Secrets
+from trialyard.compat.importing.nni.secrets import Secrets
 from trialyard.errors import InputError
 
 # A trial's prints go to trial.log, and only its children's to stdout.

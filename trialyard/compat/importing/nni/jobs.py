@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trialyard.compat.importing.database import Metric, Stored, damaged, decoded
-from trialyard.compat.importing.files import opened
+from trialyard.compat.importing.nni.database import Metric, Stored, damaged, decoded
+from trialyard.compat.importing.nni.files import opened
 from trialyard.spec.records import Params
 
 ENDS = ("SUCCEEDED", "FAILED", "USER_CANCELED", "SYS_CANCELED", "EARLY_STOPPED")

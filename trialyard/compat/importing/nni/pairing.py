@@ -7,7 +7,7 @@ reports carry the id of those that it got, and the manager's log has a line for 
 from collections import Counter, defaultdict
 from typing import Literal, NamedTuple
 
-from trialyard.compat.importing.jobs import Job, Record, parameter_id
+from trialyard.compat.importing.nni.jobs import Job, Record, parameter_id
 
 
 class Pair(NamedTuple):

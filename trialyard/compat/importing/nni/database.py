@@ -11,13 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trialyard.compat.importing.staging import NothingToImport
 from trialyard.errors import InputError
 
 FILE = "db/nni.sqlite"
-
-
-class NothingToImport(InputError):
-    """The experiment never started, or is here already. Among many, that is no failure."""
 
 
 class Event(NamedTuple):

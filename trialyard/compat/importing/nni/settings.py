@@ -12,9 +12,10 @@ from typing import Any
 
 from trialyard.compat.algorithms import registry
 from trialyard.compat.algorithms.checks import Recipe
-from trialyard.compat.importing.database import decoded
-from trialyard.compat.importing.secrets import Secrets, is_secret, with_variables
+from trialyard.compat.importing.nni.database import decoded
+from trialyard.compat.importing.nni.secrets import Secrets, is_secret, with_variables
 from trialyard.errors import InputError, dotted
+from trialyard.manager.imported import NO_COMMAND
 from trialyard.search.resolution import ARCHITECTURE_SEARCH, STAND_INS, built_in
 from trialyard.spec import v1
 from trialyard.spec.experiment import Spec
@@ -28,7 +29,6 @@ Config = dict[str, Any]
 
 _GONE = ("experimentWorkingDirectory", "searchSpaceFile", "deprecated", "nniManagerIp")
 _INHERITED = ("trialCommand", "trialCodeDirectory", "trialGpuNumber", "debug")
-_NO_COMMAND = "echo 'The command was not imported. Give it with --set trialCommand=...' >&2; exit 1"
 # What the launcher of v1 files sent beside the settings, and its key in such a file.
 _SENT = {"trial_config": "trial", "machine_list": "machineList", "shared_storage_config": "sharedStorage"}
 
@@ -120,7 +120,7 @@ class Settings:
 
     def _loaded(self, config: Config, services: list[Config]) -> Spec:
         """Takes each key that the loader accepts."""
-        kept: Config = {"searchSpace": {"x": 0}, "trialCommand": _NO_COMMAND}
+        kept: Config = {"searchSpace": {"x": 0}, "trialCommand": NO_COMMAND}
         for key, value in config.items():
             if problem := _problem({**kept, key: value}):
                 self.notes.append(f"Left out: {problem}")
@@ -133,7 +133,7 @@ class Settings:
             self.notes.append(f"Its service cannot be used: {problem} Name another: --set trainingService=local")
             stubs = [{"platform": f"nni-{fold(service.get('platform'))}"} for service in services]
             return load_stored(load_data(kept).spec.to_store() | {"trainingService": stubs})
-        if kept["trialCommand"] == _NO_COMMAND:
+        if kept["trialCommand"] == NO_COMMAND:
             without = {key: value for key, value in kept.items() if key != "trialCommand"}
             if _problem({**without, "trainingService": services}):
                 self.notes.append("It has no command. Give one: --set trialCommand=...")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from trialyard.compat.importing.database import decoded
+from trialyard.compat.importing.nni.database import decoded
 from trialyard.runner.secrets import secret_forms
 from trialyard.runner.secrets.masking import SHORTEST, Masker
 from trialyard.spec.secrets import MASK

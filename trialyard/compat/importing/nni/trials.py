@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from trialyard.analysis.readings import Readings
-from trialyard.compat.importing.database import Metric, decoded
-from trialyard.compat.importing.files import Files
-from trialyard.compat.importing.jobs import ENDS, Job, Start, parameter_id
-from trialyard.compat.importing.pairing import Pair, reported_id
-from trialyard.compat.importing.secrets import Secrets
+from trialyard.compat.importing.nni.database import Metric, decoded
+from trialyard.compat.importing.nni.files import Files
+from trialyard.compat.importing.nni.jobs import ENDS, Job, Start, parameter_id
+from trialyard.compat.importing.nni.pairing import Pair, reported_id
+from trialyard.compat.importing.nni.secrets import Secrets
 from trialyard.manager.control.edits import CANCELLED
 from trialyard.manager.trials.outcome import LOST, Outcome, judge_values
 from trialyard.runner import layout

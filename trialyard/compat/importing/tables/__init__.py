@@ -1,0 +1,1 @@
+"""Reads a CSV file that has a row for each trial."""
