@@ -26,7 +26,7 @@ from trialyard.spec.values import format_duration
 
 REQUEST_TIMEOUT_S = 10
 SILENT_WAIT_S = 2
-_FORCED_VARIABLES = {
+FORCED_VARIABLES = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "true",
     # A request that timed out may have arrived, and sending it again could create a run twice.
@@ -129,7 +129,7 @@ class MirrorProcess:
             [sys.executable, "-P", "-m", "trialyard.manager.tracking.main", str(self._folder.absolute())],
             # A relative path in the address then means the same place at every resume.
             cwd=code if os.path.isdir(code) else self._folder,
-            env={"MLFLOW_HTTP_REQUEST_TIMEOUT": str(REQUEST_TIMEOUT_S), **os.environ, **_FORCED_VARIABLES},
+            env={"MLFLOW_HTTP_REQUEST_TIMEOUT": str(REQUEST_TIMEOUT_S), **os.environ, **FORCED_VARIABLES},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
