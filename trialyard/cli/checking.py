@@ -59,7 +59,8 @@ def doctor(given: options.Doctor) -> int:
         spec = preflight.resolved(_load(Path(given.file), given)).spec
     else:
         spec = load_service(given.service, Path(given.services) if given.services else None, given.set).spec
-    context = Context(spec, Path(spec.experiment_working_directory or home.home()), "doctor", text.say)
+    folder = Path(spec.experiment_working_directory or home.home()) / "doctor"
+    context = Context(spec, folder, "doctor", functools.cache(text.say), has_code=bool(given.file))
     findings: list[Finding] = []
     for section in spec.services:
         try:

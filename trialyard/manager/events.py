@@ -46,6 +46,13 @@ class Fetched(NamedTuple):
     missing: str | None  # What has not come back though this was the last chance, and why.
 
 
+class Supplied(NamedTuple):
+    lease: "HeldLease"
+    node: int
+    digests: Sequence[str]
+    error: Exception | None
+
+
 class Released(NamedTuple):
     lease: "HeldLease"
     error: Exception | None
@@ -145,7 +152,7 @@ class TrialEnded(NamedTuple):
     tail: str  # The end of its output.
 
 
-LeaseEvent = Acquired | Fetched | Released | Renewed | ChannelFailed | NothingYet | Sent
+LeaseEvent = Acquired | Supplied | Fetched | Released | Renewed | ChannelFailed | NothingYet | Sent
 SourceEvent = Suggested | Answered | Judged | SourceFailed | TunerFailed
 Event = (
     Notice

@@ -20,12 +20,19 @@ def examine(root: str, command: str, settings: dict[str, Any], bundle: str = "")
     """(check, level, text) for Python, the trial's program, GPUs and disk."""
     env = {**os.environ, **settings["env"]}
     found = [("python", "ok", f"{platform.python_version()} at {sys.executable}")]
-    program = re.match(r"\s*([\w.+-]+)(\s|$)", command)
-    if program and program[1] not in ("cd", "source", ".", "export", "set", "exec", "for", "if", "time"):
-        path = shutil.which(program[1], path=search_path(env, settings.get("fallbackPath"), bundle))
-        fix = "Set pythonPath or setupCommand, or correct trialCommand."
-        found.append(("command", "ok", path) if path else ("command", "problem", f"{program[1]} is not on PATH. {fix}"))
+    if row := program(command, search_path(env, settings.get("fallbackPath"), bundle)):
+        found.append(row)
     return [*found, _gpus(settings["gpus"], env.get("CUDA_VISIBLE_DEVICES")), _disk(root)]
+
+
+def program(command: str, folders: str) -> tuple[str, str, str] | None:
+    """The row about the command's first word, unless that is for the shell. `folders` is the trials' PATH."""
+    first = re.match(r"\s*([\w.+-]+)(\s|$)", command)
+    if not first or first[1] in ("cd", "source", ".", "export", "set", "exec", "for", "if", "time"):
+        return None
+    path = shutil.which(first[1], path=folders)
+    fix = "Set requirements, pythonPath or setupCommand, or correct trialCommand."
+    return ("command", "ok", path) if path else ("command", "problem", f"{first[1]} is not on PATH. {fix}")
 
 
 def _gpus(settings: GpuSettings, inherited: str | None) -> tuple[str, str, str]:

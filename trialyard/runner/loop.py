@@ -19,13 +19,24 @@ from trialyard.runner.code.written import WrittenFiles
 from trialyard.runner.host import gpus, processes
 from trialyard.runner.host.disk_full import DiskWatch
 from trialyard.runner.host.job_deadline import JobDeadline
-from trialyard.runner.protocol import VERSION, Command, Configure, EndCause, Ended, LeaveReason, Start, decode_commands
+from trialyard.runner.protocol import (
+    VERSION,
+    Capacity,
+    Command,
+    Configure,
+    EndCause,
+    Ended,
+    LeaveReason,
+    Start,
+    decode_commands,
+)
 from trialyard.runner.transport.mailbox import EnvironmentPipe, Mailbox, Wakeup, read_lines
 from trialyard.runner.transport.spool import Spool
 
 if TYPE_CHECKING:
     from trialyard.runner.code.isolation import Isolation
     from trialyard.runner.preload.servers import ForkServers
+    from trialyard.runner.provision.provisioner import Provisioner
 
 IDLE_TICK_S = 0.5
 LONGEST_TICK_S = 1.0
@@ -58,11 +69,12 @@ class Runner:
         self._written: WrittenFiles | None = None
         self._isolation: Isolation | None = None
         self._fork_servers: ForkServers | None = None
+        self._provisioner: Provisioner | None = None
 
         self._settings: Configure | None = None
         self._inherited = dict(os.environ)
         self._env: dict[str, str] = {}
-        self._capacity: tuple[int | None, str | None] | None = None  # As the manager was last told.
+        self._capacity: Capacity | None = None  # As the manager was last told.
         self._slots = 0
         self._max_running = 0  # What the limit on open files allows.
         self._queue: dict[str, Start] = {}
@@ -128,6 +140,9 @@ class Runner:
         self._check_folder()
         self._code.tick(now)
         servers = self._fork_servers.labels if self._fork_servers else {}
+        if self._provisioner:
+            self._provisioner.tick(now)
+            servers.update(self._provisioner.labels)
         self._supervisor.tick(now, bool(self._leaving), self._gpu_watch.pid, servers)
         if self._gpu_watch.tick(now):
             self._announce_capacity()
@@ -169,6 +184,41 @@ class Runner:
         settings.setdefault("code", self._settings["code"] if self._settings else None)
         self._settings = settings
         self._code.configure(settings)
+        self._inherited = self._environment_pipe.take() or self._inherited
+        self._env = runner_environment(self._inherited, settings, self._bundle, self._mark)
+        self._capacity = None
+        try:
+            self._gpus.configure(settings["gpus"], self._env.get("CUDA_VISIBLE_DEVICES"))
+        except gpus.GpuError as error:
+            self._spool.emit({"type": "refused", "reason": str(error)})
+        else:
+            self._provision(settings)
+            self._provisioning_changed()
+
+    def _provision(self, settings: Configure) -> None:
+        """The same settings come again with every connection, and then change nothing."""
+        provision, code = settings.get("provision"), os.path.join(self._root, os.path.expanduser(settings["cwd"]))
+        env = {**self._inherited, **settings["env"], "PATH": self._env["PATH"], "TRIALYARD_RUNNER": self._mark}
+        if self._provisioner and not (provision and self._provisioner.serves(provision, code, env)):
+            self._provisioner.close()
+            self._provisioner, self._supervisor.needs_scan = None, True
+        if provision and not self._provisioner:
+            from trialyard.runner.provision.provisioner import Provisioner  # Most runners never need it.
+
+            folders = self._root, code, self._box.folder
+            self._provisioner = Provisioner(provision, *folders, env, self._selector, self._provisioning_changed)
+
+    def _provisioning_changed(self) -> None:
+        provisioner = self._provisioner
+        if provisioner and provisioner.failure:
+            self._spool.emit({"type": "refused", "reason": provisioner.failure, "provision": provisioner.id})
+            return
+        if self._settings and not (provisioner and provisioner.doing):
+            self._take_in_code(self._settings)
+        self._announce_capacity()
+
+    def _take_in_code(self, settings: Configure) -> None:
+        """Once the data is in it, which would otherwise pass for something that trials have written."""
         if "isolate" in settings:
             from trialyard.runner.code.isolation import Isolation  # Most runners never need it.
 
@@ -178,21 +228,18 @@ class Runner:
         if "written" in settings:
             self._written = self._written or WrittenFiles(self._root, **settings["written"])
             self._written.watch(settings["cwd"])
-        self._inherited = self._environment_pipe.take() or self._inherited
-        self._env = runner_environment(self._inherited, settings, self._bundle, self._mark)
-        self._capacity = None
-        try:
-            self._gpus.configure(settings["gpus"], self._env.get("CUDA_VISIBLE_DEVICES"))
-        except gpus.GpuError as error:
-            self._spool.emit({"type": "refused", "reason": str(error)})
-        else:
-            self._announce_capacity()
 
     def _announce_capacity(self) -> None:
-        slots, reason = self._gpus.capacity()
-        if (slots, reason) != self._capacity:
-            self._capacity = slots, reason
-            self._spool.emit({"type": "capacity", "version": VERSION, "slots": slots, "reason": reason})
+        provisioner = self._provisioner
+        if provisioner and provisioner.failure:  # To the manager, this event would withdraw the refusal.
+            return
+        slots, reason = (0, provisioner.doing) if provisioner and provisioner.doing else self._gpus.capacity()
+        capacity: Capacity = {"type": "capacity", "version": VERSION, "slots": slots, "reason": reason}
+        if provisioner and provisioner.awaited:
+            capacity["awaits"] = provisioner.awaited
+        if capacity != self._capacity:
+            self._capacity = capacity
+            self._spool.emit(capacity.copy())
 
     def _stop(self, name: str, cause: EndCause) -> None:
         if name in self._running:
@@ -204,6 +251,9 @@ class Runner:
     # The start and the end of an attempt
 
     def _start_queued(self, settings: Configure) -> None:
+        if self._provisioner and (self._provisioner.doing or self._provisioner.failure):
+            self._hold_back(self._provisioner)
+            return
         while self._queue and len(self._running) < self._slots and not self._disk.full and not self._leaving:
             name, order = next(iter(self._queue.items()))
             if not self._running and not self._deadline.admits(order):
@@ -211,7 +261,7 @@ class Runner:
                 return
             cards = self._gpus.take() if len(self._running) < self._max_running else None
             if cards is None:
-                self._say_waiting()
+                self._say_waiting(NO_FILES if len(self._running) >= self._max_running else self._gpus.capacity()[1])
                 return
             try:
                 attempt = self._start(order, settings, cards)
@@ -232,8 +282,18 @@ class Runner:
             self._supervisor.add(attempt)
             self._spool.emit({"type": "started", "attempt": name, "gpus": cards, "code": settings["code"]})
 
-    def _say_waiting(self) -> None:
-        reason = NO_FILES if len(self._running) >= self._max_running else self._gpus.capacity()[1]
+    def _hold_back(self, provisioner: Provisioner) -> None:
+        """Attempts can be queued already when a resume brings other requirements or data."""
+        if provisioner.failure:
+            for name in list(self._queue):
+                del self._queue[name]
+                why = "its worker could not be prepared"
+                self._report_end(
+                    {"type": "ended", "attempt": name, "cause": "discarded", "code": None, "discarded": why}
+                )
+        self._say_waiting(provisioner.doing)
+
+    def _say_waiting(self, reason: str | None) -> None:
         for name in self._queue:
             if name not in self._said_waiting:
                 self._said_waiting.add(name)
@@ -244,6 +304,8 @@ class Runner:
         mirror, order = self._code.prepare(order)
         cwd = mirror or os.path.join(self._root, os.path.expanduser(settings["cwd"]))
         env = task_environment({**self._env, **self._gpus.environment(cards)}, order, cwd)
+        if self._provisioner:
+            env = self._provisioner.for_trial(env)
         isolation = self._isolation if "isolate" in settings else None
         if isolation and "preload" in order:
             spawner = self._spawner(*isolation.for_imports(order, settings, env))
@@ -301,6 +363,9 @@ class Runner:
             self._spool.emit({"type": "leaving", "reason": reason})
         for name in [*self._queue, *self._running]:
             self._stop(name, reason)
+        if self._provisioner:
+            self._provisioner.close()
+            self._provisioner, self._supervisor.needs_scan = None, True
         if self._fork_servers and self._fork_servers.close():
             self._supervisor.needs_scan = True
 
@@ -311,7 +376,8 @@ class Runner:
 
     def _unneeded_s(self, now: float) -> float:
         """How long it has had no work, and no word from a manager. Events that wait for room on the disk are work."""
-        if self._running or (self._queue and self._slots) or self._spool.stuck:
+        is_installing = self._provisioner and self._provisioner.is_working
+        if self._running or (self._queue and self._slots) or self._spool.stuck or is_installing:
             self._needed_at = now
             return 0.0
         with contextlib.suppress(OSError):

@@ -15,6 +15,8 @@ VERSION = 2
 
 LAST_LINE = ""  # The key in `Ended.unread` for the attempt's last tagged line, whichever metrics it names.
 
+INDEX_LOGIN = "TRIALYARD_SECRET_INDEX_"  # With a number, it names a variable that holds a login in `Requirements`.
+
 LeaveReason = Literal["stopped", "preempted", "idle", "done", "folder_gone", "disk_full"]
 
 # An attempt that its runner ends in order to leave has the runner's reason as its cause.
@@ -41,6 +43,30 @@ class GpuSettings(TypedDict, total=False):
     indices: list[int] | None
     perGpu: int
     useActive: bool
+
+
+class FileSet(TypedDict):
+    """Files that the manager sends to a worker's cache when it is asked for them. One more file lists them."""
+
+    digest: str  # Of that list.
+    size: int  # Of that list.
+    bytes: int  # Of all the files.
+
+
+class Requirements(TypedDict):
+    name: str  # Of the user's file.
+    lines: str  # For pip, with the included files written out.
+    constraints: str
+    files: FileSet | None  # The wheels and archives that the lines name as ./files/...
+    projects: list[list[str]]  # For each ./projects/NUMBER, its path in the code and a hash of its build files.
+    pip: FileSet  # The manager's pip, for a Python that has none.
+
+
+class Provision(TypedDict):
+    id: str  # It follows from the rest.
+    cache: str  # Its place, as provision/cache.py takes it.
+    requirements: Requirements | None
+    data: FileSet | None  # Its paths are relative to `cwd`.
 
 
 class WrittenSettings(TypedDict):
@@ -82,6 +108,7 @@ class Configure(_Configure, total=False):
     keptCode: str  # Where trials run in the user's own directory: the copy that was made of it.
     written: WrittenSettings  # List the files that trials write beside code that was sent.
     isolate: Isolate  # Give each attempt a working folder of its own.
+    provision: Provision  # Install packages and put data in place. Until that is done, the runner has no slots.
     outputRoot: str | None
     fallbackPath: str | None  # The last folder on the trials' PATH.
     inContainer: bool
@@ -188,20 +215,28 @@ class Ready(_Event):
     mark: str  # TRIALYARD_RUNNER in the environment of its trials.
 
 
-class Capacity(_Event):
-    """Accepts a `Configure`. It comes again whenever the number of free GPUs changes."""
-
+class _Capacity(_Event):
     type: Literal["capacity"]
     version: int  # As in `Ready`, which a manager that adopts the runner does not read again.
     slots: int | None  # None if the runner sets no limit.
     reason: str | None  # Why no more trials fit.
 
 
-class Refused(_Event):
-    """Answers a `Configure` that this machine can never meet."""
+class Capacity(_Capacity, total=False):
+    """Accepts a `Configure`. It comes again whenever the number of free GPUs changes, or provisioning gets on."""
 
+    awaits: list[str]  # The digests of the file sets that the manager is to send.
+
+
+class _Refused(_Event):
     type: Literal["refused"]
     reason: str
+
+
+class Refused(_Refused, total=False):
+    """Answers a `Configure` that this machine can never meet."""
+
+    provision: str  # The id of the `Provision` that has failed. By now, a resumed manager may have sent another.
 
 
 class Notice(_Event):

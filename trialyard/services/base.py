@@ -58,6 +58,7 @@ class Context:
     uid: str  # Unlike the experiment's id, it is unique. It is safe in a path.
     notify: Callable[[str], None]  # Shows a line to the user. Any thread may call it.
     stop_only: bool = False  # No trial will start: the service is made only to read and release earlier leases.
+    has_code: bool = True  # False when `doctor` checks a service with no experiment file.
     _said: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
 
     @cached_property
@@ -163,6 +164,10 @@ class Service(ABC):
     def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
         """Gives statuses by lease id, from one call to the platform. Leave out a lease whose state is unknown."""
         return {}
+
+    def supply(self, lease: Lease, node: int, digests: Sequence[str]) -> None:
+        """Sends the file sets that a runner waits for. Only a service whose settings have `provision` is asked."""
+        raise ServiceError("this service cannot send `requirements` or `data`. Remove them.", permanent=True)
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
         """Lists the jobs on the platform that have our labels, whichever experiment they are from.

@@ -2,8 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from trialyard.errors import InputError
 from trialyard.runner import doctor, layout, lifecycle
@@ -14,6 +16,9 @@ from trialyard.services.base import Channel, Finding, Service, gpu_settings, pla
 from trialyard.services.folder import FolderChannel
 from trialyard.spec.leases import Lease, Place, WorkerSettings
 from trialyard.spec.sections import GpuSharing
+
+if TYPE_CHECKING:
+    from trialyard.services.provision.provisions import Provisions
 
 
 class Local(Service):
@@ -44,6 +49,9 @@ class Local(Service):
             lifecycle.refresh(str(self.context.folder / layout.mailbox(lease.id, node)), self._env)
         return FolderChannel(self.context.folder, layout.mailbox(lease.id, node))
 
+    def supply(self, lease: Lease, node: int, digests: Sequence[str]) -> None:
+        self._store(digests)
+
     def release(self, lease: Lease) -> None:
         for node in range(lease.nodes):
             mailbox = str(self.context.folder / layout.mailbox(lease.id, node))
@@ -54,15 +62,45 @@ class Local(Service):
         from trialyard.runner.preload import import_hint
 
         command, settings = self.section.trial_command or "", dict(self._settings())
-        for row in doctor.examine(str(self.context.folder), command, settings):
+        for row in self._with_imports(doctor.examine(str(self.context.folder), command, settings)):
             yield Finding._make((self.name, *row))
         if not self.context.spec.preload and (hint := import_hint.hint(command, settings)):
             yield Finding(self.name, "imports", "ok", hint)
 
+    def _with_imports(self, rows: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+        from trialyard.runner.provision.trial_imports import try_imports
+        from trialyard.services.provision.import_check import ImportCheck
+
+        check, settings = ImportCheck(self.section), self._settings()
+        if not check.is_needed:
+            return rows
+        secrets = {name: value for name, value in self._env.items() if value is not None}
+        with tempfile.TemporaryDirectory(prefix="trialyard-") as root:
+            bundle = contents.install_here(root)
+            return check.added_to(
+                rows, lambda: try_imports(root, bundle, check.command, settings, secrets), self._store
+            )
+
+    def _store(self, digests: Sequence[str]) -> None:
+        assert self._provisions
+        self._provisions.store(digests, str(self.context.folder))
+
+    @cached_property
+    def _provisions(self) -> "Provisions | None":
+        """Only `requirements` in the service's own section counts here. The data is in its place already."""
+        if not self.section.requirements:
+            return None
+        from trialyard.runner.provision.cache import DEFAULT_PLACE  # Most runs never need these.
+        from trialyard.services.provision.provisions import Provisions
+
+        place = os.path.normpath(self.context.folder / DEFAULT_PLACE)
+        return Provisions(self.section.model_copy(update={"data": []}), self.context, place)
+
     @cached_property
     def _env(self) -> dict[str, str | None]:
         """Trials inherit our environment, and may print it. So the variables with other services' logins are unset."""
-        return {**dict.fromkeys(source_variables(self.context.spec, "env")), **secret_env(self.section.env)}
+        logins = self._provisions.logins if self._provisions else {}
+        return {**dict.fromkeys(source_variables(self.context.spec, "env")), **secret_env(self.section.env), **logins}
 
     def _settings(self) -> WorkerSettings:
         return {
@@ -72,4 +110,5 @@ class Local(Service):
             # So that `python` means something even where no environment is active.
             "fallbackPath": os.path.dirname(sys.executable),
             "gpus": gpu_settings(self.section, self.section if isinstance(self.section, GpuSharing) else GpuSharing()),
+            **(self._provisions.settings if self._provisions else WorkerSettings()),
         }

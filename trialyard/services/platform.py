@@ -14,13 +14,17 @@ from weakref import WeakValueDictionary
 
 from trialyard.errors import TrialyardError, explain
 from trialyard.runner import layout
+from trialyard.runner.provision.cache import DEFAULT_PLACE
 from trialyard.services import calls
 from trialyard.services.base import Context, Finding, Service, ServiceError, Status, plain_env, secret_env
 from trialyard.services.job_record import STARTING, JobRecord
 from trialyard.services.ownership import Stamp, owner
-from trialyard.services.snapshot import Snapshot, take_snapshot
+from trialyard.services.provision.import_check import ImportCheck
+from trialyard.services.provision.provisions import Provisions
+from trialyard.services.snapshot import Snapshot, secret_files, take_snapshot
+from trialyard.services.stream import StreamChannel
 from trialyard.spec.leases import Lease, LeaseState, Place, WorkerSettings
-from trialyard.spec.sections import Section
+from trialyard.spec.sections import Env, Section
 
 FIRST_PAUSE_S = 2.0  # Between two listings, on a platform where they grow rarer.
 LATE_CALLS_S = 600.0  # A lease's record is kept this long after its end, for the calls that were under way by then.
@@ -71,6 +75,7 @@ class Platform(Service):
     location_keys: ClassVar[tuple[str, ...]] = ()  # The keys of a request that say which cluster it goes to.
     place_name: ClassVar[str] = "worker"
     first_place: ClassVar[int] = 0
+    tries_imports: ClassVar[bool] = False  # Its `checks` try the script's imports on a worker.
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
@@ -112,8 +117,7 @@ class Platform(Service):
 
     def place(self) -> Place:
         """What each job is like. Override it to give a job several nodes or slots."""
-        settings = self.settings()
-        settings["cwd"] = settings.get("cwd") or self.code().name
+        settings = self.with_files(self.settings())
         request = self.request() | ({"owner": owner(), "ttl": self.section.ttl} if self.has_stamps() else {})
         return Place(
             self.place_name,
@@ -137,6 +141,10 @@ class Platform(Service):
         """The files that the service logs in with. They are never sent with the code."""
         return ()
 
+    def cache_place(self) -> str:
+        """Where workers keep packages and data for later experiments, relative to the experiment's folder there."""
+        return DEFAULT_PLACE
+
     def checks(self) -> Mapping[str, Check]:
         """The steps of `doctor`, by name and in order."""
         return {}
@@ -148,7 +156,44 @@ class Platform(Service):
 
     @once
     def code(self) -> Snapshot:
-        return take_snapshot(self.section, self.context, self.credential_files())
+        provisions = self.provisions()
+        never_sent = [*self.credential_files(), *provisions.secret_files]
+        return take_snapshot(self.section, self.context, never_sent, provisions.data)
+
+    @once
+    def provisions(self) -> Provisions:
+        never_sent = [*secret_files(self.context.spec), *self.credential_files()] if self.section.data else []
+        return Provisions(self.section, self.context, self.cache_place(), never_sent)
+
+    def with_files(self, settings: WorkerSettings) -> WorkerSettings:
+        """Adds what the worker is to know of the code, the packages and the data."""
+        return {**settings, "cwd": settings.get("cwd") or self.code().cwd, **self.provisions().settings}
+
+    def runner_secrets(self, lease: Lease, node: int) -> dict[str, str]:
+        """`secrets`, and the logins for package indexes."""
+        return self.secrets(lease, node) | self.provisions().logins
+
+    def with_imports(
+        self, rows: Sequence[Sequence[str]], channel: StreamChannel, settings: WorkerSettings, env: Env | None = None
+    ) -> list[Sequence[str]]:
+        """Adds to the rows of `doctor` about a worker. It sends the code there, and builds the environment."""
+        check = ImportCheck(self.section)
+        if not check.is_needed:
+            return list(rows)
+        provisions, settings = self.provisions(), self.with_files(settings)
+        secrets = secret_env(self.section.env | (env or {})) | provisions.logins
+        if provisions.requirements:
+            self.context.notify_once(f"Installing {provisions.requirements.name} on workers that do not have it yet.")
+        channel.send_code(self.code())
+        try:
+            return check.added_to(
+                rows,
+                lambda: channel.call("try_imports", check.command, settings, secrets),
+                lambda digests: provisions.send(digests, channel),
+            )
+        finally:
+            channel.call("storage", "remove", self.code().name)
+            channel.call("storage", "remove", "environments")
 
     def record(self, lease: Lease) -> JobRecord:
         with self._tables:
@@ -225,7 +270,12 @@ class Platform(Service):
         self._forget_later(lease)
 
     def doctor(self) -> Iterator[Finding]:
-        return run_checks(self.name, self.checks())
+        yield from run_checks(self.name, self.checks())
+        if not self.tries_imports:
+            for row in ImportCheck(self.section).untried("doctor starts no job here"):
+                yield Finding._make((self.name, *row))
+        if self.section.requirements or self.section.data:
+            self.provisions()  # It raises InputError for what a run would refuse.
 
     def close(self) -> None:
         for record in list(self._records.values()):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ from trialyard.spec.sections import Machine, RemoteSection, Section
 class _Host(NamedTuple):
     machine: Machine
     login: Login
+    experiment: str  # The name of the experiment's folder there.
 
 
 class Remote(StreamPlatform):
@@ -36,6 +37,7 @@ class Remote(StreamPlatform):
     keeps_files = True
     paid = False
     poll_s = None
+    tries_imports = True
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
@@ -48,7 +50,7 @@ class Remote(StreamPlatform):
             self._hosts[name if seen[name] == 1 else f"{name}#{seen[name]}"] = self._host(machine)
 
     def preflight(self) -> None:
-        for machine, login in self._hosts.values():
+        for machine, login, _ in self._hosts.values():
             if machine.ssh_key_file and login.password is None and not os.path.isfile(machine.ssh_key_file):
                 raise InputError(f"There is no sshKeyFile {machine.ssh_key_file} for {machine.host}. Correct the path.")
         super().preflight()
@@ -66,16 +68,18 @@ class Remote(StreamPlatform):
         record, hosts = self.record(lease), self._hosts_of(lease)
         with contextlib.ExitStack() as stack:
 
-            def reach(node: int) -> StreamChannel:
-                session = stack.enter_context(contextlib.closing(self._shell(hosts[node])))
+            def shell(host: _Host) -> Pipe:
+                session = stack.enter_context(contextlib.closing(self._shell(host)))
                 record.on_cancel.append(session.close)
                 calls.check_cancelled()
-                return self._start(hosts[node], session, hosts[node].machine.setup_command)
+                return session
 
             try:
-                channels = calls.on_each_node(lease.nodes, reach)
+                channels = calls.on_each_node(lease.nodes, lambda node: self._open_set_up(hosts[node], shell))
             except ServiceError as error:
-                error.untouched = True  # Nothing is put on any machine until all have been reached.
+                # No runner starts on any machine until all are set up. A machine with a set-up command has the code
+                # by then, and the lease is kept so that `delete` finds it.
+                error.untouched = not error.setup_failed
                 raise
             calls.on_each_node(lease.nodes, lambda node: self.send_files(channels[node], hosts[node].login))
             record.on_cancel.clear()  # A launch that was cut off might finish after the lease's release.
@@ -87,13 +91,10 @@ class Remote(StreamPlatform):
         return dict.fromkeys(lease.id for lease in leases)
 
     def open(self, lease: Lease, node: int) -> StreamChannel:
-        """Only trials need the set-up command, unless it is also what provides Python."""
-        host = self._hosts_of(lease)[node]
-        if host.machine.setup_command:
-            session = self._shell(host)
-            with contextlib.suppress(ServiceError):
-                return self._start(host, session, None)
-        return self._open_set_up(host)
+        return self._open(self._hosts_of(lease)[node])
+
+    def disk(self, lease: Lease, node: int) -> Hashable:
+        return self._hosts_of(lease)[node].login
 
     def cancel(self, lease: Lease) -> None:
         def end_runner(node: int) -> None:
@@ -108,7 +109,7 @@ class Remote(StreamPlatform):
             host = self._hosts_of(lease)[node]
             with contextlib.closing(self.open(lease, node)) as channel:
                 self.send_files(channel, host.login)
-            with contextlib.suppress(ServiceError), contextlib.closing(self._open_set_up(host)) as channel:
+            with contextlib.suppress(ServiceError), contextlib.closing(self._open_set_up(host, self._shell)) as channel:
                 self.start_runner(channel, lease, node, launch=False)
         return self.open(lease, node)
 
@@ -129,7 +130,7 @@ class Remote(StreamPlatform):
         if self.shared_folder or len({host.login for host in self._hosts.values()}) > 1:
             return super().checkpoints()
         base = self.section.machine_list[0].working_directory
-        return f"{base}/{self.context.uid}/checkpoint" if base.startswith("/") else "../checkpoint"
+        return f"{base}/{self.context.uid}/checkpoint" if base.startswith("/") else f"{self.code().root}/checkpoint"
 
     def doctor(self) -> Iterator[Finding]:
         def examine(name: str) -> list[Finding]:
@@ -153,14 +154,21 @@ class Remote(StreamPlatform):
             return host.login.user
 
         def look_around() -> list[Sequence[str]]:
-            with contextlib.closing(self._open_set_up(host)) as channel:
-                return self.examine(channel, self._settings(host))
+            # The code goes to a folder of this check's own, since machines may share their home.
+            alone = host._replace(experiment=f"{host.experiment}-{os.urandom(4).hex()}")
+            try:
+                with contextlib.closing(self._open_set_up(alone, self._shell)) as channel:
+                    return self.examine(channel, self._settings(host), host.machine.env)
+            finally:
+                with contextlib.suppress(OSError, ServiceError), contextlib.closing(self._open(alone)) as channel:
+                    channel.call("purge")
 
         return {"reach": reach, "login": log_in, "python": look_around}
 
     def _host(self, machine: Machine) -> _Host:
         login = self._config.login(machine.host, machine.user, machine.port)
-        return _Host(machine, login.with_secrets(machine.ssh_key_file, machine.password, machine.ssh_passphrase))
+        login = login.with_secrets(machine.ssh_key_file, machine.password, machine.ssh_passphrase)
+        return _Host(machine, login, self.context.uid)
 
     def _hosts_of(self, lease: Lease) -> list[_Host]:
         """Where the lease really is, even if the machine list has been changed since."""
@@ -194,18 +202,39 @@ class Remote(StreamPlatform):
         # If the prefix fails, its message is what the user has to see.
         return self._run(host, f"sh -c {shlex.quote(f'exec 2>&1; {prefix} {SHELL}')}")
 
-    def _open_set_up(self, host: _Host) -> StreamChannel:
-        return self._start(host, self._shell(host), host.machine.setup_command)
+    def _open(self, host: _Host) -> StreamChannel:
+        """Only trials need the set-up command, unless it is also what provides Python."""
+        return self._open_plain(host, self._shell) or self._start(host, self._shell(host), host.machine.setup_command)
 
-    def _start(self, host: _Host, session: Pipe, setup: str | None) -> StreamChannel:
-        machine, setup, secrets = host.machine, command_secrets.revealed(setup), self.context.secrets
-        return StreamChannel(session, machine.working_directory, self.context.uid, machine.python_path, setup, secrets)
+    def _open_plain(self, host: _Host, shell: Callable[[_Host], Pipe]) -> StreamChannel | None:
+        """Without the set-up command. None if the machine may have no Python without it."""
+        session = shell(host)
+        try:
+            return self._start(host, session, None)
+        except ServiceError as error:
+            if host.machine.setup_command and error.permanent:
+                return None
+            raise
+
+    def _open_set_up(self, host: _Host, shell: Callable[[_Host], Pipe]) -> StreamChannel:
+        """The set-up command runs in the code, which is sent first. That takes a Python that is there without it."""
+        setup, folder = host.machine.setup_command, None
+        if setup and self.context.has_code and (plain := self._open_plain(host, shell)):
+            with contextlib.closing(plain), self.lock(host.login):
+                plain.send_code(self.code())
+                folder = f"{plain.call('describe')['root']}/{self.code().cwd}"
+        return self._start(host, shell(host), setup, folder)
+
+    def _start(self, host: _Host, session: Pipe, setup: str | None, folder: str | None = None) -> StreamChannel:
+        base, python = host.machine.working_directory, host.machine.python_path
+        setup = command_secrets.revealed(setup)
+        return StreamChannel(session, base, host.experiment, python, setup, self.context.secrets, folder)
 
     def _place(self, names: list[str]) -> Place:
         hosts = [self._hosts[name] for name in names]
         slots = min(filter(None, (host.machine.trial_concurrency for host in hosts)), default=None)
         machines = frozenset(name.partition("#")[0] for name in names)
-        settings: list[WorkerSettings] = [{"cwd": self.code().name, **self._settings(host)} for host in hosts]
+        settings: list[WorkerSettings] = [self.with_files(self._settings(host)) for host in hosts]
         if len(hosts) == 1:
             return Place(names[0], self._request(hosts[0]), slots=slots, machines=machines, settings=settings[0])
         return Place(
@@ -218,7 +247,7 @@ class Remote(StreamPlatform):
         )
 
     def _request(self, host: _Host) -> dict[str, Any]:
-        machine, login = host
+        machine, login, _ = host
         env = self.section.env | machine.env
         request = {
             "host": machine.host,

@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trialyard.errors import InputError
 from trialyard.runner.secrets.secret_forms import is_distinctive
@@ -18,7 +19,10 @@ from trialyard.spec.experiment import Spec
 from trialyard.spec.secrets import declared_values, file_holds_secret, recognised_values, secrets_in
 from trialyard.spec.sections import Section
 
-_VERSION_CONTROL = (".git", ".hg", ".svn")
+if TYPE_CHECKING:
+    from trialyard.services.provision.data import Data
+
+VERSION_CONTROL = (".git", ".hg", ".svn")
 MARKERS = {"pyvenv.cfg": "a virtual environment", "experiment.sqlite": "an experiment"}
 _SETTINGS_FILES = (".yml", ".yaml", ".json", ".toml", ".ini", ".cfg", ".env", ".bak", ".tmp")
 _SEARCHED_BYTES = 8 << 20
@@ -29,11 +33,25 @@ CREDENTIALS = "credentials"
 
 class Snapshot:
     """No file in `secret_files` goes in. Nor do credentials and files that hold one of the `secrets`, unless an
-    ignore file asks for them by name. Each secret comes with its source."""
+    ignore file asks for them by name. Each secret comes with its source.
+
+    The paths in `data` are left out, as they travel another way. A worker puts them into its copy of the code, so with
+    other data, which `data_digest` tells, the copy has another name.
+    """
 
     def __init__(
-        self, folder: Path, limit_mb: int, secret_files: Collection[Path] = (), secrets: Mapping[str, str] | None = None
+        self,
+        folder: Path,
+        limit_mb: int,
+        secret_files: Collection[Path] = (),
+        secrets: Mapping[str, str] | None = None,
+        data: Collection[str] = (),
+        data_digest: str = "",
     ) -> None:
+        self._data = data
+        # For ../data to be inside the copy, the code goes as many folders deep as the data is above it.
+        depth = max((name.split("/").count("..") for name in data), default=0)
+        self.inner = "".join(f"/{part}" for part in folder.resolve().parts[-depth:]) if depth else ""
         self.left_out: dict[str, str] = {}  # The reason for each path.
         self._secret_files = {os.path.realpath(path) for path in secret_files}
         self._secrets = secrets or {}
@@ -45,11 +63,21 @@ class Snapshot:
             entries = dict(self._walk(folder, "", IgnoreRules(), ()))
             sizes = {name: path.stat().st_size for name, path in entries.items() if path.is_file()}
             _check_size(folder, sizes, limit_mb)
-            self.name = f"code-{self._pack(entries)[:16]}"
+            self.name = f"code-{self._pack(entries)[:16]}" + (f".data-{data_digest[:12]}" if data_digest else "")
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}. List it in .trialyardignore.") from None
         self.files = len(sizes.keys() - self.left_out.keys())
         self.bytes = sum(size for name, size in sizes.items() if name not in self.left_out)
+
+    @property
+    def cwd(self) -> str:
+        """Where trials run, below the experiment's folder on a worker."""
+        return self.name + self.inner
+
+    @property
+    def root(self) -> str:
+        """The way from there to the experiment's folder."""
+        return "/".join([".."] * (1 + self.inner.count("/")))
 
     def chunks(self) -> Iterator[bytes]:
         offset = 0
@@ -62,7 +90,7 @@ class Snapshot:
         shown = private + [item for item in self.left_out.items() if item not in private][: max(0, 12 - len(private))]
         names = ", ".join(f"{name} ({why})" for name, why in shown)
         more = f" and {len(self.left_out) - len(shown)} more" if len(self.left_out) > len(shown) else ""
-        text = f"Code: {self.files} files, {_megabytes(self.bytes)}." + (f" Left out: {names}{more}." if names else "")
+        text = f"Code: {self.files} files, {megabytes(self.bytes)}." + (f" Left out: {names}{more}." if names else "")
         text += "".join(f" {name} has the value of {source}." for name, source in list(self._sources.items())[:3])
         if wanted := next((name for name, _ in private if name not in self._never_sent), None):
             text += " Give secrets through `env`."
@@ -76,7 +104,7 @@ class Snapshot:
         rules = rules.entering(folder, prefix)
         for path in sorted(folder.iterdir()):
             name = prefix + path.name + ("/" if path.is_dir() else "")
-            if path.name == "__pycache__":
+            if path.name == "__pycache__" or self._is_place_of_data(path, name):
                 continue
             if why := self._why_not(path, name, rules):
                 self.left_out[name] = why
@@ -88,8 +116,14 @@ class Snapshot:
             elif path.is_symlink():
                 yield name.rstrip("/"), path
 
+    def _is_place_of_data(self, path: Path, name: str) -> bool:
+        """So is a link on the way to it, through which a worker would put the data outside its copy."""
+        return name.rstrip("/") in self._data or (
+            is_kept_as_link(path) and any(one.startswith(name) for one in self._data)
+        )
+
     def _why_not(self, path: Path, name: str, rules: IgnoreRules) -> str | None:
-        if path.name in _VERSION_CONTROL:
+        if path.name in VERSION_CONTROL:
             return "version control"
         if os.path.realpath(path) in self._secret_files:
             self._never_sent.add(name)
@@ -105,10 +139,10 @@ class Snapshot:
         return next((what for marker, what in MARKERS.items() if os.path.isfile(path / marker)), None)
 
     def _pack(self, entries: dict[str, Path]) -> str:
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(os.fsencode(self.inner))
         with tarfile.open(fileobj=self._archive, mode="w:gz", compresslevel=1) as tar:
             for name, path in entries.items():
-                info = tarfile.TarInfo(name)
+                info = tarfile.TarInfo(f"{self.inner}/{name}".removeprefix("/"))
                 if not path.is_file():
                     info.type, info.mode = tarfile.DIRTYPE if name.endswith("/") else tarfile.SYMTYPE, 0o755
                     info.linkname = "" if name.endswith("/") else os.readlink(path)
@@ -161,11 +195,19 @@ def secret_sources(spec: Spec) -> dict[str, str]:
     return recognised | declared_values(spec)
 
 
-def take_snapshot(section: Section, context: Context, credentials: Collection[Path]) -> Snapshot:
-    """A service's code, without the experiment's secrets and the files that the service logs in with."""
-    spec, values = context.spec, secret_sources(context.spec)
-    files = [secret.file for secret in secrets_in(spec) if secret.file]
-    snapshot = Snapshot(Path(section.trial_code_directory or "."), spec.max_code_size, [*files, *credentials], values)
+def secret_files(spec: Spec) -> list[Path]:
+    """The files that the experiment's secrets are written in."""
+    return [secret.file for secret in secrets_in(spec) if secret.file]
+
+
+def take_snapshot(
+    section: Section, context: Context, never_sent: Collection[Path], data: "Data | None" = None
+) -> Snapshot:
+    """A service's code, without its data, the experiment's secrets and the files in `never_sent`."""
+    spec, folder = context.spec, Path(section.trial_code_directory or ".")
+    paths, digest = (data.paths, data.files.summary["digest"]) if data else ([], "")
+    files = [*secret_files(spec), *never_sent]
+    snapshot = Snapshot(folder, spec.max_code_size, files, secret_sources(spec), paths, digest)
     context.notify(snapshot.describe())
     return snapshot
 
@@ -183,11 +225,11 @@ def _check_size(folder: Path, sizes: dict[str, int], limit_mb: int) -> None:
                 folders[name[: name.index("/") + 1]] += size
         largest = Counter(sizes).most_common(5) + folders.most_common(2)
         raise InputError(
-            f"The code in {folder} is {_megabytes(sum(sizes.values()))}, over maxCodeSize of {limit_mb} MB. "
-            f"The largest: {', '.join(f'{name} ({_megabytes(size)})' for name, size in largest)}. "
+            f"The code in {folder} is {megabytes(sum(sizes.values()))}, over maxCodeSize of {limit_mb} MB. "
+            f"The largest: {', '.join(f'{name} ({megabytes(size)})' for name, size in largest)}. "
             "List data sets under `data`, and what trials do not need in .trialyardignore, or raise maxCodeSize."
         )
 
 
-def _megabytes(size: int) -> str:
+def megabytes(size: int) -> str:
     return f"{size / 2**20:.1f} MB"

@@ -7,13 +7,16 @@ import shlex
 import sys
 import time
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import ClassVar
 
 from trialyard.runner import layout
 from trialyard.runner.bundle import contents
+from trialyard.runner.provision import cache
 from trialyard.runner.transport.storage import FolderStorage, ObjectStorage
+from trialyard.services import calls
 from trialyard.services.base import Channel, Context, NotReady, ServiceError, Status
+from trialyard.services.job_record import STARTING
 from trialyard.services.local_shell import LocalSession
 from trialyard.services.platform import Platform
 from trialyard.services.storage_channel import StorageChannel, request_shutdown, shut_down_runners
@@ -32,6 +35,7 @@ class StoragePlatform(Platform):
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
         self._has_code: set[str] = set()
+        self._has_data: set[Hashable] = set()
 
     @abstractmethod
     def open(self, lease: Lease) -> ObjectStorage:
@@ -39,11 +43,16 @@ class StoragePlatform(Platform):
 
     def send_code(self, lease: Lease) -> None:
         """Puts the runner and the code on the storage. Override it unless `open` gives a FolderStorage."""
-        storage = self.open(lease)
-        assert isinstance(storage, FolderStorage)
-        base, experiment = os.path.split(storage.root)
+        base, experiment = os.path.split(self._shared_path(lease))
         with contextlib.closing(StreamChannel(LocalSession(SHELL), base, experiment, sys.executable)) as channel:
             channel.send_code(self.code())
+
+    def send_file_sets(self, lease: Lease, digests: Sequence[str]) -> None:
+        """Puts data or packages where jobs find them. Override it unless `open` gives a FolderStorage."""
+        try:
+            self.provisions().store(digests, self._shared_path(lease))
+        except OSError as error:
+            raise ServiceError(cache.explain(error), permanent=True) from None
 
     def job_command(self, folder: str, node: str = "0") -> str:
         """A shell command. `folder` is that of `open` as the job sees it, and the shell expands `node` to a number."""
@@ -68,7 +77,17 @@ class StoragePlatform(Platform):
             self.context.notify(f"{self.name}: jobs do not mount sharedStorage. Their files come back by `collect`.")
 
     def prepare(self, lease: Lease) -> None:
+        """The data goes ahead of the first job, which would hold its GPUs while it waited."""
         self._send_code_once(lease)
+        if digests := self.provisions().data_digests:
+            record = self.record(lease)
+            record.status = Status("pending", "its data is being sent")
+            self._send_data_once(lease, digests)
+            record.status = STARTING
+
+    def supply(self, lease: Lease, node: int, digests: Sequence[str]) -> None:
+        with calls.cancelled_by(self.record(lease).cancelled), self.lock(("supply", *digests)):
+            self.send_file_sets(lease, digests)
 
     def status(self, leases: Sequence[Lease]) -> Mapping[str, Status]:
         # An end is final, even if the platform starts the job again. Channels learn of it one turn after the manager,
@@ -84,7 +103,7 @@ class StoragePlatform(Platform):
             raise NotReady
         if lease.state is LeaseState.ACTIVE and not self.context.stop_only:
             self._send_code_once(lease)  # It may have changed since an earlier manager submitted the job.
-            secrets = self.secrets(lease, node)
+            secrets = self.runner_secrets(lease, node)
         return StorageChannel(self.open(lease), self.mailbox(lease, node), secrets, record)
 
     def release(self, lease: Lease) -> None:
@@ -104,6 +123,19 @@ class StoragePlatform(Platform):
 
     def purge(self, lease: Lease) -> None:
         self.open(lease).remove("")
+
+    def _shared_path(self, lease: Lease) -> str:
+        storage = self.open(lease)
+        if not isinstance(storage, FolderStorage):
+            raise ServiceError("this service cannot send `requirements` or `data`. Remove them.", permanent=True)
+        return storage.root
+
+    def _send_data_once(self, lease: Lease, digests: Sequence[str]) -> None:
+        location = self.location(lease.request)
+        with self.lock(("supply", *digests)):
+            if location not in self._has_data:
+                self.send_file_sets(lease, digests)
+                self._has_data.add(location)
 
     def _send_code_once(self, lease: Lease) -> None:
         """Once for each request, because an earlier manager's may name another storage on the same cluster."""

@@ -51,8 +51,8 @@ class Pipe(Protocol):
 class StreamChannel(Channel):
     """Installs the bundle in the worker's folder `base`, if it is not there, and starts the relay from it.
 
-    `python_path` is a folder for the front of PATH, or an interpreter. `setup` is run by the shell first, and
-    `secrets` are masked where its output is quoted.
+    `python_path` is a folder for the front of PATH, or an interpreter. `setup` is run by the shell first, in
+    `setup_folder` if there is one, and `secrets` are masked where its output is quoted.
     """
 
     def __init__(
@@ -63,6 +63,7 @@ class StreamChannel(Channel):
         python_path: str | None = None,
         setup: str | None = None,
         secrets: Secrets | None = None,
+        setup_folder: str | None = None,
     ) -> None:
         self._secrets = secrets or Secrets()
         self.mailbox = ""
@@ -70,7 +71,7 @@ class StreamChannel(Channel):
         self._timeout_s = SETUP_S if setup else 4 * ANSWER_S
         self._frames = Frames(lambda: pipe.read(self._timeout_s))
         try:
-            pipe.write(_script(python_path, setup).encode())
+            pipe.write(_script(python_path, setup, setup_folder).encode())
             self._await_python()
             name, files = contents.contents()
             boot = Path(install.__file__).read_text(encoding="utf-8") + _BOOT
@@ -82,10 +83,10 @@ class StreamChannel(Channel):
             raise
         self._timeout_s = ANSWER_S
 
-    def call(self, name: str, *arguments: Any, body: bytes = b"") -> Any:
-        """Calls one of the methods of the relay's Worker."""
+    def call(self, name: str, *arguments: Any, body: bytes = b"", permanent: bool = False) -> Any:
+        """Calls one of the methods of the relay's Worker. `permanent` holds for an error that the method raises."""
         self._pipe.write(frame({"call": name, "arguments": arguments}, body))
-        return self._reply()
+        return self._reply(permanent)
 
     def send_code(self, snapshot: Snapshot) -> None:
         """Uploads the code, unless the worker has it already, and unpacks it."""
@@ -149,15 +150,20 @@ class StreamChannel(Channel):
         return body if "bytes" in header else header["result"]
 
 
-def _script(python_path: str | None, setup: str | None) -> str:
+def _script(python_path: str | None, setup: str | None, setup_folder: str | None) -> str:
     """One compound command, so that the shell has read all of it before any of it runs."""
-    find = find_python(python_path, setup, f"echo {_SETUP_HAS_FAILED}")
+    find = find_python(python_path, setup, f"echo {_SETUP_HAS_FAILED}", setup_folder and shlex.quote(setup_folder))
     start = f'exec "$_python" -I -S -c {shlex.quote(_LOADER)}'
     return "\n".join(["{", "exec 2>&1", *find, start, "}\n"])
 
 
-def find_python(python_path: str | None, setup: str | None, if_setup_fails: str = "true") -> list[str]:
-    """Lines for a shell, which run the set-up command and leave the interpreter in $_python."""
+def find_python(
+    python_path: str | None, setup: str | None, if_setup_fails: str = "true", setup_folder: str | None = None
+) -> list[str]:
+    """Lines for a shell, which run the set-up command and leave the interpreter in $_python.
+
+    `setup_folder` is where that command runs, as a word for the shell.
+    """
     lines = ["_python="]
     if python_path:
         home, rest = ('"$HOME"', python_path[1:]) if python_path.startswith("~/") else ("", python_path)
@@ -171,8 +177,9 @@ def find_python(python_path: str | None, setup: str | None, if_setup_fails: str 
         lines += [
             f'_failed() {{ trap - EXIT; echo "setupCommand failed with code $1."; {if_setup_fails}; exit "$1"; }}',
             "trap '_code=$?; [ $_code = 0 ] || _failed $_code' EXIT",  # The set-up command may call exit itself.
+            f"_back=$PWD; cd {setup_folder or '.'} || _failed $?",
             f"eval {shlex.quote(setup)} </dev/null || _failed $?",
-            "trap - EXIT",
+            'trap - EXIT; cd "$_back"',  # workingDirectory may be relative to it.
         ]
     lines += [
         "_python=${_python:-$(command -v python3 || command -v python)}",

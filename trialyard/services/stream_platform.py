@@ -3,6 +3,7 @@
 import contextlib
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 from trialyard.errors import TrialyardError
 from trialyard.services import calls
@@ -11,7 +12,7 @@ from trialyard.services.platform import Platform
 from trialyard.services.shared_storage import SharedFolder
 from trialyard.services.stream import StreamChannel
 from trialyard.spec.leases import Lease, LeaseState, WorkerSettings
-from trialyard.spec.sections import Section
+from trialyard.spec.sections import Env, Section
 
 
 class StreamPlatform(Platform):
@@ -42,6 +43,10 @@ class StreamPlatform(Platform):
         """Workers with the same value take turns to be sent the code, so that those on one disk need one upload."""
         return lease.id, node
 
+    def cache_disk(self, lease: Lease, node: int) -> Hashable:
+        """The same for packages and data."""
+        return self.disk(lease, node)
+
     def send_files(self, channel: StreamChannel, disk: Hashable) -> None:
         if self.context.stop_only:
             return
@@ -51,19 +56,30 @@ class StreamPlatform(Platform):
             with self.lock(disk):
                 channel.send_code(self.code())
 
+    def supply(self, lease: Lease, node: int, digests: Sequence[str]) -> None:
+        """It has a channel of its own, and a lock other than that for the code, so it holds up nothing else."""
+        with (
+            calls.cancelled_by(self.record(lease).cancelled),
+            self.lock(("supply", self.cache_disk(lease, node), *digests)),
+        ):
+            calls.check_cancelled()
+            with contextlib.closing(self.connect(lease, node)) as channel:
+                self.provisions().send(digests, cast(StreamChannel, channel))
+
     def start_runner(self, channel: StreamChannel, lease: Lease, node: int, launch: bool = True) -> None:
         """A runner that is there already gets the channel's environment and today's secrets. It is never doubled."""
         mailbox, secrets = self.mailbox(lease, node), {}
         if not self.context.stop_only:
-            secrets = self.secrets(lease, node)
+            secrets = self.runner_secrets(lease, node)
             channel.call("refresh", mailbox, secrets)
         if launch:
             channel.call("launch", mailbox, secrets)
         self.record(lease).workers.add((lease.generation, node))
 
-    def examine(self, channel: StreamChannel, settings: WorkerSettings) -> list[Sequence[str]]:
-        """The rows of `doctor` about one worker."""
+    def examine(self, channel: StreamChannel, settings: WorkerSettings, env: Env | None = None) -> list[Sequence[str]]:
+        """The rows of `doctor` about one worker. `env` is added to the section's."""
         rows = list(channel.call("examine", self.section.trial_command or "", settings))
+        rows = self.with_imports(rows, channel, settings, env)
         if self.shared_folder:
             try:
                 self.shared_folder.check()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, TypedDict
 
-from trialyard.runner.protocol import GpuSettings
+from trialyard.runner.protocol import GpuSettings, Provision
 
 LEASE = "<lease>"  # In a place's request, it stands for the id that its lease will get.
 
@@ -17,6 +17,7 @@ class WorkerSettings(TypedDict, total=False):
     cwd: str
     env: dict[str, str]
     gpus: GpuSettings
+    provision: Provision
     outputRoot: str | None
     fallbackPath: str | None
     inContainer: bool

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # Each kind of call has threads of its own, so that calls that wait for hours cannot hold up a release.
 # A "message" is a send, or a look at a mailbox. A "stream" is a read that waits for the runner.
-Call = Literal["acquire", "interrupt", "connect", "message", "stream", "fetch", "release", "status", "renew"]
+Call = Literal["acquire", "interrupt", "connect", "message", "stream", "supply", "fetch", "release", "status", "renew"]
 MAX_THREADS = 128  # For each kind of call, unless such a call may last for hours.
 
 

@@ -13,6 +13,7 @@ from trialyard.manager.leases.context import LeaseContext
 from trialyard.manager.leases.fetch_queue import FetchQueue
 from trialyard.manager.leases.fetcher import Fetcher
 from trialyard.manager.leases.states import TRANSITIONS, HeldState, Trigger
+from trialyard.manager.leases.supplier import Supplier
 from trialyard.manager.runtime import error_of
 from trialyard.runner import protocol
 from trialyard.services.base import ServiceError, Status
@@ -38,6 +39,7 @@ class Worker:
     read_to: float = 0.0  # The time of that last event, or infinity while no more can be had.
     was_attended: bool = False  # This manager has seen the runner alive.
     capacity: protocol.Capacity | None = None
+    refusal: str | None = None  # Why its runner cannot do what is asked.
     full_disk: str | None = None
     leave_reason: protocol.LeaveReason | None = None
     end: str | None = None  # Why the runner has ended, once all its events are in.
@@ -62,7 +64,7 @@ class HeldLease:
         self.status_since = self.held_since
         self.status_read_at = -math.inf
         self.error: Exception | None = None  # Why it was denied, or cannot be reached.
-        self.refusal: str | None = None  # Why its runner cannot do what is asked.
+        self.supplier = Supplier(self, context)
         self.fetches = FetchQueue(Fetcher(context.store.folder, lambda node: self.service.connect(self.record, node)))
         self._context = context
         self._runtime = context.runtime
@@ -91,6 +93,10 @@ class HeldLease:
     @property
     def is_pending(self) -> bool:
         return self.status is not None and self.status.state == "pending"
+
+    @property
+    def refusal(self) -> str | None:
+        return self.supplier.failure or next((worker.refusal for worker in self.workers if worker.refusal), None)
 
     @property
     def leave_reason(self) -> protocol.LeaveReason | None:
@@ -258,6 +264,7 @@ class HeldLease:
                     about_attempts.append(of_attempt)
         if events:  # This goes into the transaction that holds what the events cause, so each counts once.
             self._context.store.save_spool(self.record.id, node, batch.offset, worker.last_event)
+            self.supplier.attend(node)
         if batch.ended is not None:
             said = worker.leave_reason and protocol.LEAVE_TEXTS.get(worker.leave_reason)
             worker.end, worker.ended_at = said or batch.ended or "it gave no reason", self._runtime.wall_time()
@@ -290,9 +297,9 @@ class HeldLease:
                 return event
             case "capacity":
                 self._check_version(event["version"])
-                worker.capacity, self.refusal = event, None
-            case "refused":
-                self.refusal = event["reason"]
+                worker.capacity, worker.refusal = event, None
+            case "refused" if event.get("provision") in (None, self._provision_id()):
+                worker.refusal = event["reason"]
             case "leaving" | "exit":
                 # A job that leaves its queue while no manager runs soon stops itself. That is no failure.
                 was_alone = not (worker.was_attended or worker.capacity or self.has_had_attempts)
@@ -300,6 +307,11 @@ class HeldLease:
             case "notice":
                 self.service.context.notify_once(event["text"])
         return None
+
+    def _provision_id(self) -> str | None:
+        """All its nodes have the same."""
+        settings = (self.place.node_settings or [self.place.settings])[0] if self.place else {}
+        return settings["provision"]["id"] if "provision" in settings else None
 
     def _check_version(self, version: int) -> None:
         """An earlier release's runner finishes the trials that it has. New ones go to a new runner."""

@@ -209,6 +209,8 @@ class LeasePool:
                 self.leases[connection.lease_id].disconnected(connection.node, error)
             case events.Acquired(lease, error):
                 lease.acquired(error)
+            case events.Supplied(lease):
+                lease.supplier.supplied(event)
             case events.Fetched(lease, missing):
                 lease.fetched(missing)
             case events.Released(lease, error):

@@ -17,9 +17,11 @@ from typing import Iterator
 from trialyard.runner import files, layout
 from trialyard.runner.jobs.storage_sync import StorageSync
 from trialyard.runner.protocol import decode
+from trialyard.runner.provision.blob_cache import Downloads
 from trialyard.runner.transport.azure_storage import CHUNK, BlobError, BlobStorage
 
 CODE = "code"  # The folder below the root into which the code is unpacked.
+CACHE = "cache"  # The same for data and packages.
 LOOK_S = 60.0  # The pause between two checks for a newer ticket.
 
 
@@ -38,9 +40,18 @@ class AzureSync(StorageSync):
     storage: BlobStorage
 
     def __init__(
-        self, storage: BlobStorage, lease: str, node: int, bundle: str, root: str, patience_s: float, outputs: bool
+        self,
+        storage: BlobStorage,
+        lease: str,
+        node: int,
+        bundle: str,
+        root: str,
+        patience_s: float,
+        outputs: bool,
+        downloads: Downloads,
     ) -> None:
         super().__init__(storage, layout.mailbox(lease, node), bundle, root, patience_s)
+        self._downloads = downloads
         self._node = node
         self._lease = lease
         self._written: dict[str, tuple[int, int]] = {}  # The time and size of each written file that has been sent.
@@ -50,6 +61,8 @@ class AzureSync(StorageSync):
     def publish(self, offset: int, lines: bytes) -> None:
         """An attempt's files go ahead of its end, so that a manager that has heard of the end finds them whole."""
         for event in decode(lines):
+            if event.get("type") == "capacity":
+                self._downloads.ask_for(event.get("awaits", []))
             if "attempt" in event:
                 self._logs.setdefault(event["attempt"], _Log())
             if event.get("type") == "ended":
@@ -160,4 +173,5 @@ def main(bundle: str) -> int:
         with contextlib.suppress(OSError, KeyError):
             os.environ.setdefault("TRIALYARD_ADDRESS", _own_address(os.environ["MASTER_ADDR"]))
     print(f"Trialyard's runner, node {node}. The output of its trials is shown by `trialyard logs`.", flush=True)
-    return AzureSync(storage, lease, node, bundle, root, float(patience_s), collect != "none").run()
+    downloads = Downloads(storage, ticket["cache"], root, CACHE)
+    return AzureSync(storage, lease, node, bundle, root, float(patience_s), collect != "none", downloads).run()

@@ -46,6 +46,10 @@ class BlobStorage(ObjectStorage):
         self._tls = tls or ssl.create_default_context()
         self._idle: list[http.client.HTTPSConnection] = []
 
+    def beside(self, folder: str) -> BlobStorage:
+        """Another folder of the same container, with the present signature."""
+        return BlobStorage(self._url.geturl(), folder, self.sas, self._tls)
+
     def put(self, name: str, data: bytes) -> None:
         self.request("PUT", name, {}, {"x-ms-blob-type": "BlockBlob"}, data)
 

@@ -56,6 +56,20 @@ class Worker:
     def examine(self, command: str, settings: dict[str, Any]) -> list[tuple[str, str, str]]:
         return doctor.examine(self.root, command, settings, self._bundle)
 
+    def try_imports(self, command: str, settings: dict[str, Any], secrets: dict[str, str]) -> dict[str, Any]:
+        from trialyard.runner.provision.trial_imports import try_imports  # Most relays never need it.
+
+        return try_imports(self.root, self._bundle, command, settings, secrets)
+
+    def cache(self, place: str, method: str, *arguments: Any) -> Any:
+        """Calls a method of the cache of packages and data."""
+        from trialyard.runner.provision.cache import Cache, explain
+
+        try:
+            return getattr(Cache(self.root, place), method)(*arguments)
+        except OSError as error:
+            raise OSError(explain(error)) from None
+
     def mount(self, storage: dict[str, Any], witness: str | None) -> None:
         mounts.ensure(storage, witness)
 
@@ -89,7 +103,7 @@ class Worker:
 
     def unpack(self, name: str) -> bool:
         """Gives the experiment its own copy of a snapshot, as trials write there. False if it has to be sent."""
-        archive = os.path.join(self._archives, f"{name}.tar.gz")
+        archive = self._archive(name)
         if os.path.isdir(self._path(name)):
             return True
         if not os.path.exists(archive):
@@ -115,11 +129,15 @@ class Worker:
             file.write(body)
 
     def uploaded(self, token: str, name: str) -> None:
-        os.rename(os.path.join(self._archives, f"{token}.partial"), os.path.join(self._archives, f"{name}.tar.gz"))
+        os.rename(os.path.join(self._archives, f"{token}.partial"), self._archive(name))
         for entry in os.scandir(self._archives):
             with contextlib.suppress(OSError):
                 if entry.stat().st_mtime < time.time() - KEEP_ARCHIVES_S:
                     os.unlink(entry.path)
+
+    def _archive(self, name: str) -> str:
+        """What follows the dot in a snapshot's name is about its data, which is not in the archive."""
+        return os.path.join(self._archives, f"{name.partition('.')[0]}.tar.gz")
 
     def _make_root(self) -> None:
         """It is private, as the working directory may be one that all users of the worker can read."""

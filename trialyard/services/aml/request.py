@@ -11,7 +11,7 @@ from trialyard.runner.bundle import contents, install
 from trialyard.runner.jobs.azure_main import ticket_name
 from trialyard.services.aml.login import studio
 from trialyard.services.base import Context
-from trialyard.services.ownership import Stamp, job_name
+from trialyard.services.ownership import Stamp, job_name, owner
 from trialyard.spec.leases import LEASE
 from trialyard.spec.sections.aml import AmlSection
 
@@ -31,6 +31,11 @@ def runner() -> tuple[str, bytes]:
     name, files = contents.contents()
     script = (inspect.getsource(install) + _START.format(name=name, files=files)).encode()
     return f"runner-{hashlib.sha256(script).hexdigest()[:16]}.py", script
+
+
+def cache_folder() -> str:
+    """In the datastore: where this user's data and packages are kept for all experiments."""
+    return f"trialyard/cache-of-{owner()}"
 
 
 def workspace(section: AmlSection) -> dict[str, str]:

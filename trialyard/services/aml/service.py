@@ -8,7 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trialyard.runner.jobs.azure_main import CODE, ticket_name
+from trialyard.runner.jobs.azure_main import CACHE, CODE, ticket_name
+from trialyard.runner.protocol import GpuSettings
+from trialyard.runner.provision import transfer
+from trialyard.runner.provision.blob_cache import BlobCache
+from trialyard.services import calls
 from trialyard.services.aml import login, request
 from trialyard.services.aml.states import ENDED, HAVE_REMARKS, lease_status
 from trialyard.services.base import Context, ServiceError, Status
@@ -114,7 +118,8 @@ class AzureMl(StoragePlatform):
 
     def settings(self) -> WorkerSettings:
         count, per_gpu = self.section.trial_gpu_number, self.section.max_trial_number_per_gpu
-        return {**super().settings(), "cwd": CODE, "gpus": {"count": count, "perGpu": per_gpu, "useActive": True}}
+        gpus: GpuSettings = {"count": count, "perGpu": per_gpu, "useActive": True}
+        return {**super().settings(), "cwd": CODE + self.code().inner, "gpus": gpus}
 
     def credential_files(self) -> list[Path]:
         return login.credential_files()
@@ -123,6 +128,19 @@ class AzureMl(StoragePlatform):
         name, script = request.runner()
         self.open(lease).upload(name, [script])
         self.open(lease).upload(f"{self.code().name}.tar.gz", self.code().chunks())
+
+    def cache_place(self) -> str:
+        """A node's disk goes with its job, so what lasts is the cache in the datastore."""
+        return CACHE
+
+    def send_file_sets(self, lease: Lease, digests: Sequence[str]) -> None:
+        place = lease.request["storage"]
+        storage = self._storage(self._api(lease.request), place["datastore"], place["url"], request.cache_folder())
+        cache = BlobCache(storage)
+        for files in self.provisions().file_sets(digests):
+            if not cache.is_whole(files.summary["digest"]):
+                transfer.send(files.sources(), cache, calls.check_cancelled)
+                cache.mark_whole(files.summary)
 
     def has_current_code(self, lease: Lease) -> bool:
         """A job downloads its code as it starts."""

@@ -16,6 +16,7 @@ from trialyard.runner.jobs.azure_main import ticket_name
 from trialyard.runner.transport.azure_storage import BlobError, BlobStorage, Reply
 from trialyard.services.aml.api import Api, AzureRefusal
 from trialyard.services.aml.login import TRANSPORT
+from trialyard.services.aml.request import cache_folder
 from trialyard.services.base import ServiceError
 from trialyard.services.calls import call
 
@@ -73,6 +74,7 @@ class Storage(BlobStorage):
         """Azure ML hands it to the job as an input, so the job's definition holds only its path."""
         self._keep_signed(self.renewal_s / 2)
         ticket = {"url": self.url, "folder": self._folder, "sas": self.sas, "lifetime": self._lifetime_s}
+        ticket["cache"] = cache_folder()
         self.put(ticket_name(lease), json.dumps(ticket).encode())
 
     def renew_tickets(self, leases: Iterable[str]) -> None:

@@ -4,17 +4,20 @@ import functools
 import json
 import re
 from abc import abstractmethod
+from collections.abc import Hashable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from trialyard.runner.provision.cache import USER
 from trialyard.services.base import Context
 from trialyard.services.kubernetes import storage, template
 from trialyard.services.kubernetes.api import SECRET, Json, Kind
 from trialyard.services.kubernetes.login import Login
 from trialyard.services.kubernetes.template import LEASE_LABEL, NAME, NODE_LABEL
+from trialyard.services.ownership import owner
 from trialyard.services.stream_platform import StreamPlatform
-from trialyard.spec.leases import LEASE, Place, WorkerSettings
+from trialyard.spec.leases import LEASE, Lease, Place, WorkerSettings
 from trialyard.spec.sections import Section
 from trialyard.spec.sections.kubernetes import ClusterSection, Role
 
@@ -73,6 +76,11 @@ class Planner(StreamPlatform):
         self._login.check()
         storage.check(self.section.storage)
         super().preflight()
+        if self.provisions().settings and not self.section.storage:
+            self.context.notify(
+                f"{self.name}: each new pod gets the packages and the data anew. To keep them for later pods and "
+                "experiments, add storage: {storageType: pvc, claimName: NAME}"
+            )
         if self.context.spec.shared_storage:
             self.context.notify(f"{self.name}: pods do not mount sharedStorage. The service's `storage` is for that.")
 
@@ -85,6 +93,15 @@ class Planner(StreamPlatform):
         settings = super().settings()
         settings["cwd"] = self.code_in_image() or ""
         return {**settings, "outputRoot": self._outputs(), "inContainer": True, "preemptionGrace": GRACE_S}
+
+    def cache_place(self) -> str:
+        """Only a volume outlives a pod. Everybody's pods may run as one user, so the folder names the manager's too."""
+        if not self.section.storage:
+            return super().cache_place()
+        return f"{storage.MOUNT}/trialyard/cache-{owner()}-{USER}"
+
+    def cache_disk(self, lease: Lease, node: int) -> Hashable:
+        return self.name if self.section.storage else super().cache_disk(lease, node)
 
     def credential_files(self) -> list[Path]:
         return self._login.files

@@ -20,10 +20,12 @@ from trialyard.services.kubernetes.states import pod_status
 from trialyard.services.kubernetes.template import LEASE_LABEL, MAILBOX, NODE_LABEL, job_name
 from trialyard.services.ownership import Stamp
 from trialyard.services.platform import Check, once
+from trialyard.services.provision.import_check import ImportCheck
 from trialyard.services.stream import StreamChannel
 from trialyard.spec.leases import Lease, LeaseState
 
 FORCE_S = 45  # A pod whose node is down stays for ever, unless its deletion is forced.
+PROBE_S = 120  # How long `doctor` waits for its pod to start.
 RESTART_S = 60  # How long an API server that has worked may be away before a request counts as failed.
 _COMPANIONS = {kind.name: kind for kind in (SECRET, CLAIM)}
 
@@ -34,6 +36,7 @@ class ClusterService(Planner):
     paid = False
     poll_s = 0.2  # It reads only local copies.
     cancel_s = 90
+    tries_imports = True
     location_keys = ("kubeconfig", "context", "namespace", "plural")
     cascade: ClassVar[str] = "Foreground"  # The job is gone only once all that it owns is.
     _patience_s = 0.0  # A server that has never answered is not waited for.
@@ -142,7 +145,37 @@ class ClusterService(Planner):
             return f"has the key of {self._vault_key()['azurestorageaccountname']}"
 
         checks: dict[str, Check] = {"reach": reach, "permissions": ask_permissions, "job": try_job}
-        return checks | {"storage": read_vault} if storage.uses_vault(self.section.storage) else checks
+        if storage.uses_vault(self.section.storage):
+            checks["storage"] = read_vault
+        return checks | {"imports": self._try_imports}
+
+    def _try_imports(self) -> Sequence[Sequence[str]]:
+        """In a job like a trial's, if the script imports any library."""
+        check = ImportCheck(self.section)
+        if not check.is_needed:
+            return []
+        place = self.place()
+        lease = Lease(f"doctor{os.urandom(2).hex()}", self.name, "doctor", place.request, place.nodes)
+        self.context.notify(f"{self.name}: starting a pod to try the script's imports.")
+        try:
+            self.prepare(lease)
+            self.submit(lease)
+            self.record(lease).settled = True
+            calls.wait_until(lambda: self._probe_status(lease).state != "pending", PROBE_S, 1)
+            status = self._probe_status(lease)
+            if status.state == "pending":
+                return check.untried(f"its pod has not started: {status.reason.rstrip('.')}")
+            if status.state == "gone":
+                raise ServiceError(status.reason)
+            with contextlib.closing(self.open(lease, 0)) as channel:
+                return self.with_imports([], channel, self.settings())
+        finally:
+            self.release(lease)
+
+    def _probe_status(self, lease: Lease) -> Status:
+        """A job that has only just been created is not in our copies yet."""
+        has_job = self._cluster(lease).job(job_name(lease.id))
+        return self.poll([lease])[lease.id] if has_job else STARTING
 
     def _cluster(self, lease: Lease) -> Cluster:
         """Where the lease really is, whatever the section and the kubeconfig's current context say by now."""

@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 
 from trialyard.errors import InputError
 from trialyard.runner.bundle import contents
+from trialyard.runner.provision.cache import Cache
 from trialyard.runner.transport.storage import FolderStorage, commands_folder, state_file
 from trialyard.services.base import Context, Status
 from trialyard.services.openpai import protocol
@@ -56,6 +57,8 @@ class OpenPai(StoragePlatform):
 
     def prepare(self, lease: Lease) -> None:
         super().prepare(lease)
+        if self.provisions().settings:
+            self._open_cache(lease)
         for mailbox in self.mailboxes(lease):
             inbox = Path(self.open(lease).root, commands_folder(mailbox))
             inbox.mkdir(parents=True, exist_ok=True)
@@ -116,8 +119,16 @@ class OpenPai(StoragePlatform):
     def send_code(self, lease: Lease) -> None:
         super().send_code(lease)
         root = Path(self.open(lease).root)
-        self._open_to_containers(root / self.code().name)
+        self._open_to_containers(root / self.code().cwd)
         self._open_to_containers(root.with_name(contents.contents()[0]))
+
+    def cache_place(self) -> str:
+        """Its parent is this user's already, and a container's user is another."""
+        return "../cache"
+
+    def send_file_sets(self, lease: Lease, digests: Sequence[str]) -> None:
+        self._open_cache(lease)
+        super().send_file_sets(lease, digests)
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
         api = self._api(self._where)
@@ -163,6 +174,10 @@ class OpenPai(StoragePlatform):
             problem = f"{mount} is not a folder that this user can write to. Mount the cluster's storage there."
             raise InputError(problem, ("localStorageMountPoint",))
         return mount
+
+    def _open_cache(self, lease: Lease) -> None:
+        cache = Cache(self.open(lease).root, self.cache_place())
+        self._open_to_containers(Path(cache.folder))
 
     def _open_to_containers(self, folder: Path) -> None:
         """A container's user is not ours. Whoever may write to the storage may use this folder and its parents."""

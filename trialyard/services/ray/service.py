@@ -30,6 +30,7 @@ PROBE_S = 60.0  # For the actor that `doctor` starts.
 
 class Ray(StreamPlatform):
     section: RaySection
+    tries_imports = True
     location_keys = ("address", "namespace")
 
     def __init__(self, section: Section, context: Context) -> None:

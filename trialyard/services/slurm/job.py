@@ -67,12 +67,16 @@ def options(section: SlurmSection) -> list[str]:
     return [*ours, *directives, f"--job-name={job_name(LEASE)}"]
 
 
-def script(section: SlurmSection, orphan_timeout_s: float) -> str:
-    """Its arguments are the experiment's folder and the bundle's. Each node runs a sync process."""
+def script(section: SlurmSection, orphan_timeout_s: float, code: str) -> str:
+    """Its arguments are the experiment's folder and the bundle's. Each node runs a sync process.
+
+    `code` is the folder below the experiment's in which the set-up command runs.
+    """
     sync = f'"$_python" -I -S "$_bundle/{contents.SYNC_ENTRY}" "$_root"'
     patience = math.ceil(orphan_timeout_s)
     minutes = _minutes(section)
     setup = section.setup_command and with_modules(command_secrets.for_worker(section.setup_command))
+    in_code = f'"$_root"/{shlex.quote(code)}'
     lines = [
         "#!/bin/bash",
         "_root=$1 _bundle=$2",
@@ -81,7 +85,7 @@ def script(section: SlurmSection, orphan_timeout_s: float) -> str:
         '_end=${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%s squeue -h -j "$SLURM_JOB_ID" -o %e 2>/dev/null)}',
         f"[[ $_end =~ ^[0-9]+$ ]] || _end={f'$(($(date +%s) + {60 * minutes}))' if minutes else ''}",
         f"export {ENDS_AT}=$_end",
-        *find_python(section.python_path, setup, f': >"$_root/{setup_failed_file(LEASE)}"'),
+        *find_python(section.python_path, setup, f': >"$_root/{setup_failed_file(LEASE)}"', in_code),
     ]
     if section.nodes == 1:
         lines += [f"exec {sync} {layout.mailbox(LEASE, 0)} {patience}"]

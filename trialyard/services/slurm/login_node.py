@@ -43,6 +43,7 @@ class LoginNode:
 
         login_setup = _only_if_needed(setup, python_path)
         self._connection = connection
+        self.open = start  # A relay outside the pools, for a call that may take hours.
         self.commands = Relays(start, COMMAND_SESSIONS)
         self._files = Relays(start, STORAGE_SESSIONS)
         self._account: Account | None = None

@@ -13,6 +13,7 @@ from trialyard.runner.transport.storage import ObjectStorage
 from trialyard.services.base import Context, Status, secret_env, source_variables
 from trialyard.services.ownership import Stamp, job_name
 from trialyard.services.platform import Check, once
+from trialyard.services.provision.import_check import ImportCheck
 from trialyard.services.slurm import job
 from trialyard.services.slurm.cluster import Cluster
 from trialyard.services.slurm.login_node import LoginNode
@@ -34,6 +35,7 @@ class Slurm(StoragePlatform):
     section: SlurmSection
     poll_s = 0.5
     slowest_poll_s = 30  # Results, and a job's start and orderly end, come through the folder and do not wait for it.
+    tries_imports = True
     location_keys = ("host", "port", "user", "workingDirectory")
 
     def __init__(self, section: Section, context: Context) -> None:
@@ -42,7 +44,7 @@ class Slurm(StoragePlatform):
         self._own_login = self._login(self.section.host, self.section.port, self.section.user)
 
     def request(self) -> dict[str, Any]:
-        script = job.script(self.section, self.orphan_timeout_s).split("\n")
+        script = job.script(self.section, self.orphan_timeout_s, self.code().cwd).split("\n")
         reuse = self.section.reuse_mode
         return {**self._where, "reuseMode": reuse, "sbatch": job.options(self.section), "script": script}
 
@@ -102,6 +104,10 @@ class Slurm(StoragePlatform):
     def send_code(self, lease: Lease) -> None:
         self._cluster(lease.request).login_node.commands.use(lambda relay: relay.send_code(self.code()))
 
+    def send_file_sets(self, lease: Lease, digests: Sequence[str]) -> None:
+        with contextlib.closing(self._cluster(lease.request).login_node.open()) as relay:
+            self.provisions().send(digests, relay)
+
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:
         for name, jobs in self._cluster(self._where).listing().by_name.items():
             for one in jobs:
@@ -116,7 +122,7 @@ class Slurm(StoragePlatform):
 
     def checkpoints(self) -> str | None:
         base = self.section.working_directory
-        return f"{base}/{self.context.uid}/checkpoint" if base.startswith("/") else "../checkpoint"
+        return f"{base}/{self.context.uid}/checkpoint" if base.startswith("/") else f"{self.code().root}/checkpoint"
 
     def checks(self) -> dict[str, Check]:
         section, cluster = self.section, self._cluster(self._where)
@@ -125,6 +131,11 @@ class Slurm(StoragePlatform):
             rows = cluster.login_node.commands.call("examine", section.trial_command or "", self.settings())
             differ_in_a_job = ("gpus", "command") if section.setup_command else ("gpus",)
             rows = [row for row in rows if row[0] not in differ_in_a_job]
+            if section.setup_command:
+                rows += ImportCheck(section).untried("setupCommand runs only in jobs")
+            else:
+                with contextlib.closing(cluster.login_node.open()) as relay:
+                    rows = self.with_imports(rows, relay, self.settings())
             if cluster.login_node.account.root.startswith(_SELDOM_SHARED):
                 advice = f"nodes seldom share {section.working_directory}. If not, set workingDirectory."
                 rows.append(("storage", "warning", advice))

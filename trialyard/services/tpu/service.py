@@ -192,7 +192,7 @@ class Tpu(StreamPlatform):
             self.send_files(channel, self.disk(lease, worker))
             if setup:
                 env = self.secrets(lease, worker) | {"TRIALYARD_NODE": str(worker)} | plain_env(self.section.env)
-                channel = workers.set_up(worker, self.code().name, command_secrets.for_worker(setup), env)
+                channel = workers.set_up(worker, self.code().cwd, command_secrets.for_worker(setup), env)
                 stack.callback(channel.close)
             if worker < lease.nodes:
                 self.start_runner(channel, lease, worker, launch)
