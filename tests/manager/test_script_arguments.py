@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.analysis.test_next_steps import run_again
 from tests.yard import ID, choice, wait_for
 
 WITH_CONFIG = """\
@@ -51,11 +52,12 @@ def test_trials_get_the_config_file_that_their_run_began_with(yard):
 
 def test_a_worker_gets_its_copy_and_the_manager_keeps_one(yard, sshd):
     yard.service = sshd().service()
-    write_with_config(yard, maxTrialNumber=1, isolate=True, launch={"mode": "local", "procNum": 2})
+    write_with_config(yard, maxTrialNumber=1, isolate=True, launch={"mode": "local", "procNum": 1})
     yard.open()
     yard.run()
     assert yard.trials()[0]["value"] == 111
     assert copies(yard) == [CONFIG.replace('"lr": 0', '"lr": 1')]
+    assert run_again(yard)["loss"] == 111
 
 
 def test_a_suite_sets_its_matrix_in_a_config_file(yard):

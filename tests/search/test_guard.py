@@ -70,6 +70,15 @@ def test_the_latest_report_is_held_against_the_best_trials(ruthless, best, curve
     assert run.spares(*curve) is spared
 
 
+@pytest.mark.parametrize("name", ["defaults", "mine"])
+def test_the_defaults_run_to_their_end(ruthless, name):
+    run = ruthless(startingPoints=[{"_name": name}])
+    first = run.start()
+    run.ended([1, 1])
+    assert (run.report(first, [9]) is None) is (name == "defaults")
+    assert not run.spares(9)
+
+
 def test_with_use_best_a_lead_outlasts_a_bad_report(ruthless):
     run = ruthless("best")
     run.ended([9, 5, 1])

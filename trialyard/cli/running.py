@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 from trialyard.analysis import versions
+from trialyard.analysis.next_steps.facts import next_steps
 from trialyard.analysis.ranking import top_ranking
 from trialyard.cli import checking, options, progress, runner_up, text
+from trialyard.cli.next_steps import described
 from trialyard.errors import InputError
 from trialyard.manager import preflight
 from trialyard.manager.control import client
@@ -97,7 +99,8 @@ def _report(ending: Ending, folder: Path, name: str, had_dashboard: bool, strict
         spec, counts = spec_of(store), store.counts()
         ranking = top_ranking(spec, store)
         front = ranking.winners() if len(spec.objective) > 1 else []
-        best = None if front else ranking.best()
+        best = ranking.best()
+        advice = described(spec, best, next_steps(store, spec, best)) if best else ""
         passed_over = runner_up.explained(store, ranking, name)
         by_version = versions.best_of_each(spec, store)
         missed = any(trial.cause is Cause.NO_CAPACITY for trial in store.trials(State.SKIPPED))
@@ -124,6 +127,8 @@ def _report(ending: Ending, folder: Path, name: str, had_dashboard: bool, strict
             print(text.versions_table(spec, by_version))
         if passed_over:
             print(passed_over)
+        if advice:
+            print(advice)
     failures = counts[State.FAILED] + counts[State.TIMED_OUT]
     if ending.state == "stopped" or ending.has_more:
         text.say(f"To go on: trialyard resume {name}")

@@ -142,6 +142,8 @@ def _mean(trial: Trial, leader: Trial | None) -> str | None:
 
 def best(given: options.Show) -> None:
     from trialyard.analysis.importance import importance_in
+    from trialyard.analysis.next_steps.facts import next_steps
+    from trialyard.cli.next_steps import described
 
     with Reader(home.find(given.id)) as store:
         spec = spec_of(store)
@@ -158,10 +160,11 @@ def best(given: options.Show) -> None:
         passed_over = runner_up.explained(store, ranking, given.id)
         shares = importance_in(spec, store)
         attempt, by_version = valued_attempt(store, top), versions.best_of_each(spec, store)
-        about_files = describe_output(store, spec, top)
+        about_files, steps = describe_output(store, spec, top), next_steps(store, spec, top)
     if given.json:
         more: dict[str, Any] = {"output": str(output) if output.is_dir() else None, "importance": shares}
         more |= {"code": _code(attempt.code if attempt else None), "versions": list(map(_version_record, by_version))}
+        more |= steps.to_json()
         text.print_json(record(replace(top, intermediate=curves)) | more | {"front": list(map(record, front))})
         return
     print(text.front_table(spec, front) if front else text.best_trial(spec, top))
@@ -175,6 +178,8 @@ def best(given: options.Show) -> None:
         print(f"\nImportance for '{spec.objective[0].metric}':")
         rows = [[name, f"{share:4.0%}", "#" * round(30 * share)] for name, share in shares.items()]
         print(text.table(["parameter", "share", ""], rows))
+    if advice := described(spec, top, steps):
+        print(advice)
 
 
 def _code(version: CodeVersion | None) -> dict[str, Any] | None:
@@ -187,17 +192,21 @@ def _version_record(one: versions.VersionBest) -> dict[str, Any]:
 
 def _best_of_each(store: Reader, given: options.Show) -> None:
     """Of a suite's tuned runs."""
+    from trialyard.analysis.next_steps.facts import next_steps
     from trialyard.cli import suite_report
+    from trialyard.cli.next_steps import described
 
     run_states = suite_report.run_states_of(store)
     searches = {run.id: run.search for run in run_states.spec.runs if run.search}
     found = [(name, s, top) for name, s in searches.items() if (top := best_of(s, run_states.trials[name].values()))]
     if not found:
         raise TrialyardError(f"No tuned run of {store.id} has a result. See: trialyard status {given.id}")
+    steps = {name: next_steps(store, run_states.spec, top) for name, _, top in found}
     if given.json:
-        text.print_json({name: record(top) for name, _, top in found})
+        text.print_json({name: record(top) | steps[name].to_json() for name, _, top in found})
     else:
-        print("\n\n".join(f"{name}\n{text.best_trial(search, top)}" for name, search, top in found))
+        parts = (f"{name}\n{text.best_trial(s, top)}{described(s, top, steps[name])}" for name, s, top in found)
+        print("\n\n".join(parts))
 
 
 def _overview(store: Reader) -> tuple[dict[str, Any], Trial | None]:

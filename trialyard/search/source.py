@@ -9,7 +9,7 @@ from trialyard.search.guard import Guard
 from trialyard.search.history import History, Omitted
 from trialyard.search.resolution import implementation, resolve
 from trialyard.spec.records import Done, Proposal, Trial, Wait
-from trialyard.spec.search import SearchSpec
+from trialyard.spec.search import DEFAULTS, SearchSpec
 
 __all__ = ["Source", "added_parameters", "heeds_results", "needs_every_trial", "resolve"]
 
@@ -77,7 +77,7 @@ class Source:
         self._stopper.record(trial, curve)
         # A shorter curve than before is a new attempt's.
         reason = self._stopper.judge(trial, curve, judged if judged < len(curve) else 0) if curve else None
-        if reason and self._guard.spares(trial, curve):
+        if reason and (self._has_the_defaults(trial) or self._guard.spares(trial, curve)):
             self._stopper.overruled(trial)
             return None
         return reason
@@ -94,6 +94,11 @@ class Source:
             for observation in self.history.observations:
                 for known in () if observation.earlier else observation.runs:
                     self._record(stopper, self._running.get(known.sequence, known))
+
+    def _has_the_defaults(self, trial: Trial) -> bool:
+        """They run to their end, or nobody could say what tuning has gained."""
+        spec = self.history.spec
+        return spec.name_of_first_point == DEFAULTS and spec.space.point(trial.params) == spec.first_point
 
 
 def heeds_results(spec: SearchSpec) -> bool:

@@ -12,12 +12,13 @@ from trialyard.errors import InputError
 from trialyard.spec import direction, plugins
 from trialyard.spec.base import Block
 from trialyard.spec.node import fold
-from trialyard.spec.space import Space, with_listed_values
+from trialyard.spec.space import Point, Space, with_listed_values
 from trialyard.spec.values import Parameters, PathText
 
 Mode = Literal["minimize", "maximize"]
 UNKNOWN = "<any>"
 UNNAMED = "default"  # the metric of a trial that reports a bare number
+DEFAULTS = "defaults"  # the `_name` of a first starting point that holds the script's own defaults
 MODES: dict[str | None, Mode] = {"lower": "minimize", "higher": "maximize"}
 
 
@@ -102,6 +103,17 @@ class SearchSpec(Block):
     def stated_mode(self) -> Mode | None:
         """The tuner's `optimize_mode`, or else the assessor's."""
         return self.tuner.stated_mode or (self.assessor.stated_mode if self.assessor else None)
+
+    @property
+    def name_of_first_point(self) -> str | None:
+        """The `_name` of the first starting point, where that is no parameter. See DEFAULTS."""
+        label = self.starting_points[0].get("_name") if self.starting_points else None
+        return None if label is None or "_name" in self.space.names() else str(label)
+
+    @cached_property
+    def first_point(self) -> Point | None:
+        """The first starting point, which the gain of tuning is measured from."""
+        return self.space.complete(self.starting_points[0], ("startingPoints", 0)) if self.starting_points else None
 
     @cached_property
     def space(self) -> Space:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from trialyard.analysis.next_steps.rerun import EARLIER_SPECS, how_trials_run
 from trialyard.analysis.ranking import update_shortlist
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError
@@ -68,6 +69,9 @@ def save_spec(store: Writer, spec: Spec) -> None:
         raise InputError(f"{', '.join(held)} still holds a lease. Run `trialyard stop {store.id}` first.")
     if spec.warm_start != before.warm_start or (spec.warm_start and spec.objective != before.objective):
         store.set_facts(earlier=preflight.earlier_trials(spec)[0])
+    if how_trials_run(spec) != how_trials_run(before):
+        earlier = {"until": time.time(), "spec": store.fact("spec")}
+        store.set_facts(**{EARLIER_SPECS: [*store.fact(EARLIER_SPECS, []), earlier]})
     store.set_facts(spec=spec.to_store(), revision=store.fact("revision", 0) + (spec.to_store() != before.to_store()))
     if spec.objective != before.objective:
         for trial in store.trials():

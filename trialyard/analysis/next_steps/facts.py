@@ -1,0 +1,44 @@
+"""The next steps for one best trial, as plain data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trialyard.analysis.next_steps.checkpoints import checkpoints_in
+from trialyard.analysis.next_steps.gain import Gain, gain_of
+from trialyard.analysis.next_steps.rerun import Rerun, rerun_of
+from trialyard.analysis.readings import valued_attempt
+from trialyard.runner import layout
+from trialyard.spec.experiment import Spec
+from trialyard.spec.records import Trial
+from trialyard.store.reader import Reader
+
+
+@dataclass(frozen=True)
+class NextSteps:
+    gain: Gain | None
+    checkpoints: list[Path]  # the likeliest first
+    rerun: Rerun | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "gain": self.gain and self.gain.to_json(),
+            "checkpoints": list(map(str, self.checkpoints)),
+            "rerun": self.rerun and self.rerun.to_json(),
+        }
+
+
+def next_steps(store: Reader, spec: Spec, best: Trial) -> NextSteps:
+    """`best` is the winner of the experiment, or of one of a suite's tuned runs."""
+    search, attempt = spec.search_of(best), valued_attempt(store, best)
+    assert search
+    own_trials = (trial for trial in store.each_trial() if not spec.is_suite or spec.search_of(trial) is search)
+    top = store.folder.resolve()
+    folders = [top / layout.output(best.id), top / layout.trials_written(best.id)]
+    folders += [Path(saved)] if isinstance(saved := best.params.get("save_checkpoint_dir"), str) else []
+    ran_here = any(section.name == best.service and section.platform == "local" for section in spec.services)
+    return NextSteps(
+        gain_of(search, own_trials, best),
+        checkpoints_in(folders, has_true_times=ran_here or folders[0].is_symlink()),
+        rerun_of(store, spec, best, attempt) if attempt else None,
+    )
