@@ -16,12 +16,12 @@ def test_run_and_best_give_the_command_that_completes_it(yard):
         repeats=2,
         maxTrialNumber=5,
     )
-    advice = yard.run().out.splitlines()[-1]
+    advice = yard.run().out.partition("\n\nTo run trial")[0].splitlines()[-1]
     assert advice.startswith("Trial 4 (x=1) has a mean of 1 (1 of 2 repeats)")
     assert advice in yard.cli("best", ID).out
     command = shlex.split(advice.partition("trialyard ")[2])
     assert command == ["resume", ID, "--set", "maxTrialNumber=6"]
-    assert yard.cli(*command).out.splitlines()[-1] == "  x: 1"
+    assert "\n  x: 1\n\nTo run trial" in yard.cli(*command).out
 
 
 def test_a_budget_that_cuts_a_setting_short_gets_a_notice():

@@ -82,6 +82,7 @@ def test_bash_and_preload_see_the_same_words(style):
         ("{{args:hydra}}", {"a.b": 1e-05, "c": None, "d": False}, "a.b=1e-05 c=null d=false"),
         ("{{args:hydra}}", {"+a": {"b": 1}, "c": {"++d": 2}}, "+a.b=1 ++c.d=2"),
         ("{{args:hydra}}", {"db@x.y": {"_name": "sql", "port": 1}}, "db@x.y=sql x.y.port=1"),
+        ("--lr 1 {{args:argparse}} && eval --lr 2", {"lr": 0.1}, "--lr 1 --lr 0.1 && eval --lr 2"),
         ("{{lr}} {{args}}", {"lr": 0.1}, "0.1 --lr=0.1"),
     ],
 )
@@ -150,6 +151,9 @@ def choice(*options):
         ("{{args:hydra}}", f"x: {choice('a', repr('???'))}", "means that the value is missing"),
         ("{{args:hydra}}", f"x=: {choice('a')}", "Hydra does not take 'x=' as a key"),
         ("{{args:hydra}}", f"x: {choice('[{' + repr('1') + ': 2}]')}", "as the key of a dict"),
+        ("{{args:argparse}} --x=1", f"x: {choice('2')}", "the --x that is written in the command would win"),
+        ("--x {{args:argparse}}", f"x: {choice('true', 'false')}", "would win"),
+        ("{{args:hydra}} x=1", f"x: {choice('2')}", "would win"),
         ("{{args:argprase}}", f"x: {choice('a')}", "Did you mean 'argparse'?"),
         ("{{xx:hydra}}", f"x: {choice('a')}", "Did you mean 'x'?"),
         ("--x={{x:argparse}}", f"x: {choice('a')}", "Put a space on each side"),

@@ -1,7 +1,7 @@
 """Writes parameters as the arguments that a script takes: options for argparse and click, or overrides for Hydra."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -34,8 +34,17 @@ class Style(NamedTuple):
     words: Callable[[Argument], list[str]]
 
 
-def words(style: str, params: Mapping[str, Any], is_wanted: Callable[[str], bool]) -> list[str]:
-    """The words for the parameters whose dotted names are wanted. Raises InputError for what would not arrive."""
+def words(
+    style: str,
+    params: Mapping[str, Any],
+    is_wanted: Callable[[str], bool],
+    before: Collection[str],
+    after: Collection[str],
+) -> list[str]:
+    """The words for the parameters whose dotted names are wanted. Raises InputError for what would not arrive.
+
+    `before` and `after` are the options that the command has on each side of them.
+    """
     written: dict[str, str] = {}
     found = []
     for argument in STYLES[style].arguments(params):
@@ -47,9 +56,12 @@ def words(style: str, params: Mapping[str, Any], is_wanted: Callable[[str], bool
                 f"Rename one, or place it yourself with {{{{{argument.parameter}}}}}."
             )
         written[argument.name] = argument.parameter
-        found += STYLES[style].words(argument)
-        if any("\0" in word for word in found):
+        own = STYLES[style].words(argument)
+        if any("\0" in word for word in own):
             raise _refusal(argument, "no argument of a command can hold a NUL character.")
+        if argument.name in after or (argument.name in before and argument.value is False and not own):
+            raise _refusal(argument, f"the {argument.name} that is written in the command would win. Remove it.")
+        found += own
     return found
 
 

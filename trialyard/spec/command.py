@@ -36,6 +36,7 @@ class _Placeholder(NamedTuple):
     name: str  # of a parameter, or of a config file
     form: str  # a key of arguments.STYLES, or CONFIG, or empty for a plain value
     is_glued: bool  # whether it has to be quoted even if it is a plain word
+    beside: tuple[frozenset[str], frozenset[str]] = (frozenset(), frozenset())  # options written before and after it
 
     @property
     def gives_arguments(self) -> bool:
@@ -72,6 +73,10 @@ class Command:
             placeholder = _Placeholder(before, name, form, is_glued)
             if problem := _problem_with_place(placeholder, match[0], inside, after):
                 raise InputError(problem, key)
+            if placeholder.gives_arguments:
+                placeholder = placeholder._replace(
+                    beside=command_syntax.options_beside(template[: match.start()], after)
+                )
             self._placeholders.append(placeholder)
             if form != CONFIG and name != "args" and (form or not _names_an_output(template[: match.start()], after)):
                 self._placed.add(name)
@@ -138,7 +143,7 @@ class Command:
         named = {**params, **values} if values else params
         parts = []
         for placeholder in self._placeholders:
-            text, name, form, is_glued = placeholder
+            text, name, form, is_glued, _ = placeholder
             if form == CONFIG:
                 parts.append(text + configs.get(name, f"{{{{config:{name}}}}}"))
                 continue
@@ -160,7 +165,7 @@ class Command:
             return any(is_within(parameter, name) for name in names) != is_for_all
 
         with self._naming_the_key(f"{{{{{placeholder.name}:{placeholder.form}}}}}: "):
-            return arguments.words(placeholder.form, params, is_wanted)
+            return arguments.words(placeholder.form, params, is_wanted, *placeholder.beside)
 
     def _in_configs(self, params: Mapping[str, Any]) -> set[str]:
         return {one.parameter for config in self._configs.values() for one in config.settings(params) if one.keys}

@@ -5,6 +5,18 @@ from collections.abc import Iterator
 
 PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\n]*[^{}\s])\s*+\}\}")
 _HEREDOC = re.compile(r"<<-?\s*(?:'([^']+)'|\"([^\"]+)\"|\\?([A-Za-z_]\w*))")
+_NOT_A_BARE_WORD = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|(?<!\S)#[^\n]*|\\.""", re.DOTALL)
+_COMMAND_END = re.compile(r"[;|\n]|(?<![<>])&")
+
+
+def options_beside(before: str, after: str) -> tuple[frozenset[str], frozenset[str]]:
+    """The words that the same program gets before and after a placeholder, each up to its = if it has one."""
+    earlier, later = (_COMMAND_END.split(_NOT_A_BARE_WORD.sub(" ", text)) for text in (before, after))
+    return _names_in(earlier[-1]), _names_in(later[0])
+
+
+def _names_in(text: str) -> frozenset[str]:
+    return frozenset(word.partition("=")[0] for word in text.split() if word.startswith("-") or "=" in word)
 
 
 def scan(template: str) -> Iterator[tuple[re.Match[str], str]]:
