@@ -7,6 +7,7 @@ Each run's result is kept in the cache folder under its tuner's name: delete tha
 
 import argparse
 import functools
+import pkgutil
 import random
 import time
 from collections.abc import Iterable, Sequence
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from problems import SCALES, Problem, main_set, off_centre, second_set
 from search_runs import CONDITIONS, cached, run
+from search_tuners import SAMPLERS, Optuna
 from threadpoolctl import threadpool_limits
 
 from trialyard import Search
@@ -24,7 +26,7 @@ from trialyard.spec.records import State, Trial
 Array = NDArray[np.float64]
 
 TUNERS = ("Auto", "TPE", "Optuna GP", "Optuna", "NNI TPE", "Random")
-PARTS = ("regret", "second", "conditions", "cost")
+PARTS = ("regret", "second", "conditions", "cost", "sampler")
 
 
 class Benchmark:
@@ -94,6 +96,22 @@ class Benchmark:
         rows = [[t, *(f"{suggestion_ms(t, size):.2g}" for size in sizes)] for t in ("Auto", "TPE", "Random")]
         print_table(["Median CPU ms a suggestion", *(f"{size:,} trials" for size in sizes)], rows)
 
+    def print_sampler(self) -> None:
+        """Auto through Optuna's API, against Auto itself with the same seeds."""
+        rows = []
+        for conditions in ("plain", "parallel"):
+            own, through = (self.regret(tuner, self.main, conditions) for tuner in ("Auto", "Sampler"))
+            for name, regret in (("Auto", own), ("Sampler", through), ("Difference", through - own)):
+                rows.append([f"{name}, {conditions}", *means(regret, 25, 50, 100)])
+        print_table(["Regret", "After 25", "After 50", "After 100"], rows)
+        sizes = (100, 1000, 5000)
+        rows = [
+            [f"{name}{', with pruning' * pruning}", *(f"{study_trial_ms(name, size, pruning):.0f}" for size in sizes)]
+            for name in ("Sampler", "Optuna")
+            for pruning in (False, True)
+        ]
+        print_table(["Median CPU ms a suggestion", *(f"{size:,} trials" for size in sizes)], rows)
+
     def plot(self, path: Path) -> None:
         from matplotlib.figure import Figure
 
@@ -134,6 +152,28 @@ def suggestion_ms(tuner: str, size: int) -> float:
         seconds.append(time.process_time() - start)
         search.tell(trial, problem.evaluate(trial.params))
     return 1000 * float(np.median(seconds))
+
+
+def study_trial_ms(sampler: str, size: int, pruning: bool) -> float:
+    """As `suggestion_ms`, through a study in memory. With `pruning`, two in three trials are pruned."""
+    import optuna
+
+    problem = off_centre(10, matter=10)
+    search, seconds = Optuna(problem.space, optuna.samplers.RandomSampler(0)), []
+    for number in range(size + 50):
+        if number == size:
+            search.study.sampler = pkgutil.resolve_name(SAMPLERS[sampler])(seed=0)
+        start = time.process_time()
+        trial, params = search.ask()
+        seconds.append(time.process_time() - start)
+        loss, epochs = problem.evaluate(params), (2, 5, 10)[number % 3] if pruning else 0
+        for epoch in range(1, epochs + 1):
+            trial.report(loss + 1 / epoch - 0.1, epoch)
+        if epochs in (0, 10):
+            search.tell(trial, loss)
+        else:
+            search.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+    return 1000 * float(np.median(seconds[size:]))
 
 
 def means(regret: Array, *trials: int) -> list[str]:

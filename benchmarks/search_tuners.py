@@ -2,11 +2,17 @@
 
 import itertools
 import logging
+import pkgutil
 from typing import Any, Protocol
 
 from problems import Params
 
-PEERS = ("Optuna", "Optuna GP", "NNI TPE")
+# What runs through Optuna's API, and its sampler.
+SAMPLERS = {
+    "Optuna": "optuna.samplers.TPESampler",
+    "Optuna GP": "optuna.samplers.GPSampler",
+    "Sampler": "trialyard.optuna.Sampler",
+}
 
 
 class Contestant(Protocol):
@@ -20,8 +26,8 @@ class Contestant(Protocol):
 def contestant(name: str, space: Params, seed: int) -> Contestant:
     if name == "NNI TPE":
         return NniTpe(space, seed)
-    if name in PEERS:
-        return Optuna(space, seed, gp=name == "Optuna GP")
+    if name in SAMPLERS:
+        return Optuna(space, pkgutil.resolve_name(SAMPLERS[name])(seed=seed))
     return Ours(name, space, seed)
 
 
@@ -60,12 +66,11 @@ class NniTpe:
 
 
 class Optuna:
-    def __init__(self, space: Params, seed: int, gp: bool) -> None:
+    def __init__(self, space: Params, sampler: Any) -> None:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.GPSampler if gp else optuna.samplers.TPESampler
-        self.study = optuna.create_study(sampler=sampler(seed=seed))
+        self.study = optuna.create_study(sampler=sampler)
         self.failed = optuna.trial.TrialState.FAIL
         self.space = space
 
