@@ -74,20 +74,22 @@ if x == "2":
 @linux_only
 def test_a_large_file_survives_whatever_writes_to_it(yard):
     yard.file("data/small", "")
-    for name in ["weights.pt", "data/features.h5", "resolved.bin"]:
+    for name in ["weights.pt", "data/features.h5", "renamed.bin", "resolved.bin"]:
         (yard.project / name).write_bytes(LARGE)
     script = """
 os.system(f"printf {x} > weights.pt; printf {x} >> data/features.h5")
 open("data/small", "r+").close()
-with open(os.path.realpath("resolved.bin"), "w") as file:
-    file.write(x)
+open("new", "w").write(x)
+os.replace("new", "renamed.bin")
+os.system(f'printf {x} > "$(readlink -f resolved.bin)"')
 """
     write(yard, script, values=(1, 2, 3), trialConcurrency=2)
     before = contents(yard.project)
     yard.run()
     assert yard.states() == ["succeeded"] * 3
     assert contents(yard.project) == before
-    assert outputs(yard)[2] == {"weights.pt": b"3", "data/features.h5": LARGE + b"3", "resolved.bin": b"3"}
+    replaced = dict.fromkeys(["weights.pt", "renamed.bin", "resolved.bin"], b"3")
+    assert outputs(yard)[2] == {**replaced, "data/features.h5": LARGE + b"3"}
 
 
 def test_a_checkpoint_that_is_an_input_is_given_but_never_in_place_of_the_trials_own(yard):
@@ -95,7 +97,6 @@ def test_a_checkpoint_that_is_an_input_is_given_but_never_in_place_of_the_trials
     yard.file("best.pt", "user")
     script = """
 assert open("model.pt").read() == "user"
-print("trialyard:", {"step": 1, "default": 0})
 if x == "2":
     open("best.pt", "w").close()
 open("best.pt").read()
@@ -106,8 +107,8 @@ open("best.pt").read()
     assert outputs(yard) == [{}, {"best.pt": b""}]
 
 
-def test_a_killed_runner_loses_no_file_and_the_next_attempt_goes_on_with_the_same_code(yard):
-    yard.file("prompt.txt", "old")
+def test_a_killed_runner_loses_no_file_and_the_next_attempt_finds_it(yard):
+    (yard.project / "weights.pt").write_bytes(LARGE)
     script = """
 with open("state", "a") as state:
     state.write(os.environ["TRIALYARD_ATTEMPT"][-1])
@@ -118,7 +119,6 @@ if os.environ["TRIALYARD_ATTEMPT"].endswith(".1"):
     write(yard, script, values=[1])
     run = yard.start()
     wait_for(lambda: (yard.stage / "pid").exists() and (yard.stage / "pid").read_text())
-    yard.file("train.py", "raise SystemExit('edited')")
     run.kill()
     for pid in yard.runners():
         os.kill(pid, signal.SIGKILL)
@@ -126,11 +126,10 @@ if os.environ["TRIALYARD_ATTEMPT"].endswith(".1"):
     yard.cli("stop", ID)
     assert not alive(int((yard.stage / "pid").read_text()))
     assert outputs(yard) == [{"state": b"1"}]
-    write(yard, script, values=[1])
     yard.cli("resume", ID)
     assert outputs(yard) == [{"state": b"12"}]
     yard.cli("delete", ID)
-    assert (yard.project / "prompt.txt").read_text() == "old"
+    assert (yard.project / "weights.pt").read_bytes() == LARGE
 
 
 @linux_only
@@ -156,3 +155,18 @@ while not os.path.exists(os.environ["STAGE"] + "/gate"):
     yard.open()
     run.finish()
     assert outputs(yard) == [{"seen": b"1oldold"}, {"seen": b"2oldold"}]
+
+
+def test_a_suite_can_be_isolated(yard):
+    yard.file("suite.yml", "isolate: true\nentries: {one: {command: 'touch made', launch: local}}")
+    yard.cli("suite", "run", "suite.yml", "--id", ID)
+    assert [path.name for path in yard.folder.glob("trials/*/output/*")] == ["made"]
+    assert not (yard.project / "made").exists()
+
+
+@linux_only
+def test_a_module_that_keeps_its_own_place_is_not_preloaded(yard):
+    yard.file("paths.py", "import pathlib\nclass Paths:\n    out = pathlib.Path(__file__).parent / 'out'")
+    write(yard, "import paths\npaths.Paths.out.write_text(x)", values=[1], preload=["paths"])
+    assert "paths may keep the path of the working folder" in yard.run().err
+    assert outputs(yard) == [{"out": b"1"}]

@@ -160,6 +160,29 @@ def test_preloaded_trials_are_forked_and_leave_nothing(yard, channel):
     yard.assert_nothing_left()
 
 
+def test_an_isolated_trials_files_are_its_output_and_there_for_its_next_attempt(yard, channel):
+    yard.file("log.csv", "user,")
+    yard.file("checkpoints/last.pt", "user")
+    (yard.project / "weights.pt").write_bytes(bytes(1 << 21))
+    script = """import os
+from trialyard import trial
+assert os.path.getsize("weights.pt") == 1 << 21 or os.environ["TRIALYARD_ATTEMPT"].endswith(".2")
+for name, mode in [("log.csv", "a"), ("checkpoints/last.pt", "a"), ("weights.pt", "w")]:
+    with open(name, mode) as file:
+        file.write(str(trial.params()["x"]))
+import actor
+"""
+    yard.file("train.py", script)
+    yard.write(["", "1/fail"], trialCommand="python train.py", isolate=True, collect="all", retries=1)
+    yard.run()
+    for trial, wrote in zip(yard.trials(), ["1", "22"], strict=True):
+        output = yard.folder / "trials" / trial["id"] / "output"
+        found = {str(path.relative_to(output)): path.read_text() for path in output.rglob("*") if path.is_file()}
+        assert found == {"log.csv": f"user,{wrote}", "checkpoints/last.pt": wrote, "weights.pt": wrote[0]}
+    assert (yard.project / "weights.pt").read_bytes() == bytes(1 << 21)
+    yard.assert_nothing_left()
+
+
 def test_awkward_text_stays_text(yard, channel):
     texts = ["a b", 'it\'s "q"', "$(touch pwned); `id` & $HOME *", "line\nbreak\\", "", "-rf", "é漢😀", "{{x}}"]
     space = {"x": 1, "text": choice(*texts), "opt": choice({"_name": "sgd", "m": choice(0.5)})}

@@ -9,6 +9,7 @@ from tests.web.searches import Api, losses, search
 from tests.web.tensorboards import listening_ports
 from tests.yard import alive, wait_for
 from trialyard.analysis import tensorboard
+from trialyard.runner.code.working_folder import WorkingFolder
 
 E = "experiments/exp"
 
@@ -97,12 +98,17 @@ def test_a_real_tensorboard_shows_the_trials(yard, request):
     events = (request.config.rootpath / "tests/runner/events/torch.tfevents").read_bytes()
     (yard.folder / "trials/t1/output/logs").mkdir(parents=True)
     (yard.folder / "trials/t1/output/logs/events.out.tfevents.1").write_bytes(events)
+    working = WorkingFolder(str(yard.folder / "trials/t1/work"))  # An isolated trial writes here while it runs.
+    (yard.folder / "trials/t1/work/code/live").mkdir(parents=True)
+    working.open("t1.1", f"{working.top}/code", [], 0)
+    (yard.folder / "trials/t1/work/code/live/events.out.tfevents.1").write_bytes(events)
     api = Api()
     board = api.post(f"{E}/tensorboards", trials=[0, 1])
     (running,) = tensorboard.running()
     request.addfinalizer(lambda: tensorboard.stop(running))
     assert board["trials"] == [1] and board["url"] == f"{api.http.base_url}/tensorboard/{board['id']}/"
     wait_for(lambda: b"trial-1/logs" in api.http.get(f"{board['url']}data/plugin/scalars/tags").content)
+    wait_for(lambda: b"trial-1/live" in api.http.get(f"{board['url']}data/plugin/scalars/tags").content)
     font = re.search(r"url\((\S+\.woff2)\)", api.http.get(board["url"]).text)[1]
     api.http.get(urljoin(board["url"], font)).raise_for_status()
     assert listening_ports(running.process.pid) == []

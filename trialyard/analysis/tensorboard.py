@@ -14,6 +14,7 @@ from pathlib import Path
 
 from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
+from trialyard.runner.code.working_folder import WorkingFolder
 from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -64,7 +65,7 @@ def start(folder: Path, trials: Sequence[str]) -> TensorBoard:
             if [trial.id for trial in board.trials] == [trial.id for trial in chosen]:
                 return board
         # Relative paths, as the folder's name may have the commas and colons that part this list.
-        process, channel = _launch(folder, ",".join(f"trial-{t.sequence}:{layout.output(t.id)}" for t in chosen))
+        process, channel = _launch(folder, ",".join(run for trial in chosen for run in _runs(folder, trial)))
         outputs = [folder / layout.output(trial.id) for trial in chosen]
         board = TensorBoard(os.urandom(4).hex(), folder, chosen, outputs, process, channel)
         _running.append(board)
@@ -94,14 +95,32 @@ def _with_events(folder: Path, names: Sequence[str]) -> list[Trial]:
     found = []
     for _, trial in sorted(trials.items()):
         output = Path(os.path.realpath(folder / layout.output(trial.id)))
-        if any(map(output.is_relative_to, roots)) and any(output.rglob("*tfevents*")):
+        if any(map(output.is_relative_to, roots)) and (any(output.rglob("*tfevents*")) or _live_runs(folder, trial)):
             found.append(trial)
     if not found:
         raise InputError(
-            "These trials have no TensorBoard files here. A trial has to write them below $TRIALYARD_OUTPUT_DIR. "
-            "From other machines, `collect: all` brings them back."
+            "These trials have no TensorBoard files here. A trial has to write them below $TRIALYARD_OUTPUT_DIR, "
+            "or run with `isolate: true`. From other machines, `collect: all` brings them back."
         )
     return found
+
+
+def _runs(folder: Path, trial: Trial) -> list[str]:
+    return [f"trial-{trial.sequence}:{layout.output(trial.id)}", *_live_runs(folder, trial)]
+
+
+def _live_runs(folder: Path, trial: Trial) -> list[str]:
+    """What a local, isolated trial writes is in its working folder until it ends."""
+    runs = set()
+    with contextlib.suppress(OSError):
+        for path, name in WorkingFolder(str(folder / layout.working(trial.id, 0))).written_so_far().items():
+            label, place = (
+                f"trial-{trial.sequence}/{os.path.dirname(name) or '.'}",
+                Path(path).parent.relative_to(folder),
+            )
+            if "tfevents" in os.path.basename(name) and not {",", ":"} & set(f"{label}{place}"):
+                runs.add(f"{label}:{place}")
+    return sorted(runs)
 
 
 def _launch(folder: Path, runs: str) -> tuple[subprocess.Popen[bytes], socket.socket]:

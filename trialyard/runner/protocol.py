@@ -79,6 +79,7 @@ class _Isolate(TypedDict):
     above: list[str]  # What the code names in the folders above the code directory.
     private: list[str]  # The files that must not be copied.
     searchesFolders: bool  # The code may search a folder in a way that passes over links.
+    run: float  # When the run began. For each, the runner reads the code directory anew.
 
 
 class Isolate(_Isolate, total=False):

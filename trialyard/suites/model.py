@@ -59,6 +59,7 @@ class Settings(Block):
     collect: Literal["all", "none"] = "all"
     max_log_size: Megabytes = 1024
     max_code_size: Megabytes = 500
+    isolate: bool = False
     experiment_working_directory: PathText | None = None
     on_end: Hook | None = None
     mlflow: Mlflow | None = None

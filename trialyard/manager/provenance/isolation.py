@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -24,7 +25,7 @@ _PART_OF_PATH = re.compile(r"""(?<=["'/])[\w.-]+(?=["'/\s]|$)""")
 # These search a folder to any depth, and pass over links to folders.
 _SEARCHES = re.compile(r"""\.walk\(|rglob|\*\*/|/\*\*|\bfind ["'$\w./]+ -|load_dataset|_from_directory""")
 _INPUT_OPTION = re.compile(
-    r"""[\w.-]*(?:init|pretrain|weights|load|from|teacher|base|resume)[\w.-]*[= ]+["']?([\w./][\w./=-]*)""",
+    r"""[\w.-]*(?:init|pretrain|weights|load|from|teacher|base)[\w.-]*[= ]+["']?([\w./][\w./=-]*)""",
     re.IGNORECASE,
 )
 
@@ -36,10 +37,16 @@ def settings_for(service: Service, spec: Spec, files: Iterable[SourceFile], kept
         [commands, *(file.content.decode(errors="replace") for file in files if b"\0" not in file.content)]
     )
     data = [*(service.section.data or []), *(name for name in _INPUT_OPTION.findall(commands) if name.strip("./"))]
-    settings: Isolate = {"data": data, "above": [], "private": [], "searchesFolders": bool(_SEARCHES.search(text))}
+    settings: Isolate = {
+        "data": data,
+        "above": [],
+        "private": [],
+        "searchesFolders": bool(_SEARCHES.search(text)),
+        "run": time.time(),
+    }
     if kept:  # Code that is sent holds no secret, and has nothing above it.
         directory = os.path.realpath(service.section.trial_code_directory or ".")
-        settings["above"] = _named_above(directory, text)
+        settings["above"] = _named_above(directory, "\n".join([text, *data]))
         survey = Survey(directory, {**settings, "source": str(kept)}, str(service.context.folder))
         settings["private"] = _private_files(spec, survey)
     return settings

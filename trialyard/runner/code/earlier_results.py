@@ -14,9 +14,11 @@ _RUN_FOLDER = re.compile(
     r"|(lightning_logs|wandb|mlruns|multirun|ray_results)/[^/]+"
     r"|outputs/\d{4}-\d\d-\d\d)"
 )
-_CHECKPOINT_FOLDER = re.compile(r"(.*[_.-])?(checkpoints?|ckpts?|chkpts?|snapshots|saved[_-]models|backup)", re.I)
+_CHECKPOINT_FOLDER = re.compile(r"(.*[_.-])?(checkpoints?|ckpts?|chkpts?|snapshots|saved[_-]models)", re.I)
 _RESULT_FOLDER = re.compile(r"(.*[_-])?(out|outputs?|results?|runs|logs?|exps?|experiments|work_dirs?|save[ds]?)", re.I)
 _WEIGHTS = re.compile(r".+\.(pt|pth|tar|ckpt|safetensors|h5|hdf5|keras|pkl|pickle|joblib|bin|npz|msgpack|ubj)", re.I)
+_CODE = re.compile(r".+\.(py|pyx|ipynb|sh|r|jl|js|c|cc|cpp|cu|h|so|ya?ml|toml|ini|cfg|gin|md)", re.I)
+_STATE = re.compile(r"(last|latest|resume|progress|(train(ing|er)?_)?state)\.(json|txt|pkl)", re.I)
 _CHECKPOINT_WORD = re.compile(r"(?<![a-z])(checkpoint|ckpt|chkpt)(?![a-z])", re.I)
 _RESULT_WORD = re.compile(r"(?<![a-z])(model|best|last|latest|epoch|step|iter|state|snapshot)(?![a-z])", re.I)
 _INPUT_WORD = re.compile(r"pre-?train|(?<![a-z])(base|init|teacher|backbone)(?![a-z])", re.I)
@@ -38,11 +40,13 @@ def is_result(name: str, siblings: Collection[str]) -> bool:
     *folders, file = name.split("/")
     if file.startswith("events.out.tfevents."):
         return True
-    if file.startswith(".") or _INPUT_WORD.search(name):
+    if file.startswith(".") or _CODE.fullmatch(file) or _INPUT_WORD.search(name):
         return False
-    if _CHECKPOINT_WORD.search(file) or any(map(_CHECKPOINT_FOLDER.fullmatch, folders)):
+    if _CHECKPOINT_WORD.search(file) or _STATE.fullmatch(file) or any(map(_CHECKPOINT_FOLDER.fullmatch, folders)):
         return True
-    is_downloaded_model = bool(folders) and "config.json" in siblings and not any(map(is_for_results, folders))
+    if any(map(is_for_results, folders)):
+        return bool(_RESULT_WORD.search(file) or file.endswith((".pt", ".pth", ".safetensors", ".keras")))
+    is_downloaded_model = bool(folders) and "config.json" in siblings
     return bool(_WEIGHTS.fullmatch(file) and _RESULT_WORD.search(file)) and not is_downloaded_model
 
 

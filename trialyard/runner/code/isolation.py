@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Iterator, Mapping
 from trialyard.runner import layout
 from trialyard.runner.code import earlier_results
 from trialyard.runner.code.kept_code import START_UP_S
-from trialyard.runner.code.template import Template, copy
+from trialyard.runner.code.template import LARGE_BYTES, Template, copy
 from trialyard.runner.code.working_folder import WorkingFolder
 from trialyard.runner.code.write_guard import WriteGuard, Writer
 from trialyard.runner.protocol import Configure, Emit, Start
@@ -31,7 +32,7 @@ class _Open:
     folder: WorkingFolder
     template: Template
     always_copied: set[str]  # The template's, when this folder was made.
-    copied_for: set[tuple[int, int]] = field(default_factory=set)  # The process and the inode of each write so far.
+    copied_for: set[Writer] = field(default_factory=set)
 
 
 class Isolation:
@@ -39,59 +40,59 @@ class Isolation:
 
     def __init__(self, root: str, mailbox: str, emit: Emit) -> None:
         self._root = root
-        self._mailbox = mailbox
+        self._mailbox = os.path.realpath(mailbox)
+        # If the runner is killed, the links in this folder tell whoever releases it which working folders are open.
+        self._marks = os.path.join(self._mailbox, layout.OPEN_FOLDERS)
         self._emit = emit
         self._guard = WriteGuard()
-        self._templates: dict[str, Template] = {}  # By the settings that each was made for.
+        self._made_for: object = None  # The settings that the templates were made for.
+        self._templates: dict[frozenset[str], Template] = {}  # By what was needed when each was made.
         self._for_imports: dict[Template, str] = {}
         self._open: dict[str, _Open] = {}  # By attempt.
         self._needed: set[str] = set()  # What looked like an earlier run's result, and has proved to be an input.
-        self._not_needed: set[str] = set()
+        self._results: set[str] = set()  # What was left out, and trials have then written themselves.
         self._said: set[str] = set()
 
     def prepare(self, settings: Configure) -> Template:
         """Reads the code directory, unless that has been done. Raises OSError."""
-        isolate = settings["isolate"].copy()
-        isolate["data"] = [*isolate["data"], *sorted(self._needed)]
-        key = repr([settings["cwd"], isolate])
-        if key not in self._templates:
+        if self._made_for != (settings["cwd"], settings["isolate"]):
+            self._made_for, self._templates = (settings["cwd"], settings["isolate"]), {}
+        needed = frozenset(self._needed)
+        if needed not in self._templates:
+            isolate = settings["isolate"].copy()
+            isolate["data"] = [*isolate["data"], *needed]
             directory = os.path.join(self._root, os.path.expanduser(settings["cwd"]))
-            template = self._templates[key] = Template(directory, isolate, self._root, self._guard, self._say)
-            if len(self._templates) == 1 and template.survey.left_out:
-                names = _listed([template.survey.name(path) for path in template.survey.left_out])
-                self._say(
-                    f"Trials start without what earlier runs left: {names}. List under `data` any that they need."
-                )
-        return self._templates[key]
+            template = self._templates[needed] = Template(directory, isolate, self._root, self._guard, self._say)
+            if template.left_out and not needed:
+                names = _listed(template.left_out)
+                self._say(f"Trials start without what earlier runs left: {names}. List any input under `data`.")
+        return self._templates[needed]
 
     @contextlib.contextmanager
     def opened(self, order: Start, settings: Configure, env: dict[str, str]) -> Iterator[tuple[Start, dict[str, str]]]:
         """Makes the attempt's working folder, and gives the order and the environment to start it with there."""
-        template = self.prepare(settings)
-        outputs = os.path.expanduser(settings.get("outputRoot") or self._root)
-        folder = WorkingFolder(
-            os.path.join(os.path.realpath(outputs), layout.working(order["trial"], settings["node"]))
-        )
+        name, template = order["attempt"], self.prepare(settings)
+        outputs = os.path.realpath(os.path.expanduser(settings.get("outputRoot") or self._root))
+        folder = WorkingFolder(os.path.join(outputs, layout.working(order["trial"], settings["node"])))
         folder.close()  # An earlier attempt's runner may have been killed.
-        self._open[order["attempt"]] = _Open(order, folder, template, set(template.always_copied))
+        self._open[name] = _Open(order, folder, template, set(template.always_copied))
         try:
-            marks = os.path.join(self._mailbox, layout.OPEN_FOLDERS)
-            os.makedirs(marks, exist_ok=True)
-            os.symlink(os.path.relpath(folder.top, os.path.realpath(marks)), self._mark(order["attempt"]))
+            os.makedirs(self._marks, exist_ok=True)
+            os.symlink(os.path.relpath(folder.top, self._marks), os.path.join(self._marks, name))
             copies = template.fill(folder.top, bool(_CONTAINER.search(order["command"])))
-            folder.open(order["attempt"], template.stand_in(folder.top, template.directory), copies, settings["node"])
+            folder.open(name, template.stand_in(folder.top, template.directory), copies, settings["node"])
             yield _redirected(template, folder.top, order, settings, env)
         except (OSError, ValueError):  # It could not be started.
             with contextlib.suppress(OSError):
-                self._open.pop(order["attempt"]).folder.close()
-                os.unlink(self._mark(order["attempt"]))
+                self._open.pop(name).folder.close()
+                os.unlink(os.path.join(self._marks, name))
             raise
 
     def for_imports(self, order: Start, settings: Configure, env: dict[str, str]) -> tuple[Start, dict[str, str]]:
         """The same for a fork server, which has a working folder of its own."""
         template = self.prepare(settings)
         if template not in self._for_imports:
-            top = os.path.join(os.path.realpath(self._mailbox), f"preload-{len(self._for_imports)}")
+            top = os.path.join(self._mailbox, f"preload-{len(self._for_imports)}")
             shutil.rmtree(top, ignore_errors=True)
             template.fill(top)
             self._for_imports[template] = top
@@ -102,25 +103,22 @@ class Isolation:
         if attempt.id not in self._open:
             return None
         opened = self._open.pop(attempt.id)
-        template, top = opened.template, opened.folder.top
         try:
-            written = {f"{top}/{name}" for name in opened.folder.close(attempt.id)}
-            os.unlink(self._mark(attempt.id))
+            written = opened.folder.close(attempt.id)
+            os.unlink(os.path.join(self._marks, attempt.id))
         except OSError as error:
-            attempt.reports.note("isolate", f"some of what it wrote is still in {top}: {error}")
+            attempt.reports.note("isolate", f"some of what it wrote is still in {opened.folder.top}: {error}")
             return None
-        left_out = {template.survey.name(path) for path in template.survey.left_out}
-        if attempt.code != 0:
-            has_lacked = self._lacked(attempt, left_out - self._not_needed)
-            return {**opened.order, "logFrom": attempt.output.size} if has_lacked else None
-        self._not_needed |= left_out
-        # What a trial writes may be a result after all, so the next one tries without it again.
-        cwd = template.stand_in(top, template.directory)
-        self._needed -= {name for name in self._needed if os.path.normpath(f"{cwd}/{name}") in written}
+        self._tell_of_data(opened.template, written)
+        self._results |= written.keys() & set(opened.template.left_out)
+        self._needed -= written.keys()  # It may be a result after all, so the next trial tries without it again.
+        if attempt.code and attempt.cause == "exit" and self._lacked(attempt, opened.template):
+            return {**opened.order, "logFrom": attempt.output.size}
         return None
 
     def attend(self, running: Mapping[str, Attempt]) -> None:
         """Deals with the processes that were about to write to a file of the user's."""
+        self._guard.renew()
         for writer in list(self._guard.writers):
             attempt = running.get(writer.attempt or "")
             may_go_on = attempt is not None and attempt.id in self._open and self._give_copy(attempt, writer)
@@ -129,51 +127,54 @@ class Isolation:
     def _give_copy(self, attempt: Attempt, writer: Writer) -> bool:
         """Returns whether the process will now find a copy of its own in the place of the link."""
         opened = self._open[attempt.id]
-        template, top = opened.template, opened.folder.top
-        paths = [path for path in template.survey.sizes if _inode(path) == writer.inode]
-        name = template.survey.name(paths[0]) if paths else "a file"
-        own = sorted(set(paths) & set(template.survey.files) - opened.always_copied)
-        if not own:
-            attempt.reports.note("isolate", f"it was killed as it was about to write to your own {name}")
+        template, name = opened.template, opened.template.survey.name(min(writer.paths))
+        linked = writer.paths.intersection(template.linked_files) - opened.always_copied
+        if not linked:
+            why = "To let trials write into a very large folder, list it under `data`"
+            attempt.reports.note("isolate", f"it was killed, as it was about to write to your own {name}. {why}")
             return False
-        if (writer.pid, writer.inode) in opened.copied_for:  # It had resolved the link, and so holds the user's path.
-            template.always_copied.update(own)
+        if writer in opened.copied_for:  # It had resolved the link, and so holds the user's own path.
+            template.always_copied.update(linked)
             attempt.discard(f"it needs a copy of {name} from its start")
             return False
-        opened.copied_for.add((writer.pid, writer.inode))
+        opened.copied_for.add(writer)
         try:
-            for path in own:
-                stand_in = template.stand_in(top, path)
-                if os.path.islink(stand_in):
-                    copy(path, stand_in + ".partial")
-                    os.replace(stand_in + ".partial", stand_in)
-                    opened.folder.add_copy(stand_in)
+            for path in linked:
+                opened.folder.replace_link(template.stand_in(opened.folder.top, path), functools.partial(copy, path))
         except OSError as error:
-            with contextlib.suppress(OSError):
-                os.unlink(stand_in + ".partial")
             attempt.reports.note("isolate", f"it was killed, as it could not get a copy of {name} to write to: {error}")
             return False
         return True
 
-    def _lacked(self, attempt: Attempt, left_out: set[str]) -> bool:
+    def _lacked(self, attempt: Attempt, template: Template) -> bool:
         """Whether it failed at once for want of something that was left out, which it then gets."""
-        lacked = earlier_results.named_in_error(attempt.output.error_tail.decode(errors="replace"), sorted(left_out))
-        if not lacked or attempt.cause != "exit":
+        lacked = earlier_results.named_in_error(attempt.output.error_tail.decode(errors="replace"), template.left_out)
+        if not lacked:
             return False
-        # A trial that has trained may be missing a checkpoint of its own, and the user's must not stand in for that.
+        # A trial that has diverged may never have saved its best model, and the user's must not stand in for that.
         has_trained = attempt.has_reported or time.monotonic() - attempt.began > START_UP_S
-        if has_trained or "launch" in attempt.order or attempt.settings["nodes"] > 1:
-            attempt.reports.note(
-                "isolate", f"it started without {_listed(lacked)}. If that is an input, list it under `data`"
-            )
+        may_be_own = any(
+            name in self._results or ("best" in name.lower() and name not in attempt.order["command"])
+            for name in lacked
+        )
+        if has_trained or may_be_own or "launch" in attempt.order or attempt.settings["nodes"] > 1:
+            text = f"it started without your {_listed(lacked)}. If that is an input, list it under `data`"
+            attempt.reports.note("isolate", text)
             return False
         self._needed.update(lacked)
         self._say(f"A trial could not do without {_listed(lacked)}, so it starts again with that.")
         return True
 
-    def _mark(self, attempt: str) -> str:
-        """If the runner is killed, this tells whoever releases it that a working folder is still open."""
-        return os.path.join(self._mailbox, layout.OPEN_FOLDERS, attempt)
+    def _tell_of_data(self, template: Template, written: Mapping[str, int]) -> None:
+        survey = template.survey
+        data = {name: size for name, size in written.items() if survey.is_data(f"{template.directory}/{name}")}
+        if sum(data.values()) > LARGE_BYTES:
+            self._say(
+                f"Each trial writes its own {max(data, key=lambda name: data[name])}, and that is kept as its output. "
+                "If it is a download, run the script once by hand, and list its folder under `data`."
+            )
+        for name in template.changed_shared_folders():
+            self._say(f"{name} has changed. It is too large to isolate, so trials share it with you and each other.")
 
     def _say(self, text: str) -> None:
         if text not in self._said:
@@ -195,6 +196,8 @@ def _redirected(
     order["command"] = redirect(order["command"])
     if "launch" in order:
         order["launch"] = redirect(order["launch"])
+    if "configs" in order:
+        order["configs"] = redirect(order["configs"])
     cwd = template.stand_in(top, template.directory)
     return order, {
         "GIT_OPTIONAL_LOCKS": "0",  # Otherwise `git status` would write to the user's index.
@@ -206,12 +209,6 @@ def _redirected(
         "NNI_CODE_DIR": cwd,
         "TRIALYARD_ISOLATED": f"{template.directory}\n{cwd}\n{top}",  # For sitecustomize.py and the fork server.
     }
-
-
-def _inode(path: str) -> int | None:
-    with contextlib.suppress(OSError):
-        return os.stat(path).st_ino
-    return None
 
 
 def _listed(names: list[str]) -> str:

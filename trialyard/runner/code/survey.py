@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import re
+from collections import Counter
 from typing import Iterable
 
 from trialyard.runner import files, layout
@@ -16,8 +17,8 @@ SMALL_BYTES = 1 << 20
 MAX_COPIES = 1000  # These two limits do not count source, which is always copied.
 MAX_COPIED_BYTES = 32 << 20
 CROWDED = 200  # A folder with more entries holds data.
-MAX_FOLDER_ENTRIES = 3000  # A folder with more, at any depth, costs too much to make for each trial.
-MAX_ENTRIES = 6000
+MAX_FOLDER_ENTRIES = 10_000  # A folder with more, at any depth, costs too much to make for each trial.
+MAX_ENTRIES = 12_000
 MAX_LOOKED_AT = 100_000
 FEW_FOLDERS = 20
 
@@ -40,19 +41,21 @@ class Survey:
         self.files: list[str] = []
         self.links: list[str] = []  # The folders that are linked as a whole, and what is neither file nor folder.
         self.left_out: list[str] = []
+        self.too_large: list[str] = []  # The folders that were linked for their size.
         self.sizes: dict[str, int] = {}  # Of every file that was seen, also in a folder that is linked.
         kept = settings.get("source")
         self.source = {f"{directory}/{name}": f"{kept}/{name}" for name in files.below(kept)} if kept else {}
         self._source_folders = {folder for path in self.source for folder in folders_above(path)}
         self._data = [os.path.normpath(os.path.join(directory, name)) for name in settings["data"]]
         self._searches_folders = settings["searchesFolders"]
-        self._root = os.path.realpath(root)
+        self.root = os.path.realpath(root)
+        self.is_sent = directory.startswith(self.root + "/") and not kept
         self._crowded: set[str] = set()
         self._looked_at = 0
 
         self.folders.append(directory)
         self._add_entries(directory, _entries(directory, None), None)
-        for path in settings["above"]:
+        for path in self._above(settings):
             if os.path.isdir(path):
                 self._add_folder(path, None)
             elif os.path.isfile(path):
@@ -79,6 +82,13 @@ class Survey:
     def name(self, path: str) -> str:
         prefix = self.directory + "/"
         return path[len(prefix) :] if path.startswith(prefix) else os.path.relpath(path, self.directory)
+
+    def _above(self, settings: Isolate) -> list[str]:
+        """What trials use of the folders above. On a worker, that is all that was sent along with the directory."""
+        if not self.is_sent:
+            return settings["above"]
+        line = [self.directory, *(one for one in folders_above(self.directory) if one.startswith(self.root + "/"))]
+        return [entry.path for folder in line[1:] for entry in _entries(folder, None) if entry.path not in line]
 
     def _is_named_data(self, path: str) -> bool:
         return self.is_declared(path) or any(map(_DATA_FOLDER.fullmatch, self.name(path).split("/")[:-1]))
@@ -112,7 +122,7 @@ class Survey:
         if os.path.basename(path) in _TOOL_FOLDERS or not _MARKERS.isdisjoint(entry.name for entry in entries):
             return True
         real = os.path.realpath(path)
-        return real == self._root or is_within(os.path.realpath(os.path.dirname(path)), real)
+        return real == self.root or is_within(os.path.realpath(os.path.dirname(path)), real)
 
     def _add_whole(self, path: str, entries: list[os.DirEntry[str]], limit: int) -> None:
         if self._count() + len(entries) > limit or self._looked_at > MAX_LOOKED_AT:
@@ -141,14 +151,16 @@ class Survey:
         elif earlier_results.is_for_results(self.name(path)) and not self._is_needed(path):
             self.folders.append(path)
             self.left_out.append(path)
-        elif self._searches_folders or len(entries) > MAX_FOLDER_ENTRIES // 2 or self._looked_at > MAX_LOOKED_AT:
+        elif self._searches_folders or len(entries) > MAX_FOLDER_ENTRIES // 5 or self._looked_at > MAX_LOOKED_AT:
             self.links.append(path)
-            self._measure(entries)
+            self.too_large.append(path)
+            self._measure(_unusual(_entries(path, MAX_LOOKED_AT) if len(entries) > MAX_FOLDER_ENTRIES else entries))
         else:
             folders = {entry.path for entry in entries if entry.is_dir()}
             linked = folders if len(folders) > FEW_FOLDERS else set()
             self.folders.append(path)
             self.links += sorted(linked)
+            self.too_large += sorted(linked)
             self._add_entries(path, [entry for entry in entries if entry.path not in linked], None)
 
     def _add_entries(self, path: str, entries: list[os.DirEntry[str]], limit: int | None) -> None:
@@ -161,9 +173,7 @@ class Survey:
             if entry.path in self.source:
                 continue
             if entry.path in self.sizes:
-                is_result = not entry.name.endswith(_PROGRAMS) and earlier_results.is_result(
-                    self.name(entry.path), names
-                )
+                is_result = earlier_results.is_result(self.name(entry.path), names)
                 (self.left_out if is_result and not self._is_needed(entry.path) else self.files).append(entry.path)
             elif os.path.isdir(entry.path):
                 self._add_folder(entry.path, limit)
@@ -188,6 +198,12 @@ def folders_above(path: str) -> list[str]:
     """The nearest comes first, and / last."""
     parent = os.path.dirname(path)
     return [] if parent == path else [parent, *folders_above(parent)]
+
+
+def _unusual(entries: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+    """Those whose kind is rare in their folder, as that of a cache is among images."""
+    kinds = Counter(entry.name.rpartition(".")[2] for entry in entries)
+    return [entry for entry in entries if kinds[entry.name.rpartition(".")[2]] <= CROWDED]
 
 
 def _entries(folder: str, most: int | None) -> list[os.DirEntry[str]]:

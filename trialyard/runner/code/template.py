@@ -15,7 +15,7 @@ from trialyard.runner.code.survey import CROWDED, SMALL_BYTES, Survey, folders_a
 from trialyard.runner.code.write_guard import WriteGuard
 from trialyard.runner.protocol import Isolate
 
-LARGE_COPY_BYTES = 100 << 20  # The user is told if each trial needs a copy of so large a file.
+LARGE_BYTES = 100 << 20  # The user is told if each trial needs so much room for a copy or a download.
 _FICLONE = 0x40049409  # Linux's request for a reflink.
 
 
@@ -33,10 +33,11 @@ class Template:
         self._say = say
         self._private = set(settings["private"])
         # Code that was sent lies in the runner's root, and nothing above that is the user's.
-        is_sent = os.path.dirname(self.directory) == os.path.realpath(root) and "source" not in settings
-        self._base = os.path.realpath(root) if is_sent else ""
-        if is_sent:  # PBT's trials reach each other's checkpoints as ../checkpoint.
+        self._base = survey.root if survey.is_sent else ""
+        if survey.is_sent:  # PBT's trials reach each other's checkpoints as ../checkpoint.
             os.makedirs(os.path.join(root, "checkpoint"), exist_ok=True)
+        self.left_out = sorted(map(survey.name, survey.left_out))
+        self._shared = {path: _changed_at(path) for path in survey.too_large}
 
         self._small: dict[str, tuple[bytes, os.stat_result]] = {}
         originals = {path: path for path in survey.small_files() if path not in self._private}
@@ -44,7 +45,7 @@ class Template:
             with contextlib.suppress(OSError), open(original, "rb") as file:
                 self._small[path] = file.read(), os.fstat(file.fileno())
         # The largest come first, as only so many can be guarded.
-        self._others = sorted(set(survey.files) - self._small.keys(), key=lambda path: -survey.sizes[path])
+        self.linked_files = sorted(set(survey.files) - self._small.keys(), key=lambda path: -survey.sizes[path])
         above = [folder for folder in folders_above(self.directory) if is_within(folder, self._base)]
         self._folders = sorted({*above, *survey.folders, *self._source_folders()})
         placed = {*self._folders, *survey.files, *survey.links, *survey.left_out}
@@ -69,7 +70,7 @@ class Template:
             if path in self._spelling_out:
                 content = os.fsencode(self.redirect(os.fsdecode(content), top))
             _write(self.stand_in(top, path), content, status)
-        copied = [path for path in self._others if self._link_or_copy(path, self.stand_in(top, path), in_container)]
+        copied = [path for path in self.linked_files if self._link_or_copy(path, top, in_container)]
         return [self.stand_in(top, path) for path in [*self._small, *copied]]
 
     def redirect(self, text: str, top: str) -> str:
@@ -83,8 +84,14 @@ class Template:
             )
         return redirected
 
-    def _link_or_copy(self, path: str, stand_in: str, in_container: bool) -> bool:
+    def changed_shared_folders(self) -> list[str]:
+        """Those that are linked as a whole for their size, and have gained or lost an entry."""
+        changed = [path for path, before in self._shared.items() if _changed_at(path) != before]
+        return [self.survey.name(path) for path in changed if not self.survey.is_declared(path)]
+
+    def _link_or_copy(self, path: str, top: str, in_container: bool) -> bool:
         """Returns whether it made a copy. A container cannot follow a guarded link, which leads through /proc."""
+        stand_in = self.stand_in(top, path)
         if path not in self.always_copied and not in_container and (guarded := self._guard.guard(path)):
             os.symlink(guarded, stand_in)
             return False
@@ -97,7 +104,7 @@ class Template:
             if is_bulk_data or not may_copy:
                 os.symlink(path, stand_in)
                 return False
-            if size > LARGE_COPY_BYTES:
+            if size > LARGE_BYTES:
                 name = self.survey.name(path)
                 self._say(
                     f"Each trial gets a copy of {name}, to keep it safe. If they only read it, list it under `data`."
@@ -124,7 +131,8 @@ class Template:
         home = os.path.expanduser("~")
         for path in [path for path in spellings if path.startswith(home + "/")]:
             spellings |= {start + path[len(home) :] for start in ("~", "$HOME", "${HOME}")}
-        linked = [path[len(self.directory) :] for path in self.survey.links if is_within(path, self.directory)]
+        whole = [*self.survey.links, self.survey.root]
+        linked = [path[len(self.directory) :] for path in whole if path.startswith(self.directory + "/")]
         into_link = "".join(rf"(?!{re.escape(name)}(?![\w.-]))" for name in linked)
         return re.compile(rf"(?<![\w./}}-])(?:{'|'.join(map(re.escape, spellings))})(?![\w.-]){into_link}")
 
@@ -162,6 +170,12 @@ def _write(path: str, content: bytes, like: os.stat_result) -> None:
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, like.st_mode & 0o777), "wb") as file:
         file.write(content)
     os.utime(path, ns=(like.st_atime_ns, like.st_mtime_ns))
+
+
+def _changed_at(folder: str) -> int | None:
+    with contextlib.suppress(OSError):
+        return os.stat(folder).st_mtime_ns
+    return None
 
 
 def _some_entries(folder: str) -> list[str]:

@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import stat
-from typing import Any
+from typing import Any, Callable
 
 from trialyard.runner.code.survey import is_within
 
@@ -39,14 +39,42 @@ class WorkingFolder:
         _save(self._record, {"attempt": attempt, "cwd": self._name(cwd), "node": node, "copies": statuses})
         self._bring_back()
 
-    def add_copy(self, path: str) -> None:
+    def replace_link(self, path: str, copy_to: Callable[[str], None]) -> None:
+        """Puts a copy in the place of a link to a file, if that is still there."""
+        if not os.path.islink(path):
+            return
+        partial = self._record + ".copy"  # With this name it never counts as written.
+        copy_to(partial)
+        os.replace(partial, path)
         record = _load(self._record)
         record["copies"][self._name(path)] = _status(path)
         _save(self._record, record)
 
-    def written(self) -> list[str]:
+    def written_so_far(self) -> dict[str, str]:
+        """For a trial that is running: the path of each file that it has written, and its later name in the output."""
+        record = _load(self._record)
+        return {f"{self.top}/{name}": _place(name, record) for name in self._written(record)} if record else {}
+
+    def close(self, only_of: str | None = None) -> dict[str, int]:
+        """Moves what was written to the output folder, and removes the rest. Raises OSError.
+
+        Gives the size of each file that was written, by its path from the working folder.
+        With `only_of`, it does nothing if the folder is not that attempt's. On shared storage a later one may have it.
+        """
+        sizes, record = {}, _load(self._record)
+        if only_of and record.get("attempt", only_of) != only_of:
+            return {}
+        if record:
+            names = self._written(record)
+            sizes = {_from_cwd(name, record): os.lstat(f"{self.top}/{name}").st_size for name in names}
+            self._move_out(names, record)
+            os.unlink(self._record)
+        shutil.rmtree(self.top, ignore_errors=True)
+        return sizes
+
+    def _written(self, record: dict[str, Any]) -> list[str]:
         """The files that the trial has made or changed, and then the links that it has made to places in the folder."""
-        copies = _load(self._record).get("copies", {})
+        copies = record["copies"]
         found, links, waiting = [], [], [self.top]
         while waiting:
             folder = waiting.pop()
@@ -61,21 +89,6 @@ class WorkingFolder:
                 elif entry.is_file() and not name.startswith(_RECORD) and _status(entry.path) != copies.get(name):
                     found.append(name)
         return found + links
-
-    def close(self, only_of: str | None = None) -> list[str]:
-        """Moves what was written to the output folder, gives its names, and removes the rest. Raises OSError.
-
-        With `only_of`, it does nothing if the folder is not that attempt's. On shared storage a later one may have it.
-        """
-        names, record = [], _load(self._record)
-        if only_of and record.get("attempt", only_of) != only_of:
-            return []
-        if record:
-            names = self.written()
-            self._move_out(names, record)
-            os.unlink(self._record)
-        shutil.rmtree(self.top, ignore_errors=True)
-        return names
 
     def _move_out(self, names: list[str], record: dict[str, Any]) -> None:
         places = {name: self._free_place(name, record) for name in names}
@@ -118,9 +131,13 @@ class WorkingFolder:
 
 def _place(name: str, record: dict[str, Any]) -> str:
     """A file's name in the output folder. Nodes may share that, so each but the first has a folder in it."""
-    parts = os.path.relpath(f"/{name}", f"/{record['cwd']}").split("/")
+    parts = _from_cwd(name, record).split("/")
     node = [f"node-{record['node']}"] if record["node"] else []
     return "/".join(node + [PARENT if part == ".." else part for part in parts])
+
+
+def _from_cwd(name: str, record: dict[str, Any]) -> str:
+    return os.path.relpath(f"/{name}", f"/{record['cwd']}")
 
 
 def _target(link: str) -> str:

@@ -14,15 +14,17 @@ import os
 import re
 import resource
 import signal
-import sys
 import time
 from typing import NamedTuple
 
 from trialyard.runner.host import processes
 
+FIRST_FD = 4096  # The descriptors below this are left for the runner's other work.
+MAX_FILES = 12_500
 STOP_S = 2.0  # How long to wait for all processes to have stopped.
+RENEW_S = 1.0  # How long they stay stopped for a file that somebody else is writing to.
 
-_LEASE = re.compile(r"(\d+): LEASE +BREAKING +\w+ +(\d+) \w+:\w+:(\d+) ")
+_LEASE = re.compile(r"(\d+): LEASE +BREAKING +\w+ +\d+ \w+:\w+:(\d+) ")
 _WAITER = re.compile(r"(\d+): +-> LEASE +BREAKER +\w+ +(\d+) ")
 
 
@@ -31,16 +33,19 @@ class Writer(NamedTuple):
 
     pid: int
     attempt: str | None
-    inode: int
+    paths: frozenset[str]  # All that the file is known by.
 
 
 class WriteGuard:
     def __init__(self) -> None:
         self.writers: list[Writer] = []
         self._files: dict[tuple[int, int], int] = {}  # The descriptor for each device and inode.
-        self._leased: dict[int, int] = {}  # The inode of each descriptor that has its lease.
+        self._paths: dict[int, set[str]] = {}  # By inode.
+        self._lapsed: set[int] = set()  # The descriptors that are without their lease, as the user is writing.
+        self._has_proc = os.path.exists("/proc/locks") and os.path.realpath("/proc/self") == f"/proc/{os.getpid()}"
         self._is_busy = False
         self._is_called = False
+        processes.allow_open_files(FIRST_FD + MAX_FILES)
         signal.signal(signal.SIGIO, lambda *_: self._on_signal())
 
     def guard(self, path: str) -> str | None:
@@ -48,19 +53,23 @@ class WriteGuard:
 
         The link leads through this process. So if the runner is killed, it leads nowhere, and the file is still safe.
         """
-        if sys.platform != "linux":
+        if not self._has_proc:
             return None
         try:
             status = os.stat(path)
             key = status.st_dev, status.st_ino
-            fd = self._files.get(key) or _open_leased(path)
-            self._files[key] = fd
-            if fd not in self._leased:
-                self._leased[fd] = status.st_ino
-                self._lease(fd)
+            self._paths.setdefault(status.st_ino, set()).add(path)
+            if key not in self._files:
+                self._files[key] = _open_for_lease(path)
+                self._lease(self._files[key])
         except OSError:  # It is another user's, or on a network file system, or there are too many.
             return None
-        return f"/proc/{os.getpid()}/fd/{fd}" if fd in self._leased else None
+        return None if self._files[key] in self._lapsed else f"/proc/{os.getpid()}/fd/{self._files[key]}"
+
+    def renew(self) -> None:
+        """Guards those files again that the user has finished writing to."""
+        for fd in list(self._lapsed):
+            self._lease(fd)
 
     def release(self, writer: Writer, number: int) -> None:
         """Sends it a signal, which continues or kills it."""
@@ -69,10 +78,11 @@ class WriteGuard:
             processes.send_signal([writer.pid], number)
 
     def _lease(self, fd: int) -> None:
+        self._lapsed.discard(fd)
         try:
             fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        except OSError:  # The user is writing to it.
-            self._leased.pop(fd, None)
+        except OSError:
+            self._lapsed.add(fd)
 
     def _on_signal(self) -> None:
         """This cannot wait for the runner's loop, as the kernel lets the writer go on after 45 s."""
@@ -85,59 +95,81 @@ class WriteGuard:
                 self._is_busy = False
 
     def _catch_writers(self) -> None:
-        broken = [fd for fd in list(self._leased) if fcntl.fcntl(fd, fcntl.F_GETLEASE) != fcntl.F_RDLCK]
+        leased = set(self._files.values()) - self._lapsed
+        broken = [fd for fd in leased if fcntl.fcntl(fd, fcntl.F_GETLEASE) != fcntl.F_RDLCK]
         if not broken:
             return
-        table = processes.table()
-        trials = processes.with_descendants(table, [os.getpid()]) - {os.getpid()}
-        self.writers += [Writer(pid, _attempt(pid, table), inode) for pid, inode in _waiting() if pid in trials]
+        waiting = _waiting()
         # A lease has to be given up before it can be taken again, and no trial may run in between.
-        _stop(trials)
+        trials = _stop_descendants()
+        for pid, inode in waiting:
+            if pid in trials and inode in self._paths:
+                self.writers.append(Writer(pid, _attempt(pid, trials), frozenset(self._paths[inode])))
         for fd in broken:
             with contextlib.suppress(OSError):
                 fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
             self._lease(fd)
-        processes.send_signal(trials - {writer.pid for writer in self.writers}, signal.SIGCONT)
+        # The writer may be the user, or a trial of another runner that is about to stop it.
+        deadline = time.monotonic() + RENEW_S
+        while self._lapsed.intersection(broken) and time.monotonic() < deadline:
+            time.sleep(0.002)
+            self.renew()
+        processes.send_signal(trials.keys() - {writer.pid for writer in self.writers}, signal.SIGCONT)
 
 
-def _open_leased(path: str) -> int:
-    """The descriptor is in the upper half of those allowed, which leaves the lower half for the runner's other work."""
+def _open_for_lease(path: str) -> int:
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)  # No descriptor is kept for a file that cannot have a lease.
         fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, min(allowed // 2, 4096))
+        return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, min(allowed // 2, FIRST_FD))
     finally:
         os.close(fd)
 
 
 def _waiting() -> set[tuple[int, int]]:
-    """Each process that waits for one of our leases, with the file's inode."""
+    """Each process that waits for a lease, with the file's inode."""
     with open("/proc/locks") as file:
         locks = file.read()
-    ours = {number: int(inode) for number, pid, inode in _LEASE.findall(locks) if int(pid) == os.getpid()}
-    return {(int(pid), ours[number]) for number, pid in _WAITER.findall(locks) if number in ours}
+    inodes = dict(_LEASE.findall(locks))
+    return {(int(pid), int(inodes[number])) for number, pid in _WAITER.findall(locks) if number in inodes}
 
 
 def _attempt(pid: int, table: dict[int, processes.Process]) -> str | None:
     """A process that has cleared its environment belongs to the attempt of its parent."""
-    while pid in table and pid != os.getpid():
+    while pid in table:
         if found := processes.variable([pid], "TRIALYARD_ATTEMPT"):
             return found[pid]
         pid = table[pid].parent
     return None
 
 
-def _stop(pids: set[int]) -> None:
-    processes.send_signal(pids, signal.SIGSTOP)
-    deadline = time.monotonic() + STOP_S
-    for thread in [path for pid in pids for path in glob.glob(f"/proc/{pid}/task/*/stat")]:
-        while _runs(thread) and time.monotonic() < deadline:
-            time.sleep(0.001)
+def _stop_descendants() -> dict[int, processes.Process]:
+    """Looks again until it finds no more, as a process may start another just before it stops."""
+    stopped: dict[int, processes.Process] = {}
+    while True:
+        table = processes.table()
+        new = processes.with_descendants(table, [os.getpid()]) - {os.getpid(), *stopped}
+        if not new:
+            return stopped
+        processes.send_signal(new, signal.SIGSTOP)
+        stopped.update({pid: table[pid] for pid in new})
+        deadline = time.monotonic() + STOP_S
+        for thread in [path for pid in new for path in glob.glob(f"/proc/{pid}/task/*")]:
+            while _runs(thread) and time.monotonic() < deadline:
+                time.sleep(0.001)
 
 
-def _runs(stat_file: str) -> bool:
-    with contextlib.suppress(OSError, IndexError), open(stat_file, "rb") as file:
-        return file.read().rpartition(b")")[2].split()[0] not in b"TtZX"
+def _runs(thread: str) -> bool:
+    """`thread` is its folder in /proc. One that waits in vfork cannot stop, but nor can it open a file."""
+    with contextlib.suppress(OSError, IndexError), open(f"{thread}/stat", "rb") as file:
+        state = file.read().rpartition(b")")[2].split()[0]
+        return state not in b"TtZX" and not (state == b"D" and _waits_in_vfork(thread))
+    return False
+
+
+def _waits_in_vfork(thread: str) -> bool:
+    with contextlib.suppress(OSError), open(f"{thread}/wchan") as file:
+        return bool(re.search("clone|fork", file.read()))
     return False

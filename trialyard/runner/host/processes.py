@@ -45,13 +45,17 @@ def _prctl(option: int, value: int) -> bool:
 
 def make_room_for(trials: int) -> int:
     """Raises the limit of open files, and gives the number of trials that fit. Each takes three."""
+    soft = allow_open_files(max(8192, 3 * trials + SPARE_FILES))
+    return trials if soft < 0 else max(1, (soft - SPARE_FILES) // 3)
+
+
+def allow_open_files(wanted: int) -> int:
+    """Raises the limit of open files as far towards `wanted` as it may go, and gives it. Below 0, there is none."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = max(8192, 3 * trials + SPARE_FILES)
     if 0 <= soft < wanted:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(hard, wanted), hard))
-    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return trials if soft < 0 else max(1, (soft - SPARE_FILES) // 3)
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def table() -> dict[int, Process]:

@@ -6,7 +6,9 @@ import contextlib
 import os
 import re
 import sys
+from pathlib import PosixPath
 from types import ModuleType
+from typing import Any
 
 from trialyard.runner.preload import wire
 from trialyard.runner.preload.safety import Unsafe
@@ -20,7 +22,8 @@ class ServerFolder:
     def __init__(self, top: str) -> None:
         self._top = top
         self._before = self._listing()
-        self._modules: list[ModuleType] = []
+        self._paths: list[tuple[dict[str, Any], str]] = []  # A module's names, and one that is a path in the folder.
+        self._packages: list[dict[str, Any]] = []
 
     def check(self, open_files: list[int]) -> None:
         """Raises Unsafe if the imports may have tied themselves to this folder, which no trial runs in."""
@@ -29,13 +32,24 @@ class ServerFolder:
         if self._listing() != self._before:
             raise Unsafe("an import wrote to the working folder, and each trial has its own")
         for name, module in list(sys.modules.items()):
-            names = vars(module) if type(module) is ModuleType else {}
-            places = [names.get("__file__"), *(names.get("__path__") or ())] if "__spec__" in names else []
-            if any(isinstance(place, str) and place.startswith(self._top) for place in places) and _is_own(places[0]):
-                self._modules.append(module)
-                with contextlib.suppress(OSError), open(places[0] or os.devnull, "rb") as file:
-                    if _FINDS_ITS_PLACE.search(file.read()):
-                        raise Unsafe(f"{name} may keep the path of the working folder, and each trial has its own")
+            if type(module) is ModuleType:
+                self._check_module(name, vars(module))
+
+    def _check_module(self, name: str, names: dict[str, Any]) -> None:
+        """A path at a module's top level can be moved. A module of the user's may keep one anywhere."""
+        self._paths += [(names, key) for key, value in list(names.items()) if self._is_own(value)]
+        if any(map(self._is_own, names.get("__path__") or ())):
+            self._packages.append(names)
+        if self._is_own(names.get("__file__")):
+            with contextlib.suppress(OSError), open(names["__file__"], "rb") as file:
+                source = file.read()
+                if _FINDS_ITS_PLACE.search(source) or os.fsencode(self._top) in source:
+                    raise Unsafe(f"{name} may keep the path of the working folder, and each trial has its own")
+
+    def _is_own(self, value: object) -> bool:
+        """Whether it is a path in the folder, other than into a virtual environment that is linked there."""
+        text = str(value) if type(value) in (str, PosixPath) else ""
+        return text.startswith(self._top) and "/site-packages/" not in text
 
     def moved(self, text: str, top: str) -> str:
         return text.replace(self._top, top)
@@ -46,11 +60,10 @@ class ServerFolder:
         os.chdir(os.environ["PWD"])
         sys.path[:] = [self.moved(path, top) if isinstance(path, str) else path for path in sys.path]
         sys.path_importer_cache.pop(".", None)
-        for module in self._modules:
-            if getattr(module, "__file__", None):
-                module.__file__ = self.moved(str(module.__file__), top)
-            if hasattr(module, "__path__"):
-                module.__path__ = [self.moved(path, top) for path in module.__path__]
+        for names, key in self._paths:
+            names[key] = type(names[key])(self.moved(str(names[key]), top))
+        for names in self._packages:
+            names["__path__"] = [self.moved(path, top) for path in names["__path__"]]
         for name, finder in sys.modules.items():
             if name.startswith("__editable__"):
                 mapping = getattr(finder, "MAPPING", {})
@@ -68,8 +81,3 @@ class ServerFolder:
 def server_folder() -> ServerFolder | None:
     top = wire.top_of(os.environ)
     return ServerFolder(top) if top else None
-
-
-def _is_own(path: str | None) -> bool:
-    """A library may be reached through a link to a virtual environment in the code directory."""
-    return path is None or "/site-packages/" not in path

@@ -1,0 +1,142 @@
+"""What an isolated trial finds in its working folder, and what comes out of it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from trialyard.runner.bundle import contents
+from trialyard.runner.code import earlier_results, survey
+from trialyard.runner.code.template import Template
+from trialyard.runner.code.working_folder import WorkingFolder
+
+LARGE = "x" * (survey.SMALL_BYTES + 1)
+NO_LEASES = SimpleNamespace(guard=lambda path: None)  # This is how macOS and network file systems behave.
+
+
+@pytest.fixture
+def opened(tmp_path):
+    """Makes a code directory with these files, and a working folder from it."""
+
+    def open_folder(files, directory="code", **settings):
+        for name, text in files.items():
+            (tmp_path / directory / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / directory / name).write_text(text)
+        settings = {"data": [], "above": [], "private": [], "searchesFolders": False, "run": 0, **settings}
+        template = Template(str(tmp_path / directory), settings, str(tmp_path / "root"), NO_LEASES, print)
+        folder = WorkingFolder(str(tmp_path / "root" / "trials" / "a" / "work"))
+        cwd = template.stand_in(folder.top, template.directory)
+        folder.open("a.1", cwd, template.fill(folder.top), 0)
+        return SimpleNamespace(template=template, folder=folder, cwd=Path(cwd))
+
+    return open_folder
+
+
+def test_results_are_left_out_and_inputs_are_not(opened):
+    results = [
+        "model.pt",
+        "best_model.keras",
+        "last.ckpt",
+        "checkpoint.pth.tar",
+        "state.json",
+        "checkpoints/net_10.pth",
+        "out/net.pt",
+        "results/checkpoint-500/config.json",
+        "lightning_logs/version_0/metrics.csv",
+        "outputs/2024-01-31/10-00-00/main.log",
+        "runs/a/events.out.tfevents.1.host",
+    ]
+    inputs = [
+        "weights.pt",
+        "yolov8n.pt",
+        "pretrained_model.pt",
+        "checkpoints/base.pt",
+        "bert/config.json",
+        "bert/model.safetensors",
+        "conf/checkpoint/default.yaml",
+        "conf/model_checkpoint.yaml",
+        "checkpoint.py",
+        "data/state.json",
+        "log.csv",
+        "outputs/vocab.json",
+        "checkpoints/sam.pth",
+    ]
+    cwd = opened(dict.fromkeys(results + inputs, ""), data=["checkpoints/sam.pth"]).cwd
+    assert [name for name in results + inputs if (cwd / name).exists()] == inputs
+    assert (cwd / "lightning_logs").is_dir()
+
+
+def test_only_the_error_itself_asks_for_a_file():
+    names = ["model.pt", "last.pt"]
+    assert earlier_results.named_in_error("FileNotFoundError: '/work/model.pt'", names) == ["model.pt"]
+    assert earlier_results.named_in_error("    save('model.pt')\nMemoryError: my_last.pt last.pth", names) == []
+
+
+def test_without_leases_only_data_and_secrets_are_links(opened, tmp_path):
+    files = {"weights.pt": LARGE, "data/big.npy": LARGE, "data/labels.csv": "", "table.h5": LARGE, ".env": ""}
+    cwd = opened(files, data=["table.h5"], private=[str(tmp_path / "code" / ".env")]).cwd
+    assert [name for name in files if (cwd / name).is_symlink()] == ["data/big.npy", "table.h5", ".env"]
+    assert (cwd / "weights.pt").read_text() == LARGE
+
+
+@pytest.mark.parametrize(("searches", "link"), [(False, "data/images"), (True, "data")])
+def test_a_very_large_folder_is_one_link_unless_it_is_for_results(opened, monkeypatch, searches, link):
+    monkeypatch.setattr(survey, "MAX_FOLDER_ENTRIES", 20)
+    names = [f"{folder}/{number}" for folder in ("data/images", "logs") for number in range(30)]
+    trial = opened(dict.fromkeys([*names, "data/small/a", "env/pyvenv.cfg"], ""), searchesFolders=searches)
+    links = {str(path.relative_to(trial.cwd)) for path in trial.cwd.rglob("*") if path.is_symlink()}
+    assert links == {link, "env"}
+    assert list((trial.cwd / "logs").iterdir()) == []
+    os.utime(trial.cwd / link, ns=(0, 0))
+    assert trial.template.changed_shared_folders() == [link]
+    assert trial.folder.close() == {}
+    assert len(os.listdir(f"{trial.template.directory}/data/images")) == 30
+
+
+def test_a_link_of_the_users_to_a_folder_is_not_written_through(opened, tmp_path):
+    (tmp_path / "scratch").mkdir()
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "outputs").symlink_to(tmp_path / "scratch")
+    (tmp_path / "code" / "loop").symlink_to(".")
+    trial = opened({})
+    (trial.cwd / "outputs" / "new").write_text("own")
+    (trial.cwd / "outside").symlink_to(tmp_path / "scratch")
+    assert trial.folder.written_so_far() == {str(trial.cwd / "outputs" / "new"): "outputs/new"}
+    assert trial.folder.close(only_of="a.0") == {}
+    assert trial.folder.close() == {"outputs/new": 3}
+    assert os.listdir(tmp_path / "scratch") == []
+    assert os.listdir(tmp_path / "root" / "trials" / "a" / "output") == ["outputs"]
+
+
+def test_sent_code_has_its_data_above_it_and_shares_only_pbts_checkpoints(opened, tmp_path):
+    trial = opened({"train.py": "", "../data/a": "sent"}, directory="root/code-1/src")
+    (trial.cwd / "../data/a").write_text("own")
+    assert (tmp_path / "root/code-1/data/a").read_text() == "sent"
+    assert (trial.cwd / "../../checkpoint").resolve() == tmp_path / "root" / "checkpoint"
+
+
+def test_the_directorys_path_leads_into_the_working_folder(opened, tmp_path):
+    code, kept = tmp_path / "code", tmp_path / "kept"
+    kept.mkdir()
+    (kept / "train.py").write_text(f"out = '{code}/out'")
+    trial = opened({"train.py": "edited", "env/pyvenv.cfg": ""}, source=str(kept))
+    assert (trial.cwd / "train.py").read_text() == f"out = '{trial.cwd}/out'"
+    others = f"{code}/env/bin/python {code}2 /old{code}"
+    assert trial.template.redirect(f"{others} --out={code}", trial.folder.top) == f"{others} --out={trial.cwd}"
+    with pytest.raises(ValueError, match="Use relative paths"):
+        trial.template.redirect(f"cd {code}", "/my home")
+    assert trial.folder.close() == {}
+
+
+def test_a_package_that_is_installed_as_editable_comes_from_the_working_folder(opened, tmp_path):
+    trial = opened({"src/mine.py": ""})
+    startup = os.path.join(contents.install_here(str(tmp_path / "bundles")), "startup")
+    env = {
+        "PYTHONPATH": f"{startup}:{tmp_path}/code/src",  # A .pth file has the same effect.
+        "TRIALYARD_ISOLATED": f"{tmp_path}/code\n{trial.cwd}\n{trial.folder.top}",
+    }
+    found = subprocess.check_output([sys.executable, "-c", "import mine; print(mine.__file__)"], env=env, text=True)
+    assert found.strip() == str(trial.cwd / "src" / "mine.py")
