@@ -9,7 +9,7 @@ x = int(sys.argv[1])
 with open(os.path.join(sys.argv[2], "log.csv"), "a", newline="") as file:
     writer = csv.writer(file)
     writer.writerow(["epoch", "loss"])
-    writer.writerows(enumerate([x + 3, x, x + 2] if x < 9 else [x + 3, x, x + 2, x + 1]))
+    writer.writerows(enumerate([x + 3, x, x + 2, x + 1]))
     if x == 9:
         signal.pause()
 """
@@ -35,7 +35,7 @@ def test_an_aggregate_is_no_sign_that_a_cancelled_trial_had_finished(yard):
     run = yard.start()
     wait_for(lambda: any(len(trial["intermediate"]) == 4 for trial in yard.trials()), "the curve")
     yard.cli("stop", ID)
-    run.finish()
+    run.finish(130)
     assert [(trial["state"], trial["value"]) for trial in yard.trials()] == [("cancelled", None)]
 
 

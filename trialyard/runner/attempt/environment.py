@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import Mapping
+from typing import Any, Mapping
 
 from trialyard.runner.attempt import pipelines
+from trialyard.runner.metrics.source import reads_output
 from trialyard.runner.protocol import Configure, Start
 
 # Inherited from an outer NNI or Trialyard, each of these would mislead the trial.
@@ -16,6 +17,7 @@ _MISLEADING = (
     "TRIALYARD_RANK",
     "TRIALYARD_ISOLATED",
     "TRIALYARD_KEPT_CODE",
+    "TRIALYARD_FOLLOWED_FILES",
 )
 
 
@@ -26,7 +28,9 @@ def runner_environment(inherited: dict[str, str], settings: Configure, bundle: s
     for name in _MISLEADING:
         env.pop(name, None)
     own_folders = [bundle]
-    if "keptCode" in settings or "isolate" in settings:
+    if followed := [_followed_files(source) for source in settings["metrics"] if not reads_output(source)]:
+        env["TRIALYARD_FOLLOWED_FILES"] = "\n".join(followed)
+    if "keptCode" in settings or "isolate" in settings or followed:
         own_folders.append(os.path.join(bundle, "startup"))  # It holds our sitecustomize.py.
     if "keptCode" in settings:
         env["TRIALYARD_KEPT_CODE"] = f"{os.path.realpath(settings['cwd'])}\n{settings['keptCode']}"
@@ -43,6 +47,12 @@ def runner_environment(inherited: dict[str, str], settings: Configure, bundle: s
         "NNI_PLATFORM": "local",
         "REUSE_MODE": "false",  # This keeps the genuine `nni` from taking over stdout.
     }
+
+
+def _followed_files(source: Mapping[str, Any]) -> str:
+    """For sitecustomize.py: a pattern for the whole paths of a source's files, in which `*` matches slashes too."""
+    glob = source.get("csv") or source.get("jsonl") or "*tfevents*"
+    return "*/" + os.path.normpath(glob).replace("**/", "*")
 
 
 def search_path(env: Mapping[str, str], fallback: str | None, bundle: str) -> str:

@@ -11,6 +11,7 @@ import time
 from typing import Iterator, NamedTuple
 
 LARGEST_FOLDER = 10_000  # Beside the code, a folder with more entries than this holds data, and no wildcard reads it.
+ENTRIES_PER_LOOK = 20  # Listing so many entries takes about as long as looking at one file.
 SETTLED_S = 2.0  # A folder's time of change is coarse, so it proves that nothing is new only once it is this old.
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -21,6 +22,7 @@ _OF_AN_EXPERIMENT = frozenset(["trials", "runners", "written"])  # These folders
 class _Listing(NamedTuple):
     folders: list[str]  # Those that `**` goes into.
     matches: list[str]
+    size: int
 
 
 class Search:
@@ -67,7 +69,8 @@ class Search:
                 for match in listing.matches:
                     yield from self._matches(os.path.join(folder, match), later)
         else:
-            for match in self._list(name, part).matches if _WILDCARD.search(part) else [part]:
+            matches = self._list(name, part).matches if _WILDCARD.search(part) else []
+            for match in {*matches, part}:  # A name may have brackets in it.
                 yield from self._matches(os.path.join(name, match), rest)
 
     def _list(self, name: str, pattern: str) -> _Listing:
@@ -75,10 +78,13 @@ class Search:
         path = os.path.join(self._root, name)
         try:
             changed = os.stat(path).st_mtime
-            read = _remembered_listing if time.time() - changed > SETTLED_S else _listing
-            return read(path, changed, pattern, self._beside_code)
+            if time.time() - changed > SETTLED_S:
+                return _remembered_listing(path, changed, pattern, self._beside_code)
+            listing = _listing(path, changed, pattern, self._beside_code)
         except OSError:
-            return _Listing([], [])
+            return _Listing([], [], 0)
+        self.cost += listing.size // ENTRIES_PER_LOOK
+        return listing
 
 
 def _parts(glob: str) -> list[str]:
@@ -92,13 +98,13 @@ def _listing(path: str, changed: float, pattern: str, beside_code: bool) -> _Lis
     names = {entry.name for entry in entries}
     if beside_code:
         if len(entries) > LARGEST_FOLDER or not names.isdisjoint(["pyvenv.cfg", "conda-meta"]):
-            return _Listing([], [])
+            return _Listing([], [], len(entries))
         if {"trials", "runners"} <= names:
             names -= _OF_AN_EXPERIMENT
     visible = {name for name in names if not name.startswith(".")}
     searched = visible if beside_code else names
     folders = [entry.name for entry in entries if entry.name in searched and entry.is_dir(follow_symlinks=False)]
-    return _Listing(folders, fnmatch.filter(names if pattern.startswith(".") else visible, pattern))
+    return _Listing(folders, fnmatch.filter(names if pattern.startswith(".") else visible, pattern), len(entries))
 
 
 _remembered_listing = functools.lru_cache(maxsize=50_000)(_listing)

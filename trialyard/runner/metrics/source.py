@@ -143,7 +143,7 @@ class Source:
     def _tags_from(self, tag: str) -> dict[str, float]:
         if tag not in self._tags:
             ratios = self.settings.get("ratios", {})
-            given = {} if tag in ratios else {tag: 1}
+            given = {} if tag in ratios else {tag: 1.0}
             given.update({name: ratio["over"] for name, ratio in ratios.items() if ratio["tag"] == tag})
             is_kept = any(one.match(tag) for one in self._include) and not any(one.match(tag) for one in self._exclude)
             self._tags[tag] = given if is_kept else {}

@@ -4,6 +4,8 @@ For a file that has not been edited, this changes nothing. A file that a trial w
 read as it is. See runner/code/kept_code.py for the whole. An isolated trial has that source in its working folder, and
 only has to be made to import from there.
 
+It also has the files that `metrics:` sources follow written without delay, on any worker.
+
 Every process pays for this file, so it imports only what Python has loaded already, and its annotations are in quotes.
 """
 
@@ -23,6 +25,7 @@ _DIRECTORY, _, _COPY = os.environ.get("TRIALYARD_KEPT_CODE", "").partition("\n")
 # These two are named in runner/layout.py too, which is not imported here because every process would pay for it.
 _OWN_FILES = os.path.join(os.path.dirname(_COPY), "written-by-trials")
 _HAS_RUN = _COPY + ".python"
+_FOLLOWED = os.environ.get("TRIALYARD_FOLLOWED_FILES", "")
 _RUN_SCRIPT = (
     "import os, runpy, sys; del sys.argv[0]; "
     "sys.path[0] = sys.path[0] or os.path.dirname(os.path.realpath(sys.argv[0])); "
@@ -158,6 +161,27 @@ def _import_from_working_folder(directory: str, working: str) -> None:
             mapping.update({package: moved(path) for package, path in mapping.items()})
 
 
+def _for_followed_file(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]") -> "tuple[Any, ...]":
+    """Python holds back 8 kB of a file. That may be all the rows of a training, and they are lost if it is stopped."""
+    given = {**dict(zip(("file", "mode", "buffering"), arguments)), **keywords}
+    mode, path = str(given.get("mode", "r")), given.get("file")
+    if set(mode) <= set("rbt") or given.get("buffering", -1) != -1 or not isinstance(path, (str, os.PathLike)):
+        return arguments
+    from fnmatch import fnmatchcase
+
+    try:
+        path = os.path.abspath(os.fsdecode(path))
+    except OSError:  # The working folder has gone.
+        return arguments
+    if not any(fnmatchcase(path, glob) for glob in _FOLLOWED.split("\n")) or ("b" in mode) != ("tfevents" in path):
+        return arguments
+    buffering = 0 if "b" in mode else 1
+    if len(arguments) > 2:
+        return (*arguments[:2], buffering, *arguments[3:])
+    keywords["buffering"] = buffering
+    return arguments
+
+
 def _run_hidden_module() -> None:
     """A distribution or a site may have a sitecustomize of its own."""
     later = sys.path[sys.path.index(os.path.dirname(__file__)) + 1 :]
@@ -173,4 +197,6 @@ if _COPY:
     _keep_code()
 elif "TRIALYARD_ISOLATED" in os.environ:
     _import_from_working_folder(*os.environ["TRIALYARD_ISOLATED"].split("\n")[:2])
+if _FOLLOWED:
+    builtins.open = io.open = _Redirected(io, "open", _for_followed_file)
 _run_hidden_module()
