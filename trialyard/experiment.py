@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from trialyard import wording
 from trialyard.display.progress import Notices, showing_progress
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import preflight
@@ -15,6 +16,8 @@ from trialyard.spec.load import Loaded, load_data, load_file
 from trialyard.spec.python_space import with_converted_space
 from trialyard.store import home
 
+_WORDING = wording.OfExperiment()
+
 
 class Experiment:
     """`config` has the keys of an experiment file, and `settings` are what `--set` takes.
@@ -22,12 +25,12 @@ class Experiment:
     Bad input raises InputError, here and not at `run`.
     """
 
-    _prints_progress = False  # Whether it does so outside a notebook too.
-
+    @wording.used(_WORDING)
     def __init__(self, config: Mapping[str, Any], settings: Sequence[str] = ()) -> None:
         self._begin(load_data(with_converted_space(config), settings))
 
     @classmethod
+    @wording.used(_WORDING)
     def from_file(
         cls,
         path: str | os.PathLike[str],
@@ -41,6 +44,7 @@ class Experiment:
         return self
 
     @classmethod
+    @wording.used(_WORDING)
     def open(cls, name: str | os.PathLike[str]) -> Self:
         """Opens a stored experiment by its id, the start of its id, or its folder."""
         self = cls.__new__(cls)
@@ -52,6 +56,7 @@ class Experiment:
         self._loaded: Loaded | None = loaded
         self.folder: Path | None = None
 
+    @wording.used(_WORDING)
     def run(self, id: str | None = None) -> Result:
         """Blocks until the experiment ends. Raises TrialyardError if it fails, and KeyboardInterrupt after a
         clean stop on Ctrl-C; `result` and `resume` work after both."""
@@ -59,17 +64,21 @@ class Experiment:
             raise InputError("This experiment has been run. Call resume() to go on with it.")
         return self._run(Session.new(self._loaded, Notices(), id))
 
+    @wording.used(_WORDING)
     def resume(self, settings: Sequence[str] = (), *, reload: bool = False) -> Result:
         """With `reload`, what has changed in the experiment's files is taken over."""
         return self._run(Session.resume(self._stored(), Notices(), settings, reload=reload))
 
+    @wording.used(_WORDING)
     def update(self, settings: Sequence[str]) -> None:
         client.update(self._stored(), settings)
 
+    @wording.used(_WORDING)
     def stop(self) -> None:
         """May be called from any thread or process."""
         client.stop(self._stored(), Notices())
 
+    @wording.used(_WORDING)
     def result(self) -> Result:
         """The results so far. The experiment may still be running."""
         return read_result(self._stored())
@@ -81,12 +90,17 @@ class Experiment:
 
     def _run(self, session: Session) -> Result:
         self.folder = session.lock.folder
-        with showing_progress(session, lines=self._prints_progress):
-            ending = session.run()
-        if ending.left_behind:
-            Notices().notice(client.left_behind_message(session.id, ending.left_behind))
-        if ending.signalled:
-            raise KeyboardInterrupt
-        if ending.state == "failed":
-            raise TrialyardError(f"Experiment {session.id} failed. {ending.reason}")
-        return self.result()
+        return run_session(session, prints_progress=False)
+
+
+def run_session(session: Session, prints_progress: bool) -> Result:
+    """A notebook always shows the progress. Raises as `Experiment.run` does."""
+    with showing_progress(session, lines=prints_progress):
+        ending = session.run()
+    if ending.left_behind:
+        Notices().notice(client.left_behind_message(session.id, ending.left_behind))
+    if ending.signalled:
+        raise KeyboardInterrupt
+    if ending.state == "failed":
+        raise TrialyardError(f"Experiment {session.id} failed. {ending.reason}")
+    return read_result(session.lock.folder)

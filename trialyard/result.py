@@ -1,14 +1,17 @@
 """What the Python API gives back for an experiment."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from trialyard.analysis import returned_models
 from trialyard.analysis.ranking import ranking_of
 from trialyard.analysis.readings import with_curves
 from trialyard.display import summary
+from trialyard.errors import InputError
 from trialyard.spec.experiment import Spec
+from trialyard.spec.python_space import Converted
 from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -30,12 +33,25 @@ class Result:
     front: list[Trial]  # with several objectives, the trials that no other beats in all
     trials: list[Trial]
     _spec: Spec = field(compare=False)
+    # If the parameters hold the user's objects, this is the same result with their names, which is what is shown.
+    _named: "Result | None" = field(default=None, compare=False)
+
+    def load_model(self, trial: Trial | int | None = None, name: str | None = None) -> Any:
+        """The model that the function of `tune` returned in a trial, by default the best.
+
+        `name` is its key in the returned dict, and is needed only if that held several. This unpickles a file, so use
+        it only on an experiment that you trust.
+        """
+        chosen = self.best if trial is None else trial
+        if chosen is None:
+            raise InputError(f"No trial of {self.id} has a result, so there is no best model.")
+        return returned_models.load(self.folder, chosen.sequence if isinstance(chosen, Trial) else chosen, name)
 
     def to_dataframe(self) -> "DataFrame":
         """One row for each trial, with its `value`, `rank`, `params.NAME` and `metrics.NAME`. Needs pandas."""
         from trialyard.display import frames
 
-        return frames.trials_frame(self._spec, self.trials)
+        return frames.trials_frame(self._spec, (self._named or self).trials)
 
     def curves_dataframe(self) -> "DataFrame":
         """One row for each step of each trial, with its `sequence`, `step` and `metrics.NAME`. Needs pandas."""
@@ -80,10 +96,24 @@ class Result:
         return figures.pareto_front(self.folder, x, y)
 
     def __repr__(self) -> str:
-        return summary.as_text(f"Result of {self.id}, {self.state}", self._spec, self.trials, self.best)
+        shown = self._named or self
+        return summary.as_text(f"Result of {self.id}, {self.state}", self._spec, shown.trials, shown.best)
 
     def _repr_html_(self) -> str:
-        return summary.as_html(f"Experiment {self.id}, {self.state}", self._spec, self.trials, self.reason)
+        shown = self._named or self
+        return summary.as_html(f"Experiment {self.id}, {self.state}", self._spec, shown.trials, self.reason)
+
+
+def with_objects(result: Result, space: Converted) -> Result:
+    """The result with the objects of the space in place of their names."""
+
+    def restored(trial: Trial) -> Trial:
+        return replace(trial, params=space.with_objects(trial.params))
+
+    if not space.objects:
+        return result
+    front, trials = (list(map(restored, some)) for some in (result.front, result.trials))
+    return replace(result, best=result.best and restored(result.best), front=front, trials=trials, _named=result)
 
 
 def read_result(folder: Path) -> Result:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.analysis.stores import REMOTE, node, repeats, store, trial
 from tests.yard import choice
-from trialyard.spec.direction import better
+from trialyard.runner.metrics.direction import better
 
 USUAL, SLOW = repeats(100, 102, 98), repeats(121, 118, 122)
 

@@ -15,9 +15,9 @@ import pytest
 from tests.yard import ID, choice, wait_for
 from trialyard import Experiment, Search
 from trialyard.runner.bundle.contents import install_here
+from trialyard.runner.metrics.direction import of_objective
 from trialyard.runner.metrics.fits import Fits
 from trialyard.search.source import Source
-from trialyard.spec.direction import of_objective
 from trialyard.spec.records import State, Trial
 
 HERE = Path(__file__).parent

@@ -66,7 +66,7 @@ def test_a_captured_secret_is_refused_by_its_name(yard, monkeypatch, body, varia
     ],
 )
 def test_settings_and_data_with_such_names_are_taken(variables):
-    assert pack(defined(f"def f(p): return {', '.join(variables)}", **variables), "loss").data
+    assert pack(defined(f"def f(p): return {', '.join(variables)}", **variables), ["loss"], {}).data
 
 
 def test_what_is_no_captured_secret_is_taken(monkeypatch):
@@ -74,4 +74,4 @@ def test_what_is_no_captured_secret_is_taken(monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "postgres")
     data = {"token": "the", "key": "a3f9c2d1e4b5a3f9", "pad_token": "<pad>", "user": "postgres", "passes": "forward"}
     body = "def f(p): return os.environ['WANDB_API_KEY'], p.api_key, rows, token, key, pad_token, user, passes"
-    assert S.encode() not in pack(defined(body, rows=[data], api_key=S, **data), "loss").data
+    assert S.encode() not in pack(defined(body, rows=[data], api_key=S, **data), ["loss"], {}).data

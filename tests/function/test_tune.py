@@ -1,6 +1,8 @@
 """`trialyard.tune`, from this process and from scripts."""
 
 import ctypes
+import enum
+import math
 import os
 import random
 import signal
@@ -16,6 +18,7 @@ import trialyard
 from tests.test_docs import ROOT, blocks
 from tests.yard import Background, choice, wait_for
 from trialyard import trial
+from trialyard.runner.function.returned import divided
 
 SPACE = {"x": {"_type": "uniform", "_value": [-5, 5]}}
 
@@ -60,9 +63,9 @@ def test_a_crash_costs_one_trial():
 
 
 def test_a_hang_is_ended_and_the_next_trial_runs(yard):
-    with pytest.raises(trialyard.TrialyardError, match="No trial gave a result"):
+    with pytest.raises(trialyard.TrialyardError, match=r"No trial gave a result \("):
         grid(lambda params: time.sleep(600), [1, 2], time_limit=0.1, concurrency=1, id="exp")
-    assert yard.states() == ["timed_out"] * 2
+    assert [one["reason"] for one in yard.trials()] == ["ran past time_limit of 0.1s"] * 2
     yard.assert_nothing_left()
 
 
@@ -72,7 +75,7 @@ def test_a_seed_repeats_the_trials_and_a_lone_metric_is_the_objective():
 
 
 def test_a_lone_metric_whose_name_does_not_tell_is_not_minimised():
-    with pytest.raises(trialyard.TrialyardError, match="the argument `metric` names the objective"):
+    with pytest.raises(trialyard.TrialyardError, match='metric="fitness", mode="minimize"'):
         grid(lambda params: {"fitness": params["x"]}, [1])
 
 
@@ -111,6 +114,70 @@ def test_each_call_draws_its_own_numbers_and_inner_imports_are_preloaded(yard, m
     assert first["forked"] == (sys.platform == "linux")
 
 
+class Shape(enum.Enum):
+    ROUND = "round"
+
+
+def test_objects_as_options_with_several_objectives_and_returned_models(yard):
+    halve, table = (lambda x: x / 2), np.arange(3)
+
+    def objective(params):
+        assert params["shape"] is Shape.ROUND
+        assert params["step"] in (halve, math.sqrt)
+        model = {"weights": table * params["step"](16)}
+        return params["step"](16), len(os.environ["WORD"]), model
+
+    keys = {"objective": ["loss", "size"], "mode": "minimize", "env": {"WORD": "four"}, "tuner": "GridSearch"}
+    space = {"step": [halve, math.sqrt], "shape": Shape}
+    result = trialyard.tune(objective, space, id="exp", starting_points={"step": math.sqrt}, **keys)
+    assert [(one.params["step"], one.values) for one in result.trials] == [(math.sqrt, (4, 4)), (halve, (8, 4))]
+    assert result.best.params == {"step": math.sqrt, "shape": Shape.ROUND}
+    assert [one["params"]["step"] for one in yard.trials()] == list(result.to_dataframe()["params.step"])
+    assert yard.trials()[1]["params"] == {"step": "lambda", "shape": "Shape.ROUND"}
+    assert "sqrt" in repr(result) and "Shape.ROUND" in result._repr_html_()
+    assert list(result.load_model()["weights"]) == [0, 4, 8]
+    assert list(trialyard.Experiment.open("exp").result().load_model(1)["weights"]) == [0, 8, 16]
+    with pytest.raises(trialyard.InputError, match="Did you mean 'model'"):
+        result.load_model(name="modle")
+
+
+def test_a_model_that_cannot_be_pickled_does_not_cost_the_result():
+    result, _ = grid(lambda params: {"loss": 1, "model": threading.Lock()}, [1])
+    assert result.best.value == 1
+    with pytest.raises(trialyard.InputError, match="not saved: TypeError: cannot pickle"):
+        result.load_model()
+
+
+MODEL, ARRAY = object(), np.eye(2)
+
+
+@pytest.mark.parametrize(
+    ("returned", "metrics", "models"),
+    [
+        (np.float32(1), {"loss": 1}, []),
+        ((1, MODEL), {"loss": 1}, ["model"]),
+        ((MODEL, 1), {"loss": 1}, ["model"]),
+        (({"loss": 1, "f1": 2}, MODEL), {"loss": 1, "f1": 2}, ["model"]),
+        ({"loss": 1, "model": {"slope": 2}}, {"loss": 1}, ["model"]),
+        (
+            {"loss": 1, "net": MODEL, "layers": [8, 4], "kind": "a"},
+            {"loss": 1, "layers": "[8, 4]", "kind": "a"},
+            ["net"],
+        ),
+        ({"val": {"f1": 1}, "test": {"f1": 2, "matrix": ARRAY}}, {"val.f1": 1, "test.f1": 2}, ["test"]),
+    ],
+)
+def test_what_is_a_metric_and_what_is_saved(returned, metrics, models):
+    reported, saved = divided(returned, ["loss"])
+    assert (reported, list(saved)) == (metrics, models)
+
+
+@pytest.mark.parametrize("returned", [(1, 2), MODEL, (1, MODEL, MODEL)])
+def test_a_result_without_a_clear_score_is_refused(returned):
+    with pytest.raises(TypeError, match="Return a number or a dict"):
+        divided(returned, ["loss"])
+
+
 def holding_a_lock():
     guard = threading.Lock()
 
@@ -130,11 +197,24 @@ def holding_a_lock():
         (len, {"mode": "min"}, "^mode: .*minimize"),
         (len, {"time_limit": "soon"}, "^time_limit: "),
         (len, {"tuner": "tpee"}, "Did you mean 'TPE'"),
+        (len, {"retry": 1}, "^tune has no argument 'retry'. Did you mean 'retries'"),
+        (len, {"max_trial_number": 0}, "^max_trial_number: "),
+        (len, {"trials": 2, "max_trial_number": 3}, "^trials and max_trial_number set the same"),
+        (len, {"trials": 2, "repeats": 3}, "^repeats: each repeat is a trial, so trials must be"),
+        (len, {"starting_points": {"x": 9}}, "^starting_points.x: "),
+        (len, {"constraints": "loss < 1"}, "under metric_constraints"),
+        (len, {"objective": ["loss", "gain"]}, r"^objective\[1\]: .*Give it as"),
+        (len, {"warm_start": "gone"}, r"^warm_start\[0\]: There is no experiment"),
+        (len, {"trial_command": "true"}, "^trial_command: tune calls the function"),
+        (len, {"service": "remot"}, "^`service` remot: no such section"),
+        (len, {"service": {"platform": "remote"}}, "^service.machineList: is required.$"),
+        (len, {"space": {"x": (0, 1)}}, "^space.x: a pair"),
+        (len, {"space": {"x": [threading.Lock()]}}, "^space: the option lock cannot be pickled"),
     ],
 )
 def test_bad_input_is_refused_before_anything_starts(yard, function, arguments, message):
     with pytest.raises(trialyard.InputError, match=message):
-        trialyard.tune(function, SPACE, **arguments)
+        trialyard.tune(function, **{"space": SPACE} | arguments)
     assert not yard.home.exists()
 
 
@@ -159,7 +239,7 @@ trialyard.tune(objective, {space}, concurrency=1, tuner="Batch", id="exp")"""
         wait_for(lambda: run.process.poll() is not None)
     finally:
         run.kill()
-    assert 'trialyard.Experiment.open("exp").resume()' in run.text
+    assert 'call tune again with id="exp"' in run.text
     yard.assert_nothing_left()
     yard.open()
     result = trialyard.Experiment.open("exp").resume()
@@ -190,7 +270,9 @@ def test_a_scripts_classes_and_cached_functions_work_in_a_call_and_stay_as_they_
     assert done.stdout == "5.0 2 10.0\n", done.stderr
 
 
-@pytest.mark.parametrize(("value", "message"), [(None, "returned None"), ({"a": 1, "b": 2}, "the argument `metric`")])
+@pytest.mark.parametrize(
+    ("value", "message"), [(None, "returned None"), ({"a": 1, "b": 2}, "call tune again with id=")]
+)
 def test_a_useless_result_is_explained_in_the_terms_of_tune(value, message):
     with pytest.raises(trialyard.TrialyardError, match=message):
         grid(lambda params: value, [1])
@@ -200,5 +282,5 @@ def test_the_manuals_examples(yard):
     script = yard.file("script.py", "\n".join(blocks(ROOT / "docs/tune.md", "python")))
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines()[-1] == "12"
-    assert len(yard.json("list", "--json")) == 2
+    assert done.stdout.splitlines()[1:] == ["6", "Line", "8"]
+    assert len(yard.json("list", "--json")) == 3

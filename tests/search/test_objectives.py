@@ -128,7 +128,7 @@ def test_tune(yard, keys, best):
 def test_tune_does_not_guess(yard):
     with pytest.raises(InputError, match=r"^metric: the name 'gain' .* Pass mode="):
         trialyard.tune(lambda params: 0, SPACE, metric="gain")
-    with pytest.raises(TrialyardError, match=re.escape("objective.metric=accuracy --set objective.mode=maximize")):
+    with pytest.raises(TrialyardError, match=f'again with id="{ID}", metric="accuracy", mode="maximize"'):
         trialyard.tune(lambda params: {"accuracy": params["x"]}, SPACE, tuner="Random", id=ID)
     settings = ["objective.metric=accuracy", "objective.mode=maximize"]
     assert trialyard.Experiment.open(ID).resume(settings).best.value == 3

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trialyard.spec.direction import better, of_objective
+from trialyard.runner.metrics.direction import better, of_objective
 
 LOWER = {
     "Keras": "loss val_loss val_mean_absolute_error root_mean_squared_error val_categorical_crossentropy logcosh "

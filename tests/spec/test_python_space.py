@@ -170,6 +170,11 @@ def test_a_space_that_is_valid_in_a_file_keeps_its_meaning():
     assert convert(space).space == space == convert(convert(space).space).space
 
 
+def test_a_tuner_written_for_nni_gets_its_lists_as_they_are():
+    converted = convert({"own": [1, 2], "x": uniform(0, 1)}, tuner={"className": "mine.Tuner"})
+    assert converted.space == {"own": [1, 2], "x": {"_type": "uniform", "_value": [0, 1]}}
+
+
 def test_objects_get_short_names_that_differ():
     options = [Model, Model(2), Model(2), Colour.RED, math.sqrt, lambda: 1, lambda: 2, object(), "sqrt"]
     options.append(functools.partial(round, ndigits=2))

@@ -8,7 +8,7 @@ from typing import Any
 from trialyard.analysis.merging import Results, Row, is_return_code, without_rank, without_run
 from trialyard.analysis.readings import MONITOR
 from trialyard.analysis.rules import Rule, matches
-from trialyard.spec import direction
+from trialyard.runner.metrics import direction
 
 TOLERANCE = 0.05  # without rules, how much worse than the baseline a node may be
 _FAILURES = (ArithmeticError, LookupError, TypeError, ValueError)

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from trialyard.analysis.cases import Case, workers_of
 from trialyard.analysis.merging import REDUCTIONS, RETURN_CODE, is_number
+from trialyard.runner.metrics import direction
 from trialyard.search.settings import Outcome, mean, outcome_of, results_among
-from trialyard.spec import direction
 from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader
 

@@ -12,8 +12,8 @@ from trialyard.analysis.observing import SECONDS, Observed, is_ignored, way
 from trialyard.analysis.references import Heading, History, Pair, Side, count_of, nights_of, paired, since_accepted
 from trialyard.analysis.verdict import Change, Night, Status, Verdict, some
 from trialyard.errors import InputError
+from trialyard.runner.metrics import direction
 from trialyard.search.settings import spread
-from trialyard.spec import direction
 from trialyard.spec.records import Cause, State
 from trialyard.store import home
 from trialyard.store.reader import Reader

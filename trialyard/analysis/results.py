@@ -13,7 +13,7 @@ from trialyard.analysis.cases import BEST, Case, Worker, cases_of, workers_of
 from trialyard.analysis.merging import RETURN_CODE, Benchmark, Problem, Results, Sample, Tick, merge
 from trialyard.analysis.readings import label
 from trialyard.errors import InputError
-from trialyard.spec.direction import by_glob
+from trialyard.runner.metrics.direction import by_glob
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import SB_EXEC, run_id

@@ -10,8 +10,8 @@ from trialyard.analysis.comparison import duration
 from trialyard.analysis.ranking import best_of
 from trialyard.cli import formats, text
 from trialyard.manager.suite.run_states import RunStates, as_stored
+from trialyard.runner.metrics import direction
 from trialyard.search import settings
-from trialyard.spec import direction
 from trialyard.spec.records import State, Trial
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.reader import Reader

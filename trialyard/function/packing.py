@@ -2,7 +2,6 @@
 
 import dis
 import functools
-import importlib.machinery
 import inspect
 import io
 import marshal
@@ -11,23 +10,24 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from trialyard.errors import InputError, explain
-from trialyard.function import captured_secrets
+from trialyard.function import captured_secrets, imports
 
 # Copies of these would store the caller's secrets, and give every trial the same random numbers.
 _PER_PROCESS = [("os", "environ"), ("random", "_inst"), ("numpy.random.mtrand", "_rand")]
-_CACHED = functools._lru_cache_wrapper
+CACHED = functools._lru_cache_wrapper
 
 
 class Packed(NamedTuple):
     data: bytes
-    modules: list[str]
+    modules: list[str]  # Those that are worth importing once for all calls.
+    imported: list[str]  # Also those that a call has to import itself.
     secrets: Sequence[str] = ()  # the names of the variables and fields in it that seem to hold one
     has_known_form: bool = False  # it holds a secret that needs no name to be known
 
@@ -38,6 +38,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.modules: dict[str, None] = {}
+        self.imported_late: dict[str, None] = {}
         self.from_main: dict[str, Any] = {}
         self.settings: list[dict[str, Any]] = []  # the variables of each function and class that is copied
         self.has_known_form = False
@@ -47,16 +48,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.has_known_form = self.has_known_form or captured_secrets.has_known_form(thing)
 
     def reducer_override(self, thing: Any) -> Any:
-        for module, name in _PER_PROCESS:
-            if module in sys.modules and thing is getattr(sys.modules[module], name):
-                return getattr, (sys.modules[module], name)
+        if place := per_process_name(thing):
+            return getattr, (sys.modules[place[0]], place[1])
         if isinstance(thing, types.CodeType):  # cloudpickle would drop the file's name from tracebacks
-            self.modules.update(dict.fromkeys(_imported_inside(thing)))
+            for imported, may_preload in _imported_inside(thing):
+                (self.modules if may_preload else self.imported_late)[imported] = None
             return marshal.loads, (marshal.dumps(thing),)
-        if isinstance(thing, type | types.FunctionType | _CACHED):
+        if isinstance(thing, type | types.FunctionType | CACHED):
             if vars(sys.modules["__main__"]).get(called := getattr(thing, "__qualname__", "")) is thing:
                 self.from_main[called] = thing
-            if isinstance(thing, _CACHED):
+            if isinstance(thing, CACHED):
                 if thing.__module__ in {"__main__", *_by_value()} or "<" in called:  # it would go by its name
                     how = thing.cache_parameters()
                     return (lambda plain, how: functools.lru_cache(**how)(plain)), (thing.__wrapped__, how)
@@ -64,7 +65,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(thing)
         is_copied = reduced is not NotImplemented  # with all that it uses
         if (is_copied and inspect.isfunction(thing)) or isinstance(thing, functools.partial | types.MethodType):
-            self.settings.append(_used_by(thing))
+            self.settings.append(used_by(thing))
         elif is_copied and isinstance(thing, type):
             self.settings.append(dict(vars(thing)))
         is_by_name = not is_copied and isinstance(thing, type | types.FunctionType)
@@ -74,33 +75,50 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
-def pack(function: Callable[..., Any], metric: str) -> Packed:
-    """Raises InputError, which names the variable that cannot be pickled, or that holds a secret."""
+def pack(function: Callable[..., Any], objectives: list[str], objects: Mapping[str, Any]) -> Packed:
+    """`objects` are the options that go by name. Raises InputError, which names the variable or the option that cannot
+    be pickled, or that holds a secret."""
+    whole, variables = (function, objectives, dict(objects)), {**objects, **used_by(function)}
     with ExitStack() as undo:
         try:
-            packed = _dump((function, metric), _used_by(function))
-            while missing := set(filter(_needs_copying, packed.modules)) - _by_value():
+            packed = _dump(whole, variables)
+            while missing := set(filter(needs_copying, packed.modules)) - _by_value():
                 for name in missing:
                     cloudpickle.register_pickle_by_value(sys.modules[name])
                     undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-                packed = _dump((function, metric), _used_by(function))
+                packed = _dump(whole, variables)
         except Exception as error:
+            for name in (name for name, thing in objects.items() if _cannot_be_pickled(thing)):
+                raise InputError(
+                    f"the option {name} cannot be pickled: {explain(error)} Give a name in its place, and make it "
+                    "inside the function.",
+                    ("searchSpace",),
+                ) from None
             culprit = next(_culprits(function, _cannot_be_pickled, set()), "something")
             raise InputError(
                 f"The function cannot be sent to a worker process, as it uses {culprit} that cannot be pickled: "
                 f"{explain(error)} Make that inside the function, or in a module that it imports."
             ) from None
-        _refuse_secrets(function, packed)
+        _refuse_secrets(function, objects, packed)
         copied = _by_value()
-    return Packed(packed.data, [name for name in packed.modules if name not in copied])
+    modules, imported = ([name for name in names if name not in copied] for names in (packed.modules, packed.imported))
+    return Packed(packed.data, modules, imported)
 
 
-def search_path() -> str:
+def per_process_name(thing: Any) -> tuple[str, str] | None:
+    """Its module and its name there, if it is one of the objects of which each process has its own."""
+    for module, name in _PER_PROCESS:
+        if module in sys.modules and thing is getattr(sys.modules[module], name):
+            return module, name
+    return None
+
+
+def search_path() -> list[str]:
     """What this process has on `sys.path` beyond a fresh interpreter's own, such as the script's folder."""
     standard = sysconfig.get_path("stdlib")
     own = {standard, os.path.join(standard, "lib-dynload"), *site.getsitepackages(), site.getusersitepackages()}
     paths = dict.fromkeys(os.path.abspath(entry) for entry in sys.path)
-    return os.pathsep.join(path for path in paths if path not in own and os.path.exists(path))
+    return [path for path in paths if path not in own and os.path.exists(path)]
 
 
 def _dump(thing: Any, variables: dict[str, Any] | None = None) -> Packed:
@@ -113,28 +131,31 @@ def _dump(thing: Any, variables: dict[str, Any] | None = None) -> Packed:
     found = (one for variables in pickler.settings for one in captured_secrets.in_settings(variables, seen))
     # An object may leave some of its attributes out of the pickle.
     names = [name for name, value in found if value.encode(errors="surrogatepass") in data]
-    return Packed(data, list(pickler.modules), names, pickler.has_known_form)
+    return Packed(
+        data, list(pickler.modules), [*pickler.modules, *pickler.imported_late], names, pickler.has_known_form
+    )
 
 
 def _by_value() -> set[str]:
     return set(cloudpickle.list_registry_pickle_by_value())
 
 
-def _imported_inside(code: types.CodeType) -> list[str]:
-    """The modules to preload. If the code uses `environ` there are none, as it may set a variable for an import."""
-    if "environ" in code.co_names:
-        return []
-    names = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
-    names += [name for inner in code.co_consts if inspect.iscode(inner) for name in _imported_inside(inner)]
-    return [name for name in names if name and name != "__main__" and _find(name.partition(".")[0])]
+def _imported_inside(code: types.CodeType, may_preload: bool = True) -> Iterator[tuple[str, bool]]:
+    """Each module, and whether it may be preloaded. Code that uses `environ` may set a variable for an import."""
+    may_preload = may_preload and "environ" not in code.co_names
+    package = ""
+    for step in dis.get_instructions(code):
+        if step.opname == "IMPORT_NAME":
+            name = step.argval
+            package = name if name and name != "__main__" and imports.find(name.partition(".")[0]) else ""
+            yield from [(package, may_preload)] if package else ()
+        elif step.opname == "IMPORT_FROM" and package:
+            yield f"{package}.{step.argval}", False  # It may be a module.
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _imported_inside(inner, may_preload)
 
 
-def _find(top: str) -> importlib.machinery.ModuleSpec | None:
-    specs = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-    return next(filter(None, specs), None)
-
-
-def _needs_copying(name: str) -> bool:
+def needs_copying(name: str) -> bool:
     """Whether a worker cannot import the module, as it was loaded from a path, or calls `tune` on import."""
     if name not in sys.modules:
         return False
@@ -142,18 +163,19 @@ def _needs_copying(name: str) -> bool:
     specs = [getattr(sys.modules.get(one), "__spec__", None) for one in (top, name)]
     if any(getattr(spec, "_initializing", False) for spec in specs):
         return True
-    found = _find(top)
+    found = imports.find(top)
     return found is None or (specs[0] is not None and found.origin != specs[0].origin)
 
 
-def _refuse_secrets(function: Callable[..., Any], packed: Packed) -> None:
+def _refuse_secrets(function: Callable[..., Any], objects: Mapping[str, Any], packed: Packed) -> None:
     variable = captured_secrets.from_environment(packed.data)
     if not (variable or packed.secrets or packed.has_known_form):
         return
     if packed.secrets:
         culprit = f"`{packed.secrets[0]}`, which"
     else:
-        culprit = f"{next(_culprits(function, _holds_a_secret, set()), 'a constant')} that"
+        options = (f"the option {type(thing).__name__}" for thing in objects.values() if _holds_a_secret(thing))
+        culprit = f"{next(_culprits(function, _holds_a_secret, set()), None) or next(options, 'a constant')} that"
     held = f"the value of ${variable}" if variable else "a secret"
     raise InputError(
         f"The function uses {culprit} holds {held}. That would be stored with the experiment, in function.pickle. "
@@ -177,7 +199,7 @@ def _cannot_be_pickled(value: Any) -> bool:
 
 def _culprits(function: Any, is_at_fault: Callable[[Any], bool], seen: set[int]) -> Iterator[str]:
     seen.add(id(function))
-    for name, value in _used_by(function).items():
+    for name, value in used_by(function).items():
         if not is_at_fault(value):
             continue
         if not inspect.isfunction(value):
@@ -186,7 +208,7 @@ def _culprits(function: Any, is_at_fault: Callable[[Any], bool], seen: set[int])
             yield from _culprits(value, is_at_fault, seen)
 
 
-def _used_by(function: Any) -> dict[str, Any]:
+def used_by(function: Any) -> dict[str, Any]:
     """The variables that are copied with it, by their names."""
     if isinstance(function, functools.partial):
         return {"its function": function.func, "its arguments": function.args, **function.keywords}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from trialyard import wording
 from trialyard.errors import TrialyardError
 from trialyard.manager import events
 from trialyard.manager.control.requests import RequestHandler
@@ -280,7 +281,7 @@ class Manager:
             held = "".join(f"\nNot released: {lease}" for lease in left)
             raise TrialyardError(
                 f"{self._store.folder} was deleted or moved, so its trials were ended. "
-                f"If it was moved, go on with: trialyard resume NEW_FOLDER{held}"
+                f"If it was moved, go on with: {wording.current().command('resume', 'NEW_FOLDER')}{held}"
             )
         signalled = self._was_signalled and conclusion.state == "stopped"
         return Ending(conclusion.state, conclusion.reason, left, signalled, has_more, conclusion.has_advice)

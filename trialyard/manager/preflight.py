@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from trialyard import wording
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError, TrialyardError, listed
 from trialyard.manager import imported
@@ -82,7 +83,8 @@ def ready_services(loaded: Loaded, context: Context, leased: Collection[str] = (
 def _checked_service(loaded: Loaded, section: Section, context: Context) -> Service:
     with loaded.locating():
         if not os.path.isdir(code := section.trial_code_directory or "."):
-            raise InputError(f"there is no folder {code}. Give its place with --set.", ("trialCodeDirectory",))
+            fix = f"Give its place with {wording.current().option('--set')}."
+            raise InputError(f"there is no folder {code}. {fix}", ("trialCodeDirectory",))
         service = create(section, context)
         service.preflight()
     return service

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from trialyard import wording
 from trialyard.manager import events
 from trialyard.manager.control import edits
 from trialyard.manager.ending import Conclusion
@@ -162,7 +163,8 @@ class Scheduler(ABC):
     def time_is_up(self) -> Conclusion | None:
         limit = self.spec.max_experiment_duration
         if limit is not None and self.active_s >= limit:
-            return Conclusion("done", f"maxExperimentDuration of {format_duration(limit)} is used up")
+            key = wording.current().key("maxExperimentDuration")
+            return Conclusion("done", f"{key} of {format_duration(limit)} is used up")
         return None
 
     def _say_wait(self, text: str) -> None:

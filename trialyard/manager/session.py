@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager import imported, on_end, preflight
@@ -24,11 +24,18 @@ from trialyard.manager.tuning.replay import for_replay, replay_facts
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded
-from trialyard.store import copies, home, writer
+from trialyard.store import attachments, copies, home, writer
 from trialyard.store.lock import Lock
 from trialyard.store.reader import Reader
 from trialyard.store.specs import stored
 from trialyard.store.writer import Writer
+
+
+class Replacement(NamedTuple):
+    """The whole of an experiment's settings and attached files, given anew for a resume."""
+
+    loaded: Loaded
+    attached: Mapping[str, bytes]
 
 
 class Session:
@@ -41,6 +48,7 @@ class Session:
         self.lock: Lock
         self.watcher = watcher
         self._services: list[Service] = []
+        self._attached: Mapping[str, bytes] = {}
         self._only: retries.Only | None = None
         self._manager: Manager | None = None
         self._runtime: Runtime | None = None
@@ -53,9 +61,12 @@ class Session:
         watcher: Watcher,
         experiment_id: str | None = None,
         replay: str | None = None,
+        attached: Mapping[str, bytes] | None = None,
         **more_facts: Any,
     ) -> Self:
+        """`attached` has files for the experiment's folder, which workers on other machines get with the code."""
         self = cls(watcher)
+        self._attached = attached or {}
         self.id = experiment_id or home.new_id(8)
         home.check_id(self.id)
         loaded = preflight.resolved(loaded)
@@ -74,13 +85,15 @@ class Session:
             watcher.notice(notice)
         parent = Path(named) if (named := self.spec.experiment_working_directory) else None
         folder = ((parent or home.home()) / self.id).resolve()
-        self._services = preflight.ready_services(loaded, Context(self.spec, folder, facts["uid"], self._notify))
+        context = Context(self.spec, folder, facts["uid"], self._notify, attached=self._attached)
+        self._services = preflight.ready_services(loaded, context)
         with ExitStack() as undo:
             self.lock = undo.enter_context(home.make_folder(self.id, parent))
             writer.create(
                 folder, {**facts, **more_facts, "folder": str(folder), "spec": self.spec.to_store(), "state": "running"}
             )
             with Writer(folder) as store:
+                attachments.write(store, self._attached)
                 code_versions.record(store, self.spec, code_versions.Code.read(self.spec), self._services)
                 store.commit()
             undo.pop_all()
@@ -95,6 +108,7 @@ class Session:
         retry: Sequence[str] | None = None,
         reload: bool = False,
         go_on: bool = False,
+        replacement: Replacement | None = None,
         **facts: Any,
     ) -> Self:
         """Raises Busy. With `reload`, what has changed in the experiment's files is taken over.
@@ -106,16 +120,23 @@ class Session:
             self.lock = undo.enter_context(Lock(folder))
             with Writer(folder) as store:
                 copies.claim(store)
-                loaded, file_facts, about_files = experiment_files.changed_spec(store, settings, reload)
-                store.set_facts(**file_facts)
+                if replacement:
+                    loaded, about_files = preflight.resolved(replacement.loaded), None
+                    self._attached = replacement.attached
+                else:
+                    loaded, file_facts, about_files = experiment_files.changed_spec(store, settings, reload)
+                    store.set_facts(**file_facts)
+                    self._attached = attachments.read(store)
                 self.id, self.spec = store.id, loaded.spec
                 imported.check_command(self.spec, store)
-                for notice in loaded.notices if settings or reload else []:
+                for notice in loaded.notices if settings or reload or replacement else []:
                     watcher.notice(notice)
                 self._services = self._ready_services(store, loaded)
                 on_end.check(self.spec)
                 tracking.check(self.spec)
                 edits.save_spec(store, self.spec)
+                if replacement:
+                    attachments.write(store, self._attached)
                 if retry is not None:
                     self._reopen(store, retry, go_on)
                 about_code = code_versions.record(store, self.spec, code_versions.Code.read(self.spec), self._services)
@@ -169,7 +190,7 @@ class Session:
 
     def _ready_services(self, store: Writer, loaded: Loaded) -> list[Service]:
         with naming_leases(store):
-            context = Context(loaded.spec, store.folder, store.fact("uid"), self._notify)
+            context = Context(loaded.spec, store.folder, store.fact("uid"), self._notify, attached=self._attached)
             return preflight.ready_services(loaded, context, leased={lease.service for lease in store.leases()})
 
     def _reopen(self, store: Writer, names: Sequence[str], go_on: bool) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 
 CODE = "code"
+ATTACHED = ".trialyard-attached"  # In the code on another machine: the files that came from the experiment's folder.
 OPEN_FOLDERS = "working"  # This folder of a mailbox has a link to each working folder that is in use.
 # bundle/shims/sitecustomize.py writes these two.
 OWN_FILES = "written-by-trials"  # This file in CODE lists the kept files that trials have written themselves.

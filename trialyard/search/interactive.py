@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from trialyard import wording
 from trialyard.errors import InputError, TrialyardError, did_you_mean
-from trialyard.search.objectives import NoDirection
 from trialyard.search.source import Source, resolve
 from trialyard.spec.build import Builder
 from trialyard.spec.node import Node
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 logger = logging.getLogger("trialyard")
+_WORDING = wording.OfKeywords(
+    {("search_space",): "space", ("objective", "mode"): "mode", ("objective", 0, "mode"): "mode"}
+)
 
 
 class NothingToAsk(TrialyardError):
@@ -39,6 +42,7 @@ class Search:
     It is not thread-safe.
     """
 
+    @wording.used(_WORDING)
     def __init__(
         self,
         space: Mapping[str, Any],
@@ -59,7 +63,7 @@ class Search:
     ) -> None:
         listed = objective if isinstance(objective, list | tuple) else [objective]
         objectives = [entry if isinstance(entry, Mapping) else {"metric": entry} for entry in listed]
-        self._converted = convert(space)
+        self._converted = convert(space, tuner=tuner)
         fields = {
             "search_space": self._converted.space,
             "tuner": tuner,
@@ -72,13 +76,7 @@ class Search:
             "starting_points": self._converted.with_names(starting_points),
             "patience": patience,
         }
-        try:
-            self.spec, notices = resolve(Builder().build(SearchSpec, Node.of(fields)))
-        except NoDirection as error:
-            fix = 'Pass mode="minimize" or mode="maximize".'
-            if len(objectives) > 1:
-                fix = 'Give it as {"metric": ..., "mode": "minimize"}, or with "maximize".'
-            raise InputError(f"{error.cause} {fix}", ("objective",)) from None
+        self.spec, notices = resolve(Builder().build(SearchSpec, Node.of(fields)))
         for notice in notices:
             logger.warning(notice)
         if any(trial.values and len(trial.values) != len(self.spec.objective) for trial in warm_start):

@@ -1,8 +1,8 @@
 """Gives each objective its direction, or refuses it. A direction is never guessed."""
 
-import shlex
 from collections.abc import Sequence
 
+from trialyard import wording
 from trialyard.errors import InputError, Key, dotted
 from trialyard.spec.search import UNNAMED, Algorithm, Mode, Objective
 
@@ -21,7 +21,13 @@ class NoDirection(InputError):
             line, setting = f"`mode: minimize` to '{objective.metric}'", dotted((*path, str(index), "mode"))
         else:
             line, setting = f"`objective: {objective.as_line('minimize')}`", dotted((*path, "mode"))
-        fix = f"Add {line}, or pass --set {shlex.quote(f'{setting}=minimize')}. If higher is better, write maximize."
+        if not wording.current().has_keywords:
+            as_setting = wording.current().settings({setting: "minimize"})
+            fix = f"Add {line}, or pass {as_setting}. If higher is better, write maximize."
+        elif len(objectives) > 1:
+            fix = 'Give it as {"metric": ..., "mode": "minimize"}, or with "maximize".'
+        else:
+            fix = 'Pass mode="minimize" or mode="maximize".'
         super().__init__(f"{cause} {fix}", ("objective", index))
 
     def at(self, path: Key) -> "NoDirection":
@@ -53,7 +59,7 @@ def directed(
         if algorithm.stated_mode != result[0].mode:
             notices.append(
                 f"{algorithm.name} has optimize_mode {algorithm.stated_mode}, but follows the experiment's direction: "
-                f"{result[0].mode}. Set objective.mode to change it."
+                f"{result[0].mode}. Set {wording.current().key('objective.mode')} to change it."
             )
     return result
 
@@ -68,7 +74,8 @@ def _from_algorithms(objectives: Sequence[Objective], stating: Sequence[Algorith
         doubt = f"{said}, but a metric called '{objective.metric}' is usually one to {objective.mode_by_name}."
         if len(objectives) > 1:  # it may have been meant for another of them
             raise NoDirection(doubt, objectives, 0)
-        notices.append(f"{doubt} The stated direction is used. Set objective.mode to change it.")
+        key = wording.current().key("objective.mode")
+        notices.append(f"{doubt} The stated direction is used. Set {key} to change it.")
     return mode
 
 

@@ -3,6 +3,7 @@
 import random
 from typing import Any, TypeVar
 
+from trialyard import wording
 from trialyard.errors import InputError, did_you_mean
 from trialyard.search.base import Tuner
 from trialyard.search.history import History
@@ -128,7 +129,8 @@ def _check_fit(spec: SearchSpec, tuner: type[Tuner]) -> None:
     for name in set(tuner.adds) & spec.space.names():
         raise InputError(f"{spec.tuner.name} sets this parameter itself. Remove it.", ("searchSpace", name))
     if spec.max_trial_number and spec.repeats > spec.max_trial_number:
-        raise InputError("each repeat is a trial, so maxTrialNumber must be at least this.", ("repeats",))
+        budget = wording.current().key("maxTrialNumber")
+        raise InputError(f"each repeat is a trial, so {budget} must be at least this.", ("repeats",))
 
 
 def _about_budget(spec: SearchSpec) -> list[str]:
@@ -136,8 +138,9 @@ def _about_budget(spec: SearchSpec) -> list[str]:
     if not (left_over := budget % spec.repeats):
         return []
     return [
-        f"maxTrialNumber of {budget} is no multiple of repeats, so the last setting would get only {left_over} of its "
-        f"{spec.repeats} repeats. Make it {budget - left_over} or {budget - left_over + spec.repeats}."
+        f"{wording.current().key('maxTrialNumber')} of {budget} is no multiple of repeats, so the last setting would "
+        f"get only {left_over} of its {spec.repeats} repeats. "
+        f"Make it {budget - left_over} or {budget - left_over + spec.repeats}."
     ]
 
 
@@ -154,7 +157,7 @@ def _check_constraints(spec: SearchSpec) -> None:
                 hint = did_you_mean(name, sorted(names))
                 raise InputError(
                     f"the search space has no '{name}'.{hint} Put text in quotes, a name with other signs "
-                    "in `backticks`, and a condition on a metric under metricConstraints.",
+                    f"in `backticks`, and a condition on a metric under {wording.current().key('metricConstraints')}.",
                     ("constraints", index),
                 )
     sampler = Sampler(History(spec))

@@ -59,6 +59,8 @@ class Context:
     notify: Callable[[str], None]  # Shows a line to the user. Any thread may call it.
     stop_only: bool = False  # No trial will start: the service is made only to read and release earlier leases.
     has_code: bool = True  # False when `doctor` checks a service with no experiment file.
+    # Files of the experiment's folder that workers get with the code, such as the function of `tune`.
+    attached: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     _said: set[str] = field(default_factory=set, init=False, compare=False, repr=False)
 
     @cached_property

@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trialyard import wording
 from trialyard.errors import InputError
+from trialyard.runner import layout
 from trialyard.runner.secrets.secret_forms import is_distinctive
 from trialyard.services import credential_files
 from trialyard.services.base import Context
@@ -47,6 +49,7 @@ class Snapshot:
         secrets: Mapping[str, str] | None = None,
         data: Collection[str] = (),
         data_digest: str = "",
+        attached: Mapping[str, bytes] | None = None,
     ) -> None:
         self._data = data
         # For ../data to be inside the copy, the code goes as many folders deep as the data is above it.
@@ -55,6 +58,7 @@ class Snapshot:
         self.left_out: dict[str, str] = {}  # The reason for each path.
         self._secret_files = {os.path.realpath(path) for path in secret_files}
         self._secrets = secrets or {}
+        self._attached = attached or {}
         self._sources: dict[str, str] = {}  # For each path, the source of the secret in it.
         self._asked_for: set[str] = set()
         self._never_sent: set[str] = set()
@@ -162,6 +166,11 @@ class Snapshot:
                     digest.update(repr((name, info.mode, hashlib.file_digest(source, "sha256").digest())).encode())
                     source.seek(0)
                     tar.addfile(info, source)
+            for name, content in self._attached.items():
+                info = tarfile.TarInfo(f"{self.inner}/{layout.ATTACHED}/{name}".removeprefix("/"))
+                info.size = len(content)
+                digest.update(repr((info.name, hashlib.sha256(content).digest())).encode())
+                tar.addfile(info, io.BytesIO(content))
         self._archive.flush()
         return digest.hexdigest()
 
@@ -207,7 +216,7 @@ def take_snapshot(
     spec, folder = context.spec, Path(section.trial_code_directory or ".")
     paths, digest = (data.paths, data.files.summary["digest"]) if data else ([], "")
     files = [*secret_files(spec), *never_sent]
-    snapshot = Snapshot(folder, spec.max_code_size, files, secret_sources(spec), paths, digest)
+    snapshot = Snapshot(folder, spec.max_code_size, files, secret_sources(spec), paths, digest, context.attached)
     context.notify(snapshot.describe())
     return snapshot
 
@@ -223,11 +232,12 @@ def _check_size(folder: Path, sizes: dict[str, int], limit_mb: int) -> None:
         for name, size in sizes.items():
             if "/" in name:
                 folders[name[: name.index("/") + 1]] += size
+        key = wording.current().key("maxCodeSize")
         largest = Counter(sizes).most_common(5) + folders.most_common(2)
         raise InputError(
-            f"The code in {folder} is {megabytes(sum(sizes.values()))}, over maxCodeSize of {limit_mb} MB. "
+            f"The code in {folder} is {megabytes(sum(sizes.values()))}, over {key} of {limit_mb} MB. "
             f"The largest: {', '.join(f'{name} ({megabytes(size)})' for name, size in largest)}. "
-            "List data sets under `data`, and what trials do not need in .trialyardignore, or raise maxCodeSize."
+            f"List data sets under `data`, and what trials do not need in .trialyardignore, or raise {key}."
         )
 
 

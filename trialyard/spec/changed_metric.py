@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from trialyard import wording
 from trialyard.errors import InputError
 from trialyard.spec.experiment import Spec
 from trialyard.spec.node import COMMAND_LINE, Node
@@ -32,9 +33,10 @@ def check_inherited_modes(spec: Spec, root: Node) -> None:
         inherited = objective.mode or (_written_for_algorithms(spec, root) if index == 0 else None)
         if inherited and objective.mode_by_name not in (None, inherited):
             key = "objective.mode" if len(spec.objective) == 1 else f"objective.{index}.mode"
+            setting = wording.current().settings({key: str(objective.mode_by_name)})
             raise InputError(
                 f"the experiment says to {inherited}, but a metric called '{objective.metric}' is usually one to "
-                f"{objective.mode_by_name}. Add --set {key}={objective.mode_by_name}, or ={inherited} if you mean it.",
+                f"{objective.mode_by_name}. Add {setting}, or ={inherited} if you mean it.",
                 ("objective", index, "metric"),
             )
 

@@ -49,7 +49,7 @@ def randint(low: int, high: int, *, step: int = 1, log: bool = False) -> Distrib
         return numeric("qloguniform", first, end - 1, 1)
     if step == 1:
         return whole
-    if isinstance(step, float) and not step.is_integer():
+    if step % 1:
         raise InputError("randint takes a whole step. For fractions use uniform(low, high, step=...).")
     return numeric("stepped", first, end - 1, step)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from trialyard import wording
 from trialyard.errors import Key
 from trialyard.spec.document import number
 from trialyard.spec.experiment import Spec
@@ -41,12 +42,13 @@ def preview(domain: Range | Choice) -> str:
 
 
 def _about_gpus(block: GpuSharing, count: int | None) -> Iterator[tuple[str, str]]:
+    key = wording.current().key("trialGpuNumber")
     if block.max_trial_number_per_gpu != 1:
-        yield "maxTrialNumberPerGpu", "has no effect without trialGpuNumber. Set that to 1."
+        yield "maxTrialNumberPerGpu", f"has no effect without {key}. Set that to 1."
     if block.gpu_indices and count == 0:
-        yield "gpuIndices", "has no effect while trialGpuNumber is 0."
+        yield "gpuIndices", f"has no effect while {key} is 0."
     elif block.gpu_indices:
-        yield "gpuIndices", "every trial sees all of these. Set trialGpuNumber to share them out."
+        yield "gpuIndices", f"every trial sees all of these. Set {key} to share them out."
 
 
 def _about_dimension(dimension: Dimension) -> str | None:

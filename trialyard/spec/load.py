@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trialyard import wording
 from trialyard.errors import InputError
 from trialyard.spec import changed_metric, document, overrides, patch, suite_changes, v1
 from trialyard.spec.build import Advice, Builder, resolve_path
@@ -54,6 +55,17 @@ def load_data(data: Mapping[str, Any], settings: Sequence[str] = ()) -> Loaded:
     return _load(Node.of(data), Path.cwd(), settings)
 
 
+def load_arguments(
+    defaults: Mapping[str, Any], arguments: Mapping[str, Any], service: Any, services: Path | None
+) -> Loaded:
+    """From a Python call. A service's section overrides the `defaults`, and the `arguments` override both.
+
+    `service` is the name of a section, or a section itself, or a list of services' blocks, or None.
+    """
+    root, given = Node.of(defaults), Node.of(arguments)
+    return _load(root, Path.cwd(), (), service, services, arguments=given)
+
+
 def load_service(name: str | None, services: Path | None, settings: Sequence[str]) -> Loaded:
     """A service's section in an empty experiment, for the commands that run no trial."""
     return _load(Node.of({"trialCommand": "python3", "searchSpace": {"x": 0}}), Path.cwd(), settings, name, services)
@@ -76,18 +88,22 @@ def _load(
     root: Node,
     folder: Path,
     settings: Sequence[str],
-    service: str | None = None,
+    service: Any = None,
     services: Path | None = None,
     stored: Mapping[str, Any] | None = None,
+    arguments: Node | None = None,
 ) -> Loaded:
     notices: list[str] = []
     advice = None
     if service is not None:
         root, advice = _patched(root, service, services, notices)
     elif services is not None:
-        raise InputError(f"--services {services} needs --service NAME, the section to take from it.")
+        file, name = map(wording.current().option, ("--services", "--service"))
+        raise InputError(f"{file} {services} needs {name} NAME, the section to take from it.")
     elif v1.is_v1(root):
         root = v1.convert(root, notices)
+    if arguments is not None:
+        root = patch.patch(_one_tuner(root), _one_tuner(arguments))
     root = _with_settings(root, folder, settings, notices)
     if service is not None:
         root = patch.without_blanks(root, notices)
@@ -102,16 +118,19 @@ def _load(
     return Loaded(spec, root, list(dict.fromkeys(notices)))
 
 
-def _patched(root: Node, name: str, file: Path | None, notices: list[str]) -> tuple[Node, Advice]:
+def _patched(root: Node, service: Any, file: Path | None, notices: list[str]) -> tuple[Node, Advice | None]:
     from trialyard.spec import service_files  # most runs need neither it nor the table of flags
 
-    section = service_files.find(name, file, "v1" if v1.is_v1(root) else "v2", notices)
+    if isinstance(service, str):
+        section = service_files.find(service, file, "v1" if v1.is_v1(root) else "v2", notices)
+    else:
+        section = service_files.given_in_python(Node.of(service, ("service",)))
     fragments = section.fragments(notices)
     if v1.is_v1(root):
         root = v1.convert(root, notices, service_files.platforms_of(fragments[-1]))
     for fragment in fragments:
         root = patch.patch(_one_tuner(root), _one_tuner(fragment))
-    return root, section.advice
+    return root, section.advice if isinstance(service, str) else None
 
 
 def _check_code_directories(spec: Spec) -> None:
@@ -159,7 +178,8 @@ def with_space(root: Node, folder: Path) -> Node:
         return root
     path = resolve_path(named, folder)
     if not os.path.exists(path):
-        raise named.error(f"there is no file {path}. Paths are relative to the experiment file.")
+        hint = " Paths are relative to the experiment file." if named.file else ""
+        raise named.error(f"there is no file {path}.{hint}")
     space = document.read(path)
     if not isinstance(space.value, dict):
         raise space.error("expected a mapping of parameter names to {_type, _value}.")

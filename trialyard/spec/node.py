@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from trialyard import wording
 from trialyard.errors import InputError, Key
 from trialyard.spec import literals
 
-COMMAND_LINE = "--set"
+COMMAND_LINE = wording.SET
 MAX_DEPTH = 100
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
 

@@ -5,7 +5,7 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 from typing import Any
 
 LONGEST_NAME = 60
@@ -44,12 +44,3 @@ def distinct_names(things: Iterable[Any], taken: Set[str]) -> dict[str, Any]:
             number += 1
         found[name] = thing
     return found
-
-
-def replaced(value: Any, objects: Mapping[str, Any]) -> Any:
-    """Puts each object in place of its name, at any depth."""
-    if isinstance(value, dict):
-        return {key: replaced(item, objects) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(replaced(item, objects) for item in value)
-    return objects.get(value, value) if isinstance(value, str) else value

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from trialyard import wording
 from trialyard.errors import InputError, Key
 from trialyard.spec import document
 from trialyard.spec.node import COMMAND_LINE, FREE_FORM, MAX_DEPTH, Node, fold
@@ -14,7 +15,8 @@ def parse(setting: str) -> Node:
     parts = re.sub(r"\[(\d+)\]", r".\1", path.strip()).split(".")
     if not equals or not all(parts) or len(parts) > MAX_DEPTH:
         shown = re.split(r"[:\s]", path.strip())[0]  # what follows may be a password
-        raise InputError(f"--set {shown:.100}: expected KEY=VALUE, such as --set maxTrialNumber=50.")
+        option, example = wording.current().option(COMMAND_LINE), wording.current().settings({"maxTrialNumber": "50"})
+        raise InputError(f"{option} {shown:.100}: expected KEY=VALUE, such as {example}.")
     key = tuple(int(part) if re.fullmatch(r"[0-9]{1,9}", part) else part for part in parts)
     try:
         node = document.parse(text, COMMAND_LINE, key).mapped(lambda one: replace(one, line=0))  # no file, so no line

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trialyard.errors import InputError, Key
-from trialyard.spec import literals
+from trialyard.runner.function.options import with_objects
+from trialyard.spec import literals, plugins
 from trialyard.spec.distributions import Distribution, choice
 from trialyard.spec.foreign_distributions import as_distribution, is_distribution
-from trialyard.spec.node import MAX_DEPTH, TOO_DEEP, fold
-from trialyard.spec.objects import distinct_names, is_scalar, replaced, short_name
+from trialyard.spec.node import MAX_DEPTH, TOO_DEEP, Node, fold
+from trialyard.spec.objects import distinct_names, is_scalar, short_name
 
 # Other tuners describe a parameter with these keys. Such a dict must not pass for a group of parameters.
 _DESCRIBING = {"type", "value", "values", "min", "max", "low", "high", "distribution", "q", "step", "log", "bounds"}
@@ -25,7 +26,7 @@ class Converted:
 
     def with_objects(self, params: dict[str, Any]) -> dict[str, Any]:
         """A copy of a trial's parameters with the objects themselves, which are not copied."""
-        restored: dict[str, Any] = replaced(params, self.objects)
+        restored: dict[str, Any] = with_objects(params, self.objects)
         return restored
 
     def with_names(self, value: Any) -> Any:
@@ -42,26 +43,28 @@ class Converted:
         return value if is_scalar(value) or _is_numpy_scalar(value) else short_name(value)
 
 
-def convert(space: Any, *, objects: bool = True) -> Converted:
+def convert(space: Any, *, objects: bool = True, tuner: Any = None) -> Converted:
     """Without `objects`, an option has to be plain data. Raises InputError, whose key starts with searchSpace.
 
-    A space that is valid in a file keeps its meaning.
+    A space that is valid in a file keeps its meaning. So does any space for a `tuner` that reads it by itself.
     """
     key: Key = ("searchSpace",)
     if not isinstance(space, Mapping) or not space:
         raise InputError('give a dict of one or more parameters, such as {"lr": trialyard.loguniform(1e-5, 1)}.', key)
-    if _is_file_parameter(space):
-        raise InputError('the parameter needs a name: write {"NAME": {"_type": ..., "_value": ...}}.', key)
     reader = _Reader(objects)
-    read = {name: reader.entry(node, (*key, literals.key_text(name))) for name, node in space.items()}
+    if _is_written_for_nni(tuner) or _is_file_parameter(space):
+        read = reader.as_in_a_file(space, key)
+    else:
+        read = {name: reader.entry(node, (*key, literals.key_text(name))) for name, node in space.items()}
     named = distinct_names(reader.objects.values(), reader.texts)
     return Converted(_with_names(read, {id(thing): name for name, thing in named.items()}), named)
 
 
 def with_converted_space(config: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of an experiment whose trials are commands, with the search space as a file has it."""
+    tuner = next((value for name, value in config.items() if fold(name) in ("tuner", "advisor") and value), None)
     return {
-        name: convert(value, objects=False).space if fold(name) == "searchspace" and value else value
+        name: convert(value, objects=False, tuner=tuner).space if fold(name) == "searchspace" and value else value
         for name, value in config.items()
     }
 
@@ -82,7 +85,7 @@ class _Reader:
     def entry(self, node: Any, key: Key) -> Any:
         """The value of a name at the top of the space."""
         if literals.is_marked(node) or _holds(node, _is_file_parameter, key):
-            return self._as_in_a_file(node, key)
+            return self.as_in_a_file(node, key)
         read = self._parameter(node, key)
         if read is None or (isinstance(read, dict) and not _holds(read, _is_file_parameter, key)):
             return {"_type": "choice", "_value": [read]}  # In a file, these constants are taken for mistakes.
@@ -118,7 +121,7 @@ class _Reader:
         if is_distribution(node):
             return self._distribution(node, key)
         if _is_file_parameter(node):
-            return self._as_in_a_file(node, key)
+            return self.as_in_a_file(node, key)
         if _is_branch(node, key):
             return self._group(node, key)
         if _is_plain_mapping(node):
@@ -127,16 +130,16 @@ class _Reader:
             return type(node)(self._option(part, (*key, i)) for i, part in enumerate(node))
         return self._single(node, key)
 
-    def _as_in_a_file(self, node: Any, key: Key) -> Any:
+    def as_in_a_file(self, node: Any, key: Key) -> Any:
         """Around and inside a `_type` and a `_value`, every list is passed on whole."""
         if len(key) > MAX_DEPTH:
             raise InputError(TOO_DEEP, key[:3])
         if _is_array(node):
             node = node.tolist()
         if isinstance(node, Mapping):
-            return {name: self._as_in_a_file(part, (*key, literals.key_text(name))) for name, part in node.items()}
+            return {name: self.as_in_a_file(part, (*key, literals.key_text(name))) for name, part in node.items()}
         if type(node) in (list, tuple, range) or (key[-1] == "_value" and isinstance(node, list | tuple)):
-            parts = (self._as_in_a_file(part, (*key, i)) for i, part in enumerate(node))
+            parts = (self.as_in_a_file(part, (*key, i)) for i, part in enumerate(node))
             return tuple(parts) if isinstance(node, tuple) else list(parts)
         return self._distribution(node, key) if is_distribution(node) else self._single(node, key)
 
@@ -151,6 +154,15 @@ class _Reader:
         if isinstance(node, str):
             self.texts.add(node)
         return node
+
+
+def _is_written_for_nni(tuner: Any) -> bool:
+    """Such a tuner gets the space as it is, and may give a list a meaning of its own."""
+    block = Node.of(tuner, ("tuner",)).spelled_out("tuner")
+    if not isinstance(block.value, dict):
+        return False
+    name = block.get("name")
+    return bool(block.get("className") or (name and not plugins.find("tuner", name.as_text())))
 
 
 def _as_data(node: Any, key: Key) -> Any:

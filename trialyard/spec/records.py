@@ -29,6 +29,7 @@ class Cause(StrEnum):
 
     NO_VALUE = "no_value"  # It exited with 0 and reported no value for the objective. Another objective might rank it.
     CANNOT_RUN = "cannot_run"  # The trial itself reported that it cannot run on its machine.
+    UNFIT_WORKER = "unfit_worker"  # Its worker lacks the Python or a package that the function of `tune` needs.
     NO_CAPACITY = "no_capacity"  # Its service never gave it a worker.
     DEPENDENCY_FAILED = "dependency_failed"  # A run that it needs did not succeed.
 

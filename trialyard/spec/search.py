@@ -8,8 +8,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_serializer, model_validator
 
+from trialyard import wording
 from trialyard.errors import InputError
-from trialyard.spec import direction, plugins
+from trialyard.runner.metrics import direction
+from trialyard.spec import plugins
 from trialyard.spec.base import Block
 from trialyard.spec.node import fold
 from trialyard.spec.space import Point, Space, with_listed_values
@@ -55,7 +57,8 @@ class Algorithm(Block):
     def _named(self) -> Self:
         """Also makes the className the name, so that it is what messages and pages show."""
         if self.class_name and self.name not in ("", self.class_name):
-            raise InputError("give either name or className. With --set, replace the whole block.", ("className",))
+            fix = f"With {wording.current().option('--set')}, replace the whole block."
+            raise InputError(f"give either name or className. {fix}", ("className",))
         if self.code_directory and not self.class_name:
             raise InputError("it is of use only with className. Add that, or remove this.", ("codeDirectory",))
         if not (self.name or self.class_name):

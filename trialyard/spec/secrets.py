@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
 from pydantic_core import core_schema
 
+from trialyard import wording
 from trialyard.errors import InputError, Key, dotted
 from trialyard.runner.secrets import masking, secret_forms
 from trialyard.spec import document
@@ -125,9 +126,10 @@ class Secret:
         for other, found in parts_of(text).items():
             if (other.label, other.number) == (part.label, part.number):
                 return text[found.start : found.end]
+        reload, settings = map(wording.current().option, ("--reload", "--set"))
         raise InputError(
             f"{dotted(self.key or ())} in {self.file} no longer has its secret ({part.label}), which is not stored. "
-            "Put it back there, take the new command with --reload, or give one with --set."
+            f"Put it back there, take the new command with {reload}, or give one with {settings}."
         )
 
     def _whole_text(self) -> str:
@@ -138,7 +140,8 @@ class Secret:
             return expand(self.origin)
         key, owner = place.key, place.owner
         if self.file is None:
-            raise InputError(f"The secret {dotted(key)} is not stored. Give it again: --set {dotted(key)}=...")
+            again = wording.current().settings({dotted(key): "..."})
+            raise InputError(f"The secret {dotted(key)} is not stored. Give it again: {again}")
         try:
             root = document.read(self.file)
         except InputError as error:
@@ -151,7 +154,7 @@ class Secret:
             if written != host and "{{" not in str(written):  # in a suite, the matrix may name the host
                 raise InputError(
                     f"The secret {dotted(key)} in {self.file} is no longer the one for {host}. "
-                    "Put that back there, or give it with --set."
+                    f"Put that back there, or give it with {wording.current().option('--set')}."
                 )
         return expand(node.as_text())
 

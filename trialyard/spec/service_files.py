@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from trialyard import wording
 from trialyard.errors import InputError, Key, did_you_mean, dotted
 from trialyard.spec import document, flags, v1
 from trialyard.spec.node import Node, fold
@@ -104,7 +105,14 @@ def find(name: str, file: Path | None, version: str, notices: list[str]) -> Serv
             return blank
     known = [written for root in roots for written in root.value or {} if fold(written) != "all"]
     where = " or ".join(map(str, files)) or f"{FOLDER}/, which has no service files"
-    raise NoSuchSection(f"--service {name}: no such section in {where}.{did_you_mean(name, known)}")
+    option = wording.current().option("--service")
+    raise NoSuchSection(f"{option} {name}: no such section in {where}.{did_you_mean(name, known)}")
+
+
+def given_in_python(node: Node) -> ServiceSection:
+    """A section as a service file has it, or only what would be under its `trainingService`."""
+    is_whole = isinstance(node.value, dict) and (node.get("trainingService") or v1.is_v1(node))
+    return ServiceSection("", node if is_whole else node.holding({"trainingService": node}), None)
 
 
 def section_in(root: Node, name: str) -> ServiceSection | None:

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from trialyard import permissions
+from trialyard import permissions, wording
 from trialyard.errors import InputError, TrialyardError
 
 FILE = "experiment.sqlite"
@@ -154,7 +154,7 @@ def _is_full(folder: Path) -> bool:
 def paused(cause: str, folder: Path) -> TrialyardError:
     return TrialyardError(
         f"{cause}, so the run is paused. What was stored is safe, and running trials keep their results. "
-        f"Free some room, then: trialyard resume {folder.name}"
+        f"Free some room, then: {wording.current().command('resume', folder.name)}"
     )
 
 
@@ -168,7 +168,7 @@ def explained(folder: Path) -> Iterator[None]:
         raise TrialyardError(
             f"The store in {folder} cannot be used: {error}. Check that the disk has room, also within your quota, "
             "and that the folder is writable. What was stored is safe, and running trials go on. "
-            f"To go on: trialyard resume {folder.name}"
+            f"To go on: {wording.current().command('resume', folder.name)}"
         ) from None
     except sqlite3.DatabaseError as error:
         if type(error) is not sqlite3.DatabaseError:  # Its subclasses mean a mistake of ours, not damage.

@@ -8,7 +8,7 @@ import shutil
 import string
 from pathlib import Path
 
-from trialyard import permissions
+from trialyard import permissions, wording
 from trialyard.errors import InputError, did_you_mean
 from trialyard.store import database, lock
 
@@ -77,9 +77,10 @@ def make_folder(experiment_id: str, parent: Path | None) -> lock.Lock:
     """A locked folder for a new experiment. One outside the home gets a link there, so that its id finds it."""
     link = home() / experiment_id
     folder = parent / experiment_id if parent else link
+    words = wording.current()
     taken = InputError(
-        f"Experiment {experiment_id} exists already. Continue it with `trialyard resume {experiment_id}`, "
-        "or choose another --id."
+        f"Experiment {experiment_id} exists already. Continue it with `{words.command('resume', experiment_id)}`, "
+        f"or choose another {words.option('--id')}."
     )
     try:
         if link.is_symlink() and not link.exists():
@@ -89,7 +90,7 @@ def make_folder(experiment_id: str, parent: Path | None) -> lock.Lock:
             if path.exists() and set(os.listdir(path)) - {lock.FILE, f"{database.FILE}.new"}:
                 if (path / database.FILE).exists():
                     raise taken
-                raise InputError(f"{path} exists and is not an experiment. Choose another --id.")
+                raise InputError(f"{path} exists and is not an experiment. Choose another {words.option('--id')}.")
         permissions.make_folder(link.parent)
         permissions.make_folder(folder)
         if folder.resolve() != link.resolve():
@@ -97,7 +98,7 @@ def make_folder(experiment_id: str, parent: Path | None) -> lock.Lock:
     except OSError as error:
         raise InputError(
             f"Cannot create {error.filename}: {error.strerror}. Set TRIALYARD_HOME or "
-            "experimentWorkingDirectory to a writable folder."
+            f"{words.key('experimentWorkingDirectory')} to a writable folder."
         ) from None
     protect_all()
     held = lock.Lock(folder.resolve())

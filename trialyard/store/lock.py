@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Self
 
-from trialyard import permissions
+from trialyard import permissions, wording
 from trialyard.errors import InputError
 from trialyard.store import soundness
 
@@ -59,7 +59,8 @@ class Lock:
                 if time.monotonic() >= deadline:
                     raise Busy(
                         f"Experiment {self.folder.name} is already running ({holder(self.folder)}). "
-                        f"Watch it with `trialyard status`, or end it with `trialyard stop`."
+                        f"Watch it with `trialyard status`, or end it with "
+                        f"`{wording.current().command('stop', self.folder.name)}`."
                     ) from None
                 time.sleep(0.01)
             except OSError as error:

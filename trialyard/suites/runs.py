@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.models import catalog
+from trialyard.runner.metrics.direction import by_glob
 from trialyard.search.objectives import NoDirection
 from trialyard.search.source import added_parameters, resolve
 from trialyard.spec.base import keys_of
 from trialyard.spec.build import Builder
-from trialyard.spec.direction import by_glob
 from trialyard.spec.launch import rounds
 from trialyard.spec.load import with_space
 from trialyard.spec.node import Node

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from trialyard import wording
 from trialyard.analysis.next_steps.rerun import EARLIER_SPECS, how_trials_run
 from trialyard.analysis.ranking import update_shortlist
 from trialyard.analysis.readings import readings_of
@@ -49,8 +50,8 @@ def live_values(store: Reader, changed: Spec) -> dict[str, Any]:
 def check_live(keys: Iterable[str]) -> None:
     if fixed := [key for key in keys if key not in LIVE]:
         raise InputError(
-            f"{', '.join(fixed)} cannot change while the experiment runs. Stop it, then resume with --set. "
-            f"These can: {', '.join(LIVE)}."
+            f"{', '.join(fixed)} cannot change while the experiment runs. Stop it, then resume with "
+            f"{wording.current().option('--set')}. These can: {', '.join(LIVE)}."
         )
 
 
@@ -66,7 +67,8 @@ def save_spec(store: Writer, spec: Spec) -> None:
     before = spec_of(store)
     names = {section.name for section in spec.services}
     if held := [lease.label for lease in store.leases() if lease.service not in names]:
-        raise InputError(f"{', '.join(held)} still holds a lease. Run `trialyard stop {store.id}` first.")
+        stop = wording.current().command("stop", store.id)
+        raise InputError(f"{', '.join(held)} still holds a lease. Run `{stop}` first.")
     if spec.warm_start != before.warm_start or (spec.warm_start and spec.objective != before.objective):
         store.set_facts(earlier=preflight.earlier_trials(spec)[0])
     if how_trials_run(spec) != how_trials_run(before):

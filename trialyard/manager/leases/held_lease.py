@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from trialyard import wording
 from trialyard.errors import TrialyardError, explain
 from trialyard.manager.events import Acquired, Received, Released
 from trialyard.manager.leases.connection import Connection
@@ -122,7 +123,7 @@ class HeldLease:
         if self.fetches.holds_trials_back:
             return "its best trial's files are being fetched"
         if self.place.slots is not None and count >= self.place.slots:
-            return f"runs {count} trials, its limit (trialConcurrency)"
+            return f"runs {count} trials, its limit ({wording.current().key('trialConcurrency')})"
         for capacity in (worker.capacity for worker in self.workers):
             if capacity and capacity["slots"] is not None and count >= capacity["slots"]:
                 return capacity["reason"]

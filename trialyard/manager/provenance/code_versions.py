@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trialyard import wording
 from trialyard.errors import TrialyardError, listed
 from trialyard.manager.provenance import config_files, isolation, mentions
 from trialyard.runner import layout
@@ -107,7 +108,7 @@ def _keep(experiment: Path, directory: Path, files: Iterable[SourceFile], secret
     except OSError as error:
         raise TrialyardError(
             f"Cannot keep a copy of the code in {experiment}: {error.strerror}. Once that is put right: "
-            f"trialyard resume {experiment.name}"
+            f"{wording.current().command('resume', experiment.name)}"
         ) from None
     return place
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from trialyard import wording
 from trialyard.errors import InputError, Key, dotted, listed
 from trialyard.manager import preflight
 from trialyard.spec.load import Loaded, Origin, load_changed, load_file
@@ -41,7 +42,7 @@ def changes(store: Reader) -> str | None:
         return None
     return (
         f"{name}, or a file that it uses, has changed in {listed(keys)}. The experiment goes on with its stored "
-        "settings. `resume --reload` or `retry --reload` takes the changes."
+        f"settings. To take the changes, resume or retry with {wording.current().option('--reload')}."
     )
 
 
@@ -55,7 +56,8 @@ def _reloaded(store: Reader) -> tuple[dict[str, Any], dict[str, Any], str]:
     """Takes the keys that have changed in the files. The others stay as `--set` and `update` have left them."""
     before = store.fact(FACT)
     if before is None or before["spec"] is None:
-        raise InputError(f"--reload: {store.id} is not known to come from a whole experiment file. Use --set.")
+        reload, settings = map(wording.current().option, ("--reload", "--set"))
+        raise InputError(f"{reload}: {store.id} is not known to come from a whole experiment file. Use {settings}.")
     origin = Origin(*before["origin"])
     now, spec = _read(origin), store.fact("spec")
     found = list(_differences(before["spec"], now, ()))

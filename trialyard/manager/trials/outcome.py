@@ -4,7 +4,9 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from trialyard import wording
 from trialyard.analysis.readings import Readings, label
+from trialyard.runner.function.needs import UNFIT_WORKER
 from trialyard.runner.protocol import LAST_LINE, LEAVE_TEXTS, Ended
 from trialyard.runner.secrets.masking import Secrets
 from trialyard.spec.experiment import Spec
@@ -48,7 +50,8 @@ def _judge(spec: Spec, trial: Trial, end: Ended, stop: list[str] | None, reading
         return Outcome(stop[0], stop[1], values if stop[0] == State.EARLY_STOPPED else None)
     if cause == "timeout":
         task = spec.task_of(trial)
-        key, limit = "its timeLimit" if task.is_benchmark else "maxTrialDuration", task.time_limit
+        key = "its timeLimit" if task.is_benchmark else wording.current().key("maxTrialDuration")
+        limit = task.time_limit
         return Outcome(State.TIMED_OUT, f"ran past {key}{f' of {format_duration(limit)}' if limit else ''}", values)
     if end.get("discarded"):
         return Outcome(LOST, end["discarded"])
@@ -66,6 +69,8 @@ def _judge(spec: Spec, trial: Trial, end: Ended, stop: list[str] | None, reading
         return Outcome(LOST, "its worker was pre-empted or shut down")
     if end.get("outOfMemory"):
         return Outcome(State.FAILED, "ran out of memory (OOMKilled). Raise memorySize")
+    if code and isinstance(why := readings.finals.get(UNFIT_WORKER), str):
+        return Outcome(State.FAILED, f"cannot call the function: {why}", cause=Cause.UNFIT_WORKER)
     if code:
         return Outcome(State.FAILED, _failure(code, end["error"] or end["tail"]))
     if unread:
@@ -102,6 +107,8 @@ def _what_it_reported(spec: Spec, trial: Trial, readings: Readings, tail: str | 
         return f"reported only {', '.join(others[:20])}, and not '{name}'"
     if spec.task_of(trial).metrics:
         expected = "Nothing matched the `metrics:` sources"
+    elif wording.current().is_function:
+        expected = "Return a number, or a dict of metrics"
     else:
         call = "nni.report_final_result(0.4)" if name == "default" else f"trial.report({name}=0.4)"
         expected = f'Call {call}, or print a line like trialyard: {{"{name}": 0.4}}'
@@ -126,6 +133,6 @@ def _failure(code: int, output: str) -> str:
     last = "".join(last_lines(output, 1)).strip()
     if last.endswith(("No module named 'nni'", "No module named 'trialyard'")):
         last += " (it is supplied through PYTHONPATH: add to that variable, and do not replace it)"
-    elif last.startswith("ModuleNotFoundError") and "pip install" not in last:
+    elif last.startswith("ModuleNotFoundError") and "pip install" not in last and not wording.current().is_function:
         last += " (is it the right Python? `trialyard doctor FILE` shows which one trials get)"
     return f"{reason}: {last}" if last else reason

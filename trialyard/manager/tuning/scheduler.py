@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from trialyard import wording
 from trialyard.analysis.ranking import update_shortlist
 from trialyard.manager.control.additions import known_results
 from trialyard.manager.ending import Conclusion
@@ -82,7 +83,8 @@ class TuningScheduler(Scheduler):
         if self._tracker.unplaced or self._may_create(source):
             return None
         if self._tracker.count >= self.budget or source.pause is None:
-            return Conclusion("done", f"maxTrialNumber of {self.spec.max_trial_number} is reached")
+            key = wording.current().key("maxTrialNumber")
+            return Conclusion("done", f"{key} of {self.spec.max_trial_number} is reached")
         if isinstance(source.pause, Done):
             return Conclusion("done", source.pause.reason)
         return Conclusion("failed", f"The tuner waits, but no trial is running: {source.pause.reason}")
@@ -192,7 +194,7 @@ class TuningScheduler(Scheduler):
         if is_tick and without_room:
             self._explain_waits(self._pool.why_no_room(None), say=self._runtime.now > QUIET_S)
         elif is_tick:
-            self._explain_waits(f"trialConcurrency is {concurrency}", say=False)
+            self._explain_waits(f"{wording.current().key('trialConcurrency')} is {concurrency}", say=False)
 
     def _explain_waits(self, reason: str, say: bool) -> None:
         for entry in itertools.islice(self._tracker.unplaced.values(), EXPLAINED):

@@ -9,8 +9,8 @@ from trialyard.compat.importing.study import Choices, chosen_objectives, objecti
 from trialyard.compat.importing.tables import cells
 from trialyard.compat.importing.tables.layouts import Layout
 from trialyard.errors import InputError, did_you_mean, listed
+from trialyard.runner.metrics import direction
 from trialyard.search.fitting import spellings
-from trialyard.spec import direction
 from trialyard.spec.search import Objective
 
 # These only make the options that a message proposes. They decide nothing.

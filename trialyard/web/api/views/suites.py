@@ -11,7 +11,7 @@ from trialyard.analysis.references import Heading, Side, count_of
 from trialyard.analysis.verdict import ACCEPTABLE, Change, Status, Verdict
 from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.suite.run_states import Standing, as_stored
-from trialyard.spec import direction
+from trialyard.runner.metrics import direction
 from trialyard.spec.records import State
 from trialyard.spec.suite import Run, SuiteSpec
 from trialyard.store.reader import Reader

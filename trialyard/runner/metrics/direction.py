@@ -5,13 +5,15 @@ none, so there is no answer where terms conflict, or where another word casts do
 the words.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from trialyard.spec import metric_words as words
+from trialyard.runner.metrics import metric_words as words
 
 Better = Literal["lower", "higher"]
 
@@ -116,7 +118,7 @@ def _find(kinds: tuple[_Kind, ...], name: str) -> list[_Term]:
     """A term may end in a number, as acc1 and map50 do."""
     groups = "|".join(rf"(?P<kind{index}>{kind.pattern})\d*" for index, kind in enumerate(kinds))
     return [
-        _Term(kinds[int(match.lastgroup.removeprefix("kind"))], match[0], name[: match.start()], name[match.end() :])
+        _Term(kinds[int(match.lastgroup[len("kind") :])], match[0], name[: match.start()], name[match.end() :])
         for match in re.finditer(rf"\b(?:(?:{words.NO_TERM}|{_CONDITION})|{groups})\b", name)
         if match.lastgroup
     ]

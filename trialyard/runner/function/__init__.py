@@ -1,0 +1,1 @@
+"""What `call.py` needs to call the function of `trialyard.tune` on a worker."""
