@@ -3,13 +3,16 @@
 import base64
 import functools
 import http.server
-import os
 import shutil
 import subprocess
 import sys
 import threading
 import zipfile
 from pathlib import Path
+
+import pytest
+
+INSTALLERS = Path(__file__).parents[2] / ".venv-installer"  # scripts/env.sh puts uv and pip there.
 
 
 def wheel(folder, name, version="1.0", requires=()):
@@ -53,8 +56,13 @@ def site_folder(environment):
 
 
 def find_uv():
-    """scripts/env.sh installs it, to make the tests' own environments."""
-    return shutil.which("uv", path=f"{Path(__file__).parents[2]}/.venv-installer/bin:{os.environ['PATH']}")
+    return shutil.which("uv", path=INSTALLERS / "bin") or pytest.skip("needs uv: run scripts/test")
+
+
+def give_pip(python_folder):
+    """It is quicker than the manager's pip, which is compiled for each build."""
+    pip = next(INSTALLERS.glob("lib/*/site-packages/pip"), None) or pytest.skip("needs pip: run scripts/test")
+    (site_folder(python_folder.parent) / "pip").symlink_to(pip)
 
 
 class Index:

@@ -16,7 +16,7 @@ from trialyard.manager.events import Notice
 from trialyard.manager.log import log
 from trialyard.manager.loop import Manager
 from trialyard.manager.progress import Watcher
-from trialyard.manager.provenance import code_versions, environment, experiment_files
+from trialyard.manager.provenance import code_versions, environment, experiment_files, provisioned
 from trialyard.manager.runtime import Runtime
 from trialyard.manager.tracking import process as tracking
 from trialyard.manager.trials import placeholders, retries
@@ -87,6 +87,7 @@ class Session:
         folder = ((parent or home.home()) / self.id).resolve()
         context = Context(self.spec, folder, facts["uid"], self._notify, attached=self._attached)
         self._services = preflight.ready_services(loaded, context)
+        facts[provisioned.FACT] = provisioned.remembered(self._services)
         with ExitStack() as undo:
             self.lock = undo.enter_context(home.make_folder(self.id, parent))
             writer.create(
@@ -140,7 +141,9 @@ class Session:
                 if retry is not None:
                     self._reopen(store, retry, go_on)
                 about_code = code_versions.record(store, self.spec, code_versions.Code.read(self.spec), self._services)
-                for notice in filter(None, [about_code, about_files, environment.changes(store, os.environ)]):
+                changes = [provisioned.changes(store, self._services), environment.changes(store, os.environ)]
+                facts[provisioned.FACT] = provisioned.remembered(self._services)
+                for notice in filter(None, [about_code, about_files, *changes]):
                     log(folder, notice)
                     watcher.notice(notice)
                 facts[environment.FACT] = environment.remembered(os.environ)
@@ -180,13 +183,18 @@ class Session:
         # Only the spec that this run began with has the secrets that `--set` gave.
         loaded = replace(stored(store), spec=self.spec)
         code = code_versions.Code.read(loaded.spec)
-        if not code_versions.changes(store, code):
+        has_changed = code_versions.changes(store, code)
+        if not (has_changed or provisioned.may_have_any(loaded.spec)):
             return None
         placeholders.check(loaded.spec)
         services = self._ready_services(store, loaded)
-        notice = code_versions.record(store, loaded.spec, code, services)
+        about_provisions = provisioned.changes(store, services)
+        if not (has_changed or about_provisions):
+            return None
+        about_code = code_versions.record(store, loaded.spec, code, services)
+        store.set_facts(**{provisioned.FACT: provisioned.remembered(services)})
         self._services = services
-        return notice
+        return "\n".join(filter(None, [about_code, about_provisions]))
 
     def _ready_services(self, store: Writer, loaded: Loaded) -> list[Service]:
         with naming_leases(store):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
 from trialyard.errors import TrialyardError
-from trialyard.runner.protocol import GpuSettings
+from trialyard.runner.protocol import GpuSettings, Provision
 from trialyard.runner.secrets.masking import Secrets
 from trialyard.services.ownership import Stamp
 from trialyard.spec import plugins
@@ -167,8 +167,12 @@ class Service(ABC):
         """Gives statuses by lease id, from one call to the platform. Leave out a lease whose state is unknown."""
         return {}
 
+    def provision(self) -> Provision | None:
+        """What its workers are told of `requirements` and `data`."""
+        return None
+
     def supply(self, lease: Lease, node: int, digests: Sequence[str]) -> None:
-        """Sends the file sets that a runner waits for. Only a service whose settings have `provision` is asked."""
+        """Sends the file sets that a runner waits for. Only a service that has a `provision` is asked."""
         raise ServiceError("this service cannot send `requirements` or `data`. Remove them.", permanent=True)
 
     def stamped(self) -> Iterator[tuple[Lease, Stamp]]:

@@ -12,6 +12,7 @@ from trialyard.runner import doctor, layout, lifecycle
 from trialyard.runner.bundle import contents
 from trialyard.runner.code import mirror
 from trialyard.runner.host import gpus
+from trialyard.runner.protocol import Provision
 from trialyard.services.base import Channel, Finding, Service, gpu_settings, plain_env, secret_env, source_variables
 from trialyard.services.folder import FolderChannel
 from trialyard.spec.leases import Lease, Place, WorkerSettings
@@ -48,6 +49,9 @@ class Local(Service):
         if not self.context.stop_only:  # The runner may be an earlier manager's, with older secrets.
             lifecycle.refresh(str(self.context.folder / layout.mailbox(lease.id, node)), self._env)
         return FolderChannel(self.context.folder, layout.mailbox(lease.id, node))
+
+    def provision(self) -> Provision | None:
+        return self._settings().get("provision")
 
     def supply(self, lease: Lease, node: int, digests: Sequence[str]) -> None:
         self._store(digests)

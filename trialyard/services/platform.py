@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from trialyard.errors import TrialyardError, explain
 from trialyard.runner import layout
+from trialyard.runner.protocol import Provision
 from trialyard.runner.provision.cache import DEFAULT_PLACE
 from trialyard.services import calls
 from trialyard.services.base import Context, Finding, Service, ServiceError, Status, plain_env, secret_env
@@ -233,6 +234,9 @@ class Platform(Service):
         slots = 1 if place.once or place.nodes > 1 else place.slots or 1
         count = math.ceil(min(concurrency, self.section.trial_concurrency or concurrency) / slots)
         return [replace(place, name=f"{place.name}-{self.first_place + n}", slots=slots) for n in range(count)]
+
+    def provision(self) -> Provision | None:
+        return self.provisions().settings.get("provision")
 
     def acquire(self, lease: Lease) -> None:
         record = self.record(lease)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.rigs.packages import bare_python, find_uv, preinstall, wheel
+from tests.rigs.packages import bare_python, find_uv, give_pip, preinstall, wheel
 from tests.yard import wait_for
 from trialyard.runner.provision import environments
 from trialyard.runner.provision.cache import Cache
@@ -36,7 +36,9 @@ class Worker:
         self.folder, self.said = folder, []
         self.python = bare_python(folder / "image")
         if installer == "uv":
-            (self.python / "uv").symlink_to(find_uv() or pytest.skip("needs uv"))
+            (self.python / "uv").symlink_to(find_uv())
+        else:
+            give_pip(self.python)
         (folder / "pip.conf").write_text(f"[global]\nindex-url = http://{index.address}/\n")
         self.env = {"PATH": str(self.python), "HOME": str(folder), "PIP_CONFIG_FILE": str(folder / "pip.conf")}
         self.cache = Cache(str(folder / "experiment"))

@@ -7,9 +7,10 @@ import stat
 
 import pytest
 
-from tests.rigs.packages import Index, bare_python, wheel
+from tests.rigs.packages import Index, bare_python, find_uv, give_pip, wheel
 from tests.yard import ID, choice, wait_for
 from trialyard.runner.host import processes
+from trialyard.services.provision import provisions
 
 # It was not written for Trialyard. It also scribbles on its data, as scripts that cache features do.
 TRAIN = """
@@ -37,6 +38,7 @@ KEYS = {
     "data": ["data"],
 }
 BIG = 1 << 20
+PIP = 1 << 20  # Its wheel is larger than this.
 
 
 def project(yard, requirements="--no-index\n--find-links dist\ntinyfit\n", **keys):
@@ -63,7 +65,7 @@ def runs_twice_and_provides_once(yard, sent, find_cache):
     yard.run()
     assert [trial["value"] for trial in yard.trials()] == [0, 18]
     assert best_model(yard, ID) == "2.0 1.0 clean"
-    assert sum(sent) > BIG
+    assert sum(sent) > BIG + PIP
     cache = find_cache()
     assert stat.S_IMODE(cache.stat().st_mode) == 0o700
     built = environments(cache)
@@ -119,15 +121,17 @@ def test_in_pods_with_a_volume(yard, namespace, sent):
 
 
 @pytest.mark.platform
-@pytest.mark.parametrize("name", ["slurm", "openpai", "aml", "ray"])
+@pytest.mark.parametrize("name", ["slurm", "openpai", "aml", "ray", "tpu"])
 def test_on_other_platforms(yard, rig, sent, name):
-    """With the script in a folder beside the data. Cloud TPU is reached as SSH machines are."""
+    """With the script in a folder beside the data."""
     yard.service = rig(name).service()
     project(yard, trialCodeDirectory="src", data=["../data"], maxTrialNumber=1)
     yard.file("src/train.py", TRAIN.replace('"data/', '"../data/'))
     yard.run()
     assert best_model(yard, ID) == "2.0 1.0 clean"
     assert sum(sent) > BIG
+    if name == "tpu":  # The cache goes with the slice.
+        return
     sent.clear()
     yard.cli("run", "exp.yml", "--id", "second")
     assert (best_model(yard, "second"), sent) == ("2.0 1.0 clean", [])
@@ -138,7 +142,9 @@ def test_a_build_that_fails_or_is_slow_or_is_killed_costs_no_trial_and_shows_no_
     index = Index(tmp_path / "index", login=f"ci:{password}")
     index.add("tinyfit", "2.0")
     server = sshd()
-    yard.service = server.service({"pythonPath": str(bare_python(tmp_path / "bare"))}, lostAfter=2)
+    python = bare_python(tmp_path / "image")
+    give_pip(python)
+    yard.service = server.service({"pythonPath": str(python)})
     source = f"--index-url http://ci:{password}@{index.address}/\n"
     project(yard, f"{source}tinyfit==7\n", maxTrialNumber=1, trialCommand="env; python train.py --scale 2")
     said = yard.run(code=1).err
@@ -154,6 +160,7 @@ def test_a_build_that_fails_or_is_slow_or_is_killed_costs_no_trial_and_shows_no_
     labels = processes.variable(processes.with_descendants(processes.table(), yard.runners()), "TRIALYARD_ATTEMPT")
     processes.send_signal([pid for pid, label in labels.items() if label == "provision"], signal.SIGKILL)
     said += run.finish(code=1)
+    assert "The requirements of this experiment changed since it last ran" in said
     assert "the process that prepared it was killed" in said
 
     index.gate.set()
@@ -168,13 +175,44 @@ def test_a_build_that_fails_or_is_slow_or_is_killed_costs_no_trial_and_shows_no_
     yard.assert_nothing_left()
 
 
-def test_the_setup_command_runs_in_the_code(yard, sshd):
-    yard.file("tools/env.sh", "export SEEN_SETUP=from-the-code\n")
-    yard.service = sshd().service({"setupCommand": "source tools/env.sh", "workingDirectory": "~/odd 'dir' $x"})
-    yard.write([""])
-    yard.run()
-    assert yard.starts()[0]["env"]["SEEN_SETUP"] == "from-the-code"
-    yard.cli("doctor", "exp.yml")
+def test_set_up_in_the_code_then_a_cut_transfer_then_preloaded_trials(yard, sshd, sent, tmp_path, monkeypatch):
+    server, python = sshd(), bare_python(tmp_path / "bare")
+    (python / "uv").symlink_to(find_uv())
+    yard.file("tools/env.sh", f"export PATH={python}:$PATH\n")
+    yard.service = server.service({"setupCommand": "source tools/env.sh", "workingDirectory": "~/odd 'dir' $x"})
+    project(yard, preload=["tinyfit"])
+    store, cuts = provisions._RelayedCache.store, []
+
+    def cutting(cache, pieces, body):
+        if pieces[0].offset and not cuts:
+            cuts.append(sent.pop())
+            server.cut()
+        store(cache, pieces, body)
+
+    monkeypatch.setattr(provisions._RelayedCache, "store", cutting)
+    said = yard.run().err
+    assert "sending its files was cut short" in said
+    assert "start cold" not in said
+    assert BIG < sum(sent) < BIG + 10_000
+    assert best_model(yard, ID) == "2.0 1.0 clean"
+
+
+def test_a_retry_takes_the_requirements_as_they_are_now_also_for_ranks(yard, tmp_path, monkeypatch):
+    """On the local service, which builds an environment only if its own section asks for one."""
+    monkeypatch.setenv("PATH", os.path.dirname(find_uv()), prepend=os.pathsep)
+    wheel(yard.project / "dist", "tinyfit")
+    yard.file("requirements.txt", "--no-index\n")
+    service = {"platform": "local", "requirements": "requirements.txt"}
+    command = '[ "$TRIALYARD_SEQUENCE" = 1 ] || tinyfit-says || exit; python actor.py'
+    yard.write(["", "wait"], trainingService=service, trialCommand=command, trialConcurrency=2, launch="local")
+    run = yard.start()
+    yard.wait_states("failed", "running")
+    yard.file("requirements.txt", "--no-index\n-f dist\ntinyfit\n")
+    assert "The requirements of this experiment changed" in yard.cli("retry", ID).err
+    yard.wait_states("succeeded", "running")
+    yard.open()
+    run.finish()
+    assert f"{yard.home}/cache-{os.getuid()}/environments/" in yard.cli("logs", ID, 0).out
 
 
 def test_the_local_service_installs_and_copies_nothing(yard):

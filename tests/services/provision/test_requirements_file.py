@@ -17,7 +17,7 @@ def read(folder, files, given=()):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_includes_comments_and_continued_lines(tmp_path, encoding, newline):
-    text = "# é\n-r more/base.txt\n\nb==1 \\\n  --hash=sha256:00 # why\nc @ git+ssh://git@host/c.git#egg=c\n"
+    text = "# é\n-r more/base.txt\ntrialyard==1.0\n\nb==1 \\\n  --hash=sha256:00 # why\nc @ git+ssh://git@host/c.git#egg=c\n"
     files = {"r.txt": text.replace("\n", newline).encode(encoding), "more/base.txt": "a\n--constraint='pins 1.txt'"}
     found = read(tmp_path, files | {"more/pins 1.txt": "a<2"})
     assert found.lines == ["a", "b==1   --hash=sha256:00", "c @ git+ssh://git@host/c.git#egg=c"]

@@ -310,9 +310,8 @@ class HeldLease:
         return None
 
     def _provision_id(self) -> str | None:
-        """All its nodes have the same."""
-        settings = (self.place.node_settings or [self.place.settings])[0] if self.place else {}
-        return settings["provision"]["id"] if "provision" in settings else None
+        provision = self.service.provision() if self.place else None
+        return provision["id"] if provision else None
 
     def _check_version(self, version: int) -> None:
         """An earlier release's runner finishes the trials that it has. New ones go to a new runner."""

@@ -38,8 +38,11 @@ class BlobCache:
 
     def lacking(self, files: Sequence[tuple[str, int]]) -> dict[str, int]:
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            arrived = pool.map(self._storage.size, [_object(digest) for digest, _ in files])
-            return {digest: there or 0 for (digest, size), there in zip(files, arrived) if there != size}
+            arrived = list(pool.map(self._storage.size, [_object(digest) for digest, _ in files]))
+        lacking = {digest: there for (digest, size), there in zip(files, arrived) if there != size}
+        for digest in [digest for digest, there in lacking.items() if there == 0]:
+            self._storage.remove(_object(digest))  # It was made to be appended to, and could not be put whole.
+        return {digest: there or 0 for digest, there in lacking.items()}
 
     def store(self, pieces: Sequence[Piece], body: bytes) -> None:
         """A batch has at most one piece of each file, so the order of its pieces does not matter."""

@@ -7,6 +7,7 @@ suffix, and counts only once it has the file READY. A build that was killed is n
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import hashlib
 import json
@@ -16,6 +17,7 @@ import shutil
 import tempfile
 import time
 from typing import Callable, Mapping, Sequence
+from urllib.parse import unquote, urlsplit
 
 from trialyard.runner.protocol import FileSet, Requirements
 from trialyard.runner.provision import file_sets, installers, pythons
@@ -115,20 +117,23 @@ class Builder:
             os.symlink(os.path.join(self._code, path), os.path.join(folder, "projects", str(number)))
 
     def _pip(self, folder: str) -> Installer:
-        return installers.pip(
-            folder, self._env, lambda: self._fetch(self._requirements["pip"], "pip", f"{folder}/files")
-        )
+        return installers.pip(folder, self._env, functools.partial(self._unpack_managers_pip, folder))
 
-    def _fetch(self, files: FileSet | None, what: str, folder: str) -> str:
+    def _unpack_managers_pip(self, folder: str) -> list[str]:
+        """Run from its wheel, pip would be compiled anew for each call."""
+        self._fetch(self._requirements["pip"], "pip", f"{folder}/files/pip")
+        wheels = glob.glob(os.path.join(glob.escape(folder), "files/pip/*.whl"))
+        for wheel in wheels:
+            shutil.unpack_archive(wheel, f"{wheel}.unpacked", "zip")
+        return [f"{wheel}.unpacked" for wheel in wheels]
+
+    def _fetch(self, files: FileSet | None, what: str, folder: str) -> None:
         if files:
             self._cache.note_use(files)
             file_sets.await_files(self._cache, files, what, self._progress)
             file_sets.place(self._cache, files, folder)
-        return folder
 
     def _installed_projects(self, folder: str) -> list[str]:
-        from urllib.parse import unquote, urlsplit
-
         projects = {os.path.realpath(os.path.join(self._code, path)) for path, _ in self._requirements["projects"]}
         packages = pythons.describe(pythons.interpreter(folder), self._env).packages if projects else []
         return [

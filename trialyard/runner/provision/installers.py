@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import configparser
 import contextlib
-import glob
 import os
 import shutil
 from typing import Callable, Mapping, NamedTuple
@@ -63,10 +62,10 @@ def uv(program: str, folder: str, env: Mapping[str, str]) -> Installer:
     return Installer("uv", [program, "pip"], folder, {**passed, **env, **own})
 
 
-def pip(folder: str, env: Mapping[str, str], get_wheels: Callable[[], str]) -> Installer:
+def pip(folder: str, env: Mapping[str, str], get_managers: Callable[[], list[str]]) -> Installer:
     """The worker's own pip if it has one. Debian's Python has neither pip nor ensurepip, and gets the manager's.
 
-    `get_wheels` fetches that, and returns the folder that it is in.
+    `get_managers` fetches that, and returns a folder with the package `pip` for each version that the manager has.
     """
     python, env = pythons.interpreter(folder), {**env, **_FOR_PIP}
 
@@ -75,9 +74,9 @@ def pip(folder: str, env: Mapping[str, str], get_wheels: Callable[[], str]) -> I
 
     if works("-c", "import pip") or works("-m", "ensurepip"):
         return Installer("pip", [python, "-m", "pip"], folder, env)
-    for wheel in glob.glob(os.path.join(glob.escape(get_wheels()), "*.whl")):
-        if works(f"{wheel}/pip", "--version"):
-            return Installer("pip", [python, f"{wheel}/pip"], folder, env)
+    for unpacked in get_managers():
+        if works(f"{unpacked}/pip", "--version"):
+            return Installer("pip", [python, f"{unpacked}/pip"], folder, env)
     raise Failure("its Python has no pip, and the manager has none that runs on it. Install python3-pip or uv there.")
 
 

@@ -24,6 +24,8 @@ def main(root: str, code: str, order_file: str) -> int:
         _tell(failure=str(failure))
     except OSError as error:
         _tell(failure=explain(error))
+    except Exception as error:  # The runner would take our silence for a kill.
+        _tell(failure=f"it could not be prepared: {error!r}")
     else:
         _tell(environments=folders, inUse=in_use)
     return 0

@@ -130,14 +130,14 @@ def _scripts_of(python: Python, env: Mapping[str, str]) -> Iterator[str]:
                 continue
             with open(path, "rb", buffering=0) as file:
                 match = _INTERPRETER.match(file.read(1024))
-            named = os.fsdecode(match[1]) if match else None
-            # The Python of another virtual environment is a link to the same file, but from another folder.
-            if named and _is_same(named, python.executable) and _is_same(os.path.dirname(named), home):
+            if match and _identity(os.fsdecode(match[1])) == _identity(python.executable):
                 yield path
 
 
-def _is_same(one: str, other: str) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
+def _identity(executable: str) -> tuple[str, str | None]:
+    """The Python of a virtual environment is a link to the same file as its base, but has other packages."""
+    settings = os.path.realpath(os.path.join(os.path.dirname(executable), os.pardir, "pyvenv.cfg"))
+    return os.path.realpath(executable), settings if os.path.exists(settings) else None
 
 
 def _site_folder(folder: str) -> str:

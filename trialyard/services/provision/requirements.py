@@ -18,6 +18,8 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 _OPTION = re.compile(r"(?:--(requirement|constraint|editable|find-links)[\s=]|-([rcef]))\s*(.+)")
 _LOGIN = re.compile(r"(https?://)([^/\s]+)@")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+# As `pip freeze` lists it on the manager's machine. The runner brings the part of it that trials use.
+_OURSELVES = re.compile(r"trialyard\s*(==\s*\S+|@\s*file:\S+)?", re.IGNORECASE)
 _ARCHIVES = (".whl", ".tar.gz", ".zip", ".tar.bz2", ".tgz")
 # `name[extras] @ file:...`, or a path with extras. A marker or options such as --hash may follow.
 _LOCAL = re.compile(
@@ -48,6 +50,8 @@ class RequirementsFile:
         if path.resolve() in including:
             raise InputError(f"{path} includes itself. Remove that line.", _KEY)
         for line in _lines_of(path):
+            if _OURSELVES.fullmatch(line):
+                continue
             line = _LOGIN.sub(lambda found: f"{found[1]}{self._hidden(found[2], path)}@", line)
             option = _OPTION.fullmatch(line)
             kind, value = ((option[1] or option[2])[0], _unquoted(option[3])) if option else (None, line)
