@@ -118,8 +118,9 @@ class Cache:
     def note_use(self, files: FileSet) -> str:
         """Returns the file that has to be touched for as long as the set is in use."""
         path = os.path.join(self.subfolder("sets"), files["digest"])
-        with open(path, "wb"):
-            return path
+        with contextlib.suppress(PermissionError):  # A container may have made it, under another user's name.
+            open(path, "wb").close()
+        return path
 
     def prune(self) -> None:
         """Removes the file sets that have not been used for KEEP_S, except for the files that other sets hold too."""
