@@ -20,7 +20,7 @@ from trialyard.web.api.views import plots
 # These can be told apart on a light and on a dark background.
 BLUE, ORANGE, GREY, TEAL, RED = "#5b7cf0", "#e87722", "#9097a3", "#14a38b", "#e0474c"
 
-NO_RESULT = "No trial has a result yet."
+NO_RESULT = "No trial has a value for an objective."
 PANELS_PER_ROW = 3
 MAX_NAMED_CURVES = 200  # The dashboard's limit.
 
