@@ -4,6 +4,8 @@
 TYPE_CHECKING: bool = False  # Without the annotation, jedi would take the imports below for dead code.
 if TYPE_CHECKING:
     from trialyard import callbacks as callbacks
+    from trialyard import optuna as optuna
+    from trialyard import sklearn as sklearn
     from trialyard import trial as trial
     from trialyard.errors import InputError, TrialyardError
     from trialyard.experiment import Experiment

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from trialyard.analysis import returned_models
 from trialyard.analysis.ranking import ranking_of
@@ -59,11 +59,11 @@ class Result:
 
         return frames.curves_frame(self.trials)
 
-    def plot_history(self) -> "Figure":
-        """Each result, and the best so far, over the running time."""
+    def plot_history(self, x: Literal["trial", "time"] = "trial") -> "Figure":
+        """Each result, and the best so far, over the trial's number or the running time."""
         from trialyard.display import figures
 
-        return figures.history(self.folder)
+        return figures.history(self.folder, x)
 
     def plot_parameters(self, objective: str | None = None) -> "Figure":
         """An objective, by default the first, against each parameter."""

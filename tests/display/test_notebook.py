@@ -17,7 +17,7 @@ def objective(params):
         signal.pause()
     return 1 / params["x"]
 
-trialyard.tune(objective, {"x": range(5)}, trials=5, concurrency=1, tuner="GridSearch", id="stopped")
+trialyard.tune(objective, {"x": range(5)}, trials=5, concurrency=1, tuner="GridSearch", id="exp")
 """
 
 
@@ -29,7 +29,7 @@ def test_the_example_runs_and_a_run_can_be_interrupted(yard, monkeypatch):
     nbformat.validate(notebook)
     assert not any(cell.get("outputs") for cell in notebook.cells)
     interrupted = nbformat.v4.new_code_cell(INTERRUPTED, metadata={"tags": ["raises-exception"]})
-    after = nbformat.v4.new_code_cell("trialyard.Experiment.open('stopped').result()")
+    after = nbformat.v4.new_code_cell("trialyard.Experiment.open('exp').result()")
     notebook.cells += [interrupted, after]
     for name in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR"):
         monkeypatch.setenv(name, str(yard.root / "jupyter"))
@@ -55,6 +55,8 @@ def test_the_example_runs_and_a_run_can_be_interrupted(yard, monkeypatch):
         ("trialyard.", "tune"),
         ("trialyard.trial.", "report"),
         ("trialyard.callbacks.", "LightningCallback"),
+        ("trialyard.sklearn.", "SearchCV"),
+        ("trialyard.optuna.", "Sampler"),
         ("trialyard.tune(f, {}).best.", "params"),
     ],
 )

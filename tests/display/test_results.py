@@ -79,7 +79,8 @@ def test_the_frames_agree_with_the_export_and_the_ranking(yard, result):
 
 
 def test_the_figures(result):
-    trials, best = result.plot_history().data
+    assert result.plot_history().data[0].x == (0, 2, *range(6, 20, 2))
+    trials, best = result.plot_history("time").data
     assert sorted(trials.y) == pytest.approx([n + 0.05 for n in range(1, 11) if n != 3])
     assert best.y[-1] == result.best.value
 
@@ -111,7 +112,8 @@ def test_the_manuals_example_and_an_experiment_without_results(yard, monkeypatch
     exec(blocks(ROOT / "docs/notebooks.md", "python")[0], names := {})
     assert names["figure"].data[0].y[0] == "x"
 
-    experiment = trialyard.Experiment({"trialCommand": "exit 1", "objective": "loss", "maxTrialNumber": 1})
+    yard.write(trialCommand="exit 1", maxTrialNumber=1)
+    experiment = trialyard.Experiment.from_file("exp.yml")
     with pytest.raises(trialyard.TrialyardError):
         experiment.run()
     empty = experiment.result()

@@ -34,17 +34,24 @@ _CURVE_STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def history(folder: Path) -> go.Figure:
-    reply = plots.progress(_snapshot(folder))
+def history(folder: Path, x: str) -> go.Figure:
+    if x not in ("trial", "time"):
+        raise _unknown("x", x, ["trial", "time"])
+    reply = plots.history(_snapshot(folder), by_time=x == "time")
     goal, points, best = reply["objective"], reply["points"], reply["best"]
     if goal is None or not best["value"]:
-        return _note("History", NO_RESULT)
-    end = max(points["elapsed"] + best["elapsed"])
-    unit, seconds = next((one for one in _TIME_UNITS if end >= 3 * one[1]), _TIME_UNITS[-1])
+        return _note("History", "These trials were imported without their times." if reply["total"] else NO_RESULT)
+    title = "trial"
+    across: list[Sequence[float]] = [points["sequence"], best["sequence"]]
+    if x == "time":
+        longest = max(points["elapsed"])
+        unit, seconds = next((one for one in _TIME_UNITS if longest >= 3 * one[1]), _TIME_UNITS[-1])
+        title = f"running time, in {unit}"
+        across = [[elapsed / seconds for elapsed in line["elapsed"]] for line in (points, best)]
     figure = _figure("History", _sampled(len(points["value"]), reply["total"], "results"))
     figure.add_scatter(
         name="trials",
-        x=[elapsed / seconds for elapsed in points["elapsed"]],
+        x=across[0],
         y=points["value"],
         hovertext=_hover_texts([goal], points["sequence"], [points["value"]], points["repeats"]),
         hoverinfo="text",
@@ -53,14 +60,13 @@ def history(folder: Path) -> go.Figure:
     )
     figure.add_scatter(
         name="best so far",
-        x=[elapsed / seconds for elapsed in [*best["elapsed"], end]],
+        x=[*across[1], max(*across[0], *across[1])],
         y=[*best["value"], best["value"][-1]],
         hoverinfo="skip",
         mode="lines",
         line={"color": ORANGE, "shape": "hv"},
     )
-    figure.update_xaxes(title=f"running time, in {unit}", rangemode="tozero")
-    return figure.update_yaxes(title=_goal_title(goal))
+    return figure.update_layout(xaxis_title=title, yaxis_title=_goal_title(goal))
 
 
 def parameters(folder: Path, objective: str | None) -> go.Figure:

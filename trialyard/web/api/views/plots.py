@@ -19,7 +19,7 @@ from trialyard.spec.ranges import Range
 from trialyard.spec.records import State
 from trialyard.spec.space import Choice, flatten
 from trialyard.web.api import schemas
-from trialyard.web.api.experiments import Cache
+from trialyard.web.api.experiments import Cache, Snapshot
 from trialyard.web.api.parameters import Current, Limit, Number
 from trialyard.web.api.views import common
 
@@ -35,24 +35,31 @@ _shares = Cache(100)
 
 def progress(snapshot: Current) -> schemas.Progress:
     """The best so far, over time."""
+    return history(snapshot, by_time=True)
+
+
+def history(snapshot: Snapshot, by_time: bool) -> schemas.Progress:
+    """In the order in which trials ended, or else in that of their numbers."""
     columns = snapshot.columns
     return {
         "objective": next(iter(common.goals(snapshot)), None),
         "total": len(columns.ranked),
-        "points": _line(columns, _by_time(columns, thinning.with_best(columns.ranked, POINTS))),
-        "best": improvements(columns, columns.ranked, POINTS),
+        "points": _line(columns, _in_order(columns, thinning.with_best(columns.ranked, POINTS), by_time)),
+        "best": improvements(columns, columns.ranked, POINTS, by_time),
     }
 
 
-def improvements(columns: Columns, ranked: Rows, limit: int) -> schemas.Line:
-    rows = _by_time(columns, columns.contenders(ranked))
+def improvements(columns: Columns, ranked: Rows, limit: int, by_time: bool = True) -> schemas.Line:
+    rows = _in_order(columns, columns.contenders(ranked), by_time)
     if len(rows):
         losses = columns.signs[0] * columns.means[0][rows]
         rows = rows[np.r_[True, losses[1:] < np.minimum.accumulate(losses[:-1])]]
     return _line(columns, thinning.spaced(rows, limit))
 
 
-def _by_time(columns: Columns, rows: Rows) -> Rows:
+def _in_order(columns: Columns, rows: Rows, by_time: bool) -> Rows:
+    if not by_time:
+        return np.sort(rows)
     rows = np.sort(rows[~np.isnan(columns.finished[rows])])
     return rows[np.argsort(columns.finished[rows], kind="stable")]
 
