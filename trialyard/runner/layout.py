@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
-
 CODE = "code"
 ATTACHED = ".trialyard-attached"  # In the code on another machine: the files that came from the experiment's folder.
 OPEN_FOLDERS = "working"  # This folder of a mailbox has a link to each working folder that is in use.
@@ -33,11 +31,6 @@ def attempt_folder(trial: str, number: int, node: int) -> str:
 
 def log(trial: str, number: int, node: int) -> str:
     return attempt_folder(trial, number, node) + "/log"
-
-
-def config_folder(file: str) -> str:
-    """In an attempt's folder: where the copy of one config file is. shims/sitecustomize.py knows how this begins."""
-    return f"config-{zlib.crc32(file.encode()):08x}"
 
 
 def kept_code(name: str) -> str:

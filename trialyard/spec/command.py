@@ -15,6 +15,8 @@ from trialyard.spec.configs.config_file import ConfigFile
 from trialyard.spec.literals import as_text, key_text
 from trialyard.spec.space import flatten
 
+CONFIG = "config"  # the form of `{{config:FILE}}`
+
 # Next to these, even a plain value has to be quoted, or bash would misread it: $OUT{{name}}, ~{{name}}, {{n}}>file.
 _GLUED_BEFORE = re.compile(r"(\$\w+|[~{])\Z")
 _GLUED_AFTER = ("<", ">", "}")
@@ -26,9 +28,6 @@ _ABOUT_OUTPUT = re.compile(
     r"|--name\b",
     re.IGNORECASE,
 )
-
-
-CONFIG = "config"
 
 
 class _Placeholder(NamedTuple):

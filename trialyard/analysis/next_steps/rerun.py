@@ -19,7 +19,7 @@ from trialyard.runner.code.kept_code import own_files
 from trialyard.runner.secrets import secret_forms
 from trialyard.spec import command_secrets, literals
 from trialyard.spec.command import Command, config_names
-from trialyard.spec.configs.config_file import ConfigFile
+from trialyard.spec.configs.config_file import ConfigFile, folder_of_copy
 from trialyard.spec.experiment import Spec
 from trialyard.spec.launch import Launch, rounds
 from trialyard.spec.leases import Attempt
@@ -102,9 +102,7 @@ def _without_overwriting(params: Params) -> Params:
 
 
 def _copy_of(store: Reader, attempt: Attempt, name: str) -> Path:
-    top = (
-        store.folder.resolve() / layout.attempt_folder(attempt.trial_id, attempt.number, 0) / layout.config_folder(name)
-    )
+    top = store.folder.resolve() / layout.attempt_folder(attempt.trial_id, attempt.number, 0) / folder_of_copy(name)
     for folder, _, files in os.walk(top):
         path = Path(folder, os.path.basename(name))
         if path.name in files and not path.is_symlink():

@@ -1,5 +1,6 @@
 """A script's config file, and its text with a trial's parameters in it."""
 
+import hashlib
 import json
 import os
 import re
@@ -10,13 +11,17 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from trialyard.errors import InputError, did_you_mean
-from trialyard.runner import layout
 from trialyard.spec.arguments import BRANCH_NAME, own_parameters
 from trialyard.spec.configs import json_text, toml_text, yaml_text
 from trialyard.spec.configs.values import Document, Value, replaced
 from trialyard.spec.literals import key_text
 
 _FORMATS = {".yaml": yaml_text, ".yml": yaml_text, ".json": json_text, ".toml": toml_text}
+
+
+def folder_of_copy(name: str) -> str:
+    """In an attempt's folder: where the copy of one config file is. shims/sitecustomize.py knows how this begins."""
+    return f"config-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 class Setting(NamedTuple):
@@ -50,7 +55,7 @@ class ConfigFile:
         """Where a copy goes in an attempt's folder. It has as many folders above it as a relative path in it needs."""
         parts = [part for part in PurePosixPath(os.path.normpath(self.name)).parts if part not in ("..", "/")]
         climbs = max((len(run) // 3 for run in re.findall(r"(?:\.\./)+", self._document.text)), default=0)
-        return "/".join([layout.config_folder(self.name), *["_"] * (climbs - len(parts) + 1), *parts])
+        return "/".join([folder_of_copy(self.name), *["_"] * (climbs - len(parts) + 1), *parts])
 
     def scalars(self) -> Iterator[tuple[str, str]]:
         """The key and the text of each single value."""
