@@ -40,9 +40,9 @@ class Wording:
     def resume_with(self, values: Mapping[str, str]) -> str:
         return f"resume with {self.settings(values)}"
 
-    def command(self, name: str, experiment: str) -> str:
+    def command(self, name: str, experiment: str, settings: Mapping[str, str] | None = None) -> str:
         """How to resume or stop an experiment, which is named by its id or its folder."""
-        return f"trialyard {name} {experiment}"
+        return f"trialyard {name} {experiment} {self.settings(settings or {})}".rstrip()
 
 
 class OfExperiment(Wording):
@@ -54,8 +54,9 @@ class OfExperiment(Wording):
     def settings(self, values: Mapping[str, str]) -> str:
         return f"settings={json.dumps([f'{key}={value}' for key, value in values.items()], ensure_ascii=False)}"
 
-    def command(self, name: str, experiment: str) -> str:
-        return f'trialyard.Experiment.open("{experiment}").{name}()'
+    def command(self, name: str, experiment: str, settings: Mapping[str, str] | None = None) -> str:
+        arguments = OfExperiment().settings(settings) if settings else ""
+        return f'trialyard.Experiment.open("{experiment}").{name}({arguments})'
 
 
 class OfKeywords(OfExperiment):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 
 import trialyard
 from trialyard.function import fingerprint
+from trialyard.runner import call
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +68,20 @@ def test_a_function_that_never_worked_can_be_corrected_and_its_logs_stay(yard):
     assert len(yard.json("list", "--json")) == 1
 
 
+def test_results_under_a_name_that_was_not_given_are_kept():
+    def objective(params):
+        return {"gain": params["x"]}
+
+    with pytest.raises(trialyard.TrialyardError, match='again with id="exp", metric="gain"'):
+        tune(objective, trials=1)
+    result = tune(objective, trials=1, metric="gain", mode="maximize")
+    assert (result.best.value, result.best.attempts) == (result.best.params["x"], 1)
+
+    # The first release stored the function in this form.
+    (result.folder / call.FILE).write_bytes(pickle.dumps((len, "gain")) + pickle.dumps({}))
+    assert trialyard.Experiment.open("exp").resume(["maxTrialNumber=2"]).trials[1].value == 1
+
+
 def test_the_id_of_another_kind_of_experiment_is_refused(yard):
     config = {"trialCommand": "exit 1", "searchSpace": {"x": [1]}, "tuner": "Random"}
     with pytest.raises(trialyard.TrialyardError):
@@ -116,3 +132,17 @@ def test_a_restarted_notebook_has_the_same_fingerprint(yard):
     edited = NOTEBOOK.replace("scale=2):", 'scale=2):\n    "A docstring."').replace("len(self.words)", "0")
     changed = fingerprint.differences(first, printed("other.py", f"\n\n{edited}", "2"))
     assert changed == ["the variable `config`", "the option lambda"]
+
+
+@pytest.mark.stack
+def test_tensors_count_by_their_values_and_a_model_from_a_gpu_loads_without_one():
+    torch = pytest.importorskip("torch")
+    assert fingerprint.digest(torch.ones(2, 2).T) == fingerprint.digest(torch.ones(2, 2))
+    assert fingerprint.digest(torch.ones(2)) != fingerprint.digest(torch.zeros(2))
+
+    def objective(params):
+        # Each tensor is saved as if it were on a GPU that no machine has.
+        torch.serialization.register_package(0, lambda storage: "cuda:99", lambda storage, location: None)
+        return 1, torch.nn.Linear(2, 3)
+
+    assert tune(objective, trials=1).load_model()(torch.ones(2)).shape == (3,)

@@ -12,6 +12,7 @@ from optuna import distributions as optunas
 from scipy import stats
 
 import trialyard
+from tests.test_docs import ROOT, blocks
 from trialyard import choice, loguniform, randint, uniform
 from trialyard.spec.python_space import convert
 from trialyard.spec.space import Space
@@ -224,6 +225,11 @@ def test_an_experiment_takes_these_forms_but_no_objects():
     trialyard.Experiment(config)
     with pytest.raises(trialyard.InputError, match=r"x\[0\]: Model cannot be passed to a command"):
         trialyard.Experiment(config | {"search_space": {"x": [Model]}})
+
+
+def test_the_manuals_example(capsys):
+    exec(blocks(ROOT / "docs/search-space.md", "python")[0], {})
+    assert "'epochs': 20" in capsys.readouterr().out
 
 
 def test_neither_library_is_imported():

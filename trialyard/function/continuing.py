@@ -39,7 +39,8 @@ def compared(folder: Path, spec: Spec, digests: dict[str, str]) -> Earlier:
     """`spec` has been resolved. Raises InputError if the earlier results would not belong with the new ones."""
     with Reader(folder) as store:
         stored, trials, before = spec_of(store), store.trials(), store.fact(FACT)
-        resume = wording.OfExperiment().command("resume", store.id)
+        budget = {"maxTrialNumber": str(spec.max_trial_number)} if spec.max_trial_number else None
+        resume = wording.current().command("resume", store.id, budget)
         if before is None:
             raise InputError(
                 f"'{store.id}' is taken by another experiment. Choose another, or go on with: {resume}", ("id",)
@@ -62,7 +63,7 @@ def compared(folder: Path, spec: Spec, digests: dict[str, str]) -> Earlier:
             )
         _check_objectives(store, spec, [trial for trial in trials if trial.values])
         changed = _differing(store.fact("spec"), spec.to_store())
-        to_retry = tuple(trial.id for trial in trials if trial.cause is Cause.UNFIT_WORKER)
+        to_retry = tuple(trial.id for trial in trials[: spec.max_trial_number] if trial.cause is Cause.UNFIT_WORKER)
         is_finished = store.fact("state") == "done" and not (changed or store.leases())
         return Earlier(False, is_finished, tuple(map(wording.current().key, changed)), to_retry, len(trials))
 

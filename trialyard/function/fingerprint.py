@@ -22,7 +22,6 @@ _SCALARS = {type(None), bool, int, float, complex, str}
 
 def of(function: Callable[..., Any], objects: Mapping[str, Any], modules: Mapping[str, str]) -> dict[str, str]:
     """A digest for each part, under words that name the part to the user. `modules` has those of the user's own."""
-    digest = _Digester().digest
     parts = {}
     # An imported function's variables are not sent, so they do not count. A call imports its module anew.
     if not (isinstance(function, types.FunctionType | packing.CACHED) and _is_imported(function)):
@@ -38,6 +37,13 @@ def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     return [name for name in now if before.get(name, now[name]) != now[name]]
 
 
+def digest(thing: Any) -> str:
+    try:
+        return _Digester().digest(thing)
+    except Exception:  # Such as a chain that is too long to follow. A pickle differs too often, but never too seldom.
+        return _hashed(cloudpickle.dumps(thing))
+
+
 class _Digester:
     def __init__(self) -> None:
         self._known: dict[int, tuple[Any, str]] = {}  # The object is kept, so that no other gets its id.
@@ -49,10 +55,7 @@ class _Digester:
             return _hashed(bytes(thing))
         if id(thing) not in self._known:
             self._known[id(thing)] = thing, "itself"  # This is what it finds if it refers to itself.
-            try:
-                content = self._content(thing)
-            except RecursionError:  # A long chain, such as a linked list.
-                content = [cloudpickle.dumps(thing)]
+            content = self._content(thing)
             is_plain = set(map(type, content)) <= _SCALARS
             text = ascii(content if is_plain else [self.digest(part) for part in content])
             self._known[id(thing)] = thing, _hashed(f"{type(thing).__name__} {text}".encode())
@@ -66,7 +69,8 @@ class _Digester:
         if type(thing) in (dict, types.MappingProxyType):  # It may have been filled in the order of a set.
             return sorted(self.digest(key) + self.digest(value) for key, value in thing.items())
         if isinstance(thing, types.ModuleType):
-            return [thing.__name__]
+            is_copied = thing.__name__ != "__main__" and packing.is_copied(thing.__name__)
+            return [thing.__name__, _members(thing) if is_copied else None]
         if isinstance(thing, types.CodeType):
             return _of_code(thing)
         if name := packing.per_process_name(thing):
@@ -90,9 +94,9 @@ def _hashed(data: bytes) -> str:
 
 def _is_imported(thing: Any) -> bool:
     """Whether a function or a class is sent by its name, and not as a copy."""
-    found = sys.modules.get(thing.__module__)
-    if thing.__module__ == "__main__" or packing.needs_copying(thing.__module__):
+    if packing.is_copied(thing.__module__):
         return False
+    found: Any = sys.modules[thing.__module__]
     for name in thing.__qualname__.split("."):
         found = getattr(found, name, None)
     return found is thing
@@ -109,11 +113,11 @@ def _of_code(code: types.CodeType) -> list[Any]:
     return [code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_exceptiontable, *steps]
 
 
-def _members(kind: type) -> dict[str, Any]:
-    """Without what Python and libraries put in a class, partly when it is first used."""
+def _members(owner: type | types.ModuleType) -> dict[str, Any]:
+    """Without what Python and libraries put there, partly when it is first used."""
     return {
         name: member
-        for name, member in vars(kind).items()
+        for name, member in vars(owner).items()
         if isinstance(member, types.FunctionType) or not (name.startswith(("__", "_abc_")) or _is_slot(member))
     }
 

@@ -82,7 +82,7 @@ def pack(function: Callable[..., Any], objectives: list[str], objects: Mapping[s
     with ExitStack() as undo:
         try:
             packed = _dump(whole, variables)
-            while missing := set(filter(needs_copying, packed.modules)) - _by_value():
+            while missing := set(filter(_needs_copying, packed.modules)) - _by_value():
                 for name in missing:
                     cloudpickle.register_pickle_by_value(sys.modules[name])
                     undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
@@ -103,6 +103,12 @@ def pack(function: Callable[..., Any], objectives: list[str], objects: Mapping[s
         copied = _by_value()
     modules, imported = ([name for name in names if name not in copied] for names in (packed.modules, packed.imported))
     return Packed(packed.data, modules, imported)
+
+
+def is_copied(module: str) -> bool:
+    """Whether what the module defines is pickled whole, and not by its name."""
+    copied = module == "__main__" or module not in sys.modules or _needs_copying(module)
+    return copied or any(f"{module}.".startswith(f"{name}.") for name in _by_value())
 
 
 def per_process_name(thing: Any) -> tuple[str, str] | None:
@@ -155,7 +161,7 @@ def _imported_inside(code: types.CodeType, may_preload: bool = True) -> Iterator
         yield from _imported_inside(inner, may_preload)
 
 
-def needs_copying(name: str) -> bool:
+def _needs_copying(name: str) -> bool:
     """Whether a worker cannot import the module, as it was loaded from a path, or calls `tune` on import."""
     if name not in sys.modules:
         return False

@@ -99,10 +99,10 @@ def _run(experiment: str, function: Callable[..., Any], given: arguments.Argumen
     if earlier.is_finished:
         Notices().notice(f"Experiment {experiment} is done already, after {earlier.count} trials.")
         return read_result(folder)
-    changes = f", with other values of {listed(earlier.changed)}" if earlier.changed else ""
+    changes = f" Changed: {listed(earlier.changed)}." if earlier.changed else ""
     replacement = Replacement(loaded, prepared.attached)
     session = Session.resume(folder, Notices(), retry=earlier.to_retry or None, go_on=True, replacement=replacement)
-    session.watcher.notice(f"Experiment {experiment} goes on after {earlier.count} trials{changes}.")
+    session.watcher.notice(f"Experiment {experiment} goes on after {earlier.count} trials.{changes}")
     return _run_to_its_end(session)
 
 

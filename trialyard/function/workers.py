@@ -24,6 +24,7 @@ from trialyard.spec.sections import Section
 # With -P, the caller's own search path says whether the working directory is on it.
 OWN_COMMAND = shlex.join([sys.executable, "-P", "-m", call.__name__])
 _OTHER_COMMAND = f"python3 -m {call.__name__}"
+_USED_BY_CALL = ["pickle", *(f"trialyard.runner.function.{name}" for name in ("needs", "options", "returned"))]
 
 
 class Prepared(NamedTuple):
@@ -50,7 +51,7 @@ def prepared(spec: Spec, packed: packing.Packed, imports: Imports, chooses_prelo
         preload = [name for name in preload if name.partition(".")[0] not in later]
     changes = {"training_service": sections, "trial_command": OWN_COMMAND}
     if chooses_preload:
-        changes["preload"] = [*preload, "trialyard.trial", "pickle"]
+        changes["preload"] = [*preload, *_USED_BY_CALL]
     return Prepared(spec.model_copy(update=changes), attached, notices)
 
 

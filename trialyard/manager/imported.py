@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from trialyard import wording
 from trialyard.errors import InputError
 from trialyard.search.fitting import fitted
 from trialyard.spec.experiment import Spec
@@ -17,10 +18,10 @@ NO_COMMAND = "echo 'The command was not imported. Give it with --set trialComman
 def check_command(spec: Spec, store: Reader) -> None:
     if any(section.trial_command == NO_COMMAND for section in spec.services):
         budget = store.counts().total() + 20
+        settings = {"trialCommand": "python train.py", "trialCodeDirectory": ".", "maxTrialNumber": str(budget)}
         raise InputError(
             f"{store.id} was imported, and has no command. To go on with it, give one, its folder and a budget:\n"
-            f"  trialyard resume {store.id} --set trialCommand='python train.py' --set trialCodeDirectory=. "
-            f"--set maxTrialNumber={budget}\n"
+            f"  {wording.current().command('resume', store.id, settings)}\n"
             f"Or let a new experiment learn from it, with `warmStart: {store.id}` in its file."
         )
 

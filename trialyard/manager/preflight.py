@@ -94,8 +94,9 @@ def _check_checkpoints(spec: SearchSpec, services: Sequence[Service]) -> None:
     if "load_checkpoint_dir" in added_parameters(spec) and not spec.tuner.class_args.get("all_checkpoint_dir"):
         folders = {service.checkpoints() for service in services if not isinstance(service, Unavailable)}
         if len(folders) > 1 or None in folders:
+            storage = wording.current().key("sharedStorage")
             raise InputError(
-                "its trials pass checkpoints on, so all need one folder. Use one machine, add sharedStorage, "
+                f"its trials pass checkpoints on, so all need one folder. Use one machine, add {storage}, "
                 "or set classArgs.all_checkpoint_dir to a folder that every machine sees.",
                 ("tuner", "name"),
             )

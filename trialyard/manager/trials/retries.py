@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from trialyard import wording
 from trialyard.analysis.readings import Readings
 from trialyard.errors import InputError
 from trialyard.manager.control import edits
@@ -38,15 +39,16 @@ def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
 
 def check_room(store: Reader, spec: Spec, trials: Sequence[Trial]) -> None:
     """A trial that the budget keeps from starting would only lose its result, and end as cancelled."""
-    limit, fix = spec.max_experiment_duration, "Nothing was changed. Raise it with --set"
+    limit, words = spec.max_experiment_duration, wording.current()
     if trials and limit is not None and store.fact("activeSeconds", 0.0) >= limit:
-        raise InputError(
-            f"maxExperimentDuration of {format_duration(limit)} is used up. {fix} maxExperimentDuration=..."
-        )
-    if beyond := [trial.sequence for trial in trials if trial.sequence >= (spec.max_trial_number or math.inf)]:
-        raise InputError(
-            f"Trial {beyond[0]} lies beyond maxTrialNumber of {spec.max_trial_number}. {fix} maxTrialNumber=..."
-        )
+        key = "maxExperimentDuration"
+        cause = f"{words.key(key)} of {format_duration(limit)} is used up"
+    elif beyond := [trial.sequence for trial in trials if trial.sequence >= (spec.max_trial_number or math.inf)]:
+        key = "maxTrialNumber"
+        cause = f"Trial {beyond[0]} lies beyond {words.key(key)} of {spec.max_trial_number}"
+    else:
+        return
+    raise InputError(f"{cause}. Nothing was changed. Raise it with {words.settings({key: '...'})}")
 
 
 def runs_them_alone(store: Reader, spec: Spec, names: Sequence[str]) -> bool:
