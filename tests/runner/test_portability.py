@@ -18,7 +18,9 @@ def test_a_worker_with_only_python_3_8(yard, sshd):
     old = os.environ.get("TRIALYARD_TEST_OLD_PYTHON") or pytest.skip("needs TRIALYARD_TEST_OLD_PYTHON, a Python 3.8")
     yard.service = sshd().service({"pythonPath": old})
     yard.file("train.py", "import nni, nni.utils, sys\nprint('acc=3')\nnni.report_final_result(sys.version_info[1])")
-    yard.write(trialCommand="python train.py", maxTrialNumber=1, metrics=[{"name": "acc", "regex": r"acc=(\d)"}])
+    yard.file("data/set.csv", "")
+    metrics = [{"name": "acc", "regex": r"acc=(\d)"}]
+    yard.write(trialCommand="python train.py < data/set.csv", maxTrialNumber=1, metrics=metrics, data=["data"])
     yard.cli("doctor", "exp.yml")
     yard.run()
     assert yard.trials()[0]["metrics"] == {"default": 8, "acc": 3}

@@ -227,7 +227,7 @@ class Runner:
                 self._isolation.prepare(settings)
         if "written" in settings:
             self._written = self._written or WrittenFiles(self._root, **settings["written"])
-            self._written.watch(settings["cwd"])
+            self._written.watch(settings["cwd"], settings["provision"]["crowded"] if "provision" in settings else ())
 
     def _announce_capacity(self) -> None:
         provisioner = self._provisioner

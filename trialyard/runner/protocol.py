@@ -67,6 +67,7 @@ class Provision(TypedDict):
     cache: str  # Its place, as provision/cache.py takes it.
     requirements: Requirements | None
     data: FileSet | None  # Its paths are relative to `cwd`.
+    crowded: list[str]  # The folders of `data` that have too many files to be searched for what trials write.
 
 
 class WrittenSettings(TypedDict):

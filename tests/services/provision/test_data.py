@@ -1,5 +1,6 @@
 """Which files `data` names, how they get into a cache, and how they come out of it."""
 
+import json
 import os
 import tracemalloc
 from types import SimpleNamespace
@@ -7,13 +8,16 @@ from types import SimpleNamespace
 import pytest
 
 from trialyard.errors import InputError
+from trialyard.runner import layout
+from trialyard.runner.code import written
 from trialyard.runner.provision import cache as caches
 from trialyard.runner.provision import file_sets, transfer
 from trialyard.runner.provision.cache import Cache
 from trialyard.services.base import ServiceError
-from trialyard.services.provision import hashes
+from trialyard.services.provision import hashes, provisions
 from trialyard.services.provision.data import Data
 from trialyard.services.snapshot import Snapshot
+from trialyard.spec.sections import LocalSection
 
 LONG_AGO = (1, 1)
 
@@ -173,3 +177,17 @@ def test_a_cache_is_private_and_one_that_is_not_the_users_own_is_refused(tmp_pat
     place.symlink_to("other")
     with pytest.raises(PermissionError, match="is not this user's own folder"):
         Cache(str(tmp_path / "experiment"))
+
+
+def test_a_model_is_found_beside_more_data_than_would_be_listed(code, monkeypatch):
+    monkeypatch.setattr(written, "MAX_ENTRIES", 10)
+    monkeypatch.setattr(provisions, "DATA_ENTRIES", 10)
+    make(code, {f"data/{number}": b"" for number in range(20)} | {"small/a": b""})
+    context = SimpleNamespace(folder=code.parents[1] / "home/id", notify=print, notify_once=print)
+    section = LocalSection(trial_code_directory=str(code), data=["data", "small"])
+    files = written.WrittenFiles(str(code.parent), "lease", 100)
+    files.watch(code.name, provisions.Provisions(section, context).settings["provision"]["crowded"])
+    make(code, {"runs/1/checkpoints/model.pt": b"", "small/features": b""})
+    assert files.update()
+    listed = json.loads((code.parent / layout.written_index("lease")).read_text())
+    assert listed["files"].keys() == {"runs/1/checkpoints/model.pt", "small/features"}

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 from collections import deque
-from typing import Dict, Tuple
+from typing import Collection, Dict, Tuple
 
 from trialyard.runner import layout
 
@@ -25,12 +25,17 @@ class WrittenFiles:
         self._index = os.path.join(root, layout.written_index(lease))
         self._limit_bytes = limit
         self._before: dict[str, _Listing] = {}  # The first listing of each version of the code, by its folder.
+        self._skipped: dict[str, set[str]] = {}
         self._listed: dict[str, tuple[int, int, str]] = {}
 
-    def watch(self, code: str) -> None:
-        """`code` is a folder below the root. What it holds at this moment is not the trials' work."""
+    def watch(self, code: str, skipped: Collection[str] = ()) -> None:
+        """`code` is a folder below the root. What it holds at this moment is not the trials' work.
+
+        The folders in `skipped` hold so much data that the listing could end before it came to a trial's model.
+        """
         if code not in self._before:
-            self._before[code] = _listing(os.path.join(self._root, code))
+            self._skipped[code] = {f"{folder}/" for folder in skipped}
+            self._before[code] = _listing(os.path.join(self._root, code), self._skipped[code])
 
     def update(self) -> bool:
         """Whether trials have written anything since the last call.
@@ -40,7 +45,7 @@ class WrittenFiles:
         """
         written: dict[str, tuple[int, int, str]] = {}
         for code, before in self._before.items():
-            for name, status in _listing(os.path.join(self._root, code)).items():
+            for name, status in _listing(os.path.join(self._root, code), self._skipped[code]).items():
                 if status != before.get(name):
                     written[name] = max((*status, f"{code}/{name}"), written.get(name, (0, 0, "")))
         if written == self._listed:
@@ -62,12 +67,14 @@ class WrittenFiles:
         return False
 
 
-def _listing(root: str) -> _Listing:
+def _listing(root: str, skipped: Collection[str]) -> _Listing:
     """Leaves out hidden folders and bytecode, which are caches."""
     found: _Listing = {}
     waiting = deque([""])
     while waiting and len(found) + len(waiting) < MAX_ENTRIES:
         prefix = waiting.popleft()
+        if prefix in skipped:
+            continue
         with contextlib.suppress(OSError):
             entries = list(os.scandir(os.path.join(root, prefix)))
             if prefix and (len(entries) > DATA_ENTRIES or any(entry.name == "pyvenv.cfg" for entry in entries)):

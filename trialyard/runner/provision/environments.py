@@ -88,7 +88,6 @@ class Builder:
     ) -> str:
         folder = tempfile.mkdtemp(dir=parent, prefix=f"{key}-")
         try:
-            self._progress.say(f"installing {self._requirements['name']}")
             pythons.make_environment(bases[0], folder, self._env)
             self._put_inputs(folder)
             installer = choose(folder)

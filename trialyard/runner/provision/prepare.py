@@ -51,9 +51,9 @@ def _prepare(provision: Provision, root: str, code: str, progress: Progress) -> 
 def _place_data(cache: Cache, data: FileSet, root: str, code: str, progress: Progress) -> None:
     """Once for each copy of the code, which the jobs of a cluster share."""
     marker = _placed_marker(root, data, code)
-    if not os.path.exists(marker):
-        file_sets.await_files(cache, data, "data", progress)
-    progress.has_got(data)
+    if os.path.exists(marker):
+        return
+    file_sets.await_files(cache, data, "data", progress)
     progress.say("putting its data in place")
     with taking_turns(f"{marker}.lock", lambda: None):
         if not os.path.exists(marker):

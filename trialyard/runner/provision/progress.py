@@ -7,6 +7,7 @@ from typing import Callable
 
 from trialyard.runner.protocol import FileSet
 
+CHECKING = "checking its packages and data"
 COUNT_EVERY_S = 30.0  # Each new figure is a line on the user's screen.
 
 
@@ -19,7 +20,7 @@ class Progress:
 
     def __init__(self, tell: Callable[[str, list[str]], None]) -> None:
         self._tell = tell
-        self._doing = "preparing"
+        self._doing = CHECKING
         self._awaited: list[str] = []
         self._counted: tuple[str, float] = ("", 0.0)
 

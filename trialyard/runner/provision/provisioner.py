@@ -14,6 +14,7 @@ from typing import Callable, Mapping
 from trialyard.runner import entry
 from trialyard.runner.protocol import INDEX_LOGIN, Provision, decode
 from trialyard.runner.provision import environments
+from trialyard.runner.provision.progress import CHECKING
 
 LABEL = "provision"  # Its processes have this in place of an attempt's id.
 TOUCH_EVERY_S = 3600.0
@@ -36,7 +37,7 @@ class Provisioner:
         changed: Callable[[], None],
     ) -> None:
         self.id = provision["id"]
-        self.doing: str | None = "preparing"  # None once trials can start.
+        self.doing: str | None = CHECKING  # None once trials can start.
         self.awaited: list[str] = []  # The digests of the file sets that the manager is to send.
         self.failure: str | None = None
         self._serves = _identity(provision, code, env)

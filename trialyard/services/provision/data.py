@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class Data:
         self._context = context
         self._secret_files = {_identity(file) for file in secret_files if os.path.exists(file)}
         self._left_out: dict[str, str] = {}
+        self.counts: Counter[str] = Counter()  # The number of entries in each of the folders among `paths`.
         self._began = time.monotonic()
         names = {name for text in given for name in self._resolve(text, code)}
         # They are relative to the code directory, and none is inside another.
@@ -70,7 +72,9 @@ class Data:
         for name in self.paths:
             path = os.path.normpath(self._code / name)
             if os.path.isdir(path):
-                yield from self._walk(path, f"{name}/", IgnoreRules(OWN_FILES), ())
+                for found in self._walk(path, f"{name}/", IgnoreRules(OWN_FILES), ()):
+                    self.counts[name] += 1
+                    yield found
             elif not os.path.isfile(path) or _identity(path) in self._secret_files:
                 raise InputError(f"{name} is not an ordinary file, or holds a secret. Leave it out.", ("data",))
             else:

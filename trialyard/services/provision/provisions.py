@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trialyard.errors import InputError
+from trialyard.runner.code.written import DATA_ENTRIES
 from trialyard.runner.protocol import FileSet, Provision, Requirements
 from trialyard.runner.provision import transfer
 from trialyard.runner.provision.cache import DEFAULT_PLACE, Cache, Piece
@@ -83,7 +84,8 @@ class Provisions:
         requirements = self._packages(self.requirements) if self.requirements else None
         data = self._offer(self.data.files) if self.data else None
         name = hashlib.sha256(json.dumps([self.cache, requirements, data]).encode()).hexdigest()[:16]
-        return {"id": name, "cache": self.cache, "requirements": requirements, "data": data}
+        crowded = [path for path, count in self.data.counts.items() if count > DATA_ENTRIES] if self.data else []
+        return {"id": name, "cache": self.cache, "requirements": requirements, "data": data, "crowded": crowded}
 
     def _packages(self, file: RequirementsFile) -> Requirements:
         try:
