@@ -65,7 +65,10 @@ def _entry(space: Space, dimension: Dimension, unused: Params, conditional: Coll
 
 def _option(domain: Choice, value: Any) -> int | None:
     labels = [option.get("_name", option) if isinstance(option, Mapping) else option for option in domain.options]
-    return next((index for index, label in enumerate(labels) if _is_same(label, value)), None)
+    same = [index for index, label in enumerate(labels) if _is_same(label, value)]
+    # A sheet may say Adam where the space says adam.
+    alike = [index for index, label in enumerate(labels) if as_text(label).lower() == as_text(value).lower()]
+    return next(iter(same or alike), None)
 
 
 def _is_same(ours: Any, theirs: Any) -> bool:

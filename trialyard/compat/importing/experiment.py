@@ -25,10 +25,12 @@ from trialyard.search.settings import key_of
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt
 from trialyard.spec.lint import preview
+from trialyard.spec.literals import as_text
 from trialyard.spec.load import Loaded, load_data
+from trialyard.spec.ranges import Range
 from trialyard.spec.records import Cause, State, Trial
 from trialyard.spec.secrets import MASK
-from trialyard.spec.space import flatten
+from trialyard.spec.space import Choice, flatten
 from trialyard.store.writer import Writer
 
 PLACE = "imported"
@@ -85,11 +87,10 @@ def _inferred(study: Study, records: list[Record]) -> Spec:
         "searchSpace": space_of([record.params for record in records], study.declared),
         "maxTrialNumber": len(records),
         "repeats": max(record.repeat for record in records) + 1,
+        "objective": [objective.to_json() for objective in study.objectives],
+        "experimentName": study.name,
     }
-    loaded = load_data(config)
-    # These are set afterwards, since the loader would read a `${env:NAME}` in a file's text.
-    spec = loaded.spec.model_copy(update={"objective": study.objectives, "experiment_name": study.name})
-    return preflight.resolved(replace(loaded, spec=spec)).spec
+    return preflight.resolved(load_data(config)).spec
 
 
 def _like(like: Loaded, study: Study, records: list[Record]) -> Spec:
@@ -169,7 +170,8 @@ def _summary(store: Writer, spec: Spec, trials: list[Trial], conditional: list[s
     yield f"Objective: {', '.join(f'{goal.mode} {goal.metric}' for goal in spec.objective)}."
     for dimension in spec.space.dimensions:
         remark = " (conditional)" if dimension.name in conditional else ""
-        yield f"Parameter {dimension.name}: {preview(dimension.domain)}{remark}"
+        yield f"Parameter {dimension.name}: {_described(dimension.domain)}{remark}"
+    yield f"Metrics: {listed(list(dict.fromkeys(name for trial in trials for name in trial.metrics)), 12) or 'none'}."
     results = [trial for trial in trials if trial.values]
     if outside := [str(one.sequence) for one in results if fitted(spec.space, one.params, conditional) is None]:
         yield f"Outside the search space, so they rank but teach the tuner nothing: trial {listed(outside)}."
@@ -178,3 +180,11 @@ def _summary(store: Writer, spec: Spec, trials: list[Trial], conditional: list[s
         yield f"Pareto front: trial {listed([str(trial.sequence) for trial in winners])}."
     elif winners:
         yield f"Best: trial {winners[0].sequence}, with {spec.objective[0].metric} = {winners[0].value:.6g}."
+
+
+def _described(domain: Range | Choice) -> str:
+    if isinstance(domain, Choice):
+        return listed([f"{as_text(option):.40}" for option in domain.options])
+    if domain.size is None and domain.mean is None:
+        return f"{domain.low:.6g} to {domain.high:.6g}{', log scale' if domain.log else ''}"
+    return preview(domain)

@@ -40,7 +40,10 @@ def _inferred(values: Sequence[Any]) -> dict[str, Any]:
     are_whole = all(isinstance(value, int) for value in distinct)
     are_powers = are_whole and high > 4 and all(value > 0 and value.bit_count() == 1 for value in distinct)
     is_run = are_whole and len(distinct) == high - low + 1 > 2
-    if low == high or are_powers or (len(distinct) <= min(FEW, len(values) / 2) and not is_run):
+    is_repeated = len(distinct) <= min(FEW, len(values) / 2) and not is_run
+    # 32.0 and 48.0 may well have been integers, which a range of floats would not give.
+    may_be_counts = not are_whole and all(value == int(value) for value in distinct)
+    if low == high or are_powers or is_repeated or may_be_counts:
         return _parameter("choice", *distinct)
     if _is_logarithmic(distinct):
         return _parameter("qloguniform", low, high, 1) if are_whole else _parameter("loguniform", low, high)

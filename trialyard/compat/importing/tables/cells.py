@@ -22,6 +22,9 @@ def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
 
 _NUMBERS = {POINT: _number_pattern(POINT, COMMA), COMMA: _number_pattern(COMMA, POINT)}
 _PLAIN_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\u2009": " "})
+_PLAIN_SIGNS |= {
+    0xFEE0 + code: chr(code) for code in range(0x21, 0x7F)
+}  # The full-width forms of East Asian keyboards.
 
 
 def number(text: str, mark: str) -> int | float | None:
@@ -67,7 +70,7 @@ def moment(text: str) -> float | None:
     if seconds := number(text, POINT):
         return float(seconds) if 1e8 < seconds < 1e10 else None
     with contextlib.suppress(ValueError, OverflowError, OSError):
-        return datetime.fromisoformat(text).timestamp()
+        return datetime.fromisoformat(text.replace("/", "-")).timestamp()
     return None
 
 

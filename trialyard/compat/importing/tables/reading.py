@@ -1,7 +1,7 @@
 """Turns the rows of a table into a study."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def read_csv(path: Path, choices: Choices) -> Study:
     # A program that marks its columns and separates them by commas writes points, so its "64,64" is text.
     is_as_written = bool(layout.params) and table.delimiter == ","
     mark = choices.decimal or values.decimal_mark(table, deciding[len(columns.params) :] if is_as_written else deciding)
-    params = {column: values.parameter_values(table, column, mark) for column in columns.params}
+    params = {column: values.parameter_values(table, column, mark, not layout.params) for column in columns.params}
     results = {
         column: values.result_values(table, column, mark, name in goals) for column, name in columns.results.items()
     }
@@ -52,10 +52,22 @@ def read_csv(path: Path, choices: Choices) -> Study:
         _add_ending(record, row, layout, has_result=not goals.isdisjoint(record.metrics))
         layout.complete(record, row, choices)
         records.append(record)
-    notes = [f"Read as {layout.tool}."]
+    notes = [f"Read as {layout.tool}.", *_about_times(table, layout)]
     if left_out:
         notes.append(f"Left out as no trial: line {listed(list(map(str, sorted(left_out))))}.")
     return Study(path.stem, str(path.resolve()), columns.objectives, records, notes=notes)
+
+
+def _about_times(table: Table, layout: Layout) -> Iterator[str]:
+    """No time decides a result, so one such as 03/04/2026, whose month is unclear, is only left out."""
+    for column in (layout.started, layout.ended):
+        for row in table.rows:
+            if row[column].lower() not in cells.MISSING and cells.moment(row[column]) is None:
+                yield (
+                    f"Left out the times in '{column}' that are not written like 2026-03-04 15:30, "
+                    f"such as '{row[column]:.40}' in line {row.line}."
+                )
+                break
 
 
 def _is_trial(row: Row, table: Table, layout: Layout, columns: Columns) -> bool:
@@ -64,7 +76,7 @@ def _is_trial(row: Row, table: Table, layout: Layout, columns: Columns) -> bool:
         return cells.may_be_number(row[layout.order])
     filled = [column for column in columns.params if row[column].lower() not in cells.MISSING]
     if not filled:
-        return bool(layout.params) and layout.params.keys() != columns.params.keys() and len(row.cells) > 1
+        return any(row[column] for column in layout.params)
     first, label = next(iter(row.cells.items()))
     if len(row.cells) == 1:
         return cells.may_be_number(label)

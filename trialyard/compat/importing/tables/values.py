@@ -1,13 +1,20 @@
 """Reads whole columns, since what a cell such as 1,024 means follows only from the others."""
 
 import math
+import re
 from collections.abc import Collection
 from typing import Any
 
 from trialyard.compat.importing.tables import cells
 from trialyard.compat.importing.tables.cells import COMMA, POINT
 from trialyard.compat.importing.tables.table import Row, Table
+from trialyard.errors import InputError
 from trialyard.spec.records import Value
+
+# One number with something beside it, as in "~0.1" and "2k", or a spreadsheet's error. "log2" and "64x64" are none.
+_SPOILT_NUMBER = re.compile(r"[^\d]*(?<![\w.-])[-.\d]*\d(e-?\d+)?[^\d]*|#[A-Z/0]+[!?]", re.IGNORECASE)
+# A cell that starts with a number or holds a fraction, as "12 ms" and "about 0.9" do, and "OOM in epoch 3" does not.
+_SPOILT_RESULT = re.compile(r"^\W*\d|\d[.,]\d|\d ?%")
 
 
 def decimal_mark(table: Table, columns: Collection[str]) -> str:
@@ -42,8 +49,11 @@ def decimal_mark(table: Table, columns: Collection[str]) -> str:
     return next(iter(only), POINT)
 
 
-def parameter_values(table: Table, column: str, mark: str) -> dict[int, Any]:
-    """By line. An empty cell has none: the parameter had no effect in that trial."""
+def parameter_values(table: Table, column: str, mark: str, may_be_typed: bool) -> dict[int, Any]:
+    """By line. An empty cell has none: the parameter had no effect in that trial.
+
+    Where a person may have typed the cells, a spoilt number among good ones is refused, and not taken for an option.
+    """
     texts = {row.line: text for row in table.rows if (text := row[column]).lower() not in {*cells.MISSING, "nan"}}
     numbers = _numbers(table, column, mark)
     if any(COMMA in text and line not in numbers for line, text in texts.items()) and mark == POINT:
@@ -54,7 +64,12 @@ def parameter_values(table: Table, column: str, mark: str) -> dict[int, Any]:
         has_ints = len(texts) < len(table.rows) or any(isinstance(number, int) for number in numbers.values())
         kind = int if has_ints and all(number == int(number) for number in numbers.values()) else float
         return {line: kind(number) for line, number in numbers.items()}
-    return {line: numbers[line] if line in numbers else cells.plain_value(text) for line, text in texts.items()}
+    values = {line: numbers[line] if line in numbers else cells.plain_value(text) for line, text in texts.items()}
+    if may_be_typed and len(numbers) >= len(texts) / 2:
+        for row in table.rows:
+            if isinstance(text := values.get(row.line), str) and _SPOILT_NUMBER.fullmatch(text):
+                raise _no_number(table, row, column)
+    return values
 
 
 def result_values(table: Table, column: str, mark: str, is_objective: bool) -> dict[int, Value]:
@@ -67,16 +82,15 @@ def result_values(table: Table, column: str, mark: str, is_objective: bool) -> d
             values[row.line] = float(numbers[row.line])
         elif cells.NOT_FINITE.fullmatch(text):
             values[row.line] = float(text)
-        elif is_objective and _starts_like_a_number(text):
-            raise table.error(row, f"'{text:.40}' in the column '{column}' is not a number. Leave only the number.")
+        elif is_objective and _SPOILT_RESULT.search(text):
+            raise _no_number(table, row, column)
         elif text.lower() not in cells.MISSING:
             values[row.line] = text
     return values
 
 
-def _starts_like_a_number(text: str) -> bool:
-    """True for 0.93*, ~0.9 and 12 ms, and not for "OOM at epoch 3" or #DIV/0!."""
-    return next((sign.isdigit() for sign in text if sign.isalnum()), False)
+def _no_number(table: Table, row: Row, column: str) -> InputError:
+    return table.error(row, f"'{row[column]:.40}' in the column '{column}' is not a number. Leave only the number.")
 
 
 def _lenient_numbers(table: Table, column: str, mark: str) -> dict[int, float]:
