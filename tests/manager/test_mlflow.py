@@ -46,7 +46,7 @@ def test_a_run_is_mirrored_once_through_a_kill_a_retry_and_a_server_that_hangs(y
     yard.open()
     server.fault = lambda call: "hang"
     said = yard.cli("resume", ID, "--no-ui", "--set", "mlflow.timeLimit=0.1s").err
-    assert f"To send them: trialyard resume {ID} --set mlflow.timeLimit=1h" in said
+    assert f"They are sent at the next: trialyard resume {ID} --set mlflow.timeLimit=1h" in said
     assert yard.states() == ["succeeded", "failed", "succeeded"] and not mirrors(yard)
 
     server.fault = lambda call: None
@@ -82,18 +82,12 @@ def test_each_trial_has_one_run_whichever_request_fails(yard, rig, monkeypatch):
     def new_mirror():
         return Mirror(folder, Server(f"http://{server.place}"), said.append)
 
-    # Each mirror gets one change through that none before it did, and never hears the answer.
-    def lose_next(call):
-        if call in READS:
-            return None
-        changes.append(call)
-        is_new = call != "log-batch" or len(changes) > len(longest)
-        longest[:] = changes if call == "log-batch" and is_new else longest
-        return "lose" if is_new else None
-
-    server.fault, longest, crashes = lose_next, [], 0
+    # The server carries out each change, but the mirror never hears of it, and a new one takes over.
+    # Of the batches, that happens to the parent's first, and to the second half of the long curve.
+    batches = iter(["lose", None, None, "lose"])
+    server.fault = lambda call: None if call in READS else next(batches, None) if call == "log-batch" else "lose"
+    crashes = 0
     while True:
-        changes = []
         with contextlib.suppress(ServerError):
             assert new_mirror().update(is_last=True)
             break
@@ -116,7 +110,9 @@ def test_each_trial_has_one_run_whichever_request_fails(yard, rig, monkeypatch):
     server.calls.clear()
     assert keep_up(new_mirror(), finishing, said.append)
     assert [re.search("refuses this login|cannot be used|#/experiments", line)[0] for line in said] == [
-        *("refuses this login", "cannot be used", "#/experiments")
+        "refuses this login",
+        "cannot be used",
+        "#/experiments",
     ]
     parent, children = server.runs()
     assert children["trial 1"].data.tags["trialyard.excluded"] == "true"
@@ -132,7 +128,8 @@ def test_each_trial_has_one_run_whichever_request_fails(yard, rig, monkeypatch):
     assert mirror.update(is_last=True)
     found = server.client.search_runs([parent.info.experiment_id], "tags.`trialyard.trial` != ''")
     assert sorted((run.data.tags["trialyard.attempt"], run.data.tags["trialyard.state"]) for run in found) == [
-        *(("1", "replaced"), ("2", "succeeded"))
+        ("1", "replaced"),
+        ("2", "succeeded"),
     ]
 
     server.client.delete_experiment(parent.info.experiment_id)
@@ -173,7 +170,13 @@ def test_names_that_mlflow_refuses_are_changed_and_stay_apart():
     accepted = runs.accepted_names(names)
     assert len(set(accepted.values())) == len(names) and max(map(len, accepted.values())) == 250
     assert [accepted[name] for name in ("val/loss", "a_b", "mAP@.5", "/x//y/", "../up", ".", "é 1")] == [
-        *("val/loss", "a_b", "mAP_at_.5", "_/x/_/y/_", "_/up", "_", "é 1")
+        "val/loss",
+        "a_b",
+        "mAP_at_.5",
+        "_/x/_/y/_",
+        "_/up",
+        "_",
+        "é 1",
     ]
 
 
@@ -187,5 +190,9 @@ def test_fractional_steps_are_counted_and_the_value_that_ranks_is_a_metric(tmp_p
             store.add_measurements(trial, 0, 0, step, {"loss": loss}, 7)
         points = runs.with_results(runs.of_trial(store, trial), store, spec, trial).points
     assert [(point.name, point.step, point.value) for point in points] == [
-        *(("step", 0, 0.5), ("loss", 0, 1), ("step", 1, 1), ("loss", 1, 2), ("loss_best", 0, 1))
+        ("step", 0, 0.5),
+        ("loss", 0, 1),
+        ("step", 1, 1),
+        ("loss", 1, 2),
+        ("loss_best", 0, 1),
     ]

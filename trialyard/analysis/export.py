@@ -9,6 +9,7 @@ from trialyard.analysis.readings import label
 from trialyard.spec.records import Trial
 
 SUITE_TAGS = ("run", "entry", "channel", "quarantined")
+EXCLUDED = "excluded from the ranking"  # It stands in front of the reason, where `trialyard import` looks for it.
 
 
 def record(trial: Trial) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def record(trial: Trial) -> dict[str, Any]:
 
 
 def reason_of(reason: str | None, excluded: bool) -> str | None:
-    return "; ".join(filter(None, ["excluded from the ranking", reason])) if excluded else reason or None
+    return "; ".join(filter(None, [EXCLUDED, reason])) if excluded else reason or None
 
 
 def _of_suite(trial: Trial) -> dict[str, Any]:

@@ -20,8 +20,7 @@ def import_source(given: options.ImportSource) -> int:
         decimal={"point": ".", "comma": ","}.get(given.decimal or ""),
         like=preflight.resolved(load_file(Path(given.like))) if given.like else None,
     )
-    with imports_in(given.source, given.id, given.study, choices) as imports:
-        return _carry_out(imports, given.json)
+    return _carry_out(imports_in(given.source, given.id, given.study, choices), given.json)
 
 
 def import_nni(given: options.ImportNni) -> int:

@@ -1,6 +1,7 @@
 """Opens an Optuna storage to read it. Nothing is created, written or upgraded there."""
 
 import contextlib
+import io
 import os
 import re
 import shutil
@@ -42,7 +43,7 @@ def from_sqlite(path: Path) -> Iterator[Any]:
         with _database(f"sqlite:///{copy}", str(path)) as storage:
             if storage.get_current_version() != storage.get_head_version():
                 _check_not_newer(storage, str(path))
-                storage.upgrade()
+                _upgrade_silently(storage)
             yield storage
 
 
@@ -105,6 +106,13 @@ def _database(url: str, name: str) -> Iterator[Any]:
     finally:
         storage.remove_session()
         storage.engine.dispose()
+
+
+def _upgrade_silently(storage: Any) -> None:
+    """What Optuna prints meanwhile would make the user think that their own file is being changed."""
+    unseen = io.StringIO()
+    with contextlib.redirect_stdout(unseen), contextlib.redirect_stderr(unseen):
+        storage.upgrade()
 
 
 def _check_not_newer(storage: Any, name: str) -> None:

@@ -25,10 +25,9 @@ _METRIC_NAMES = "study:metric_names"
 _UNNAMED_STUDY = "no-name-"
 
 
-def read_study(storage: Any, found: Any, source: str, default_name: str | None, choices: Choices) -> Study:
+def read_study(found: Any, trials: Sequence[Any], source: str, default_name: str | None, choices: Choices) -> Study:
     """`found` is one of `storage.get_all_studies()`. `default_name` stands in for a name that Optuna made up."""
     source = f"{source} (study {found.study_name})"
-    trials = storage.get_all_trials(storage.get_study_id_from_name(found.study_name), deepcopy=False)
     count = len(found.directions)
     names = found.system_attrs.get(_METRIC_NAMES) or (
         [UNNAMED] if count == 1 else [f"values_{n}" for n in range(count)]

@@ -1,10 +1,9 @@
 """Tells what kind of thing a source is, and lists the imports that it holds."""
 
-import contextlib
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -23,24 +22,21 @@ _SQLITE_URL = re.compile(r"sqlite(\+\w+)?:///(file:)?(?P<path>[^?]+)(\?.*)?")
 _SOURCES = "Name a CSV file, an Optuna storage, or a folder of NNI's."
 
 
-@contextlib.contextmanager
-def imports_in(source: str, experiment_id: str | None, study: str | None, choices: Choices) -> Iterator[list[Import]]:
-    """A call for each experiment that the source holds. They work while this is entered."""
-    with contextlib.ExitStack() as stack:
-        if sqlite := _SQLITE_URL.fullmatch(source):
-            source = sqlite["path"]
-        path = Path(os.path.expanduser(source))
-        if os.path.isdir(path) or path.name == "nni.sqlite":
-            if study or choices != Choices():
-                raise InputError("An experiment of NNI's has all its settings. Leave out every option but --id.")
-            yield nni_imports(path, experiment_id)
-        elif opened := _storage(source, path):
-            name = str(path.resolve()) if os.path.exists(path) else optuna_storage.shown(source)
-            yield _study_imports(stack.enter_context(opened), name, experiment_id, study, choices)
-        elif study:
-            raise InputError(f"--study is for Optuna's storages, and {path} is none.")
-        else:
-            yield [lambda: import_study(read_csv(path, choices), experiment_id, choices.like)]
+def imports_in(source: str, experiment_id: str | None, study: str | None, choices: Choices) -> list[Import]:
+    """A call for each experiment that the source holds."""
+    if sqlite := _SQLITE_URL.fullmatch(source):
+        source = sqlite["path"]
+    path = Path(os.path.expanduser(source))
+    if os.path.isdir(path) or path.name == "nni.sqlite":
+        if study or choices != Choices():
+            raise InputError("An experiment of NNI's has all its settings. Leave out every option but --id.")
+        return nni_imports(path, experiment_id)
+    if opened := _storage(source, path):
+        name = str(path.resolve()) if os.path.exists(path) else optuna_storage.shown(source)
+        return _study_imports(opened, name, experiment_id, study, choices)
+    if study:
+        raise InputError(f"--study is for Optuna's storages, and {path} is none.")
+    return [lambda: import_study(read_csv(path, choices), experiment_id, choices.like)]
 
 
 def nni_imports(folder: Path, experiment_id: str | None) -> list[Import]:
@@ -73,21 +69,24 @@ def _storage(source: str, path: Path) -> AbstractContextManager[Any] | None:
 
 
 def _study_imports(
-    storage: Any, source: str, experiment_id: str | None, study: str | None, choices: Choices
+    opened: AbstractContextManager[Any], source: str, experiment_id: str | None, study: str | None, choices: Choices
 ) -> list[Import]:
     if choices.params or choices.decimal:
         raise InputError("--params and --decimal are for CSV files. Optuna's storage tells both.")
-    studies = storage.get_all_studies()
-    names = [found.study_name for found in studies]
-    if not studies:
-        raise InputError(f"{source} holds no study.")
-    if study is not None and study not in names:
-        raise InputError(f"{source} has no study '{study}'.{did_you_mean(study, names)}")
-    if study is None and experiment_id is not None and len(studies) > 1:
-        raise InputError(f"--id is for one study, and {source} holds these: {listed(names, 20)}. Add --study NAME.")
+    with opened as storage:
+        studies = {found.study_name: found for found in storage.get_all_studies()}
+        if not studies:
+            raise InputError(f"{source} holds no study.")
+        if study is not None and study not in studies:
+            raise InputError(f"{source} has no study '{study}'.{did_you_mean(study, studies)}")
+        names = list(studies) if study is None else [study]
+        if experiment_id is not None and len(names) > 1:
+            raise InputError(f"--id is for one study, and {source} holds these: {listed(names, 20)}. Add --study NAME.")
+        trials = {name: storage.get_all_trials(storage.get_study_id_from_name(name), deepcopy=False) for name in names}
     default_name = Path(source).stem if len(studies) == 1 else None
 
-    def import_one(found: Any) -> Imported:
-        return import_study(read_study(storage, found, source, default_name, choices), experiment_id, choices.like)
+    def import_one(name: str) -> Imported:
+        read = read_study(studies[name], trials[name], source, default_name, choices)
+        return import_study(read, experiment_id, choices.like)
 
-    return [functools.partial(import_one, found) for found in studies if study in (None, found.study_name)]
+    return [functools.partial(import_one, name) for name in names]

@@ -121,7 +121,9 @@ class MirrorProcess:
                 return
             if may_wait and not has_exited:
                 advice = " --set mlflow.timeLimit=1h"
-        self._say(f"MLflow may lack some results. To send them: trialyard resume {self._folder.name}{advice}")
+        self._say(
+            f"MLflow may lack some results. They are sent at the next: trialyard resume {self._folder.name}{advice}"
+        )
 
     def _start(self, address: str) -> None:
         code = self._spec.trial_code_directory

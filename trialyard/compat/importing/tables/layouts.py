@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from trialyard.analysis.export import EXCLUDED
 from trialyard.compat.importing.optuna_studies import INFEASIBLE, constraints_of
 from trialyard.compat.importing.study import Choices, Record
 from trialyard.compat.importing.tables import cells
@@ -57,7 +58,6 @@ class Layout:
 class Trialyard(Layout):
     tool = "an export of Trialyard's"
     STARTED, ENDED, ORDER = ("started",), ("ended",), ("sequence",)
-    _EXCLUDED = "excluded from the ranking"  # The export has this in front of the reason.
 
     def __init__(self, table: Table) -> None:
         for row in table.rows:  # The export puts an apostrophe before what a spreadsheet would run.
@@ -88,8 +88,8 @@ class Trialyard(Layout):
         reason = row[self.table.find("reason")]
         record.id = row[self.table.find("id")]
         record.has_value = bool(row[self._value])
-        record.excluded = reason.startswith(self._EXCLUDED)
-        record.reason = reason.removeprefix(self._EXCLUDED).removeprefix("; ") or None
+        record.excluded = reason.startswith(EXCLUDED)
+        record.reason = reason.removeprefix(EXCLUDED).removeprefix("; ") or None
         repeat = row[self.table.find("repeat")]
         record.repeat = int(repeat) if re.fullmatch(r"[0-9]{1,3}", repeat) else 0
         if choices.wanted and choices.wanted[0].use != "final" and self._objective == self._value and record.has_value:

@@ -67,7 +67,7 @@ def parameter_values(table: Table, column: str, mark: str, may_be_typed: bool) -
     values = {line: numbers[line] if line in numbers else cells.plain_value(text) for line, text in texts.items()}
     if may_be_typed and len(numbers) >= len(texts) / 2:
         for row in table.rows:
-            if isinstance(text := values.get(row.line), str) and _SPOILT_NUMBER.fullmatch(text):
+            if isinstance(value := values.get(row.line), str) and _SPOILT_NUMBER.fullmatch(value):
                 raise _no_number(table, row, column)
     return values
 
