@@ -30,6 +30,10 @@ class Wording:
         """The same for a dotted key."""
         return dotted(self.path(tuple(key.split("."))))
 
+    def limit(self, key: str, value: object) -> str:
+        """A key with its value, as the subject of a sentence."""
+        return f"{self.key(key)}={value}" if self.has_keywords else f"{key} of {value}"
+
     def option(self, flag: str) -> str:
         return flag
 

@@ -63,7 +63,7 @@ def test_a_crash_costs_one_trial():
 
 
 def test_a_hang_is_ended_and_the_next_trial_runs(yard):
-    with pytest.raises(trialyard.TrialyardError, match=r"No trial gave a result \("):
+    with pytest.raises(trialyard.TrialyardError, match="No trial gave a result"):
         grid(lambda params: time.sleep(600), [1, 2], time_limit=0.1, concurrency=1, id="exp")
     assert [one["reason"] for one in yard.trials()] == ["ran past time_limit of 0.1s"] * 2
     yard.assert_nothing_left()

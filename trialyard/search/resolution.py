@@ -138,7 +138,7 @@ def _about_budget(spec: SearchSpec) -> list[str]:
     if not (left_over := budget % spec.repeats):
         return []
     return [
-        f"{wording.current().key('maxTrialNumber')} of {budget} is no multiple of repeats, so the last setting would "
+        f"{wording.current().limit('maxTrialNumber', budget)} is no multiple of repeats, so the last setting would "
         f"get only {left_over} of its {spec.repeats} repeats. "
         f"Make it {budget - left_over} or {budget - left_over + spec.repeats}."
     ]

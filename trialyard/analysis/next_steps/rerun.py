@@ -14,7 +14,6 @@ from typing import Any
 
 from trialyard.errors import InputError
 from trialyard.runner import layout
-from trialyard.runner.bundle import shims
 from trialyard.runner.code.kept_code import own_files
 from trialyard.runner.secrets import secret_forms
 from trialyard.spec import command_secrets, literals
@@ -195,7 +194,9 @@ def _search_paths(store: Reader, env: Mapping[str, Any], used: set[str], line: s
     if not shutil.which("python") and re.search(r"(?<![\w/])python\s", line) and "PATH" not in env:
         yield "PATH", f'"$PATH":{shlex.quote(os.path.dirname(sys.executable))}'
     if used & _OF_MODULES.keys():
-        bundle = max(map(str, store.folder.resolve().glob("runners/bundle-*")), default=shims.__path__[0])
+        # They are not imported, as inside a trial that calls `tune`, the bundle's own `runner` has no such package.
+        shims = Path(__file__).parents[2] / "runner/bundle/shims"
+        bundle = str(max(store.folder.resolve().glob("runners/bundle-*"), default=shims))
         own = env.get("PYTHONPATH")
         rest = f":{shlex.quote(own)}" if isinstance(own, str) else '"${PYTHONPATH:+:$PYTHONPATH}"'
         yield "PYTHONPATH", shlex.quote(bundle) + rest

@@ -45,7 +45,7 @@ def check_room(store: Reader, spec: Spec, trials: Sequence[Trial]) -> None:
         cause = f"{words.key(key)} of {format_duration(limit)} is used up"
     elif beyond := [trial.sequence for trial in trials if trial.sequence >= (spec.max_trial_number or math.inf)]:
         key = "maxTrialNumber"
-        cause = f"Trial {beyond[0]} lies beyond {words.key(key)} of {spec.max_trial_number}"
+        cause = f"Trial {beyond[0]} lies beyond {words.limit(key, spec.max_trial_number)}"
     else:
         return
     raise InputError(f"{cause}. Nothing was changed. Raise it with {words.settings({key: '...'})}")

@@ -83,8 +83,8 @@ class TuningScheduler(Scheduler):
         if self._tracker.unplaced or self._may_create(source):
             return None
         if self._tracker.count >= self.budget or source.pause is None:
-            key = wording.current().key("maxTrialNumber")
-            return Conclusion("done", f"{key} of {self.spec.max_trial_number} is reached")
+            budget = wording.current().limit("maxTrialNumber", self.spec.max_trial_number)
+            return Conclusion("done", f"{budget} is reached")
         if isinstance(source.pause, Done):
             return Conclusion("done", source.pause.reason)
         return Conclusion("failed", f"The tuner waits, but no trial is running: {source.pause.reason}")
