@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
+from trialyard import wording
 from trialyard.errors import InputError, explain
 from trialyard.manager.events import Notice
 from trialyard.manager.log import log
@@ -111,7 +112,7 @@ class MirrorProcess:
         if not (self._process and self._spec.mlflow):
             return
         self._tell("finish")
-        limit_s, advice = self._spec.mlflow.time_limit if may_wait else 0, ""
+        limit_s, settings = self._spec.mlflow.time_limit if may_wait else 0, {}
         with contextlib.suppress(KeyboardInterrupt):
             has_exited = self._relay_until_exit(min(limit_s, SILENT_WAIT_S))
             if not has_exited and limit_s > SILENT_WAIT_S:
@@ -120,10 +121,9 @@ class MirrorProcess:
             if has_exited and self._process.wait() == 0:
                 return
             if may_wait and not has_exited:
-                advice = " --set mlflow.timeLimit=1h"
-        self._say(
-            f"MLflow may lack some results. They are sent at the next: trialyard resume {self._folder.name}{advice}"
-        )
+                settings = {"mlflow.timeLimit": "1h"}
+        resume = wording.current().command("resume", self._folder.name, settings)
+        self._say(f"MLflow may lack some results. They are sent at the next: {resume}")
 
     def _start(self, address: str) -> None:
         code = self._spec.trial_code_directory
