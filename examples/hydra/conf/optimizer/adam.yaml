@@ -1,0 +1,2 @@
+solver: adam
+learning_rate_init: 0.001
