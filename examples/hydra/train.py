@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 @hydra.main(version_base=None, config_path="conf", config_name="config")
 def main(cfg):
     x, y = map(scale, load_diabetes(return_X_y=True))
-    model = MLPRegressor(list(cfg.model.hidden), alpha=cfg.model.l2, random_state=cfg.seed, **cfg.optimizer)
+    sizes = list(cfg.model.hidden)
+    model = MLPRegressor(hidden_layer_sizes=sizes, alpha=cfg.model.l2, random_state=cfg.seed, **cfg.optimizer)
     folder = Path(HydraConfig.get().runtime.output_dir)
     with open(folder / "history.csv", "w", newline="", buffering=1) as file:
         history = csv.writer(file)

@@ -13,7 +13,7 @@ from trialyard.errors import InputError, TrialyardError, did_you_mean
 
 # Command -> its function, its options' class below cli/options, and its line in the help.
 COMMANDS = {
-    "init": ("starter.init", "Init", "Write a starter experiment that works as it is"),
+    "init": ("init.init", "Init", "Write the experiment that tunes a script, or a starter"),
     "run": ("running.run", "RunExperiment", "Run an experiment file, with live progress"),
     "validate": ("checking.validate", "Validate", "Check a file and print the resolved experiment"),
     "doctor": ("checking.doctor", "Doctor", "Check a service before use"),

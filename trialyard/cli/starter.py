@@ -1,10 +1,10 @@
-"""init: an experiment that works as it is, to be edited into one's own."""
+"""`init FOLDER`: an experiment that works as it is, to be edited into one's own."""
 
 import os
 import shlex
 from pathlib import Path
 
-from trialyard.cli import options, text
+from trialyard.cli import text
 from trialyard.errors import InputError
 
 FILES = {
@@ -61,8 +61,7 @@ trial.report(loss=loss)  # the result
 }
 
 
-def init(given: options.Init) -> None:
-    folder = Path(os.path.expanduser(given.folder or "."))
+def write(folder: Path) -> None:
     if there := [str(folder / name) for name in FILES if os.path.lexists(folder / name)]:
         raise InputError(f"{' and '.join(there)} would be overwritten. Name another folder: trialyard init starter")
     try:

@@ -57,10 +57,12 @@ def scan(line: str) -> list[Labelled]:
         if (step := _STEP.search(gap)) and (step["word"] or re.match(r"\[\d+\]", line)):
             steps.append(Step(start + step.start(), step[0], without_commas(number[0])))
             taken = number.end()
-        elif (separator := _SEPARATOR.search(gap)) and (label := _LABEL.search(gap[: separator.start()])):
-            if separator[0].strip() or _is_metric_in_prose(label[0], number[0]):
-                found.append((Mark(start + label.start(), label[0]), separator[0], value))
-                taken = number.end()
+            continue
+        separator = _SEPARATOR.search(gap)
+        label = separator and _LABEL.search(gap[: separator.start()])
+        if separator and label and (separator[0].strip() or _is_metric_in_prose(label[0], number[0])):
+            found.append((Mark(start + label.start(), label[0]), separator[0], value))
+            taken = number.end()
     if counter := _BAR_COUNTER.search(line):
         steps.append(Step(counter.start(), "", counter[1]))
     step_of_line = min(steps, key=lambda step: not step.is_epoch, default=None)

@@ -16,13 +16,16 @@ FIXED = {
         "|(out|log|data|save|work)(dir|path|file)|cache|hub|token|key"
     ),
     "Logging and saving": (
-        "log(?! (std|sigma))|logs|logger|logging|loglevel|verbose|verbosity|quiet|silent|print|progress|tqdm|display|show"
-        "|plots?|visuali[sz]e|render|report|summary|wandb|mlflow|comet|neptune|tensorboard|tb|track|profiler?|save|export"
+        "log(?! (std|sigma))|logs|logger|logging|loglevel|verbose|verbosity|quiet|silent|print"
+        "|progress|tqdm|display|show"
+        "|plots?|visuali[sz]e|render|report|summary|wandb|mlflow|comet|neptune|tensorboard|tb|track"
+        "|profiler?|save|export"
         "|dump|keep|interval|every|freq|frequency|format|json|csv|color|callbacks?|monitor|video|extras|hydra"
     ),
     "Devices and workers": (
         "devices?|cuda|gpus?|ngpus?|cpus?|tpus?|mps|xpu|accel|accelerator|workers?|threads?|jobs|procs|processes|nodes?"
-        "|rank(?<!lora rank)|world size|distributed|dist|ddp|dp|fsdp|deepspeed|strategy|backend|parallel|port|host|server|db"
+        "|rank(?<!lora rank)|world size|distributed|dist|ddp|dp|fsdp|deepspeed|strategy|backend"
+        "|parallel|port|host|server|db"
         "|pin|prefetch|memory|mem|amp|b?fp?16|tf32|half|dtype|precision|compile|jit|cudnn|benchmark|deterministic"
         "|checkpointing|channels last|accum|accumulate|accumulation|fused|foreach"
     ),
@@ -33,13 +36,16 @@ FIXED = {
         "|experiment|tune|sweep|trials?|^train$"
     ),
     "The length of training": (
-        rf"(?<!warmup )(?<!warm up )({_TIME_STEPS})(?! size)|patience|early stop(ping)?|tol|tolerance|timeout|time|sleep"
+        rf"(?<!warmup )(?<!warm up )({_TIME_STEPS})(?! size)|patience|early stop(ping)?|tol"
+        "|tolerance|timeout|time|sleep"
         "|delay|seconds|minutes|hours|duration|budget|limit"
     ),
     "The data and how it is scored": (
-        r"^(\w+ )?data$|dataset|task|env|lang|language|(?<!samples )split|subset|folds?|kfold|cv|holdout|metrics?|scoring|target"
+        r"^(\w+ )?data$|dataset|task|env|lang|language|(?<!samples )split|subset|folds?|kfold|cv"
+        "|holdout|metrics?|scoring|target"
         "|top ?k|classes|labels?(?! smoothing)|vocab|(?<!min )(n ?|num )?(samples|examples|rows|points)|^n$"
-        "|(n|num|in|out) ?(features|channels|chans)|(in|input|output|data|train|image|img|crop) ?(dim|size|frac|fraction)"
+        "|(n|num|in|out) ?(features|channels|chans)"
+        "|(in|input|output|data|train|image|img|crop) ?(dim|size|frac|fraction)"
         "|resolution|seq|sequence|length|len|block size|bptt|context|horizon|(?<!weight )(?<!aug )noise|^size$"
         "|kernel size|stride|padding|seed|mean|std"
     ),
@@ -47,7 +53,8 @@ FIXED = {
 
 # In the help of a flag or a choice, these show that it is no hyperparameter, whatever its name.
 FIXED_IN_HELP = (
-    "delete[sd]?|removes?|overwrites?|uploads?|push(es)?|sends?|prints?|logs?|logging|saves?|saving|writes?|plots?|shows?"
+    "delete[sd]?|removes?|overwrites?|uploads?|push(es)?|sends?|prints?|logs?|logging|saves?|saving"
+    "|writes?|plots?|shows?"
     "|exit|quit|debug(ging)?|skips?|only|dry|quick(ly)?|smoke|subset|gpus?|cuda|cpu|devices?|dataset|verbose|deprecated"
 )
 

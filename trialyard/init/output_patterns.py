@@ -54,7 +54,9 @@ def _with_usual_step(occurrences: Occurrences) -> Occurrences:
     """Those that count their steps as most do. So a line in the summary at the end is not taken for one more epoch."""
     counters = [float(one.step.text) for _, one in occurrences if one.step and not one.step.before]
     if any(later < earlier for earlier, later in itertools.pairwise(counters)):  # It counts the batches of an epoch.
-        occurrences = [(at, one._replace(step=None) if one.step and not one.step.before else one) for at, one in occurrences]
+        occurrences = [
+            (at, one._replace(step=None) if one.step and not one.step.before else one) for at, one in occurrences
+        ]
     kinds: dict[str | None, Occurrences] = defaultdict(list)
     for at, one in occurrences:
         kinds[one.step and one.step.before.strip()].append((at, one))

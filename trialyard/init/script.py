@@ -97,7 +97,9 @@ def _parsed(path: Path, name: str) -> ast.Module:
     if not path.is_file():
         raise InputError(f"There is no script {name}.")
     if path.suffix == ".ipynb":
-        raise InputError(f"{name} is a notebook. Tune a function from inside it, with trialyard.tune: see docs/tune.md.")
+        raise InputError(
+            f"{name} is a notebook. Tune a function from inside it, with trialyard.tune: see docs/tune.md."
+        )
     source = path.read_bytes()
     if path.suffix != ".py" and b"python" not in source.partition(b"\n")[0]:
         raise InputError(

@@ -41,12 +41,12 @@ class Selection:
         return any(has(pattern, option.words) for option in self.tuned)
 
 
-def select(options: Sequence[Option], given: Collection[str], by_loss: bool) -> Selection:
+def select(options: Sequence[Option], given: Collection[str], by_loss: bool, sets_seed: bool = True) -> Selection:
     """`given` names the options that the user has set. `by_loss` says that trials are compared by a loss."""
     selection = Selection()
     candidates: list[tuple[Option, Range]] = []
     for option in _without_fixed_groups(options):
-        if not selection.seed and option.name not in given and _is_seed(option):
+        if sets_seed and not selection.seed and option.name not in given and _is_seed(option):
             selection.seed = option
         elif reason := _why_fixed(option, option.name in given, by_loss):
             selection.fixed[reason].append(option.name)
@@ -73,7 +73,8 @@ def _add(selection: Selection, option: Option, found: Range, by_loss: bool) -> N
         return
     branches = []
     for choice, options in option.branches.items():
-        own = select([replace(one, name=one.name.removeprefix(f"{option.name}.")) for one in options], (), by_loss)
+        inner = [replace(one, name=one.name.removeprefix(f"{option.name}.")) for one in options]
+        own = select(inner, (), by_loss, sets_seed=False)
         branches.append({"_name": choice, **own.space})
         if choice == option.value:
             selection.defaults[option.name] = {"_name": choice, **own.defaults}
@@ -95,7 +96,12 @@ def _without_fixed_groups(options: Sequence[Option]) -> list[Option]:
 
 def _is_seed(option: Option) -> bool:
     is_number = option.value is None or type(option.value) is int
-    return is_number and not option.obstacle and has(words.SEED, option.words) and not has(words.SEED_OF_DATA, option.words)
+    return (
+        is_number
+        and not option.obstacle
+        and has(words.SEED, option.words)
+        and not has(words.SEED_OF_DATA, option.words)
+    )
 
 
 def _why_fixed(option: Option, is_given: bool, by_loss: bool) -> str | None:
@@ -128,9 +134,10 @@ def _fixed_by_name(option: Option) -> str | None:
 
 def _rank(option: Option) -> int:
     name = _own_words(option)
-    is_switch = option.is_flag or isinstance(option.value, bool) or option.value in ("true", "false", "True", "False")
-    known = (rank for rank, pattern in enumerate(_KNOWN) if has(pattern, name) and not is_switch)
-    return next(known, len(_KNOWN))
+    if isinstance(option.value, bool) or option.choices in (["true", "false"], ["True", "False"]):
+        return len(_KNOWN)
+    fitting = (pattern for pattern in _KNOWN if has(pattern, name) and (option.choices or pattern != words.METHOD))
+    return next(map(_KNOWN.index, fitting), len(_KNOWN))
 
 
 def _own_words(option: Option) -> str:

@@ -19,6 +19,17 @@ class Parser(argparse_dataclass.ArgumentParser):  # type: ignore[misc]
             details |= {"action": "extend", "default": argparse.SUPPRESS}
         return super().add_argument(*flags, **details)
 
+    def parse_args(self, args: list[str]) -> Any:
+        """argparse loses track of what follows `--` once an option stands before it, so that is split off here."""
+        if self._options_type is not Init:
+            return super().parse_args(args)
+        end = args.index("--") if "--" in args else len(args)
+        given, unknown = super().parse_known_args(args[:end])
+        if unknown or given.args:
+            self.error("the script's own arguments go after --, as in: trialyard init train.py -- --epochs 3")
+        given.args = args[end + 1 :]
+        return given
+
 
 def word(name: str, help: str, nargs: str | None = None) -> Any:
     metadata = {
@@ -52,7 +63,10 @@ class Nothing:
 
 @dataclass
 class Init:
-    folder: str | None = word("folder", "where to write exp.yml and train.py (default: here)", "?")
+    script: str | None = word("script", "a Python script; or a folder, to write a starter in (default: here)", "?")
+    args: list[str] = word("args", "after --: the arguments that you would run the script with", "*")
+    output: str | None = value("FILE", "default: exp.yml beside the script", flags=("-o", "--output"))
+    time_limit: str | None = value("TIME", "for the script's one run, such as 10m (default: 90s)")
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from trialyard.runner.metrics import tagged_lines
+from trialyard.runner.metrics import regex_numbers, tagged_lines
 from trialyard.runner.metrics.json_rows import JsonRows, whole_line
 from trialyard.runner.metrics.names import SPLITS
 from trialyard.runner.metrics.rows import Row
@@ -22,7 +22,9 @@ class OutputSources:
     def __init__(self, sources: list[dict[str, Any]], judged: Judged, sink: Sink) -> None:
         self._sink = sink
         self._counts: dict[str, int] = {}
-        self._patterns = [(re.compile(one["regex"]), Source(one, judged, sink)) for one in sources if "regex" in one]
+        self._patterns = [
+            (regex_numbers.compiled(one["regex"]), Source(one, judged, sink)) for one in sources if "regex" in one
+        ]
         # Scripts print dicts for many reasons, so those give way to JSON lines, and to any other report of a metric.
         self._objects = [
             (JsonRows("", one["step"], sink, sink.note), Source(one, judged, sink), Source(one, judged, sink, True))
@@ -54,6 +56,7 @@ class OutputSources:
         if name or not pattern.groupindex.keys() - {step_key}:
             group = min(set(range(1, pattern.groups + 1)) - set(pattern.groupindex.values()))
             found[name or "default"] = match[group]
+        found = {key: text and regex_numbers.without_commas(text) for key, text in found.items()}
         step = None if given is None else as_step(given)
         if step is None and given is not None:
             shown = self._sink.quoted(repr(given))[:40]

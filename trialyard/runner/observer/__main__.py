@@ -18,7 +18,6 @@ from trialyard.runner.observer.activity import Activity
 from trialyard.runner.observer.option import Option
 
 
-
 class Observer:
     def __init__(self, record: str) -> None:
         self._record = record
@@ -27,7 +26,7 @@ class Observer:
         self._style = "argparse"
         self._options: dict[str, Option] = {}
         self._activity = Activity()
-        self._facts: dict[str, Any] = {"python": sys.executable}
+        self._facts: dict[str, Any] = {"python": sys.executable, "folder": os.getcwd()}
 
     def run(self, argv: list[str]) -> None:
         is_module = argv[0] == "-m"

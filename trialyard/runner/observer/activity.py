@@ -12,6 +12,7 @@ from trialyard.runner.observer.option import is_below
 
 MAX_PATHS = 2000
 LEAST_IMPORT_S = 0.02
+_OPENING = ("open", "os.scandir", "os.listdir")
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
@@ -30,7 +31,9 @@ class Activity:
         builtins.__import__ = self._timed_import  # type: ignore[assignment]
         sys.addaudithook(self._audit)
 
-    def _timed_import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    def _timed_import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
         if self._in_library or level or globals is None or globals is not locals or self._is_own(name):
             return self._import(name, globals, locals, fromlist, level)
         self._in_library, began = True, time.monotonic()
@@ -58,9 +61,8 @@ class Activity:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "os.putenv":
             self._has_set_variable |= not self._in_library
-        elif event in ("open", "os.scandir", "os.listdir") and not self._in_library:
-            if isinstance(arguments[0], (str, os.PathLike)):
-                self._opened(os.fsdecode(arguments[0]), event == "open" and bool(arguments[2] & _WRITING))
+        elif event in _OPENING and not self._in_library and isinstance(arguments[0], (str, os.PathLike)):
+            self._opened(os.fsdecode(arguments[0]), event == "open" and bool(arguments[2] & _WRITING))
 
     def _opened(self, path: str, is_written: bool) -> None:
         try:

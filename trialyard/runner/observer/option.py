@@ -42,11 +42,14 @@ class Option:
         return spaced(self.name)
 
     @property
+    def names_output(self) -> bool:
+        return isinstance(self.value, str) and bool(_OUTPUT.search(self.words)) and not _INPUT.search(self.words)
+
+    @property
     def writes_elsewhere(self) -> bool:
         """Whether it names a place for the script's output that is not below the working folder."""
-        if not isinstance(self.value, str) or not _OUTPUT.search(self.words) or _INPUT.search(self.words):
-            return False
-        return self.value.startswith(("/", "~/", "../")) and not is_below(self.value, "/dev", os.getcwd())
+        is_outside = self.names_output and self.value.startswith(("/", "~/", "../"))
+        return is_outside and not is_below(self.value, "/dev", os.getcwd())
 
 
 def spaced(name: str) -> str:

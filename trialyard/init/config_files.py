@@ -1,0 +1,45 @@
+"""Finds the config file that an option of a script names, and lists the values in it as options."""
+
+import contextlib
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from trialyard.runner.observer.hydra_options import leaves
+from trialyard.runner.observer.option import Option, is_below
+
+MAX_BYTES = 256 << 10  # A larger file is data.
+
+
+class ConfigFile(NamedTuple):
+    option: Option  # The one that names it.
+    options: list[Option]
+
+
+def find(options: Sequence[Option], folder: Path) -> ConfigFile | None:
+    for option in options:
+        if isinstance(option.value, str) and option.value.endswith((".yml", ".yaml", ".json", ".toml")):
+            path = folder / option.value
+            if is_below(str(path), str(folder)) and isinstance(content := _content(path), dict):
+                return ConfigFile(option, [_with_number(one) for one in leaves(content)])
+    return None
+
+
+def _content(path: Path) -> Any:
+    """None if it cannot be read, as the script may have a reader of its own."""
+    with contextlib.suppress(OSError, ValueError, yaml.YAMLError):
+        if path.stat().st_size <= MAX_BYTES:
+            with path.open("rb") as file:
+                return tomllib.load(file) if path.suffix == ".toml" else yaml.safe_load(file)
+    return None
+
+
+def _with_number(option: Option) -> Option:
+    """PyYAML takes 1e-3 for text, where JSON and most people mean a number."""
+    if isinstance(option.value, str) and "e-" in option.value.lower():
+        with contextlib.suppress(ValueError):
+            option.value = float(option.value)
+    return option

@@ -1,0 +1,85 @@
+"""What a script needs beside its code, as its one run has shown: libraries, packages and data."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+
+from trialyard.init.probe import Probe
+from trialyard.runner.code.working_folder import PARENT
+from trialyard.services.ignore_files import IgnoreRules
+
+LEAST_IMPORT_S = 0.25  # Nobody would care about imports that take less.
+LARGE_BYTES = 20 << 20
+
+_DATA = re.compile(r"(?i)(^|[_-])data(sets?)?($|[_-])")
+_NOT_THE_SCRIPTS = re.compile(r"^/(dev|proc|sys)/|/\.|/__pycache__/|-packages/|/torchinductor|/Caches/")
+
+
+def slow_imports(probe: Probe) -> list[str]:
+    seconds: dict[str, float] = probe.observed["import_seconds"]
+    if sum(seconds.values()) < LEAST_IMPORT_S:
+        return []
+    return [name for name in seconds if not any(other.startswith(f"{name}.") for other in seconds)]
+
+
+def requirements(folder: Path) -> Path | None:
+    if (folder / "requirements.txt").is_file():
+        return folder / "requirements.txt"
+    try:
+        with (folder / "pyproject.toml").open("rb") as file:
+            return folder / "pyproject.toml" if tomllib.load(file).get("project", {}).get("dependencies") else None
+    except (OSError, ValueError):
+        return None
+
+
+def data(probe: Probe) -> list[str]:
+    """What the script reads, and would not be sent with its code: it is ignored by git, large, or in another folder."""
+    folder = probe.script.folder
+    # Libraries in C open files unseen, so the paths in its options count too.
+    named = [one.value for one in probe.options if isinstance(one.value, str) and not one.names_output]
+    paths = {os.path.normpath(path) for path in [*probe.observed["read"], *named] if path and "\0" not in path}
+    found = {_left_behind(folder, path) for path in paths if not os.path.isabs(path) and os.path.exists(folder / path)}
+    is_output = {path for path in found if path and (probe.folder / path).exists() and not _DATA.search(path)}
+    kept = sorted(path for path in found - is_output if path)
+    return [path for path in kept if not any(path.startswith(f"{other}/") for other in kept)]
+
+
+def _left_behind(folder: Path, path: str) -> str | None:
+    """The path, or the folder above it, that would not be sent with the code."""
+    parts = path.split("/")
+    if any(part.startswith((".", "__pycache__")) and part != ".." for part in parts) or parts[-1] == "..":
+        return None
+    if parts[0] == "..":
+        return path
+    rules, prefix = IgnoreRules().entering(folder, ""), ""
+    for part in parts:
+        name, is_folder = prefix + part, (folder / prefix / part).is_dir()
+        if is_folder and (folder / name / "pyvenv.cfg").exists():
+            return None
+        if rules.ignores(name + "/" * is_folder):
+            return name
+        if is_folder:
+            prefix = f"{name}/"
+            rules = rules.entering(folder / name, prefix)
+    return path if (folder / path).stat().st_size > LARGE_BYTES else None
+
+
+def written_elsewhere(probe: Probe) -> list[str]:
+    """The files that it left outside its own folders, other than caches."""
+    scratch = str(probe.folder.parents[3])
+    paths = probe.observed["written_elsewhere"]
+    return [
+        one for one in paths if os.path.isfile(one) and not one.startswith(scratch) and not _NOT_THE_SCRIPTS.search(one)
+    ]
+
+
+def fetched_data(probe: Probe) -> list[str]:
+    """The data folders that it has filled, as by a download."""
+    places = {"": probe.folder, "../": probe.folder / PARENT}
+    return [
+        f"{prefix}{path.name}"
+        for prefix, place in places.items()
+        for path in sorted(place.glob("*/"))
+        if _DATA.search(path.name) and sum(file.lstat().st_size for file in path.rglob("*")) > 1 << 20
+    ]
