@@ -60,7 +60,10 @@ def _command(proposal: Proposal, file: Path) -> Iterator[str]:
         yield f"trialCodeDirectory: {inline(folder)}"
     yield "isolate: true    # each trial works in a folder of its own, and what it writes there is its output"
     if proposal.preload:
-        yield f"preload: {inline(proposal.preload)}    # imported once, and not by every trial"
+        yield "# These are imported once, and not by every trial."
+        yield from textwrap.wrap(
+            f"preload: {inline(proposal.preload)}", WIDTH, subsequent_indent="  ", break_long_words=False
+        )
 
 
 def _space(proposal: Proposal) -> Iterator[str]:
@@ -77,8 +80,8 @@ def _space(proposal: Proposal) -> Iterator[str]:
     yield ""
     yield "# The script's defaults are the first trial, so that `trialyard best` can say what tuning gained."
     yield "startingPoints:"
-    for at, (name, value) in enumerate(selection.defaults.items()):
-        yield f"  {' ' if at else '-'} {inline(name)}: {inline(value)}"
+    yield "  - _name: defaults"
+    yield from (f"    {inline(name)}: {inline(value)}" for name, value in selection.defaults.items())
 
 
 def _parameter(name: str, found: Range) -> Iterator[str]:

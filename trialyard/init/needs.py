@@ -20,7 +20,7 @@ def slow_imports(probe: Probe) -> list[str]:
     seconds: dict[str, float] = probe.observed["import_seconds"]
     if sum(seconds.values()) < LEAST_IMPORT_S:
         return []
-    return [name for name in seconds if not any(other.startswith(f"{name}.") for other in seconds)]
+    return list(seconds)
 
 
 def requirements(folder: Path) -> Path | None:

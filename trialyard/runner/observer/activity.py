@@ -12,6 +12,7 @@ from trialyard.runner.observer.option import is_below
 
 MAX_PATHS = 2000
 LEAST_IMPORT_S = 0.02
+LEAST_LATE_IMPORT_S = 0.3
 _OPENING = ("open", "os.scandir", "os.listdir")
 _WRITING = os.O_WRONLY | os.O_RDWR
 
@@ -34,7 +35,8 @@ class Activity:
     def _timed_import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
-        if self._in_library or level or globals is None or globals is not locals or self._is_own(name):
+        is_loaded = name in sys.modules and not (fromlist and globals is locals)
+        if self._in_library or level or is_loaded or globals is None or self._is_own(name):
             return self._import(name, globals, locals, fromlist, level)
         self._in_library, began = True, time.monotonic()
         try:
@@ -44,17 +46,19 @@ class Activity:
         finally:
             self._in_library = False
         seconds = time.monotonic() - began
-        if seconds >= LEAST_IMPORT_S and self._is_own(globals.get("__name__", "")):
+        if seconds >= LEAST_IMPORT_S and globals is locals and self._is_own(globals.get("__name__", "")):
             self.prepares_imports |= self._has_set_variable
-            is_lazy = type(module) is not type(sys)
             parts = [f"{name}.{one}" for one in fromlist or () if f"{name}.{one}" in sys.modules]
-            parts += [home for home in homes if is_lazy and isinstance(home, str) and home.startswith(f"{name}.")]
+            if type(module) is not type(sys):
+                parts += [home for home in homes if isinstance(home, str) and home.startswith(f"{name}.")]
             self.import_seconds.update(dict.fromkeys(parts or [name], seconds / max(len(parts), 1)))
+        elif seconds >= LEAST_LATE_IMPORT_S and _top(name) in map(_top, self.import_seconds):
+            self.import_seconds[name] = seconds  # Such as the part of torch that its first optimizer loads.
         return module
 
     def _is_own(self, module: str) -> bool:
         """Whether the module belongs to the user's code."""
-        top = module.partition(".")[0]
+        top = _top(module)
         own = [folder for folder in sys.path if is_below(folder, self._folder) and "-packages" not in folder]
         return top == "__main__" or any(os.path.exists(f"{at}/{top}{end}") for at in own for end in ("/", ".py"))
 
@@ -75,3 +79,7 @@ class Activity:
         elif not is_written and len(self.read) < MAX_PATHS:
             # Two levels are enough to tell a data folder by, and there may be millions of files below.
             self.read.add("/".join(os.path.relpath(path, self._folder).split("/")[:2]))
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]

@@ -94,14 +94,14 @@ class Auto(CubeTuner):
     def _opening(self) -> Array | None:
         if self.sampler.is_narrow:  # Sobol points would be moved onto the region's edges. Random ones fill it.
             return None
+        # Ranges are often laid around a starting point, and the centre would then be nearly the same trial again.
         centre = self.cube.snap(np.full((1, self.cube.width), 0.5))
-        if self.sampler.admits(self.cube.point(centre[0])):  # A worker can start during the import below.
-            return centre
+        if not self.spec.starting_points and self.sampler.admits(self.cube.point(centre[0])):
+            return centre  # A worker can start during the import below.
         if self._design is None:
             from scipy.stats import qmc  # slow to import, and `validate` never gets here
 
-            rows = qmc.Sobol(self.cube.width, seed=self.spec.seed).random(64)
-            rows[0] = 0.5
+            rows = qmc.Sobol(self.cube.width, seed=self.spec.seed).random(64)[1:]
             self._design = self.cube.snap(np.where(self.cube.normal, 0.5 + ndtri(rows) / SIGMAS, rows))
         return self._design
 
