@@ -1,6 +1,7 @@
 """`init SCRIPT`, with scripts that know nothing of Trialyard."""
 
 import json
+from unittest.mock import ANY
 
 import pytest
 import yaml
@@ -175,7 +176,11 @@ for step in range(args.epochs * 100 // args.batch_size):
 
 def test_a_script_that_takes_long_is_ended_and_what_it_gave_is_used(yard):
     source = "print('epoch 1 val_acc: 0.5')\ntime.sleep(600)"
-    assert "still running" in init(yard, PARSED + source, "--time-limit", "4s").out
+    for limit in ("2s", "10s", "60s"):  # On a busy machine, Python may need more than the first to start.
+        (yard.project / "exp.yml").unlink(missing_ok=True)
+        if (done := init(yard, PARSED + source, "--time-limit", limit, code=ANY)).code == 0:
+            break
+    assert "still running" in done.out
     assert written(yard)["objective"] == {"metric": "val_acc", "mode": "maximize"} and yard.runners() == []
 
 

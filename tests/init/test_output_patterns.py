@@ -35,7 +35,8 @@ OUTPUTS = {
         },
     ),
     "one name in several kinds of line": (
-        "[train] epoch 1 loss: 0.5\n[val] epoch 1 loss: 0.6\n[train] epoch 2 loss: 0.4\n[val] epoch 2 loss: 0.5\nloss: 3.0\n",
+        "[train] epoch 1 loss: 0.5\n[val] epoch 1 loss: 0.6\n"
+        "[train] epoch 2 loss: 0.4\n[val] epoch 2 loss: 0.5\nloss: 3.0\n",
         {"train_loss": [0.5, 0.4], "val_loss": [0.6, 0.5], "loss": [3.0]},
     ),
     "tqdm": (

@@ -43,10 +43,13 @@ def test_a_range_lies_around_the_default(name, default, kind, values):
     load_data({"trialCommand": "x", "searchSpace": selection.space, "startingPoints": [selection.defaults]})
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["epochs", "max_steps", "n-iter", "patience", "num_workers", "gpus", "local_rank", "log-interval", "save_every", "eval_batch_size", "test-size", "num_classes", "n_samples", "max_samples", "input_dim", "seq_len", "folds", "data_seed", "trainer.devices", "logger.flush", "lr_decay_iters"],
-)
+NO_HYPERPARAMETERS = """
+    epochs max_steps n-iter patience num_workers gpus local_rank log-interval save_every eval_batch_size test-size
+    num_classes n_samples max_samples input_dim seq_len folds data_seed trainer.devices logger.flush lr_decay_iters
+"""
+
+
+@pytest.mark.parametrize("name", NO_HYPERPARAMETERS.split())
 def test_numbers_that_are_no_hyperparameters_stay(name):
     selection = selected(Option(name, 16))
     assert not selection.space and list(selection.fixed.values()) == [[name]]

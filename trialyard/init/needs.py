@@ -13,7 +13,7 @@ LEAST_IMPORT_S = 0.25  # Nobody would care about imports that take less.
 LARGE_BYTES = 20 << 20
 
 _DATA = re.compile(r"(?i)(^|[_-])data(sets?)?($|[_-])")
-_NOT_THE_SCRIPTS = re.compile(r"^/(dev|proc|sys)/|/\.|/__pycache__/|-packages/|/torchinductor|/Caches/")
+_NOT_THE_SCRIPTS = re.compile(r"^/(proc|sys|dev/(?!shm))|/\.|/__pycache__/|-packages/|/torchinductor|/Caches/")
 
 
 def slow_imports(probe: Probe) -> list[str]:

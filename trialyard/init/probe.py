@@ -87,7 +87,9 @@ def _run(script: Script, time_limit: float, folder: Path) -> Probe:
         raise KeyboardInterrupt
     with Reader(session.lock.folder) as store:
         trials = [with_curves(store, trial) for trial in store.trials()]
-    if not trials or not record.exists():
+    if not record.exists() and trials and trials[0].state is State.TIMED_OUT:
+        raise TrialyardError("Python had not started within the time limit. Give it longer: --time-limit 10m")
+    if not record.exists() or not trials:
         raise TrialyardError(f"{script.shown} could not be started: {trials[0].reason if trials else ending.reason}")
     [trial] = trials
     log = (folder / layout.log(trial.id, trial.attempts, 0)).read_bytes().decode(errors="replace")

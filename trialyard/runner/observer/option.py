@@ -12,6 +12,7 @@ _OUTPUT = re.compile(
     r"\b(out|output|outputs|save|log|logs|logging|results?|export|work|exp|runs?|tb|tensorboard)(dir|path|file)?\b"
     r"|\b(ckpt|checkpoints?) ?(dir|folder)\b|\bdefault root dir\b"
 )
+_DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _INPUT = re.compile(r"\b(load|resume|restore|init|pretrained|input|from|config)\b")
 
 
@@ -49,7 +50,7 @@ class Option:
     def writes_elsewhere(self) -> bool:
         """Whether it names a place for the script's output that is not below the working folder."""
         is_outside = self.names_output and self.value.startswith(("/", "~/", "../"))
-        return is_outside and not is_below(self.value, "/dev", os.getcwd())
+        return is_outside and self.value not in _DEVICES and not is_below(self.value, os.getcwd())
 
 
 def spaced(name: str) -> str:
@@ -57,8 +58,8 @@ def spaced(name: str) -> str:
     return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).lower().strip()
 
 
-def is_below(path: str, *folders: str) -> bool:
-    return (os.path.abspath(os.path.expanduser(path)) + "/").startswith(tuple(f"{folder}/" for folder in folders))
+def is_below(path: str, folder: str) -> bool:
+    return f"{os.path.abspath(os.path.expanduser(path))}/".startswith(f"{folder}/")
 
 
 def name_of(spellings: list[str]) -> str:
