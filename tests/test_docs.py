@@ -65,7 +65,7 @@ def test_the_readmes_example(yard):
     readme = ROOT / "README.md"
     yard.file("exp.yml", blocks(readme, "yaml")[0])
     yard.file("train.py", f"import sys\nloss = float(sys.argv[2]) * int(sys.argv[4])\n{blocks(readme, 'python')[0]}")
-    for line in blocks(readme, "sh")[1].splitlines():
+    for line in blocks(readme, "sh")[2].splitlines():
         yard.cli(*shlex.split(line, comments=True)[1:])
     assert len((yard.project / "trials.csv").read_text().splitlines()) == 21
 

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from trialyard.runner.metrics.regex_numbers import NUMBER, without_commas
-from trialyard.spec import direction
+from trialyard.runner.metrics import direction
 
 # These words say which data a metric is of, or that it is not the present value.
 VALIDATION = "val|valid|validation|validate|validating|eval|evaluation|evaluating|dev|cv|oob|holdout|held.?out"
@@ -67,7 +67,7 @@ def scan(line: str) -> list[Labelled]:
         steps.append(Step(counter.start(), "", counter[1]))
     step_of_line = min(steps, key=lambda step: not step.is_epoch, default=None)
     labels = [label.text for label, _, _ in found]
-    return [Labelled(label, *rest, _context(line, label, labels), step_of_line) for label, *rest in found]
+    return [Labelled(label, sign, value, _context(line, label, labels), step_of_line) for label, sign, value in found]
 
 
 def _is_metric_in_prose(label: str, number: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trialyard.init.labelled_numbers import BEST, TEST, TRAINING, VALIDATION, Labelled, Step, scan
 from trialyard.runner.metrics import regex_numbers
-from trialyard.spec import direction, metric_words
+from trialyard.runner.metrics import direction, metric_words
 
 MAX_LINES = 20_000  # From the end of the output.
 MAX_LINE_LENGTH = 2000

@@ -29,7 +29,7 @@ class Activity:
         self._has_set_variable = False
 
     def watch(self) -> None:
-        builtins.__import__ = self._timed_import  # type: ignore[assignment]
+        builtins.__import__ = self._timed_import
         sys.addaudithook(self._audit)
 
     def _timed_import(

@@ -18,7 +18,7 @@ def watch(found: Callable[[list[Option]], None]) -> None:
 
 def _command_classes() -> set[Any]:
     """Newer releases of Typer have a copy of click's classes, and older ones use click's own."""
-    classes = set()
+    classes: set[Any] = set()
     for module, name in (("click", "Command"), ("typer.core", "TyperCommand")):
         with contextlib.suppress(ImportError, AttributeError):
             bases = getattr(importlib.import_module(module), name).__mro__
