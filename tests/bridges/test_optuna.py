@@ -219,6 +219,13 @@ def test_workers_with_one_seed_that_plan_at_the_same_moment_differ(monkeypatch):
     assert len(set(settings(first))) == 15
 
 
+def test_a_trial_that_another_thread_is_just_adding_a_value_to():
+    study = optimized(bowl, 1)
+    study.ask()
+    study.get_trials(deepcopy=False)[-1].distributions["x"] = FloatDistribution(0, 1)  # Optuna adds the value next.
+    assert bowl(study.ask()) >= 0
+
+
 def test_threads_on_a_database(tmp_path):
     together = threading.Barrier(3, timeout=60)
 

@@ -140,7 +140,7 @@ def test_anything_with_rvs():
     assert all(0 < params["a"] < 1 and isinstance(params["b"], int) for params in tried(search))
 
 
-@pytest.mark.parametrize("given", [0.5, "gini", [], stats.uniform(0, -1)])
+@pytest.mark.parametrize("given", [0.5, "gini", {"a", "b"}, [], stats.uniform(0, -1)])
 def test_a_bad_distribution_is_refused_by_its_name(given):
     with pytest.raises(InputError, match=r"param_distributions\.a: "):
         searched({"a": given})

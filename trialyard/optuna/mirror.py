@@ -1,5 +1,6 @@
 """Keeps a tuner in step with a study, at a cost that does not grow with the number of trials."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -38,9 +39,11 @@ class Mirror:
 
     def read(self, study: Study) -> list[FrozenTrial]:
         """Returns the trials that may have changed since the last call."""
-        trials = study.get_trials(deepcopy=False)
+        trials = list(study.get_trials(deepcopy=False))
         indices = [*self._open, *range(len(self._trials), len(trials))]
         self._trials, self._open = trials, [index for index in indices if not trials[index].state.is_finished()]
+        for index in self._open:
+            trials[index] = _snapshot(trials[index])
         indices = [index for index in indices if trials[index].state != TrialState.WAITING]
         self._untold.update(indices)
         changed = [trials[index] for index in indices]
@@ -127,6 +130,14 @@ class Mirror:
 def key(name: str) -> str:
     """A study may use any name, also one that means something in a search space or is that of a metric."""
     return f"param {name}"
+
+
+def _snapshot(trial: FrozenTrial) -> FrozenTrial:
+    """In memory, a running trial's dicts are those that its own thread is adding to."""
+    copied = copy.copy(trial)
+    copied.params, copied.system_attrs = dict(trial.params), dict(trial.system_attrs)
+    copied.distributions = {name: one for name, one in dict(trial.distributions).items() if name in copied.params}
+    return copied
 
 
 def _constraints(trial: FrozenTrial) -> dict[str, float]:

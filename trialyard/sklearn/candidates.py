@@ -1,7 +1,7 @@
 """Proposes the candidates of a SearchCV, and learns from their scores."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ class Candidates:
 
     def __init__(self, distributions: Mapping[str, Any] | Sequence[Mapping[str, Any]], seed: int) -> None:
         grids = [distributions] if isinstance(distributions, Mapping) else distributions
-        if not grids:
-            raise InputError("it is empty. Give a dict of parameters, or a list of such.", ("param_distributions",))
+        if not grids or not all(isinstance(grid, Mapping) for grid in grids):
+            raise InputError("give a dict of parameters, or a list of one or more such.", ("param_distributions",))
         self.asked: list[dict[str, Any]] = []
         self._grids = [{name: _Parameter(name, grid[name]) for name in sorted(grid)} for grid in grids]
         branches = [
@@ -97,8 +97,8 @@ class _Parameter:
             if distribution.type != "choice":
                 return distribution
             given = distribution.value
-        if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-            raise InputError(f"expected a list or a distribution, not {given!r:.60}. Put a single value in a list.")
+        if isinstance(given, str | Mapping | Set) or not isinstance(given, Iterable):
+            raise InputError(f"expected a list or a distribution, not {given!r:.60}. Put the options in a list.")
         options = list(given)
         labels = list(map(_label, options, range(len(options))))
         # 1 and 1.0 are two options, as in max_features, so a label is looked up by its text.
