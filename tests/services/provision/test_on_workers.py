@@ -130,7 +130,11 @@ def test_on_other_platforms(yard, rig, sent, name):
     yard.run()
     assert best_model(yard, ID) == "2.0 1.0 clean"
     assert sum(sent) > BIG
-    if name == "tpu":  # The cache goes with the slice.
+    if name != "aml":  # It says the same as OpenPAI's, and takes longer.
+        imports = next(row for row in yard.json("doctor", "exp.yml", "--json") if row["check"] == "imports")
+        assert imports["level"] == ("ok" if name in ("slurm", "ray") else "warning")
+        assert "tinyfit" in imports["text"]
+    if name in ("ray", "tpu"):  # Their caches work as those of SSH machines do.
         return
     sent.clear()
     yard.cli("run", "exp.yml", "--id", "second")
