@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +72,15 @@ def doctor(given: options.Doctor) -> int:
     if given.json:
         text.print_json([finding._asdict() for finding in findings])
     else:
-        print(text.table(["place", "check", "result", "detail"], findings))
+        print(text.table(["place", "check", "result", "detail"], _table_rows(findings)))
     return int(any(finding.level == "problem" for finding in findings))
+
+
+def _table_rows(findings: list[Finding]) -> Iterator[Sequence[str]]:
+    """A detail of several lines, such as pip's, goes on in rows of its own."""
+    for *first_cells, detail in findings:
+        for number, line in enumerate(detail.split("\n")):
+            yield [*(["", "", ""] if number else first_cells), line]
 
 
 def schema(given: options.Nothing) -> None:

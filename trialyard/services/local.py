@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from trialyard import permissions
 from trialyard.errors import InputError
 from trialyard.runner import doctor, layout, lifecycle
 from trialyard.runner.bundle import contents
@@ -97,6 +98,7 @@ class Local(Service):
         from trialyard.runner.provision.cache import DEFAULT_PLACE  # Most runs never need these.
         from trialyard.services.provision.provisions import Provisions
 
+        permissions.make_folder(self.context.folder.parent)  # The cache may be the first thing in the home.
         place = os.path.normpath(self.context.folder / DEFAULT_PLACE)
         return Provisions(self.section.model_copy(update={"data": []}), self.context, place)
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.rigs.packages import bare_python, give_pip
 from trialyard.runner.provision.trial_imports import calls_in
 
 SCRIPT = """
@@ -78,3 +79,14 @@ def test_an_import_that_ends_python_is_named(yard):
 )
 def test_only_programs_whose_python_is_known_are_tried(command, targets):
     assert [call.target for call in calls_in(command)] == targets
+
+
+def test_the_reason_why_packages_cannot_be_installed_keeps_its_lines(yard, tmp_path, monkeypatch):
+    give_pip(python := bare_python(tmp_path / "bare"))
+    monkeypatch.setenv("PATH", str(python))
+    yard.file("requirements.txt", "--no-such-option")
+    yard.write(trainingService={"platform": "local", "requirements": "requirements.txt"}, preload=["json"])
+    lines = [line.strip() for line in yard.cli("doctor", "exp.yml", code=1).out.splitlines()]
+    assert "no such option: --no-such-option" in lines[-2]
+    assert lines[-1].startswith("Correct requirements.txt")
+    assert yard.home.stat().st_mode & 0o777 == 0o700
