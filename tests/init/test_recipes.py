@@ -80,10 +80,11 @@ def test_lightning(yard):
 
 @stack("transformers")
 def test_hugging_face(yard):
-    for params, curve, output, _ in follow(yard, "huggingface", epochs=5):
+    for params, curve, output, log in follow(yard, "huggingface", epochs=5):
         assert list(params) == ["per_device_train_batch_size", "learning_rate", "warmup_steps", "weight_decay"]
         [state] = [json.loads(path.read_text()) for path in output.glob("out/checkpoint-*/trainer_state.json")]
-        assert curve == pytest.approx([row["eval_loss"] for row in state["log_history"]], abs=1e-4)
+        assert curve == printed(r"'eval_loss': '?([\d.]+)", log)
+        assert curve[0] == pytest.approx(state["log_history"][0]["eval_loss"], abs=1e-4)
         assert state["train_batch_size"] == params["per_device_train_batch_size"]
 
 
