@@ -80,7 +80,7 @@ def test_a_large_file_survives_whatever_writes_to_it(yard):
 os.system(f"printf {x} > weights.pt; printf {x} >> data/features.h5")
 open("data/small", "r+").close()
 open("new", "w").write(x)
-os.replace("new", "renamed.bin")
+os.replace("new", os.path.realpath("renamed.bin"))
 os.system(f'printf {x} > "$(readlink -f resolved.bin)"')
 """
     write(yard, script, values=(1, 2, 3), trialConcurrency=2)

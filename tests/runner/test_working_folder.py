@@ -44,6 +44,8 @@ def test_results_are_left_out_and_inputs_are_not(opened):
         "state.json",
         "checkpoints/net_10.pth",
         "out/net.pt",
+        "output/glue/config.json",
+        "output/glue/training_args.bin",
         "results/checkpoint-500/config.json",
         "lightning_logs/version_0/metrics.csv",
         "outputs/2024-01-31/10-00-00/main.log",
@@ -70,9 +72,11 @@ def test_results_are_left_out_and_inputs_are_not(opened):
 
 
 def test_only_the_error_itself_asks_for_a_file():
-    names = ["model.pt", "last.pt"]
+    names = ["model.pt", "last.pt", "results"]
     assert earlier_results.named_in_error("FileNotFoundError: '/work/model.pt'", names) == ["model.pt"]
-    assert earlier_results.named_in_error("    save('model.pt')\nMemoryError: my_last.pt last.pth", names) == []
+    assert (
+        earlier_results.named_in_error("    save('model.pt')\nMemoryError: no results my_last.pt last.pth", names) == []
+    )
 
 
 def test_without_leases_only_data_and_secrets_are_links(opened, tmp_path):

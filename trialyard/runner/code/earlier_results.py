@@ -35,6 +35,11 @@ def is_for_results(name: str) -> bool:
     return bool(_RESULT_FOLDER.fullmatch(folder) or _CHECKPOINT_FOLDER.fullmatch(folder))
 
 
+def is_trainers_output(names: Collection[str]) -> bool:
+    """Whether Hugging Face's Trainer saved to a folder with these entries. Its scripts refuse one that is in use."""
+    return "training_args.bin" in names and "config.json" in names
+
+
 def is_result(name: str, siblings: Collection[str]) -> bool:
     """Whether the file is a checkpoint or a TensorBoard log. `siblings` are the names in its folder."""
     *folders, file = name.split("/")
@@ -55,4 +60,10 @@ def named_in_error(error: str, names: Collection[str]) -> list[str]:
     # A traceback indents the lines of source that it shows, and those may name a file for any reason.
     lines = [line for line in error.splitlines() if line and not line[0].isspace()]
     text = "\n".join(lines[-6:])
-    return [name for name in names if re.search(rf"(?<![\w.-]){re.escape(name.lstrip('./'))}(?![\w-]|\.\w)", text)]
+    return [name for name in names if _is_named(name.lstrip("./"), text)]
+
+
+def _is_named(name: str, text: str) -> bool:
+    # A name such as `results` is also a word, so it has to stand in a path or in quotes.
+    start = r"""(?<=["'/])""" if name.isalpha() else r"(?<![\w.-])"
+    return bool(re.search(rf"{start}{re.escape(name)}(?![\w-]|\.\w)", text))

@@ -111,6 +111,8 @@ class Survey:
         self._looked_at += len(entries)
         if self._is_foreign(path, entries):
             self.links.append(path)
+        elif self._is_trainers_output(path, entries):
+            self._add_empty(path)
         elif limit is not None:
             self._add_whole(path, entries, limit)
         elif not self._fits(path, entries):
@@ -123,6 +125,16 @@ class Survey:
             return True
         real = os.path.realpath(path)
         return real == self.root or is_within(os.path.realpath(os.path.dirname(path)), real)
+
+    def _is_trainers_output(self, path: str, entries: list[os.DirEntry[str]]) -> bool:
+        """A model that was downloaded has the same files, so the folder's name counts too."""
+        is_saved = earlier_results.is_trainers_output({entry.name for entry in entries})
+        is_for_results = any(map(earlier_results.is_for_results, self.name(path).split("/")))
+        return is_saved and is_for_results and not self._is_needed(path)
+
+    def _add_empty(self, path: str) -> None:
+        self.folders.append(path)
+        self.left_out.append(path)
 
     def _add_whole(self, path: str, entries: list[os.DirEntry[str]], limit: int) -> None:
         if self._count() + len(entries) > limit or self._looked_at > MAX_LOOKED_AT:
@@ -149,8 +161,7 @@ class Survey:
             self.folders.append(path)
             self._add_entries(path, entries, None)
         elif earlier_results.is_for_results(self.name(path)) and not self._is_needed(path):
-            self.folders.append(path)
-            self.left_out.append(path)
+            self._add_empty(path)
         elif self._searches_folders or len(entries) > MAX_FOLDER_ENTRIES // 5 or self._looked_at > MAX_LOOKED_AT:
             self.links.append(path)
             self.too_large.append(path)

@@ -182,6 +182,23 @@ def _for_followed_file(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]")
     return arguments
 
 
+def _stay_in_working_folder() -> None:
+    """Keeps `realpath` and `Path.resolve` from following a guarded link, or a rename could hit the user's file."""
+    realpath = os.path.realpath
+
+    def own_realpath(path: "Any", **keywords: "Any") -> "Any":
+        real = realpath(path, **keywords)
+        if os.path.islink(path) and os.fsdecode(os.readlink(path)).startswith("/proc/"):
+            folder, name = os.path.split(os.fspath(path))
+            own = os.path.join(realpath(folder), name)
+            top = os.environ.get("TRIALYARD_ISOLATED", "").rpartition("\n")[2]  # A forked trial has another by now.
+            return own if os.fsdecode(own).startswith(top) else real
+        return real
+
+    own_realpath.__module__, own_realpath.__qualname__ = realpath.__module__, "realpath"  # It is pickled by name.
+    os.path.realpath = own_realpath  # type: ignore[assignment]
+
+
 def _run_hidden_module() -> None:
     """A distribution or a site may have a sitecustomize of its own."""
     later = sys.path[sys.path.index(os.path.dirname(__file__)) + 1 :]
@@ -197,6 +214,7 @@ if _COPY:
     _keep_code()
 elif "TRIALYARD_ISOLATED" in os.environ:
     _import_from_working_folder(*os.environ["TRIALYARD_ISOLATED"].split("\n")[:2])
+    _stay_in_working_folder()
 if _FOLLOWED:
     builtins.open = io.open = _Redirected(io, "open", _for_followed_file)
 _run_hidden_module()
