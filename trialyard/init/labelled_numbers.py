@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from trialyard.runner.metrics.regex_numbers import NUMBER, without_commas
 from trialyard.runner.metrics import direction
+from trialyard.runner.metrics.regex_numbers import NUMBER, without_commas
 
 # These words say which data a metric is of, or that it is not the present value.
 VALIDATION = "val|valid|validation|validate|validating|eval|evaluation|evaluating|dev|cv|oob|holdout|held.?out"

@@ -12,9 +12,9 @@ from trialyard.init.output_patterns import patterns
 from trialyard.init.probe import Probe
 from trialyard.init.ranges import has
 from trialyard.runner.code.working_folder import PARENT
+from trialyard.runner.metrics import direction
 from trialyard.runner.metrics.finished import read_finished
 from trialyard.runner.observer.option import spaced
-from trialyard.runner.metrics import direction
 from trialyard.spec.search import MODES, Mode
 
 MAX_FILES = 20

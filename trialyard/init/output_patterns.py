@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from trialyard.init.labelled_numbers import BEST, TEST, TRAINING, VALIDATION, Labelled, Step, scan
-from trialyard.runner.metrics import regex_numbers
-from trialyard.runner.metrics import direction, metric_words
+from trialyard.runner.metrics import direction, metric_words, regex_numbers
 
 MAX_LINES = 20_000  # From the end of the output.
 MAX_LINE_LENGTH = 2000
