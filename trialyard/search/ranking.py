@@ -3,6 +3,7 @@
 It works on plain columns, so that 100,000 stored trials need neither numpy nor an object each.
 """
 
+import bisect
 import math
 import operator
 from array import array
@@ -12,6 +13,7 @@ from itertools import compress
 from typing import Protocol
 
 from trialyard.search import settings
+from trialyard.search.confirming.race import Race, latest_runs
 from trialyard.search.settings import Outcome
 from trialyard.spec.constraints import Constraint
 from trialyard.spec.records import Params, Repeats, State, Trial, Value
@@ -34,6 +36,9 @@ class Rows(Protocol):
         """The parameters and the metrics of each row."""
 
     def trials(self, rows: Sequence[int]) -> list[Trial]: ...
+
+    def confirming(self) -> list[Trial]:
+        """The runs of `confirm` among them."""
 
 
 class Listed:
@@ -59,6 +64,9 @@ class Listed:
     def trials(self, rows: Sequence[int]) -> list[Trial]:
         return [self._trials[row] for row in rows]
 
+    def confirming(self) -> list[Trial]:
+        return [trial for trial in self._trials if trial.confirms is not None]
+
 
 class Ranking:
     """Orders the settings that have a result. Each goes by its leading row: the first repeat in its mean.
@@ -68,6 +76,8 @@ class Ranking:
     3. The better mean comes first, by the first objective and then the next. The earlier trial wins a tie.
     4. A setting with repeats to come may have been lucky, so it follows the complete ones of the better half.
        It stays ahead of those of the worse half, as a poor setting must not win by being the only complete one.
+    5. A setting that `confirm` has raced counts by its fresh runs alone, and the race's leaders come first. Only a
+       setting that was found later passes them, if it is better by more than luck would explain.
 
     A suite has no objective, so none of its trials ranks. `means` has a column for each objective. Like `pending`,
     it is to be read at leading rows.
@@ -87,8 +97,17 @@ class Ranking:
         self.means = rows.values
         self.pending = bytearray(size)  # 1 while a repeat runs, or has yet to be created
         self._instability: dict[int, float] = {}  # by leading row, for the unstable settings only
-        results = self._where(Outcome.RESULT) if self._signs else []
         self.left_out: set[int] = set()  # the rows with a result that is not in their setting's mean
+        self.race: Race | None = None  # the one that the ranking goes by
+        self.confirmed: list[int] = []  # the leading rows of the race's leaders, best first
+        self._origins: dict[int, int] = {}  # for each run of `confirm`, the row of its setting in the search
+        self._fresh: set[int] = set()  # the rows of the runs by which a raced setting counts
+        self._set_aside: set[int] = set()  # rows that say nothing of their setting, as others have taken their place
+        if self.has_repeats and (runs := rows.confirming()):
+            self._take_in(spec, runs)
+        if self.has_repeats:
+            self.setting = self._group()
+        results = self._where(Outcome.RESULT) if self._signs else []
         order = self._pool(results) if self.has_repeats else results
         results = [row for row in results if row not in self.left_out] if self.left_out else results
         broken = self._broken(results, spec.metric_constraints) if results and spec.metric_constraints else set()
@@ -96,6 +115,13 @@ class Ranking:
         self.infeasible = array("i", [row for row in order if row in broken] if broken else [])
         feasible = [row for row in order if row not in broken] if broken else order
         self.ranked = array("i", self._complete_first(feasible))  # leading rows, best first
+        if self.race:
+            self._confirmed_first(self.race)
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the best setting is the leader of a race, with the mean of its fresh runs."""
+        return bool(self.confirmed) and self.ranked[0] == self.confirmed[0]
 
     def contenders(self, ranked: Sequence[int]) -> Sequence[int]:
         """Those of some ranked rows that are as stable and as complete as the first, so that their means compare."""
@@ -106,7 +132,12 @@ class Ranking:
 
     def front(self, among: Sequence[int] | None = None) -> list[int]:
         """The Pareto front of the contenders among some ranked rows, or else among all. Best first."""
-        rows = list(self.contenders(self.ranked if among is None else among))
+        if self.confirmed and among is None:
+            return self._confirmed_front()
+        return self._front(self.contenders(self.ranked if among is None else among))
+
+    def _front(self, among: Iterable[int]) -> list[int]:
+        rows = list(among)
         if self.has_repeats:
             self._sort(rows)
         columns = ([sign * means[row] for row in rows] for sign, means in zip(self._signs, self.means, strict=False))
@@ -117,7 +148,8 @@ class Ranking:
         if not (self.ranked and self.has_repeats):
             return []
         winner = self.ranked[0]
-        return [row for row in self.ranked if self.is_as_good(row, winner) and self._doubt(row) > self._doubt(winner)]
+        as_good = (row for row in self.ranked[1:] if self.is_as_good(row, winner))
+        return [row for row in as_good if self.confirmed or self._doubt(row) > self._doubt(winner)]
 
     def is_as_good(self, leader: int, other: int) -> bool:
         """Compares two settings by the mean of their first objective alone."""
@@ -134,7 +166,8 @@ class Ranking:
         wanted = list(leaders)
         found: dict[int, list[int]] = {leader: [] for leader in wanted}
         for row in compress(range(len(self.leader)), map(found.__contains__, self.leader)):
-            found[self.leader[row]].append(row)
+            if row not in self._set_aside:
+                found[self.leader[row]].append(row)
         return [found[leader] for leader in wanted]
 
     def repeats(self, leaders: Iterable[int]) -> list[Repeats | None]:
@@ -147,7 +180,7 @@ class Ranking:
         loaded = iter(self.rows.trials([row for rows in members for row in rows]))
         if not self.has_repeats:
             return list(loaded)
-        return [settings.merged([next(loaded) for _ in rows], self._planned) for rows in members]
+        return [settings.merged([next(loaded) for _ in rows], self._planned_for(rows[0])) for rows in members]
 
     def best(self) -> Trial | None:
         return next(iter(self.trials(self.ranked[:1])), None)
@@ -157,11 +190,76 @@ class Ranking:
         return self.trials(self.front() if len(self._signs) > 1 else self.ranked[:1])
 
     def _where(self, outcome: Outcome) -> list[int]:
-        return list(compress(range(len(self.rows.outcomes)), map(int(outcome).__eq__, self.rows.outcomes)))
+        rows = compress(range(len(self.rows.outcomes)), map(int(outcome).__eq__, self.rows.outcomes))
+        return [row for row in rows if row not in self._set_aside] if self._set_aside else list(rows)
+
+    def _planned_for(self, row: int) -> int:
+        return 1 if row in self._fresh else self._planned
+
+    def _row_of(self, sequence: int | None) -> int | None:
+        row = bisect.bisect_left(self.rows.sequence, sequence or 0)
+        return row if row < len(self.rows.sequence) and self.rows.sequence[row] == sequence else None
+
+    def _take_in(self, spec: SearchSpec, runs: list[Trial]) -> None:
+        """Finds the race that counts, and for each setting whether its fresh runs or its trials in the search do."""
+        row_of = {run.sequence: row for run in runs if (row := self._row_of(run.sequence)) is not None}
+        first_rows: dict[int | None, int] = {}  # They stand in for an origin that is not among the rows.
+        for run in runs:
+            first, origin = first_rows.setdefault(run.confirms, row_of[run.sequence]), self._row_of(run.confirms)
+            self._origins[row_of[run.sequence]] = first if origin is None else origin
+        latest = latest_runs(spec, runs)
+        numbers = dict.fromkeys(run.confirms for run in latest if run.confirms is not None)
+        origins = self.rows.trials([row for row in map(self._row_of, numbers) if row is not None])
+        race = Race(spec, numbers | {origin.sequence: origin for origin in origins}, latest)
+        if race.counts:
+            self.race = race
+            raced = (one for one in race.entrants if one.results and not one.is_excluded)
+            self._fresh = {row_of[run.sequence] for one in raced for run in one.runs}
+        self._set_aside = self._origins.keys() - self._fresh
+
+    def _group(self) -> "array[int]":
+        """For each row, the number of its setting."""
+        grouping = settings.Grouping()
+        if not self._origins:
+            return array("i", map(grouping.place, self.rows.keys(), self.rows.repeat))
+        groups = array("i")
+        for row, (key, repeat) in enumerate(zip(self.rows.keys(), self.rows.repeat, strict=True)):
+            origin = self._origins.get(row, row)
+            groups.append(grouping.place(key, repeat) if origin == row else groups[origin])
+        raced = {groups[row] for row in self._fresh}
+        self._set_aside.update(row for row, group in enumerate(groups) if group in raced and row not in self._fresh)
+        self.left_out.update(row for row in self._set_aside if self.rows.outcomes[row] == Outcome.RESULT)
+        return groups
+
+    def _confirmed_first(self, race: Race) -> None:
+        """This is rule 5."""
+        leading_rows = {self.rows.sequence[row]: row for row in self._fresh}
+        self.confirmed = [leading_rows[one.results[0].sequence] for one in race.leaders]
+        passing = []
+        if self.confirmed:
+            since, bar = max(run.tag["since"] for run in race.runs), race.loss_to_overtake
+            later = (row for row in self.ranked if self.rows.sequence[row] >= since and row not in self._fresh)
+            passing = [row for row in later if self._signs[0] * self.means[0][row] < bar and not any(self._doubt(row))]
+        # A setting whose fresh runs have all failed has no new mean, but must not keep its place.
+        failing = [self._row_of(one.number) for one in race.entrants if not (one.results or one.is_stable)]
+        last = {self.leader[row] for row in failing if row is not None}
+        order = dict.fromkeys([*passing, *self.confirmed, *self.ranked])
+        self.ranked = array("i", sorted(order, key=last.__contains__))
+        self._instability |= dict.fromkeys(last, 1.0)
+
+    def _confirmed_front(self) -> list[int]:
+        """A setting that has not raced pushes none off the front that has, since its values may be lucky."""
+        if len(self._signs) == 1:
+            return [self.ranked[0]]
+        # Nor does it join the front only because those that had beaten it turned out less good than they seemed.
+        reported = [row for row in set(self._origins.values()) if row in self.left_out]
+        others = set(self._front([*self.contenders(self.ranked), *reported])) - self._fresh
+        front = others.union(self._front(self.confirmed), self.ranked[:1])
+        return [row for row in self.ranked if row in front]
 
     def _pool(self, results: list[int]) -> list[int]:
         """Works out each setting's means, stability and completeness. Returns the leading rows."""
-        self.setting = groups = array("i", map(settings.Grouping().place, self.rows.keys(), self.rows.repeat))
+        groups = self.setting
         counted: dict[int, list[int]] = defaultdict(list)
         for row in results:
             counted[groups[row]].append(row)
@@ -173,15 +271,16 @@ class Ranking:
         leaders = {group: rows[0] for group, rows in counted.items()}
         self.leader = array("i", map(leaders.get, groups, range(len(groups))))
         created = Counter(self.leader)
+        created.subtract(map(self.leader.__getitem__, self._set_aside))
         failed = Counter(map(self.leader.__getitem__, self._where(Outcome.FAILURE)))
-        stopped_early = Counter(map(self.leader.__getitem__, self.left_out))
+        stopped_early = Counter(map(self.leader.__getitem__, self.left_out - self._set_aside))
         running = set(map(self.leader.__getitem__, self._where(Outcome.OPEN)))
         self.means = means = [array("d", column) for column in self.rows.values]
         for rows in counted.values():
             leader = rows[0]
             for column in means:
                 column[leader] = settings.mean([column[row] for row in rows])
-            self.pending[leader] = leader in running or created[leader] < self._planned
+            self.pending[leader] = leader not in self._fresh and (leader in running or created[leader] < self._planned)
             if leader in failed and (share := settings.instability(len(rows) + stopped_early[leader], failed[leader])):
                 self._instability[leader] = share
         return list(leaders.values())
@@ -228,7 +327,7 @@ class Ranking:
         outcomes = [self.rows.outcomes[row] for row in rows]
         results = [row for row, outcome in zip(rows, outcomes, strict=True) if outcome == Outcome.RESULT]
         values = [[column[row] for column in self.rows.values] for row in results if row not in self.left_out]
-        return settings.tallied([self.rows.sequence[row] for row in rows], outcomes, values, self._planned)
+        return settings.tallied([self.rows.sequence[row] for row in rows], outcomes, values, self._planned_for(rows[0]))
 
 
 def _unbeaten(losses: Iterable[tuple[float, ...]]) -> Iterator[bool]:

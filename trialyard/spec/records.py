@@ -86,6 +86,11 @@ class Trial:
         return self.values[0] if self.values else None
 
     @property
+    def confirms(self) -> int | None:
+        """For a run of `confirm`, the number of the search's trial whose setting it runs on a fresh seed."""
+        return self.tag.get("confirms")
+
+    @property
     def sequences(self) -> tuple[int, ...]:
         """The trials that it stands for: itself, or all the repeats of its setting."""
         return self.repeats.trials if self.repeats else (self.sequence,)

@@ -1,0 +1,112 @@
+"""Which settings of a search are worth racing."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from trialyard.errors import InputError
+from trialyard.search.history import History, Observation
+from trialyard.search.models.forecast import Forecaster
+from trialyard.search.models.gaussian_process import GaussianProcess, one_thread
+from trialyard.search.models.table import Table
+from trialyard.search.models.warp import Warp
+from trialyard.search.tuners.hyperband import BUDGET
+from trialyard.search.tuners.pbt import SAVE
+from trialyard.spec.records import Params, State, Trial
+from trialyard.spec.search import DEFAULTS, SearchSpec
+
+HOPE = 2  # A stopped trial might have won if it is this many errors of its forecast from the leaders.
+
+
+class Candidates:
+    """Each is given as the number of its first trial with a result. Raises InputError if there is nothing to race."""
+
+    def __init__(self, spec: SearchSpec, trials: Sequence[Trial]) -> None:
+        self._spec = spec
+        self._history = History(spec, trials)
+        self._ranked = self._history.ranked()
+        if not self._ranked:
+            raise InputError("No trial ranks yet, so there is nothing to confirm.")
+        if SAVE in self._ranked[0].params:
+            raise InputError(
+                "A result of PBT comes from a chain of checkpoints and not from one setting, so it cannot be run "
+                "again on another seed. To check it, run the experiment again with another `seed`, and compare the two."
+            )
+        budgets = [trial.params[BUDGET] for trial in trials if "rung" in trial.tag]
+        self.full_budget: Params = {BUDGET: max(budgets)} if budgets else {}
+
+    def baseline(self) -> int | None:
+        """The defaults, or else the first starting point, if the search has tried it. It races even if it failed."""
+        spec = self._spec
+        named = [params for params in spec.starting_points if params.get("_name") == DEFAULTS]
+        try:
+            point = spec.space.complete(named[0], ()) if named else spec.first_point
+        except InputError:  # An imported experiment's starting points were never checked against its space.
+            return None
+        tried = [o for o in self._history.observations if point is not None and o.point == point]
+        tried = [o for o in tried if not all(trial.excluded for trial in o.runs)]
+        return _number(max(tried, key=self._training)) if tried else None
+
+    def leading(self, count: int, without: Collection[int] = ()) -> list[int]:
+        """The best as reported, those that the model expects most of, and stopped trials that might have won."""
+        distinct: dict[str, Observation] = {}
+        for o in sorted(self._ranked, key=self._training, reverse=True):
+            distinct.setdefault(repr(o.params | self.full_budget), o)
+        ranked = [o for o in distinct.values() if not any(trial.sequence in without for trial in o.runs)]
+        ranked = [o for o in ranked if not o.failed] or ranked
+        if not ranked:
+            return []
+        if len(self._spec.objective) > 1:
+            order = [*_spread_out(self._history.front(ranked), count), *ranked]
+        else:
+            order = [ranked[0], *(ranked if self.full_budget else self._by_expectation(ranked))]
+        chosen = list(dict.fromkeys(order))[:count]
+        stopped = self._might_have_won(chosen, without)[: (count + 1) // 3]
+        return list(map(_number, chosen[: count - len(stopped)] + stopped))
+
+    def _training(self, o: Observation) -> float:
+        """Under Hyperband, a value from a lower rung does not compare with one from a higher."""
+        return float(o.params.get(BUDGET, 0)) if self.full_budget else 0
+
+    def _by_expectation(self, ranked: Sequence[Observation]) -> list[Observation]:
+        usable = [o for o in self._history.best_first(self._history.observations) if o.point is not None][:250]
+        if len(usable) < 8:
+            return list(ranked)
+        table = Table(self._history)
+        table.catch_up()
+        losses = np.array([o.losses[0] for o in usable if o.losses]).clip(-1e100, 1e100)
+        rows = table.rows[[o.index for o in usable]]
+        with one_thread():
+            model = GaussianProcess(table.cube)
+            model.fit(rows, Warp(losses)(losses))
+            expected = dict(zip(usable, model.mean(rows), strict=True))
+        return sorted(ranked, key=lambda o: expected.get(o, np.inf))
+
+    def _might_have_won(self, chosen: Sequence[Observation], without: Collection[int]) -> list[Observation]:
+        """Other trials that were stopped early, and whose curves could have ended among the chosen. Likeliest first."""
+        ends = [o.losses[0] for o in chosen if o.losses and not _was_stopped(o)]
+        if not (self._spec.assessor and ends):
+            return []
+        forecaster = Forecaster(self._history)
+        forecaster.catch_up()
+        hopes = {}
+        for index, (end, error) in forecaster.stopped.items():
+            o = self._history.observations[index]
+            # It may have been stopped before it measured what a metric constraint asks for.
+            is_feasible = o.feasible or not any(margin > 0 for margin in o.margins)
+            if _was_stopped(o) and is_feasible and o not in chosen and _number(o) not in without:
+                hopes[o] = end - HOPE * error
+        return sorted((o for o in hopes if hopes[o] <= np.median(ends)), key=hopes.__getitem__)
+
+
+def _number(o: Observation) -> int:
+    return (o.counted or [trial for trial in o.runs if not trial.excluded])[0].sequence
+
+
+def _was_stopped(o: Observation) -> bool:
+    return any(trial.state is State.EARLY_STOPPED for trial in o.counted)
+
+
+def _spread_out(front: Sequence[Observation], count: int) -> list[Observation]:
+    """Members from all along a Pareto front, with both of its ends."""
+    return [front[round(place)] for place in np.linspace(0, len(front) - 1, min(count, len(front)))]
