@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from trialyard import wording
-from trialyard.display.progress import Notices, showing_progress
-from trialyard.errors import InputError, TrialyardError
+from trialyard.display import running
+from trialyard.display.progress import Notices
+from trialyard.errors import InputError
 from trialyard.manager import preflight
 from trialyard.manager.control import client
 from trialyard.manager.session import Session
 from trialyard.result import Result, read_result
+from trialyard.search.confirming.plan import Wish
 from trialyard.spec.load import Loaded, load_data, load_file
 from trialyard.spec.python_space import with_converted_space
 from trialyard.store import home
@@ -70,6 +72,16 @@ class Experiment:
         return self._run(Session.resume(self._stored(), Notices(), settings, reload=reload))
 
     @wording.used(_WORDING)
+    def confirm(self, top: int | None = None, trials: int | None = None, margin: float | None = None) -> Result:
+        """Races the `top` settings and the defaults on fresh seeds, in up to `trials` runs. Blocks and raises as `run`.
+
+        The result's `best` is then the winner, and its `confirmation` has the verdict. A difference below `margin` is
+        too small to matter.
+        """
+        running.confirm(self._stored(), Wish(top, trials, margin))
+        return self.result()
+
+    @wording.used(_WORDING)
     def update(self, settings: Sequence[str]) -> None:
         client.update(self._stored(), settings)
 
@@ -94,13 +106,5 @@ class Experiment:
 
 
 def run_session(session: Session, prints_progress: bool) -> Result:
-    """A notebook always shows the progress. Raises as `Experiment.run` does."""
-    with showing_progress(session, lines=prints_progress):
-        ending = session.run()
-    if ending.left_behind:
-        Notices().notice(client.left_behind_message(session.id, ending.left_behind))
-    if ending.signalled:
-        raise KeyboardInterrupt
-    if ending.state == "failed":
-        raise TrialyardError(f"Experiment {session.id} failed. {ending.reason}")
+    running.run(session, prints_progress)
     return read_result(session.lock.folder)

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from trialyard import wording
 from trialyard.analysis import returned_models
+from trialyard.analysis.confirmation import confirmation_in
 from trialyard.analysis.ranking import ranking_of
 from trialyard.analysis.readings import with_curves
 from trialyard.display import summary
 from trialyard.errors import InputError
+from trialyard.search.confirming.confirmation import Confirmation
+from trialyard.search.confirming.plan import Wish
 from trialyard.spec.experiment import Spec
 from trialyard.spec.python_space import Converted
 from trialyard.spec.records import Trial
@@ -32,9 +36,20 @@ class Result:
     best: Trial | None  # with repeats its values are means, and its `repeats` has their count and spread
     front: list[Trial]  # with several objectives, the trials that no other beats in all
     trials: list[Trial]
+    confirmation: Confirmation | None  # what `confirm` has found
     _spec: Spec = field(compare=False)
     # If the parameters hold the user's objects, this is the same result with their names, which is what is shown.
     _named: "Result | None" = field(default=None, compare=False)
+    _space: Converted | None = field(default=None, compare=False)  # It has those objects.
+
+    @wording.used(wording.OfExperiment())
+    def confirm(self, top: int | None = None, trials: int | None = None, margin: float | None = None) -> "Result":
+        """Does what `Experiment.confirm` does, and gives a new result. This one stays as it is."""
+        from trialyard.display import running
+
+        running.confirm(self.folder, Wish(top, trials, margin))
+        result = read_result(self.folder)
+        return with_objects(result, self._space) if self._space else result
 
     def load_model(self, trial: Trial | int | None = None, name: str | None = None) -> Any:
         """The model that the function of `tune` returned in a trial, by default the best.
@@ -101,7 +116,9 @@ class Result:
 
     def _repr_html_(self) -> str:
         shown = self._named or self
-        return summary.as_html(f"Experiment {self.id}, {self.state}", self._spec, shown.trials, self.reason)
+        return summary.as_html(
+            f"Experiment {self.id}, {self.state}", self._spec, shown.trials, self.reason, self.confirmation
+        )
 
 
 def with_objects(result: Result, space: Converted) -> Result:
@@ -113,7 +130,11 @@ def with_objects(result: Result, space: Converted) -> Result:
     if not space.objects:
         return result
     front, trials = (list(map(restored, some)) for some in (result.front, result.trials))
-    return replace(result, best=result.best and restored(result.best), front=front, trials=trials, _named=result)
+    best = result.best and restored(result.best)
+    confirmation = result.confirmation and result.confirmation.with_params(space.with_objects)
+    return replace(
+        result, best=best, front=front, trials=trials, confirmation=confirmation, _named=result, _space=space
+    )
 
 
 def read_result(folder: Path) -> Result:
@@ -129,5 +150,6 @@ def read_result(folder: Path) -> Result:
             ranking.best(),
             ranking.trials(ranking.front()),
             trials,
+            confirmation_in(spec, store),
             spec,
         )

@@ -91,7 +91,8 @@ def _pairs(runs: Sequence[Compared]) -> list[dict[str, Any]]:
     pairs = []
     for family in dict.fromkeys(run.family for run in runs):
         members = [run for run in runs if run.family == family]
-        for trials in zip(*(run.trials for run in members), strict=False) if len(members) > 1 else ():
+        searched = ([trial for trial in run.trials if trial.confirms is None] for run in members)
+        for trials in zip(*searched, strict=False) if len(members) > 1 else ():
             results = {
                 run.id: {
                     "state": t.state.value,

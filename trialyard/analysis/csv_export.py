@@ -77,6 +77,8 @@ def _record_columns(fields: Columns) -> Columns:
         columns |= {key: [tag[key] for tag in fields["tag"]] for key in export.SUITE_TAGS}
     if "entry" in fields["tag"][0] or any(fields["repeat"]):
         columns["repeat"] = fields["repeat"]
+    if any("confirms" in tag for tag in fields["tag"]):
+        columns["confirms"] = [tag.get("confirms") for tag in fields["tag"]]
     return columns | _flat_columns(fields["params"], "params") | _flat_columns(fields["metrics"], "metrics")
 
 

@@ -28,6 +28,7 @@ def record(trial: Trial) -> dict[str, Any]:
         "started": timestamp(trial.started),
         "ended": timestamp(trial.ended),
         **_of_suite(trial),
+        **({} if trial.confirms is None else {"confirms": trial.confirms, "repeat": trial.repeat}),
     }
 
 

@@ -44,6 +44,11 @@ class Stored:
     def trials(self, rows: Sequence[int]) -> list[Trial]:
         return self._store.numbered(self.sequence[row] for row in rows)
 
+    def confirming(self) -> list[Trial]:
+        runs = self._store.confirming_runs()
+        own = set(self.sequence) if runs else set()
+        return [run for run in runs if run.sequence in own]
+
 
 def ranking_of(spec: SearchSpec, trials: Iterable[Trial]) -> Ranking:
     """The trials may be any part of an experiment's, in any order."""
@@ -80,7 +85,10 @@ def settings_by_trial(spec: SearchSpec, store: Reader) -> dict[int, Trial]:
         return {}
     ranking = ranking_in(spec, store)
     leaders = ranking.trials([*ranking.ranked, *ranking.infeasible])
-    return {sequence: leader for leader in leaders if leader.repeats for sequence in leader.sequences}
+    found = {sequence: leader for leader in leaders if leader.repeats for sequence in leader.sequences}
+    sequences = ranking.rows.sequence
+    replaced = {sequences[row]: sequences[ranking.leader[row]] for row in ranking.left_out}
+    return found | {sequence: found[leader] for sequence, leader in replaced.items() if leader in found}
 
 
 def best_of(spec: SearchSpec, trials: Iterable[Trial]) -> Trial | None:

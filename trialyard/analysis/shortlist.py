@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from trialyard.analysis.confirmation import plan_in
 from trialyard.search.ranking import Ranking
 from trialyard.spec.records import State, Trial
 from trialyard.spec.search import SearchSpec
@@ -45,6 +46,9 @@ def chosen(spec: SearchSpec, store: Reader, ranking: Ranking, earlier: Shortlist
         members[setting].append(sequence)
     # A resume runs the cancelled trials again that were only interrupted.
     changeable = {trial.sequence for trial in store.trials(State.WAITING, State.RUNNING, State.CANCELLED)}
+    # What a race has found may change with each of its runs, so all its candidates are kept.
+    changeable.update(run.sequence for run in store.confirming_runs())
+    changeable.update(plan.candidates if (plan := plan_in(store)) else ())
     unfinished = {
         setting
         for setting, sequences in members.items()

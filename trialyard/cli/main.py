@@ -21,6 +21,7 @@ COMMANDS = {
     "schema": ("checking.schema", "Nothing", "Print the JSON Schema of experiment files"),
     "resume": ("running.resume", "Resume", "Go on after a stop or a crash"),
     "retry": ("running.retry", "Retry", "Run failed trials again"),
+    "confirm": ("confirming.confirm", "Confirm", "Race the best settings on fresh seeds, to see if the winner is real"),
     "update": ("control.update", "Change", "Change concurrency, budgets or the search space, also live"),
     "add": ("control.add", "Add", "Add a trial with parameters of your own"),
     "cancel": ("control.cancel", "Cancel", "End single trials, and let the others go on"),

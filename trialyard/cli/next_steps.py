@@ -12,7 +12,8 @@ from trialyard.spec.search import DEFAULTS, SearchSpec
 
 def described(search: SearchSpec, best: Trial, steps: NextSteps) -> str:
     """Begins with an empty line, unless there is nothing to say."""
-    lines = [_gain(search, best, steps.gain)] if steps.gain else []
+    # For the winner of a race, the race's verdict says what was gained.
+    lines = [_gain(search, best, steps.gain)] if steps.gain and best.confirms is None else []
     if steps.checkpoints:
         more = f" (it saved {len(steps.checkpoints) - 1} more)" if len(steps.checkpoints) > 1 else ""
         lines.append(f"Checkpoint of trial {best.sequence}{more}: {steps.checkpoints[0]}")

@@ -68,14 +68,14 @@ def check_port(given: options.Managing) -> None:
         launch.check_port(given.port)
 
 
-def manage(session: Session, given: options.Managing) -> int:
+def manage(session: Session, given: options.Managing, prints_outcome: bool = True) -> int:
     spec, folder = session.spec, session.lock.folder
     name = session.id if (home.home() / session.id).resolve() == folder else shlex.quote(str(folder))
     services = ", ".join(str(section.name) for section in spec.services)
     text.say(f"Experiment {session.id} in {folder}")
     if isinstance(spec, SuiteSpec):
         text.say(f"The suite {spec.experiment_name} runs on {services}. Its runs: {len(spec.runs)}.")
-    else:
+    elif not session.only_races:
         text.say(f"{spec.tuner.name} will {text.goal(spec)} on {services}, {spec.trial_concurrency} at a time.")
     dashboard = None if given.no_ui else _dashboard(folder, name, given.port)
     if given.detach and _detach(session):
@@ -90,19 +90,13 @@ def manage(session: Session, given: options.Managing) -> int:
             dashboard.start()
         with progress.shown(spec) as session.watcher:
             ending = session.run()
-    return _report(ending, folder, name, had_dashboard=dashboard is not None, strict=given.strict)
+    return _report(ending, folder, name, dashboard is not None, given.strict, prints_outcome)
 
 
-def _report(ending: Ending, folder: Path, name: str, had_dashboard: bool, strict: bool) -> int:
+def _report(ending: Ending, folder: Path, name: str, had_dashboard: bool, strict: bool, prints_outcome: bool) -> int:
     """Says how the run ended, what is best and how to go on. Returns the exit status."""
     with Reader(folder) as store:
         spec, counts = spec_of(store), store.counts()
-        ranking = top_ranking(spec, store)
-        front = ranking.winners() if len(spec.objective) > 1 else []
-        best = ranking.best()
-        advice = described(spec, best, next_steps(store, spec, best)) if best else ""
-        passed_over = runner_up.explained(store, ranking, name)
-        by_version = versions.best_of_each(spec, store)
         missed = any(trial.cause is Cause.NO_CAPACITY for trial in store.trials(State.SKIPPED))
     if ending.state == "failed":
         text.say(f"error: {ending.reason}")
@@ -118,17 +112,8 @@ def _report(ending: Ending, folder: Path, name: str, had_dashboard: bool, strict
         from trialyard.cli import suite_report
 
         regressed = suite_report.show(folder, stopped=ending.state == "stopped")
-    with contextlib.suppress(BrokenPipeError):  # The exit status has to be right even if nobody reads the output.
-        if front:
-            print(text.front_table(spec, front))
-        elif best:
-            print(text.best_trial(spec, best))
-        if by_version:
-            print(text.versions_table(spec, by_version))
-        if passed_over:
-            print(passed_over)
-        if advice:
-            print(advice)
+    if prints_outcome:
+        print_outcome(folder, name)
     failures = counts[State.FAILED] + counts[State.TIMED_OUT]
     if ending.state == "stopped" or ending.has_more:
         text.say(f"To go on: trialyard resume {name}")
@@ -143,6 +128,29 @@ def _report(ending: Ending, folder: Path, name: str, had_dashboard: bool, strict
         text.say(f"error: --strict, and {failures} trials failed or timed out. See: trialyard trials {name}")
         return 1
     return regressed
+
+
+def print_outcome(folder: Path, name: str) -> None:
+    """The best setting, and what to do with it."""
+    with Reader(folder) as store:
+        spec = spec_of(store)
+        ranking = top_ranking(spec, store)
+        front = ranking.winners() if len(spec.objective) > 1 else []
+        best = ranking.best()
+        advice = described(spec, best, next_steps(store, spec, best)) if best else ""
+        passed_over = runner_up.explained(store, ranking, name)
+        by_version = versions.best_of_each(spec, store)
+    with contextlib.suppress(BrokenPipeError):  # The exit status has to be right even if nobody reads the output.
+        if front:
+            print(text.front_table(spec, front))
+        elif best:
+            print(text.best_trial(spec, best))
+        if by_version:
+            print(text.versions_table(spec, by_version))
+        if passed_over:
+            print(passed_over)
+        if advice:
+            print(advice)
 
 
 def _dashboard(folder: Path, name: str, port: int | None) -> launch.OnDemandDashboard | None:

@@ -82,6 +82,8 @@ def _ranking_columns(spec: SearchSpec, trials: Sequence[Trial]) -> Columns:
         columns["repeat"] = pd.Series([trial.repeat for trial in trials], dtype="int64")
         columns["mean"] = _floats(one and one.value for one in merged)
         columns["spread"] = _floats(one and one.repeats and one.repeats.spread for one in merged)
+    if any(trial.confirms is not None for trial in trials):
+        columns["confirms"] = pd.Series([trial.confirms for trial in trials], dtype="Int64")
     return columns
 
 

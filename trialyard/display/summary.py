@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from trialyard.analysis import means, phrases
 from trialyard.analysis.ranking import ranking_of
 from trialyard.display import markup
+from trialyard.search.confirming.confirmation import Confirmation
 from trialyard.spec.records import State, Trial
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.space import flatten
@@ -24,12 +25,20 @@ def as_text(heading: str, spec: SearchSpec, trials: Sequence[Trial], best: Trial
     return f"<{markup.clipped(text, MAX_LINE_LENGTH)}>"
 
 
-def as_html(heading: str, spec: SearchSpec, trials: Sequence[Trial], reason: str | None = None) -> str:
+def as_html(
+    heading: str,
+    spec: SearchSpec,
+    trials: Sequence[Trial],
+    reason: str | None = None,
+    confirmation: Confirmation | None = None,
+) -> str:
     parts = [markup.line(f": {_tally(trials)}", lead=markup.bold(heading))]
     if reason:
         parts.append(markup.line(markup.clipped(reason, MAX_LINE_LENGTH)))
     if spec.objective:
         parts += _leaders(spec, trials)
+    if confirmation:
+        parts.append(markup.line(confirmation.text))
     return markup.block(parts + _failures(trials))
 
 
@@ -56,7 +65,7 @@ def _leaders(spec: SearchSpec, trials: Sequence[Trial]) -> list[str]:
         [
             str(trial.sequence),
             *means.values(trial),
-            *([means.basis(trial.repeats)] if trial.repeats else []),
+            *([means.basis(trial.repeats) if trial.repeats else ""] if ranking.has_repeats else []),
             *(_parameter(setting[name]) if name in setting else "" for name in shown),
         ]
         for trial, setting in zip(leaders, settings, strict=True)

@@ -156,17 +156,19 @@ class Manager:
 
     def _schedule(self, is_tick: bool) -> None:
         source = self._scheduler.source
-        if not self._conclusion and self._scheduler.only and not len(self._tracker):
-            self._end(Conclusion("done", "the retried trials have ended"))
+        if not self._conclusion and (conclusion := self._scheduler.end_of_only()):
+            self._end(conclusion)
         self._is_busy = False
         if not self._conclusion and source:
             self._scheduler.advance(source, is_tick)
             self._is_busy = self._dispatch_trial_events()  # A trial that was skipped may let others go ahead.
-            if not self._is_busy and (conclusion := self._scheduler.conclusion(source)):
+            if not self._is_busy and (
+                conclusion := self._scheduler.end_of_only() or self._scheduler.conclusion(source)
+            ):
                 self._end(conclusion)
 
     def _release_leases(self, unneeded_too: bool) -> None:
-        is_ending = self._conclusion or self._scheduler.time_is_up()
+        is_ending = self._conclusion or (self._scheduler.time_is_up() and not self._scheduler.is_racing)
         services = self._pool.services if unneeded_too else ()
         decisions = self._pool.to_release(name for name in services if is_ending or not self._scheduler.needs(name))
         for lease, decision in decisions:

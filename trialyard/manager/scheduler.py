@@ -40,6 +40,7 @@ class Scheduler(ABC):
     def __init__(self, parts: Parts, only: Only | None) -> None:
         self.source: SourceThread | None = None  # A manager that is only there to stop trials has none.
         self.only = only
+        self._parts = parts
         self._store, self._runtime, self._pool, self._tracker, self._notify = parts
         self._active_before_s: float = self._store.fact("activeSeconds", 0.0)
         self._said_waits: deque[str] = deque(maxlen=max(len(self._pool.services), 1))
@@ -100,7 +101,20 @@ class Scheduler(ABC):
     @property
     def budget(self) -> float:
         """How many trials there may be in all."""
-        return self._tracker.count if self.only else self.spec.max_trial_number or math.inf
+        return self._tracker.count if self.only else self._most_trials
+
+    @property
+    def confirming(self) -> int:
+        """How many of the trials are runs of `confirm`, which do not count against `maxTrialNumber`."""
+        return 0
+
+    @property
+    def is_racing(self) -> bool:
+        return False
+
+    @property
+    def _most_trials(self) -> float:
+        return (self.spec.max_trial_number or math.inf) + self.confirming
 
     @property
     def active_s(self) -> float:
@@ -114,7 +128,8 @@ class Scheduler(ABC):
         self._tracker.write_trials()
         unwanted = edits.cancelled(self._store)
         for trial in [] if self.only else self._store.trials(State.CANCELLED):
-            if trial.sequence < self.budget and not (trial.excluded or trial.values or trial.sequence in unwanted):
+            is_ours = trial.sequence < self.budget and trial.confirms is None  # A race reopens those that it needs.
+            if is_ours and not (trial.excluded or trial.values or trial.sequence in unwanted):
                 self.reopen(trial)
         if self.source:
             self.source.close()
@@ -155,10 +170,15 @@ class Scheduler(ABC):
             case events.SourceFailed(source, error) if source is self.source:
                 source.failed(error)
 
+    def end_of_only(self) -> Conclusion | None:
+        """None unless this manager is there only for a retry or a race, and that is over."""
+        if self.only is None or len(self._tracker) or self.is_racing:
+            return None
+        return Conclusion("done", "the race has ended" if self.only.races else "the retried trials have ended")
+
     def has_more_to_run(self) -> bool:
-        counts = self._store.counts()
-        is_within_budget = self._tracker.count < (self.spec.max_trial_number or math.inf)
-        return is_within_budget or counts[State.CANCELLED] + counts[State.WAITING] > 0
+        unfinished = self._store.trials(State.CANCELLED, State.WAITING)
+        return self._tracker.count < self._most_trials or any(trial.confirms is None for trial in unfinished)
 
     def time_is_up(self) -> Conclusion | None:
         limit = self.spec.max_experiment_duration

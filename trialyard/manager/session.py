@@ -20,7 +20,9 @@ from trialyard.manager.provenance import code_versions, environment, experiment_
 from trialyard.manager.runtime import Runtime
 from trialyard.manager.tracking import process as tracking
 from trialyard.manager.trials import placeholders, retries
+from trialyard.manager.tuning import confirming
 from trialyard.manager.tuning.replay import for_replay, replay_facts
+from trialyard.search.confirming.plan import Wish
 from trialyard.services.base import Context, Service, create
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import Loaded
@@ -110,11 +112,13 @@ class Session:
         reload: bool = False,
         go_on: bool = False,
         replacement: Replacement | None = None,
+        confirm: Wish | None = None,
         **facts: Any,
     ) -> Self:
         """Raises Busy. With `reload`, what has changed in the experiment's files is taken over.
 
         `retry` names trials to run again; an empty one means all that failed. With `go_on`, the rest runs too.
+        With `confirm`, it runs a race and leaves the search as it is.
         """
         self = cls(watcher)
         with ExitStack() as undo:
@@ -146,6 +150,8 @@ class Session:
                 for notice in filter(None, [about_code, about_files, *changes]):
                     log(folder, notice)
                     watcher.notice(notice)
+                if confirm:
+                    self._begin_race(store, confirm)
                 facts[environment.FACT] = environment.remembered(os.environ)
                 store.set_facts(state="running", reason=None, ended=None, **facts)
                 store.commit()
@@ -208,6 +214,16 @@ class Session:
             self._only = retries.Only({trial.sequence for trial in trials}, was_done=store.fact("state") == "done")
         for trial in trials:
             retries.reopened(store, trial)
+
+    def _begin_race(self, store: Writer, wish: Wish) -> None:
+        confirming.begin(store, plan := confirming.plan_for(store, self.spec, wish))
+        waiting = {run.sequence for run in store.confirming_runs() if run.state.is_open}
+        self._only = retries.Only(waiting, was_done=confirming.has_search_ended(store), races=True)
+        self.watcher.notice(confirming.announcement(store, plan))
+
+    @property
+    def only_races(self) -> bool:
+        return bool(self._only and self._only.races)
 
     def _tell(self, state: str, reason: str) -> None:
         """With the lock released, so that the hook may act on the experiment."""

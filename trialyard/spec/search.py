@@ -113,6 +113,12 @@ class SearchSpec(Block):
         label = self.starting_points[0].get("_name") if self.starting_points else None
         return None if label is None or "_name" in self.space.names() else str(label)
 
+    @property
+    def defaults(self) -> Mapping[str, Any] | None:
+        """The starting point that is named as the script's own defaults, wherever it stands."""
+        named = (params for params in self.starting_points if params.get("_name") == DEFAULTS)
+        return None if "_name" in self.space.names() else next(named, None)
+
     @cached_property
     def first_point(self) -> Point | None:
         """The first starting point, which the gain of tuning is measured from."""

@@ -143,6 +143,17 @@ class Reader:
     def has_repeats(self) -> bool:
         return self._db.execute("SELECT 1 FROM trials WHERE repeat > 0 LIMIT 1").fetchone() is not None
 
+    def confirming_runs(self) -> list[Trial]:
+        """The trials that `confirm` has run, in order. The index of repeats finds them."""
+        if self.fact("confirm") is None:
+            return []
+        rows = self._db.execute(f"{TRIALS} WHERE repeat > 0 AND instr(tag, '\"confirms\"')").fetchall()
+        return sorted((run for run in _trials(rows) if run.confirms is not None), key=lambda run: run.sequence)
+
+    def count_searched(self) -> int:
+        """How many trials count against `maxTrialNumber`."""
+        return self.counts().total() - len(self.confirming_runs())
+
     def new_trial_id(self) -> str:
         """A random id that no stored trial has."""
         while self.has_trial(trial_id := new_id(5)):

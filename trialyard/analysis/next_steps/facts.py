@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trialyard.analysis.confirmation import confirmation_in
 from trialyard.analysis.next_steps.checkpoints import checkpoints_in
-from trialyard.analysis.next_steps.gain import Gain, gain_of
+from trialyard.analysis.next_steps.gain import Gain, confirmed_gain, gain_of
 from trialyard.analysis.next_steps.rerun import Rerun, rerun_of
 from trialyard.analysis.readings import valued_attempt
 from trialyard.runner import layout
+from trialyard.search.confirming.confirmation import Confirmation
+from trialyard.search.confirming.race import latest_runs
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
@@ -19,12 +22,14 @@ class NextSteps:
     gain: Gain | None
     checkpoints: list[Path]  # the likeliest first
     rerun: Rerun | None
+    confirmation: Confirmation | None
 
     def to_json(self) -> dict[str, Any]:
         return {
             "gain": self.gain and self.gain.to_json(),
             "checkpoints": list(map(str, self.checkpoints)),
             "rerun": self.rerun and self.rerun.to_json(),
+            "confirmation": self.confirmation and self.confirmation.to_json(),
         }
 
 
@@ -37,8 +42,14 @@ def next_steps(store: Reader, spec: Spec, best: Trial) -> NextSteps:
     folders = [top / layout.output(best.id), top / layout.trials_written(best.id)]
     folders += [Path(saved)] if isinstance(saved := best.params.get("save_checkpoint_dir"), str) else []
     ran_here = any(section.name == best.service and section.platform == "local" for section in spec.services)
+    confirmation = confirmation_in(search, store)
+    if confirmation and best.confirms is not None:
+        gain = confirmed_gain(search, confirmation, latest_runs(search, store.confirming_runs()))
+    else:
+        gain = gain_of(search, (trial for trial in own_trials if trial.confirms is None), best)
     return NextSteps(
-        gain_of(search, own_trials, best),
+        gain,
         checkpoints_in(folders, has_true_times=ran_here or folders[0].is_symlink()),
         rerun_of(store, spec, best, attempt) if attempt else None,
+        confirmation,
     )

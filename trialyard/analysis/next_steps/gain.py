@@ -10,8 +10,9 @@ from typing import Any
 from trialyard.analysis import means
 from trialyard.errors import InputError
 from trialyard.search import settings
+from trialyard.search.confirming.confirmation import Confirmation
 from trialyard.spec.records import State, Trial
-from trialyard.spec.search import SearchSpec
+from trialyard.spec.search import DEFAULTS, SearchSpec
 
 MAX_SEARCHED = 2000  # Starting points run first, so a large experiment need not be read to its end.
 # With these, Hyperband and PBT give trials different amounts of training.
@@ -65,8 +66,27 @@ def gain_of(search: SearchSpec, trials: Iterable[Trial], best: Trial) -> Gain | 
     ):
         return Gain(name, baseline, Verdict.CUT_SHORT)
     absolute = search.objective[0].sign * (settings.bounded(baseline.value) - settings.bounded(best.value))
-    relative = absolute / abs(baseline.value) if abs(baseline.value) > 1e-100 else None
+    relative = _share(absolute, baseline)
     return Gain(name, baseline, Verdict.COMPARED, absolute, relative, _is_within_noise(absolute, baseline, best))
+
+
+def confirmed_gain(search: SearchSpec, confirmation: Confirmation, runs: Iterable[Trial]) -> Gain | None:
+    """That of a race's winner, on the same fresh seeds as the baseline. `runs` are the race's."""
+    candidate, gain = confirmation.baseline, confirmation.gain
+    own = [run for run in runs if candidate and run.confirms == candidate.origin]
+    if not own:
+        return None
+    name = DEFAULTS if search.defaults else search.name_of_first_point
+    if gain is None:
+        return Gain(name, own[0], Verdict.NO_RESULT)
+    baseline = settings.merged(own, 1)
+    if candidate is confirmation.winner:
+        return Gain(name, baseline, Verdict.IS_BEST, 0.0, 0.0)
+    return Gain(name, baseline, Verdict.COMPARED, gain.mean, _share(gain.mean, baseline), gain.low <= 0)
+
+
+def _share(absolute: float, baseline: Trial) -> float | None:
+    return absolute / abs(baseline.value) if baseline.value and abs(baseline.value) > 1e-100 else None
 
 
 def _of_first_starting_point(search: SearchSpec, trials: Iterable[Trial], best: Trial) -> list[Trial]:

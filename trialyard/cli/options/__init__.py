@@ -168,6 +168,13 @@ class Retry(Resume):
 
 
 @dataclass
+class Confirm(Json, Resume):
+    top: int | None = value("K", "how many of the leading settings race, beside the defaults (default: 5)", int)
+    trials: int | None = value("N", "the most runs to spend (default: 6 for each setting)", int)
+    margin: float | None = value("X", "a difference too small to matter (default: half of what a seed changes)", float)
+
+
+@dataclass
 class Add(Stored):
     params: str = word("params", "YAML or JSON, such as '{lr: 0.01}'; a parameter left out takes its median")
     anywhere: bool = switch("take the parameters as they are, also outside the search space")

@@ -85,7 +85,9 @@ def _revive(folder: Path, settings: Sequence[str]) -> None:
             if store.state() != "done":
                 return
             spec, counts = spec_of(store), store.counts()
-            is_full = counts.total() >= (spec.max_trial_number or math.inf) and not any(s.is_open for s in counts)
+            is_full = store.count_searched() >= (spec.max_trial_number or math.inf) and not any(
+                s.is_open for s in counts
+            )
             if is_full or store.fact("activeSeconds", 0) >= (spec.max_experiment_duration or math.inf):
                 return
         try:

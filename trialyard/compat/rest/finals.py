@@ -42,7 +42,9 @@ def _of_repeats(ranking: Ranking) -> dict[int, Final]:
     """The exceptions among repeats, by their row in the ranking."""
     rows, found = ranking.rows, {}
     for row, leader in enumerate(ranking.leader):
-        if row != leader and rows.outcomes[row] == Outcome.RESULT:
+        if row == leader and row in ranking.left_out:
+            found[row] = Final(None, "it is a run of `confirm` that does not count")
+        elif row != leader and rows.outcomes[row] == Outcome.RESULT:
             place = "left out of" if row in ranking.left_out else "in"
             note = f"its result, {rows.values[0][row]:.6g}, is {place} the mean of trial {rows.sequence[leader]}"
             found[row] = Final(None, note)
@@ -50,6 +52,8 @@ def _of_repeats(ranking: Ranking) -> dict[int, Final]:
     for row, repeats in zip(ranking.ranked, ranking.repeats(ranking.ranked), strict=True):
         mean = ranking.means[0][row]
         if repeats is None:
+            if row in misleading:
+                found[row] = Final(None, f"its result, {mean:.6g}, has not been confirmed on fresh seeds")
             continue
         note = f"the mean is {means.with_spread(mean, repeats.spread)} ({means.basis(repeats)})"
         if row in misleading:

@@ -78,5 +78,5 @@ def _at_limit(store: Reader) -> bool:
     spec = store.fact("spec")
     trials, seconds = spec.get("maxTrialNumber"), spec.get("maxExperimentDuration")
     return bool(
-        (trials and store.counts().total() >= trials) or (seconds and store.fact("activeSeconds", 0) >= seconds)
+        (trials and store.count_searched() >= trials) or (seconds and store.fact("activeSeconds", 0) >= seconds)
     )

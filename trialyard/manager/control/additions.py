@@ -24,7 +24,7 @@ def own_trial(store: Reader, params: Mapping[str, Any], anywhere: bool) -> Trial
     """The next trial, not yet stored. With `anywhere`, its parameters may lie outside the search space, and
     break its constraints."""
     spec, sequence = _search_of(store), store.counts().total()
-    if spec.max_trial_number and sequence >= spec.max_trial_number:
+    if spec.max_trial_number and store.count_searched() >= spec.max_trial_number:
         raise InputError(f"maxTrialNumber of {spec.max_trial_number} is reached. Raise it first.")
     params = _checked(literals.unmarked(params))
     if missing := sorted(added_parameters(spec) - params.keys()):

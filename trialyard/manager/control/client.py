@@ -3,15 +3,19 @@
 import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from trialyard.analysis.confirmation import plan_in
 from trialyard.errors import InputError, TrialyardError, explain
 from trialyard.manager.control import additions, edits
 from trialyard.manager.progress import Watcher
 from trialyard.manager.provenance import experiment_files
 from trialyard.manager.session import services_named, wind_up
 from trialyard.manager.tracking import process as tracking
+from trialyard.manager.tuning import confirming
+from trialyard.search.confirming.plan import Wish
 from trialyard.spec.records import State
 from trialyard.store import copies, home, lock, requests, soundness
 from trialyard.store.lock import Busy, Lock
@@ -139,6 +143,25 @@ def update_mlflow(folder: Path, watcher: Watcher) -> None:
 def retry_live(folder: Path, trials: Sequence[str]) -> str | None:
     """None if no manager lives to do it."""
     return _ask_or_act(folder, lambda: {"type": "retry", "trials": list(trials)}, lambda store: "") or None
+
+
+def confirm_live(folder: Path, wish: Wish) -> str | None:
+    """Has a running manager race the leaders, ahead of its search. None if no manager lives to do it."""
+
+    def request() -> dict[str, Any]:
+        with Reader(folder) as store:  # Choosing the candidates takes too long for the manager's loop.
+            return {"type": "confirm", "plan": asdict(confirming.plan_for(store, spec_of(store), wish))}
+
+    return _ask_or_act(folder, request, lambda store: "") or None
+
+
+def wait_for_race(folder: Path) -> None:
+    """Returns when the race has ended, or its manager has."""
+    while lock.is_held(folder):
+        with Reader(folder) as store:
+            if not ((plan := plan_in(store)) and plan.is_open):
+                return
+        time.sleep(0.25)
 
 
 def _ask_or_act(folder: Path, request: Callable[[], dict[str, Any]], act: Callable[[Writer], str]) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 from trialyard.manager.control import additions, edits
 from trialyard.manager.scheduler import Parts, Scheduler
 from trialyard.manager.trials import retries
+from trialyard.manager.tuning import confirming
+from trialyard.search.confirming.plan import Plan
 
 
 class RequestHandler:
@@ -33,6 +35,8 @@ class RequestHandler:
                     self._store.set_facts(origin=request["origin"])
             case "import":
                 text = additions.import_results(self._store, request["rows"])
+            case "confirm":
+                text = self._confirm(Plan(**request["plan"]))
             case "retry":
                 text = self._retry(request["trials"])
             case _:
@@ -56,6 +60,12 @@ class RequestHandler:
         for trial in trials:
             self._scheduler.reopen(trial)
         return "\n".join(filter(None, [about_code, f"{len(trials)} trials will run again."]))
+
+    def _confirm(self, plan: Plan) -> str:
+        confirming.begin(self._store, plan)
+        if self._scheduler.only:
+            self._scheduler.only = self._scheduler.only._replace(races=True)
+        return confirming.announcement(self._store, plan)
 
     def _update(self, values: dict[str, Any]) -> str:
         self._tracker.use_spec(edits.update_live(self._store, values))

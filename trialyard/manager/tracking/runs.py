@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from trialyard.analysis.confirmation import confirmation_in
 from trialyard.analysis.ranking import top_ranking
 from trialyard.analysis.readings import Readings, counted_attempt, valued_attempt
 from trialyard.spec.experiment import Spec
@@ -65,6 +66,7 @@ def of_trial(store: Reader, trial: Trial) -> Content:
         "trialyard.excluded": trial.excluded,
         "trialyard.number": trial.sequence,
         "trialyard.repeat": trial.repeat,
+        "trialyard.confirms": trial.confirms,
         "trialyard.service": trial.service,
         "trialyard.code": attempt.code.hash if attempt and attempt.code else None,
         COMMIT_TAG: attempt.code.commit if attempt and attempt.code else None,
@@ -135,6 +137,8 @@ def of_experiment(store: Reader, spec: Spec, now: float) -> Content:
             "trialyard.best": best and best.sequence,
             "trialyard.bestValues": best and best.values,
         }
+        if confirmation := confirmation_in(spec, store):
+            tags["trialyard.confirmation"] = confirmation.text
         if len(spec.objective) > 1:
             tags["trialyard.front"] = [trial.sequence for trial in ranking.winners()]
         tags |= {f"best.{name}": as_text(value) for name, value in flatten(best.params if best else {}).items()}

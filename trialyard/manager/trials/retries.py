@@ -18,10 +18,11 @@ from trialyard.store.writer import Writer
 
 
 class Only(NamedTuple):
-    """The trials of a retry that is to start no others."""
+    """The trials of a retry or a race that is to start no others."""
 
     trials: set[int]
     was_done: bool  # the experiment, before that
+    races: bool = False
 
 
 def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
@@ -40,10 +41,12 @@ def to_retry(store: Reader, names: Sequence[str]) -> list[Trial]:
 def check_room(store: Reader, spec: Spec, trials: Sequence[Trial]) -> None:
     """A trial that the budget keeps from starting would only lose its result, and end as cancelled."""
     limit, words = spec.max_experiment_duration, wording.current()
+    trials = [trial for trial in trials if trial.confirms is None]  # A race has a budget of its own.
+    end = (spec.max_trial_number or math.inf) + len(store.confirming_runs())
     if trials and limit is not None and store.fact("activeSeconds", 0.0) >= limit:
         key = "maxExperimentDuration"
         cause = f"{words.key(key)} of {format_duration(limit)} is used up"
-    elif beyond := [trial.sequence for trial in trials if trial.sequence >= (spec.max_trial_number or math.inf)]:
+    elif beyond := [trial.sequence for trial in trials if trial.sequence >= end]:
         key = "maxTrialNumber"
         cause = f"Trial {beyond[0]} lies beyond {words.limit(key, spec.max_trial_number)}"
     else:

@@ -60,7 +60,8 @@ class SourceThread:
         self._is_judging = False
         self._is_over = False  # It has failed, or has been closed.
         self._source: TrialSource
-        trials = [with_curves(store, trial) if needs_curves else trial for trial in trials]
+        # The runs of `confirm` are no part of the search, so no tuner or stopper hears of them.
+        trials = [with_curves(store, one) if needs_curves else one for one in trials if one.confirms is None]
         self._submit(functools.partial(self._build_job, build, trials))
 
     def ask(self, first: int, count: float) -> None:
@@ -73,6 +74,8 @@ class SourceThread:
         self._submit(functools.partial(self._suggest_job, first, ids, self._observed))
 
     def observe(self, trial: Trial, readings: Readings | None = None) -> None:
+        if trial.confirms is not None:
+            return
         if self._needs_curves and readings:
             trial = replace(trial, intermediate=readings.intermediate())
         self._observed += 1
@@ -88,7 +91,7 @@ class SourceThread:
 
     def consider(self, trial: Trial, readings: Readings) -> None:
         """Asks whether a running trial should stop. Reports that come faster than the answers are judged together."""
-        if self._needs_curves:
+        if self._needs_curves and trial.confirms is None:
             self._to_judge[trial.sequence] = trial, readings
             self._judge_next()
 

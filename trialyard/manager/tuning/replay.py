@@ -19,14 +19,14 @@ class Replay:
 
     def __init__(self, proposals: Sequence[Proposal]) -> None:
         self._proposals = proposals
-        self._count = 0
+        self._seen: set[int] = set()
 
     def observe(self, trial: Trial) -> None:
-        self._count = max(self._count, trial.sequence + 1)
+        self._seen.add(trial.sequence)
 
     def suggest(self) -> Proposal | Wait | Done:
-        if self._count < len(self._proposals):
-            return self._proposals[self._count]
+        if len(self._seen) < len(self._proposals):
+            return self._proposals[len(self._seen)]
         return Done("every trial has been replayed")
 
     def should_stop(self, trial: Trial) -> str | None:
@@ -54,7 +54,8 @@ def for_replay(loaded: Loaded, rows: list[dict[str, Any]], name: str) -> Loaded:
 
 def replay_facts(name: str) -> dict[str, Any]:
     with Reader(home.find(name)) as store:
-        rows = [{"params": literals.marked(trial.params), "repeat": trial.repeat} for trial in store.trials()]
+        searched = (trial for trial in store.trials() if trial.confirms is None)
+        rows = [{"params": literals.marked(trial.params), "repeat": trial.repeat} for trial in searched]
         if not rows:
             raise InputError(f"--replay {name}: that experiment has no trials.")
         return {"replay": rows, "replayOf": store.fact("replayOf") or store.fact("uid")}

@@ -16,6 +16,7 @@ from trialyard.manager.trials.retries import Only
 from trialyard.manager.trials.source_thread import SourceThread, TrialSource, history_for
 from trialyard.manager.trials.tracker import OpenTrial
 from trialyard.manager.tuning.best import BestTrials
+from trialyard.manager.tuning.confirming import Racing
 from trialyard.manager.tuning.failure_limit import FailureLimit
 from trialyard.manager.tuning.queue_depth import QueueDepth
 from trialyard.manager.tuning.replay import Replay
@@ -36,6 +37,7 @@ class TuningScheduler(Scheduler):
         super().__init__(parts, only)
         self._best = BestTrials(self.spec, self._store, self._runtime)
         self._failure_limit = FailureLimit(has_result=self._best.best is not None)
+        self._racing = Racing(parts, may_run=False)
         self._queue_depth = QueueDepth()
         self._bad_machines = BadMachines()
         self._unused_machines: set[tuple[str, str]] = set()
@@ -45,6 +47,19 @@ class TuningScheduler(Scheduler):
         self._run = SearchContext(
             self._store.folder, resumed=self._tracker.count > 0, notify=lambda text: post(Notice(text))
         )
+
+    @property
+    def confirming(self) -> int:
+        return self._racing.count
+
+    @property
+    def is_racing(self) -> bool:
+        return self._racing.is_open
+
+    def restart_source(self) -> None:
+        self._tracker.write_trials()
+        self._racing = Racing(self._parts, may_run=self.only is None or self.only.races)
+        super().restart_source()
 
     def plan(self) -> None:
         self._pool.plan(dict.fromkeys(self._pool.services, self.spec.trial_concurrency))
@@ -62,7 +77,10 @@ class TuningScheduler(Scheduler):
         hold = self._hold(source)
         self._hold_queue(hold is not None)
         if hold is None:
-            queue = self._pool.only_lease() if self._queue_depth.is_quick and not self._heeds_results else None
+            if not source.is_asked:  # Otherwise the next numbers are taken. A race goes before the search.
+                self._racing.start(concurrency - len(tracker))
+            may_queue = self._queue_depth.is_quick and not (self._heeds_results or self.is_racing)
+            queue = self._pool.only_lease() if may_queue else None
             depth = concurrency + (self._queue_depth.ahead(concurrency) if queue else 0)
             self._start_trials(depth, queue)
             self._request_leases(source, is_tick)
@@ -80,7 +98,7 @@ class TuningScheduler(Scheduler):
             return None
         if hold := self._hold(source):
             return hold
-        if self._tracker.unplaced or self._may_create(source):
+        if self._tracker.unplaced or self._may_create(source) or self.is_racing:
             return None
         if self._tracker.count >= self.budget or source.pause is None:
             budget = wording.current().limit("maxTrialNumber", self.spec.max_trial_number)
@@ -105,7 +123,7 @@ class TuningScheduler(Scheduler):
 
     def _has_trials_to_come(self) -> bool:
         is_done = self._tracker.count >= self.budget or (self.source and isinstance(self.source.pause, Done))
-        return bool(self._tracker.unplaced) or not is_done
+        return bool(self._tracker.unplaced) or not is_done or self.is_racing
 
     def start_timed_out(self, lease: HeldLease, reason: str) -> None:
         """If no other lease could take it, the trial that has waited longest fails."""
@@ -116,7 +134,10 @@ class TuningScheduler(Scheduler):
 
     def trial_ended(self, entry: OpenTrial, tail: str) -> bool:
         self._bad_machines.record(entry.trial, entry.last_place or "")
-        self._failure_limit.record(entry.trial, tail)
+        if entry.trial.confirms is None:
+            self._failure_limit.record(entry.trial, tail)
+        else:  # The race itself drops a candidate that keeps failing.
+            self._racing.record(entry.trial)
         self._queue_depth.record(entry.trial)
         return self._best.record(entry.trial)
 
@@ -128,6 +149,12 @@ class TuningScheduler(Scheduler):
             return ()
         self._best.refresh(may_wait=may_be_stale)
         return self._best.winners()
+
+    def reopen(self, trial: Trial) -> Trial:
+        trial = super().reopen(trial)
+        if trial.confirms is not None:
+            self._racing.record(trial)
+        return trial
 
     def close(self) -> None:
         super().close()
@@ -155,11 +182,18 @@ class TuningScheduler(Scheduler):
         """Why no trial may start now. The run ends with this conclusion if that stays so."""
         if source.error:
             return Conclusion("failed", f"The tuner failed.\n{source.error}")
-        if conclusion := self._failure_limit.reached(self.spec) or self.time_is_up():
+        if (conclusion := self._search_is_over()) and not self._has_confirming_runs():
             return conclusion
         if self._tracker.unplaced and (errors := self._pool.why_all_down(None)):
             return Conclusion("failed", f"No service can run trials.\n{errors}")
         return None
+
+    def _search_is_over(self) -> Conclusion | None:
+        return self._failure_limit.reached(self.spec) or self.time_is_up()
+
+    def _has_confirming_runs(self) -> bool:
+        """They are not held back by the limits of the search."""
+        return self.is_racing or self._racing.has_open_runs
 
     def _hold_queue(self, hold: bool) -> None:
         """Trials that were queued in advance are new trials too, and may no longer be short."""
@@ -169,7 +203,7 @@ class TuningScheduler(Scheduler):
             self.send_limit()
 
     def _may_create(self, source: SourceThread) -> bool:
-        return self._tracker.count < self.budget and source.pause is None
+        return self._tracker.count < self.budget and source.pause is None and not self._search_is_over()
 
     def _start_trials(self, depth: int, queue: HeldLease | None) -> None:
         tracker = self._tracker

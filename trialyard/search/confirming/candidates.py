@@ -13,7 +13,7 @@ from trialyard.search.models.warp import Warp
 from trialyard.search.tuners.hyperband import BUDGET
 from trialyard.search.tuners.pbt import SAVE
 from trialyard.spec.records import Params, State, Trial
-from trialyard.spec.search import DEFAULTS, SearchSpec
+from trialyard.spec.search import SearchSpec
 
 HOPE = 2  # A stopped trial might have won if it is this many errors of its forecast from the leaders.
 
@@ -38,9 +38,8 @@ class Candidates:
     def baseline(self) -> int | None:
         """The defaults, or else the first starting point, if the search has tried it. It races even if it failed."""
         spec = self._spec
-        named = [params for params in spec.starting_points if params.get("_name") == DEFAULTS]
         try:
-            point = spec.space.complete(named[0], ()) if named else spec.first_point
+            point = spec.space.complete(spec.defaults, ()) if spec.defaults else spec.first_point
         except InputError:  # An imported experiment's starting points were never checked against its space.
             return None
         tried = [o for o in self._history.observations if point is not None and o.point == point]

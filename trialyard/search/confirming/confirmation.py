@@ -1,8 +1,8 @@
 """What a race has found, as plain data and as a verdict in words. All its figures are from fresh runs only."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -11,7 +11,7 @@ from trialyard.search.confirming.intervals import Interval
 from trialyard.search.confirming.plan import Plan, is_spent
 from trialyard.search.confirming.race import Entrant, Race, Status
 from trialyard.spec.records import Params
-from trialyard.spec.search import DEFAULTS, SearchSpec
+from trialyard.spec.search import SearchSpec
 
 _STATUS_WORDS = {
     Status.LEADING: "leads",
@@ -81,7 +81,6 @@ class Confirmation:
         candidates = {one: _candidate(spec, plan, race, one) for one in race.entrants}
         others = [one for one in race.entrants if one not in race.leaders]
         others.sort(key=lambda one: (not one.may_win, (candidates[one].behind or [0])[0]))
-        has_defaults = any(params.get("_name") == DEFAULTS for params in spec.starting_points)
         return cls(
             _verdict(plan, race),
             [candidates[one] for one in (*race.leaders, *others)],
@@ -89,7 +88,7 @@ class Confirmation:
             plan.limit,
             race.margin(0),
             tuple(objective.metric for objective in spec.objective),
-            "the defaults" if has_defaults else "the first starting point",
+            "the defaults" if spec.defaults else "the first starting point",
         )
 
     @property
@@ -110,6 +109,9 @@ class Confirmation:
     @property
     def text(self) -> str:
         return " ".join(filter(None, [self._about_winner(), self._about_gain()]))
+
+    def with_params(self, changed: Callable[[Params], Params]) -> "Confirmation":
+        return replace(self, candidates=[replace(one, params=changed(one.params)) for one in self.candidates])
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -130,5 +130,7 @@ def _budget(wish: Wish, joining: int, undecided: int, unspent: int) -> int:
     if wish.trials < (needed := max(FEWEST_RUNS * joining, undecided)):
         option = wording.current().option
         fewer = f", or a lower {option('--top')}" if wish.top and wish.top > 1 and joining else ""
-        raise InputError(f"{option('--trials')}: {wish.trials} is too few to compare them. Give {needed} or more{fewer}.")
+        raise InputError(
+            f"{option('--trials')}: {wish.trials} is too few to compare them. Give {needed} or more{fewer}."
+        )
     return wish.trials

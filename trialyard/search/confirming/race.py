@@ -255,8 +255,8 @@ class Race:
             return Status.EXCLUDED
         if one in self.leaders[:1]:
             return Status.LEADING
-        is_beaten = one not in self.leaders and any(self._beats(x, one) for x in self.entrants if x.may_win)
-        if is_beaten and not one.is_out:
+        rivals = self.leaders if len(self._objectives) > 1 else self.leaders[:1]
+        if any(self._beats(rival, one) for rival in rivals) and not one.is_out:
             return Status.BEHIND
         if not (one.is_stable and one.is_feasible):
             return Status.INFEASIBLE if one.is_stable else Status.UNSTABLE
@@ -265,5 +265,7 @@ class Race:
         if all(self._is_close(one, self.leaders[0], objective) for objective in self._objectives):
             return Status.CLOSE
         pairs = itertools.product((other for other in self.leaders if other is not one), self._objectives)
-        is_known = len(self._objectives) > 1 and all(self._is_known(one, *pair) for pair in pairs)
+        is_known = (
+            len(self._objectives) > 1 and one in self.leaders and all(self._is_known(one, *pair) for pair in pairs)
+        )
         return Status.TRADE_OFF if is_known else Status.OPEN
