@@ -18,9 +18,7 @@ from trialyard.store.specs import spec_of
 def confirm(given: options.Confirm) -> int:
     folder, wish = home.find(given.id), Wish(given.top, given.trials, given.margin)
     if given.json and given.detach:
-        raise InputError(
-            f"--detach gives no verdict for --json. Leave one out, or read it later with: trialyard best {given.id} --json"
-        )
+        raise InputError(f"--detach leaves no verdict for --json. Read it later with: trialyard best {given.id} --json")
     if lock.is_held(folder) and (given.set or given.reload):
         text.say(client.update(folder, given.set, given.reload))
     if answer := client.confirm_live(folder, wish):

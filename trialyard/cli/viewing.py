@@ -75,11 +75,12 @@ def status(given: options.Show) -> None:
     elif state == "interrupted":
         reason = f"its manager died; trials may still run. Use `trialyard resume {given.id}`, or `stop`"
     limit = f" of {format_duration(spec.max_experiment_duration)}" if spec.max_experiment_duration else ""
+    and_race = f", and {overview['confirming']} runs of confirm" if overview["confirming"] else ""
     lines = [
         ("experiment", " ".join(filter(None, [overview["id"], overview["name"]]))),
         ("state", f"{state}: {reason}"),
         _purpose(spec, overview.get("suite")),
-        ("trials", f"{text.tally(counts)} (budget: {spec.max_trial_number or 'none'})"),
+        ("trials", f"{text.tally(counts)} (budget: {spec.max_trial_number or 'none'}{and_race})"),
         ("time", format_duration(overview["activeSeconds"]) + limit),
         *([("best", f"trial {top.sequence}, {means.described(top)}")] if top else []),
         *(("waiting", f"{count}: {why}") for why, count in waits.most_common(5)),
@@ -223,6 +224,7 @@ def _overview(store: Reader) -> tuple[dict[str, Any], Trial | None]:
         "trialConcurrency": spec.trial_concurrency,
         "maxTrialNumber": spec.max_trial_number,
         "trials": counts.total(),
+        "confirming": len(store.confirming_runs()),
         "counts": Counter({state.value: count for state, count in counts.items()}),
         "best": record(top) if top else None,
         "activeSeconds": round(store.fact("activeSeconds", 0), 3),

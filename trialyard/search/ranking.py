@@ -123,6 +123,11 @@ class Ranking:
         """Whether the best setting is the leader of a race, with the mean of its fresh runs."""
         return bool(self.confirmed) and self.ranked[0] == self.confirmed[0]
 
+    @property
+    def confirming(self) -> int:
+        """How many of the rows are runs of `confirm`."""
+        return len(self._origins)
+
     def contenders(self, ranked: Sequence[int]) -> Sequence[int]:
         """Those of some ranked rows that are as stable and as complete as the first, so that their means compare."""
         if not (ranked and self.has_repeats):

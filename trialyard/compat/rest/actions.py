@@ -84,10 +84,8 @@ def _revive(folder: Path, settings: Sequence[str]) -> None:
         with Reader(folder) as store:
             if store.state() != "done":
                 return
-            spec, counts = spec_of(store), store.counts()
-            is_full = store.count_searched() >= (spec.max_trial_number or math.inf) and not any(
-                s.is_open for s in counts
-            )
+            spec, has_open = spec_of(store), any(state.is_open for state in store.counts())
+            is_full = store.count_searched() >= (spec.max_trial_number or math.inf) and not has_open
             if is_full or store.fact("activeSeconds", 0) >= (spec.max_experiment_duration or math.inf):
                 return
         try:

@@ -58,6 +58,7 @@ class Candidate:
             "origin": self.origin,
             "params": self.params,
             "status": self.status.value,
+            "standing": self.standing,
             "runs": self.runs,
             "failed": self.failed,
             "means": list(map(_interval_json, self.means)),
@@ -143,7 +144,7 @@ class Confirmation:
             return (
                 "Each setting gave the identical value on every seed, so the race ended early. The script seems to "
                 "ignore $TRIALYARD_REPEAT: seed it with that, and confirm again. "
-                f"{name} is the best on the one seed, which may be luck. If the script has no randomness, it is the best."
+                f"{name} is the best on its one seed. That may be luck, unless the script has no randomness."
             )
         if self.verdict is Verdict.ALONE:
             return f"{name} was the only candidate. Its {metric} is {with_interval(winner.means[0])}."

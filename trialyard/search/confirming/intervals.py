@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from trialyard.search.settings import mean, spread
 
-MEAN_TAIL = 0.02  # A little under 2.5% on each side, as a race tends to end when a mean is off.
+MEAN_TAIL = 0.0125  # Half of the usual 2.5%, as noise is often skewed, and a race tends to end when a mean is off.
 # A difference is looked at after every run. With a tail of this over the root of the count, all looks err under 5%.
 DIFFERENCE_TAIL = 0.008
 MAX_DEGREES = 100  # More degrees of freedom hardly change a quantile.
@@ -42,13 +42,13 @@ class Noise(NamedTuple):
 
 
 def of_mean(sample: Sequence[float], noise: Noise, least_variance: float, candidates: int) -> Interval:
-    return _interval(sample, noise, least_variance, MEAN_TAIL, max(candidates / 2, 1))
+    return _interval(sample, noise, least_variance, MEAN_TAIL, max(candidates / 3, 1))
 
 
 def of_difference(sample: Sequence[float], noise: Noise, least_variance: float, candidates: int) -> Interval:
     """It holds at whatever run the race ends. `sample` has a difference for each seed that both have run."""
-    pairs = max(math.comb(candidates, 2), 1)
-    return _interval(sample, noise, least_variance, DIFFERENCE_TAIL / math.sqrt(len(sample)), pairs)
+    rivals = max(candidates - 1, 1)
+    return _interval(sample, noise, least_variance, DIFFERENCE_TAIL / math.sqrt(len(sample)), rivals)
 
 
 def _interval(sample: Sequence[float], noise: Noise, least_variance: float, tail: float, choices: float) -> Interval:

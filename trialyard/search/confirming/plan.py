@@ -16,6 +16,7 @@ TOP = 5
 RUNS_EACH = 6  # The default budget has this many runs for each candidate.
 USEFUL_RUNS = 4  # A small budget races fewer settings, so that each gets this many runs.
 FEWEST_RUNS = 2  # An interval needs these.
+RUNS_FOR_GAIN = 5
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Plan:
 
         `unwanted` are the runs that the user has cancelled.
         """
-        seeds = {one: {run.repeat for run in one.runs if is_spent(run, unwanted)} for one in race.undecided}
+        seeds = {one: {run.repeat for run in one.runs if is_spent(run, unwanted)} for one in self._in_need(race)}
         left = self.limit - sum(is_spent(run, unwanted) for run in race.runs)
         # Until some value has changed, the script may ignore the seed. So only one seed is run at a time.
         most = math.inf if race.seems_random else 1 + min((len(seeds[one]) - one.running for one in seeds), default=0)
@@ -80,6 +81,13 @@ class Plan:
             seeds[one].add(seed)
             found.append(self._proposal(one, seed))
         return found
+
+    def _in_need(self, race: Race) -> list[Entrant]:
+        """The baseline goes on for a little even if it is clearly behind, or the gain would have a very wide interval."""
+        baseline = [one for one in race.entrants if one.number == self.baseline and not one.is_out]
+        pair = [*baseline, *race.leaders[:1]] if baseline and race.has_varied else []
+        short = [one for one in pair if len(one.results) < RUNS_FOR_GAIN]
+        return [one for one in race.entrants if one in race.undecided or one in short]
 
     def _proposal(self, one: Entrant, seed: int) -> Proposal:
         assert one.origin
@@ -130,7 +138,5 @@ def _budget(wish: Wish, joining: int, undecided: int, unspent: int) -> int:
     if wish.trials < (needed := max(FEWEST_RUNS * joining, undecided)):
         option = wording.current().option
         fewer = f", or a lower {option('--top')}" if wish.top and wish.top > 1 and joining else ""
-        raise InputError(
-            f"{option('--trials')}: {wish.trials} is too few to compare them. Give {needed} or more{fewer}."
-        )
+        raise InputError(f"{option('--trials')}: {wish.trials} is too few for a race. Give {needed} or more{fewer}.")
     return wish.trials

@@ -15,6 +15,7 @@ from trialyard.manager.control import client, detach
 from trialyard.manager.progress import Watcher
 from trialyard.manager.provenance import drift
 from trialyard.manager.trials import retries
+from trialyard.search.confirming.plan import Wish
 from trialyard.spec import document, literals
 from trialyard.store import lock
 from trialyard.store.reader import Reader
@@ -55,6 +56,12 @@ class Addition(Body):
 
 class Acceptance(Body):
     runs: list[StrictStr] = Field([], max_length=10_000, description="Default: those that have changed for the worse.")
+
+
+class Race(Body):
+    top: StrictInt | None = Field(None, description="How many of the leading settings race, beside the defaults.")
+    trials: StrictInt | None = Field(None, description="The most runs to spend.")
+    margin: StrictFloat | None = Field(None, description="A difference that is too small to matter.")
 
 
 class Changes(Body):
@@ -98,6 +105,18 @@ def retry(index: Index, folder: Folder, given: AnyTrials) -> schemas.Message:
     changed = drift.describe(folder)
     detach.resume(folder, given.names, from_server=True)
     return _done(index, f"Resumed, to run {len(trials)} trial{'s' * (len(trials) > 1)} again.", *changed)
+
+
+@router.post("/confirm")
+def confirm(index: Index, folder: Folder, given: Race) -> schemas.Message:
+    """Starts a race of the leading settings on fresh seeds. The overview has its progress and its verdict."""
+    wish = Wish(given.top, given.trials, given.margin)
+    common.import_scipy("importance")
+    if answer := client.confirm_live(folder, wish):
+        return _done(index, answer)
+    changed = drift.describe(folder)
+    detach.confirm(folder, wish)
+    return _done(index, "The race runs in the background.", *changed)
 
 
 @router.post("/cancel")

@@ -68,6 +68,7 @@ class Experiment(TypedDict):
     ended: float | None
     activeSeconds: float
     trials: int
+    confirming: int
     maxTrialNumber: int | None
     counts: dict[str, int]
     objectives: list[Goal]
@@ -120,11 +121,49 @@ class Settings(TypedDict):
     searchSpace: dict[str, Any]
 
 
+class Interval(TypedDict):
+    """A mean and the ends of its 95% interval, which are null with too few runs."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+class Candidate(TypedDict):
+    """`origin` is its trial in the search. `means` has one for each objective, and `behind` is from the leader."""
+
+    trial: int
+    origin: int
+    params: dict[str, Any]
+    status: str
+    standing: str
+    runs: int
+    failed: int
+    means: list[Interval]
+    behind: Interval | None
+    baseline: bool
+
+
+class Confirmation(TypedDict):
+    """What `trialyard confirm --json` prints."""
+
+    verdict: str
+    text: str
+    winner: int | None
+    gain: Interval | None
+    margin: float
+    runs: int
+    budget: int
+    metrics: list[str]
+    candidates: list[Candidate]
+
+
 class Overview(TypedDict):
     """`file` is the experiment as YAML, with secrets masked. `nni` says whether nni/ID/ has NNI's own pages."""
 
     experiment: Experiment
     best: Best | None
+    confirmation: Confirmation | None
     settings: Settings
     searchSpaceText: str
     file: str

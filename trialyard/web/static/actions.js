@@ -42,6 +42,24 @@ export function stopButton(id) {
   return h("button.danger", { onclick: () => ask(form) }, icon("stop"), "Stop");
 }
 
+export function confirmButton(id, label) {
+  const input = (name, placeholder) => h("input", { name, type: "number", min: 1, placeholder, autocomplete: "off" });
+  const content = [
+    h("p", "The leading settings and the defaults run again on fresh seeds. That does not use the trial budget."),
+    h(
+      "div.fields",
+      field("Settings", input("top", "5"), "How many of the best to race"),
+      field("Runs", input("trials", "6 for each"), "The most to spend"),
+    ),
+  ];
+  const submit = (fields) => {
+    const given = Object.entries(fields).filter(([, typed]) => typed !== "");
+    return send(id, "confirm", Object.fromEntries(given.map(([name, typed]) => [name, Number(typed)])));
+  };
+  const form = { title: "Confirm the winner", content, verb: "Start", submit };
+  return h("button", { onclick: () => ask(form) }, icon("play"), label);
+}
+
 /** Each acts on those of `trials` that it applies to, and is left out if there are none. */
 export function trialButtons(id, trials, { suite }) {
   const those = (test, make) => {

@@ -8,10 +8,12 @@ import yaml
 from fastapi import Depends, Query, Request
 
 from trialyard.analysis import tensorboard
+from trialyard.analysis.confirmation import confirmation_in
 from trialyard.errors import TrialyardError
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import LeaseState, label
 from trialyard.spec.records import State
+from trialyard.spec.space import flatten
 from trialyard.store.scanner import Scanner
 from trialyard.web.api import schemas
 from trialyard.web.api.experiments import Cache, ExperimentIndex, Snapshot, digest, version
@@ -59,7 +61,7 @@ def cached_summary(index: ExperimentIndex, name: str, folder: Path) -> schemas.E
         )
     except TrialyardError as error:
         row = dict.fromkeys(schemas.Experiment.__annotations__)  # What cannot be known is null, or else empty.
-        row.update(activeSeconds=0, trials=0, counts={}, objectives=[], services=[])
+        row.update(activeSeconds=0, trials=0, confirming=0, counts={}, objectives=[], services=[])
         row.update(id=name, folder=str(folder), state="unreadable", reason=common.cut(str(error), 600))
         return cast(schemas.Experiment, row)
 
@@ -76,6 +78,7 @@ def summary(snapshot: Snapshot) -> schemas.Experiment:
         "ended": snapshot.facts["ended"],
         "activeSeconds": snapshot.facts["activeSeconds"] or 0,
         "trials": len(columns),
+        "confirming": columns.confirming,
         "maxTrialNumber": spec.max_trial_number,
         "counts": columns.counts(),
         "objectives": common.goals(snapshot),
@@ -97,6 +100,7 @@ def overview(snapshot: Current, nni: Annotated[bool, Depends(_has_nni_pages)] = 
     space, space_text, file = _written.get(snapshot.spec_version, None, lambda: _as_written(spec))
     with snapshot.store() as store:
         best = common.best(snapshot, store, snapshot.columns.ranked)
+        confirmation = confirmation_in(spec, store)
         workers = snapshot.scans.get("workers", None, lambda: _workers(snapshot, store))
         states = [
             state for state in (State.WAITING, State.FAILED, State.TIMED_OUT) if snapshot.columns.where(state).any()
@@ -105,6 +109,7 @@ def overview(snapshot: Current, nni: Annotated[bool, Depends(_has_nni_pages)] = 
     return {
         "experiment": summary(snapshot),
         "best": best,
+        "confirmation": confirmation and cast(schemas.Confirmation, confirmation.with_params(_brief).to_json()),
         "settings": {
             "trialConcurrency": spec.trial_concurrency,
             "maxTrialNumber": spec.max_trial_number,
@@ -121,6 +126,10 @@ def overview(snapshot: Current, nni: Annotated[bool, Depends(_has_nni_pages)] = 
         "nni": nni and not spec.is_suite,
         "tensorboard": tensorboard.installed(),
     }
+
+
+def _brief(params: dict[str, Any]) -> dict[str, Any]:
+    return common.brief(flatten(params))
 
 
 def _as_written(spec: Spec) -> tuple[dict[str, Any], str, str]:

@@ -54,6 +54,9 @@ def improvements(columns: Columns, ranked: Rows, limit: int, by_time: bool = Tru
     if len(rows):
         losses = columns.signs[0] * columns.means[0][rows]
         rows = rows[np.r_[True, losses[1:] < np.minimum.accumulate(losses[:-1])]]
+        if columns.confirming and rows[-1] != ranked[0]:  # A race's winner may have a worse mean than a lucky trial.
+            until = columns.finished if by_time else columns.sequence
+            rows = np.append(rows[until[rows] < until[ranked[0]]], ranked[0])
     return _line(columns, thinning.spaced(rows, limit))
 
 

@@ -65,8 +65,8 @@ function list(experiments) {
       title: "Trials",
       show: (e) => [
         count(e.trials),
-        e.maxTrialNumber && hint(` of ${count(e.maxTrialNumber)}`),
-        progress(e.counts, e.maxTrialNumber),
+        e.maxTrialNumber && hint(` of ${count(e.maxTrialNumber + e.confirming)}`),
+        progress(e.counts, e.maxTrialNumber && e.maxTrialNumber + e.confirming),
       ],
     },
     {

@@ -23,6 +23,7 @@ import {
   progress,
 } from "../widgets.js";
 import { STATES, table, tile, trialLink, when } from "../widgets.js";
+import { confirmationCard } from "./confirmation.js";
 import { trialTable } from "./trials.js";
 
 export function overviewPage(id) {
@@ -39,6 +40,7 @@ export function overviewCards(overview, history, top) {
   return [
     tiles(overview),
     !suite && h("div.columns.lopsided", bestSoFar(id, history), bestParameters(overview)),
+    !suite && confirmationCard(overview),
     reasons(id, "Why trials wait", overview.waits),
     when(top, (trials) => leaders(overview.experiment, trials)),
     reasons(id, "Why trials failed", overview.failures, failed && !isReport && retryAllButton(id)),
@@ -48,7 +50,9 @@ export function overviewCards(overview, history, top) {
 }
 
 function tiles({ experiment, settings, best }) {
-  const { id, counts, trials, maxTrialNumber, activeSeconds, objectives, state } = experiment;
+  const { id, counts, trials, confirming, activeSeconds, objectives, state } = experiment;
+  // The runs of a race come on top of the search's budget.
+  const maxTrialNumber = experiment.maxTrialNumber && experiment.maxTrialNumber + confirming;
   const { running = 0, waiting = 0 } = counts;
   const limit = settings.maxExperimentDuration;
   const outOf = (whole) => whole && h("small", ` of ${whole}`);
