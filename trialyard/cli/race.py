@@ -33,6 +33,6 @@ def described(store: Reader, ranking: Ranking, name: str) -> str | None:
 def _row(confirmation: Confirmation, one: Candidate) -> list[object]:
     origin = f"{one.origin}, {confirmation.baseline_name}" if one.is_baseline else one.origin
     runs = f"{one.runs}, {one.failed} failed" if one.failed else one.runs
-    means = list(map(with_interval, one.means)) or [None] * len(confirmation.metrics)
+    means = list(map(with_interval, one.means)) or ["-"] * len(confirmation.metrics)
     behind = one.behind and with_interval(one.behind, 3)
     return [one.trial, origin, runs, *means, behind, one.standing, text.parameters(one.params)]

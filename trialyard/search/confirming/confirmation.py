@@ -104,8 +104,9 @@ class Confirmation:
     @property
     def gain(self) -> Interval | None:
         """By how much the winner is better than the baseline in the first objective."""
-        baseline = self.baseline
-        return Interval(0, 0, 0) if baseline and baseline is self.winner else baseline and baseline.behind
+        if self.baseline is None:
+            return None
+        return Interval(0, 0, 0) if self.baseline is self.winner else self.baseline.behind
 
     @property
     def text(self) -> str:

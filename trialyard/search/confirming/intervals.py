@@ -10,7 +10,7 @@ The ranking needs this, and so it imports neither numpy nor scipy. benchmarks/co
 import functools
 import math
 from collections.abc import Collection, Iterable, Sequence
-from fractions import Fraction
+from decimal import Decimal
 from typing import NamedTuple
 
 from trialyard.search.settings import mean, spread
@@ -19,7 +19,7 @@ MEAN_TAIL = 0.0125  # Half of the usual 2.5%, as noise is often skewed, and a ra
 # A difference is looked at after every run. With a tail of this over the root of the count, all looks err under 5%.
 DIFFERENCE_TAIL = 0.008
 MAX_DEGREES = 100  # More degrees of freedom hardly change a quantile.
-COARSE = 1000  # A metric is coarse if all its values are fractions with at most this denominator.
+COARSE = 1000  # A metric is coarse if all its values are fractions with one denominator, up to this.
 
 
 class Interval(NamedTuple):
@@ -67,13 +67,17 @@ def coarse_step(values: Collection[float]) -> float | None:
 
     It is 0 if all the values are the same.
     """
-    fractions = []
-    for value in set(values):
-        fractions.append(Fraction(value).limit_denominator(COARSE))
-        if not math.isclose(fractions[-1], value, rel_tol=1e-7):  # It may have been a float32.
-            return None
-    denominator = math.lcm(*(fraction.denominator for fraction in fractions))
-    return math.gcd(*(int((fraction - fractions[0]) * denominator) for fraction in fractions)) / denominator
+    distinct = set(values)
+    # They may have been rounded for printing, or to a float32.
+    rounding = min(
+        (10.0 ** min(int(Decimal(repr(value)).as_tuple().exponent), -1) / 2 for value in distinct), default=0
+    )
+    tolerances = {value: max(rounding, 1e-7 * min(abs(value), 100)) for value in distinct}
+    for denominator in range(1, COARSE + 1):
+        if all(abs(math.remainder(value, 1 / denominator)) <= limit for value, limit in tolerances.items()):
+            numerators = [round(value * denominator) for value in distinct]
+            return math.gcd(*(numerator - numerators[0] for numerator in numerators)) / denominator
+    return None
 
 
 @functools.cache

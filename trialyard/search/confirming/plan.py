@@ -83,7 +83,7 @@ class Plan:
         return found
 
     def _in_need(self, race: Race) -> list[Entrant]:
-        """The baseline goes on for a little even if it is clearly behind, or the gain would have a very wide interval."""
+        """The baseline gets a few more runs even if it is clearly behind, as the gain would be too vague."""
         baseline = [one for one in race.entrants if one.number == self.baseline and not one.is_out]
         pair = [*baseline, *race.leaders[:1]] if baseline and race.has_varied else []
         short = [one for one in pair if len(one.results) < RUNS_FOR_GAIN]

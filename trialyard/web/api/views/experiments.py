@@ -10,6 +10,7 @@ from fastapi import Depends, Query, Request
 from trialyard.analysis import tensorboard
 from trialyard.analysis.confirmation import confirmation_in
 from trialyard.errors import TrialyardError
+from trialyard.search.confirming.confirmation import Confirmation
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import LeaseState, label
 from trialyard.spec.records import State
@@ -109,7 +110,7 @@ def overview(snapshot: Current, nni: Annotated[bool, Depends(_has_nni_pages)] = 
     return {
         "experiment": summary(snapshot),
         "best": best,
-        "confirmation": confirmation and cast(schemas.Confirmation, confirmation.with_params(_brief).to_json()),
+        "confirmation": _shown(confirmation) if confirmation else None,
         "settings": {
             "trialConcurrency": spec.trial_concurrency,
             "maxTrialNumber": spec.max_trial_number,
@@ -128,8 +129,8 @@ def overview(snapshot: Current, nni: Annotated[bool, Depends(_has_nni_pages)] = 
     }
 
 
-def _brief(params: dict[str, Any]) -> dict[str, Any]:
-    return common.brief(flatten(params))
+def _shown(confirmation: Confirmation) -> schemas.Confirmation:
+    return cast(schemas.Confirmation, confirmation.with_params(lambda params: common.brief(flatten(params))).to_json())
 
 
 def _as_written(spec: Spec) -> tuple[dict[str, Any], str, str]:
