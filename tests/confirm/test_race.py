@@ -86,7 +86,12 @@ def test_intervals_hold_and_equal_settings_are_seldom_told_apart(name):
 
 @pytest.mark.parametrize(
     ("values", "step"),
-    [([0.9667, 0.9333, 1.0], 1 / 30), ([3.0, 9.0, 5.0], 2), ([2900.3861923, 2871.5702218], None), ([1e-9, 3e-9], None)],
+    [
+        ([0.9667, 0.9333, 1.0], 1 / 30),
+        ([3.0, 9.0, 5.0], 2),
+        ([math.exp(8), math.exp(8.01), math.exp(8.02)], None),
+        ([1e-9, 3e-9], None),
+    ],
 )
 def test_a_coarse_metric_is_known_by_its_values(values, step):
     assert coarse_step(values) == step

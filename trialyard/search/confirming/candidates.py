@@ -1,20 +1,20 @@
 """Which settings of a search are worth racing."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from trialyard.errors import InputError
+from trialyard.search.estimates import estimate
 from trialyard.search.history import History, Observation
 from trialyard.search.models.forecast import Forecaster
-from trialyard.search.models.gaussian_process import GaussianProcess, one_thread
-from trialyard.search.models.table import Table
-from trialyard.search.models.warp import Warp
 from trialyard.search.tuners.hyperband import BUDGET
 from trialyard.search.tuners.pbt import SAVE
 from trialyard.spec.records import Params, State, Trial
 from trialyard.spec.search import SearchSpec
 
+MODELLED_BEST, MODELLED_OTHERS = 110, 40
 HOPE = 2  # A stopped trial might have won if it is this many errors of its forecast from the leaders.
 
 
@@ -68,28 +68,30 @@ class Candidates:
         return float(o.params.get(BUDGET, 0)) if self.full_budget else 0
 
     def _by_expectation(self, ranked: Sequence[Observation]) -> list[Observation]:
-        usable = [o for o in self._history.best_first(self._history.observations) if o.point is not None][:250]
-        if len(usable) < 8:
-            return list(ranked)
-        table = Table(self._history)
-        table.catch_up()
-        losses = np.array([o.losses[0] for o in usable if o.losses]).clip(-1e100, 1e100)
-        rows = table.rows[[o.index for o in usable]]
-        with one_thread():
-            model = GaussianProcess(table.cube)
-            model.fit(rows, Warp(losses)(losses))
-            expected = dict(zip(usable, model.mean(rows), strict=True))
+        """The model sees the best settings and an even sample of the others."""
+        known = [o for o in self._history.best_first(self._history.observations) if o.point is not None]
+        others = known[MODELLED_BEST:]
+        modelled = known[:MODELLED_BEST] + others[:: len(others) // MODELLED_OTHERS + 1]
+        estimates = estimate(self._history, modelled, self._forecasts)
+        expected = dict(zip(modelled, estimates.mean, strict=True)) if estimates else {}
         return sorted(ranked, key=lambda o: expected.get(o, np.inf))
+
+    @cached_property
+    def _forecasts(self) -> dict[int, tuple[float, float]]:
+        """By the index of each stopped trial's observation, the loss that it would have ended at, and its error."""
+        if not self._spec.assessor:
+            return {}
+        forecaster = Forecaster(self._history)
+        forecaster.catch_up()
+        return forecaster.stopped
 
     def _might_have_won(self, chosen: Sequence[Observation], without: Collection[int]) -> list[Observation]:
         """Other trials that were stopped early, and whose curves could have ended among the chosen. Likeliest first."""
         ends = [o.losses[0] for o in chosen if o.losses and not _was_stopped(o)]
-        if not (self._spec.assessor and ends):
+        if not ends:
             return []
-        forecaster = Forecaster(self._history)
-        forecaster.catch_up()
         hopes = {}
-        for index, (end, error) in forecaster.stopped.items():
+        for index, (end, error) in self._forecasts.items():
             o = self._history.observations[index]
             # It may have been stopped before it measured what a metric constraint asks for.
             is_feasible = o.feasible or not any(margin > 0 for margin in o.margins)
