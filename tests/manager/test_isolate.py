@@ -103,8 +103,53 @@ open("best.pt").read()
 """
     write(yard, script)
     yard.run()
-    assert [(trial["state"], trial["attempts"]) for trial in yard.trials()] == [("failed", 1), ("succeeded", 1)]
+    assert [(trial["state"], trial["attempts"]) for trial in yard.trials()] == [("failed", 2), ("succeeded", 1)]
+    assert "it started without your best.pt" in yard.trials()[0]["reason"]
     assert outputs(yard) == [{}, {"best.pt": b""}]
+
+
+@pytest.mark.parametrize("preload", [[], pytest.param(["json"], marks=linux_only)])
+def test_no_result_counts_that_was_got_without_an_input_that_the_script_can_do_without(yard, preload):
+    inputs = ["model.pt", "weights/best.pt", "checkpoints/resnet.pth"]
+    for name in [*inputs, "checkpoints/epoch-1.pt", "last.ckpt", "unused_model.pt"]:
+        yard.file(name, "user")
+    script = """
+from pathlib import Path
+found = os.path.exists("model.pt") + Path("weights/best.pt").is_file()
+try:
+    found += bool(open("checkpoints/resnet.pth").read())
+except OSError:
+    print("Training from scratch.")
+state = Path(os.environ["TRIALYARD_OUTPUT_DIR"], "state")
+assert not any(map(os.path.exists, ["checkpoints/epoch-1.pt", "checkpoints/epoch-2.pt", "last.ckpt", state]))
+assert "unused_model.pt" not in os.listdir()
+Path("checkpoints/epoch-2.pt").write_text(str(found))
+state.write_text("")
+if not found:
+    print('trialyard: {"scratch": 1}')
+"""
+    write(yard, script, preload=preload)
+    said = yard.run().err
+    assert "The script reads checkpoints/resnet.pth, model.pt, weights/best.pt, so trials now get that" in said
+    assert [(trial["state"], trial["attempts"]) for trial in yard.trials()] == [("succeeded", 2), ("succeeded", 1)]
+    assert outputs(yard) == [{"checkpoints/epoch-2.pt": b"3", "state": b""}] * 2
+    assert "scratch" not in yard.trials()[0]["metrics"]
+
+
+def test_a_file_that_the_script_saves_only_at_times_is_not_taken_for_an_input(yard):
+    yard.file("best.pt", "user")
+    script = """
+had = os.path.exists("best.pt")
+if x == "1":
+    print('trialyard: {"loss": NaN}')
+if x == "3":
+    open("best.pt", "w").write(str(had))
+"""
+    write(yard, script, values=(1, 2, 3, 4))
+    said = yard.run().err
+    assert "The script also writes best.pt" in said
+    assert [trial["attempts"] for trial in yard.trials()] == [1, 2, 2, 1]
+    assert outputs(yard)[2] == {"best.pt": b"False"}
 
 
 def test_a_killed_runner_loses_no_file_and_the_next_attempt_finds_it(yard):

@@ -1,5 +1,6 @@
 """What an isolated trial finds in its working folder, and what comes out of it."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -29,7 +30,7 @@ def opened(tmp_path):
         template = Template(str(tmp_path / directory), settings, str(tmp_path / "root"), NO_LEASES, print)
         folder = WorkingFolder(str(tmp_path / "root" / "trials" / "a" / "work"))
         cwd = template.stand_in(folder.top, template.directory)
-        folder.open("a.1", cwd, template.fill(folder.top), 0)
+        folder.open("a.1", cwd, str(tmp_path / "root/trials/a/output"), template.fill(folder.top), 0)
         return SimpleNamespace(template=template, folder=folder, cwd=Path(cwd))
 
     return open_folder
@@ -135,12 +136,53 @@ def test_the_directorys_path_leads_into_the_working_folder(opened, tmp_path):
     assert trial.folder.close() == {}
 
 
-def test_a_package_that_is_installed_as_editable_comes_from_the_working_folder(opened, tmp_path):
-    trial = opened({"src/mine.py": ""})
+def run_python(trial, tmp_path, code, search_path=""):
     startup = os.path.join(contents.install_here(str(tmp_path / "bundles")), "startup")
     env = {
-        "PYTHONPATH": f"{startup}:{tmp_path}/code/src",  # A .pth file has the same effect.
+        "PYTHONPATH": f"{startup}:{search_path}",
         "TRIALYARD_ISOLATED": f"{tmp_path}/code\n{trial.cwd}\n{trial.folder.top}",
     }
-    found = subprocess.check_output([sys.executable, "-c", "import mine; print(mine.__file__)"], env=env, text=True)
-    assert found.strip() == str(trial.cwd / "src" / "mine.py")
+    return subprocess.check_output([sys.executable, "-c", code], env=env, cwd=trial.cwd, text=True).strip()
+
+
+def test_without_leases_python_and_folders_for_results_still_spare_the_users_files(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "CROWDED", 2)
+    names = [f"{folder}/{name}" for folder in ("samples", "results") for name in "abc"]
+    trial = opened(dict.fromkeys(names, "user"))
+    assert [name for name in names if (trial.cwd / name).is_symlink()] == names[:3]
+    code = """
+import os, pathlib
+open("samples/a", "w").write("own")
+open(file="samples/b", mode="a").write("own")
+pathlib.Path("samples/c").resolve().write_text("own")
+"""
+    run_python(trial, tmp_path, code)
+    assert trial.folder.close() == {"samples/a": 3, "samples/b": 7, "samples/c": 3}
+    assert {(tmp_path / "code" / name).read_text() for name in names} == {"user"}
+
+
+def test_an_output_folder_on_another_disk_keeps_its_checkpoint_while_the_next_attempt_runs(opened, monkeypatch):
+    replace = os.replace
+
+    def across_disks(path, target):
+        if ("/output/" in path) != ("/output/" in target):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        replace(path, target)
+
+    monkeypatch.setattr(os, "replace", across_disks)
+    first = opened({"train.py": ""})
+    (first.cwd / "state").write_text("1")
+    first.folder.close()
+    second = opened({})
+    output = Path(second.folder.top).with_name("output")
+    assert (second.cwd / "state").read_text() == (output / "state").read_text() == "1"
+    (second.cwd / "state").write_text("2")
+    second.folder.close()
+    assert {path.name: path.read_text() for path in output.iterdir()} == {"state": "2"}
+
+
+def test_a_package_that_is_installed_as_editable_comes_from_the_working_folder(opened, tmp_path):
+    trial = opened({"src/mine.py": ""})
+    # A .pth file has the same effect as this search path.
+    found = run_python(trial, tmp_path, "import mine; print(mine.__file__)", f"{tmp_path}/code/src")
+    assert found == str(trial.cwd / "src" / "mine.py")

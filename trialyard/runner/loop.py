@@ -329,10 +329,9 @@ class Runner:
         """Called once all the attempt's processes have gone, and its output has been read."""
         self._code.ending(attempt)
         self._gpus.give_back(attempt.gpus)
-        if self._isolation and (again := self._isolation.close(attempt)):
-            self._queue = {attempt.id: again, **self._queue}
-            return
         event = attempt.ended_event()
+        if self._isolation:
+            self._isolation.close(attempt, event)
         # Only very short trials are queued, and listing the files would take longer than they do.
         if self._written and not self._queue and self._written.update():
             event["wrote"] = True

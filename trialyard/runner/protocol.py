@@ -24,6 +24,10 @@ LeaveReason = Literal["stopped", "preempted", "idle", "done", "folder_gone", "di
 # "stopped" is also the cause after a `Stop`.
 EndCause = Literal["exit", "error", "timeout", "discarded", LeaveReason]
 
+# What a file is to the script, of those that isolated trials first start without. It writes a "result" itself. It
+# fails without one that is "required", and goes on without one that is "optional".
+FileRole = Literal["result", "required", "optional"]
+
 # What the user is told of a runner that has left: "its runner ended: ...".
 LEAVE_TEXTS: dict[LeaveReason, str] = {
     "stopped": "stopped",  # It got `Shutdown`.
@@ -163,6 +167,7 @@ class Start(_Start, total=False):
     findMaster: bool  # Give the nodes a common MASTER_ADDR and MASTER_PORT.
     configs: list[ConfigCopy]
     watchParams: bool  # Say in `Ended` whether the trial has asked for its parameters.
+    fileRoles: dict[str, FileRole]  # What earlier attempts, of any trial, have shown.
     logFrom: int  # The size of the log that earlier workers of this attempt wrote.
 
 
@@ -331,6 +336,8 @@ class Ended(_Ended, total=False):
     error: str  # The end of its stderr if it failed, or why it could not be started.
     unread: dict[str, str]  # The tagged lines that could not be read, by the metrics that no later line has given.
     discarded: str  # Why its results must not count.
+    fileRoles: dict[str, FileRole]  # What it adds to those in `Start`.
+    isVoid: bool  # It was discarded, and the next attempt must not go on from it.
     wrote: bool  # It wrote files beside the code.
     outOfMemory: bool
     diskFull: bool

@@ -22,7 +22,7 @@ from trialyard.services.job_record import STARTING, JobRecord
 from trialyard.services.ownership import Stamp, owner
 from trialyard.services.provision.import_check import ImportCheck
 from trialyard.services.provision.provisions import Provisions
-from trialyard.services.snapshot import Snapshot, secret_files, take_snapshot
+from trialyard.services.snapshot import Snapshot, secret_files, secret_sources, take_snapshot
 from trialyard.services.stream import StreamChannel
 from trialyard.spec.leases import Lease, LeaseState, Place, WorkerSettings
 from trialyard.spec.sections import Env, Section
@@ -163,8 +163,11 @@ class Platform(Service):
 
     @once
     def provisions(self) -> Provisions:
-        never_sent = [*secret_files(self.context.spec), *self.credential_files()] if self.section.data else []
-        return Provisions(self.section, self.context, self.cache_place(), never_sent)
+        if not self.section.data:
+            return Provisions(self.section, self.context, self.cache_place())
+        spec = self.context.spec
+        never_sent = [*secret_files(spec), *self.credential_files()]
+        return Provisions(self.section, self.context, self.cache_place(), never_sent, secret_sources(spec))
 
     def with_files(self, settings: WorkerSettings) -> WorkerSettings:
         """Adds what the worker is to know of the code, the packages and the data."""

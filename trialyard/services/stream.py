@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections import deque
 from pathlib import Path
@@ -21,6 +22,8 @@ SETUP_S = 900.0
 # The worker's shell prints one of these two lines. They are for the manager, and not for the user.
 _GO = "trialyard-relay-starts"
 _SETUP_HAS_FAILED = "trialyard-setup-has-failed"
+# A plain word after `source`, `.` or `cd`, or one with a slash in it.
+_RELATIVE_PATH = re.compile(r"""(?<!\S)(?:source|\.|cd) +["']?([\w.][\w./-]*)|(?<![^\s"'=;&])([\w.][\w.-]*/[\w./-]*)""")
 _LOADER = (
     "import json,sys;"
     "sys.version_info>=(3,8) or sys.exit(sys.executable+' is too old: Python 3.8 or later is needed');"
@@ -162,7 +165,7 @@ def find_python(
 ) -> list[str]:
     """Lines for a shell, which run the set-up command and leave the interpreter in $_python.
 
-    `setup_folder` is where that command runs, as a word for the shell.
+    `setup_folder` has the code that was sent, and is a word for the shell.
     """
     lines = ["_python="]
     if python_path:
@@ -175,9 +178,10 @@ def find_python(
         ]
     if setup:
         lines += [
-            f'_failed() {{ trap - EXIT; echo "setupCommand failed with code $1."; {if_setup_fails}; exit "$1"; }}',
+            "_back=$PWD _hint=",
+            f'_failed() {{ trap - EXIT; echo "setupCommand failed with code $1.$_hint"; {if_setup_fails}; exit $1; }}',
             "trap '_code=$?; [ $_code = 0 ] || _failed $_code' EXIT",  # The set-up command may call exit itself.
-            f"_back=$PWD; cd {setup_folder or '.'} || _failed $?",
+            *(_enter_code(setup, setup_folder) if setup_folder else []),
             f"eval {shlex.quote(setup)} </dev/null || _failed $?",
             'trap - EXIT; cd "$_back"',  # workingDirectory may be relative to it.
         ]
@@ -186,3 +190,17 @@ def find_python(
         '[ -n "$_python" ] || { echo "python3 is not on PATH. Install it, or set pythonPath."; exit 1; }',
     ]
     return lines
+
+
+def _enter_code(setup: str, folder: str) -> list[str]:
+    """A command such as `source venv/bin/activate` stays where the shell began, if only that folder has the path."""
+    paths = dict.fromkeys(name for found in _RELATIVE_PATH.findall(setup) for name in found if name)
+    return [
+        f"cd {folder} || _failed $?",
+        "_hint=' It ran in the code that was sent, so write a path in the home folder as ~/PATH.'",
+        *(
+            f'if [ ! -e {path} ] && [ -e "$_back"/{path} ]; then cd "$_back"; '
+            f'_hint=" It ran in $PWD, which has {path}. To run it in the code, write $PWD/{path}."; fi'
+            for path in paths
+        ),
+    ]

@@ -40,9 +40,9 @@ def make(root, files):
         os.utime(root / name, LONG_AGO)
 
 
-def read(code, *paths, secret_files=()):
+def read(code, *paths, secret_files=(), secrets=None):
     context = SimpleNamespace(folder=code.parents[1] / "home/id", notify_once=print)
-    return Data(paths, code, context, secret_files)
+    return Data(paths, code, context, secret_files, secrets or {})
 
 
 def deliver(data, cache, folder):
@@ -54,6 +54,15 @@ def deliver(data, cache, folder):
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_data_with_one_of_the_experiments_secrets_in_it_is_refused(code):
+    make(code, {"data/download.sh": b"curl -H 'Token: Zq81xLp0hunter'", "data/a.csv": b"42"})
+    secrets = {"Zq81xLp0hunter": "$TOKEN", "42": "$PIN"}
+    with pytest.raises(InputError, match=r"data/download.sh has the value of \$TOKEN"):
+        read(code, "data", secrets=secrets)
+    make(code, {"data/.trialyardignore": b"download.sh"})
+    assert read(code, "data", secrets=secrets).files.count == 2
 
 
 def test_data_arrives_as_it_is_without_what_is_private(code, cache, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -89,6 +90,9 @@ def test_two_runners_build_once_on_top_of_the_images_packages(tmp_path, index, m
     assert output(env, "python3", "-c", versions) == "2.0+cu121 2.0"
     assert output(worker.env, "python3", "-c", versions) == "2.0+cu121 1.0"
     assert output(env, "trainer-says") == output(env, "cudatorch-says") == env["VIRTUAL_ENV"]
+    if installer == "uv":  # What a trial installs there does not reach the next experiment.
+        preinstall(Path(env["VIRTUAL_ENV"], "bin"), wheel(tmp_path / "shelf", "cudatorch", "0.1"))
+        assert output(worker.build(tmp_path), "python3", "-c", versions) == "2.0+cu121 2.0"
 
 
 def test_an_editable_project_follows_the_code_and_its_dependencies_are_installed_once(tmp_path, index, make_worker):

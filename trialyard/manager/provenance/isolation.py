@@ -25,7 +25,8 @@ _PART_OF_PATH = re.compile(r"""(?<=["'/])[\w.-]+(?=["'/\s]|$)""")
 # These search a folder to any depth, and pass over links to folders.
 _SEARCHES = re.compile(r"""\.walk\(|rglob|\*\*/|/\*\*|\bfind ["'$\w./]+ -|load_dataset|_from_directory""")
 _INPUT_OPTION = re.compile(
-    r"""[\w.-]*(?:init|pretrain|weights|load|from|teacher|base)[\w.-]*[= ]+["']?([\w./][\w./=-]*)""",
+    r"""(?<![\w.-])(?![\w.-]*(?:save|out|resume))[\w.-]*(?:init|pretrain|weights|load|from|teacher|base)"""
+    r"""[\w.-]*[= ]+["']?([\w./][\w./=-]*)""",
     re.IGNORECASE,
 )
 

@@ -53,6 +53,13 @@ class Recorder:
         attempt.progress |= {_CURVES: [], _FINALS: []}
         return Readings(self._store.measurements(trial.sequence, attempt.number))
 
+    def forget(self, trial: Trial, readings: Readings) -> Readings:
+        """Removes what the latest attempt has reported, so that the next one inherits none of it."""
+        for name in readings.metrics():
+            self._store.drop_finals(trial, name)
+            self._store.drop_steps(trial, name, -math.inf)
+        return Readings()
+
     def make_way(self, trial: Trial, attempt: Attempt, readings: Readings, node: int, report: Report) -> Readings:
         """Removes the measurements that a report replaces. Gives the readings that are left."""
         replaced = False

@@ -12,7 +12,7 @@ from trialyard.manager.leases import outputs
 from trialyard.manager.leases.held_lease import HeldLease
 from trialyard.manager.provenance import code_versions
 from trialyard.manager.runtime import Runtime
-from trialyard.manager.trials import retries
+from trialyard.manager.trials import file_roles, retries
 from trialyard.manager.trials.commands import CommandBuilder, meet_command, stop_command
 from trialyard.manager.trials.outcome import LOST, Outcome, judge
 from trialyard.manager.trials.recording import Recorder
@@ -103,7 +103,7 @@ class Tracker:
         entry.readings = self._recorder.inherit(entry.trial, attempt) if goes_on else Readings()
         self._store.save_attempt(attempt)
         for node in range(record.nodes):
-            lease.send(self.commands.start(entry.trial, lease, node), node)
+            lease.send(self._start_command(entry.trial, lease, node), node)
         if not lease.service.in_place:
             outputs.keep_configs(self._store.folder, attempt, self.commands.config_copies(entry.trial, lease))
 
@@ -169,7 +169,7 @@ class Tracker:
             if attempt.progress.keys() & {"stop", "end", "ending"}:
                 lease.send(stop_command(attempt.id), node)
             elif lease.place:
-                start = self.commands.start(self.placed[attempt.id].trial, lease, node)
+                start = self._start_command(self.placed[attempt.id].trial, lease, node)
                 log = self._store.folder / layout.log(attempt.trial_id, attempt.number, node)
                 if lease.record.generation is not None and log.exists():
                     start["logFrom"] = log.stat().st_size
@@ -221,6 +221,12 @@ class Tracker:
                 state = State.FAILED if lease.status and lease.status.trials_fault else LOST
                 self._conclude(entry, Outcome(state, reason.rstrip(".")), unheard)
 
+    def _start_command(self, trial: Trial, lease: HeldLease, node: int) -> protocol.Start:
+        start = self.commands.start(trial, lease, node)
+        if self.spec.isolate and (roles := self._store.fact(file_roles.FACT)):
+            start["fileRoles"] = roles
+        return start
+
     def _recover(self, lease: HeldLease, attempt_id: str) -> None:
         """Takes back an attempt whose start the store has lost in a power cut. Its runner would not start it again."""
         for entry in self.unplaced.values():
@@ -252,6 +258,8 @@ class Tracker:
         progress["ended"] = [*progress.get("ended", []), node]
         if event.get("paramsUnread"):
             progress["unread"] = [*progress.get("unread", []), node]
+        if "fileRoles" in event:
+            file_roles.learn(self._store, event["fileRoles"], self._notify)
         # Node 0 decides, unless another node fails first. Then the rest are ended too.
         rescaling = event["cause"] == "preempted" and lease.record.generation is not None and "stop" not in progress
         if event["code"] != 0 and not rescaling:
@@ -312,6 +320,8 @@ class Tracker:
         attempt.ended, attempt.exit_code = end.get("time") or self._runtime.wall_time(), end.get("code")
         self._store.save_attempt(attempt)
         entry.last_place = attempt.place
+        if end.get("isVoid") and outcome.state == LOST:
+            entry.readings = self._recorder.forget(entry.trial, entry.readings)
         if self._may_run_again(entry.trial, outcome.state):
             why = f"attempt {attempt.number} {'was lost' if outcome.state == LOST else 'failed'} ({reason})"
             self._notify(f"Trial {attempt.trial} runs again: {why}.")

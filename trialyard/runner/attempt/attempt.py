@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import signal
 import time
@@ -52,7 +53,8 @@ class Attempt:
         self.end_from: float | None = None  # When its processes are to get SIGTERM.
         self.got_sigterm = False
         self.pid_is_recorded = False
-        self.has_reported = False
+        self.first_report_at: float | None = None  # By the wall clock.
+        self.has_diverged = False  # It has reported a number that is not finite.
         self._emit = emit
         self._discarded: str | None = None
         self._extras: RanksAndMonitor | None = None
@@ -60,6 +62,7 @@ class Attempt:
         trial, node = order["trial"], settings["node"]
         folder = os.path.join(root, layout.attempt_folder(trial, order["number"], node))
         output = os.path.join(os.path.expanduser(settings.get("outputRoot") or root), layout.output(trial))
+        self.output_folder = output
         os.makedirs(output, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
         params = json.dumps(order["params"])
@@ -104,8 +107,11 @@ class Attempt:
             self._extras.started()
 
     def _report(self, event: Event) -> None:
-        if event["type"] == "report" and not self.has_reported:
-            self.has_reported = not all(name.startswith(("node/", "monitor/")) for name in event["values"])
+        if event["type"] == "report" and "isolate" in self.settings:
+            own = [value for name, value in event["values"].items() if not name.startswith(("node/", "monitor/"))]
+            if own and self.first_report_at is None:
+                self.first_report_at = time.time()
+            self.has_diverged |= any(isinstance(value, float) and not math.isfinite(value) for value in own)
         self._emit(event)
 
     def _spawn(self, spawner: Spawner, command: str, env: dict[str, str]) -> None:

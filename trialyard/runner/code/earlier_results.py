@@ -1,6 +1,7 @@
 """Recognises what the user's own runs have left in the code directory, and an isolated trial must not start from.
 
-A script that goes on from its last checkpoint would otherwise go on from the user's in every trial.
+A script that goes on from its last checkpoint would otherwise go on from the user's in every trial. Names are only
+the first guess, which file_roles.py checks.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ _CODE = re.compile(r".+\.(py|pyx|ipynb|sh|r|jl|js|c|cc|cpp|cu|h|so|ya?ml|toml|in
 _STATE = re.compile(r"(last|latest|resume|progress|(train(ing|er)?_)?state)\.(json|txt|pkl)", re.I)
 _CHECKPOINT_WORD = re.compile(r"(?<![a-z])(checkpoint|ckpt|chkpt)(?![a-z])", re.I)
 _RESULT_WORD = re.compile(r"(?<![a-z])(model|best|last|latest|epoch|step|iter|state|snapshot)(?![a-z])", re.I)
+_PROGRESS_WORD = re.compile(r"checkpoint|ckpt|chkpt|(?<![a-z])(last|latest|resume|progress|state|snapshot)", re.I)
 _INPUT_WORD = re.compile(r"pre-?train|(?<![a-z])(base|init|teacher|backbone)(?![a-z])", re.I)
 
 
@@ -53,6 +55,11 @@ def is_result(name: str, siblings: Collection[str]) -> bool:
         return bool(_RESULT_WORD.search(file) or file.endswith((".pt", ".pth", ".safetensors", ".keras")))
     is_downloaded_model = bool(folders) and "config.json" in siblings
     return bool(_WEIGHTS.fullmatch(file) and _RESULT_WORD.search(file)) and not is_downloaded_model
+
+
+def is_to_resume_from(name: str) -> bool:
+    """Whether it holds a run's progress by its own name. A short trial may look for such a file, and never save one."""
+    return is_run_folder(name) or bool(_PROGRESS_WORD.search(os.path.splitext(os.path.basename(name))[0]))
 
 
 def named_in_error(error: str, names: Collection[str]) -> list[str]:

@@ -8,17 +8,15 @@ import os
 import re
 import shutil
 import signal
-import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Collection, Iterator, Mapping
 
 from trialyard.runner import layout
-from trialyard.runner.code import earlier_results
-from trialyard.runner.code.kept_code import START_UP_S
+from trialyard.runner.code import earlier_results, file_roles
 from trialyard.runner.code.template import LARGE_BYTES, Template, copy
 from trialyard.runner.code.working_folder import WorkingFolder
 from trialyard.runner.code.write_guard import WriteGuard, Writer
-from trialyard.runner.protocol import Configure, Emit, Start
+from trialyard.runner.protocol import Configure, Emit, Ended, Start
 
 if TYPE_CHECKING:
     from trialyard.runner.attempt.attempt import Attempt
@@ -28,7 +26,6 @@ _CONTAINER = re.compile(r"\b(docker|podman|singularity|apptainer|enroot|bwrap)\b
 
 @dataclass
 class _Open:
-    order: Start  # As it came.
     folder: WorkingFolder
     template: Template
     always_copied: set[str]  # The template's, when this folder was made.
@@ -46,18 +43,17 @@ class Isolation:
         self._emit = emit
         self._guard = WriteGuard()
         self._made_for: object = None  # The settings that the templates were made for.
-        self._templates: dict[frozenset[str], Template] = {}  # By what was needed when each was made.
+        self._templates: dict[frozenset[str], Template] = {}  # By the files that have proved to be inputs.
         self._for_imports: dict[Template, str] = {}
         self._open: dict[str, _Open] = {}  # By attempt.
-        self._needed: set[str] = set()  # What looked like an earlier run's result, and has proved to be an input.
-        self._results: set[str] = set()  # What was left out, and trials have then written themselves.
+        self._holds_links: dict[str, bool] = {}  # For each folder that outputs go to.
         self._said: set[str] = set()
 
-    def prepare(self, settings: Configure) -> Template:
+    def prepare(self, settings: Configure, inputs: Collection[str] = ()) -> Template:
         """Reads the code directory, unless that has been done. Raises OSError."""
         if self._made_for != (settings["cwd"], settings["isolate"]):
             self._made_for, self._templates = (settings["cwd"], settings["isolate"]), {}
-        needed = frozenset(self._needed)
+        needed = frozenset(inputs)
         if needed not in self._templates:
             isolate = settings["isolate"].copy()
             isolate["data"] = [*isolate["data"], *needed]
@@ -71,16 +67,19 @@ class Isolation:
     @contextlib.contextmanager
     def opened(self, order: Start, settings: Configure, env: dict[str, str]) -> Iterator[tuple[Start, dict[str, str]]]:
         """Makes the attempt's working folder, and gives the order and the environment to start it with there."""
-        name, template = order["attempt"], self.prepare(settings)
+        name, template = order["attempt"], self._template_for(order, settings)
         outputs = os.path.realpath(os.path.expanduser(settings.get("outputRoot") or self._root))
-        folder = WorkingFolder(os.path.join(outputs, layout.working(order["trial"], settings["node"])))
+        # Beside the output, a checkpoint outlives the worker. But some storage, such as a bucket, cannot hold links.
+        home = outputs if self._can_link_in(outputs) else self._mailbox
+        folder = WorkingFolder(os.path.join(home, layout.working(order["trial"], settings["node"])))
         folder.close()  # An earlier attempt's runner may have been killed.
-        self._open[name] = _Open(order, folder, template, set(template.always_copied))
+        self._open[name] = _Open(folder, template, set(template.always_copied))
         try:
             os.makedirs(self._marks, exist_ok=True)
             os.symlink(os.path.relpath(folder.top, self._marks), os.path.join(self._marks, name))
             copies = template.fill(folder.top, bool(_CONTAINER.search(order["command"])))
-            folder.open(name, template.stand_in(folder.top, template.directory), copies, settings["node"])
+            cwd = template.stand_in(folder.top, template.directory)
+            folder.open(name, cwd, os.path.join(outputs, layout.output(order["trial"])), copies, settings["node"])
             yield _redirected(template, folder.top, order, settings, env)
         except (OSError, ValueError):  # It could not be started.
             with contextlib.suppress(OSError):
@@ -90,7 +89,7 @@ class Isolation:
 
     def for_imports(self, order: Start, settings: Configure, env: dict[str, str]) -> tuple[Start, dict[str, str]]:
         """The same for a fork server, which has a working folder of its own."""
-        template = self.prepare(settings)
+        template = self._template_for(order, settings)
         if template not in self._for_imports:
             top = os.path.join(self._mailbox, f"preload-{len(self._for_imports)}")
             shutil.rmtree(top, ignore_errors=True)
@@ -98,23 +97,35 @@ class Isolation:
             self._for_imports[template] = top
         return _redirected(template, self._for_imports[template], order, settings, env)
 
-    def close(self, attempt: Attempt) -> Start | None:
-        """Moves what it wrote to its output folder. Gives its order if it has to start again, with what it lacked."""
+    def close(self, attempt: Attempt, event: Ended) -> None:
+        """Moves what it wrote to its output folder. Adds to its last event what it has shown of the files."""
         if attempt.id not in self._open:
-            return None
+            return
         opened = self._open.pop(attempt.id)
+        folder, left_out = opened.folder, opened.template.left_out
         try:
-            written = opened.folder.close(attempt.id)
+            wanted = file_roles.looked_for(left_out, folder.missed(), attempt.first_report_at)
+            written = folder.close(attempt.id)
             os.unlink(os.path.join(self._marks, attempt.id))
         except OSError as error:
-            attempt.reports.note("isolate", f"some of what it wrote is still in {opened.folder.top}: {error}")
-            return None
+            attempt.reports.note("isolate", f"some of what it wrote is still in {folder.top}: {error}")
+            return
         self._tell_of_data(opened.template, written)
-        self._results |= written.keys() & set(opened.template.left_out)
-        self._needed -= written.keys()  # It may be a result after all, so the next trial tries without it again.
-        if attempt.code and attempt.cause == "exit" and self._lacked(attempt, opened.template):
-            return {**opened.order, "logFrom": attempt.output.size}
-        return None
+        known, shown = attempt.order.get("fileRoles", {}), file_roles.shown_by(attempt, left_out, wanted, written)
+        if shown:
+            event["fileRoles"] = shown
+        if lacked := file_roles.inputs(shown):
+            event["discarded"], event["isVoid"] = f"it ran without your {_listed(lacked)}", True
+        elif (overwritten := sorted(shown.keys() & known.keys())) and attempt.cause == "exit":
+            event["discarded"], event["isVoid"] = f"it may have gone on from your {_listed(overwritten)}", True
+        else:
+            unexplained = {name for name in wanted if name not in known and name not in shown}
+            if missing := sorted(unexplained.union(earlier_results.named_in_error(event["error"], left_out))):
+                text = f"it started without your {_listed(missing)}. If that is an input, list it under `data`"
+                attempt.reports.note("isolate", text)
+        if "isVoid" in event:
+            with contextlib.suppress(OSError):  # The next attempt would otherwise resume from this one's checkpoint.
+                os.rename(attempt.output_folder, f"{attempt.output_folder}-of-attempt-{attempt.order['number']}")
 
     def attend(self, running: Mapping[str, Attempt]) -> None:
         """Deals with the processes that were about to write to a file of the user's."""
@@ -146,24 +157,20 @@ class Isolation:
             return False
         return True
 
-    def _lacked(self, attempt: Attempt, template: Template) -> bool:
-        """Whether it failed at once for want of something that was left out, which it then gets."""
-        lacked = earlier_results.named_in_error(attempt.output.error_tail.decode(errors="replace"), template.left_out)
-        if not lacked:
-            return False
-        # A trial that has diverged may never have saved its best model, and the user's must not stand in for that.
-        has_trained = attempt.has_reported or time.monotonic() - attempt.began > START_UP_S
-        may_be_own = any(
-            name in self._results or ("best" in name.lower() and name not in attempt.order["command"])
-            for name in lacked
-        )
-        if has_trained or may_be_own or "launch" in attempt.order or attempt.settings["nodes"] > 1:
-            text = f"it started without your {_listed(lacked)}. If that is an input, list it under `data`"
-            attempt.reports.note("isolate", text)
-            return False
-        self._needed.update(lacked)
-        self._say(f"A trial could not do without {_listed(lacked)}, so it starts again with that.")
-        return True
+    def _template_for(self, order: Start, settings: Configure) -> Template:
+        return self.prepare(settings, file_roles.inputs(order.get("fileRoles", {})))
+
+    def _can_link_in(self, folder: str) -> bool:
+        if folder not in self._holds_links:
+            os.makedirs(folder, exist_ok=True)
+            link = os.path.join(folder, f".link-{os.urandom(8).hex()}")
+            try:
+                os.symlink("anywhere", link)
+                os.unlink(link)
+                self._holds_links[folder] = True
+            except OSError:
+                self._holds_links[folder] = False
+        return self._holds_links[folder]
 
     def _tell_of_data(self, template: Template, written: Mapping[str, int]) -> None:
         survey = template.survey
@@ -207,6 +214,7 @@ def _redirected(
         },
         "PWD": cwd,
         "NNI_CODE_DIR": cwd,
+        "TRIALYARD_LEFT_OUT": str(len(template.left_out)),
         "TRIALYARD_ISOLATED": f"{template.directory}\n{cwd}\n{top}",  # For sitecustomize.py and the fork server.
     }
 

@@ -16,7 +16,7 @@ from trialyard.runner.protocol import Isolate
 SMALL_BYTES = 1 << 20
 MAX_COPIES = 1000  # These two limits do not count source, which is always copied.
 MAX_COPIED_BYTES = 32 << 20
-CROWDED = 200  # A folder with more entries holds data.
+CROWDED = 200  # A folder with more entries holds data, unless it is the directory itself or is for results.
 MAX_FOLDER_ENTRIES = 10_000  # A folder with more, at any depth, costs too much to make for each trial.
 MAX_ENTRIES = 12_000
 MAX_LOOKED_AT = 100_000
@@ -176,7 +176,7 @@ class Survey:
 
     def _add_entries(self, path: str, entries: list[os.DirEntry[str]], limit: int | None) -> None:
         names = {entry.name for entry in entries}
-        if len(entries) > CROWDED:
+        if len(entries) > CROWDED and path != self.directory and not earlier_results.is_for_results(path):
             self._crowded.add(path)
         self._measure(entries)
         # Folders for results are made first, so that data cannot use up the room for them.

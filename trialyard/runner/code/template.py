@@ -97,7 +97,7 @@ class Template:
             return False
         size = self.survey.sizes[path]
         if path not in self.always_copied:
-            is_bulk_data = self.survey.is_crowded(path) or (size > SMALL_BYTES and self.survey.is_data(path))
+            is_bulk_data = self.survey.is_data(path) and (size > SMALL_BYTES or self.survey.is_crowded(path))
             may_copy = path not in self._private and os.access(path, os.R_OK | os.W_OK)
             if may_copy and size > SMALL_BYTES and _reflink(path, stand_in):
                 return True

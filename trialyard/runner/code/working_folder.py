@@ -6,6 +6,7 @@ Each step can be repeated, and done by a later process, as the runner may be kil
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -14,30 +15,43 @@ from typing import Any, Callable
 
 from trialyard.runner.code.survey import is_within
 
-PARENT = (
-    "parent-folder"  # In the output, this stands for each `..` of a file that was written above the working folder.
-)
+# In the output, this stands for each `..` of a file that was written above the working folder.
+PARENT = "parent-folder"
 NAME_TAKEN = "from-working-folder"  # A file goes here if the trial gave its name to another in the output folder.
 _RECORD = ".working-folder.json"
+_MISSED = f"{_RECORD}.missed"  # bundle/shims/sitecustomize.py writes it.
 
 
 class WorkingFolder:
-    """`top` lies beside the trial's output folder. It holds the working folder, and stand-ins for the folders above it.
+    """`top` holds the working folder, and stand-ins for the folders above it.
 
     Names are relative to `top`, so that the experiment's folder can be moved.
     """
 
     def __init__(self, top: str) -> None:
         self.top = top
-        self._output = os.path.join(os.path.dirname(top), "output")
         self._record = os.path.join(top, _RECORD)
-        self._moved = top + ".json"  # For each file that went to the output folder, its name there.
 
-    def open(self, attempt: str, cwd: str, copies: list[str], node: int) -> None:
+    def open(self, attempt: str, cwd: str, output: str, copies: list[str], node: int) -> None:
         """Called once it is filled. All but links and untouched `copies` counts as written from now on."""
-        statuses = {self._name(path): _status(path) for path in copies}
-        _save(self._record, {"attempt": attempt, "cwd": self._name(cwd), "node": node, "copies": statuses})
-        self._bring_back()
+        record = {
+            "attempt": attempt,
+            "cwd": self._name(cwd),
+            "output": os.path.relpath(output, self.top),
+            "node": node,
+            "copies": {self._name(path): _status(path) for path in copies},
+        }
+        _save(self._record, record)
+        self._bring_back(record)
+
+    def missed(self) -> dict[str, float]:
+        """The user's paths that the trial's Python has not found here, each with the time when it first tried."""
+        cwd = os.path.join(self.top, _load(self._record).get("cwd", ""))
+        with contextlib.suppress(FileNotFoundError), open(os.path.join(self.top, _MISSED), "rb") as file:
+            entries = [os.fsdecode(entry).partition(" ") for entry in file.read().split(b"\0")[:-1]]
+            # A folder that the trial has made by now is its own, even if it has stayed empty.
+            return {name: float(at) for at, _, name in reversed(entries) if not os.path.lexists(f"{cwd}/{name}")}
+        return {}
 
     def replace_link(self, path: str, copy_to: Callable[[str], None]) -> None:
         """Puts a copy in the place of a link to a file, if that is still there."""
@@ -91,42 +105,72 @@ class WorkingFolder:
         return found + links
 
     def _move_out(self, names: list[str], record: dict[str, Any]) -> None:
+        output, moved = self._output(record), self._moved(record)
         places = {name: self._free_place(name, record) for name in names}
         if places:
-            _save(self._moved, {**_load(self._moved), **places})
+            os.makedirs(output, exist_ok=True)
+            _save(moved, {**_load(moved), **places})
         for name, place in places.items():
-            path, target = f"{self.top}/{name}", f"{self._output}/{place}"
+            path, target = f"{self.top}/{name}", f"{output}/{place}"
             os.makedirs(os.path.dirname(target), exist_ok=True)
             if not os.path.islink(path):
-                shutil.move(path, target)
+                if not _move_or_copy(path, target):
+                    os.unlink(path)
                 continue
-            # A link such as last.ckpt is kept if what it leads to was written too.
-            leads_to = f"{self._output}/{_place(self._name(_target(path)), record)}"
-            if os.path.exists(leads_to) and not os.path.lexists(target):
-                os.symlink(os.path.relpath(leads_to, os.path.dirname(target)), target)
+            # A link such as last.ckpt is kept if what it leads to was written too, and the storage can hold it.
+            leads_to = f"{output}/{_place(self._name(_target(path)), record)}"
+            if os.path.exists(leads_to):
+                with contextlib.suppress(OSError):
+                    os.symlink(os.path.relpath(leads_to, os.path.dirname(target)), target)
 
     def _free_place(self, name: str, record: dict[str, Any]) -> str:
+        if name in record.get("copiedBack", ()):
+            return str(record["copiedBack"][name])
         place = _place(name, record)
         try:
-            os.lstat(f"{self._output}/{place}")
+            os.lstat(f"{self._output(record)}/{place}")
         except FileNotFoundError:
             return place
         except NotADirectoryError:
             pass
         return f"{NAME_TAKEN}/{place}"
 
-    def _bring_back(self) -> None:
+    def _bring_back(self, record: dict[str, Any]) -> None:
         """An attempt finds the checkpoints of the one before it where that one saved them."""
-        real_top = os.path.realpath(self.top)
-        for name, place in _load(self._moved).items():
-            path = f"{self.top}/{name}"
-            if is_within(os.path.realpath(os.path.dirname(path)), real_top):  # A link would lead to the user's files.
+        real_top, copied = os.path.realpath(self.top), {}
+        for name, place in _load(self._moved(record)).items():
+            path, saved = f"{self.top}/{name}", f"{self._output(record)}/{place}"
+            is_own = is_within(os.path.realpath(os.path.dirname(path)), real_top)  # A link leads to the user's files.
+            if is_own and os.path.lexists(saved):
                 with contextlib.suppress(OSError):
                     os.makedirs(os.path.dirname(path), exist_ok=True)
-                    os.replace(f"{self._output}/{place}", path)
+                    if not _move_or_copy(saved, path):
+                        copied[name] = place
+        if copied:  # These stay in the output folder too, as this disk may go with its worker.
+            _save(self._record, {**record, "copiedBack": copied})
+
+    def _output(self, record: dict[str, Any]) -> str:
+        return os.path.normpath(os.path.join(self.top, record["output"]))
+
+    def _moved(self, record: dict[str, Any]) -> str:
+        """This file lies beside the output folder, and has the name there of each file that went to it."""
+        return os.path.join(os.path.dirname(self._output(record)), f"{os.path.basename(self.top)}.json")
 
     def _name(self, path: str) -> str:
         return path[len(self.top) + 1 :]
+
+
+def _move_or_copy(path: str, target: str) -> bool:
+    """Returns whether it has moved the file. On another disk it makes a copy, which gets its name once whole."""
+    try:
+        os.replace(path, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        shutil.copyfile(path, f"{target}.partial")
+        os.replace(f"{target}.partial", target)
+        return False
+    return True
 
 
 def _place(name: str, record: dict[str, Any]) -> str:

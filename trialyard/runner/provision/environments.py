@@ -26,7 +26,7 @@ from trialyard.runner.provision.installers import Installer
 from trialyard.runner.provision.progress import Failure, Progress
 from trialyard.runner.provision.pythons import Python
 
-READY = "ready"  # Its time says when the environment was last used.
+READY = "ready"  # It lists the packages, and its time says when the environment was last used.
 ABANDONED_S = 86400  # A build that has not ended after this long was killed.
 _UV_SOURCES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_CONSTRAINT")
 
@@ -63,8 +63,9 @@ class Builder:
         waiting = f"waiting for another runner to install {name}"
         with taking_turns(os.path.join(parent, f"{key}.lock"), lambda: self._progress.say(waiting)):
             for ready in sorted(glob.glob(os.path.join(glob.escape(parent), f"{key}-*", READY))):
-                os.utime(ready)
-                return os.path.dirname(ready)
+                if _is_as_built(os.path.dirname(ready)):
+                    os.utime(ready)
+                    return os.path.dirname(ready)
             if program := installers.find_uv(self._env):
                 # uv is stricter than pip, and a file that works with pip has to work here.
                 with contextlib.suppress(Failure):
@@ -97,8 +98,9 @@ class Builder:
                 self._check(installer, installer.uninstall(names))
             pythons.inherit_scripts(bases, folder, self._env)
             shutil.rmtree(os.path.join(folder, "files"), ignore_errors=True)
-            with open(os.path.join(folder, READY), "w"):
-                return folder
+            with open(os.path.join(folder, READY), "w") as file:
+                json.dump(pythons.installed(folder), file)
+            return folder
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -148,6 +150,13 @@ class Builder:
                 f"{installer.name} could not install {name} (code {result.code}):\n{result.last_lines(self._env)}\n"
                 f"Correct {name}, or give the worker what pip lacks, such as PIP_INDEX_URL in `env`."
             )
+
+
+def _is_as_built(folder: str) -> bool:
+    """A trial may have run `pip install` in it, and other experiments must not get those packages."""
+    with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, READY)) as file:
+        return bool(json.load(file) == pythons.installed(folder))
+    return False
 
 
 def prune(cache: Cache) -> None:

@@ -71,6 +71,12 @@ def interpreter(folder: str) -> str:
     return os.path.join(folder, "bin", "python")
 
 
+def installed(folder: str) -> list[str]:
+    """The name and version of each package that the environment itself has."""
+    records = glob.glob(os.path.join(glob.escape(folder), "lib", "*", "site-packages", "*.dist-info"))
+    return sorted(map(os.path.basename, records))
+
+
 def make_environment(base: Python, folder: str, env: Mapping[str, str]) -> None:
     """`--system-site-packages` would not do, because the base is often a virtual environment itself."""
     result = run([base.executable, "-m", "venv", "--without-pip", folder], env)

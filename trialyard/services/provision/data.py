@@ -5,10 +5,11 @@ import glob
 import os
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from trialyard.errors import InputError
+from trialyard.runner.code.survey import CROWDED, SMALL_BYTES
 from trialyard.services import credential_files
 from trialyard.services.base import Context
 from trialyard.services.ignore_files import OWN_FILES, IgnoreRules
@@ -17,18 +18,34 @@ from trialyard.services.provision.local_files import LocalFiles
 from trialyard.services.snapshot import CREDENTIALS, HOLDS_A_SECRET, MARKERS, VERSION_CONTROL, megabytes
 
 QUIET_S = 2.0  # If reading takes longer, the user is told what goes on.
+SHORTEST_SECRET = 8  # A shorter one turns up in data by chance.
+SEARCHED_BYTES = 64 << 20  # So much of the small files is searched for secrets.
 NAMED = 5  # So many of the files that are left out are named.
 
 
 class Data:
-    """`given` are the paths as the user wrote them. No file in `secret_files` is sent."""
+    """`given` are the paths as the user wrote them. No file in `secret_files` is sent.
 
-    def __init__(self, given: Sequence[str], code: Path, context: Context, secret_files: Collection[Path]) -> None:
+    `secrets` are the experiment's secret values, each with where it came from.
+    """
+
+    def __init__(
+        self,
+        given: Sequence[str],
+        code: Path,
+        context: Context,
+        secret_files: Collection[Path],
+        secrets: Mapping[str, str],
+    ) -> None:
+        self._secrets = {
+            os.fsencode(value): source for value, source in secrets.items() if len(value) >= SHORTEST_SECRET
+        }
         self._code = Path(os.path.realpath(code))
         self._context = context
         self._secret_files = {_identity(file) for file in secret_files if os.path.exists(file)}
         self._left_out: dict[str, str] = {}
         self.counts: Counter[str] = Counter()  # The number of entries in each of the folders among `paths`.
+        self._searched_bytes = 0
         self._began = time.monotonic()
         names = {name for text in given for name in self._resolve(text, code)}
         # They are relative to the code directory, and none is inside another.
@@ -78,6 +95,7 @@ class Data:
             elif not os.path.isfile(path) or _identity(path) in self._secret_files:
                 raise InputError(f"{name} is not an ordinary file, or holds a secret. Leave it out.", ("data",))
             else:
+                self._refuse_secret(path, name)
                 yield name, path
 
     def _walk(self, folder: str, prefix: str, rules: IgnoreRules, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
@@ -85,7 +103,8 @@ class Data:
         above = (*above, os.path.realpath(folder))
         rules = rules.entering(Path(folder), prefix)
         yield prefix, folder
-        for own_name in sorted(os.listdir(folder)):
+        own_names = sorted(os.listdir(folder))
+        for own_name in own_names:
             if time.monotonic() - self._began > QUIET_S:
                 self._context.notify_once("Reading the data. Later runs read only the files that have changed.")
             path = os.path.join(folder, own_name)
@@ -98,7 +117,20 @@ class Data:
             elif is_folder:
                 yield from self._walk(path, name, rules, above)
             else:
+                if len(own_names) <= CROWDED:  # Scripts and settings do not lie among thousands of samples.
+                    self._refuse_secret(path, name)
                 yield name, path
+
+    def _refuse_secret(self, path: str, name: str) -> None:
+        """Workers would keep it in their caches. It is not just left out, as trials would then lack some data."""
+        if not self._secrets or os.path.getsize(path) > SMALL_BYTES or self._searched_bytes > SEARCHED_BYTES:
+            return
+        content = Path(path).read_bytes()
+        self._searched_bytes += len(content)
+        for value, source in self._secrets.items():
+            if value in content:
+                fix = "Take it out of that file, or list the file in a .trialyardignore in its folder."
+                raise InputError(f"{name} has the value of {source}, which must not be sent. {fix}", ("data",))
 
     def _why_not_folder(self, path: str, above: tuple[str, ...]) -> str | None:
         if os.path.basename(path) in VERSION_CONTROL:

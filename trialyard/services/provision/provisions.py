@@ -5,7 +5,7 @@ import hashlib
 import importlib.util
 import json
 import sysconfig
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,11 +29,16 @@ if TYPE_CHECKING:
 class Provisions:
     """Reads the section's `requirements` and `data`, and raises InputError for what is wrong with them.
 
-    `cache` is the place of the workers' cache, and `secret_files` are never sent.
+    `cache` is the place of the workers' cache, and `secret_files` and the values in `secrets` are never sent.
     """
 
     def __init__(
-        self, section: Section, context: Context, cache: str = DEFAULT_PLACE, secret_files: Collection[Path] = ()
+        self,
+        section: Section,
+        context: Context,
+        cache: str = DEFAULT_PLACE,
+        secret_files: Collection[Path] = (),
+        secrets: Mapping[str, str] | None = None,
     ) -> None:
         code = Path(section.trial_code_directory or ".")
         self.cache = cache
@@ -44,7 +49,7 @@ class Provisions:
             given = {name for env in section.environments() for name in env}
             self.requirements = RequirementsFile(Path(section.requirements), code, given)
         if section.data:
-            self.data = Data(section.data, code, context, secret_files)
+            self.data = Data(section.data, code, context, secret_files, secrets or {})
             context.notify(self.data.describe())
         self.settings: WorkerSettings = {"provision": self._order()} if self.requirements or self.data else {}
 

@@ -1,8 +1,8 @@
 """Runs as each Python process of a local trial starts, and makes it read the source that the run began with.
 
 For a file that has not been edited, this changes nothing. A file that a trial writes is its own from then on, and is
-read as it is. See runner/code/kept_code.py for the whole. An isolated trial has that source in its working folder, and
-only has to be made to import from there.
+read as it is. See runner/code/kept_code.py for the whole. An isolated trial has that source in its working folder.
+It is made to import from there, and to keep its writes there.
 
 It also has the files that `metrics:` sources follow written without delay, on any worker.
 
@@ -34,6 +34,7 @@ _RUN_SCRIPT = (
 _get_code = SourceFileLoader.get_code
 _open = io.open
 _listings: "dict[str, set[str]]" = {}
+_missed: "set[tuple[str, str, str]]" = set()
 
 
 def _kept_name(path: "Any") -> "str | None":
@@ -182,21 +183,78 @@ def _for_followed_file(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]")
     return arguments
 
 
+def _in_working_folder(path: "Any") -> "tuple[str, str, str] | None":
+    """For a path of an isolated trial: its name from the working folder, the user's own path, and the top folder."""
+    try:
+        directory, working, top = os.environ["TRIALYARD_ISOLATED"].split("\n")  # A forked trial has others by now.
+        path = os.path.abspath(os.fsdecode(path))
+    except (KeyError, ValueError, TypeError, OSError):
+        return None
+    if not path.startswith(top + "/"):
+        return None
+    name = os.path.relpath(path, working)
+    return name, os.path.normpath(os.path.join(directory, name)), top
+
+
+def _link_to_users_file(path: "Any") -> "str | None":
+    """What it leads to, if it is a link that stands for one of the user's files."""
+    try:
+        target = os.fsdecode(os.readlink(path))
+    except (TypeError, ValueError, OSError):
+        return None
+    own = _in_working_folder(path)
+    return target if own and (target == own[1] or target.startswith("/proc/")) and os.path.isfile(target) else None
+
+
+def _copy_before_writing(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]") -> "tuple[Any, ...]":
+    """The runner does this for the links that it can guard, which lead through /proc."""
+    path = arguments[0] if arguments else keywords.get("file")
+    mode = str(arguments[1] if len(arguments) > 1 else keywords.get("mode", "r"))
+    target = _link_to_users_file(path) if set(mode) & set("wa+") else None
+    if target and not target.startswith("/proc/"):
+        import shutil
+
+        own = f"{os.fsdecode(path)}.{os.urandom(8).hex()}"
+        shutil.copyfile(os.devnull if "w" in mode else target, own)
+        os.replace(own, path)
+    return arguments
+
+
+class _Watched(_Redirected):
+    """Tells the runner of each path that is missing here, and that the user has. See runner/code/file_roles.py."""
+
+    def __call__(self, *arguments: "Any", **keywords: "Any") -> "Any":
+        try:
+            return self.__wrapped__(*self._arguments(arguments, keywords), **keywords)
+        except FileNotFoundError as error:
+            own = _in_working_folder(error.filename)
+            if own and own not in _missed and os.access(own[1], os.F_OK):
+                import time
+
+                _missed.add(own)
+                _append(f"{own[2]}/.working-folder.json.missed", os.fsencode(f"{time.time()} {own[0]}\0"))
+            raise
+
+
 def _stay_in_working_folder() -> None:
-    """Keeps `realpath` and `Path.resolve` from following a guarded link, or a rename could hit the user's file."""
-    realpath = os.path.realpath
+    """`realpath` and `Path.resolve` must not follow a link to the user's file, or a rename could hit that."""
+    realpath, stat = os.path.realpath, os.stat
 
     def own_realpath(path: "Any", **keywords: "Any") -> "Any":
         real = realpath(path, **keywords)
-        if os.path.islink(path) and os.fsdecode(os.readlink(path)).startswith("/proc/"):
-            folder, name = os.path.split(os.fspath(path))
-            own = os.path.join(realpath(folder), name)
-            top = os.environ.get("TRIALYARD_ISOLATED", "").rpartition("\n")[2]  # A forked trial has another by now.
-            return own if os.fsdecode(own).startswith(top) else real
-        return real
+        if not _link_to_users_file(path):
+            return real
+        folder, name = os.path.split(os.fspath(path))
+        return os.path.join(realpath(folder), name)
 
     own_realpath.__module__, own_realpath.__qualname__ = realpath.__module__, "realpath"  # It is pickled by name.
     os.path.realpath = own_realpath  # type: ignore[assignment]
+    is_watched = os.environ.get("TRIALYARD_LEFT_OUT", "0") != "0"
+    builtins.open = io.open = (_Watched if is_watched else _Redirected)(io, "open", _copy_before_writing)
+    if is_watched:
+        os.stat = _Watched(os, "stat", lambda arguments, _: arguments)
+        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            supported.update([os.stat] if stat in supported else [])
 
 
 def _run_hidden_module() -> None:
