@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.runner.ranks import on_hosts
 from tests.yard import ID, alive, choice, wait_for
 
 LARGE = b"user" * (1 << 19)  # This is too large to be copied for each trial.
@@ -215,3 +216,44 @@ def test_a_module_that_keeps_its_own_place_is_not_preloaded(yard):
     write(yard, "import paths\npaths.Paths.out.write_text(x)", values=[1], preload=["paths"])
     assert "paths may keep the path of the working folder" in yard.run().err
     assert outputs(yard) == [{"out": b"1"}]
+
+
+@pytest.mark.ssh
+def test_two_nodes_on_shared_storage_keep_their_files_apart_and_both_get_an_input(yard, sshd):
+    yard.file("model.pt", "user")
+    (yard.root / "share").mkdir()
+    storage = {"storageType": "NFS", "nfsServer": "files.invalid", "exportedDirectory": "/export"}
+    storage |= dict.fromkeys(["localMountPoint", "remoteMountPoint"], str(yard.root / "share"))
+    script = """
+name = os.environ["MINE"] + open("model.pt").read()
+open("out.txt", "x").write(name)
+open(f"{os.environ['STAGE']}/{name}", "w").close()
+while not os.path.exists(f"{os.environ['STAGE']}/host-1user"):  # The end of node 0 ends the other.
+    time.sleep(0.01)
+"""
+    on_hosts(yard, [sshd(), sshd()])
+    write(yard, script, values=[1], sharedStorage=storage)
+    yard.run()
+    assert yard.states() == ["succeeded"]
+    assert outputs(yard) == [{"out.txt": b"host-0user", "node-1/out.txt": b"host-1user"}]
+
+
+@pytest.mark.ssh
+def test_pbt_passes_checkpoints_on_by_a_relative_path(yard, sshd):
+    yard.service = sshd().service()
+    yard.file(
+        "train.py",
+        """
+import os, sys
+load, save = sys.argv[1:]
+age = int(open(f"{load}/age").read()) + 1 if os.path.exists(f"{load}/age") else 1
+os.makedirs(save, exist_ok=True)
+open(f"{save}/age", "w").write(str(age))
+print("trialyard:", {"default": age})
+""",
+    )
+    command = "python3 train.py {{load_checkpoint_dir}} {{save_checkpoint_dir}}"
+    tuner = {"name": "PBT", "classArgs": {"population_size": 2}}
+    yard.write(trialCommand=command, searchSpace={"x": choice(1, 2, 3)}, tuner=tuner, maxTrialNumber=4, isolate=True)
+    yard.run()
+    assert [trial["value"] for trial in yard.trials()] == [1, 1, 2, 2]

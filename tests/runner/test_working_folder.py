@@ -9,8 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from trialyard.runner import lifecycle
 from trialyard.runner.bundle import contents
-from trialyard.runner.code import earlier_results, survey
+from trialyard.runner.code import earlier_results, isolation, survey
 from trialyard.runner.code.template import Template
 from trialyard.runner.code.working_folder import WorkingFolder
 
@@ -179,6 +180,28 @@ def test_an_output_folder_on_another_disk_keeps_its_checkpoint_while_the_next_at
     (second.cwd / "state").write_text("2")
     second.folder.close()
     assert {path.name: path.read_text() for path in output.iterdir()} == {"state": "2"}
+
+
+def test_storage_without_links_gets_the_output_also_of_a_killed_runner(tmp_path, monkeypatch):
+    symlink = os.symlink
+
+    def except_in_the_bucket(target, path):
+        if "/bucket/" in path:
+            raise OSError(errno.ENOSYS, "Function not implemented")
+        symlink(target, path)
+
+    monkeypatch.setattr(os, "symlink", except_in_the_bucket)
+    monkeypatch.setattr(isolation, "WriteGuard", lambda: NO_LEASES)
+    root, mailbox = tmp_path / "root", tmp_path / "root/runners/a"
+    (root / "code").mkdir(parents=True)
+    isolate = {"data": [], "above": [], "private": [], "searchesFolders": False, "run": 0}
+    settings = {"cwd": "code", "isolate": isolate, "node": 0, "env": {}, "outputRoot": str(tmp_path / "bucket")}
+    order = {"attempt": "a.1", "trial": "a", "command": "true"}
+    with isolation.Isolation(str(root), str(mailbox), print).opened(order, settings, {}) as (_, env):
+        Path(env["PWD"], "best.pt").write_text("own")
+        Path(env["PWD"], "last.pt").symlink_to("best.pt")
+    lifecycle.release(str(mailbox))
+    assert [path.read_text() for path in (tmp_path / "bucket/trials/a/output").iterdir()] == ["own"]
 
 
 def test_a_package_that_is_installed_as_editable_comes_from_the_working_folder(opened, tmp_path):
