@@ -157,6 +157,19 @@ def test_a_script_that_is_run_from_its_projects_folder_with_packages_and_ignored
     assert yard.trials()[0]["metrics"] == {"val_loss": 0.5}
 
 
+def test_data_lists_pretrained_models_and_nothing_that_the_script_may_resume_from(yard):
+    yard.file(".gitignore", "checkpoints/\nout/\nmodels/\n")
+    for name in ["checkpoints/resnet.pth", "checkpoints/last.pt", "out/checkpoint-500/state", "models/yolo.pt"]:
+        yard.file(name, "user")
+    source = """import os
+os.listdir("out"), os.listdir("checkpoints"), os.path.exists("checkpoints/resnet.pth")
+open("models/tuned.pt", "w").write(open("models/yolo.pt").read())
+print("val_loss: 0.5")
+"""
+    init(yard, PARSED + source)
+    assert written(yard)["data"] == ["checkpoints/resnet.pth", "models/yolo.pt"]
+
+
 def test_a_module_of_a_package(yard):
     yard.file("pkg/__init__.py", "LOSS = 0.5")
     init(yard, PARSED + "from . import LOSS\nprint('loss:', LOSS)", name="pkg/train.py")

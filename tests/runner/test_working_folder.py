@@ -14,6 +14,7 @@ from trialyard.runner.bundle import contents
 from trialyard.runner.code import earlier_results, isolation, survey
 from trialyard.runner.code.template import Template
 from trialyard.runner.code.working_folder import WorkingFolder
+from trialyard.runner.transport.mailbox import Mailbox
 
 LARGE = "x" * (survey.SMALL_BYTES + 1)
 NO_LEASES = SimpleNamespace(guard=lambda path: None)  # This is how macOS and network file systems behave.
@@ -185,8 +186,8 @@ def test_an_output_folder_on_another_disk_keeps_its_checkpoint_while_the_next_at
 def test_storage_without_links_gets_the_output_also_of_a_killed_runner(tmp_path, monkeypatch):
     symlink = os.symlink
 
-    def except_in_the_bucket(target, path):
-        if "/bucket/" in path:
+    def except_in_the_bucket(target, path, *_):
+        if "/bucket/" in str(path):
             raise OSError(errno.ENOSYS, "Function not implemented")
         symlink(target, path)
 
@@ -200,6 +201,7 @@ def test_storage_without_links_gets_the_output_also_of_a_killed_runner(tmp_path,
     with isolation.Isolation(str(root), str(mailbox), print).opened(order, settings, {}) as (_, env):
         Path(env["PWD"], "best.pt").write_text("own")
         Path(env["PWD"], "last.pt").symlink_to("best.pt")
+    Path(Mailbox(str(mailbox)).lock).touch()
     lifecycle.release(str(mailbox))
     assert [path.read_text() for path in (tmp_path / "bucket/trials/a/output").iterdir()] == ["own"]
 

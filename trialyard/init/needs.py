@@ -6,13 +6,17 @@ import tomllib
 from pathlib import Path
 
 from trialyard.init.probe import Probe
+from trialyard.runner.code.survey import Survey, is_within
 from trialyard.runner.code.working_folder import PARENT
+from trialyard.runner.protocol import Isolate
 from trialyard.services.ignore_files import IgnoreRules
 
 LEAST_IMPORT_S = 0.25  # Nobody would care about imports that take less.
 LARGE_BYTES = 20 << 20
+FEW_FILES = 20  # A folder in which the script reads more is one of data, whatever else is in it.
 
 _DATA = re.compile(r"(?i)(^|[_-])data(sets?)?($|[_-])")
+_INPUT = re.compile(r"(?i)pre-?train|teacher|backbone|(?<![a-z])init(?![a-z])")
 _NOT_THE_SCRIPTS = re.compile(r"^/(proc|sys|dev/(?!shm))|/\.|/__pycache__/|-packages/|/torchinductor|/Caches/")
 
 
@@ -39,10 +43,37 @@ def data(probe: Probe) -> list[str]:
     # Libraries in C open files unseen, so the paths in its options count too.
     named = [one.value for one in probe.options if isinstance(one.value, str) and not one.names_output]
     paths = {os.path.normpath(path) for path in [*probe.observed["read"], *named] if path and "\0" not in path}
-    found = {_left_behind(folder, path) for path in paths if not os.path.isabs(path) and os.path.exists(folder / path)}
-    is_output = {path for path in found if path and (probe.folder / path).exists() and not _DATA.search(path)}
-    kept = sorted(path for path in found - is_output if path)
+    paths = {path for path in paths if not os.path.isabs(path) and os.path.exists(folder / path)}
+    results = _earlier_results(probe)
+    read_in: dict[str, list[str]] = {}
+    for path in paths:
+        if whole := _left_behind(folder, path):
+            read_in.setdefault(whole, []).append(path)
+
+    def is_output(path: str) -> bool:
+        return (probe.folder / path).exists() and not _DATA.search(path)
+
+    # Isolated trials get whatever `data` lists, so it must not hold a checkpoint that the script may resume from.
+    found = set(probe.inputs)
+    for whole, read in read_in.items():
+        if not is_output(whole) and (len(read) > FEW_FILES or not _overlaps(whole, results)):
+            found.add(whole)
+        else:
+            found.update(path for path in read if not is_output(path) and not _overlaps(path, results))
+    given = [one.value for one in probe.options if isinstance(one.value, str) and _INPUT.search(one.name)]
+    kept = sorted(found.union(path for path in map(os.path.normpath, given) if path in results))
     return [path for path in kept if not any(path.startswith(f"{other}/") for other in kept)]
+
+
+def _earlier_results(probe: Probe) -> list[str]:
+    """What isolated trials start without."""
+    settings: Isolate = {"data": probe.inputs, "above": [], "private": [], "searchesFolders": False, "run": 0}
+    survey = Survey(os.path.realpath(probe.script.folder), settings, str(probe.folder))
+    return [survey.name(path) for path in survey.left_out]
+
+
+def _overlaps(path: str, others: list[str]) -> bool:
+    return any(is_within(path, other) or is_within(other, path) for other in others)
 
 
 def _left_behind(folder: Path, path: str) -> str | None:

@@ -16,7 +16,9 @@ from trialyard.errors import TrialyardError
 from trialyard.init.script import Script
 from trialyard.manager.progress import Watcher
 from trialyard.manager.session import Session
+from trialyard.manager.trials.file_roles import FACT as FILE_ROLES
 from trialyard.runner import layout, observer
+from trialyard.runner.code import file_roles
 from trialyard.runner.observer.option import Option
 from trialyard.spec.load import load_data
 from trialyard.spec.records import Cause, State, Trial
@@ -34,6 +36,7 @@ class Probe:
     printed: str  # Its output, without the terminal's escape codes.
     folder: Path  # It has what the script wrote.
     observed: dict[str, Any]  # See runner/observer/__main__.py.
+    inputs: list[str]  # The files that looked like an earlier run's results, and have proved to be inputs.
 
     @property
     def options(self) -> list[Option]:
@@ -87,6 +90,7 @@ def _run(script: Script, time_limit: float, folder: Path) -> Probe:
         raise KeyboardInterrupt
     with Reader(session.lock.folder) as store:
         trials = [with_curves(store, trial) for trial in store.trials()]
+        inputs = file_roles.inputs(store.fact(FILE_ROLES, {}))
     if not record.exists() and trials and trials[0].state is State.TIMED_OUT:
         raise TrialyardError("Python had not started within the time limit. Give it longer: --time-limit 10m")
     if not record.exists() or not trials:
@@ -94,7 +98,7 @@ def _run(script: Script, time_limit: float, folder: Path) -> Probe:
     [trial] = trials
     log = (folder / layout.log(trial.id, trial.attempts, 0)).read_bytes().decode(errors="replace")
     observed = json.loads(record.read_text())
-    return Probe(script, trial, _ESCAPE.sub("", log), folder / layout.output(trial.id), observed)
+    return Probe(script, trial, _ESCAPE.sub("", log), folder / layout.output(trial.id), observed, inputs)
 
 
 @contextmanager
