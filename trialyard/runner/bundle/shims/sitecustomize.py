@@ -208,7 +208,7 @@ def _link_to_users_file(path: "Any") -> "str | None":
 
 def _copy_before_writing(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]") -> "tuple[Any, ...]":
     """The runner does this for the links that it can guard, which lead through /proc."""
-    path = arguments[0] if arguments else keywords.get("file")
+    path: Any = arguments[0] if arguments else keywords.get("file")
     mode = str(arguments[1] if len(arguments) > 1 else keywords.get("mode", "r"))
     target = _link_to_users_file(path) if set(mode) & set("wa+") else None
     if target and not target.startswith("/proc/"):
