@@ -46,7 +46,8 @@ def milliseconds(scratch: Path, trials: int) -> tuple[float, float]:
     for trial in range(trials):
         began = time.process_time()
         folder = WorkingFolder(str(scratch / "experiment" / str(trial) / "work"))
-        folder.open(f"{trial}.1", template.stand_in(folder.top, template.directory), template.fill(folder.top), 0)
+        cwd, output = template.stand_in(folder.top, template.directory), scratch / "experiment" / str(trial) / "output"
+        folder.open(f"{trial}.1", cwd, str(output), template.fill(folder.top), 0)
         folder.close()
         each.append(time.process_time() - began)
     return 1000 * once, 1000 * statistics.median(each)
