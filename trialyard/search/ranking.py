@@ -3,7 +3,6 @@
 It works on plain columns, so that 100,000 stored trials need neither numpy nor an object each.
 """
 
-import bisect
 import math
 import operator
 from array import array
@@ -13,7 +12,8 @@ from itertools import compress
 from typing import Protocol
 
 from trialyard.search import settings
-from trialyard.search.confirming.race import Race, latest_runs
+from trialyard.search.confirming.race import Race
+from trialyard.search.confirming.raced_rows import RacedRows
 from trialyard.search.settings import Outcome
 from trialyard.spec.constraints import Constraint
 from trialyard.spec.records import Params, Repeats, State, Trial, Value
@@ -98,13 +98,11 @@ class Ranking:
         self.pending = bytearray(size)  # 1 while a repeat runs, or has yet to be created
         self._instability: dict[int, float] = {}  # by leading row, for the unstable settings only
         self.left_out: set[int] = set()  # the rows with a result that is not in their setting's mean
-        self.race: Race | None = None  # the one that the ranking goes by
-        self.confirmed: list[int] = []  # the leading rows of the race's leaders, best first
-        self._origins: dict[int, int] = {}  # for each run of `confirm`, the row of its setting in the search
-        self._fresh: set[int] = set()  # the rows of the runs by which a raced setting counts
-        self._set_aside: set[int] = set()  # rows that say nothing of their setting, as others have taken their place
-        if self.has_repeats and (runs := rows.confirming()):
-            self._take_in(spec, runs)
+        self._raced = raced = RacedRows(spec, rows.confirming() if self.has_repeats else (), rows.sequence, rows.trials)
+        self.race = raced.race
+        self.confirmed = raced.leaders
+        # These rows say nothing of their setting: runs of a race that does not count, and what fresh runs replace.
+        self._set_aside = raced.origins.keys() - raced.fresh
         if self.has_repeats:
             self.setting = self._group()
         results = self._where(Outcome.RESULT) if self._signs else []
@@ -126,7 +124,7 @@ class Ranking:
     @property
     def confirming(self) -> int:
         """How many of the rows are runs of `confirm`."""
-        return len(self._origins)
+        return len(self._raced.origins)
 
     def contenders(self, ranked: Sequence[int]) -> Sequence[int]:
         """Those of some ranked rows that are as stable and as complete as the first, so that their means compare."""
@@ -199,55 +197,31 @@ class Ranking:
         return [row for row in rows if row not in self._set_aside] if self._set_aside else list(rows)
 
     def _planned_for(self, row: int) -> int:
-        return 1 if row in self._fresh else self._planned
-
-    def _row_of(self, sequence: int | None) -> int | None:
-        row = bisect.bisect_left(self.rows.sequence, sequence or 0)
-        return row if row < len(self.rows.sequence) and self.rows.sequence[row] == sequence else None
-
-    def _take_in(self, spec: SearchSpec, runs: list[Trial]) -> None:
-        """Finds the race that counts, and for each setting whether its fresh runs or its trials in the search do."""
-        row_of = {run.sequence: row for run in runs if (row := self._row_of(run.sequence)) is not None}
-        first_rows: dict[int | None, int] = {}  # They stand in for an origin that is not among the rows.
-        for run in runs:
-            first, origin = first_rows.setdefault(run.confirms, row_of[run.sequence]), self._row_of(run.confirms)
-            self._origins[row_of[run.sequence]] = first if origin is None else origin
-        latest = latest_runs(spec, runs)
-        numbers = dict.fromkeys(run.confirms for run in latest if run.confirms is not None)
-        origins = self.rows.trials([row for row in map(self._row_of, numbers) if row is not None])
-        race = Race(spec, numbers | {origin.sequence: origin for origin in origins}, latest)
-        if race.counts:
-            self.race = race
-            raced = (one for one in race.entrants if one.results and not one.is_excluded)
-            self._fresh = {row_of[run.sequence] for one in raced for run in one.runs}
-        self._set_aside = self._origins.keys() - self._fresh
+        return 1 if row in self._raced.fresh else self._planned
 
     def _group(self) -> "array[int]":
         """For each row, the number of its setting."""
         grouping = settings.Grouping()
-        if not self._origins:
+        if not self._raced.origins:
             return array("i", map(grouping.place, self.rows.keys(), self.rows.repeat))
         groups = array("i")
         for row, (key, repeat) in enumerate(zip(self.rows.keys(), self.rows.repeat, strict=True)):
-            origin = self._origins.get(row, row)
+            origin = self._raced.origins.get(row, row)
             groups.append(grouping.place(key, repeat) if origin == row else groups[origin])
-        raced = {groups[row] for row in self._fresh}
-        self._set_aside.update(row for row, group in enumerate(groups) if group in raced and row not in self._fresh)
+        raced = {groups[row] for row in self._raced.fresh}
+        self._set_aside |= {row for row, group in enumerate(groups) if group in raced} - self._raced.fresh
         self.left_out.update(row for row in self._set_aside if self.rows.outcomes[row] == Outcome.RESULT)
         return groups
 
     def _confirmed_first(self, race: Race) -> None:
         """This is rule 5."""
-        leading_rows = {self.rows.sequence[row]: row for row in self._fresh}
-        self.confirmed = [leading_rows[one.results[0].sequence] for one in race.leaders]
         passing = []
         if self.confirmed:
             since, bar = max(run.tag["since"] for run in race.runs), race.loss_to_overtake
-            later = (row for row in self.ranked if self.rows.sequence[row] >= since and row not in self._fresh)
+            later = (row for row in self.ranked if self.rows.sequence[row] >= since and row not in self._raced.fresh)
             passing = [row for row in later if self._signs[0] * self.means[0][row] < bar and not any(self._doubt(row))]
         # A setting whose fresh runs have all failed has no new mean, but must not keep its place.
-        failing = [self._row_of(one.number) for one in race.entrants if not (one.results or one.is_stable)]
-        last = {self.leader[row] for row in failing if row is not None}
+        last = {self.leader[row] for row in self._raced.failing}
         order = dict.fromkeys([*passing, *self.confirmed, *self.ranked])
         self.ranked = array("i", sorted(order, key=last.__contains__))
         self._instability |= dict.fromkeys(last, 1.0)
@@ -257,8 +231,8 @@ class Ranking:
         if len(self._signs) == 1:
             return [self.ranked[0]]
         # Nor does it join the front only because those that had beaten it turned out less good than they seemed.
-        reported = [row for row in set(self._origins.values()) if row in self.left_out]
-        others = set(self._front([*self.contenders(self.ranked), *reported])) - self._fresh
+        reported = [row for row in set(self._raced.origins.values()) if row in self.left_out]
+        others = set(self._front([*self.contenders(self.ranked), *reported])) - self._raced.fresh
         front = others.union(self._front(self.confirmed), self.ranked[:1])
         return [row for row in self.ranked if row in front]
 
@@ -285,7 +259,8 @@ class Ranking:
             leader = rows[0]
             for column in means:
                 column[leader] = settings.mean([column[row] for row in rows])
-            self.pending[leader] = leader not in self._fresh and (leader in running or created[leader] < self._planned)
+            is_incomplete = leader in running or created[leader] < self._planned
+            self.pending[leader] = is_incomplete and leader not in self._raced.fresh
             if leader in failed and (share := settings.instability(len(rows) + stopped_early[leader], failed[leader])):
                 self._instability[leader] = share
         return list(leaders.values())

@@ -50,7 +50,7 @@ class Candidate:
 
     @property
     def standing(self) -> str:
-        return _STATUS_WORDS[self.status] if self.runs or self.status is not Status.OPEN else "has yet to run"
+        return _STATUS_WORDS[self.status] if self.runs or self.status is not Status.OPEN else "no result"
 
     def to_json(self) -> dict[str, Any]:
         return {

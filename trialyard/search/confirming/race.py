@@ -79,6 +79,8 @@ class Entrant:
         """It gets no more runs, whatever the others do."""
         if self.is_excluded or (self.failed >= MIN_FAILURES and not self.is_stable):
             return True
+        if not self.results:  # Its runs are skipped if the command now needs a parameter that it lacks.
+            return sum(run.state is State.SKIPPED for run in self.runs) >= MIN_FAILURES
         return len(self.results) >= MIN_RUNS and not any(self._meets_constraints([run]) for run in self.results)
 
     @property

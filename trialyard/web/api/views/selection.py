@@ -52,6 +52,8 @@ class Selection:
                 chosen &= np.isin(columns.sequence, self._store.containing(term) + numbered)
         rows = np.flatnonzero(chosen)
         keys = _sortable(cells[sort])[rows]
+        if sort == "rank":  # The trial that a setting goes by comes before the others of its rank.
+            keys = keys + 0.5 * ~np.isin(rows, columns.ranked)
         return rows[np.argsort(-keys if descending else keys, kind="stable")]  # NaN is last either way
 
     def _read(self, names: set[str]) -> dict[str, Cells]:

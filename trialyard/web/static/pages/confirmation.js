@@ -36,7 +36,7 @@ function columns(id, { metrics }) {
   return [
     { title: "Trial", show: (one) => trialLink(id, one.trial, one.trial) },
     { title: "Setting of", show: (one) => [trialLink(id, one.origin), one.baseline && hint(" baseline")] },
-    { title: "Standing", show: (one) => h("span.badge", { class: `tone-${TONES[one.status] ?? "muted"}` }, one.standing) },
+    { title: "Standing", show: standing },
     { title: "Runs", class: "number", show: (one) => [one.runs, one.failed > 0 && hint(` ${one.failed} failed`)] },
     ...metrics.map((metric, index) => ({
       title: `${metric} (95% interval)`,
@@ -48,10 +48,12 @@ function columns(id, { metrics }) {
   ];
 }
 
+const standing = (one) => h("span.badge", { class: `tone-${TONES[one.status] ?? "muted"}` }, one.standing);
+
 function withInterval(interval, digits) {
   if (!interval) return MISSING;
   const { mean, low, high } = interval;
-  return [text(mean, digits), low < high && hint(` ${text(low, digits)} to ${text(high, digits)}`)];
+  return [text(mean, digits), low < high && hint(` (${text(low, digits)} to ${text(high, digits)})`)];
 }
 
 const assignments = (params) =>
