@@ -1,5 +1,6 @@
 """CSV files, JSON lines and printed dicts, as scripts and their libraries write them."""
 
+import json
 import math
 
 import pytest
@@ -103,6 +104,26 @@ def test_a_file_that_holds_only_the_latest_json_line_makes_a_curve(tmp_path):
     for loss in (3, 1, 2):
         trial.write(f'{{"loss": {loss}}}\n', "log")
     assert trial.end().curve() == {0: 3, 1: 1, 2: 2}
+
+
+@pytest.mark.parametrize("indent", [0, 4])
+def test_an_indented_json_object_is_one_row(tmp_path, indent):
+    rows = [{"step": step, "loss": loss} for step, loss in [(1, 3), (2, 1)]]
+    trial = Following(tmp_path, {"jsonl": "log"})
+    trial.write(json.dumps(rows, indent=indent), "log")
+    assert (trial.end().curve(), trial.notes) == ({1: 3, 2: 1}, [])
+
+
+def test_an_indented_json_object_may_hold_others(tmp_path):
+    trial = Following(tmp_path, {"jsonl": "log"})
+    trial.write(json.dumps({"runs": [{"seed": 1}], "val": {"loss": 2}}, indent=2), "log")
+    assert (trial.end().metrics["val.loss"], trial.notes) == (2, [])
+
+
+def test_with_after_only_the_first_match_under_each_heading_counts(tmp_path):
+    trial = Following(tmp_path, {"name": "loss", "regex": "loss=({number})", "after": "Validation"})
+    trial.print("loss=9", "Validation", "acc=1", "loss=3", "loss=8", "Validation: loss=2", "loss=7")
+    assert trial.end().curve() == {0: 3, 1: 2}
 
 
 @pytest.mark.parametrize(("best", "curve"), [({}, {0: 4, 1: 3}), ({"loss": 1}, {0: 1, 1: 2})])

@@ -24,6 +24,7 @@ class MetricSource(Block):
 
     regex: str | None = Field(None, description="Searched in each output line. Named groups are metrics.")
     name: str | None = Field(None, description="The metric of a regex's one unnamed group.")
+    after: str | None = Field(None, description="A regex for a heading. Only the first match after each counts.")
     csv: str | None = Field(None, description="A file or a glob, in the trial's output folder or its working folder.")
     jsonl: str | None = Field(
         None, description="The same for JSON lines; - is the output, with the dicts printed there."
@@ -63,6 +64,10 @@ class MetricSource(Block):
         for key in ("include", "exclude"):
             for index, text in enumerate(given.get(key, [])):
                 _compiled(text, (key, index))
+        if self.after is not None:
+            if self.regex is None:
+                raise InputError("only a regex source has headings. Remove it.", ("after",))
+            _compiled(self.after, ("after",))
         if self.regex is not None:
             pattern = _compiled(self.regex, ("regex",))
             named = pattern.groupindex.keys() - {self.step}

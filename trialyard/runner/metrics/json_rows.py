@@ -21,18 +21,27 @@ class JsonRows:
         self._sink = sink
         self._note = note
         self._rows_with_dimensions = 0
+        self._indented: list[str] = []  # The lines so far of an object that `json.dump` has spread over several.
 
     def read_header(self, lines: list[str]) -> None:
         """JSON lines have none."""
 
     def row(self, line: str) -> Row | None:
+        if self._indented or line.strip() == "{":
+            self._indented.append(line)
+            closing = self._indented[0].rstrip().replace("{", "}")
+            if not line.startswith(closing):
+                return None
+            line, self._indented = "".join(self._indented).rstrip().rstrip(","), []
         record = whole_line(line)
-        if not record and line.strip() != "{}":
+        if not record and line.strip() not in ("{}", "[", "]"):
             shown = self._sink.quoted(line)[:100]
             self._note("jsonl", f"ignored a line of {self._place} that is not a JSON object: {shown}")
         return self.row_of(record)
 
     def last_rows(self, ends_whole: bool) -> list[Row]:
+        if self._indented and ends_whole:
+            self._note("jsonl", f"ignored the end of {self._place}, where a JSON object is not closed")
         return []
 
     def row_of(self, record: dict[str, Any]) -> Row | None:

@@ -16,6 +16,23 @@ from trialyard.runner.metrics.values import as_step, flat
 _SPLIT = re.compile(rf"\b({'|'.join(SPLITS)})(?:[ _](?:metrics|results|stats|scores))?\W*\Z", re.IGNORECASE)
 
 
+class RegexSearch:
+    """Searches lines in turn. With `after`, only the first line that matches after each such heading counts."""
+
+    def __init__(self, regex: str, after: str | None = None) -> None:
+        self._pattern = regex_numbers.compiled(regex)
+        self._heading = regex_numbers.compiled(after) if after else None
+        self._is_searching = not after
+
+    def matches(self, line: str) -> list[re.Match[str]]:
+        if self._heading and self._heading.search(line):
+            self._is_searching = True
+        found = list(self._pattern.finditer(line)) if self._is_searching else []
+        if found and self._heading:
+            self._is_searching = False
+        return found
+
+
 class OutputSources:
     """All such sources of one attempt."""
 
@@ -23,7 +40,9 @@ class OutputSources:
         self._sink = sink
         self._counts: dict[str, int] = {}
         self._patterns = [
-            (regex_numbers.compiled(one["regex"]), Source(one, judged, sink)) for one in sources if "regex" in one
+            (RegexSearch(one["regex"], one.get("after")), Source(one, judged, sink))
+            for one in sources
+            if "regex" in one
         ]
         # Scripts print dicts for many reasons, so those give way to JSON lines, and to any other report of a metric.
         self._objects = [
@@ -33,8 +52,8 @@ class OutputSources:
         ]
 
     def read(self, line: str) -> None:
-        for pattern, source in self._patterns:
-            for match in pattern.finditer(line):
+        for search, source in self._patterns:
+            for match in search.matches(line):
                 self._read_match(match, source)
         for parser, of_json, of_dicts in self._objects if "{" in line else ():
             if record := whole_line(line):
