@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from trialyard.errors import Key
-from trialyard.spec.expressions import FUNCTIONS, Expression, Term, Values, as_number
+from trialyard.spec.expressions import FUNCTIONS, NUMBER, Expression, Term, Values, as_number
 
 # Gives whether a condition holds, and its margin: by how much it fails, or if negative, how much room it has left.
 _Test = Callable[[Values], tuple[bool, float]]
@@ -134,13 +134,13 @@ def _combined(tests: list[_Test], every: bool) -> _Test:
 def equal(a: Any, b: Any) -> bool:
     """Forgives rounding errors, so that 0.1 + 0.2 == 0.3."""
     if isinstance(a, float) or isinstance(b, float):
-        return isinstance(a, int | float) and isinstance(b, int | float) and math.isclose(a, b, rel_tol=1e-13)
+        return isinstance(a, NUMBER) and isinstance(b, NUMBER) and math.isclose(a, b, rel_tol=1e-13)
     return bool(a == b)
 
 
 def _listed(value: Any) -> Any:
     """The grammar does not tell a tuple from a list."""
-    return list(map(_listed, value)) if isinstance(value, list | tuple) else value
+    return list(map(_listed, value)) if isinstance(value, (list, tuple)) else value
 
 
 def _plain(holds: bool) -> tuple[bool, float]:

@@ -10,6 +10,7 @@ from trialyard.errors import InputError, Key, did_you_mean
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 100
+NUMBER = (int, float)  # For isinstance, where `int | float` would be built anew at each call.
 
 Values = Mapping[str, Any]
 Term = Callable[[Values], Any]  # works out a part of an expression from the values of its names
@@ -79,6 +80,9 @@ class Expression:
     def arithmetic(self, function: Callable[..., float], *arguments: ast.expr) -> Term:
         """Like `call`, for a function that may only be given numbers."""
         terms = list(map(self.term, arguments))
+        if len(terms) == 2:  # The usual case. A search for a narrow region comes here millions of times.
+            left, right = terms
+            return lambda values: function(as_number(left(values)), as_number(right(values)))
         return lambda values: function(*[as_number(term(values)) for term in terms])
 
     def refusal(self, why: str) -> InputError:
@@ -87,7 +91,7 @@ class Expression:
 
 def as_number(value: Any) -> float:
     """Arithmetic is done in floats only, as integers could grow without bound, and text could be multiplied."""
-    if not isinstance(value, int | float) or math.isnan(value):
+    if not isinstance(value, NUMBER) or math.isnan(value):
         raise TypeError
     return float(value)
 

@@ -49,11 +49,11 @@ class Range:
     sigma: float | None = None
     quantiles: tuple[float, ...] = ()
 
-    @property
+    @cached_property
     def log(self) -> bool:
         return "log" in self.type
 
-    @property
+    @cached_property
     def anchored(self) -> bool:
         return self.type in ("randint", "stepped")
 

@@ -79,9 +79,12 @@ class Space:
             (name, self.dimensions[slot.index].domain, slot.plain) for name, slot in slots if isinstance(slot, _Slot)
         ]
         self._flat = len(self._top) == len(slots) == len(self.dimensions)
+        self._has_branches = any(dimension.parent for dimension in self.dimensions)
 
     def active(self, point: Sequence[float | None]) -> Point:
         """`point` with None for each dimension that its choices switch off."""
+        if not self._has_branches:
+            return tuple(point)
         kept: list[float | None] = []
         for dimension, value in zip(self.dimensions, point, strict=True):
             parent = dimension.parent
@@ -275,10 +278,12 @@ def flatten(params: Mapping[str, Any], prefix: str = "") -> Params:
     """Nested mappings as one, with dotted names."""
     flat: Params = {}
     for name, value in params.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flatten(value, _join(prefix, name)))
+        dotted = name if type(name) is str and not prefix else _join(prefix, name)
+        # Most values are numbers, which are much quicker to tell than a mapping is.
+        if not isinstance(value, (float, int)) and isinstance(value, Mapping) and value:
+            flat.update(flatten(value, dotted))
         else:
-            flat[_join(prefix, name)] = value
+            flat[dotted] = value
     return flat
 
 
