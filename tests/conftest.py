@@ -8,13 +8,13 @@ import pytest
 from tests.rigs import forked
 from tests.rigs.kubernetes.namespace import Namespace
 from tests.rigs.sshd import Sshd
-from tests.yard import Yard
+from tests.yard import NO_SPINNING, Yard
 
 # The tests start thousands of Python processes. Without stored bytecode each would compile Trialyard anew, and the
-# idle threads of numpy's BLAS spin while they wait for work.
+# idle threads of BLAS and OpenMP would spin while they wait for work.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.update(NO_SPINNING | os.environ)
 forked.SERVER_ENV.update(os.environ)
 # As in the `trialyard` command. Most objects stay, and searching them for garbage is wasted.
 gc.set_threshold(20_000)

@@ -32,11 +32,14 @@ def test_a_clean_environment_installs_from_git_and_from_a_wheel_and_runs_an_expe
     shutil.rmtree(tmp_path / "clone")
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    # The wheel's own dependencies, which uv installs in a fraction of the time. pip still checks that they are there.
+    install = '. scripts/env.sh && install_packages "$@"'
+    run("bash", "-c", install, "-", tmp_path / "venv", wheel, cwd=ROOT)
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
     for name, wanted in {"git": f"git+{ROOT.as_uri()}", "wheel": wheel}.items():
+        run(*pip, "uninstall", "--yes", "trialyard")
         run(*pip, "install", "--no-compile", wanted)
         use(tmp_path, tmp_path / name)
-        run(*pip, "uninstall", "--yes", "trialyard")
 
 
 def use(tmp_path, work):

@@ -22,6 +22,7 @@ from trialyard.store.reader import Reader
 ID = "exp"
 WAIT_S = 180
 DYING = Path(__file__).parent / "rigs" / "dying.py"
+NO_SPINNING = {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 
 
 class Output(NamedTuple):

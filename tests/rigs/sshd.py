@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.yard import wait_for
+from tests.yard import NO_SPINNING, wait_for
 from trialyard.runner.host import processes
 
 GUEST, GUEST_ID = "trialyard-guest", 61234
@@ -67,7 +67,7 @@ class Sshd:
             f"PasswordAuthentication {'yes' if guest else 'no'}",
             f"AllowUsers {self.user}",
             "KbdInteractiveAuthentication no",
-            f"SetEnv HOME={self.home}",
+            f"SetEnv HOME={self.home} " + " ".join(f"{name}={value}" for name, value in NO_SPINNING.items()),
         ]
         self._process = None
         while not self._listen():  # another test took the port meanwhile

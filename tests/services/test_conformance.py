@@ -15,8 +15,9 @@ from tests.yard import ID, alive, choice, wait_for
 from trialyard.manager.trials.tracker import LOST_TRIES
 
 
-def test_trials_succeed_fail_and_time_out(yard, service):
-    yard.write(["steps:3 print:hello", "print:partial fail", "steps:2 print:stuck hang"], trialConcurrency=3)
+def test_trials_succeed_fail_and_time_out_and_delete_leaves_none_of_their_files(yard, service):
+    acts = ["save steps:3 print:hello", "save print:partial fail", "save steps:2 print:stuck hang"]
+    yard.write(acts, trialConcurrency=3)
     run = yard.start(fresh=True)  # so that each service is also imported as a user's command imports it
     wait_for(lambda: yard.states()[:2] == ["succeeded", "failed"] and len(yard.trials()[-1]["intermediate"]) == 2)
     wait_for(lambda: "stuck" in yard.cli("logs", ID, 2).out, "the log of a running trial")
@@ -31,6 +32,11 @@ def test_trials_succeed_fail_and_time_out(yard, service):
     assert yard.cli("logs", ID, 0).out == "hello\n"
     assert sorted(yard.cli("logs", ID, 1).out.splitlines()) == ["partial", "the reason it failed"]
     yard.assert_nothing_left()
+
+    assert list(yard.root.rglob("model.txt"))
+    yard.cli("delete", ID)
+    assert not list(yard.root.rglob("model.txt"))
+    assert not yard.folder.exists()
 
 
 def test_stop_leaves_no_descendant(yard, service):
@@ -88,18 +94,6 @@ def test_a_preempted_runner_costs_only_its_running_trials_an_attempt(yard, servi
     assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 2)] * 2 + [("succeeded", 1)] * 6
 
 
-def test_after_a_resume_new_trials_get_the_new_secrets(yard, service, monkeypatch):
-    monkeypatch.setenv("MY_TOKEN", "the old token")
-    yard.write(["wait", "wait"], env={"SEEN_TOKEN": "${env:MY_TOKEN}"})
-    run = yard.start()
-    yard.wait_starts(1)
-    run.kill()
-    monkeypatch.setenv("MY_TOKEN", "the new token")
-    yard.open()
-    yard.cli("resume", ID)
-    assert [start["env"]["SEEN_TOKEN"] for start in yard.starts()] == ["the old token", "the new token"]
-
-
 def test_deleting_a_copy_leaves_the_original_alone(yard, channel):
     yard.write(["wait", ""])
     run = yard.start()
@@ -113,14 +107,17 @@ def test_deleting_a_copy_leaves_the_original_alone(yard, channel):
     assert [(t["state"], t["attempts"]) for t in yard.trials()] == [("succeeded", 1)] * 2
 
 
-def test_resume_adopts_running_trials_and_collects_finished_ones(yard, service):
-    yard.write(["steps:2 wait:a steps:4:2", "steps:2 wait:b steps:4:2", ""], trialConcurrency=2)
+def test_resume_adopts_running_trials_collects_finished_ones_and_gives_new_ones_new_secrets(yard, service, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "the old token")
+    acts = ["steps:2 wait:a steps:4:2", "steps:2 wait:b steps:4:2", ""]
+    yard.write(acts, trialConcurrency=2, env={"SEEN_TOKEN": "${env:MY_TOKEN}"})
     run = yard.start()
     pids = {start["params"]["x"]: start["pid"] for start in yard.wait_starts(2)}
     run.kill()
     assert yard.json("status", ID, "--json")["state"] == "interrupted"
     yard.open("a")
     wait_for(lambda: not alive(pids[1]))
+    monkeypatch.setenv("MY_TOKEN", "the new token")
     run = yard.start("resume", ID)
     yard.wait_states("succeeded", "running", "succeeded")
     yard.open("b")
@@ -130,12 +127,20 @@ def test_resume_adopts_running_trials_and_collects_finished_ones(yard, service):
         (2, 1, 4),
         (3, 1, 0),
     ]
-    assert len(yard.starts()) == 3
+    assert [start["env"]["SEEN_TOKEN"] for start in yard.starts()] == ["the old token"] * 2 + ["the new token"]
     yard.assert_nothing_left()
 
 
-@pytest.mark.parametrize("command", [("stop", ID), ("cleanup",)])
-def test_after_a_crash_nothing_is_left_running_and_no_result_is_lost(yard, service, command):
+def test_after_a_crash_stop_leaves_nothing_running_and_loses_no_result(yard, service):
+    crash_and_end(yard, "stop", ID)
+
+
+def test_after_a_crash_cleanup_does_the_same(yard, channel):
+    """It asks the same of a service as `stop` does. test_provisioning.py has it on each service too."""
+    crash_and_end(yard, "cleanup")
+
+
+def crash_and_end(yard, *command):
     yard.write(["wait", "hide mark:hidden hang"], trialConcurrency=2)
     run = yard.start()
     pid = next(start["pid"] for start in yard.wait_starts(2) if start["params"]["x"] == 1)
@@ -193,15 +198,6 @@ def test_awkward_text_stays_text(yard, channel):
     assert all(start["argv"][0] == start["params"]["text"] for start in yard.starts())
     assert sorted(trial["params"]["text"] for trial in yard.trials()) == sorted(texts)
     assert not list(yard.root.rglob("pwned"))
-
-
-def test_delete_leaves_no_file_of_the_experiment(yard, service):
-    yard.write(["save", "save"], trialConcurrency=2)
-    yard.run()
-    assert list(yard.root.rglob("model.txt"))
-    yard.cli("delete", ID)
-    assert not list(yard.root.rglob("model.txt"))
-    assert not yard.folder.exists()
 
 
 def test_without_reuse_each_trial_has_a_job_of_its_own(yard, job_service):

@@ -107,7 +107,8 @@ def test_the_cpu_suite_runs_locally_and_over_ssh_and_they_compare(yard, sshd, st
     remote = server.service({"pythonPath": os.path.dirname(sys.executable)})
     yard.file("services.yml", yaml.safe_dump({"remote": remote}))
     fewer = settings("repeats=1", "parameters.warmup=1", "parameters.steps=4", f"env.STAGE={yard.stage}")
-    short = ("suite", "run", SUITES / "cpu.yml", *fewer)
+    # Imports are most of a tiny run. Its optimizer imports the second module. Runs with several ranks still start cold.
+    short = ("suite", "run", SUITES / "cpu.yml", *fewer, *settings("preload=[torch, torch._dynamo]"))
     both = [  # side by side, as no time is judged here
         yard.start(*short, "--id", "here"),
         yard.start(*short, "--id", "there", "--service", "remote", "--services", "services.yml"),

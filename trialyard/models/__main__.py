@@ -1,5 +1,8 @@
+import gc
 import sys
 
 from trialyard.models.command import main
 
-sys.exit(main(sys.argv[1:]))
+code = main(sys.argv[1:])
+gc.freeze()  # Otherwise all of the framework's objects would be searched once more on the way out.
+sys.exit(code)
