@@ -9,8 +9,6 @@ import shutil
 import signal
 import sys
 
-import pytest
-
 from tests.yard import ID, alive, choice, wait_for
 from trialyard.manager.trials.tracker import LOST_TRIES
 
