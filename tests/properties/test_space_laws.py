@@ -22,6 +22,9 @@ EXTREMES = NUMBERS | st.floats() | st.integers() | st.sampled_from([1e308, -1e30
 def ranges(draw):
     kind = draw(st.sampled_from(list(ARGUMENTS)))
     positive = NUMBERS.map(lambda x: abs(x) or 1)
+    if "quantiles" in kind:
+        points = st.integers(-999, 999) if kind == "intquantiles" else NUMBERS
+        return {"_type": kind, "_value": sorted(draw(st.lists(points, min_size=2, max_size=5)))}
     if kind == "randint":
         value = [low := draw(st.integers(-(2**62), 2**62)), low + draw(st.integers(1, 2**62))]
     elif "normal" in kind:
@@ -49,7 +52,7 @@ def test_draws_keep_their_order_their_bounds_and_their_type(written, one, other)
         assert domain.holds(value)
         assert domain.snap(value) == value
         if "normal" not in domain.type:
-            assert written["_value"][0] <= value <= written["_value"][1]
+            assert written["_value"][0] <= value <= written["_value"][-1 if domain.quantiles else 1]
         if domain.step and all(x == int(x) for x in written["_value"]):
             assert type(value) is int
     assert domain.type != "randint" or high < written["_value"][1]

@@ -1,5 +1,6 @@
 """Parsed input that remembers where each piece was written, through conversion, patching and `--set`."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -207,4 +208,9 @@ class Node:
 
 def fold(name: object) -> str:
     """Keys are the same if they differ only in letter case, `_` and `-`."""
-    return str(name).strip().lower().replace("_", "").replace("-", "")
+    return _folded(str(name))
+
+
+@functools.lru_cache(4096)  # Reading one file asks for the same few keys a thousand times.
+def _folded(name: str) -> str:
+    return name.strip().lower().replace("_", "").replace("-", "")

@@ -16,7 +16,7 @@ from nni.tools.nnictl import config_schema, launcher_utils
 
 
 def resolved(path):
-    data = yaml.safe_load(path.read_text())
+    data = yaml.load(path.read_text(), yaml.CSafeLoader)
     platform = data.get("trainingServicePlatform")
     if platform == "adl" or (
         platform in ("kubeflow", "frameworkcontroller") and data[f"{platform}Config"].get("reuse") is False
