@@ -8,11 +8,12 @@ from trialyard.models.command import main
 
 @pytest.fixture(autouse=True)
 def by_hand(monkeypatch):
-    """No launcher and no GPU, and JAX never looks for a TPU."""
+    """No launcher and no GPU. JAX never looks for a TPU, and does not polish code that runs a few times."""
     for name in list(os.environ):
         if name in ("RANK", "PROC_RANK", "CUDA_VISIBLE_DEVICES", "TRIALYARD_PARAMS", "TRIALYARD_REPORTS"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 

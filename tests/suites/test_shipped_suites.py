@@ -132,6 +132,7 @@ def test_the_tpu_suite_runs_in_edge_order_and_leaves_nothing_after_a_failure(yar
     tiny = settings(
         "parameters={size: tiny, framework: jax, device: '{{device}}', batch_size: 2, warmup: 1, steps: 2}",
         f"env={{JAX_COMPILATION_CACHE_DIR: '{yard.stage}', JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS: 0}}",
+        "env.JAX_DISABLE_MOST_OPTIMIZATIONS=1",
         f"env.STAGE={yard.stage}",
         "values.device=cpu",
         "entries.train.matrix.include[2].device=tpu",  # both v4 runs, which find none
