@@ -23,6 +23,7 @@ NOISES: dict[str, Callable[[random.Random], float]] = {
     "normal": lambda rng: rng.gauss(0, 1),
     "skewed": lambda rng: rng.expovariate(1) - 1,
     "heavy tails": lambda rng: rng.gauss(0, 1) / math.sqrt(rng.gammavariate(2, 1)),
+    "log-normal": lambda rng: rng.lognormvariate(0, 1) - math.exp(0.5),
     "discrete": lambda rng: sum(rng.random() < 0.1 for _ in range(10)) - 1,
     "0 or 1": lambda rng: (rng.random() < 0.5) - 0.5,
 }
@@ -49,6 +50,7 @@ SCENARIOS = {
     "5 equal, skewed noise": Scenario(noise="skewed"),
     "2 equal, skewed noise, 12 runs": Scenario((0, 0), 12, "skewed"),
     "3 equal, skewed noises from 0.5 to 2, 18 runs": Scenario((0,) * 3, 18, "skewed", (0.5, 1, 2)),
+    "5 equal, log-normal noise": Scenario(noise="log-normal"),
     "5 equal, heavy tails": Scenario(noise="heavy tails"),
     "5 equal, discrete noise": Scenario(noise="discrete"),
     "3 equal, each run gives 0 or 1": Scenario((0,) * 3, noise="0 or 1"),
