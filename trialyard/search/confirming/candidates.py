@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -57,8 +58,10 @@ class Candidates:
             return []
         if len(self._spec.objective) > 1:
             order = [*_spread_out(self._history.front(ranked), count), *ranked]
-        else:
-            order = [ranked[0], *(ranked if self.full_budget else self._by_expectation(ranked))]
+        elif self.full_budget:
+            order = ranked
+        else:  # The two orders take turns, as a report may be lucky and the model may be wrong.
+            order = list(chain.from_iterable(zip(ranked, self._by_expectation(ranked), strict=True)))
         chosen = list(dict.fromkeys(order))[:count]
         stopped = self._might_have_won(chosen, without)[: (count + 1) // 3]
         return list(map(_number, chosen[: count - len(stopped)] + stopped))
