@@ -72,13 +72,20 @@ class Experiment:
         return self._run(Session.resume(self._stored(), Notices(), settings, reload=reload))
 
     @wording.used(_WORDING)
-    def confirm(self, top: int | None = None, trials: int | None = None, margin: float | None = None) -> Result:
+    def confirm(
+        self,
+        top: int | None = None,
+        trials: int | None = None,
+        margin: float | None = None,
+        *,
+        settings: Sequence[str] = (),
+    ) -> Result:
         """Races the `top` settings and the defaults on fresh seeds, in up to `trials` runs. Blocks and raises as `run`.
 
         The result's `best` is then the winner, and its `confirmation` has the verdict. A difference below `margin` is
-        too small to matter.
+        too small to matter. `settings` are as for `resume`.
         """
-        running.confirm(self._stored(), Wish(top, trials, margin))
+        running.confirm(self._stored(), Wish(top, trials, margin), settings)
         return self.result()
 
     @wording.used(_WORDING)

@@ -14,7 +14,9 @@ from trialyard.analysis.confirmation import confirmation_in
 from trialyard.analysis.ranking import best_in, ranking_in, update_shortlist
 from trialyard.manager.control import edits
 from trialyard.manager.tuning import confirming
+from trialyard.runner import layout
 from trialyard.search.confirming.plan import Wish
+from trialyard.spec.load import load_changed
 from trialyard.spec.records import State
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -125,6 +127,27 @@ def test_hyperbands_candidates_all_get_the_full_budget(tmp_path):
     sim.run()
     assert {run.params["TRIAL_BUDGET"] for run in runs(sim)} == {3}
     assert len({run.params["x"] for run in runs(sim)}) == 4
+
+
+def test_the_winners_files_come_back_from_a_worker_that_ran_only_that_trial(tmp_path):
+    sim = Simulation(tmp_path, noisy, objective=LOSS, maxTrialNumber=4, trialConcurrency=2)
+    sim.cloud.place["once"] = True
+    sim.run()
+    begin(sim, top=3, trials=9)
+    sim.run()
+    best = read(sim, best_in)
+    assert best.confirms is not None and (sim.folder / layout.output(best.id) / "model.txt").exists()
+    sim.assert_nothing_left()
+
+
+def test_a_race_ends_when_its_command_has_changed(tmp_path):
+    sim = searched(tmp_path)
+    begin(sim)
+    with Writer(sim.folder) as store:
+        edits.save_spec(store, load_changed(store.fact("spec"), ["trialCommand=train again"]).spec)
+        store.commit()
+    sim.run()
+    assert sim.said("For a new race") and (runs(sim), read(sim, confirmation_in).verdict) == ([], "unfinished")
 
 
 def test_pbt_is_refused(tmp_path):

@@ -10,7 +10,7 @@ from trialyard.manager.control import client
 from trialyard.manager.session import Session
 from trialyard.search.confirming.confirmation import Verdict
 from trialyard.search.confirming.plan import Wish
-from trialyard.store import home, lock
+from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
@@ -19,9 +19,7 @@ def confirm(given: options.Confirm) -> int:
     folder, wish = home.find(given.id), Wish(given.top, given.trials, given.margin)
     if given.json and given.detach:
         raise InputError(f"--detach leaves no verdict for --json. Read it later with: trialyard best {given.id} --json")
-    if lock.is_held(folder) and (given.set or given.reload):
-        text.say(client.update(folder, given.set, given.reload))
-    if answer := client.confirm_live(folder, wish):
+    if answer := client.confirm_live(folder, wish, given.set, given.reload):
         text.say(answer)
         if given.detach:
             return 0

@@ -1,5 +1,6 @@
 """Runs a manager for a caller in Python, and turns its ending into what Python expects."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from trialyard.display.progress import Notices, showing_progress
@@ -21,9 +22,9 @@ def run(session: Session, prints_progress: bool) -> None:
         raise TrialyardError(f"Experiment {session.id} failed. {ending.reason}")
 
 
-def confirm(folder: Path, wish: Wish) -> None:
+def confirm(folder: Path, wish: Wish, settings: Sequence[str] = ()) -> None:
     """Blocks until the race ends, also if another process manages the experiment."""
-    if client.confirm_live(folder, wish):
+    if client.confirm_live(folder, wish, settings):
         client.wait_for_race(folder)
     else:
-        run(Session.resume(folder, Notices(), confirm=wish), prints_progress=False)
+        run(Session.resume(folder, Notices(), settings, confirm=wish), prints_progress=False)

@@ -145,8 +145,10 @@ def retry_live(folder: Path, trials: Sequence[str]) -> str | None:
     return _ask_or_act(folder, lambda: {"type": "retry", "trials": list(trials)}, lambda store: "") or None
 
 
-def confirm_live(folder: Path, wish: Wish) -> str | None:
+def confirm_live(folder: Path, wish: Wish, settings: Sequence[str] = (), reload: bool = False) -> str | None:
     """Has a running manager race the leaders, ahead of its search. None if no manager lives to do it."""
+    if (settings or reload) and lock.is_held(folder):
+        update(folder, settings, reload)
 
     def request() -> dict[str, Any]:
         with Reader(folder) as store:  # Choosing the candidates takes too long for the manager's loop.

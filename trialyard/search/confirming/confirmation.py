@@ -223,11 +223,11 @@ def _verdict(plan: Plan, race: Race) -> Verdict:
     statuses = set(race.statuses.values())
     if plan.is_open:
         return Verdict.UNFINISHED
-    if not race.leaders:
+    if not race.leaders and any(one.results or one.failed for one in race.entrants):
         return Verdict.NO_WINNER
     if race.ignores_seed:
         return Verdict.SEED_IGNORED
-    if not race.counts:  # Its runs were cancelled or lost.
+    if not (race.leaders and race.counts):  # Its runs were cancelled or lost.
         return Verdict.UNFINISHED
     if len(race.entrants) == 1:
         return Verdict.ALONE
