@@ -36,19 +36,19 @@ class Scenario:
     noise: str = "normal"
     scales: Sequence[float] = (1,) * 10  # of each setting's noise
     shared: float = 0  # the standard deviation of what a seed adds to all settings alike
-    at_once: int = 1
+    at_once: int = 5
 
 
 SCENARIOS = {
     "5 equal settings, 30 runs": Scenario(),
-    "2 equal, 60 runs": Scenario((0, 0), 60),
+    "2 equal, 60 runs": Scenario((0, 0), 60, at_once=2),
     "10 equal, 60 runs, 8 at a time": Scenario((0,) * 10, 60, at_once=8),
-    "3 equal, 9 runs": Scenario((0,) * 3, 9),
+    "3 equal, 9 runs, one at a time": Scenario((0,) * 3, 9, at_once=1),
     "5 equal, 10 runs": Scenario(budget=10),
     "5 equal, noises from 0.3 to 3": Scenario(scales=(0.3, 0.5, 1, 3, 3)),
     "5 equal, a shared seed effect of 3": Scenario(shared=3),
     "5 equal, skewed noise": Scenario(noise="skewed"),
-    "2 equal, skewed noise, 12 runs": Scenario((0, 0), 12, "skewed"),
+    "2 equal, skewed noise, 12 runs": Scenario((0, 0), 12, "skewed", at_once=2),
     "3 equal, skewed noises from 0.5 to 2, 18 runs": Scenario((0,) * 3, 18, "skewed", (0.5, 1, 2)),
     "5 equal, log-normal noise": Scenario(noise="log-normal"),
     "5 equal, heavy tails": Scenario(noise="heavy tails"),

@@ -80,7 +80,7 @@ def test_intervals_hold_and_equal_settings_are_seldom_told_apart(name):
         "errors", Path(__file__).parents[2] / "benchmarks/confirm_errors.py"
     )
     module.loader.exec_module(errors := importlib.util.module_from_spec(module))
-    rates = errors.rates(replace(errors.SCENARIOS[name], at_once=5), races=120)
+    rates = errors.rates(errors.SCENARIOS[name], races=120)
     assert rates["Intervals hold"] >= 0.93 and rates["Called clearly the best"] <= 0.05
 
 

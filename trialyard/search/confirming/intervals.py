@@ -67,17 +67,17 @@ def coarse_step(values: Collection[float]) -> float | None:
 
     It is 0 if all the values are the same.
     """
-    distinct = set(values)
     # They may have been rounded for printing, or to a float32.
-    rounding = min(
-        (10.0 ** min(int(Decimal(repr(value)).as_tuple().exponent), -1) / 2 for value in distinct), default=0
-    )
-    tolerances = {value: max(rounding, 1e-7 * min(abs(value), 100)) for value in distinct}
-    for denominator in range(1, COARSE + 1):
-        if all(abs(math.remainder(value, 1 / denominator)) <= limit for value, limit in tolerances.items()):
-            numerators = [round(value * denominator) for value in distinct]
-            return math.gcd(*(numerator - numerators[0] for numerator in numerators)) / denominator
-    return None
+    digits = max((-int(Decimal(repr(value)).as_tuple().exponent) for value in values), default=0)
+    rounding = 10.0 ** -max(digits, 1) / 2
+    denominators: Sequence[int] = range(1, COARSE + 1)
+    for value in set(values):
+        tolerance = max(rounding, 1e-7 * min(abs(value), 100))
+        denominators = [one for one in denominators if abs(math.remainder(value, 1 / one)) <= tolerance]
+        if not denominators:
+            return None
+    numerators = [round(value * denominators[0]) for value in values]
+    return math.gcd(*(numerator - numerators[0] for numerator in numerators)) / denominators[0]
 
 
 @functools.cache
