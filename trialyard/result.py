@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from trialyard import wording
 from trialyard.analysis import returned_models
+from trialyard.analysis.appraisal.findings import Appraisal, Edge, Luck
+from trialyard.analysis.appraisal.stored import appraisal_of
 from trialyard.analysis.confirmation import confirmation_in
 from trialyard.analysis.ranking import ranking_of
 from trialyard.analysis.readings import with_curves
@@ -41,6 +44,20 @@ class Result:
     # If the parameters hold the user's objects, this is the same result with their names, which is what is shown.
     _named: "Result | None" = field(default=None, compare=False)
     _space: Converted | None = field(default=None, compare=False)  # It has those objects.
+
+    @property
+    def luck(self) -> Luck | None:
+        """What to expect of the best setting, and which trials may be as good. None unless the results are noisy."""
+        return self._appraisal.luck
+
+    @property
+    def edges(self) -> list[Edge]:
+        """The parameters whose best value is at an end of their range, and may be better beyond it."""
+        return list(self._appraisal.edges)
+
+    @cached_property
+    def _appraisal(self) -> Appraisal:
+        return appraisal_of(self._spec, (self._named or self).trials)
 
     @wording.used(wording.OfExperiment())
     def confirm(self, top: int | None = None, trials: int | None = None, margin: float | None = None) -> "Result":
@@ -116,9 +133,10 @@ class Result:
 
     def _repr_html_(self) -> str:
         shown = self._named or self
-        return summary.as_html(
-            f"Experiment {self.id}, {self.state}", self._spec, shown.trials, self.reason, self.confirmation
-        )
+        remarks = [self.confirmation.text] if self.confirmation else []
+        remarks += [f"{self.luck.text} To measure it on fresh seeds: result.confirm()"] if self.luck else []
+        remarks += [edge.text for edge in self.edges]
+        return summary.as_html(f"Experiment {self.id}, {self.state}", self._spec, shown.trials, self.reason, remarks)
 
 
 def with_objects(result: Result, space: Converted) -> Result:

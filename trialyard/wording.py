@@ -39,7 +39,7 @@ class Wording:
 
     def settings(self, values: Mapping[str, str]) -> str:
         """How to give these dotted keys these values."""
-        return " ".join(f"{SET} {key}={shlex.quote(value)}" for key, value in values.items())
+        return " ".join(f"{SET} {shlex.quote(key)}={shlex.quote(value)}" for key, value in values.items())
 
     def resume_with(self, values: Mapping[str, str]) -> str:
         return f"resume with {self.settings(values)}"

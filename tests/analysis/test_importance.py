@@ -1,12 +1,12 @@
 import pytest
 
-from tests.search.harness import Run, of, spec_of, unit_cube
+from tests.search.harness import Run, ended, of, spec_of, unit_cube
 from trialyard.analysis.importance import importance
 
 
 def shares(space, function, count=60):
     run = Run(spec_of(space)).go(count, function)
-    return importance(run.spec, run.trials)
+    return {name: one.share for name, one in importance(run.spec, run.trials).items()}
 
 
 @pytest.mark.parametrize("count", [30, 600])
@@ -31,3 +31,29 @@ def test_too_little_to_go_on_gives_nothing():
     assert shares(unit_cube(2), lambda p: p["x0"], count=5) == {}
     assert shares(unit_cube(2), lambda p: 1.0) == {}
     assert shares(unit_cube(2), lambda p: None) == {}
+
+
+def in_a_poor_branch(params):
+    """The momentum's true share is 4%, and the tuner has no reason to go there often."""
+    optimizer = params["opt"]
+    return 8 * (params["x0"] - 0.5) ** 2 + (1 + 0.96 * optimizer["momentum"] if optimizer["_name"] == "sgd" else 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_parameter_of_a_poor_branch_is_not_said_to_have_no_effect(seed):
+    branches = of("choice", {"_name": "adam"}, {"_name": "sgd", "momentum": of("uniform", 0, 1)})
+    run = Run(spec_of(unit_cube(1) | {"opt": branches}, "Auto", seed=seed)).go(24, in_a_poor_branch)
+    momentum = importance(run.spec, run.trials)["opt.momentum"]
+    assert momentum.share == pytest.approx(0.04, abs=0.02) or (not momentum.is_sure and momentum.high > 0.04)
+
+
+def test_a_parameter_that_was_never_varied_is_unsure():
+    spec = spec_of(unit_cube(2))
+    trials = [ended(n, {"x0": n / 20, "x1": 0.5}, n / 20) for n in range(20)]
+    found = importance(spec, trials)["x1"]
+    assert not found.is_sure and found.high > 0.1
+
+
+def test_one_diverged_trial_does_not_decide():
+    run = Run(spec_of(unit_cube(3))).go(59, lambda p: p["x2"]).go(60, lambda p: 1e30)
+    assert next(iter(importance(run.spec, run.trials))) == "x2"

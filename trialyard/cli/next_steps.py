@@ -1,6 +1,7 @@
-"""What `best` and `run` end with: the gain, the checkpoint, and the command that runs the winner again."""
+"""What `best` and `run` end with: how far to trust the winner, its gain, its checkpoint, and how to run it again."""
 
 from trialyard.analysis import means
+from trialyard.analysis.appraisal.findings import Appraisal
 from trialyard.analysis.next_steps.facts import NextSteps
 from trialyard.analysis.next_steps.gain import Gain, Verdict
 from trialyard.analysis.next_steps.rerun import Rerun
@@ -10,10 +11,11 @@ from trialyard.spec.records import State, Trial
 from trialyard.spec.search import DEFAULTS, SearchSpec
 
 
-def described(search: SearchSpec, best: Trial, steps: NextSteps) -> str:
-    """Begins with an empty line, unless there is nothing to say."""
+def described(search: SearchSpec, best: Trial, steps: NextSteps, name: str) -> str:
+    """Begins with an empty line, unless there is nothing to say. `name` is the experiment as a command takes it."""
+    lines = _appraisal(steps.appraisal, name)
     # For the winner of a race, the race's verdict says what was gained.
-    lines = [_gain(search, best, steps.gain)] if steps.gain and best.confirms is None else []
+    lines += [_gain(search, best, steps.gain)] if steps.gain and best.confirms is None else []
     if steps.checkpoints:
         more = f" (it saved {len(steps.checkpoints) - 1} more)" if len(steps.checkpoints) > 1 else ""
         lines.append(f"Checkpoint of trial {best.sequence}{more}: {steps.checkpoints[0]}")
@@ -21,6 +23,17 @@ def described(search: SearchSpec, best: Trial, steps: NextSteps) -> str:
         lines += _rerun(best, steps.rerun)
     # A tab steers no terminal, and the command would not be the same without it.
     return "\t".join(map(text.inert, "".join(f"\n{line}" for line in lines).split("\t")))
+
+
+def _appraisal(appraisal: Appraisal, name: str) -> list[str]:
+    lines = []
+    if luck := appraisal.luck:
+        purpose = "To find out which is best" if luck.rivals else "To measure it on fresh seeds"
+        lines.append(f"{luck.text} {purpose}: trialyard confirm {name}")
+    if command := appraisal.command_to_widen(name):
+        *others, last = (edge.text for edge in appraisal.edges)
+        lines += [*others, f"{last} To search there too:", f"  {command}"]
+    return lines
 
 
 def _gain(search: SearchSpec, best: Trial, gain: Gain) -> str:
@@ -42,8 +55,12 @@ def _gain(search: SearchSpec, best: Trial, gain: Gain) -> str:
     share = "" if gain.relative is None else f" ({100 * abs(gain.relative):.3g}%)"
     if gain.absolute < 0:
         return f"{line}, worse by {-gain.absolute:.3g}{share}. That trial breaks a metric constraint, or lacks repeats."
-    doubt = " That is within the noise of the repeats." if gain.is_within_noise else ""
-    return f"{line}, better by {gain.absolute:.3g}{share}.{doubt}"
+    line = f"{line}, better by {gain.absolute:.3g}{share}."
+    if gain.is_within_noise:
+        return f"{line} That is within the noise{' of the repeats' * bool(best.repeats)}."
+    if gain.expected is not None and f"{gain.expected:.2g}" != f"{gain.absolute:.2g}":
+        return f"{line} Without its luck, expect about {gain.expected:.2g}."
+    return line
 
 
 def _rerun(best: Trial, rerun: Rerun) -> list[str]:

@@ -16,6 +16,8 @@ from trialyard.spec.values import format_duration
 if TYPE_CHECKING:
     from rich.live import Live
 
+# Plain lines sum up after a trial's end, but no sooner than this many seconds, or this share of the time so far.
+SUMMARY_S, SUMMARY_SHARE = 5, 0.05
 _COLOURS = {
     State.FAILED: "red",
     State.TIMED_OUT: "yellow",
@@ -27,6 +29,15 @@ _COLOURS = {
 class Lines(Watcher):
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
+        self._summed_up: Progress | None = None
+
+    def progress(self, progress: Progress) -> None:
+        last = self._summed_up = self._summed_up or progress
+        is_due = progress.active_s - last.active_s >= max(SUMMARY_S, SUMMARY_SHARE * progress.active_s)
+        if is_due and progress.ended != last.ended and progress.open_count:
+            self._summed_up = progress
+            so_far = f"Progress: {_count(progress)} after {format_duration(int(progress.active_s))}"
+            self._write("; ".join(filter(None, [so_far, progress.usage.left(), progress.usage.spent()])), "")
 
     def notice(self, message: str) -> None:
         self._write(message, "yellow")
@@ -84,18 +95,25 @@ class Panel(Lines):
         self._drawn = progress
         spec, ended = progress.spec, progress.ended.total()
         head = Table.grid(padding=(0, 1))
-        count = f"{ended}/{spec.max_trial_number}" if spec.max_trial_number else str(ended)
-        summary = f"{count}  {text.tally(progress.ended)}  {format_duration(progress.active_s)}"
+        parts = [_count(progress), text.tally(progress.ended), format_duration(progress.active_s)]
+        summary = "  ".join(filter(None, [*parts, progress.usage.left()]))
         head.add_row(ProgressBar(spec.max_trial_number, ended, width=24), Text(summary))
         lines = [_open_trial(trial) for trial in progress.open]
         if progress.open_count > len(lines):
             lines.append(f"  and {progress.open_count - len(lines)} more")
         if best := progress.best:
             lines.insert(0, f"best: trial {best.sequence}  {text.score(spec, best)}  {text.parameters(best.params)}")
+        if spent := progress.usage.spent():
+            lines.insert(0, spent)
         with contextlib.suppress(OSError):
             self._live.update(Group(head, *(Text(line, no_wrap=True, overflow="ellipsis") for line in lines)))
             self.flush()
             self._live.refresh()
+
+
+def _count(progress: Progress) -> str:
+    ended, budget = progress.ended.total(), progress.spec.max_trial_number
+    return f"{ended}/{budget}" if budget else str(ended)
 
 
 def _name(trial: Trial) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from trialyard.analysis import versions
 from trialyard.analysis.next_steps.facts import next_steps
 from trialyard.analysis.ranking import top_ranking
+from trialyard.analysis.usage import usage_in
 from trialyard.cli import checking, options, progress, runner_up, text
 from trialyard.cli.next_steps import described
 from trialyard.errors import InputError
@@ -19,12 +20,15 @@ from trialyard.manager.provenance import environment, experiment_files
 from trialyard.manager.session import Session
 from trialyard.manager.trials import retries
 from trialyard.manager.tuning.replay import for_replay, replay_facts
+from trialyard.search.source import heeds_results
 from trialyard.spec.records import Cause, State
 from trialyard.spec.suite import SuiteSpec
 from trialyard.store import home
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 from trialyard.web.server import launch
+
+APPRAISED_AFTER_S = 3
 
 
 def run(given: options.RunExperiment) -> int:
@@ -96,13 +100,15 @@ def manage(session: Session, given: options.Managing, prints_outcome: bool = Tru
 def _report(ending: Ending, folder: Path, name: str, had_dashboard: bool, strict: bool, prints_outcome: bool) -> int:
     """Says how the run ended, what is best and how to go on. Returns the exit status."""
     with Reader(folder) as store:
-        spec, counts = spec_of(store), store.counts()
+        spec, counts, usage = spec_of(store), store.counts(), usage_in(store)
         missed = any(trial.cause is Cause.NO_CAPACITY for trial in store.trials(State.SKIPPED))
     if ending.state == "failed":
         text.say(f"error: {ending.reason}")
     else:
         text.say(f"Done: {ending.reason}." if ending.state == "done" else f"{ending.reason.capitalize()}.")
     text.say(f"Trials: {text.tally(counts)}.")
+    if usage and (spent := usage.spent()):
+        text.say(f"{spent[0].upper()}{spent[1:]}.")
     if had_dashboard:
         text.say(f"To see it in the dashboard again: trialyard ui {name}")
     if ending.left_behind:
@@ -137,7 +143,10 @@ def print_outcome(folder: Path, name: str) -> None:
         ranking = top_ranking(spec, store)
         front = ranking.winners() if len(spec.objective) > 1 else []
         best = ranking.best()
-        advice = described(spec, best, next_steps(store, spec, best)) if best else ""
+        # A tuner that learns has loaded what a model needs. Otherwise that would take as long as a very short run.
+        is_appraised = best and (store.fact("activeSeconds", 0) >= APPRAISED_AFTER_S or heeds_results(spec))
+        steps = best and next_steps(store, spec, best, ranking if is_appraised else None)
+        advice = described(spec, best, steps, name) if best and steps else ""
         passed_over = runner_up.explained(store, ranking, name)
         by_version = versions.best_of_each(spec, store)
     with contextlib.suppress(BrokenPipeError):  # The exit status has to be right even if nobody reads the output.

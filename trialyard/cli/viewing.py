@@ -1,5 +1,6 @@
 """list, status, trials and best: they read the store, whether or not a manager runs."""
 
+import shlex
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -13,6 +14,8 @@ from trialyard.analysis.export import record, timestamp
 from trialyard.analysis.outputs import describe_output
 from trialyard.analysis.ranking import best_in, best_of, settings_by_trial, top_ranking
 from trialyard.analysis.readings import valued_attempt, with_curves
+from trialyard.analysis.sample import sample_in
+from trialyard.analysis.usage import Usage, usage_in
 from trialyard.cli import options, runner_up, text
 from trialyard.errors import TrialyardError
 from trialyard.runner import layout
@@ -56,10 +59,11 @@ def status(given: options.Show) -> None:
         waits = Counter(str(trial.reason) for trial in store.trials(State.WAITING))
         failed = store.first_trial(State.FAILED)
         leases = store.leases()
-        counts = store.counts()
+        counts, usage = store.counts(), usage_in(store)
         runs = _runs(store) if spec.is_suite else None
     overview |= {"runs": runs} if runs else {}
     overview |= {
+        "usage": usage and usage.to_json(),
         "waiting": [{"reason": reason, "trials": count} for reason, count in waits.items()],
         "firstError": failed.reason if failed else None,
         "leases": [
@@ -81,7 +85,7 @@ def status(given: options.Show) -> None:
         ("state", f"{state}: {reason}"),
         _purpose(spec, overview.get("suite")),
         ("trials", f"{text.tally(counts)} (budget: {spec.max_trial_number or 'none'}{and_race})"),
-        ("time", format_duration(overview["activeSeconds"]) + limit),
+        *_time_lines(format_duration(overview["activeSeconds"]) + limit, usage or Usage()),
         *([("best", f"trial {top.sequence}, {means.described(top)}")] if top else []),
         *(("waiting", f"{count}: {why}") for why, count in waits.most_common(5)),
         *([("first error", f"trial {failed.sequence}: {failed.reason}")] if failed else []),
@@ -93,6 +97,15 @@ def status(given: options.Show) -> None:
         from trialyard.cli import suite_report
 
         print(f"\n{suite_report.table(runs)}")
+
+
+def _time_lines(elapsed: str, usage: Usage) -> list[tuple[str, str]]:
+    lines = [
+        ("time", ", ".join(filter(None, [elapsed, usage.left()]))),
+        ("used", usage.used()),
+        ("saved", usage.saved()),
+    ]
+    return [(name, value) for name, value in lines if value]
 
 
 def _runs(store: Reader) -> list[dict[str, Any]]:
@@ -142,7 +155,7 @@ def _mean(trial: Trial, leader: Trial | None) -> str | None:
 
 
 def best(given: options.Show) -> None:
-    from trialyard.analysis.importance import importance_in
+    from trialyard.analysis.importance import importance
     from trialyard.analysis.next_steps.facts import next_steps
     from trialyard.cli.next_steps import described
 
@@ -159,13 +172,18 @@ def best(given: options.Show) -> None:
         output = store.folder / layout.output(top.id)
         front = ranking.winners() if len(spec.objective) > 1 else []
         passed_over = runner_up.explained(store, ranking, given.id)
-        shares = importance_in(spec, store)
+        shares = importance(spec, sample_in(spec, store))
         attempt, by_version = valued_attempt(store, top), versions.best_of_each(spec, store)
-        about_files, steps = describe_output(store, spec, top), next_steps(store, spec, top)
+        about_files, steps = describe_output(store, spec, top), next_steps(store, spec, top, ranking)
+    name = shlex.quote(given.id)
     if given.json:
-        more: dict[str, Any] = {"output": str(output) if output.is_dir() else None, "importance": shares}
+        more: dict[str, Any] = {"output": str(output) if output.is_dir() else None}
+        more["importance"] = {parameter: one.share for parameter, one in shares.items()}
+        more["importanceRanges"] = {
+            parameter: {"low": one.low, "high": one.high, "sure": one.is_sure} for parameter, one in shares.items()
+        }
         more |= {"code": _code(attempt.code if attempt else None), "versions": list(map(_version_record, by_version))}
-        more |= steps.to_json()
+        more |= steps.to_json(name)
         text.print_json(record(replace(top, intermediate=curves)) | more | {"front": list(map(record, front))})
         return
     print(text.front_table(spec, front) if front else text.best_trial(spec, top))
@@ -177,9 +195,9 @@ def best(given: options.Show) -> None:
         print(passed_over)
     if shares:
         print(f"\nImportance for '{spec.objective[0].metric}':")
-        rows = [[name, f"{share:4.0%}", "#" * round(30 * share)] for name, share in shares.items()]
-        print(text.table(["parameter", "share", ""], rows))
-    if advice := described(spec, top, steps):
+        rows = [[key, f"{one.share:4.0%}", "#" * round(30 * one.share), one.doubt] for key, one in shares.items()]
+        print(text.table(["parameter", "share", "", ""], rows))
+    if advice := described(spec, top, steps, name):
         print(advice)
 
 
@@ -204,9 +222,11 @@ def _best_of_each(store: Reader, given: options.Show) -> None:
         raise TrialyardError(f"No tuned run of {store.id} has a result. See: trialyard status {given.id}")
     steps = {name: next_steps(store, run_states.spec, top) for name, _, top in found}
     if given.json:
-        text.print_json({name: record(top) | steps[name].to_json() for name, _, top in found})
+        text.print_json({name: record(top) | steps[name].to_json(given.id) for name, _, top in found})
     else:
-        parts = (f"{name}\n{text.best_trial(s, top)}{described(s, top, steps[name])}" for name, s, top in found)
+        parts = (
+            f"{name}\n{text.best_trial(s, top)}{described(s, top, steps[name], given.id)}" for name, s, top in found
+        )
         print("\n\n".join(parts))
 
 

@@ -187,7 +187,12 @@ def importance(folder: Path) -> go.Figure:
         y=[html.escape(one["name"], quote=False) for one in shares],
         orientation="h",
         marker={"color": BLUE},
-        texttemplate="%{x:.0%}",
+        text=[f"{one['share']:.0%}" + ("" if one["sure"] else " (unsure)") for one in shares],
+        error_x={
+            "array": [0 if one["sure"] else one["high"] - one["share"] for one in shares],
+            "arrayminus": [0 if one["sure"] else one["share"] - one["low"] for one in shares],
+            "width": 0,
+        },
     )
     figure.update_xaxes(title="share of the variation", tickformat=".0%")
     figure.update_yaxes(type="category", autorange="reversed")

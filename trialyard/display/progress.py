@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from trialyard.analysis import phrases
 from trialyard.analysis.ranking import best_in
+from trialyard.analysis.usage import Usage, usage_in
 from trialyard.display import markup
 from trialyard.errors import TrialyardError
 from trialyard.manager.progress import Progress, Watcher
@@ -34,8 +35,8 @@ def showing_progress(session: Session, lines: bool) -> Iterator[None]:
         # Trials may have ended since the last report of progress. If the store cannot be read, the run has raised
         # an error that says so.
         with contextlib.suppress(TrialyardError), Reader(session.lock.folder) as store:
-            spec = spec_of(store)
-            last = Progress(spec, store.counts(), [], 0, best_in(spec, store), store.fact("activeSeconds") or 0)
+            spec, active_s = spec_of(store), store.fact("activeSeconds") or 0
+            last = Progress(spec, store.counts(), [], 0, best_in(spec, store), active_s, usage_in(store) or Usage())
             display.show(last, store.state())
 
 
@@ -77,7 +78,7 @@ class ProgressLines(_Display):
     def show(self, progress: Progress, state: str) -> None:
         if progress.best and (best := _best(progress)) != self._printed:
             self._printed = best
-            self.notice(f"{_count(progress)}  {best}")
+            self.notice("  ".join(filter(None, [_count(progress), best, progress.usage.left()])))
         if state != RUNNING:
             self.notice(_status(progress, state))
 
@@ -116,7 +117,8 @@ def _count(progress: Progress) -> str:
 
 def _status(progress: Progress, state: str) -> str:
     tally = f": {phrases.tally(progress.ended)}" if progress.ended else ""
-    return f"{_count(progress)}  {state} after {format_duration(int(progress.active_s))}{tally}"
+    so_far = f"{_count(progress)}  {state} after {format_duration(int(progress.active_s))}{tally}"
+    return "; ".join(filter(None, [so_far, progress.usage.left(), progress.usage.spent()]))
 
 
 def _best(progress: Progress) -> str:

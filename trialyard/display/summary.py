@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from trialyard.analysis import means, phrases
 from trialyard.analysis.ranking import ranking_of
 from trialyard.display import markup
-from trialyard.search.confirming.confirmation import Confirmation
 from trialyard.spec.records import State, Trial
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.space import flatten
@@ -30,15 +29,14 @@ def as_html(
     spec: SearchSpec,
     trials: Sequence[Trial],
     reason: str | None = None,
-    confirmation: Confirmation | None = None,
+    remarks: Sequence[str] = (),
 ) -> str:
     parts = [markup.line(f": {_tally(trials)}", lead=markup.bold(heading))]
     if reason:
         parts.append(markup.line(markup.clipped(reason, MAX_LINE_LENGTH)))
     if spec.objective:
         parts += _leaders(spec, trials)
-    if confirmation:
-        parts.append(markup.line(confirmation.text))
+    parts += map(markup.line, remarks)
     return markup.block(parts + _failures(trials))
 
 

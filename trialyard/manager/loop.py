@@ -21,6 +21,8 @@ from trialyard.manager.scheduler import Parts, Scheduler
 from trialyard.manager.trials.retries import Only
 from trialyard.manager.trials.tracker import OpenTrial, Tracker
 from trialyard.manager.tuning.scheduler import TuningScheduler
+from trialyard.manager.usage.gauge import Gauge
+from trialyard.manager.usage.meter import Meter
 from trialyard.services.base import Service
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt
@@ -51,9 +53,11 @@ class Manager:
         self._runtime = runtime
         self._watcher = watcher
         self._pool = LeasePool(services, runtime, store)
-        self._tracker = Tracker(spec, store, runtime, self._notify)
+        self._meter = Meter(spec, store, runtime)
+        self._tracker = Tracker(spec, store, runtime, self._notify, self._meter)
         parts = Parts(store, runtime, self._pool, self._tracker, self._notify)
         self._scheduler = _scheduler_for(spec)(parts, only)
+        self._gauge = Gauge(parts, self._meter)
         self._requests = RequestHandler(parts, self._scheduler, take_new_code)
         self._conclusion: Conclusion | None = None  # It is set once it is certain that no trial will start.
         self._was_signalled = False
@@ -201,14 +205,16 @@ class Manager:
     def _tick(self) -> None:
         if not self._pool.stopping:
             self._pool.watch_full_disks()
-        self._watcher.progress(self._progress())
+        self._meter.look_at(self._pool.leases.values())
         if self._now - self._synced_at >= SYNC_S:
             self._synced_at = self._now
             if not self._has_lost_folder:
                 self._tracker.follow_logs()
             self._sync()
+        self._watcher.progress(self._progress())
 
     def _trial_ended(self, entry: OpenTrial, tail: str) -> None:
+        self._gauge.time_left.record(entry.trial)
         if self._scheduler.source:
             self._scheduler.source.observe(entry.trial, entry.readings)
         self._watcher.trial_ended(entry.trial, self._scheduler.trial_ended(entry, tail))
@@ -276,6 +282,7 @@ class Manager:
         if self._store.fact("state") == "running":  # It is not if only a lease was left over from a finished run.
             state = "stopped" if has_more else conclusion.state
             self._store.set_facts(state=state, reason=conclusion.reason, ended=self._runtime.wall_time())
+        self._meter.look_at(())
         self._sync()
         log(self._store.folder, f"{conclusion.state}: {conclusion.reason}")
         left = self._pool.left_behind()
@@ -293,6 +300,7 @@ class Manager:
         return self._runtime.now
 
     def _sync(self) -> None:
+        self._gauge.read(None if self._conclusion else self._scheduler.outlook())
         self._store.set_facts(activeSeconds=self._scheduler.active_s)
         self._store.sync()
 
@@ -304,9 +312,8 @@ class Manager:
         tracker = self._tracker
         entries = itertools.islice(itertools.chain(tracker.placed.values(), tracker.unplaced.values()), 10)
         shown = [replace(entry.trial, metrics=entry.readings.metrics()) for entry in entries]
-        return Progress(
-            self.spec, +tracker.ended, shown, len(tracker), self._scheduler.best(), self._scheduler.active_s
-        )
+        best, active_s = self._scheduler.best(), self._scheduler.active_s
+        return Progress(self.spec, +tracker.ended, shown, len(tracker), best, active_s, self._gauge.latest)
 
 
 def _scheduler_for(spec: Spec) -> type[Scheduler]:

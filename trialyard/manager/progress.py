@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from trialyard.analysis.usage import Usage
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import State, Trial
 
@@ -15,6 +16,7 @@ class Progress:
     open_count: int
     best: Trial | None
     active_s: float
+    usage: Usage
 
 
 class Watcher:

@@ -16,6 +16,7 @@ from trialyard.manager.runtime import Runtime
 from trialyard.manager.trials.retries import Only
 from trialyard.manager.trials.source_thread import SourceThread
 from trialyard.manager.trials.tracker import OpenTrial, Tracker
+from trialyard.manager.usage.time_left import Outlook
 from trialyard.runner import protocol
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt
@@ -84,6 +85,10 @@ class Scheduler(ABC):
         """It is new, or is to have another attempt."""
 
     def best(self) -> Trial | None:
+        return None
+
+    def outlook(self) -> Outlook | None:
+        """With the trials that have yet to be created. None for a suite, whose runs say nothing of each other."""
         return None
 
     def winners(self, may_be_stale: bool) -> Sequence[tuple[Trial, Attempt]]:

@@ -11,7 +11,7 @@ from trialyard.search.models.gaussian_process import one_thread
 from trialyard.search.models.surface import Surface
 from trialyard.search.settings import bounded
 
-MIN_SETTINGS = 8
+MIN_SETTINGS = 8  # unless repeats measure the noise
 # Without repeats, noise counts as seen if it makes the results this many times likelier than roughness alone does.
 PROOF = 8
 NEGLIGIBLE = 1e-6  # Noise below this share of the best result is only the rounding of floats.
@@ -22,10 +22,10 @@ CEILING = 3  # It caps the logarithm, as it does not matter how badly a trial di
 class Scale:
     """Keeps the differences among good results in proportion, so that a mean there is a mean of losses."""
 
-    def __init__(self, losses: Array) -> None:
+    def __init__(self, losses: Array, noise: float) -> None:
         self._best = float(losses.min())
         gaps = losses - self._best
-        self._knee = max(float(np.quantile(gaps[gaps > 0], KNEE, method="lower")), 1e-100)
+        self._knee = max(float(np.quantile(gaps[gaps > 0], KNEE, method="lower")), 4 * noise, 1e-100)
         self._mean, self._deviation = 0.0, 1.0
         raw = self(losses)
         self._mean, self._deviation = float(raw.mean()), float(raw.std()) or 1.0
@@ -53,12 +53,13 @@ class Estimates:
     """
 
     def __init__(self, cube: Cube, observations: Sequence[Observation], losses: Array, doubts: Array) -> None:
+        spread = _spread_of_repeats(observations)
         self.cube = cube
         self.rows = np.array([cube.row(o.point) for o in observations if o.point is not None])
-        self._scale = scale = Scale(losses)
+        self._scale = scale = Scale(losses, spread or 0)
         values = scale(losses)
         errors = (scale(losses + doubts) - scale(losses - doubts)) / 2
-        repeated = _spread_of_repeats(observations, scale)
+        repeated = None if spread is None else min(spread / scale.unit, 1e3)
         if repeated is not None:
             errors = np.sqrt(errors**2 + repeated**2 / np.array([len(o.counted) for o in observations]))
         self.surface = surface = Surface(cube, self.rows, values, errors)
@@ -70,7 +71,7 @@ class Estimates:
             learnt = surface.noise * (1 - 1 / proof if is_proved else 1)
         else:
             is_proved, learnt = True, 0.0
-        self.noise = scale.unit * math.hypot(repeated or 0, math.sqrt(learnt))  # of one trial's loss
+        self.noise = spread or scale.unit * math.sqrt(learnt)  # the standard deviation of one trial's loss
         self.is_noisy = bool(is_proved and self.noise > NEGLIGIBLE * abs(losses.min()))
         luck = errors**2 + learnt
         share = luck / (errors**2 + surface.noise + surface.misfit)
@@ -97,7 +98,8 @@ def estimate(
     Returns None if there are too few results, or all are the same.
     """
     cube = Cube(history.spec.space)
-    if len(observations) < MIN_SETTINGS or not cube.width:
+    has_repeats = any(len(o.counted) > 1 for o in observations)
+    if len(observations) < (2 if has_repeats else MIN_SETTINGS) or not cube.width:
         return None
     pairs = [(forecasts or {}).get(o.index, (bounded(o.losses[0]), 0.0)) for o in observations if o.losses]
     losses, doubts = np.array(pairs).T
@@ -107,11 +109,11 @@ def estimate(
         return Estimates(cube, observations, losses, doubts)
 
 
-def _spread_of_repeats(observations: Sequence[Observation], scale: Scale) -> float | None:
-    """The pooled standard deviation among the better half of the settings with repeats, on this scale."""
+def _spread_of_repeats(observations: Sequence[Observation]) -> float | None:
+    """The pooled standard deviation among the better half of the settings with repeats."""
     repeated = sorted((o for o in observations if len(o.counted) > 1), key=lambda o: o.losses or ())
     if not repeated:
         return None
     groups = [[bounded(trial.value or 0) for trial in o.counted] for o in repeated[: len(repeated) // 2 + 1]]
     squares = sum(float(np.var(np.subtract(group, group[0]))) * len(group) for group in groups)
-    return min(math.sqrt(squares / sum(len(group) - 1 for group in groups)) / scale.unit, 1e3)
+    return math.sqrt(squares / sum(len(group) - 1 for group in groups))

@@ -1,5 +1,6 @@
 """The search as the manager sees it: it is told of trials, and answers "start this", "wait" or "done"."""
 
+import math
 from collections.abc import Sequence
 
 from trialyard.search.base import SearchContext, Stopper, Tuner
@@ -11,7 +12,7 @@ from trialyard.search.resolution import implementation, resolve
 from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.spec.search import DEFAULTS, SearchSpec
 
-__all__ = ["Source", "added_parameters", "heeds_results", "needs_every_trial", "resolve"]
+__all__ = ["Source", "added_parameters", "heeds_results", "most_trials", "needs_every_trial", "resolve"]
 
 
 class Source:
@@ -111,6 +112,13 @@ def needs_every_trial(spec: SearchSpec) -> bool:
     """Stoppers and patience count trials, and a finite space has to be known to be used up."""
     is_finite = Grid(spec.space).is_whole_space
     return bool(spec.assessor or spec.patience or is_finite or implementation("tuner", spec.tuner).needs_every_trial)
+
+
+def most_trials(spec: SearchSpec) -> float:
+    """How many trials use up the space. Infinite if none do, or the tuner trains a setting for several lengths."""
+    grid = Grid(spec.space)
+    is_finite = grid.is_whole_space and not added_parameters(spec) and grid.size < 2**53
+    return grid.size * spec.repeats if is_finite else math.inf
 
 
 def added_parameters(spec: SearchSpec) -> set[str]:

@@ -104,7 +104,7 @@ class Attempt:
     exit_code: int | None = None
     log_size: int | None = None  # of node 0, on the worker
     # While open, what a resumed manager must know: the nodes that have `ended`, that all are `ending`, the deciding
-    # `end` event, `notes`, and `stop` as [state, reason].
+    # `end` event, `notes`, its `gpus`, and `stop` as [state, reason].
     progress: dict[str, Any] = field(default_factory=dict)
     code: CodeVersion | None = None  # unknown until it has started, and where an earlier release ran it
 

@@ -12,7 +12,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from trialyard.spec.leases import LEASE, label
+from trialyard.spec.leases import LEASE, Attempt, label
 from trialyard.spec.records import Params, State, Trial, Value
 from trialyard.store.reader import LOST, Measurement, Reader, decoded
 
@@ -73,6 +73,16 @@ class Load(NamedTuple):
     attempts: int
     failures: int
     seconds: float
+
+
+class LeaseTime(NamedTuple):
+    """When the attempts that have ended on a lease ran."""
+
+    service: str
+    nodes: int
+    first: float
+    last: float
+    trial_s: float
 
 
 class Stay(NamedTuple):
@@ -209,6 +219,26 @@ class Scanner(Reader):
         )
         for span in self.spans():
             yield from map(Load._make, self._db.execute(query, span).fetchall())
+
+    def lease_times(self) -> list[LeaseTime]:
+        query = (
+            "SELECT service, nodes, min(started), max(ended), total(ended - started) FROM attempts "
+            "JOIN leases ON id = lease WHERE ended >= started GROUP BY lease"
+        )
+        return list(map(LeaseTime._make, self._db.execute(query)))
+
+    def pace(self, attempt: Attempt, name: str) -> tuple[int, float]:
+        """How many steps one of an attempt's curves has, and the seconds from the first to the last.
+
+        Steps that it has inherited from an earlier attempt are taken to have come at the pace of its own.
+        """
+        query = (
+            "SELECT count(*), total(time >= ?4), max(time) - min(CASE WHEN time >= ?4 THEN time END) FROM ("
+            "SELECT min(time) time FROM measurements WHERE trial = ?1 AND attempt = ?2 AND name = ?3 AND node = 0 "
+            "AND step NOTNULL GROUP BY step)"
+        )
+        steps, own, seconds = self._db.execute(query, (attempt.trial, attempt.number, name, attempt.started)).fetchone()
+        return steps, seconds * (steps - 1) / (own - 1) if own > 1 else 0.0
 
     def stays(self, first: int, last: int) -> list[Stay]:
         query = (

@@ -14,7 +14,7 @@ from trialyard.web import assets, report_paths
 from trialyard.web.api import schemas
 from trialyard.web.api.experiments import ExperimentIndex, Snapshot
 from trialyard.web.api.responses import encoded
-from trialyard.web.api.views import comparing, experiments, plots, suites, trials
+from trialyard.web.api.views import appraisal, comparing, experiments, plots, suites, trials
 
 BEST_TRIALS = 20
 SUITE_TRIALS = 200
@@ -88,6 +88,8 @@ def _experiment(snapshot: Snapshot) -> dict[str, Any]:
     if objectives:
         parts["progress"] = _reply(plots.progress, snapshot)
         parts["points"] = _reply(plots.points, snapshot)
+        parts["appraisal"] = _reply(appraisal.appraisal, snapshot)
+        parts["appraisal"].get("data", {})["widen"] = None  # The command may name the folder too.
         parts["importance"] = _reply(plots.importance, snapshot)
     if len(objectives) > 1:
         parts["pareto"] = _reply(plots.pareto, snapshot)

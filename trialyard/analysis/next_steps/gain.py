@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from trialyard.analysis import means
+from trialyard.analysis.appraisal.findings import ExpectedGain
 from trialyard.errors import InputError
 from trialyard.search import settings
 from trialyard.search.confirming.confirmation import Confirmation
@@ -33,7 +34,15 @@ class Gain:
     verdict: Verdict
     absolute: float | None = None  # by the first objective; above 0 where the winner is better
     relative: float | None = None  # as a share of the baseline's value
-    is_within_noise: bool | None = None  # None without repeats on both sides
+    is_within_noise: bool | None = None  # None where the noise is unknown
+    expected: float | None = None  # Where results are noisy, this is `absolute` without the winner's luck.
+
+    def without_luck(self, seen: ExpectedGain) -> Self:
+        if self.verdict is not Verdict.COMPARED or self.absolute is None:
+            return self
+        # The baseline was not chosen for its result, so the search's luck can only have added to the gain.
+        expected = min(seen.absolute, self.absolute)
+        return replace(self, expected=expected, is_within_noise=seen.is_within_noise or bool(self.is_within_noise))
 
     def to_json(self) -> dict[str, Any]:
         baseline = self.baseline
@@ -44,6 +53,7 @@ class Gain:
             | means.as_json(baseline.repeats),
             "absolute": self.absolute,
             "relative": self.relative,
+            "expected": self.expected,
             "withinNoise": self.is_within_noise,
         }
 

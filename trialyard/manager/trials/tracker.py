@@ -16,6 +16,7 @@ from trialyard.manager.trials import file_roles, retries
 from trialyard.manager.trials.commands import CommandBuilder, meet_command, stop_command
 from trialyard.manager.trials.outcome import LOST, Outcome, judge
 from trialyard.manager.trials.recording import Recorder
+from trialyard.manager.usage.meter import Meter
 from trialyard.runner import layout, protocol
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt, CodeVersion
@@ -37,7 +38,9 @@ class OpenTrial:
 
 
 class Tracker:
-    def __init__(self, spec: Spec, store: Writer, runtime: Runtime, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, spec: Spec, store: Writer, runtime: Runtime, notify: Callable[[str], None], meter: Meter
+    ) -> None:
         self.unplaced: OrderedDict[int, OpenTrial] = OrderedDict()  # By sequence, in the order they are to start.
         self.placed: dict[str, OpenTrial] = {}  # By attempt id.
         self.events: deque[TrialWaits | TrialEnded] = deque()  # The loop takes them from here.
@@ -47,6 +50,7 @@ class Tracker:
         self._store = store
         self._runtime = runtime
         self._notify = notify
+        self._meter = meter
         self._recorder = Recorder(store)
         self._unwritten: dict[int, Trial] = {}
         self._reported: dict[int, OpenTrial] = {}
@@ -188,11 +192,8 @@ class Tracker:
         entry = self.placed[attempt.id]
         if event["type"] == "report":
             self._report(entry, attempt, node, event)
-        elif event["type"] == "started" and attempt.started is None:
-            attempt.started = event["time"]
-            attempt.code = CodeVersion(*code) if (code := event.get("code")) else None
-            self._store.save_attempt(attempt)
-            self._update(entry, state=State.RUNNING, reason=None, started=event["time"])
+        elif event["type"] == "started":
+            self._node_started(entry, attempt, node, event)
         elif event["type"] == "ended":
             self._node_ended(entry, attempt, lease, node, event)
         elif event["type"] == "waiting":
@@ -246,6 +247,15 @@ class Tracker:
         if text not in notes and len(notes) < 5:
             notes.append(text)
             self._store.save_attempt(attempt)
+
+    def _node_started(self, entry: OpenTrial, attempt: Attempt, node: int, event: protocol.Started) -> None:
+        if gpus := [f"{node}:{gpu}" for gpu in event.get("gpus", ())]:
+            attempt.progress["gpus"] = sorted({*attempt.progress.get("gpus", ()), *gpus})
+        if attempt.started is None:
+            attempt.started = event["time"]
+            attempt.code = CodeVersion(*code) if (code := event.get("code")) else None
+            self._update(entry, state=State.RUNNING, reason=None, started=event["time"])
+        self._store.save_attempt(attempt)
 
     def _node_ended(
         self, entry: OpenTrial, attempt: Attempt, lease: HeldLease, node: int, event: protocol.Ended
@@ -316,6 +326,7 @@ class Tracker:
             self._store.drop_attempt(attempt)  # The runner was leaving, and never began it.
             self._requeue(entry, None, attempts=attempt.number - 1)
             return
+        self._meter.attempt_ended(attempt, lease, outcome.state, end.get("time"))
         attempt.outcome, attempt.reason, attempt.progress = outcome.state, reason, {}
         attempt.ended, attempt.exit_code = end.get("time") or self._runtime.wall_time(), end.get("code")
         self._store.save_attempt(attempt)

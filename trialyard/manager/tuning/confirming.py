@@ -94,6 +94,12 @@ class Racing:
         return self._plan is not None
 
     @property
+    def runs_left(self) -> int:
+        """How many more it may start."""
+        plan = self._plan
+        return max(0, plan.limit - sum(run.tag["race"] == plan.race for run in self._runs.values())) if plan else 0
+
+    @property
     def has_open_runs(self) -> bool:
         return any(run.state.is_open for run in self._runs.values())
 

@@ -1,6 +1,7 @@
 """Schedules a search: a tuner's trials go to whichever service has room."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,9 +21,10 @@ from trialyard.manager.tuning.confirming import Racing
 from trialyard.manager.tuning.failure_limit import FailureLimit
 from trialyard.manager.tuning.queue_depth import QueueDepth
 from trialyard.manager.tuning.replay import Replay
+from trialyard.manager.usage.time_left import Outlook
 from trialyard.runner import protocol
 from trialyard.search.base import SearchContext
-from trialyard.search.source import Source, heeds_results
+from trialyard.search.source import Source, heeds_results, most_trials
 from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, label
 from trialyard.spec.records import Done, Proposal, State, Trial
@@ -42,6 +44,7 @@ class TuningScheduler(Scheduler):
         self._bad_machines = BadMachines()
         self._unused_machines: set[tuple[str, str]] = set()
         self._heeds_results = True
+        self._size = math.inf  # After this many trials, the source has none left.
         self._is_queue_held = False  # Runners start none of the trials that are queued there.
         post = self._runtime.post
         self._run = SearchContext(
@@ -144,6 +147,21 @@ class TuningScheduler(Scheduler):
     def best(self) -> Trial | None:
         return self._best.best
 
+    def outlook(self) -> Outlook | None:
+        spec, count = self.spec, self._tracker.count
+        # A tuner may try a setting again, and the space may have changed since the first trials.
+        size = self._size + self.confirming if count <= self._size + self.confirming else math.inf
+        is_done = self.source is None or isinstance(self.source.pause, Done) or self._search_is_over()
+        has_goal = bool(spec.patience) or any(objective.target is not None for objective in spec.objective)
+        may_run_out = size < self.budget and bool(spec.constraints)
+        return Outlook(
+            to_start=(0 if is_done else max(0, min(self.budget, size) - count)) + self._racing.runs_left,
+            budget_s=math.inf if self.is_racing else (spec.max_experiment_duration or math.inf) - self.active_s,
+            concurrency=spec.trial_concurrency,
+            longest_s=spec.max_trial_duration or math.inf,
+            may_end_sooner=self.is_racing or (not is_done and (has_goal or may_run_out)),
+        )
+
     def winners(self, may_be_stale: bool) -> Sequence[tuple[Trial, Attempt]]:
         if self.spec.collect == "none":
             return ()
@@ -168,6 +186,7 @@ class TuningScheduler(Scheduler):
         earlier = known_results(self._store, spec)
         checkpoints = next(iter(self._pool.services.values())).checkpoints() or ""
         self._heeds_results = replay is None and heeds_results(spec)
+        self._size = most_trials(spec) if replay is None else len(replay)
         trials, omitted = history_for(spec, self._store) if replay is None else (self._store.trials(), None)
         run = self._run = replace(self._run, build=self._run.build + 1)
 

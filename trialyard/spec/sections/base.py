@@ -70,6 +70,10 @@ class Section(Block):
         """A command for each node of a lease, or one for all. None stands for `trialCommand`."""
         return [None]
 
+    def gpus_of_lease(self, nodes: int) -> int:
+        """How many GPUs a trial asks for on all its nodes together."""
+        return nodes * (self.trial_gpu_number or 0)
+
     def with_command(self, command: str | None) -> Self:
         """The section with its roles complete: `command` and its own image go to each that has none."""
         return self

@@ -120,6 +120,12 @@ class ClusterSection(Section):
         return self
 
 
+def _gpus_of_roles(section: Section, roles: dict[str, tuple[Role, int]]) -> int:
+    """`roles` has the number of each one's pods. Unless one asks for GPUs, all but `ps` get `trialGpuNumber`."""
+    own = sum(role.gpu_number * pods for role, pods in roles.values())
+    return own or (section.trial_gpu_number or 0) * sum(pods for name, (_, pods) in roles.items() if name != "ps")
+
+
 class KubernetesSection(ClusterSection):
     platform: Literal["kubernetes"]
     docker_image: str
@@ -158,6 +164,9 @@ class KubeflowSection(ClusterSection):
     def role_commands(self) -> list[str | None]:
         return [role.command for role in self.roles().values() for _ in range(role.replicas)]
 
+    def gpus_of_lease(self, nodes: int) -> int:
+        return _gpus_of_roles(self, {name: (role, role.replicas) for name, role in self.roles().items()})
+
     def with_command(self, command: str | None) -> Self:
         roles = {name: role.running(command, self.docker_image) for name, role in self.roles().items()}
         return self.model_copy(update=roles)
@@ -187,6 +196,9 @@ class FrameworkControllerSection(ClusterSection):
 
     def role_commands(self) -> list[str | None]:
         return [role.command for role in self.roles() for _ in range(role.task_number)]
+
+    def gpus_of_lease(self, nodes: int) -> int:
+        return _gpus_of_roles(self, {role.name: (role, role.task_number) for role in self.task_roles})
 
     def with_command(self, command: str | None) -> Self:
         roles = [role.running(command, self.docker_image) for role in self.task_roles]

@@ -65,6 +65,13 @@ class SlurmSection(Section):
         self.options()
         return self
 
+    def gpus_of_lease(self, nodes: int) -> int:
+        if self.gres is None:
+            return super().gpus_of_lease(nodes)
+        # An entry is gpu[:type][:count].
+        counts = [entry.split(":")[-1] for entry in self.gres.split(",") if entry.split(":")[0] == "gpu"]
+        return nodes * sum(int(count) if count.isdecimal() else 1 for count in counts)
+
     def options(self) -> list[str]:
         """The directives, as arguments of sbatch."""
         found = []

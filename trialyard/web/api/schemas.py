@@ -158,12 +158,51 @@ class Confirmation(TypedDict):
     candidates: list[Candidate]
 
 
+class Usage(TypedDict):
+    """What `trialyard status --json` has as `usage`."""
+
+    secondsLeft: float | None
+    mayEndSooner: bool
+    machineHours: float
+    gpuHours: float
+    trialHours: float
+    savedHours: float
+    savedShare: float
+
+
+class Luck(TypedDict):
+    """`rivals` are the trials that cannot be told apart from the best."""
+
+    reported: float
+    expected: float
+    noise: float
+    rivals: list[int]
+    hasAllRivals: bool
+
+
+class Edge(TypedDict):
+    name: str
+    side: str
+    end: float
+    newEnd: float
+
+
+class Appraisal(TypedDict):
+    """As in `trialyard best --json`, for the trial `best`. `widen` is the command that goes on beyond the edges."""
+
+    best: int | None
+    luck: Luck | None
+    edges: list[Edge]
+    widen: str | None
+
+
 class Overview(TypedDict):
     """`file` is the experiment as YAML, with secrets masked. `nni` says whether nni/ID/ has NNI's own pages."""
 
     experiment: Experiment
     best: Best | None
     confirmation: Confirmation | None
+    usage: Usage | None
     settings: Settings
     searchSpaceText: str
     file: str
@@ -316,8 +355,13 @@ class Points(Cloud):
 
 
 class Share(TypedDict):
+    """The true share likely lies between `low` and `high`. It is `sure` if those are close to it."""
+
     name: str
     share: float
+    low: float
+    high: float
+    sure: bool
 
 
 class Importance(TypedDict):

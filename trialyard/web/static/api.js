@@ -95,9 +95,11 @@ export function watching(describe) {
   return described;
 }
 
-/** Whether all that is watched has been answered, but for importance, which may take seconds more. */
+const MODELLED = /\/(importance|appraisal)$/;
+
+/** Whether all that is watched has been answered, but for what a model says, which may take seconds more. */
 export const isComplete = () =>
-  [...watched].every((path) => entries.get(path).body || entries.get(path).error || path.endsWith("/importance"));
+  [...watched].every((path) => entries.get(path).body || entries.get(path).error || MODELLED.test(path));
 
 async function refresh(path, entry) {
   const started = performance.now();

@@ -67,6 +67,13 @@ export function duration(seconds) {
   return `${Math.floor(whole / large)} ${name}${rest ? ` ${rest} ${smallName}` : ""}`;
 }
 
+/** An estimated duration, with no more digits than it has. */
+export function roughly(seconds) {
+  const step = seconds < 60 ? 1 : seconds < 300 ? 10 : seconds < 7200 ? 60 : 600;
+  const rounded = step * Math.max(1, Math.round(seconds / step));
+  return rounded < 60 ? `${rounded} s` : duration(rounded);
+}
+
 export function bytes(amount) {
   const power = Math.min(Math.floor(Math.log10(Math.max(amount, 1)) / 3), 3);
   return `${number(amount / 1000 ** power, 3)} ${["B", "kB", "MB", "GB"][power]}`;

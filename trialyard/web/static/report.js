@@ -48,9 +48,12 @@ function page() {
           h("h1", "Comparison"),
           when(comparison, (data) => comparisonCards(data, query)),
         ),
-      experiments.map(({ overview, progress, trials, ...analysis }) => {
+      experiments.map(({ overview, progress, trials, appraisal, ...analysis }) => {
         const { experiment } = overview.data;
-        const cards = [overviewCards(overview.data, progress, trials), analysisCards(experiment.id, analysis, query)];
+        const cards = [
+          overviewCards(overview.data, progress, trials, appraisal),
+          analysisCards(experiment.id, analysis, query),
+        ];
         return section(experiment.id, heading(experiment), warning(experiment), cards);
       }),
     ),

@@ -9,6 +9,7 @@ from fastapi import Depends, Query, Request
 
 from trialyard.analysis import tensorboard
 from trialyard.analysis.confirmation import confirmation_in
+from trialyard.analysis.usage import usage_in
 from trialyard.errors import TrialyardError
 from trialyard.search.confirming.confirmation import Confirmation
 from trialyard.spec.experiment import Spec
@@ -101,7 +102,7 @@ def overview(snapshot: Current, nni: Annotated[bool, Depends(_has_nni_pages)] = 
     space, space_text, file = _written.get(snapshot.spec_version, None, lambda: _as_written(spec))
     with snapshot.store() as store:
         best = common.best(snapshot, store, snapshot.columns.ranked)
-        confirmation = confirmation_in(spec, store)
+        confirmation, usage = confirmation_in(spec, store), usage_in(store)
         workers = snapshot.scans.get("workers", None, lambda: _workers(snapshot, store))
         states = [
             state for state in (State.WAITING, State.FAILED, State.TIMED_OUT) if snapshot.columns.where(state).any()
@@ -111,6 +112,7 @@ def overview(snapshot: Current, nni: Annotated[bool, Depends(_has_nni_pages)] = 
         "experiment": summary(snapshot),
         "best": best,
         "confirmation": _shown(confirmation) if confirmation else None,
+        "usage": usage and cast(schemas.Usage, usage.to_json()),
         "settings": {
             "trialConcurrency": spec.trial_concurrency,
             "maxTrialNumber": spec.max_trial_number,

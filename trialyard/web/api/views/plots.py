@@ -157,7 +157,7 @@ def importance(snapshot: Current) -> schemas.Importance:
     rows = np.flatnonzero(columns.counted)
     rows = rows if len(rows) < model.MAX_TRIALS * spec.repeats else thinning.sample(rows, model.MAX_TRIALS - 1)
 
-    def fit() -> dict[str, float]:
+    def fit() -> dict[str, model.Share]:
         with snapshot.store() as store:
             trials = store.numbered(columns.sequence[rows])
         return model.importance(spec, trials)
@@ -171,7 +171,10 @@ def importance(snapshot: Current) -> schemas.Importance:
     return {
         "metric": metric,
         "trials": len(rows),
-        "shares": [{"name": name, "share": share} for name, share in shares.items()],
+        "shares": [
+            {"name": name, "share": one.share, "low": one.low, "high": one.high, "sure": one.is_sure}
+            for name, one in shares.items()
+        ],
         "note": None if shares else few or "So far, no parameter explains the results.",
     }
 

@@ -9,7 +9,7 @@ import { plot, preload } from "../plots/plot.js";
 import { paretoFigure, scoreFigure } from "../plots/scores.js";
 import { lanesOf, timelineFigure } from "../plots/timeline.js";
 import { hrefWith, setQuery } from "../route.js";
-import { bar, card, empty, logScale, select, when } from "../widgets.js";
+import { bar, card, empty, hint, logScale, select, when } from "../widgets.js";
 
 const TICK_S = 5; // the bars of running trials grow this often
 const NO_RESULT = "No trial has a result yet.";
@@ -101,10 +101,11 @@ function curvesCard(id, reply, query) {
 }
 
 function importanceCard(reply) {
-  const row = ({ name, share }) => [
+  const points = (share) => `${Math.round(100 * share)}%`;
+  const row = ({ name, share, low, high, sure }) => [
     h("span", name),
     bar([["accent", share]], 1, name),
-    h("span.number", `${Math.round(100 * share)}%`),
+    h("span.number", !sure && hint(`unsure: ${points(low)} to ${points(high)} · `), points(share)),
   ];
   const { shares, metric, trials } = reply.data ?? {};
   return card(

@@ -5,15 +5,17 @@ import { isReport } from "../api.js";
 import { h } from "../dom.js";
 import { count, MISSING, plural, text } from "../format.js";
 import { bar, card, cell, empty, hint, table, trialLink } from "../widgets.js";
+import { aboutLuck } from "./appraisal.js";
 
 const TITLE = "Is the winner real?";
 const TONES = { leading: "best", unstable: "bad", infeasible: "bad", open: "accent" };
 
-export function confirmationCard({ experiment, best, confirmation }) {
+export function confirmationCard({ experiment, best, confirmation }, luck) {
   const { id, state } = experiment;
   if (!confirmation) {
-    const invitation = empty("The best of many trials is partly the luckiest. A race on fresh seeds tells.");
-    return best && !isReport && card(TITLE, { tools: confirmButton(id, "Confirm") }, invitation);
+    const invitation = !isReport && empty("The best of many trials is partly the luckiest. A race on fresh seeds tells.");
+    const content = luck ? aboutLuck(experiment, luck) : invitation;
+    return best && content && card(TITLE, { tools: !isReport && confirmButton(id, "Confirm") }, content);
   }
   const { verdict, runs, budget, winner } = confirmation;
   const isRacing = verdict === "unfinished" && state === "running";

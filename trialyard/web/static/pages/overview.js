@@ -3,7 +3,7 @@
 import { retryAllButton } from "../actions.js";
 import { isReport, of, watch } from "../api.js";
 import { h } from "../dom.js";
-import { basis, count, duration, exact, MISSING, moment, plural, result, text, words } from "../format.js";
+import { basis, count, duration, exact, MISSING, moment, plural, result, roughly, text, words } from "../format.js";
 import { plot, preload } from "../plots/plot.js";
 import { progressFigure } from "../plots/progress.js";
 import { href } from "../route.js";
@@ -23,6 +23,7 @@ import {
   progress,
 } from "../widgets.js";
 import { STATES, table, tile, trialLink, when } from "../widgets.js";
+import { edgesCard, expectation } from "./appraisal.js";
 import { confirmationCard } from "./confirmation.js";
 import { trialTable } from "./trials.js";
 
@@ -31,16 +32,20 @@ export function overviewPage(id) {
   const history = watch(of(id, ["progress"]));
   const order = watch(of(id)).data?.experiment.suite ? { limit: 30 } : { sort: "rank", limit: 5 };
   const top = watch(of(id, ["trials"], order));
-  return when(watch(of(id)), (overview) => overviewCards(overview, history, top));
+  // The model is asked last, so that the rest of the page does not wait for it.
+  const appraisal = history.data && top.data && watch(of(id, ["appraisal"]));
+  return when(watch(of(id)), (overview) => overviewCards(overview, history, top, appraisal));
 }
 
-export function overviewCards(overview, history, top) {
+export function overviewCards(overview, history, top, appraisal) {
   const { id, suite, counts } = overview.experiment;
   const failed = counts.failed > 0 || counts.timed_out > 0;
+  const { luck, ...edges } = (appraisal?.data?.best === overview.best?.sequence && appraisal?.data) || {};
   return [
-    tiles(overview),
+    tiles(overview, luck),
     !suite && h("div.columns.lopsided", bestSoFar(id, history), bestParameters(overview)),
-    !suite && confirmationCard(overview),
+    !suite && confirmationCard(overview, luck),
+    edgesCard(edges),
     reasons(id, "Why trials wait", overview.waits),
     when(top, (trials) => leaders(overview.experiment, trials)),
     reasons(id, "Why trials failed", overview.failures, failed && !isReport && retryAllButton(id)),
@@ -49,7 +54,7 @@ export function overviewCards(overview, history, top) {
   ];
 }
 
-function tiles({ experiment, settings, best }) {
+function tiles({ experiment, settings, best, usage }, luck) {
   const { id, counts, trials, confirming, activeSeconds, objectives, state } = experiment;
   // The runs of a race come on top of the search's budget.
   const maxTrialNumber = experiment.maxTrialNumber && experiment.maxTrialNumber + confirming;
@@ -73,6 +78,7 @@ function tiles({ experiment, settings, best }) {
         `Best ${objectives[0].metric}`,
         best ? [text(best.values[0]), spread(best.repeats)] : MISSING,
         hint(best ? [trialLink(id, best.sequence), best.repeats && ` · ${basis(best.repeats)}`] : "no result yet"),
+        luck && hint(expectation(luck)),
       ),
     h(
       "div.twice",
@@ -94,8 +100,23 @@ function tiles({ experiment, settings, best }) {
       "Time",
       [duration(activeSeconds), outOf(limit && duration(limit))],
       limit && bar([["accent", activeSeconds]], Math.max(limit, activeSeconds), "Share of the time budget"),
+      usage?.secondsLeft != null && h("span.small", timeLeft(usage)),
       hint(`since ${moment(experiment.created)}`),
     ),
+    usage?.machineHours > 0 && usageTile(usage),
+  );
+}
+
+const timeLeft = ({ secondsLeft, mayEndSooner }) => `${mayEndSooner ? "up to " : ""}about ${roughly(secondsLeft)} left`;
+
+function usageTile({ machineHours, gpuHours, savedHours, savedShare }) {
+  const amount = (hours) => (hours < 1 ? duration(3600 * hours) : `${count(hours.toFixed(1))} h`);
+  return tile(
+    "Machine time",
+    amount(machineHours),
+    gpuHours > 0 && h("span.small", `GPU time ${amount(gpuHours)}`),
+    savedHours > 0 &&
+      hint(`early stopping saved about ${roughly(3600 * savedHours)} of trial time (${Math.round(100 * savedShare)}%)`),
   );
 }
 

@@ -1,0 +1,1 @@
+"""What a run has used, and how long it has to go."""
