@@ -294,6 +294,22 @@ def test_a_failed_setup_is_known_by_its_exit_code_and_not_by_its_words(tmp_path,
     assert (caught.value.setup_failed, caught.value.permanent) == (flag, True)
 
 
+def test_the_bundle_is_sent_only_to_a_worker_that_lacks_it(tmp_path):
+    class Counted(LocalSession):
+        sent = 0
+
+        def write(self, data):
+            self.sent += len(data)
+            super().write(data)
+
+    first, second = Counted(SHELL), Counted(SHELL)
+    for pipe in (first, second):
+        channel = StreamChannel(pipe, str(tmp_path), "uid")
+        assert channel.call("describe")["root"] == str(tmp_path / "uid")
+        channel.close()
+    assert second.sent < 10_000 < first.sent
+
+
 @pytest.mark.parametrize("name", sorted(set(platforms.names()) - {"local"}))  # test plug-ins subclass that one
 def test_the_index_of_shipped_settings_agrees_with_what_each_service_declares(name):
     assert typing.get_type_hints(plugins.load("service", name))["section"] is platforms.section_class(name)

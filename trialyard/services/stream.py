@@ -33,7 +33,9 @@ _LOADER = (
 _BOOT = """
 folder = os.path.join(os.path.abspath(os.path.expanduser(given["base"])), given["name"])
 try:
-    install(folder, given["files"])
+    if not os.path.isdir(folder):
+        print(json.dumps({"size": 0, "result": "send the bundle"}), flush=True)
+        install(folder, json.loads(sys.stdin.buffer.readline()))
 except OSError as error:
     problem = f"cannot write to {given['base']}: {error.strerror}. Put that right, or change workingDirectory."
     sys.exit(json.dumps({"size": 0, "error": problem}))
@@ -78,9 +80,11 @@ class StreamChannel(Channel):
             self._await_python()
             name, files = contents.contents()
             boot = Path(install.__file__).read_text(encoding="utf-8") + _BOOT
-            given = {"boot": boot, "base": base, "name": name, "files": files, "experiment": experiment}
+            given = {"boot": boot, "base": base, "name": name, "experiment": experiment}
             pipe.write(json.dumps(given).encode() + b"\n")
-            self._reply(permanent=True)
+            if self._reply(permanent=True):  # It asks for the files. A relay that has started answers None.
+                pipe.write(json.dumps(files).encode() + b"\n")
+                self._reply(permanent=True)
         except BaseException:
             pipe.close()
             raise

@@ -8,13 +8,12 @@ import select
 import shutil
 import signal
 import subprocess
-import tarfile
 import tempfile
 import threading
 import time
 from typing import Any
 
-from trialyard.runner import doctor, files, lifecycle
+from trialyard.runner import files, lifecycle
 from trialyard.runner.host import mounts
 from trialyard.runner.transport.frames import Frames, frame
 from trialyard.runner.transport.mailbox import MailboxClient
@@ -54,6 +53,8 @@ class Worker:
         return files.below(self._path(path))
 
     def examine(self, command: str, settings: dict[str, Any]) -> list[tuple[str, str, str]]:
+        from trialyard.runner import doctor  # Most relays never need it, and it would add a fifth to their start.
+
         return doctor.examine(self.root, command, settings, self._bundle)
 
     def try_imports(self, command: str, settings: dict[str, Any], secrets: dict[str, str]) -> dict[str, Any]:
@@ -108,6 +109,8 @@ class Worker:
             return True
         if not os.path.exists(archive):
             return False
+        import tarfile  # Only an experiment's first relay gets this far.
+
         os.utime(archive)
         self._make_root()
         scratch = tempfile.mkdtemp(dir=self.root, prefix=".partial-")
