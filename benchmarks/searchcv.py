@@ -132,7 +132,7 @@ def quartiles(counts: Array) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cache", type=Path, required=True, help="where each run's result is kept")
-    parser.add_argument("--seeds", type=int, default=15)
+    parser.add_argument("--seeds", type=int, default=20)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     rows, counts = [], []
