@@ -38,6 +38,7 @@ def __dir__() -> list[str]:
 
 def params() -> dict[str, Any]:
     """This trial's parameters."""
+    loaded: dict[str, Any] = json.loads(os.environ.get("TRIALYARD_PARAMS") or "{}")
     # While this file is there, the runner takes it that parameters come only by the command. See runner/layout.py.
     unread = os.path.join(os.environ.get("NNI_SYS_DIR", os.devnull), "params-unread")
     if os.path.exists(unread):
@@ -45,7 +46,6 @@ def params() -> dict[str, Any]:
 
         with contextlib.suppress(OSError):
             os.unlink(unread)
-    loaded: dict[str, Any] = json.loads(os.environ.get("TRIALYARD_PARAMS") or "{}")
     # JSON has neither tuples nor numbers as keys, so parameters with those come as a Python literal too.
     literal = os.environ.get("TRIALYARD_PARAMS_PYTHON")
     if literal:
