@@ -11,9 +11,7 @@ from trialyard import Experiment
 from trialyard.analysis.ranking import best_in
 from trialyard.compat.nni.results import TrialResult
 from trialyard.compat.rest.replies import Replies
-from trialyard.manager import on_end
-from trialyard.manager.control.additions import known_results
-from trialyard.manager.preflight import earlier_trials
+from trialyard.manager import on_end, warm_start
 from trialyard.search.history import History
 from trialyard.spec.leases import Attempt
 from trialyard.store.reader import Reader
@@ -137,8 +135,8 @@ def test_a_warm_start_knows_which_settings_were_unstable(yard):
     with Reader(search(yard.folder, [], warmStart=["old"])) as store:
         spec = spec_of(store)
     with Writer(yard.folder) as store:
-        store.set_facts(earlier=earlier_trials(spec)[0])
-        history = History(spec, earlier=known_results(store, spec))
+        store.set_facts(warmStart=warm_start.copied(spec, None)[0])
+        history = History(spec, earlier=warm_start.stored(store)[0].trials)
     assert [(o.losses, o.failed, o.pending) for o in history.observations] == [
         ((1,), True, False),
         ((5,), False, False),

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.yard import ID, choice
+from trialyard.store.writer import Writer
 
 UNIT = {"_type": "uniform", "_value": [0, 1]}
 HEAD = "import os\nfrom trialyard import trial\np = trial.params()\n"
@@ -65,6 +66,27 @@ def test_a_warm_start_is_copied_in_and_outlives_its_source(yard):
     yard.cli("delete", "earlier")
     yard.cli("resume", ID, "--set", "maxTrialNumber=2")
     assert {trial["value"] for trial in yard.trials()} == {1, 2, 3, 4} - known
+
+
+def test_a_warm_start_from_another_script_begins_with_its_best_setting(yard):
+    write(yard, "trial.report(accuracy=-abs(p['x'] - 2))", searchSpace={"x": choice(1, 2, 3)}, objective="accuracy")
+    yard.cli("run", "exp.yml", "--id", "earlier")
+    keys = {"objective": "loss", "warmStart": "earlier", "maxExperimentDuration": "1h", "tuner": None}
+    write(yard, "trial.report(loss=p['x'])", searchSpace={"x": choice(1, 2, 3)}, **keys)
+    assert "Its accuracy (maximize) stands for loss." in yard.run().err
+    values = [trial["value"] for trial in yard.trials()]
+    assert values[0] == 2 and sorted(values) == [1, 2, 3]
+
+
+def test_the_warm_start_that_an_earlier_release_stored_still_counts(yard):
+    yard.write(searchSpace={"x": choice(1, 2, 3)}, maxTrialNumber=1, tuner="GridSearch")
+    yard.run()
+    with Writer(yard.folder) as store:
+        row = {"id": "old", "sequence": 0, "params": {"x": 2}, "metrics": {"default": 2.0}, "values": [2.0]}
+        store.set_facts(earlier=[row], spec=store.fact("spec") | {"warmStart": ["deleted"]})
+        store.commit()
+    yard.cli("resume", ID, "--set", "maxTrialNumber=3")
+    assert [trial["value"] for trial in yard.trials()] == [1, 3]
 
 
 def test_hyperband_promotes_across_a_resume(yard):

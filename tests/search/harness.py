@@ -39,9 +39,9 @@ def ended(sequence, params, *values, **fields):
 
 
 class Run:
-    def __init__(self, spec, trials=(), earlier=()):
+    def __init__(self, spec, trials=(), **known):
         self.spec = spec
-        self.source = Source(spec, checkpoints="/checkpoints", earlier=earlier)
+        self.source = Source(spec, checkpoints="/checkpoints", **known)
         self.trials = list(trials)
         self.answer = None
         for trial in self.trials:

@@ -8,6 +8,7 @@ from trialyard import wording
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError, listed
 from trialyard.function import fingerprint
+from trialyard.manager.provenance.code_versions import FUNCTION_FACT
 from trialyard.runner.function.needs import UNFIT_WORKER
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Cause, Trial
@@ -15,8 +16,6 @@ from trialyard.store import home
 from trialyard.store.lock import Lock
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
-
-FACT = "function"  # It has the function's fingerprint.
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def seed_of(folder: Path) -> int | None:
 def compared(folder: Path, spec: Spec, digests: dict[str, str]) -> Earlier:
     """`spec` has been resolved. Raises InputError if the earlier results would not belong with the new ones."""
     with Reader(folder) as store:
-        stored, trials, before = spec_of(store), store.trials(), store.fact(FACT)
+        stored, trials, before = spec_of(store), store.trials(), store.fact(FUNCTION_FACT)
         budget = {"maxTrialNumber": str(spec.max_trial_number)} if spec.max_trial_number else None
         resume = wording.current().command("resume", store.id, budget)
         if before is None:

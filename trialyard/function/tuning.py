@@ -13,6 +13,7 @@ from trialyard.errors import InputError, listed
 from trialyard.experiment import run_session
 from trialyard.function import arguments, continuing, fingerprint, imports, packing, workers
 from trialyard.manager import preflight
+from trialyard.manager.provenance.code_versions import FUNCTION_FACT
 from trialyard.manager.session import Replacement, Session
 from trialyard.result import Result, read_result, with_objects
 from trialyard.runner import call
@@ -107,7 +108,7 @@ def _run(experiment: str, function: Callable[..., Any], given: arguments.Argumen
 
 
 def _new_session(experiment: str, loaded: Loaded, attached: Mapping[str, bytes], digests: dict[str, str]) -> Session:
-    facts: dict[str, Any] = {continuing.FACT: digests}
+    facts: dict[str, Any] = {FUNCTION_FACT: digests}
     session = Session.new(loaded, Notices(), experiment, attached=attached, **facts)
     session.watcher.notice(f"Experiment {experiment} in {session.lock.folder}")
     return session

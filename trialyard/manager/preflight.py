@@ -3,24 +3,17 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
 from trialyard import wording
-from trialyard.analysis.readings import readings_of
-from trialyard.errors import InputError, TrialyardError, listed
-from trialyard.manager import imported
+from trialyard.errors import InputError, TrialyardError
 from trialyard.manager.trials import placeholders
-from trialyard.search.settings import Outcome, outcome_of
 from trialyard.search.source import added_parameters, resolve
 from trialyard.services.base import Channel, Context, Service, ServiceError, create
-from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Lease, Place
 from trialyard.spec.load import Loaded
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.secrets import secrets_in
 from trialyard.spec.sections import Section
-from trialyard.store import home
-from trialyard.store.reader import Reader
 
 
 def resolved(loaded: Loaded) -> Loaded:
@@ -100,44 +93,3 @@ def _check_checkpoints(spec: SearchSpec, services: Sequence[Service]) -> None:
                 "or set classArgs.all_checkpoint_dir to a folder that every machine sees.",
                 ("tuner", "name"),
             )
-
-
-def earlier_trials(spec: Spec) -> tuple[list[dict[str, Any]], list[str]]:
-    """The warm start's results under this experiment's objectives, to be copied into its store; and notices."""
-    rows, notices = [], []
-    for index, name in enumerate(spec.warm_start):
-        try:
-            folder = home.find(name)
-        except InputError as error:
-            raise InputError(error.message, ("warmStart", index)) from None
-        with Reader(folder) as store:
-            usable = [
-                {
-                    "id": t.id,
-                    "sequence": t.sequence,
-                    "params": t.params,
-                    "metrics": t.metrics,
-                    "values": values,
-                }
-                for t in imported.in_space(spec, store, store.trials())
-                if t.values and not t.excluded and (values := readings_of(store, t).values(spec.objective))
-            ]
-            # Without the repeats that failed, a tuner would take an unstable setting for a good one.
-            failures = [
-                {"id": t.id, "sequence": t.sequence, "params": t.params, "values": [], "state": t.state}
-                for t in (store.each_trial() if store.has_repeats() else ())
-                if outcome_of(t) is Outcome.FAILURE
-            ]
-            if not usable:
-                raise InputError(_why_unusable(name, spec, store), ("warmStart", index))
-        fitting = sum(spec.space.point(row["params"]) is not None for row in usable)  # type: ignore[arg-type]
-        notices.append(f"Warm start from {name}: {fitting} of its {len(usable)} results lie in this search space.")
-        rows += usable + failures
-    return rows, notices
-
-
-def _why_unusable(name: str, spec: Spec, store: Reader) -> str:
-    wanted = ", ".join(objective.metric for objective in spec.objective)
-    known = listed(list(dict.fromkeys(metric for t in store.each_trial() if t.values for metric in t.metrics)))
-    rename = f", or import it again with --rename OLD={wanted}" if store.fact(imported.FACT) else ""
-    return f"{name} has no result for {wanted}{known and f', but for {known}'}. Name another experiment{rename}."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from trialyard.errors import InputError, TrialyardError
-from trialyard.manager import imported, on_end, preflight
+from trialyard.manager import imported, on_end, preflight, warm_start
 from trialyard.manager.control import edits
 from trialyard.manager.ending import Ending, Restart
 from trialyard.manager.events import Notice
@@ -82,7 +82,7 @@ class Session:
         with loaded.locating():
             on_end.check(self.spec)
             tracking.check(self.spec)
-            facts["earlier"], notices = preflight.earlier_trials(self.spec)
+            facts[warm_start.FACT], notices = warm_start.copied(self.spec, more_facts.get(code_versions.FUNCTION_FACT))
         for notice in loaded.notices + notices:
             watcher.notice(notice)
         parent = Path(named) if (named := self.spec.experiment_working_directory) else None

@@ -71,7 +71,8 @@ class Tuner(ABC):
         self.args = self.Args.model_validate(history.spec.tuner.class_args)
         self.sampler = Sampler(history)
         self.checkpoints = checkpoints
-        self._starts = [self.space.complete(params, ()) for params in reversed(self.spec.starting_points)]
+        starting_points = [self.space.complete(params, ()) for params in self.spec.starting_points]
+        self._starts = [*starting_points, *history.related.first_points][::-1]
 
     @classmethod
     def check(cls, spec: SearchSpec) -> list[str]:

@@ -4,17 +4,21 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trialyard.search import settings
 from trialyard.search.epochs import EpochGrid, at_whole_epochs
 from trialyard.search.ranking import Listed, Ranking
 from trialyard.search.settings import Outcome, bounded
+from trialyard.search.time_cost.budget import TimeBudget
 from trialyard.spec.constraints import Constraint
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Params, Trial
 from trialyard.spec.search import SearchSpec
 from trialyard.spec.space import Point, Space, flatten
+
+if TYPE_CHECKING:
+    from trialyard.search.warm_start.earlier import EarlierExperiment
 
 
 class Observation:
@@ -29,7 +33,7 @@ class Observation:
         self.index = index
         self.params: Params = first.params
         self.tag: Mapping[str, Any] = {} if earlier else first.tag
-        self.earlier = earlier  # from a warm start
+        self.earlier = earlier  # a known result, such as from a warm start that measured the same thing
         self.runs: tuple[Trial, ...] = ()  # a trial for each repeat
         self.pending = True  # a repeat is open, or has yet to be created
         self.failed = False  # it gave no result, or is unstable: too many of its repeats failed
@@ -72,6 +76,14 @@ class Omitted(NamedTuple):
     was_tried: Callable[[Params], bool]  # true for these, and also for others that have been tried
 
 
+class Related(NamedTuple):
+    """What a warm start gives beyond known results. These experiments' values may be on any scale."""
+
+    first_points: list[Point]  # to be tried after the starting points
+    held_back: set[Point]  # not to be tried while their earlier results may yet prove to hold here
+    experiments: list["EarlierExperiment"]
+
+
 class History:
     """Tuners and stoppers read this and never change it.
 
@@ -84,6 +96,8 @@ class History:
         self.observations: list[Observation] = []
         self.changes: list[int] = []
         self.omitted: Omitted | None = None
+        self.related = Related([], set(), [])
+        self.time_budget: TimeBudget | None = None
         self.metric_constraints = [Constraint(text) for text in spec.metric_constraints]
         self._signs = [objective.sign for objective in spec.objective]
         self._by_sequence: dict[int, Observation] = {}
@@ -103,6 +117,11 @@ class History:
     def size(self) -> int:
         """How many settings there are, with the omitted ones."""
         return len(self.observations) + (self.omitted.count_of_settings if self.omitted else 0)
+
+    @property
+    def own_size(self) -> int:
+        """How many of them are this experiment's."""
+        return self.size - self._first_own
 
     def observe(self, trial: Trial) -> None:
         """Adds the trial, or replaces the one with its sequence number."""

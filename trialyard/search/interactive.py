@@ -4,17 +4,21 @@ import dataclasses
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trialyard import wording
 from trialyard.errors import InputError, TrialyardError, did_you_mean
 from trialyard.search.source import Source, resolve
+from trialyard.search.time_cost.budget import Stopwatch, TimeBudget
+from trialyard.search.warm_start.earlier import Earlier
+from trialyard.search.warm_start.given import by_experiment, in_direction
 from trialyard.spec.build import Builder
 from trialyard.spec.node import Node
 from trialyard.spec.python_space import convert
 from trialyard.spec.records import Done, Proposal, State, Trial, Value
 from trialyard.spec.search import Mode, SearchSpec
+from trialyard.spec.values import Seconds
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -33,12 +37,16 @@ class NothingToAsk(TrialyardError):
         self.finished = finished
 
 
+class _TimedSpec(SearchSpec):
+    max_experiment_duration: Seconds | None = None
+
+
 class Search:
     """`trial = search.ask()`, then `search.tell(trial, loss(trial.params))`. Several asks may be open.
 
     The keywords mean what they do in an experiment file. `tuner` and `assessor` are a name or
     `{"name": ..., "classArgs": ...}`; `objective` is a metric's name, a mapping, or a list of them; `mode`
-    and `target` apply to each objective that has none; `warm_start` takes another search's `trials`.
+    and `target` apply to each objective that has none; `warm_start` takes other searches, or their `trials`.
     It is not thread-safe.
     """
 
@@ -56,9 +64,11 @@ class Search:
         metric_constraints: str | Sequence[str] = (),
         repeats: int = 1,
         starting_points: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
-        warm_start: Sequence[Trial] = (),
+        warm_start: "Search | Sequence[Search | Sequence[Trial]] | Sequence[Trial]" = (),
         target: float | None = None,
         patience: int | None = None,
+        max_trial_number: int | None = None,
+        max_experiment_duration: float | str | None = None,
         checkpoints: str = "",
     ) -> None:
         listed = objective if isinstance(objective, list | tuple) else [objective]
@@ -75,26 +85,45 @@ class Search:
             "repeats": repeats,
             "starting_points": self._converted.with_names(starting_points),
             "patience": patience,
+            "max_trial_number": max_trial_number,
+            "max_experiment_duration": max_experiment_duration,
         }
-        self.spec, notices = resolve(Builder().build(SearchSpec, Node.of(fields)))
+        self.spec, notices = resolve(Builder().build(_TimedSpec, Node.of(fields)))
         for notice in notices:
             logger.warning(notice)
-        if any(trial.values and len(trial.values) != len(self.spec.objective) for trial in warm_start):
-            raise InputError("its trials have another number of objectives than this search.", ("warm_start",))
-        earlier = [dataclasses.replace(one, params=self._converted.with_names(one.params)) for one in warm_start]
-        self._source = Source(self.spec, checkpoints=checkpoints, earlier=earlier)
+        self._stopwatch, limit = Stopwatch(), self.spec.max_experiment_duration
+        self._budget = None if limit is None else TimeBudget(limit, self._stopwatch.spent)
+        earlier = list(self._earlier_searches(warm_start))
+        self._source = Source(self.spec, checkpoints=checkpoints, warm_start=earlier, time_budget=self._budget)
         self._name = os.urandom(3).hex()  # in each id, so that another search's trial is noticed
         self._trials: list[Trial] = []
         self._stopped: dict[int, str] = {}
 
+    def _earlier_searches(self, given: Any) -> Iterator[Earlier]:
+        parts = list(given) if isinstance(given, Iterable) and not isinstance(given, Search) else [given]
+        for part in by_experiment(parts) if all(isinstance(one, Trial) for one in parts) else parts:
+            trials = part._trials if isinstance(part, Search) else part
+            if not isinstance(trials, list | tuple) or not all(isinstance(one, Trial) for one in trials):
+                raise InputError(f"give searches, or their `trials`, not {given!r:.60}.", ("warm_start",))
+            if any(trial.values and len(trial.values) != len(self.spec.objective) for trial in trials):
+                raise InputError("its trials have another number of objectives than this search.", ("warm_start",))
+            if isinstance(part, Search):
+                trials = [in_direction(trial, part.spec.objective, self.spec.objective) for trial in trials]
+            yield Earlier([dataclasses.replace(one, params=self._converted.with_names(one.params)) for one in trials])
+
     def ask(self) -> Trial:
-        """A trial to run. Raises NothingToAsk if the space is used up, or a target or patience is reached."""
+        """A trial to run. Raises NothingToAsk if the space or a budget is used up, or a goal is reached."""
+        if len(self._trials) == self.spec.max_trial_number:
+            raise NothingToAsk(f"max_trial_number of {len(self._trials)} is reached")
+        if self._budget and not self._budget.left:
+            raise NothingToAsk(f"max_experiment_duration of {self._budget.seconds:g} seconds is used up")
         answer = self._source.suggest()
         if not isinstance(answer, Proposal):
             raise NothingToAsk(answer.reason, finished=isinstance(answer, Done))
         number = len(self._trials)
         name = f"{self._name}-{number}"
-        trial = Trial(name, number, answer.params, State.RUNNING, repeat=answer.repeat, tag=answer.tag)
+        started = self._stopwatch.start(number)
+        trial = Trial(name, number, answer.params, State.RUNNING, started=started, repeat=answer.repeat, tag=answer.tag)
         self._trials.append(trial)
         self._source.observe(trial)
         return self._for_caller(trial)
@@ -118,9 +147,15 @@ class Search:
             self._stopped[own.sequence] = reason
         return own.sequence in self._stopped
 
-    def tell(self, trial: Trial, result: Any) -> None:
-        """`result` is a number, one per objective, or a mapping of metrics. None or NaN fails the trial."""
+    def tell(self, trial: Trial, result: Any, seconds: float | None = None) -> None:
+        """`result` is a number, one per objective, or a mapping of metrics. None or NaN fails the trial.
+
+        `seconds` is how long the trial took. The default is the time since it was asked for.
+        """
         own = self._open(trial)
+        taken = None if seconds is None else _value(seconds)
+        if isinstance(taken, str) or not 0 <= (taken or 0) < math.inf:
+            raise InputError(f"expected a finite number, 0 or more, not {seconds!r:.60}.", ("seconds",))
         metrics = {} if result is None else self._metrics(result)
         values = []
         for objective in self.spec.objective if result is not None else ():
@@ -131,6 +166,7 @@ class Search:
             reported = (row.get(objective.metric) for row in rows)
             if finite := [x for x in reported if isinstance(x, float) and math.isfinite(x)]:
                 values.append(min(finite) if objective.mode == "minimize" else max(finite))
+        own = dataclasses.replace(own, ended=self._stopwatch.stop(own.sequence, taken))
         reason = self._stopped.pop(own.sequence, None)
         if len(values) < len(self.spec.objective):
             self._replace(own, state=State.FAILED, reason="no finite result was told", metrics=metrics)

@@ -50,7 +50,9 @@ class Sampler:
         self._catch_up()
         if self._history.omitted and self._history.omitted.was_tried(self._space.params(point)):
             return True
-        return self._tried.get(point, False) if here else point in self._tried
+        if here:
+            return self._tried.get(point, False)
+        return point in self._tried or point in self._history.related.held_back
 
     def broken(self, point: Point) -> Constraint | None:
         """A constraint that the point breaks. One that needs an inactive parameter does not apply."""

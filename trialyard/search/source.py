@@ -9,6 +9,9 @@ from trialyard.search.grid import Grid
 from trialyard.search.guard import Guard
 from trialyard.search.history import History, Omitted
 from trialyard.search.resolution import implementation, resolve
+from trialyard.search.time_cost.budget import TimeBudget
+from trialyard.search.warm_start.earlier import Earlier
+from trialyard.search.warm_start.plan import WarmStart
 from trialyard.spec.records import Done, Proposal, Trial, Wait
 from trialyard.spec.search import DEFAULTS, SearchSpec
 
@@ -18,7 +21,8 @@ __all__ = ["Source", "added_parameters", "heeds_results", "most_trials", "needs_
 class Source:
     """Call it from one thread. To resume, build a new one and `observe` every trial in sequence order.
 
-    `spec` has been through `resolve`. `checkpoints` is PBT's root folder, `earlier` the warm start's trials.
+    `spec` has been through `resolve`. `checkpoints` is PBT's root folder. `earlier` has results that are known to hold
+    here. Whether those of the experiments in `warm_start` do is found out as trials end.
     Unless `needs_every_trial` says otherwise, some trials may be `omitted` instead of observed.
     """
 
@@ -28,25 +32,44 @@ class Source:
         *,
         checkpoints: str = "",
         earlier: Sequence[Trial] = (),
+        warm_start: Sequence[Earlier] = (),
+        time_budget: TimeBudget | None = None,
         run: SearchContext | None = None,
         omitted: Omitted | None = None,
     ) -> None:
-        self.history = History(spec, earlier=earlier)
-        self.history.omitted = omitted
+        self._spec, self._checkpoints, self._earlier = spec, checkpoints, earlier
+        self._time_budget, self._run, self._omitted = time_budget, run or SearchContext(), omitted
+        self._warm_start = WarmStart(warm_start, spec, added_parameters(spec))
+        self._build()
+
+    def _build(self) -> None:
+        spec = self._spec
+        self.history = History(spec, earlier=[*self._earlier, *self._warm_start.known()])
+        self.history.related = self._warm_start.related()
+        self.history.omitted, self.history.time_budget = self._omitted, self._time_budget
         self._goals = Goals(self.history)
-        self._tuner: Tuner = implementation("tuner", spec.tuner)(self.history, checkpoints)
-        self._tuner.attach(run or SearchContext())
+        self._tuner: Tuner = implementation("tuner", spec.tuner)(self.history, self._checkpoints)
+        self._tuner.attach(self._run)
         self._stopper: Stopper | None = None
         if spec.assessor:
             self._stopper = stopper = implementation("stopper", spec.assessor)(self.history)
-            stopper.attach(run or SearchContext())
+            stopper.attach(self._run)
         self._guard = Guard(self.history)
         self._judged: dict[int, int] = {}  # per running trial, how many of its reports
         self._running: dict[int, Trial] = {}  # as they were when they last reported
 
+    def _rebuild(self) -> None:
+        """A tuner cannot take back what it was told of an earlier experiment, so it begins anew, as after a resume."""
+        own = (trial for o in self.history.observations if not o.earlier for trial in o.runs)
+        trials = [self._running.get(trial.sequence, trial) for trial in own]
+        self._build()
+        for trial in sorted(trials, key=lambda trial: trial.sequence):
+            self.observe(trial)
+
     def observe(self, trial: Trial) -> None:
         """Call when a trial is created (before the next `suggest`), ends, reopens or is excluded."""
         self.history.observe(trial)
+        self._warm_start.observe(self.history, trial)
         self._tuner.observed(trial)
         if self._stopper:
             self._judged.pop(trial.sequence, None)
@@ -56,6 +79,8 @@ class Source:
 
     def suggest(self) -> Proposal | Wait | Done:
         """After Wait or Done, the answer can change only when a trial ends or is excluded."""
+        if self._warm_start.update():
+            self._rebuild()
         if owed := self.history.next_repeat():
             observation, repeat = owed
             return Proposal(observation.params, repeat, observation.tag)

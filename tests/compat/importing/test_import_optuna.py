@@ -8,12 +8,11 @@ import optuna
 import pytest
 
 from trialyard.compat.importing import optuna_storage
-from trialyard.errors import InputError
-from trialyard.manager import preflight
+from trialyard.manager import preflight, warm_start
 from trialyard.manager.control.additions import known_results
 from trialyard.search.source import Source
+from trialyard.search.warm_start.earlier import Earlier
 from trialyard.spec.load import load_data
-from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
@@ -142,16 +141,16 @@ def test_an_import_teaches_the_tuner_and_goes_on(yard):
     goal = {"objective": {"metric": "score", "mode": "maximize"}}
     config = {"trialCommand": "true", "searchSpace": NESTED, "warmStart": "old", "seed": 0} | goal
     spec = preflight.resolved(load_data(config)).spec
-    rows, notices = preflight.earlier_trials(spec)
+    (copy,), notices = warm_start.copied(spec, None)
     assert notices == [f"Warm start from old: {results} of its {results} results lie in this search space."]
-    earlier = [Trial(**row | {"values": tuple(row["values"])}) for row in rows]
-    assert abs(math.log10(Source(spec, earlier=earlier).suggest().params["lr"]) + 3) < 0.3
+    earlier = Earlier(list(map(warm_start.as_trial, copy["trials"])), copy["same"])
+    assert abs(math.log10(Source(spec, warm_start=[earlier]).suggest().params["lr"]) + 3) < 0.3
     with Reader(yard.home / "old") as store:
         own = spec_of(store)
         known = [trial for trial in store.trials() + known_results(store, own) if trial.values]
     assert sum(own.space.point(trial.params) is not None for trial in known) == results
-    with pytest.raises(InputError, match=r"has no result for loss, but for .*score"):
-        preflight.earlier_trials(load_data(config | {"objective": "loss"}).spec)
+    (notice,) = warm_start.copied(preflight.resolved(load_data(config | {"objective": "loss"})).spec, None)[1]
+    assert notice.endswith("Its score (maximize) stands for loss.")
 
     assert "--set trialCommand='python train.py'" in yard.cli("resume", "old", code=2).err
     assert len(yard.trials("old")) == 24

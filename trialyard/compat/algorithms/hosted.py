@@ -35,7 +35,7 @@ class HostedAlgorithm(ABC):
 
     def adopt(self, history: History, build: int) -> None:
         with self._lock:
-            if build > self._build:
+            if build >= self._build:
                 self._build, self._history = build, history
         with self._turn(history) as current:
             if current:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trialyard.errors import InputError
+from trialyard.manager import warm_start
 from trialyard.manager.imported import reshaped_results
 from trialyard.manager.provenance import code_versions
 from trialyard.manager.trials.commands import CommandBuilder
@@ -13,7 +14,7 @@ from trialyard.search.source import added_parameters
 from trialyard.spec import literals
 from trialyard.spec.constraints import Constraint, first_broken
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import Params, State, Trial
+from trialyard.spec.records import Params, Trial
 from trialyard.spec.space import flatten
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
@@ -63,11 +64,8 @@ def import_results(store: Writer, rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def known_results(store: Reader, spec: Spec) -> list[Trial]:
-    """The warm start's and the imported ones. A tuner learns from them, but they are not this experiment's trials."""
-    earlier = [
-        Trial(**{**row, "values": tuple(row["values"]), "state": State(row.get("state", State.SUCCEEDED))})
-        for row in store.fact("earlier", [])
-    ]
+    """Results from elsewhere that hold here. A tuner learns from them, but they are not this experiment's trials."""
+    earlier = map(warm_start.as_trial, store.fact("earlier", []))  # An earlier release stored its warm start so.
     imported = (_as_trial(spec, row) for rows in store.fact("imported", []) for row in rows)
     return [*earlier, *filter(None, imported), *reshaped_results(spec, store)]
 

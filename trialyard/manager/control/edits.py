@@ -10,7 +10,7 @@ from trialyard.analysis.next_steps.rerun import EARLIER_SPECS, how_trials_run
 from trialyard.analysis.ranking import update_shortlist
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError
-from trialyard.manager import preflight
+from trialyard.manager import preflight, warm_start
 from trialyard.manager.provenance import code_versions
 from trialyard.manager.trials import placeholders
 from trialyard.manager.trials.commands import CommandBuilder
@@ -70,7 +70,8 @@ def save_spec(store: Writer, spec: Spec) -> None:
         stop = wording.current().command("stop", store.id)
         raise InputError(f"{', '.join(held)} still holds a lease. Run `{stop}` first.")
     if spec.warm_start != before.warm_start or (spec.warm_start and spec.objective != before.objective):
-        store.set_facts(earlier=preflight.earlier_trials(spec)[0])
+        experiments = warm_start.copied(spec, store.fact(code_versions.FUNCTION_FACT))[0]
+        store.set_facts(earlier=[], **{warm_start.FACT: experiments})
     if how_trials_run(spec) != how_trials_run(before):
         earlier = {"until": time.time(), "spec": store.fact("spec")}
         store.set_facts(**{EARLIER_SPECS: [*store.fact(EARLIER_SPECS, []), earlier]})

@@ -23,6 +23,7 @@ from trialyard.store.reader import Reader
 from trialyard.store.writer import Writer
 
 FACT = "code"
+FUNCTION_FACT = "function"  # It has the fingerprint of the function that `tune` was given.
 _FILES_FACT = "codeFiles"
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from trialyard import wording
 from trialyard.analysis.ranking import update_shortlist
+from trialyard.manager import warm_start
 from trialyard.manager.control.additions import known_results
 from trialyard.manager.ending import Conclusion
 from trialyard.manager.events import Notice
@@ -25,6 +26,7 @@ from trialyard.manager.usage.time_left import Outlook
 from trialyard.runner import protocol
 from trialyard.search.base import SearchContext
 from trialyard.search.source import Source, heeds_results, most_trials
+from trialyard.search.time_cost.budget import TimeBudget
 from trialyard.spec import literals
 from trialyard.spec.leases import Attempt, label
 from trialyard.spec.records import Done, Proposal, State, Trial
@@ -183,7 +185,9 @@ class TuningScheduler(Scheduler):
         if self.source:  # The user has changed something, such as which trials are excluded.
             self._best = BestTrials(spec, self._store, self._runtime)
             self._failure_limit = FailureLimit(has_result=self._best.best is not None)
-        earlier = known_results(self._store, spec)
+        earlier, experiments = known_results(self._store, spec), warm_start.stored(self._store)
+        limit = spec.max_experiment_duration
+        budget = TimeBudget(limit, lambda: self.active_s) if limit else None
         checkpoints = next(iter(self._pool.services.values())).checkpoints() or ""
         self._heeds_results = replay is None and heeds_results(spec)
         self._size = most_trials(spec) if replay is None else len(replay)
@@ -192,7 +196,15 @@ class TuningScheduler(Scheduler):
 
         def build() -> TrialSource:
             if replay is None:
-                return Source(spec, checkpoints=checkpoints, earlier=earlier, run=run, omitted=omitted)
+                return Source(
+                    spec,
+                    checkpoints=checkpoints,
+                    earlier=earlier,
+                    warm_start=experiments,
+                    time_budget=budget,
+                    run=run,
+                    omitted=omitted,
+                )
             return Replay([Proposal(**literals.unmarked(row)) for row in replay])
 
         return SourceThread(build, trials, spec.assessor is not None and replay is None, self._store, self._runtime)

@@ -6,6 +6,7 @@ few dozen trials can afford. The Matern part takes up the interactions.
 
 import functools
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -38,6 +39,8 @@ class GaussianProcess:
         self._spread = np.array([1.0] * (2 * width + 1) + [2])
         self._settings = self._prior.copy()
         self._fitted_at = 0
+        # What is expected of each row before any value is seen. The process models the difference. Set it before `fit`.
+        self.trend: Callable[[Array], Array | float] = lambda rows: 0
 
     @property
     def noise(self) -> float:
@@ -50,6 +53,7 @@ class GaussianProcess:
         `total` counts the results that the rows were picked from. The kernel is refitted only as that grows.
         """
         total = len(rows) if total is None else total
+        values = values - self.trend(rows)
         if not self._fitted_at <= total < min(self._fitted_at * REFIT_GROWTH, self._fitted_at + REFIT_EVERY):
             bounds = list(zip(self._prior - 4 * self._spread, self._prior + 4 * self._spread, strict=True))
             data = (*self._features(rows), values, np.square(doubts))
@@ -60,12 +64,13 @@ class GaussianProcess:
 
     def assume(self, rows: Array, values: Array) -> None:
         """Goes on as if these had been observed as well, until the next `fit`."""
+        values = values - self.trend(rows)
         noises = np.append(self._noises, np.full(len(rows), self.noise))
         self._condition(np.vstack([self._rows, rows]), np.append(self._values, values), noises, self._level)
 
     def mean(self, rows: Array) -> Array:
         result: Array = self._level + self._covariance(*self._scaled(rows)) @ self._weights
-        return result
+        return result + self.trend(rows)
 
     def predict(self, rows: Array) -> tuple[Array, Array]:
         """The mean and standard deviation of the true value, without noise."""
@@ -73,7 +78,7 @@ class GaussianProcess:
         covariance = self._covariance(places, effects)
         explained = covariance @ self._inverse_root.T
         variance = math.exp(self._settings[-2]) + _squares(effects) - _squares(explained)
-        return self._level + covariance @ self._weights, np.sqrt(np.maximum(variance, 1e-10))
+        return self._level + covariance @ self._weights + self.trend(rows), np.sqrt(np.maximum(variance, 1e-10))
 
     def _condition(self, rows: Array, values: Array, noises: Array, level: float | None) -> None:
         self._rows, self._values, self._noises = rows, values, noises

@@ -15,6 +15,8 @@ from trialyard.search.models.gaussian_process import GaussianProcess, one_thread
 from trialyard.search.models.table import Kind
 from trialyard.search.models.tuner import CubeTuner
 from trialyard.search.models.warp import Warp, signed
+from trialyard.search.time_cost.cost import quickest_first, time_cost
+from trialyard.search.warm_start.guide import Guide
 
 Score = Callable[[Array], Array]
 Region = Callable[[Array], Indices]  # for each row, how many of its parameters keep it outside
@@ -58,6 +60,7 @@ class Auto(CubeTuner):
         self._forecaster = Forecaster(history) if self.spec.assessor else None
         self._models: dict[tuple[str, int], GaussianProcess] = {}
         self._design: Array | None = None
+        self._guide = Guide(self.table)
 
     def new_model(self) -> GaussianProcess:
         return GaussianProcess(self.cube)
@@ -68,8 +71,9 @@ class Auto(CubeTuner):
 
     def candidates(self, rng: np.random.Generator) -> Array | None:
         scored = self.table.where(Kind.SCORED)
-        if self.history.size < self.opening or len(scored) < 3:
-            return self._opening()
+        is_guided = self._guide.knows()  # Related experiments take the place of most of the opening.
+        if (self.history.size < self.opening and not is_guided) or len(scored) < 3:
+            return quickest_first(self.table, self._guide.opening(rng) if is_guided else self._opening(), self.sampler)
         doubts = self._use_forecasts()
         region = self._detour(scored, rng)
         modelled = self._subset(scored, region, rng)
@@ -85,6 +89,8 @@ class Auto(CubeTuner):
                 terms.append(gain)
             else:  # First find a trial that meets the metric constraints.
                 starts = seen.rows[np.argsort(-sum(chance(seen.rows) for chance in terms))[:STARTS]]
+            if cost := time_cost(self.table):
+                terms.append(lambda rows: -cost(rows))
 
             def score(rows: Array) -> Array:
                 return sum((term(rows) for term in terms), -self._handicap(rows, starts[0]))
@@ -157,6 +163,7 @@ class Auto(CubeTuner):
         # A front has trials far from each objective's best, so there most gaps must stay in proportion.
         warp = Warp(losses) if len(self.spec.objective) == 1 else Warp(losses, knee=0.9)
         errors = (warp(losses + seen.doubts) - warp(losses - seen.doubts)) / 2 if index == 0 else 0
+        model.trend = self._guide.trend(seen.rows, warp(losses), index)
         model.fit(seen.rows, warp(losses), errors, total=len(self.table.where(Kind.SCORED)))
         counted = seen.rows[self.table.feasible[seen.indices]]
         # The model's mean, not the reported loss: with noise, the lowest report is partly luck.

@@ -11,6 +11,7 @@ from trialyard.search.models.cube import Array, Indices
 from trialyard.search.models.parzen import MAX_KERNELS, Parzen
 from trialyard.search.models.table import Kind
 from trialyard.search.models.tuner import CubeTuner
+from trialyard.search.warm_start.guide import Guide
 from trialyard.spec.search import Mode
 
 MAX_GOOD = 25
@@ -36,10 +37,10 @@ class TPE(CubeTuner):
     needs_every_trial = False
 
     def candidates(self, rng: np.random.Generator) -> Array | None:
-        settings = self.args.tpe_args
+        settings, guide = self.args.tpe_args, Guide(self.table)
         scored = self.table.best_first(self.table.where(Kind.SCORED), rng)
         if len(scored) < max(settings.n_startup_jobs, 2):
-            return None
+            return guide.opening(rng) if guide.knows() else None
         order = np.concatenate([self._with_lies(scored), self.table.where(Kind.FAILED)])
         count = min(math.ceil(settings.gamma * math.sqrt(len(scored))), MAX_GOOD, len(scored) // 2)
         good, bad = order[:count], np.sort(order[count:])[-MAX_KERNELS:]
@@ -50,7 +51,7 @@ class TPE(CubeTuner):
         promising = Parzen(self.cube, self.table.rows[good], by_rank, settings.prior_weight)
         poor = Parzen(self.cube, self.table.rows[bad], fading, settings.prior_weight)
         rows = promising.sample(settings.n_ei_candidates, rng)
-        return rows[np.argsort(poor.log_density(rows) - promising.log_density(rows))]
+        return rows[np.argsort(poor.log_density(rows) - promising.log_density(rows) + guide.expected(rows))]
 
     def _with_lies(self, scored: Indices) -> Indices:
         """Running trials take their place in the order as if they had ended with the liar's value."""

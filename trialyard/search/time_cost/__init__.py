@@ -1,0 +1,1 @@
+"""What a search does under a time budget."""

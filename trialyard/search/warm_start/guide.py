@@ -1,0 +1,82 @@
+"""Combines the models of related experiments, each weighed by how well it explains this experiment's results."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from trialyard.search.models.cube import Array
+from trialyard.search.models.gaussian_process import one_thread
+from trialyard.search.models.table import Kind, Table
+from trialyard.search.models.warp import Warp
+
+Trend = Callable[[Array], Array | float]
+
+MAX_MODELS = 8  # Of more experiments, the last ones are modelled, which bounds a suggestion's cost.
+MIN_RESULTS = 3  # Fewer say nothing of the weights.
+LATEST = 100  # results that the weights rest on, for a tuner that has no model of its own
+# Before any result, the sum of the weights is taken to be this, with that standard deviation.
+WEIGHT, WEIGHT_DOUBT = 0.6, 0.5
+# What the experiments leave unexplained: its variance, the distance over which it is alike, and its share of noise.
+ERROR, REACH, NOISE = 0.5, 0.35, 0.05
+DRAWS = 300  # random rows, from which an opening trial is picked
+SPREAD = 0.5  # what the logarithm of its distance from the other trials counts against its expected loss
+
+
+class Guide:
+    def __init__(self, table: Table) -> None:
+        self._experiments = table.history.related.experiments[-MAX_MODELS:]
+        self._table, self._cube = table, table.cube
+
+    def knows(self, objective: int = 0) -> bool:
+        return any(one.model.is_informative(objective) for one in self._experiments)
+
+    def trend(self, rows: Array, values: Array, objective: int = 0) -> Trend:
+        """What the related experiments expect of a row, on the scale of `values`, which have a variance of 1."""
+        if not self.knows(objective):
+            return lambda asked: 0
+        weights = self._weights(rows, values, self._losses(rows, objective))
+        return lambda asked: self._losses(asked, objective) @ weights
+
+    def expected(self, rows: Array) -> Array | float:
+        """The trend of the first objective at these rows, as the latest results bear it out."""
+        if not self.knows():
+            return 0
+        scored = self._table.where(Kind.SCORED)[-LATEST:]
+        with one_thread():
+            if len(scored) < MIN_RESULTS:
+                means: Array = self._losses(rows, 0).mean(axis=1)
+                return means
+            losses = self._table.losses[scored, 0]
+            return self.trend(self._table.rows[scored], Warp(losses)(losses))(rows)
+
+    def opening(self, rng: np.random.Generator) -> Array:
+        """Rows for a tuner that has too few results for a model, best first. They keep away from those tried."""
+        rows = self._cube.snap(self._cube.random(DRAWS, rng))
+        tried = np.concatenate([self._table.where(kind)[-LATEST:] for kind in Kind if kind is not Kind.IGNORED])
+        gaps = self._distances(rows, self._table.rows[tried]).min(axis=1, initial=1)
+        return rows[np.argsort(self.expected(rows) - SPREAD * np.log(gaps + 1e-9))]
+
+    def _losses(self, rows: Array, objective: int) -> Array:
+        """A column for each experiment."""
+        models = (one.model for one in self._experiments if one.model.is_informative(objective))
+        return np.column_stack([model.losses(rows, objective) for model in models])
+
+    def _weights(self, rows: Array, values: Array, expected: Array) -> Array:
+        """A Bayesian regression. Nearby rows share their errors, so that a cluster of trials counts as one.
+
+        An experiment that points the wrong way is ignored, as nothing says that its opposite would be right.
+        """
+        count = expected.shape[1]
+        prior, variance = np.full(count, WEIGHT / count), WEIGHT_DOUBT**2 / count
+        errors = ERROR * (np.exp(-self._distances(rows, rows) / REACH) + NOISE * np.eye(len(rows)))
+        covariance = errors + variance * expected @ expected.T + 100  # The constant leaves the level free.
+        weights = prior + variance * expected.T @ np.linalg.solve(covariance, values - expected @ prior)
+        kept: Array = np.maximum(weights, 0)
+        return kept
+
+    def _distances(self, a: Array, b: Array) -> Array:
+        """The root of the mean square over the dimensions."""
+        from scipy.spatial.distance import cdist  # slow to import, and only a warm start gets here
+
+        distances: Array = cdist(np.nan_to_num(a, nan=0.5), np.nan_to_num(b, nan=0.5)) / np.sqrt(self._cube.width)
+        return distances
