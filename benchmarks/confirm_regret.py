@@ -1,6 +1,6 @@
 """How good the setting is that we name after 100 noisy evaluations, with and without a race among them.
 
-    python benchmarks/confirm_regret.py --data FOLDER [--seeds N]
+    python benchmarks/confirm_regret.py --data FOLDER [--seeds N] [--tuners NAME ...]
 
 The problems, the noise and the regret are those of search.py's noisy conditions.
 """
@@ -60,9 +60,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="the folder of surrogate models and tables")
     parser.add_argument("--seeds", type=int, default=10, help="at least 2")
+    parser.add_argument("--tuners", nargs="+", default=["Auto", "Optuna"])
     options = parser.parse_args()
     problems = main_set(options.data)
-    for index, tuner in enumerate(("Auto", "Optuna")):
+    for index, tuner in enumerate(options.tuners):
         with threadpool_limits(1):
             runs = [[run(tuner, problem, seed) for seed in range(options.seeds)] for problem in problems]
         ways, cells = list(runs[0][0]), []

@@ -193,6 +193,17 @@ def test_what_holds_after_the_race():
     assert (table.ranking.race, table.ranking.best().sequence) == (None, 3)
 
 
+def test_a_search_in_memory_confirms_and_goes_on():
+    search = Search({"x": [0, 1, 2, 3]}, "Random", "minimize", max_trial_number=4)
+    for _ in range(3):
+        search.tell(trial := search.ask(), lucky_three(trial.params["x"], 0))
+    for trial in search.confirm(trials=12):
+        search.tell(trial, lucky_three(trial.params["x"], trial.repeat))
+    assert search.confirmation.verdict == "clear" and search.best.sequence == search.confirmation.winner.trial
+    assert search.best.params["x"] == min(trial.params["x"] for trial in search.trials)
+    assert search.ask().confirms is None
+
+
 @pytest.mark.parametrize(
     ("wish", "words"),
     [({"top": 0}, "--top"), ({"margin": math.nan}, "--margin"), ({"top": 4, "trials": 7}, "Give 8 or more")],

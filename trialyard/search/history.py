@@ -124,7 +124,9 @@ class History:
         return self.size - self._first_own
 
     def observe(self, trial: Trial) -> None:
-        """Adds the trial, or replaces the one with its sequence number."""
+        """Adds the trial, or replaces the one with its sequence number. The runs of `confirm` are left out."""
+        if trial.confirms is not None:
+            return
         observation = self._by_sequence.get(trial.sequence)
         if observation is None:
             observation = self._by_sequence[trial.sequence] = self._place(trial)

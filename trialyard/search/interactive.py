@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from trialyard import wording
 from trialyard.errors import InputError, TrialyardError, did_you_mean
+from trialyard.search.confirming.confirmation import Confirmation
+from trialyard.search.confirming.plan import Plan, Wish, planned
+from trialyard.search.confirming.race import Race
+from trialyard.search.ranking import Listed, Ranking
 from trialyard.search.source import Source, resolve
 from trialyard.search.time_cost.budget import Stopwatch, TimeBudget
 from trialyard.search.warm_start.earlier import Earlier
@@ -98,6 +102,8 @@ class Search:
         self._name = os.urandom(3).hex()  # in each id, so that another search's trial is noticed
         self._trials: list[Trial] = []
         self._stopped: dict[int, str] = {}
+        self._plan: Plan | None = None
+        self._runs: dict[int, Trial] = {}  # those of `confirm`, by their numbers
 
     def _earlier_searches(self, given: Any) -> Iterator[Earlier]:
         parts = list(given) if isinstance(given, Iterable) and not isinstance(given, Search) else [given]
@@ -113,20 +119,57 @@ class Search:
 
     def ask(self) -> Trial:
         """A trial to run. Raises NothingToAsk if the space or a budget is used up, or a goal is reached."""
-        if len(self._trials) == self.spec.max_trial_number:
-            raise NothingToAsk(f"max_trial_number of {len(self._trials)} is reached")
+        if len(self._trials) - len(self._runs) == self.spec.max_trial_number:
+            raise NothingToAsk(f"max_trial_number of {self.spec.max_trial_number} is reached")
         if self._budget and not self._budget.left:
             raise NothingToAsk(f"max_experiment_duration of {self._budget.seconds:g} seconds is used up")
         answer = self._source.suggest()
         if not isinstance(answer, Proposal):
             raise NothingToAsk(answer.reason, finished=isinstance(answer, Done))
+        return self._start(answer)
+
+    def _start(self, answer: Proposal) -> Trial:
         number = len(self._trials)
         name = f"{self._name}-{number}"
         started = self._stopwatch.start(number)
         trial = Trial(name, number, answer.params, State.RUNNING, started=started, repeat=answer.repeat, tag=answer.tag)
         self._trials.append(trial)
-        self._source.observe(trial)
+        self._observe(trial)
         return self._for_caller(trial)
+
+    def _observe(self, trial: Trial) -> None:
+        if trial.confirms is None:
+            self._source.observe(trial)
+        else:
+            self._runs[trial.sequence] = trial
+
+    @wording.used(_WORDING)
+    def confirm(
+        self, top: int | None = None, trials: int | None = None, margin: float | None = None
+    ) -> Iterator[Trial]:
+        """Gives the runs of a race, as in `Experiment.confirm`. Seed each with its `repeat`, and `tell` it.
+
+        It raises NothingToAsk if it has to wait for a run to be told. Calling it again goes on with the race.
+        """
+        self._plan = planned(self.spec, self._trials, Wish(top, trials, margin), self._plan)
+        return self._racing(self._plan)
+
+    def _racing(self, plan: Plan) -> Iterator[Trial]:
+        while proposals := plan.next_runs(self._race(plan), room=1):
+            yield self._start(proposals[0])
+        if any(run.state.is_open for run in self._runs.values()):
+            raise NothingToAsk("the race waits for its runs to be told", finished=False)
+        self._plan = dataclasses.replace(plan, is_open=False)
+
+    def _race(self, plan: Plan) -> Race:
+        return plan.race_of(self.spec, [self._trials[number] for number in plan.candidates], list(self._runs.values()))
+
+    @property
+    def confirmation(self) -> Confirmation | None:
+        """What `confirm` has found."""
+        if self._plan is None:
+            return None
+        return Confirmation.of(self.spec, self._plan, self._race(self._plan)).with_params(self._converted.with_objects)
 
     def __iter__(self) -> Iterator[Trial]:
         """Asks until the search is finished."""
@@ -143,7 +186,7 @@ class Search:
         own = self._open(trial)
         row = {"step": len(own.intermediate) + 1, **self._metrics(result)}
         own = self._trials[own.sequence] = dataclasses.replace(own, intermediate=(*own.intermediate, row))
-        if reason := self._source.should_stop(own):
+        if own.confirms is None and (reason := self._source.should_stop(own)):
             self._stopped[own.sequence] = reason
         return own.sequence in self._stopped
 
@@ -185,12 +228,17 @@ class Search:
     @property
     def best(self) -> Trial | None:
         """By the first objective; None while no trial ranks."""
-        return next((self._for_caller(observation.merged()) for observation in self._source.history.ranked()), None)
+        best = self._ranking().best()
+        return best and self._for_caller(best)
 
     @property
     def front(self) -> list[Trial]:
         """The Pareto front."""
-        return [self._for_caller(observation.merged()) for observation in self._source.history.front()]
+        ranking = self._ranking()
+        return list(map(self._for_caller, ranking.trials(ranking.front())))
+
+    def _ranking(self) -> Ranking:
+        return Ranking(self.spec, Listed(self.spec, self._trials))
 
     def _for_caller(self, trial: Trial) -> Trial:
         """With objects in place of their names, in a copy of the parameters that the caller may change."""
@@ -211,8 +259,7 @@ class Search:
     def __repr__(self) -> str:
         from trialyard.display import summary
 
-        best = next((observation.merged() for observation in self._source.history.ranked()), None)
-        return summary.as_text("Search", self.spec, self._trials, best)
+        return summary.as_text("Search", self.spec, self._trials, self._ranking().best())
 
     def _repr_html_(self) -> str:
         from trialyard.display import summary
@@ -233,7 +280,7 @@ class Search:
 
     def _replace(self, trial: Trial, **changes: Any) -> None:
         self._trials[trial.sequence] = dataclasses.replace(trial, **changes)
-        self._source.observe(self._trials[trial.sequence])
+        self._observe(self._trials[trial.sequence])
 
     def _metrics(self, result: Any) -> dict[str, Value]:
         if not isinstance(result, Mapping):

@@ -17,7 +17,7 @@ from trialyard.search.settings import mean, spread
 
 MEAN_TAIL = 0.0125  # Half of the usual 2.5%, as noise is often skewed, and a race tends to end when a mean is off.
 # A difference is looked at after every run. With a tail of this over the root of the count, all looks err under 5%.
-DIFFERENCE_TAIL = 0.008
+DIFFERENCE_TAIL = 0.006
 MAX_DEGREES = 100  # More degrees of freedom hardly change a quantile.
 COARSE = 1000  # A metric is coarse if all its values are fractions with one denominator, up to this.
 
