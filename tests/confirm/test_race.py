@@ -35,8 +35,8 @@ class Table:
             trial = replace(trial, state=State.SUCCEEDED, values=values, metrics=metrics)
         self.trials.append(trial)
 
-    def confirm(self, **wish):
-        plan = planned(self.spec, self.trials, Wish(**wish), self.plan)
+    def confirm(self, code="", **wish):
+        plan = planned(self.spec, self.trials, Wish(**wish), self.plan, code)
         origins = [self.trials[number] for number in plan.candidates]
         while proposals := plan.next_runs(race := plan.race_of(self.spec, origins, self.runs), 3):
             for proposal in proposals:
@@ -174,6 +174,15 @@ def test_a_front_loses_the_member_that_was_only_lucky():
     found = table.confirm(trials=40)
     assert (found.verdict, statuses(found)[2]) == ("front", "behind")
     assert [trial.params["x"] for trial in table.ranking.winners()] == [0, 1, 3]
+
+
+def test_new_code_gets_a_new_race_on_new_seeds_with_the_earlier_winner_in_it():
+    table = Table(lucky_three)
+    table.confirm()
+    used = {trial.repeat for trial in table.trials}
+    found = table.confirm(code="edited", top=1, trials=4)
+    assert (found.verdict, found.winner.origin, table.ranking.best().repeats.count) == ("alone", 0, 4)
+    assert used.isdisjoint(trial.repeat for trial in table.trials[-4:])
 
 
 def test_what_holds_after_the_race():

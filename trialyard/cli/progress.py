@@ -47,6 +47,7 @@ class Lines(Watcher):
             f"trial {trial.sequence} {trial.state}",
             text.score(self._spec, trial),
             text.parameters(trial.params),
+            "" if trial.confirms is None else f"(the setting of trial {trial.confirms}, on seed {trial.repeat})",
         ]
         if "entry" in trial.tag:  # It is a run of a suite.
             parts = [f"{_name(trial)} {trial.state}", *self._figures(trial)]

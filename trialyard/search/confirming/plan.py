@@ -116,19 +116,36 @@ def planned(
         seed = max(spec.repeats, 1 + max(trial.repeat for trial in trials))
         number = earlier.race + 1 if earlier else 1
         plan = Plan(number, goal_of(spec), conditions, seed, [], None, candidates.full_budget, since, 0, None, False)
-    origins = [trial for trial in searched if trial.sequence in plan.candidates]
-    race = plan.race_of(spec, origins, [trial for trial in trials if trial.confirms is not None])
+
+    def race_of(plan: Plan) -> Race:
+        origins = [trial for trial in searched if trial.sequence in plan.candidates]
+        return plan.race_of(spec, origins, [trial for trial in trials if trial.confirms is not None])
+
+    race = race_of(plan)
     out = [one.number for one in race.entrants if one.is_out]
     if wish.top or since != plan.since or len(plan.candidates) - len(out) < 2:
         baseline = candidates.baseline()
         room = math.inf if wish.trials is None else max(wish.trials // USEFUL_RUNS, 2) - (baseline is not None)
-        chosen = candidates.leading(wish.top or int(min(TOP, room)), without=out)
-        everyone = dict.fromkeys([*plan.candidates, *chosen, *([] if baseline is None else [baseline])])
-        plan = replace(plan, candidates=list(everyone), baseline=baseline, since=since)
+        top = wish.top or int(min(TOP, room))
+        # The winner of a race that no longer counts is still the best bet, whatever it had reported in the search.
+        holder = race_of(earlier).leaders[:1] if earlier and earlier is not plan and earlier.goal == plan.goal else []
+        chosen = dict.fromkeys([*(one.number for one in holder), *candidates.leading(top, without=out)])
+        plan = _joined(replace(plan, since=since), searched, list(chosen)[:top], baseline)
     joining = len(plan.candidates) - len(race.entrants)
     spent = sum(map(is_spent, race.runs))
     budget = _budget(wish, joining, len(race.undecided), plan.limit - spent if plan.is_open else 0)
     return replace(plan, limit=spent + budget, margin=plan.margin if wish.margin is None else wish.margin, is_open=True)
+
+
+def _joined(plan: Plan, trials: Sequence[Trial], chosen: Sequence[int], baseline: int | None) -> Plan:
+    """A setting may have several trials in the search. It races once, under the number by which it first joined."""
+    numbers = [*plan.candidates, *chosen, *([] if baseline is None else [baseline])]
+    settings = {one.sequence: repr(one.params | plan.full_budget) for one in trials if one.sequence in numbers}
+    first: dict[str, int] = {}
+    for number in numbers:
+        first.setdefault(settings[number], number)
+    baseline = None if baseline is None else first[settings[baseline]]
+    return replace(plan, candidates=list(first.values()), baseline=baseline)
 
 
 def _budget(wish: Wish, joining: int, undecided: int, unspent: int) -> int:
