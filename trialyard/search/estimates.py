@@ -14,7 +14,8 @@ from trialyard.search.settings import bounded
 MIN_SETTINGS = 8  # unless repeats measure the noise
 # Without repeats, noise counts as seen if it makes the results this many times likelier than roughness alone does.
 PROOF = 8
-NEGLIGIBLE = 1e-6  # Noise below this share of the best result is only the rounding of floats.
+ROUNDING = 1e-6  # Noise below this share of the best result is only the rounding of floats.
+NEGLIGIBLE = 0.005  # Below this share of what the search has gained, it may as well be the model's own error.
 KNEE = 0.5  # The scale is linear up to this quantile of the gaps to the best loss, and logarithmic beyond.
 CEILING = 3  # It caps the logarithm, as it does not matter how badly a trial diverged.
 
@@ -62,17 +63,21 @@ class Estimates:
         repeated = None if spread is None else min(spread / scale.unit, 1e3)
         if repeated is not None:
             errors = np.sqrt(errors**2 + repeated**2 / np.array([len(o.counted) for o in observations]))
-        self.surface = surface = Surface(cube, self.rows, values, errors)
+        # Poor settings lie among cliffs, and may diverge. How badly they fit says nothing of the noise among good ones.
+        slack = np.maximum(values - np.median(values), 0) ** 2
+        self.surface = surface = Surface(cube, self.rows, values, errors, slack)
         # `learnt` is the part of the model's noise that is luck. The rest of it is each setting's own.
         if repeated is None:
-            proof = surface.evidence - Surface(cube, self.rows, values, errors, with_noise=False).evidence
+            proof = surface.evidence - Surface(cube, self.rows, values, errors, slack, with_noise=False).evidence
             is_proved = proof > math.log(PROOF)
             # Noise that is only just proved is partly what the model has failed to fit.
             learnt = surface.noise * (1 - 1 / proof if is_proved else 1)
         else:
             is_proved, learnt = True, 0.0
         self.noise = spread or scale.unit * math.sqrt(learnt)  # the standard deviation of one trial's loss
-        self.is_noisy = bool(is_proved and self.noise > NEGLIGIBLE * abs(losses.min()))
+        # The first settings come from all over the space, so they show what there was to gain.
+        to_gain = np.quantile(losses[:MIN_SETTINGS], 0.25, method="lower") - losses.min() if spread is None else 0
+        self.is_noisy = bool(is_proved and self.noise > max(ROUNDING * abs(losses.min()), NEGLIGIBLE * to_gain))
         luck = errors**2 + learnt
         share = luck / (errors**2 + surface.noise + surface.misfit)
         self.mean: Array = values - share * (values - surface.mean(self.rows))

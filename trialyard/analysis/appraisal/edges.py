@@ -13,7 +13,7 @@ from trialyard.spec.search import SearchSpec
 from trialyard.spec.space import Choice, flatten
 
 # As shares of a range: how near its end the best must lie, and the stretches over which the trend is measured.
-NEAR, LONG, SHORT = 0.1, 0.2, 0.04
+NEAR, LONG, SHORT = 0.15, 0.2, 0.04
 CLEARLY = 2.0  # standard errors
 WORTHWHILE = 0.02  # a gain over the long stretch, in standard deviations of the results
 MAX_EDGES = 3

@@ -22,19 +22,23 @@ MISFIT, SMOOTH, ROUGH, NOISE = (-4.0, 3.0), (-0.5, 1.5), (-3.0, 3.0), (-3.0, 3.0
 
 
 class Surface:
-    """Fitted to values with a variance near 1. `errors` has each value's own standard error, where that is known."""
+    """Fitted to values with a variance near 1. `errors` has each value's own standard error, where that is known.
 
-    def __init__(self, cube: Cube, rows: Array, values: Array, errors: Array, with_noise: bool = True) -> None:
+    `slack` lets some values fit worse than others. Each gets a variance in proportion to it, at a rate that is learnt.
+    """
+
+    def __init__(
+        self, cube: Cube, rows: Array, values: Array, errors: Array, slack: Array | float = 0, with_noise: bool = True
+    ) -> None:
         self._features = Features(cube)
         self._width = width = cube.width
         self._rows, self._values = rows, values
         self._inputs = self._features(rows)
         self._known = errors**2 + JITTER
         self._with_noise = with_noise
-        # Poor settings lie among cliffs, and may diverge. How badly they fit says nothing of the noise among good ones.
-        self._poorness = np.maximum(values - np.median(values), 0) ** 2
-        # Each dimension has a length, and a variance of the effect that it has on its own.
-        lengths, effects = [(math.log(0.5 * math.sqrt(width)), 1.0)] * width, [(-math.log(width), 1.5)] * width
+        self._slack = slack + np.zeros(len(values))
+        # Each dimension has a length, and a variance of the effect that it has on its own. Often a few are large.
+        lengths, effects = [(math.log(width) / 2, 1.3)] * width, [(-math.log(width) - 1, 2.5)] * width
         self._prior, self._spread = np.array([*lengths, *effects, MISFIT, SMOOTH, ROUGH, NOISE]).T
         bounds = list(zip(self._prior - 4 * self._spread, self._prior + 4 * self._spread, strict=True))
         options = {"maxiter": STEPS, "maxfun": 2 * STEPS, "ftol": 1e-4}
@@ -42,7 +46,7 @@ class Surface:
         self._settings: Array = found.x
         self.evidence = -float(found.fun)  # The logarithm of how likely the values are, up to a constant.
         self.noise = math.exp(found.x[-1]) * with_noise  # The variance that is left, beyond the known errors.
-        self.misfit: Array = math.exp(found.x[-4]) * self._poorness  # more of it, for each value
+        self.misfit: Array = math.exp(found.x[-4]) * self._slack  # more of it, for each value
         self._inverse = self._inverted(self._covariance(rows, rows), self.noise + self.misfit)[0]
         self._weights = self._inverse @ values
 
@@ -77,7 +81,7 @@ class Surface:
         places, effects = self._scaled(settings, *self._inputs)
         distances, noise = cdist(places, places), math.exp(settings[-1]) * self._with_noise
         smooth, rough = _parts(settings, distances)
-        misfit = math.exp(settings[-4]) * self._poorness
+        misfit = math.exp(settings[-4]) * self._slack
         inverse, volume = self._inverted(LEVEL + smooth + rough + effects @ effects.T, noise + misfit)
         weights = inverse @ self._values
         by_covariance = (inverse - np.outer(weights, weights)) / 2
