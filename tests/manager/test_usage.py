@@ -1,12 +1,14 @@
 """What a run has used and how long it has to go, against what really happened on the simulated clock."""
 
 import random
+import re
 
 import pytest
 
 from tests.simulation.experiment import Simulation
 from tests.simulation.runner import Plan
 from trialyard.analysis.usage import Usage, usage_in
+from trialyard.cli.progress import Lines
 from trialyard.manager.usage import meter
 from trialyard.spec.load import load_data
 from trialyard.store.reader import Reader
@@ -50,6 +52,33 @@ def test_trials_that_share_a_machine_and_its_gpus_count_them_once(tmp_path):
     assert usage.left_s is None
     assert sim.left_at(10) is None  # No trial has ended yet.
     assert sim.left_at(25) == pytest.approx(17, abs=2)
+
+
+def test_gpus_that_a_runner_hands_out_count_while_any_trial_has_them(tmp_path, yard):
+    plans = iter([(30, "0"), (10, "0"), (5, "1"), (12, "1")])  # The last follows the third.
+
+    def script(start):
+        seconds, gpu = next(plans)
+        return Plan(seconds, final={"default": 1.0}, gpus=(gpu,))
+
+    sim = Watched(tmp_path, script, maxTrialNumber=4, trialConcurrency=3, trialGpuNumber=1)
+    sim.cloud.size, sim.cloud.place = 1, {"slots": 3}
+    sim.run()
+    with Writer(sim.folder) as store:
+        store.set_facts(created=0, folder=str(sim.folder))
+        store.commit()
+    shown = yard.json("status", sim.folder, "--json")["usage"]
+    assert (shown["gpuHours"], shown["trialHours"]) == pytest.approx((47 / 3600, 57 / 3600), abs=1e-6)
+    assert "of machine time and 47s of GPU time" in yard.cli("status", sim.folder).out
+
+
+def test_a_log_gets_a_summary_now_and_then(tmp_path, capsys):
+    sim = Simulation(tmp_path, lasting(1), maxTrialNumber=30)
+    sim.progress = Lines(None).progress
+    sim.run()
+    lines = capsys.readouterr().err.splitlines()
+    assert 4 < len(lines) < 15
+    assert re.fullmatch(r"Progress: \d+/30 after \d+s; about \d+s left; used \d+s of machine time", lines[1])
 
 
 def test_failed_attempts_count_and_a_queue_does_not(tmp_path):

@@ -16,6 +16,7 @@ class Plan:
     curve: list = field(default_factory=list)
     code: int = 0
     writes: str | None = None  # A file beside the code.
+    gpus: tuple = ()  # Those that its runner hands it.
 
 
 @dataclass
@@ -112,7 +113,7 @@ class Runner:
             process = Process(start, self.cloud.script(start), self, self._now)
             self.running[start["attempt"]] = process
             self.cloud.processes.append(process)
-            self._emit("started", attempt=start["attempt"], gpus=[], code=None)
+            self._emit("started", attempt=start["attempt"], gpus=list(process.plan.gpus), code=None)
 
     def _due_at(self, process):
         limit = process.start["limit"]

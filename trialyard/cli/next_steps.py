@@ -59,7 +59,7 @@ def _gain(search: SearchSpec, best: Trial, gain: Gain) -> str:
     if gain.is_within_noise:
         return f"{line} That is within the noise{' of the repeats' * bool(best.repeats)}."
     if gain.expected is not None and f"{gain.expected:.2g}" != f"{gain.absolute:.2g}":
-        return f"{line} Without its luck, expect about {gain.expected:.2g}."
+        return f"{line} Without its luck, expect a gain of about {gain.expected:.2g}."
     return line
 
 

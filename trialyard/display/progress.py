@@ -80,7 +80,7 @@ class ProgressLines(_Display):
             self._printed = best
             self.notice("  ".join(filter(None, [_count(progress), best, progress.usage.left()])))
         if state != RUNNING:
-            self.notice(_status(progress, state))
+            self.notice("; ".join(filter(None, [_status(progress, state), progress.usage.spent()])))
 
 
 class ProgressBar(_Display):
@@ -95,9 +95,10 @@ class ProgressBar(_Display):
     def show(self, progress: Progress, state: str) -> None:
         status, best, total = _status(progress, state), _best(progress), progress.spec.max_trial_number
         bar = markup.bar(_ended(progress), total) if total else ""
+        below = list(filter(None, [best, progress.usage.spent()]))
         content = {
-            "text/plain": f"{status}\n{best}",
-            "text/html": markup.block([markup.line(status, lead=bar), markup.line(best)]),
+            "text/plain": "\n".join([status, *below]),
+            "text/html": markup.block([markup.line(status, lead=bar), *map(markup.line, below)]),
         }
         if content != self._drawn:
             send = self._output.update if self._drawn else self._output.display
@@ -118,7 +119,7 @@ def _count(progress: Progress) -> str:
 def _status(progress: Progress, state: str) -> str:
     tally = f": {phrases.tally(progress.ended)}" if progress.ended else ""
     so_far = f"{_count(progress)}  {state} after {format_duration(int(progress.active_s))}{tally}"
-    return "; ".join(filter(None, [so_far, progress.usage.left(), progress.usage.spent()]))
+    return "; ".join(filter(None, [so_far, progress.usage.left()]))
 
 
 def _best(progress: Progress) -> str:

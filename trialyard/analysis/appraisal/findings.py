@@ -43,7 +43,7 @@ class Luck:
         if not self.rivals:
             return "It is ahead of the others all the same."
         names = listed(list(map(str, self.rivals)), most=NAMED_RIVALS)
-        sample = "" if self.has_all_rivals else ", of a sample of the trials"
+        sample = "" if self.has_all_rivals else " (of a sample of the trials)"
         return f"It cannot be told apart from trial{'s' * (len(self.rivals) > 1)} {names}{sample}."
 
 

@@ -25,7 +25,7 @@ export function aboutLuck({ id, objectives }, luck) {
     `The best setting reported ${objectives[0].metric} ${beside(noise, reported)}; `,
     h("strong", expectation(luck)),
     " from it. ",
-    rivals.length ? [others, !hasAllRivals && ", of a sample of the trials", "."] : "It is ahead all the same.",
+    rivals.length ? [others, !hasAllRivals && " (of a sample of the trials)", "."] : "It is ahead all the same.",
   );
 }
 
