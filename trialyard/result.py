@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from trialyard import wording
-from trialyard.analysis import returned_models
+from trialyard.analysis import pickled
 from trialyard.analysis.appraisal.findings import Appraisal, Edge, Luck
 from trialyard.analysis.appraisal.stored import appraisal_of
 from trialyard.analysis.confirmation import confirmation_in
@@ -77,7 +77,14 @@ class Result:
         chosen = self.best if trial is None else trial
         if chosen is None:
             raise InputError(f"No trial of {self.id} has a result, so there is no best model.")
-        return returned_models.load(self.folder, chosen.sequence if isinstance(chosen, Trial) else chosen, name)
+        return pickled.load_model(self.folder, chosen.sequence if isinstance(chosen, Trial) else chosen, name)
+
+    def load_objects(self) -> "Result":
+        """This result with the objects of its space in place of their names, as `tune` gives it.
+
+        Like `load_model`, this unpickles a file, so use it only on an experiment that you trust.
+        """
+        return with_objects(self._named or self, Converted(self._spec.search_space, pickled.load_objects(self.folder)))
 
     def to_dataframe(self) -> "DataFrame":
         """One row for each trial, with its `value`, `rank`, `params.NAME` and `metrics.NAME`. Needs pandas."""

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import sys
 
 import cases
 import lightgbm as lgb
@@ -134,6 +135,15 @@ def xgboost_regressor_that_is_cloned_and_pickled():
     model = pickle.loads(pickle.dumps(clone(model))).fit(*TRAIN, eval_set=[TRAIN, VALID], verbose=False)
     model = pickle.loads(pickle.dumps(model))
     return {"validation_1_rmse": [model.best_score, by_round(model.evals_result()["validation_1"]["rmse"])]}
+
+
+def xgboost_regressor_that_is_loaded_without_trialyard():
+    stored = pickle.dumps(xgb.XGBRegressor(n_jobs=1, n_estimators=2, callbacks=[XGBoostCallback()]).fit(*TRAIN))
+    sys.modules.update({name: None for name in sys.modules if name.partition(".")[0] == "trialyard"})
+    model = pickle.loads(stored)
+    assert type(model.callbacks[0]) is xgb.callback.TrainingCallback
+    assert len(model.fit(*TRAIN).predict(X)) == len(X)
+    return {}
 
 
 def outside_a_trial():

@@ -51,7 +51,7 @@ def test_it_goes_on_only_with_the_same_function_and_space(yard):
     with pytest.raises(trialyard.InputError, match="has changed: the module tune_helper"):
         tune(cell(source, offset=1), metric="loss")
 
-    yard.file("tune_helper.py", "# A comment changes nothing.\ndef twice(x):\n    return 2 * x")
+    yard.file("tune_helper.py", "# A comment changes nothing.\ndef twice(x):\n    'Nor does this.'\n    return 2 * x")
     more = tune(cell(f"\n\n{source}", offset=1), trials=4, metric="accuracy")
     assert [one.id for one in more.trials[:2]] == [one.id for one in first.trials]
     assert len({one.params["x"] for one in more.trials}) == 4
@@ -132,6 +132,18 @@ def test_a_restarted_notebook_has_the_same_fingerprint(yard):
     edited = NOTEBOOK.replace("scale=2):", 'scale=2):\n    "A docstring."').replace("len(self.words)", "0")
     changed = fingerprint.differences(first, printed("other.py", f"\n\n{edited}", "2"))
     assert changed == ["the variable `config`", "the option lambda"]
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "new"),
+    [
+        ("def f(p): return dict(gamma=p['x'])", "gamma", "C"),
+        ("import pydantic\nclass Config(pydantic.BaseModel): epochs: int = 10\ndef f(p): return Config()", "10", "20"),
+    ],
+)
+def test_a_small_edit_changes_the_fingerprint(source, old, new):
+    first, again, edited = (fingerprint.of(cell(one), {}, {}) for one in (source, source, source.replace(old, new)))
+    assert first == again != edited
 
 
 @pytest.mark.stack

@@ -34,12 +34,13 @@ def train(params):
         loss = params["step"](int(file.read())) + offset
     return {"loss": loss, "model": Model(loss), "python": sys.executable}
 
-space = {"step": [beside.twice, lambda x: x * 3]}
+space = {"step": [beside.twice, lambda x: x * 3], "kind": Model}
 for trials in (1, 2):
     keys = {"id": "exp", "tuner": "GridSearch", "mode": "maximize", "isolate": trials == 2}
     result = trialyard.tune(train, space, trials, service="remote", services="services.yml", **keys)
     model = result.load_model()
-    print(type(model) is Model, model.slope, result.best.params["step"](1), result.best.metrics["python"])
+    kind = trialyard.Experiment.open("exp").result().load_objects().best.params["kind"]
+    print(type(model) is kind is Model, model.slope, result.best.params["step"](1), result.best.metrics["python"])
 """
 
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -64,7 +65,7 @@ def test_a_crash_costs_one_trial():
 
 def test_a_hang_is_ended_and_the_next_trial_runs(yard):
     with pytest.raises(trialyard.TrialyardError, match="No trial gave a result"):
-        grid(lambda params: time.sleep(600), [1, 2], time_limit=0.1, concurrency=1, id="exp")
+        grid(lambda params: time.sleep(600), [1, 2], time_limit=timedelta(seconds=0.1), concurrency=1, id="exp")
     assert [one["reason"] for one in yard.trials()] == ["ran past time_limit of 0.1s"] * 2
     yard.assert_nothing_left()
 
@@ -136,7 +137,9 @@ def test_objects_as_options_with_several_objectives_and_returned_models(yard):
     assert yard.trials()[1]["params"] == {"step": "lambda", "shape": "Shape.ROUND"}
     assert "sqrt" in repr(result) and "Shape.ROUND" in result._repr_html_()
     assert list(result.load_model()["weights"]) == [0, 4, 8]
-    assert list(trialyard.Experiment.open("exp").result().load_model(1)["weights"]) == [0, 8, 16]
+    stored = trialyard.Experiment.open("exp").result()
+    assert list(stored.load_model(1)["weights"]) == [0, 8, 16]
+    assert (stored.best.params["step"], stored.load_objects().best) == ("sqrt", result.best)
     with pytest.raises(trialyard.InputError, match="Did you mean 'model'"):
         result.load_model(name="modle")
 
@@ -155,6 +158,7 @@ MODEL, ARRAY = object(), np.eye(2)
     ("returned", "metrics", "models"),
     [
         (np.float32(1), {"loss": 1}, []),
+        (MODEL, {}, ["model"]),
         ((1, MODEL), {"loss": 1}, ["model"]),
         ((MODEL, 1), {"loss": 1}, ["model"]),
         (({"loss": 1, "f1": 2}, MODEL), {"loss": 1, "f1": 2}, ["model"]),
@@ -168,14 +172,16 @@ MODEL, ARRAY = object(), np.eye(2)
     ],
 )
 def test_what_is_a_metric_and_what_is_saved(returned, metrics, models):
-    reported, saved = divided(returned, ["loss"])
+    reported, saved = divided(returned, ["loss"], has_reported=True)
     assert (reported, list(saved)) == (metrics, models)
 
 
-@pytest.mark.parametrize("returned", [(1, 2), MODEL, (1, MODEL, MODEL)])
-def test_a_result_without_a_clear_score_is_refused(returned):
+@pytest.mark.parametrize(
+    ("returned", "has_reported"), [((1, 2), True), (MODEL, False), ((1, MODEL, MODEL), True), (np.ones(5), True)]
+)
+def test_a_result_without_a_clear_score_is_refused(returned, has_reported):
     with pytest.raises(TypeError, match="Return a number or a dict"):
-        divided(returned, ["loss"])
+        divided(returned, ["loss"], has_reported)
 
 
 def holding_a_lock():
@@ -198,6 +204,8 @@ def holding_a_lock():
         (len, {"time_limit": "soon"}, "^time_limit: "),
         (len, {"tuner": "tpee"}, "Did you mean 'TPE'"),
         (len, {"retry": 1}, "^tune has no argument 'retry'. Did you mean 'retries'"),
+        (len, {"n_jobs": 2}, "Did you mean 'concurrency'"),
+        (len, {"services": {"platform": "local"}}, "^services: expected the path"),
         (len, {"max_trial_number": 0}, "^max_trial_number: "),
         (len, {"trials": 2, "max_trial_number": 3}, "^trials and max_trial_number set the same"),
         (len, {"trials": 2, "repeats": 3}, "^repeats: each repeat is a trial, so trials must be"),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import trialyard
 from tests.rigs.task_spooler import EXAMPLE
 from tests.yard import ID, wait_for
 
@@ -53,3 +54,13 @@ def test_its_experiments_open_without_it(yard, task_spooler, monkeypatch):
     yard.run()
     monkeypatch.delenv("PYTHONPATH")
     assert "succeeded" in yard.start("status", ID).finish()
+
+
+def test_the_function_of_tune_runs_there_and_its_best_model_comes_back(yard, task_spooler, monkeypatch):
+    def train(params):
+        return params["step"](params["sizes"]), {"sizes": params["sizes"]}
+
+    monkeypatch.chdir(yard.project)
+    space = {"step": sum, "sizes": [(64,), (64, 64)]}
+    result = trialyard.tune(train, space, mode="maximize", tuner="GridSearch", service=task_spooler.service())
+    assert (result.best.value, result.load_model()) == (128, {"sizes": (64, 64)})

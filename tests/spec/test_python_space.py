@@ -5,6 +5,7 @@ import functools
 import math
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -46,6 +47,11 @@ def values(written):
     ("written", "expected"),
     [
         ([0.1, 1.0], [0.1, 1.0]),
+        ([64, 64], [64]),
+        ([1, 1.0], [1, 1.0]),
+        ([Counter("a"), {"a": 2}], [Counter("a"), {"a": 2}]),
+        ([np.datetime64(0, "ns")], [np.datetime64(0, "ns")]),
+        ({"type": ["cosine", "step"], "step": 3}, [{"type": "cosine", "step": 3}, {"type": "step", "step": 3}]),
         ([None, True, 1, "1"], [None, True, 1, "1"]),
         ([(64,), (64, 64), [8, 8]], [(64,), (64, 64), [8, 8]]),
         ([{0: 1, 1: 5}, "balanced"], [{0: 1, 1: 5}, "balanced"]),
@@ -160,6 +166,11 @@ def test_branches_and_groups_are_written_like_a_space():
     ]
 
 
+def test_a_distribution_may_be_an_option_beside_none():
+    search = trialyard.Search({"depth": [None, randint(2, 4)]}, "GridSearch", "minimize", seed=np.int64(1))
+    assert {trial.params["depth"] for trial in search} == {None, 2, 3}
+
+
 def test_a_space_that_is_valid_in_a_file_keeps_its_meaning():
     rate = {"_type": "uniform", "_value": [0, 1]}
     space = {
@@ -204,7 +215,6 @@ def test_a_search_takes_and_gives_the_objects_themselves():
         ((1, 8), r"trialyard.randint\(1, 9\)"),
         ((64, 64, 32), r"\[64, 64, 32\] for one .* \[\(64, 64, 32\)\]"),
         ((1e-5, 1, "log-uniform"), "ambiguous"),
-        ([64, 64], r"write \[\[64, 64\]\]"),
         ([uniform(0, 1), uniform(1, 2)], "list of distributions"),
         ([{"hidden": [8, 4]}], r"x\[0\].hidden: a list inside an option"),
         ({"min": 0, "max": 1}, "seems to describe"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pydoc
 from typing import Any
 
 from xgboost import collective
@@ -43,8 +44,18 @@ class XGBoostCallback(TrainingCallback):
             best = model.attr("best_iteration")
             if best is not None and int(best) >= self._earlier_rounds:
                 reporting.kept(self._metrics(int(best) - self._earlier_rounds))
-        self._log = {}  # An estimator is pickled together with its callbacks.
+        self._log = {}
         return model
+
+    def __reduce__(self) -> Any:
+        """An estimator is pickled with its callbacks, and may be loaded where there is no Trialyard.
+
+        So the pickle looks for this class when it is loaded, and else takes XGBoost's own, which does nothing.
+        """
+        if type(self) is not XGBoostCallback:  # A subclass is the user's own, and may have a state to keep.
+            return super().__reduce__()
+        module = _OnLoading(pydoc.locate, __name__)  # This gives None for a module that is missing.
+        return _OnLoading(getattr, module, "XGBoostCallback", TrainingCallback), ()
 
     def _metrics(self, index: int) -> dict[str, float]:
         """In `cv`, a score is a mean and a standard deviation."""
@@ -53,3 +64,17 @@ class XGBoostCallback(TrainingCallback):
             for dataset, metrics in self._log.items()
             for metric, scores in metrics.items()
         }
+
+
+class _OnLoading:
+    """In a pickle, this stands for what the function will return when the pickle is loaded."""
+
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> Any:
+        return self._call
+
+    def __call__(self) -> XGBoostCallback:
+        """`copy` calls this at once, as it makes no pickle."""
+        return XGBoostCallback()

@@ -24,6 +24,16 @@ SHORT_NAMES = {
     "max_trial_duration": "time_limit",
     "training_service": "service",
 }
+# What other tuners call our arguments.
+_ELSEWHERE = {
+    "direction": "mode",
+    "max_evals": "trials",
+    "n_iter": "trials",
+    "n_jobs": "concurrency",
+    "num_samples": "trials",
+    "random_state": "seed",
+    "timeout": "max_experiment_duration",
+}
 _KEYS = [*(name for name in Spec.model_fields if name != "trial_command"), "search_space_file", "advisor"]
 
 
@@ -66,7 +76,9 @@ def read(name: str, short: dict[str, Any], keys: dict[str, Any]) -> Arguments:
         given["warm_start"] = [one.folder if isinstance(one, Result) else one for one in _listed(given["warm_start"])]
     given["objective"] = _objectives(given.get("objective"), short["metric"], short["mode"])
     defaults = {"experiment_name": name, "trial_command": "python3", "trial_concurrency": DEFAULT_CONCURRENCY}
-    services = None if short["services"] is None else Path(os.fspath(short["services"]))
+    if not isinstance(short["services"], str | os.PathLike | None):
+        raise InputError("expected the path of a service file. A section itself goes in `service`.", ("services",))
+    services = None if short["services"] is None else Path(short["services"])
     loaded = load_arguments(defaults, given, service, services)
     return Arguments(replace(loaded, spec=_directed(loaded.spec)), space, "preload" not in given)
 
@@ -77,7 +89,9 @@ def _check_names(short: Mapping[str, Any], keys: Mapping[str, Any]) -> None:
             raise InputError("tune calls the function. To run a command, use trialyard.Experiment.", (key,))
         if key not in _KEYS:
             known = [*short, "id", *_KEYS]
-            hint = did_you_mean(key, known, "The keys of an experiment file are written in snake_case.")
+            hint = did_you_mean(
+                _ELSEWHERE.get(key, key), known, "The keys of an experiment file are written in snake_case."
+            )
             raise InputError(f"tune has no argument '{key}'.{hint}")
         other = "metric" if key == "objective" else SHORT_NAMES.get(key)
         if other and short[other] is not None:

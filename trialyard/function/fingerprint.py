@@ -108,6 +108,8 @@ def _of_code(code: types.CodeType) -> list[Any]:
     for step in dis.get_instructions(code):
         if step.opname == "STORE_NAME" and step.argval in ("__firstlineno__", "__doc__"):
             steps.pop()
+        elif step.opcode in dis.hasconst:  # In Python 3.11, `argval` lacks the names of a call's keyword arguments.
+            steps.append((step.opname, code.co_consts[step.arg or 0]))
         elif step.opname != "NOP":
             steps.append((step.opname, step.argval))
     return [code.co_argcount, code.co_kwonlyargcount, code.co_varnames, code.co_exceptiontable, *steps]
@@ -118,7 +120,9 @@ def _members(owner: type | types.ModuleType) -> dict[str, Any]:
     return {
         name: member
         for name, member in vars(owner).items()
-        if isinstance(member, types.FunctionType) or not (name.startswith(("__", "_abc_")) or _is_slot(member))
+        if isinstance(member, types.FunctionType)
+        or name == "__pydantic_fields__"  # Only this has the defaults of a pydantic model.
+        or not (name.startswith(("__", "_abc_")) or _is_slot(member))
     }
 
 

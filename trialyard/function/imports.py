@@ -16,11 +16,12 @@ from typing import NamedTuple
 # The user's own modules are read, nearest first, up to this number. They may be a large library in editable mode.
 _MOST_READ = 200
 _SUPPLIED = ("__main__", "cloudpickle", "trialyard")  # A worker gets these from us.
+_DOCUMENTED = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Imports(NamedTuple):
     own: dict[str, Path]  # For each of the user's own top-level modules, its file, or the folder of a package.
-    digests: dict[str, str]  # For each own module that was read, a digest that comments and layout do not change.
+    digests: dict[str, str]  # For each own module that was read, a digest of its code without comments and docstrings.
     installed: list[str]  # The top-level modules of installed packages.
 
 
@@ -35,7 +36,7 @@ def followed(modules: Iterable[str]) -> Imports:
         seen.add(name)
         if {"site-packages", "dist-packages"} & set(place.parts):
             found.installed.extend({top} - {*found.installed})
-        elif not place.is_relative_to(sysconfig.get_path("stdlib")):
+        elif not place.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()):
             found.own[top] = place
             waiting += [parent] if parent else []
             spec = find(name)
@@ -70,6 +71,9 @@ def _place(top: str) -> Path | None:
 @functools.lru_cache(_MOST_READ)
 def _read(source: bytes, package: str) -> tuple[str, tuple[str, ...]]:
     tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+            del node.body[0]
     return hashlib.sha256(ast.dump(tree).encode()).hexdigest(), tuple(_imported(tree, package))
 
 

@@ -18,6 +18,7 @@ import cloudpickle
 
 from trialyard.errors import InputError, explain
 from trialyard.function import captured_secrets, imports
+from trialyard.runner.function.returned import is_in_script
 
 # Copies of these would store the caller's secrets, and give every trial the same random numbers.
 _PER_PROCESS = [("os", "environ"), ("random", "_inst"), ("numpy.random.mtrand", "_rand")]
@@ -30,6 +31,7 @@ class Packed(NamedTuple):
     imported: list[str]  # Also those that a call has to import itself.
     secrets: Sequence[str] = ()  # the names of the variables and fields in it that seem to hold one
     has_known_form: bool = False  # it holds a secret that needs no name to be known
+    options: bytes = b""  # The objects alone, if there are any.
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -75,6 +77,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
+class _OptionsPickler(_Pickler):
+    """The script's classes and functions go by name, so that a later session gets its own and not copies."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        return NotImplemented if is_in_script(thing) else super().reducer_override(thing)
+
+
 def pack(function: Callable[..., Any], objectives: list[str], objects: Mapping[str, Any]) -> Packed:
     """`objects` are the options that go by name. Raises InputError, which names the variable or the option that cannot
     be pickled, or that holds a secret."""
@@ -100,9 +109,11 @@ def pack(function: Callable[..., Any], objectives: list[str], objects: Mapping[s
                 f"{explain(error)} Make that inside the function, or in a module that it imports."
             ) from None
         _refuse_secrets(function, objects, packed)
-        copied = _by_value()
+        copied, options = _by_value(), io.BytesIO()
+        if objects:
+            _OptionsPickler(options).dump(dict(objects))
     modules, imported = ([name for name in names if name not in copied] for names in (packed.modules, packed.imported))
-    return Packed(packed.data, modules, imported)
+    return Packed(packed.data, modules, imported, options=options.getvalue())
 
 
 def is_copied(module: str) -> bool:

@@ -15,6 +15,7 @@ from trialyard.errors import InputError
 from trialyard.function import packing
 from trialyard.function.imports import Imports
 from trialyard.runner import call
+from trialyard.runner.function import options
 from trialyard.runner.function.needs import Needs, python_version
 from trialyard.services.snapshot import holds_secret, secret_values
 from trialyard.services.source_files import source_files
@@ -38,6 +39,8 @@ def prepared(spec: Spec, packed: packing.Packed, imports: Imports, chooses_prelo
     sections = [_calling(written, full, index) for index, (written, full) in enumerate(pairs)]
     others = [section for section in spec.services if not _has_own_python(section)]
     attached, notices, preload = {call.FILE: packed.data}, [], packed.modules
+    if packed.options:
+        attached[options.FILE] = packed.options
     if others:
         code = _code_directory(spec)
         outside = {name: place for name, place in imports.own.items() if not (code and place.is_relative_to(code))}

@@ -16,9 +16,7 @@ from trialyard.runner.function.needs import UNFIT_WORKER, Needs
 from trialyard.runner.function.options import with_objects
 
 # These are in the experiment's folder, and in the code that is sent to other machines.
-FILE = (
-    "function.pickle"  # It has the function, the objectives' names and the objects, and then the names of `__main__`.
-)
+FILE = "function.pickle"  # It has the function, the objectives' names and the objects, then the names of `__main__`.
 NEEDS = "function-needs.json"  # It is there if a trial may run under another Python than `tune` did.
 MODULES = "function-modules"  # So is this folder, with cloudpickle and the modules from outside the code directory.
 
@@ -43,8 +41,13 @@ def main() -> None:
         raise
     if result is not None:
         _report(result, objectives, has_no_mode)
-    elif not os.path.exists(reports := os.environ["TRIALYARD_REPORTS"]) or not os.path.getsize(reports):
+    elif not _has_reported():
         print("The function returned None.")
+
+
+def _has_reported() -> bool:
+    reports = os.environ["TRIALYARD_REPORTS"]
+    return os.path.exists(reports) and os.path.getsize(reports) > 0
 
 
 def _sent_folder() -> str:
@@ -84,7 +87,7 @@ def _load(path: str) -> tuple[Any, list[str], dict[str, Any]]:
 
 
 def _report(result: Any, objectives: list[str], has_no_mode: bool) -> None:
-    metrics, models = returned.divided(result, objectives)
+    metrics, models = returned.divided(result, objectives, _has_reported())
     numbers = [name for name, value in metrics.items() if isinstance(value, float)]
     if objectives == ["default"] and len(numbers) == 1 and _may_be_objective(numbers[0], has_no_mode):
         metrics["default"] = metrics[numbers[0]]

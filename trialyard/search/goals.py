@@ -1,5 +1,6 @@
 """What ends a search before its budget does: a target, patience, or a constraint that can never be met."""
 
+from trialyard import wording
 from trialyard.errors import did_you_mean
 from trialyard.search.history import History, Observation
 from trialyard.spec.records import State
@@ -69,4 +70,5 @@ class Goals:
             return None
         name = min(self._unreported)
         hint = did_you_mean(name, sorted(self._reported))
-        return f"metricConstraints needs '{name}', which no trial has reported.{hint}".rstrip(".")
+        key = wording.current().key("metricConstraints")
+        return f"{key} needs '{name}', which no trial has reported.{hint}".rstrip(".")

@@ -48,6 +48,8 @@ class Node:
             raise InputError(TOO_DEEP, key[:3])
         if literals.is_marked(data):
             return cls.of(literals.unmarked(data), key)
+        if type(data).__module__ == "numpy":
+            data = literals.builtin(data)
         if isinstance(data, Mapping):
             names = {literals.key_text(name): name for name in data}
             if len(names) < len(data):
@@ -89,7 +91,8 @@ class Node:
             return self.text
         if not self.is_scalar:
             kind = "a list" if isinstance(self.value, list) else "a mapping"
-            raise self.error(f"expected text, not {kind}. If it is text, put it in quotes.")
+            fix = " If it is text, put it in quotes." if self.file else ""  # Only YAML takes text for a list.
+            raise self.error(f"expected text, not {kind}.{fix}")
         return str(self.value)
 
     @property
@@ -178,7 +181,10 @@ class Node:
 
     def describe(self, message: str, below: Key = ()) -> str:
         """A notice, with the file, line and key before it."""
-        return str(self.error(message, below))
+        notice = self.error(message, below)
+        if not notice.place:
+            notice.key = wording.current().path(notice.key)
+        return str(notice)
 
     def locate(self, error: InputError) -> InputError:
         """Fills in the file and line of an error whose key is a path from this node, and spells the key as there."""

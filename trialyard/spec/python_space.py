@@ -16,7 +16,9 @@ from trialyard.spec.node import MAX_DEPTH, TOO_DEEP, Node, fold
 from trialyard.spec.objects import distinct_names, is_scalar, short_name
 
 # Other tuners describe a parameter with these keys. Such a dict must not pass for a group of parameters.
-_DESCRIBING = {"type", "value", "values", "min", "max", "low", "high", "distribution", "q", "step", "log", "bounds"}
+_BOUNDS = {"min", "max", "low", "high"}
+_OPTIONS = {"value", "values", "choices", "bounds"}
+_DESCRIBING = {*_BOUNDS, *_OPTIONS, "type", "distribution", "q", "step", "log"}
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,8 @@ class _Reader:
             return self.as_in_a_file(node, key)
         if _is_branch(node, key):
             return self._group(node, key)
-        if _is_plain_mapping(node):
+        # Another kind of mapping, such as a defaultdict or a config with attributes, has to arrive as what it is.
+        if _is_plain_mapping(node) and (type(node) is dict or not self._takes_objects):
             return {name: self._option(part, (*key, literals.key_text(name))) for name, part in node.items()}
         if type(node) in (list, tuple):
             return type(node)(self._option(part, (*key, i)) for i, part in enumerate(node))
@@ -193,11 +196,13 @@ def _located(read: Any, node: Any, key: Key) -> Distribution:
 
 
 def _refuse_description(node: Mapping[Any, Any], key: Key) -> None:
-    describes = node and all(str(name).lower() in _DESCRIBING for name in node)
-    if describes and not _holds(node, is_distribution, key):
+    parts = {str(name).lower(): part for name, part in node.items()}
+    describes = any(name in _OPTIONS or (name in _BOUNDS and _is_number(part)) for name, part in parts.items())
+    if describes and parts.keys() <= _DESCRIBING and not _holds(node, is_distribution, key):
         raise InputError(
             "a dict is a group of parameters, and this one seems to describe a single one. Write a list or "
-            'trialyard.uniform(low, high), or {"_type": ..., "_value": [...]} with the leading underscores.',
+            'trialyard.uniform(low, high), or {"_type": ..., "_value": [...]} with the leading underscores. '
+            "To pass the dict itself, write trialyard.choice([{...}]).",
             key,
         )
 
@@ -222,11 +227,8 @@ def _refuse_ambiguous(options: Any, key: Key) -> None:
             f"or [{options!r:.60}] to pass the tuple itself.",
             key,
         )
-    if len(options) > 1 and all(_is_number(one) and one == options[0] for one in options):
-        raise InputError(
-            f"a list is a choice, and all these options are the same. To pass the list itself, write [{as_list}].", key
-        )
-    if any(map(is_distribution, options)):
+    # Beside None or text, as in [None, randint(2, 20)], a distribution is plainly one of the options.
+    if any(map(is_distribution, options)) and all(is_distribution(one) or _is_number(one) for one in options):
         raise InputError(
             "a list of distributions is ambiguous. Write trialyard.choice([a, b]) to draw from one of them, "
             "or the tuple (a, b) to get a value of each.",
@@ -274,7 +276,8 @@ def _is_array(node: Any) -> bool:
 
 
 def _is_numpy_scalar(node: Any) -> bool:
-    return type(node).__module__ == "numpy" and hasattr(node, "item") and node.ndim == 0
+    """A date or a duration does not count, as its `item` may be a bare number of nanoseconds."""
+    return type(node).__module__ == "numpy" and getattr(node, "ndim", None) == 0 and node.dtype.kind not in "mM"
 
 
 def _is_number(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -48,6 +49,7 @@ def _amount(raw: Any, units: dict[str, float], expected: str) -> float:
 
 
 def in_seconds(raw: Any) -> float:
+    raw = raw.total_seconds() if isinstance(raw, timedelta) else raw
     seconds = _amount(raw, _SECONDS, "a duration above 0, such as 90s, 10m, 1h30m or 2d")
     return int(seconds) if seconds == int(seconds) else seconds
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeVar
 
+from trialyard import wording
 from trialyard.errors import listed
 from trialyard.services.base import Channel
 
@@ -43,9 +44,10 @@ class Fetcher:
         if notify and index["files"]:
             notify(f"Trials wrote {listed(list(index['files']), 3)} beside the code. That has come back to {target}.")
         if notify and index["leftOut"]:
+            key = wording.current().key("maxCodeSize")
             notify(
-                f"Trials wrote more than maxCodeSize beside the code, so {listed(index['leftOut'], 3)} did not come "
-                "back. Have them save into $TRIALYARD_OUTPUT_DIR, or raise maxCodeSize."
+                f"Trials wrote more than {key} beside the code, so {listed(index['leftOut'], 3)} did not come "
+                f"back. Have them save into $TRIALYARD_OUTPUT_DIR, or raise {key}."
             )
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 
+from trialyard import wording
 from trialyard.errors import explain
 from trialyard.manager import events
 from trialyard.manager.leases import health
@@ -332,7 +333,8 @@ class LeasePool:
 
 def _reasons_for_no_room(places: ServicePlaces) -> Iterable[str]:
     if places.is_at_its_limit:
-        yield f"{places.service.name}: runs {places.load} trials, its limit (trialConcurrency)"
+        key = wording.current().key("trialConcurrency")
+        yield f"{places.service.name}: runs {places.load} trials, its limit ({key})"
         return
     for state in places.by_name.values():
         if state.place:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+FILE = "options.pickle"  # In the experiment's folder. It has the objects by their names, for a later session.
+
 
 def with_objects(value: Any, objects: Mapping[str, Any]) -> Any:
     """A copy of the parameters, with each object in place of its name, at any depth."""

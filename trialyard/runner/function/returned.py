@@ -17,8 +17,13 @@ _LONGEST_TEXT = 200
 _MOST_METRICS = 1000  # A mapping with more numbers is data, such as predictions.
 
 
-def divided(result: Any, objectives: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The metrics and the models, each by name. Raises TypeError for a result that has no clear meaning."""
+def divided(result: Any, objectives: Sequence[str], has_reported: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The metrics and the models, each by name. Raises TypeError for a result that has no clear meaning.
+
+    A function that has reported its metrics, as through a callback, may return a model and nothing else.
+    """
+    if has_reported and _is_lone_model(result):
+        return {}, {MODEL: result}
     metrics: dict[str, Any] = {}
     models = {}
     for key, value in _by_name(result, objectives).items():
@@ -46,6 +51,13 @@ def file_name(name: str) -> str:
     return quote(name, safe="") + SUFFIX
 
 
+def is_in_script(thing: Any) -> bool:
+    """Whether it is a class or a function that the script or notebook has defined under its own name."""
+    if not callable(thing) or getattr(thing, "__module__", None) != "__main__":
+        return False
+    return vars(sys.modules["__main__"]).get(getattr(thing, "__qualname__", "")) is thing
+
+
 def save(name: str, model: Any) -> None:
     """Raises whatever pickling does, and then leaves no file."""
     import cloudpickle
@@ -53,10 +65,7 @@ def save(name: str, model: Any) -> None:
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, thing: Any) -> Any:
             # The script's classes go by name. Loading a copy would replace the methods of the user's own class.
-            is_scripts = getattr(thing, "__module__", None) == "__main__" if callable(thing) else False
-            if is_scripts and vars(sys.modules["__main__"]).get(getattr(thing, "__qualname__", "")) is thing:
-                return NotImplemented
-            return super().reducer_override(thing)
+            return NotImplemented if is_in_script(thing) else super().reducer_override(thing)
 
     path = os.path.join(trial.output_dir(), FOLDER, file_name(name))
     os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -67,6 +76,12 @@ def save(name: str, model: Any) -> None:
     finally:
         if os.path.exists(path + ".partial"):
             os.unlink(path + ".partial")
+
+
+def _is_lone_model(result: Any) -> bool:
+    """A list or an array may well be the scores of folds, whose mean was meant."""
+    is_data = isinstance(result, (list, tuple)) or hasattr(result, "items") or hasattr(result, "shape")
+    return not (is_data or _is_number(result) or _is_text(result))
 
 
 def _by_name(result: Any, objectives: Sequence[str]) -> Any:

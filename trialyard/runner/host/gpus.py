@@ -33,7 +33,7 @@ class Card(NamedTuple):
 
 
 def probe() -> str:
-    fix = "Repair the driver, or remove trialGpuNumber to run without GPU scheduling."
+    fix = "Repair the driver, or ask for no GPUs to run without GPU scheduling."
     try:
         done = subprocess.run(QUERY, capture_output=True, text=True, errors="replace", timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import unquote
 
+from trialyard import wording
 from trialyard.errors import InputError
 from trialyard.runner.protocol import INDEX_LOGIN
 from trialyard.services.provision import pyproject
@@ -108,9 +109,10 @@ class RequirementsFile:
             self.files[place] = str(path)
             return f"./files/{place}{after}"
         if not path.is_relative_to(self._code):
+            key = wording.current().key("trialCodeDirectory")
             raise InputError(
                 f"{file} installs {path}, which is outside the code directory {self._code} and so is not sent. Set "
-                "trialCodeDirectory to a folder that holds it, or build a wheel of it and name that.",
+                f"{key} to a folder that holds it, or build a wheel of it and name that.",
                 _KEY,
             )
         build = [(path / name).read_bytes() for name in _BUILD_FILES if (path / name).is_file()]

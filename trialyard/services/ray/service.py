@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trialyard import wording
 from trialyard.errors import InputError
 from trialyard.services.base import Context, NotReady, ServiceError, Status
 from trialyard.services.calls import wait_until
@@ -42,7 +43,7 @@ class Ray(StreamPlatform):
         gpus: float = section.trial_gpu_number or 0
         if section.max_trial_number_per_gpu > 1:
             if gpus != 1:
-                fix = "Set trialGpuNumber to 1, or remove maxTrialNumberPerGpu."
+                fix = f"Set {wording.current().key('trialGpuNumber')} to 1, or remove maxTrialNumberPerGpu."
                 raise InputError(f"On Ray, only trials with one GPU can share it. {fix}")
             gpus = math.floor(10_000 / section.max_trial_number_per_gpu) / 10_000
         resources = {"CPU": section.cpu_number, "GPU": gpus, "memory": (section.memory_size or 0) << 20}

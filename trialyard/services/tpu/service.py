@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+from trialyard import wording
 from trialyard.errors import InputError, TrialyardError
 from trialyard.runner import layout
 from trialyard.services import calls
@@ -120,7 +121,8 @@ class Tpu(StreamPlatform):
         Config(self.section.ssh_config_file)
         keys.key_line(self.section, self.section.ssh_user)
         if self.section.trial_gpu_number:
-            self.context.notify(f"{self.name}: trialGpuNumber has no effect here. A trial has the whole TPU.")
+            key = wording.current().key("trialGpuNumber")
+            self.context.notify(f"{self.name}: {key} has no effect here. A trial has the whole TPU.")
         super().preflight()
 
     def place(self) -> Place:

@@ -1,4 +1,4 @@
-"""Loads a model that the function of `tune` has returned."""
+"""Loads what `tune` has pickled for its caller: the models that the function returned, and the objects of the space."""
 
 import io
 import pickle
@@ -10,13 +10,13 @@ from trialyard.analysis.outputs import is_collected
 from trialyard.analysis.readings import valued_attempt
 from trialyard.errors import InputError, TrialyardError, did_you_mean, explain
 from trialyard.runner import layout
-from trialyard.runner.function import returned
+from trialyard.runner.function import options, returned
 from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 
 
-def load(folder: Path, sequence: int, name: str | None) -> Any:
+def load_model(folder: Path, sequence: int, name: str | None) -> Any:
     """Without `name`, it is the only one that the trial has returned, or else the one called "model"."""
     with Reader(folder) as store:
         trial = store.trial(str(sequence))
@@ -29,12 +29,22 @@ def load(folder: Path, sequence: int, name: str | None) -> Any:
             raise InputError(
                 f"Trial {sequence} has no '{wanted}' to load. {_why_not(store, trial, wanted, list(files))}"
             )
+    return _unpickled(files[wanted])
+
+
+def load_objects(folder: Path) -> dict[str, Any]:
+    """By their names. A space without objects has no such file."""
+    path = folder / options.FILE
+    return dict(_unpickled(path)) if path.exists() else {}
+
+
+def _unpickled(path: Path) -> Any:
     try:
-        with files[wanted].open("rb") as file:
+        with path.open("rb") as file:
             return _Unpickler(file).load()
     except Exception as error:
         raise TrialyardError(
-            f"Cannot load {files[wanted]}: {explain(error)} It needs the packages that it was made with, and a class "
+            f"Cannot load {path}: {explain(error)} It needs the packages that it was made with, and a class "
             "from a script or a notebook has to be defined here too."
         ) from error
 
