@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import sys
+from unittest import mock
 
 import cases
 import lightgbm as lgb
@@ -139,8 +140,10 @@ def xgboost_regressor_that_is_cloned_and_pickled():
 
 def xgboost_regressor_that_is_loaded_without_trialyard():
     stored = pickle.dumps(xgb.XGBRegressor(n_jobs=1, n_estimators=2, callbacks=[XGBoostCallback()]).fit(*TRAIN))
-    sys.modules.update({name: None for name in sys.modules if name.partition(".")[0] == "trialyard"})
-    model = pickle.loads(stored)
+    others = {name: module for name, module in sys.modules.items() if not name.startswith("trialyard")}
+    # With no finders, nothing can be imported that has not been imported yet.
+    with mock.patch.dict(sys.modules, others, clear=True), mock.patch.object(sys, "meta_path", []):
+        model = pickle.loads(stored)
     assert type(model.callbacks[0]) is xgb.callback.TrainingCallback
     assert len(model.fit(*TRAIN).predict(X)) == len(X)
     return {}

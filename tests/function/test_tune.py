@@ -160,6 +160,7 @@ MODEL, ARRAY = object(), np.eye(2)
         (np.float32(1), {"loss": 1}, []),
         (MODEL, {}, ["model"]),
         ((1, MODEL), {"loss": 1}, ["model"]),
+        ((1, {"f1": 2, "loss": 3}), {"loss": 1, "f1": 2}, ["model"]),
         ((MODEL, 1), {"loss": 1}, ["model"]),
         (({"loss": 1, "f1": 2}, MODEL), {"loss": 1, "f1": 2}, ["model"]),
         ({"loss": 1, "model": {"slope": 2}}, {"loss": 1}, ["model"]),

@@ -93,7 +93,9 @@ def _by_name(result: Any, objectives: Sequence[str]) -> Any:
     scores = [part for part in parts if _is_number(part)]
     others = [part for part in parts if not _is_number(part)]
     if len(scores) == len(objectives) and len(others) <= 1:
-        return {**dict(zip(objectives, scores)), **dict(zip([MODEL], others))}
+        # A dict of numbers beside the score may be further metrics or a small model, so it is kept as both.
+        further = others[0] if others and _has_only_numbers(others[0]) else {}
+        return {**further, **dict(zip(objectives, scores)), **dict(zip([MODEL], others))}
     if len(parts) == len(others) == 2 and isinstance(parts[0], dict):
         return {**parts[0], MODEL: parts[1]}
     kinds = ", ".join(type(part).__name__ for part in parts[:5])
@@ -101,6 +103,11 @@ def _by_name(result: Any, objectives: Sequence[str]) -> Any:
     raise TypeError(
         f"the function returned ({kinds}). Return {expected} or a dict of metrics, with or without a model."
     )
+
+
+def _has_only_numbers(value: Any) -> bool:
+    is_small_dict = isinstance(value, dict) and len(value) <= _MOST_METRICS
+    return is_small_dict and all(isinstance(item, numbers.Real) for item in value.values())
 
 
 def _leaves(name: str, value: Any) -> dict[str, Any]:
