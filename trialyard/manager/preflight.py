@@ -76,7 +76,8 @@ def ready_services(loaded: Loaded, context: Context, leased: Collection[str] = (
 def _checked_service(loaded: Loaded, section: Section, context: Context) -> Service:
     with loaded.locating():
         if not os.path.isdir(code := section.trial_code_directory or "."):
-            fix = f"Give its place with {wording.current().option('--set')}."
+            words = wording.current()
+            fix = "Check the path." if words.has_keywords else f"Give its place with {words.option('--set')}."
             raise InputError(f"there is no folder {code}. {fix}", ("trialCodeDirectory",))
         service = create(section, context)
         service.preflight()

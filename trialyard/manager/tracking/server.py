@@ -58,7 +58,7 @@ class Server:
                     if (found := self._client.get_experiment_by_name(name)) is None:
                         raise
         if found.lifecycle_stage != "active":
-            advice = "Restore it there, or name another with `resume --set mlflow.experiment=NAME`."
+            advice = "Restore it there, or resume with another name in mlflow.experiment."
             raise ServerError(f"The experiment '{name}' has been deleted in MLflow. {advice}", "deleted")
         return str(found.experiment_id)
 
