@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from tests.search.harness import Run, ended, of, spec_of, unit_cube
@@ -57,3 +59,10 @@ def test_a_parameter_that_was_never_varied_is_unsure():
 def test_one_diverged_trial_does_not_decide():
     run = Run(spec_of(unit_cube(3))).go(59, lambda p: p["x2"]).go(60, lambda p: 1e30)
     assert next(iter(importance(run.spec, run.trials))) == "x2"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_single_parameter_has_all_of_a_weak_effect_or_nothing_is_said(seed):
+    rng = random.Random(seed)
+    found = shares(unit_cube(1), lambda p: p["x0"] + rng.gauss(0, 0.5), count=10)
+    assert found in ({}, {"x0": 1})

@@ -121,5 +121,6 @@ def _effect(
     covariance = pairs @ surface.covariance(cube.snap(np.vstack([redrawn[:DRAWN_PAIRS], base[:DRAWN_PAIRS]]))) @ pairs.T
     errors = rng.multivariate_normal(np.zeros(DRAWN_PAIRS), covariance, DRAWS, check_valid="ignore", method="eigh")
     added = np.mean(errors * (2 * changes[:DRAWN_PAIRS] + errors), axis=1)
-    result: Array = np.maximum(np.mean(changes**2) + np.append(0, added), 0)
+    # The few pairs may suggest less than no effect. Some has to remain, or a draw could have no shares at all.
+    result: Array = np.maximum(np.mean(changes**2) + np.append(0, added), 1e-12)
     return result
