@@ -1,6 +1,7 @@
 """`init SCRIPT`, with scripts that know nothing of Trialyard."""
 
 import json
+import os
 from unittest.mock import ANY
 
 import pytest
@@ -18,7 +19,7 @@ def train(**settings):
 """
 
 ARGPARSE = """
-import argparse
+import argparse, json
 from record import train
 parser = argparse.ArgumentParser()
 parser.add_argument("--lr", type=float, default=1)
@@ -33,6 +34,7 @@ fit.add_argument("--residual", type=bool, default=True)
 fit.add_argument("--act", choices=["on", "$(false)", "a 'b'", "1e-3"], default="on")
 fit.add_argument("--momentum", default=0.9)
 fit.add_argument("--note")
+fit.add_argument("--filters", type=json.loads, default="[4, 8]")
 train(**vars(parser.parse_args()))
 """
 
@@ -57,6 +59,34 @@ class Act(str, enum.Enum):
 def main(lr: float = typer.Option(0.5, max=1), bias: bool = True, act: Act = Act.RELU):
     train(lr=lr, bias=bias, act=act.value)
 typer.run(main)
+"""
+
+ABSL = """
+from absl import app, flags
+from record import train
+lr, bias = flags.DEFINE_float("lr", 0.5, ""), flags.DEFINE_bool("bias", True, "")
+app.run(lambda _: train(lr=lr.value, bias=bias.value))
+"""
+
+FIRE = """
+import fire, record
+fire.Fire(lambda lr=0.5, bias=True: record.train(lr=lr, bias=bias))
+"""
+
+JSONARGPARSE = """
+import jsonargparse, record
+def fit(lr: float = 0.5, bias: bool = True):
+    record.train(lr=lr, bias=bias)
+jsonargparse.auto_cli(fit)
+"""
+
+TYRO = """
+import dataclasses, record, tyro
+@dataclasses.dataclass
+class Args:
+    lr: float = 0.5
+    bias: bool = True
+record.train(**vars(tyro.cli(Args)))
 """
 
 PARSER = """
@@ -96,12 +126,14 @@ def test_argparse_gets_every_value_as_it_was_proposed(yard):
     assert yard.json("list", "--json") == []
 
     changed = {"lr": 0.5, "no-bias": True, "-b": 64, "hidden": [4, 4], "no-shuffle": True, "residual": ""}
+    changed["filters"] = "[2, 4]"
     first, *others = run(yard, *({**changed, "act": act} for act in ["$(false)", "a 'b'", "1e-3"]))
     common = {"seed": 0, "command": "fit", "momentum": 0.9, "note": "a $b {{c}}"}
     on = dict.fromkeys(["bias", "shuffle", "residual"], True)
-    assert first == {**common, **on, "lr": 0.25, "b": 32, "hidden": [8, 8], "act": "on"}
+    assert first == {**common, **on, "lr": 0.25, "b": 32, "hidden": [8, 8], "filters": [4, 8], "act": "on"}
     assert [one.pop("act") for one in others] == ["$(false)", "a 'b'", "1e-3"]
-    assert others[0] == {**common, **dict.fromkeys(on, False), "lr": 0.5, "b": 64, "hidden": [4, 4]}
+    off = dict.fromkeys(on, False)
+    assert others[0] == {**common, **off, "lr": 0.5, "b": 64, "hidden": [4, 4], "filters": [2, 4]}
     assert [trial["metrics"]["val_loss"] for trial in yard.trials()] == [0.25 + 0.2, *[0.5 + 0.2] * 3]
 
 
@@ -111,6 +143,16 @@ def test_click_and_typer(yard, source):
     assert written(yard)["searchSpace"]["lr"]["_value"] == [0.05, 1]
     got = run(yard, {"lr": 1.0, "no-bias": True, "act": "tanh"})
     assert got == [{"lr": 0.5, "bias": True, "act": "relu"}, {"lr": 1.0, "bias": False, "act": "tanh"}]
+
+
+@pytest.mark.parametrize(
+    ("source", "without_bias"),
+    [(ABSL, {"nobias": True}), (FIRE, {"bias": "False"}), (JSONARGPARSE, {"bias": "false"}), (TYRO, {"no-bias": True})],
+    ids=["absl", "fire", "jsonargparse", "tyro"],
+)
+def test_other_libraries(yard, source, without_bias):
+    init(yard, source)
+    assert run(yard, {"lr": 1.0, **without_bias}) == [{"lr": 0.5, "bias": True}, {"lr": 1.0, "bias": False}]
 
 
 def test_the_values_of_a_config_file_are_tuned(yard):
@@ -144,6 +186,28 @@ print("val_loss:", args.lr / 3)
     assert "each trial's own folder" in init(yard, PARSER + source).out
     assert run(yard, {"lr": 0.2}) == [0.1, 0.2] and list(outside.iterdir()) == []
     assert "assessor" not in written(yard)
+
+
+def test_a_file_elsewhere_is_never_overwritten(yard):
+    (model := yard.root / "model.pt").write_text("mine")
+    os.utime(model, (0, 0))
+    source = f"parser.add_argument('--to', default={str(model)!r})\nargs = parser.parse_args()\nprint('loss: 0.5')\n"
+    refused = init(yard, PARSER + source + f"open({str(model)!r}, 'w')", "--", "--to", "x", code=1)
+    assert f"was about to overwrite {model}" in refused.err
+    init(yard, PARSER + source + "open(args.to, 'w')")
+    assert "--to model.pt" in written(yard)["trialCommand"] and model.read_text() == "mine"
+
+
+def test_a_script_that_refuses_its_earlier_runs_folder_gets_a_new_one_and_its_json_is_read(yard):
+    yard.file("runs/first/notes.txt", "mine")
+    source = """parser.add_argument("--name", default="first")
+args = parser.parse_args()
+os.makedirs(f"runs/{args.name}")
+json.dump({"val": {"f1": args.lr}}, open(f"runs/{args.name}/results.json", "w"), indent=2)
+"""
+    init(yard, PARSER + source)
+    yard.run("--set", "maxTrialNumber=1")
+    assert yard.trials()[0]["metrics"] == {"val.f1": 0.1}
 
 
 def test_a_script_that_is_run_from_its_projects_folder_with_packages_and_ignored_data(yard):

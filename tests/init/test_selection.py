@@ -34,6 +34,12 @@ def flag(name, help=""):
         ("hidden", [64, 32], "choice", [[64, 32], [32, 16], [128, 64], [64, 32, 32]]),
         ("hidden-sizes", "64,32", "choice", ["64,32", "32,16", "128,64", "64,32,32"]),
         ("warmup_steps", 100, "choice", [50, 100, 200]),
+        ("eta", 0.3, "loguniform", [0.03, 1.0]),
+        ("lr-base", 0.1, "loguniform", [0.01, 1.0]),
+        ("max_depth", -1, "choice", [-1, 4, 8, 16]),
+        ("min_child_samples", 20, "randint", [10, 41]),
+        ("reg_alpha", 0.0, "choice", [0.0, 1e-3, 1e-2, 0.1, 1.0]),
+        ("use_attention", 1, "choice", [0, 1]),
         ("wobble", 0.123456, "uniform", [0.0617, 0.247]),
     ],
 )
@@ -46,6 +52,7 @@ def test_a_range_lies_around_the_default(name, default, kind, values):
 NO_HYPERPARAMETERS = """
     epochs max_steps n-iter patience num_workers gpus local_rank log-interval save_every eval_batch_size test-size
     num_classes n_samples max_samples input_dim seq_len folds data_seed trainer.devices logger.flush lr_decay_iters
+    runs iou_threshold nhead
 """
 
 
@@ -57,6 +64,7 @@ def test_numbers_that_are_no_hyperparameters_stay(name):
 
 def test_flags_are_tuned_unless_they_change_what_the_script_does():
     fixed = ["dry-run", "no-cuda", "save-model", "verbose", "resume", "push_to_hub", "overwrite", "eval-only", "fp16"]
+    fixed += ["pretrained", "fastmode", "tied"]
     tuned = ["bn", "no-shuffle", "nesterov"]
     selection = selected(*map(flag, fixed + tuned), flag("tidy", "delete old runs"), flag("augment"), given=["augment"])
     assert list(selection.space) == tuned
@@ -66,6 +74,16 @@ def test_what_is_part_of_a_loss_is_tuned_only_if_trials_are_compared_by_somethin
     options = Option("label_smoothing", 0.1), Option("loss", "mse", choices=["mse", "l1"]), Option("lr", 0.1)
     assert list(selected(*options, by_loss=True).space) == ["lr"]
     assert len(selected(*options).space) == 3
+
+
+def test_no_value_is_proposed_that_is_likely_to_fail():
+    method = Option("tree_method", "hist", choices=["hist", "exact", "gpu_hist"])
+    of_data = Option("channels", 3), Option("k", 10, help="top k for recall")
+    space = selected(Option("d_model", 100), Option("n_heads", 4), method, *of_data).space
+    assert {name: found["_value"] for name, found in space.items()} == {
+        "d_model": [100, 200],
+        "tree_method": ["hist", "exact"],
+    }
 
 
 def test_a_range_keeps_to_the_limits_of_the_parser():

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from trialyard.cli import options, starter, text
-from trialyard.errors import InputError, TrialyardError, listed
+from trialyard.errors import InputError, TrialyardError
 from trialyard.init import experiment_file, failures
+from trialyard.init.objective import is_too_early
 from trialyard.init.probe import Probe, probed
 from trialyard.init.proposal import Proposal, propose
 from trialyard.init.script import Script
@@ -77,10 +78,10 @@ def _findings(probe: Probe, proposal: Proposal) -> list[str]:
 
     parts.append(text.table(["tuned", "default", "range"], _ranges(selection.space, selection.defaults)))
 
-    kept = [f"  {reason}: {listed(names)}" for reason, names in selection.fixed.items()]
-    seed = [f"{selection.seed.name} gets the number of the trial's repeat."] if selection.seed else []
-    if kept or seed:
-        parts.append("\n".join([*["These stay as they are:"] * bool(kept), *kept, *seed]))
+    if selection.fixed:
+        parts.append(f"These stay as they are:{failures.reasons(selection)}")
+    if selection.seed:
+        parts.append(f"{selection.seed.name} gets the number of the trial's repeat.")
 
     if shown := proposal.metrics[:SHOWN_METRICS]:
         found = [(one.name, one.values[-1], len(one.values), one.place) for one in shown]
@@ -90,7 +91,8 @@ def _findings(probe: Probe, proposal: Proposal) -> list[str]:
         stopper = (
             f"No trial is stopped early, as {why_not}." if why_not else "Trials that cannot win are stopped early."
         )
-        parts.append(f"Objective: {objective.mode} {objective.name}. {stopper}")
+        value = ", at its best" if objective.uses_best else ", as the folds' mean" if objective.is_mean_of_folds else ""
+        parts.append(f"Objective: {objective.mode} {objective.metric.name}{value}. {stopper}")
     return [*parts, *proposal.remarks]
 
 
@@ -114,9 +116,16 @@ def _ranges(space: dict[str, Any], defaults: dict[str, Any], prefix: str = "") -
 def _what_is_missing(probe: Probe, proposal: Proposal, file: Path) -> str:
     name = probe.script.shown
     lines = "".join(f"\n  {line}" for line in experiment_file.lines_to_fill_in(proposal))
-    if any(metric.is_result for metric in proposal.metrics):
+    results = [metric for metric in proposal.metrics if metric.is_result]
+    if results and is_too_early(results[0], probe):
         return (
-            f"No metric's name tells whether more of it is better. Wrote {file}, where this is left to fill in:{lines}"
+            f"{name} was ended before it gave a validation metric. Delete {file}, and run init again with a longer "
+            f"--time-limit. Or, to optimise {results[0].name}, fill in this line there:{lines}"
+        )
+    if results:
+        return (
+            f"The name {results[0].name} does not tell whether more of it is better. "
+            f"Wrote {file}, where this is left to fill in:{lines}"
         )
     if probe.was_cut_off:
         return (
@@ -125,6 +134,6 @@ def _what_is_missing(probe: Probe, proposal: Proposal, file: Path) -> str:
             f"Or fill in these lines there:{lines}"
         )
     return (
-        f"{name} gave no result in its output, or in a CSV, JSON-lines or TensorBoard file.{failures.ending(probe)}\n"
+        f"{name} gave no result in its output, or in a CSV, JSON or TensorBoard file.{failures.ending(probe)}\n"
         f"Have it print a line such as `val_loss: 0.43`. Wrote {file}, where these lines are left to fill in:{lines}"
     )

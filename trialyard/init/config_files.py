@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from trialyard.runner.observer.hydra_options import leaves
-from trialyard.runner.observer.option import Option, is_below
+from trialyard.runner.observer.option import Option, flattened, is_below, of_config
 
 MAX_BYTES = 256 << 10  # A larger file is data.
 
@@ -24,7 +23,7 @@ def find(options: Sequence[Option], folder: Path) -> ConfigFile | None:
         if isinstance(option.value, str) and option.value.endswith((".yml", ".yaml", ".json", ".toml")):
             path = folder / option.value
             if is_below(str(path), str(folder)) and isinstance(content := _content(path), dict):
-                return ConfigFile(option, [_with_number(one) for one in leaves(content)])
+                return ConfigFile(option, [of_config(name, _number(value)) for name, value in flattened(content)])
     return None
 
 
@@ -37,9 +36,9 @@ def _content(path: Path) -> Any:
     return None
 
 
-def _with_number(option: Option) -> Option:
+def _number(value: Any) -> Any:
     """PyYAML takes 1e-3 for text, where JSON and most people mean a number."""
-    if isinstance(option.value, str) and "e-" in option.value.lower():
+    if isinstance(value, str) and "e-" in value.lower():
         with contextlib.suppress(ValueError):
-            option.value = float(option.value)
-    return option
+            return float(value)
+    return value

@@ -31,7 +31,8 @@ def lines_to_fill_in(proposal: Proposal) -> list[str]:
     """For a script whose objective is not known."""
     results = [metric for metric in proposal.metrics if metric.is_result]
     if results:
-        return [f"objective: {{metric: {inline(results[0].name)}, mode: minimize}}    # or maximize"]
+        mode, other = ("maximize", "minimize") if results[0].better == "higher" else ("minimize", "maximize")
+        return [f"objective: {inline({'metric': results[0].name, 'mode': mode})}    # or {other}"]
     return [
         "metrics: [{name: score, regex: 'the text in front of it ({number})'}]",
         "objective: {metric: score, mode: maximize}    # or minimize",
@@ -100,15 +101,22 @@ def _objective(proposal: Proposal) -> Iterator[str]:
         yield "# Where the script gives its results."
         yield "metrics:"
         yield from (f"  - {inline(source)}" for source in proposal.sources)
-    if objective := proposal.objective:
-        yield "# A trial's last value counts. If the script keeps its best checkpoint, add `use: best`."
-        yield f"objective: {inline({'metric': objective.name, 'mode': objective.mode})}"
-    else:
+    objective = proposal.objective
+    if objective is None:
         yield "# FILL IN what is to be optimised, and remove the # in front:"
         yield from (f"# {line}" for line in lines_to_fill_in(proposal))
+        yield "# assessor: Forecast    # stops the trials that cannot win, if the objective has a curve"
+        return
+    settings = {"metric": objective.metric.name, "mode": objective.mode}
+    if objective.uses_best:
+        yield "# The script keeps its best model, so a trial's best value counts. For the last, remove `use: best`."
+        settings["use"] = "best"
+    elif not objective.folds and len(objective.metric.values) > 1:
+        yield "# A trial's last value counts. If the script keeps its best checkpoint, add `use: best`."
+    yield f"objective: {inline(settings)}"
     if proposal.why_no_stopper:
         yield from _comment(f"No trial is stopped early, as {proposal.why_no_stopper}.")
-    elif proposal.metrics:
+    else:
         yield "assessor: Forecast    # stops the trials that cannot win"
 
 

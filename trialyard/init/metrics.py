@@ -1,107 +1,44 @@
-"""Lists the metrics that a script gave in its one run, and picks the one to optimise."""
+"""Lists the metrics that a script gave in its one run: in its own reports, in its files and in its output."""
 
 import glob
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from trialyard.init import labelled_numbers, option_words
-from trialyard.init.output_patterns import patterns
+from trialyard.init import option_words, printed_metrics
+from trialyard.init.metric import OUTPUT, Metric
+from trialyard.init.option_words import has
 from trialyard.init.probe import Probe
-from trialyard.init.ranges import has
 from trialyard.runner.code.working_folder import PARENT
-from trialyard.runner.metrics import direction
 from trialyard.runner.metrics.finished import read_finished
-from trialyard.runner.observer.option import spaced
-from trialyard.spec.search import MODES, Mode
+from trialyard.runner.observer.option import Option, spaced
 
 MAX_FILES = 20
 MAX_FILE_BYTES = 20 << 20  # A larger table is data.
+MAX_JSON_BYTES = 256 << 10  # A larger JSON file is data too, such as a tokenizer's vocabulary.
 
 _KINDS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+_TEXT_SUFFIXES = (".txt", ".log")
 _BOOKKEEPING = r"^(\w+ )?(epochs?|step|iter|iteration)$|hp metric|v num|^(\w+ )?lr$|learning rate|grad norm|seed|flos"
 
 
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    values: list[float]
-    source: dict[str, Any] | None  # An entry of `metrics:`. None if the script reports it to Trialyard itself.
-    place: str  # Where it was found, for the user.
-    step: str | None = None  # What its points are counted in, if that is known: "epoch" or "step".
-    is_redrawn: bool = False  # It is in a progress bar, which is drawn again every so often.
-
-    @property
-    def mode(self) -> Mode | None:
-        return MODES.get(direction.of_objective(self.name))
-
-    @property
-    def is_result(self) -> bool:
-        """Whether it may tell how good the model is, as a speed or a size of memory does not."""
-        return not direction.is_speed(self.name) and not has("memory|mem|vram", spaced(self.name))
-
-    @property
-    def is_held_out(self) -> bool:
-        return self._split() < 2
-
-    @property
-    def is_loss(self) -> bool:
-        return has("loss|losses|cost|objective", spaced(self.name))
-
-    def preference(self) -> tuple[Any, ...]:
-        """The lowest is the best objective. A score says more than a loss, unless it can no longer rise."""
-        words = spaced(self.name)
-        is_stuck = self.mode == "maximize" and self.values[-1] in (1, 100)
-        is_flat = len(self.values) > 2 and len(set(self.values)) == 1
-        return (
-            not self.is_result,
-            self.mode is None,
-            self._split(),
-            has(labelled_numbers.BEST, words),
-            is_stuck or is_flat,
-            self.is_loss,
-            has("precision|recall|top ?5|acc ?5", words),  # Each of these tells only a part.
-            len(self.values) == 1,
-            self.mode == "minimize",
-            self._precision(),
-            len(words.split()),
-        )
-
-    def _split(self) -> int:
-        splits = (labelled_numbers.VALIDATION, labelled_numbers.TEST, None, labelled_numbers.TRAINING)
-        return next((at for at, split in enumerate(splits) if split and has(split, spaced(self.name))), 2)
-
-    def _precision(self) -> int:
-        """Files have all the digits that printed numbers lack. But a table with no steps may be one of predictions."""
-        if self.source is None:
-            return 0
-        if "regex" in self.source or self.source.get("jsonl") == "-":
-            return 4 if "regex" in self.source else 3
-        return 2 if "tensorboard" in self.source else 1 if self.step or len(self.values) == 1 else 5
-
-
 def found_in(probe: Probe) -> list[Metric]:
-    """The best objective comes first."""
-    own = list(_reported(probe))
-    metrics = own or [*_in_files(probe), *_in_output(probe)]
-    settings = {(spaced(option.name.rpartition(".")[2]), str(option.value)) for option in probe.options}
-    settings |= {(option.words, str(option.value)) for option in probe.options}
-
-    def is_measured(metric: Metric) -> bool:
-        words, last = spaced(metric.name), metric.values[-1]
-        is_echo = any((words, text) in settings for text in (str(last), f"{last:g}"))
-        return not is_echo and not has(f"{_BOOKKEEPING}|{option_words.BATCH_SIZE}", words)
-
-    # Libraries print many numbers with names. Those are of interest only if the script gives nothing better.
-    metrics = list(filter(is_measured, metrics))
-    known = [metric for metric in metrics if metric.mode and metric.is_result]
-    return sorted(known or [metric for metric in metrics if not _are_counts(metric)], key=Metric.preference)
+    metrics = list(_reported(probe)) or [*_in_files(probe), *_in_output(probe)]
+    return [metric for metric in metrics if not _is_setting(metric, probe.observed.options)]
 
 
-def _are_counts(metric: Metric) -> bool:
-    return metric.source is not None and len(metric.values) == 1 and metric.values[0].is_integer()
+def _is_setting(metric: Metric, options: Sequence[Option]) -> bool:
+    """Scripts also print their options and count their steps, with names and numbers as for metrics."""
+    if has(f"{_BOOKKEEPING}|{option_words.BATCH_SIZE}", metric.words):
+        return True
+    last = metric.values[-1]
+    return any(
+        metric.words in (option.words, spaced(option.name.rpartition(".")[2]))
+        for option in options
+        if str(option.value) in (str(last), f"{last:g}")
+    )
 
 
 def _reported(probe: Probe) -> Iterator[Metric]:
@@ -111,33 +48,47 @@ def _reported(probe: Probe) -> Iterator[Metric]:
             yield Metric(name, values, None, "the script's own reports")
 
 
-def _in_output(probe: Probe) -> Iterator[Metric]:
-    in_objects = _read_by_epoch({"jsonl": "-"}, probe, "the output")
-    yield from in_objects
-    for one in patterns(probe.printed):
-        if not any(other.name == one.name for other in in_objects):
-            source = {"name": one.name, "regex": one.regex}
-            yield Metric(one.name, one.values, source, "the output", one.step, one.is_redrawn)
+def _in_output(probe: Probe) -> list[Metric]:
+    in_objects = _read_by_epoch({"jsonl": "-"}, probe, OUTPUT)
+    names = {metric.name for metric in in_objects}
+    return [*in_objects, *(one for one in printed_metrics.metrics_in(probe.printed) if one.name not in names)]
 
 
 def _in_files(probe: Probe) -> Iterator[Metric]:
-    paths = sorted(path for path in probe.folder.rglob("*") if path.is_file())
-    names = [PurePosixPath(path.relative_to(probe.folder)) for path in paths]
-    names = [name for name in names if name.parts[0] != PARENT]
-    texts = [text for option in probe.options for text in option.choices if isinstance(text, str) and text]
+    names = [name for name in probe.written if name.parts[0] != PARENT]
+    choices = [text for option in probe.observed.options for text in option.choices if isinstance(text, str) and text]
 
     if events := [name.parent for name in names if "tfevents" in name.name]:
-        folder = _common_folder(events, texts)
+        folder = _common_folder(events, choices)
         for metric in _read_by_epoch({"tensorboard": folder}, probe, f"TensorBoard's files in {folder}"):
             yield replace(metric, step=metric.step or "step")
-    tables = [name for name in names if name.suffix in _KINDS and (probe.folder / name).stat().st_size < MAX_FILE_BYTES]
+    tables = {name: kind for name in names if (kind := _kind_of_table(probe.folder / name))}
     for name in sorted(tables, key=lambda name: len(name.parts))[:MAX_FILES]:
-        pattern = _for_any_trial(name, texts)
-        if sum(other.match(pattern) for other in tables) > 1:
-            pattern = str(PurePosixPath(_for_any_trial(name.parent, texts), glob.escape(name.name)))
+        pattern = _for_any_trial(name, choices)
+        if sum(other.match(pattern) for other in names) > 1:
+            pattern = str(PurePosixPath(_for_any_trial(name.parent, choices), glob.escape(name.name)))
         step = _step_of_table(probe.folder / name)
-        for metric in _read_by_epoch({_KINDS[name.suffix]: pattern}, probe, str(name)):
+        for metric in _read_by_epoch({tables[name]: pattern}, probe, str(name)):
             yield replace(metric, step=metric.step or step)
+
+
+def _kind_of_table(path: Path) -> str | None:
+    """The kind of source that reads the file, if any does."""
+    if path.stat().st_size > (MAX_JSON_BYTES if path.suffix == ".json" else MAX_FILE_BYTES):
+        return None
+    if path.suffix in _TEXT_SUFFIXES:
+        return "jsonl" if _first_line(path).startswith("{") else None
+    return _KINDS.get(path.suffix)
+
+
+def _step_of_table(path: Path) -> str | None:
+    header = spaced(_first_line(path))
+    return "epoch" if has("epoch", header) else "step" if has("step|iter|iteration", header) else None
+
+
+def _first_line(path: Path) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.readline(4096)
 
 
 def _read_by_epoch(source: dict[str, Any], probe: Probe, place: str) -> list[Metric]:
@@ -161,32 +112,28 @@ def _read(source: dict[str, Any], probe: Probe, place: str) -> list[Metric]:
 
 
 def _values(points: dict[float | None, float]) -> list[float]:
+    """The curve, or without one the final value, which has no step."""
     return [points[step] for step in sorted(step for step in points if step is not None)] or [points[None]]
 
 
-def _step_of_table(path: Path) -> str | None:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        first_line = spaced(file.readline(4096))
-    return "epoch" if has("epoch", first_line) else "step" if has("step|iter|iteration", first_line) else None
-
-
-def _common_folder(folders: Sequence[PurePosixPath], texts: Sequence[str]) -> str:
+def _common_folder(folders: Sequence[PurePosixPath], choices: Sequence[str]) -> str:
     """The deepest folder that holds them all, and has the same name in every trial."""
     parts = []
     for names in zip(*(folder.parts for folder in folders), strict=False):
-        if len(set(names)) > 1 or _varies(names[0], texts):
+        if len(set(names)) > 1 or _varies(names[0], choices):
             break
         parts.append(glob.escape(names[0]))
     return "/".join(parts) or "."
 
 
-def _for_any_trial(path: PurePosixPath, texts: Sequence[str]) -> str:
+def _for_any_trial(path: PurePosixPath, choices: Sequence[str]) -> str:
     """A glob with a star for each name that holds a date, a count or a setting."""
-    parts = ["*" if _varies(part, texts) else glob.escape(part) for part in path.parts]
-    if parts and parts[-1] == "*" and path.suffix in _KINDS:
+    parts = ["*" if _varies(part, choices) else glob.escape(part) for part in path.parts]
+    if parts and parts[-1] == "*" and path.suffix in (*_KINDS, *_TEXT_SUFFIXES):
         parts[-1] += path.suffix
     return "/".join(parts)
 
 
-def _varies(name: str, texts: Sequence[str]) -> bool:
-    return bool(re.search(r"\d|True|False", name)) or any(text.lower() in name.lower() for text in texts)
+def _varies(name: str, choices: Sequence[str]) -> bool:
+    """`choices` are the texts that the script's options can take."""
+    return bool(re.search(r"\d|True|False", name)) or any(choice.lower() in name.lower() for choice in choices)

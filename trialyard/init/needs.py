@@ -17,11 +17,10 @@ FEW_FILES = 20  # A folder in which the script reads more is one of data, whatev
 
 _DATA = re.compile(r"(?i)(^|[_-])data(sets?)?($|[_-])")
 _INPUT = re.compile(r"(?i)pre-?train|teacher|backbone|(?<![a-z])init(?![a-z])")
-_NOT_THE_SCRIPTS = re.compile(r"^/(proc|sys|dev/(?!shm))|/\.|/__pycache__/|-packages/|/torchinductor|/Caches/")
 
 
 def slow_imports(probe: Probe) -> list[str]:
-    seconds: dict[str, float] = probe.observed["import_seconds"]
+    seconds = probe.observed.import_seconds
     if sum(seconds.values()) < LEAST_IMPORT_S:
         return []
     return list(seconds)
@@ -41,8 +40,8 @@ def data(probe: Probe) -> list[str]:
     """What the script reads, and would not be sent with its code: it is ignored by git, large, or in another folder."""
     folder = probe.script.folder
     # Libraries in C open files unseen, so the paths in its options count too.
-    named = [one.value for one in probe.options if isinstance(one.value, str) and not one.names_output]
-    paths = {os.path.normpath(path) for path in [*probe.observed["read"], *named] if path and "\0" not in path}
+    named = [one.value for one in probe.observed.options if isinstance(one.value, str) and not one.names_output]
+    paths = {os.path.normpath(path) for path in [*probe.observed.read, *named] if path and "\0" not in path}
     paths = {path for path in paths if not os.path.isabs(path) and os.path.exists(folder / path)}
     results = _earlier_results(probe)
     read_in: dict[str, list[str]] = {}
@@ -60,7 +59,7 @@ def data(probe: Probe) -> list[str]:
             found.add(whole)
         else:
             found.update(path for path in read if not is_output(path) and not _overlaps(path, results))
-    given = [one.value for one in probe.options if isinstance(one.value, str) and _INPUT.search(one.name)]
+    given = [one.value for one in probe.observed.options if isinstance(one.value, str) and _INPUT.search(one.name)]
     kept = sorted(found.union(path for path in map(os.path.normpath, given) if path in results))
     return [path for path in kept if not any(path.startswith(f"{other}/") for other in kept)]
 
@@ -94,15 +93,6 @@ def _left_behind(folder: Path, path: str) -> str | None:
             prefix = f"{name}/"
             rules = rules.entering(folder / name, prefix)
     return path if (folder / path).stat().st_size > LARGE_BYTES else None
-
-
-def written_elsewhere(probe: Probe) -> list[str]:
-    """The files that it left outside its own folders, other than caches."""
-    scratch = str(probe.folder.parents[3])
-    paths = probe.observed["written_elsewhere"]
-    return [
-        one for one in paths if os.path.isfile(one) and not one.startswith(scratch) and not _NOT_THE_SCRIPTS.search(one)
-    ]
 
 
 def fetched_data(probe: Probe) -> list[str]:

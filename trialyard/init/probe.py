@@ -1,25 +1,25 @@
 """Runs a script once, as the only trial of an experiment that is thrown away afterwards."""
 
-import json
+import itertools
 import os
 import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from trialyard.analysis.readings import with_curves
 from trialyard.errors import TrialyardError
-from trialyard.init.script import Script
+from trialyard.init.script import Replacement, Script
 from trialyard.manager.progress import Watcher
 from trialyard.manager.session import Session
 from trialyard.manager.trials.file_roles import FACT as FILE_ROLES
 from trialyard.runner import layout, observer
 from trialyard.runner.code import file_roles
-from trialyard.runner.observer.option import Option
+from trialyard.runner.observer.observation import Observation
 from trialyard.spec.load import load_data
 from trialyard.spec.records import Cause, State, Trial
 from trialyard.store.reader import Reader
@@ -27,6 +27,7 @@ from trialyard.store.reader import Reader
 MAX_LOG_MB = 8
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_EXISTS = re.compile(r"(?im)^.*\b(?:file|already) exists\b.*$")
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,13 @@ class Probe:
     trial: Trial
     printed: str  # Its output, without the terminal's escape codes.
     folder: Path  # It has what the script wrote.
-    observed: dict[str, Any]  # See runner/observer/__main__.py.
+    observed: Observation
     inputs: list[str]  # The files that looked like an earlier run's results, and have proved to be inputs.
 
-    @property
-    def options(self) -> list[Option]:
-        return [Option.from_json(one) for one in self.observed["options"]]
+    @cached_property
+    def written(self) -> list[PurePosixPath]:
+        """The files in its folder, relative to that."""
+        return sorted(PurePosixPath(path.relative_to(self.folder)) for path in self.folder.rglob("*") if path.is_file())
 
     @property
     def was_cut_off(self) -> bool:
@@ -57,16 +59,38 @@ class Probe:
 
 @contextmanager
 def probed(script: Script, time_limit: float) -> Iterator[Probe]:
-    """The script is started again only if it could not begin its work in the way that it was first started."""
+    """The script is started again only if it could not do its work in the way that it was first started."""
     with TemporaryDirectory(prefix="trialyard-init-") as scratch, _home(scratch):
-        probe = _run(script, time_limit, Path(scratch, "first"))
-        if names := probe.observed.get("stopped_for"):
-            redirected = tuple(option for option in probe.options if option.name in names)
-            probe = _run(replace(script, redirected=redirected), time_limit, Path(scratch, "redirected"))
-        missing = probe.observed.get("missing_file", "")
-        if probe.crashed and script.is_only_here(missing) and (from_here := probe.script.run_from_here()):
-            probe = _run(from_here, time_limit, Path(scratch, "from-here"))
+        folders = (Path(scratch, f"run-{number}") for number in itertools.count())
+        probe = _run_with_own_outputs(script, time_limit, folders)
+        if probe.crashed and not probe.observed.spared_file and (from_here := script.run_from_here()):
+            probe = _run_with_own_outputs(from_here, time_limit, folders)
         yield probe
+
+
+def _run_with_own_outputs(script: Script, time_limit: float, folders: Iterator[Path]) -> Probe:
+    """Runs it until none of its options needs another value. Each is replaced once at most."""
+    while True:
+        probe = _run(script, time_limit, next(folders))
+        done = {one.option.name for one in script.replacements}
+        needed = tuple(one for one in _replacements(probe) if one.option.name not in done)
+        if not needed:
+            return probe
+        script = replace(script, replacements=script.replacements + needed)
+
+
+def _replacements(probe: Probe) -> list[Replacement]:
+    """For the options that send its output elsewhere, or to a folder that it refuses as an earlier run has made it."""
+    options = probe.observed.options
+    if names := probe.observed.options_to_redirect:
+        return [Replacement.into_own_folder(option) for option in options if option.name in names]
+    complaints = _EXISTS.findall(probe.printed) if probe.crashed else []
+    for option in options if complaints else ():
+        is_name = isinstance(option.value, str) and not option.choices and not option.obstacle
+        name = option.value.strip("./") if is_name else ""
+        if name and re.search(rf"\b{re.escape(name)}/?(?![\w/])", complaints[-1]):
+            return [Replacement.with_new_name(option)]
+    return []
 
 
 def _run(script: Script, time_limit: float, folder: Path) -> Probe:
@@ -75,7 +99,6 @@ def _run(script: Script, time_limit: float, folder: Path) -> Probe:
     config = {
         "trialCommand": " ".join([start, *script.words()]),
         "trialCodeDirectory": str(script.folder),
-        "env": {} if script.redirected else {observer.STOP_FOR_OUTPUTS: "1"},
         "isolate": True,
         "searchSpace": {"unused": {"_type": "choice", "_value": [0]}},
         "objective": {"mode": "minimize"},
@@ -97,7 +120,7 @@ def _run(script: Script, time_limit: float, folder: Path) -> Probe:
         raise TrialyardError(f"{script.shown} could not be started: {trials[0].reason if trials else ending.reason}")
     [trial] = trials
     log = (folder / layout.log(trial.id, trial.attempts, 0)).read_bytes().decode(errors="replace")
-    observed = json.loads(record.read_text())
+    observed = Observation.load(str(record))
     return Probe(script, trial, _ESCAPE.sub("", log), folder / layout.output(trial.id), observed, inputs)
 
 

@@ -1,42 +1,36 @@
 """Puts together the experiment for a script, from what its one run has shown."""
 
+import os
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trialyard.errors import listed
-from trialyard.init import config_files, needs, option_words
-from trialyard.init import metrics as metrics_of
-from trialyard.init.metrics import Metric
+from trialyard.init import config_files, metrics, needs
+from trialyard.init import objective as objectives
+from trialyard.init.metric import Metric
+from trialyard.init.objective import Objective
 from trialyard.init.probe import Probe
-from trialyard.init.ranges import has
 from trialyard.init.script import Script, assignment, place_of
 from trialyard.init.selection import Selection, select
 from trialyard.runner.observer.option import Option
 
-MAX_OTHER_METRICS = 3  # Each that is printed takes a line of the file.
-LEAST_POINTS = 4  # A shorter curve leaves nothing to save by stopping early.
 
-
-@dataclass
+@dataclass(frozen=True)
 class Proposal:
     script: Script
     command: str
     selection: Selection
     metrics: list[Metric]  # The best objective comes first.
     sources: list[dict[str, Any]]
+    objective: Objective | None  # None if the user has to fill it in.
     why_no_stopper: str | None
     preload: list[str]
     requirements: Path | None
     data: list[str]
-    remarks: list[str] = field(default_factory=list)
-
-    @property
-    def objective(self) -> Metric | None:
-        """None unless both the metric and its direction are known."""
-        first = self.metrics[0] if self.metrics else None
-        return first if first and first.mode and first.is_result else None
+    remarks: list[str]
 
     @property
     def trials(self) -> int:
@@ -44,12 +38,15 @@ class Proposal:
 
 
 def propose(probe: Probe) -> Proposal:
-    script, options = probe.script, probe.options
-    metrics = metrics_of.found_in(probe)
-    by_loss = bool(metrics) and metrics[0].is_loss
+    script, options = probe.script, probe.observed.options
+    found = metrics.found_in(probe)
+    ranked = objectives.ranked(found, probe.printed)
+    objective = objectives.choose(ranked[0], found, probe) if ranked else None
+
+    by_loss = bool(ranked) and ranked[0].is_loss
     given = {option.name for option in options if place_of(option, script.arguments)}
     selection = select(options, given, by_loss)
-    command = _command(script, selection, probe.observed["style"])
+    command = _command(script, selection, probe.observed.style)
 
     # A script that takes a config file keeps its hyperparameters either there or in its options.
     if config := config_files.find(options, script.folder):
@@ -59,19 +56,19 @@ def propose(probe: Probe) -> Proposal:
             command = _command_with_config(script, config, selection.seed)
             selection, options = in_file, config.options
 
-    proposal = Proposal(
+    return Proposal(
         script=script,
         command=command,
         selection=selection,
-        metrics=metrics,
-        sources=_sources(metrics),
-        why_no_stopper=_why_no_stopper(metrics[0], selection, options, probe.was_cut_off) if metrics else None,
+        metrics=ranked,
+        sources=objectives.sources(ranked, objective),
+        objective=objective,
+        why_no_stopper=objectives.why_no_stopper(objective, selection, options, probe) if objective else None,
         preload=needs.slow_imports(probe),
         requirements=needs.requirements(script.folder),
         data=needs.data(probe),
+        remarks=list(_remarks(probe, objective)),
     )
-    proposal.remarks = _remarks(probe, proposal)
-    return proposal
 
 
 def _command(script: Script, selection: Selection, style: str) -> str:
@@ -99,54 +96,23 @@ def _seed(option: Option) -> str:
     return assignment(option, '"$TRIALYARD_REPEAT"')
 
 
-def _sources(metrics: list[Metric]) -> list[dict[str, Any]]:
-    """That of the objective. A regex reads one metric only, so a few more are added for the others that matter."""
-    if not metrics or metrics[0].source is None:
-        return []
-    first, *others = metrics
-    if "regex" in metrics[0].source:
-        others = [one for one in others if one.source and "regex" in one.source and one.mode and not one.is_redrawn]
-    else:
-        others = []
-    return [one.source for one in [first, *others[:MAX_OTHER_METRICS]] if one.source]
-
-
-def _why_no_stopper(metric: Metric, selection: Selection, options: list[Option], was_cut_off: bool) -> str | None:
-    """A stopper compares trials after as many reports, so those have to come at the same points of every trial."""
-    count = len(metric.values)
-    if count < LEAST_POINTS and not was_cut_off:
-        return f"{metric.name} was reported {'only once' if count == 1 else f'only {count} times'}"
-    if metric.is_redrawn and not metric.step:
-        return f"{metric.name} is reported whenever a progress bar is drawn"
-    lengths = [one.value for one in options if has("n?epochs", one.words) and not has("warm ?up|every", one.words)]
-    epochs = [length for length in lengths if isinstance(length, int | float) and length > 0]
-    if not epochs or not selection.tunes(option_words.BATCH_SIZE):
-        return None
-    may_be_epochs = metric.step == "epoch" or (was_cut_off and metric.step is None)
-    if any(count in (length, length + 1) or (may_be_epochs and count < length) for length in epochs):
-        return None
-    return f"how often {metric.name} is reported depends on the batch size"
-
-
-def _remarks(probe: Probe, proposal: Proposal) -> list[str]:
+def _remarks(probe: Probe, objective: Objective | None) -> Iterator[str]:
     """What the user should know before spending hours on the search."""
-    name, remarks = probe.script.shown, []
-    for option in probe.script.redirected:
-        remarks.append(f"{option.name} was {option.value}. It now names a place in each trial's own folder.")
-    if (objective := proposal.objective) and not objective.is_held_out and probe.was_cut_off:
-        remarks.append(
-            f"{name} gave no validation metric before it was ended, so this optimises {objective.name}. If it gives "
-            "one later, delete the file, and run init again with a longer --time-limit or with arguments for a "
-            "short run."
+    name = probe.script.shown
+    for option, word in probe.script.replacements:
+        yield f"{option.name} was {option.value}. It is now {word}, a new place in each trial's own folder."
+    if objective and objective.metric.may_be_of_training:
+        yield (
+            f"{name} gave no validation metric. If {objective.metric.name} is of the training data, "
+            "the search will favour settings that overfit."
         )
-    if shared := needs.written_elsewhere(probe):
-        remarks.append(
+    if shared := [path for path in probe.observed.written_elsewhere if os.path.isfile(path)]:
+        yield (
             f"{name} wrote {listed(shared, 3)}, outside its folder, where all trials would overwrite each other. "
             "Give it a relative path there."
         )
     if fetched := needs.fetched_data(probe):
-        remarks.append(
+        yield (
             f"{name} wrote data to {listed(fetched, 3)}, and every trial would do so again. "
             "Run it once by hand, and the trials will find that data."
         )
-    return remarks

@@ -6,9 +6,28 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from trialyard.errors import InputError
 from trialyard.runner.observer.option import Option
+
+
+class Replacement(NamedTuple):
+    """Another value for an option that says where the script's output goes."""
+
+    option: Option
+    word: str  # It is quoted for bash.
+
+    @classmethod
+    def into_own_folder(cls, option: Option) -> "Replacement":
+        """A script may count on a folder to exist if it does, so then it gets one that exists too."""
+        if option.spellings and os.path.isdir(os.path.expanduser(option.value)):
+            return cls(option, '"$TRIALYARD_OUTPUT_DIR"')
+        return cls(option, shlex.quote(Path(option.value).name.lstrip(".") or "output"))
+
+    @classmethod
+    def with_new_name(cls, option: Option) -> "Replacement":
+        return cls(option, shlex.quote(f"{option.value.rstrip('/')}-tuned"))
 
 
 @dataclass(frozen=True)
@@ -18,7 +37,7 @@ class Script:
     folder: Path  # The one that it runs in.
     arguments: tuple[str, ...]  # As the user gave them.
     is_module: bool = False  # It is part of a package, and works only as `python -m`.
-    redirected: tuple[Option, ...] = ()  # Options that named a place for output outside its folder.
+    replacements: tuple[Replacement, ...] = ()
 
     @classmethod
     def find(cls, name: str, arguments: Sequence[str]) -> "Script":
@@ -27,7 +46,7 @@ class Script:
             script = cls(path, name, root, tuple(arguments), is_module=True)
         else:
             script = cls(path, name, path.parent, tuple(arguments))
-        if not any(script.is_only_here(argument.rpartition("=")[2]) for argument in arguments):
+        if not any(script._is_only_here(argument.rpartition("=")[2]) for argument in arguments):
             return script
         return script.run_from_here() or replace(script, arguments=tuple(map(script._absolute, arguments)))
 
@@ -39,10 +58,6 @@ class Script:
             return ["-m", ".".join(relative.with_suffix("").parts)]
         return [f"./{relative}" if str(relative).startswith("-") else str(relative)]
 
-    def is_only_here(self, path: str) -> bool:
-        """Whether a path leads somewhere from the user's working directory, and nowhere from the script's folder."""
-        return bool(path) and os.path.exists(path) and not (self.folder / path).exists()
-
     def run_from_here(self) -> "Script | None":
         """The same, run in the user's working directory, if that can be the folder of its project."""
         here = Path.cwd()
@@ -51,18 +66,22 @@ class Script:
         return replace(self, folder=here)
 
     def words(self, without: Sequence[Option] = ()) -> list[str]:
-        """Its arguments, quoted for bash, with its output redirected and with those options left out."""
+        """Its arguments, quoted for bash, with the replacements made and with those options left out."""
         kept = list(self.arguments)
-        for option in [*without, *self.redirected]:
+        for option in [*without, *(one.option for one in self.replacements)]:
             while span := place_of(option, kept):
                 del kept[span]
-        first = [_redirection(option) for option in self.redirected if option.comes_first]
-        last = [_redirection(option) for option in self.redirected if not option.comes_first]
+        first = [assignment(option, word) for option, word in self.replacements if option.comes_first]
+        last = [assignment(option, word) for option, word in self.replacements if not option.comes_first]
         return [*first, *map(shlex.quote, kept), *last]
+
+    def _is_only_here(self, path: str) -> bool:
+        """Whether a path leads somewhere from the user's working directory, and nowhere from the script's folder."""
+        return bool(path) and os.path.exists(path) and not os.path.exists(self.folder / path)
 
     def _absolute(self, argument: str) -> str:
         name, sign, value = argument.rpartition("=")
-        return name + sign + os.path.abspath(value) if self.is_only_here(value) else argument
+        return name + sign + os.path.abspath(value) if self._is_only_here(value) else argument
 
 
 def place_of(option: Option, arguments: Sequence[str]) -> slice | None:
@@ -84,13 +103,6 @@ def assignment(option: Option, word: str) -> str:
     if not option.spellings:
         return f"{shlex.quote(option.name)}={word}"
     return f"{shlex.quote(option.name if option.name.startswith('-') else f'--{option.name}')} {word}"
-
-
-def _redirection(option: Option) -> str:
-    """A script may count on a folder to exist if it does, so then it gets one that exists too."""
-    if option.spellings and os.path.isdir(os.path.expanduser(option.value)):
-        return assignment(option, '"$TRIALYARD_OUTPUT_DIR"')
-    return assignment(option, shlex.quote(Path(option.value).name.lstrip(".") or "output"))
 
 
 def _parsed(path: Path, name: str) -> ast.Module:

@@ -1,5 +1,6 @@
 """Decides which of a script's options are tuned, and says why the others are not."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +8,8 @@ from typing import Any
 
 from trialyard.init import option_words as words
 from trialyard.init import ranges
-from trialyard.init.ranges import Range, has
+from trialyard.init.option_words import has
+from trialyard.init.ranges import Range
 from trialyard.runner.observer.option import Option, spaced
 
 MAX_TUNED = 10  # A few dozen trials cannot search more.
@@ -50,20 +52,29 @@ def select(options: Sequence[Option], given: Collection[str], by_loss: bool, set
             selection.seed = option
         elif reason := _why_fixed(option, option.name in given, by_loss):
             selection.fixed[reason].append(option.name)
-        elif found := ranges.around(option, _own_words(option)):
+        elif found := _range(option, options):
             candidates.append((option, found))
         else:
             selection.fixed["No range follows from the default"].append(option.name)
 
     ranked = sorted((option for option, _ in candidates), key=_rank)
-    if len(options) > MANY_OPTIONS and any(_rank(option) < len(_KNOWN) for option in ranked):
-        ranked = [option for option in ranked if _rank(option) < len(_KNOWN)]
+    if len(options) > MANY_OPTIONS and any(map(_is_known, ranked)):
+        ranked = list(filter(_is_known, ranked))
     for option, found in candidates:
         if option in ranked[:MAX_TUNED]:
             _add(selection, option, found, by_loss)
         else:
             selection.fixed["Left out, to keep the search small"].append(option.name)
     return selection
+
+
+def _range(option: Option, options: Sequence[Option]) -> Range | None:
+    name = _own_words(option)
+    found = ranges.around(option, name)
+    for other in options if has(words.WIDTH, name) else ():
+        if found and has(words.HEADS, other.words) and type(other.value) is int and other.value > 0:
+            found = ranges.divisible_by(other.value, found, option.value)
+    return found
 
 
 def _add(selection: Selection, option: Option, found: Range, by_loss: bool) -> None:
@@ -109,11 +120,12 @@ def _why_fixed(option: Option, is_given: bool, by_loss: bool) -> str | None:
         return reason
     is_switch = option.is_flag or bool(option.choices)
     if option.obstacle:
-        return f"They {option.obstacle}"
+        return option.obstacle
     if is_switch and is_given:
         return "You have set them"
-    if is_switch and _rank(option) == len(_KNOWN) and has(words.FIXED_IN_HELP, spaced(option.help)):
-        return "What the script does"
+    in_help = words.FIXED_IN_HELP if is_switch else words.FIXED_IN_HELP_OF_NUMBER
+    if not _is_known(option) and has(in_help, spaced(option.help)):
+        return "Their help shows that they are no hyperparameters"
     if by_loss and has(words.PART_OF_LOSS, option.words):
         return "They would change the loss by which trials are compared"
     if len(option.choices) > MAX_CHOICES:
@@ -124,15 +136,21 @@ def _why_fixed(option: Option, is_given: bool, by_loss: bool) -> str | None:
 def _fixed_by_name(option: Option) -> str | None:
     """The section of a config counts only for a value that is not known by its own name, unlike `data.batch_size`."""
     name = _own_words(option)
-    if _rank(option) < len(_KNOWN):
-        name = name.replace("per device", "").replace("per gpu", "").strip()
-        return next((reason for reason, pattern in words.FIXED.items() if has(pattern, name)), None)
-    names = [name, *map(spaced, option.name.split(".")[:-1])]
-    names = [one for one in names if one == name or one not in ("train", "experiment", "config", "cfg")]
+    if has(words.LEAF_SIZE, name):  # Such as min_samples_split, whose words are also those of the data.
+        return None
+    names = [re.sub("per (device|gpu)", "", name).strip()]
+    if not _is_known(option):
+        sections = map(spaced, option.name.split(".")[:-1])
+        names += [section for section in sections if section not in ("train", "experiment", "config", "cfg")]
     return next((reason for one in names for reason, pattern in words.FIXED.items() if has(pattern, one)), None)
 
 
+def _is_known(option: Option) -> bool:
+    return _rank(option) < len(_KNOWN)
+
+
 def _rank(option: Option) -> int:
+    """Its place among the hyperparameters that are known by name. All others come after those."""
     name = _own_words(option)
     if isinstance(option.value, bool) or option.choices in (["true", "false"], ["True", "False"]):
         return len(_KNOWN)

@@ -5,19 +5,20 @@ from __future__ import annotations
 import argparse
 import contextlib
 import enum
+import json
 import re
 import sys
 import traceback
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
-from trialyard.runner.observer.option import Option, name_of, plain
+from trialyard.runner.observer.option import Found, Obstacle, Option, name_of, plain
 
 # With `type=bool` any text is true, so only the last pair works there.
 _TRUTH_SPELLINGS = (("true", "false"), ("True", "False"), ("1", "0"), ("yes", "no"), ("true", ""))
 _EMPTY_ARGUMENTS = re.compile(r"""\(\s*(args\s*=\s*)?(\[\s*\]|""|'')""")
 
 
-def watch(found: Callable[[list[Option]], None]) -> None:
+def watch(found: Found) -> None:
     """From now on, `found` gets the options of each parser that reads the command line."""
     original = argparse.ArgumentParser.parse_known_args
 
@@ -61,7 +62,7 @@ def _options(parser: argparse.ArgumentParser, namespace: argparse.Namespace) -> 
             options[action.dest] = _option(action, getattr(namespace, action.dest, None))
         options[action.dest].comes_first = takes_the_rest
         if action in exclusive and any(action.dest != other.dest for other in exclusive):
-            options[action.dest].obstacle = "exclude other options"
+            options[action.dest].obstacle = Obstacle.EXCLUSIVE
     return list(options.values())
 
 
@@ -71,17 +72,19 @@ def _option(action: argparse.Action, value: Any) -> Option:
     option.is_missing = action.required and value is None
     kind = type(action).__name__
     if not spellings:
-        option.obstacle = "are positional"
+        option.obstacle = Obstacle.POSITIONAL
     elif kind in ("_StoreTrueAction", "_StoreFalseAction", "BooleanOptionalAction"):
         _as_flag(option, action)
     elif kind != "_StoreAction":
-        option.obstacle = "are given in a way of their own"
+        option.obstacle = Obstacle.OWN_FORM
     elif action.choices and action.nargs in (None, "?"):
         _as_choice(option, action)
     elif isinstance(value, bool):
         _as_truth_value(option, action.type)
-    elif action.nargs not in (None, "?", "+", "*") or isinstance(option.value, list) != (action.nargs in ("+", "*")):
-        option.obstacle = "are given in a way of their own" if value is not None else ""
+    elif isinstance(option.value, list) and action.nargs in (None, "?"):
+        _as_list_in_one_word(option, action.type)
+    elif value is not None and action.nargs not in (("+", "*") if isinstance(option.value, list) else (None, "?")):
+        option.obstacle = Obstacle.OWN_FORM
     elif isinstance(option.value, (int, float, list)):
         _as_number(option, action.type)
     return option
@@ -93,7 +96,7 @@ def _as_flag(option: Option, action: argparse.Action) -> None:
         changing = [one for one in option.spellings if one.startswith("--no-") == bool(action.default)]
         option.name = name_of(changing or option.spellings)
     elif action.const == action.default:
-        option.obstacle = "change nothing"
+        option.obstacle = Obstacle.NO_EFFECT
 
 
 def _as_choice(option: Option, action: argparse.Action) -> None:
@@ -112,16 +115,25 @@ def _as_truth_value(option: Option, convert: Any) -> None:
     """The script's own converter shows how it wants true and false spelled."""
     for true, false in _TRUTH_SPELLINGS:
         if _converted(convert, true) in (True, 1) and _converted(convert, false) in (False, 0):
-            option.choices, option.value = [true, false], true if option.value else false
+            option.set_truth_choices(true, false)
             return
-    option.obstacle = "have no type=, so they would arrive as text"
+    option.obstacle = Obstacle.NO_TYPE
+
+
+def _as_list_in_one_word(option: Option, convert: Any) -> None:
+    """The script's own converter shows whether it wants `[64, 64]` or `64,64`."""
+    for text in (json.dumps(option.value), ",".join(map(str, option.value))):
+        if plain(_converted(convert, text)) == option.value:
+            option.value = text
+            return
+    option.obstacle = Obstacle.OWN_FORM
 
 
 def _as_number(option: Option, convert: Any) -> None:
     """Its converter decides between whole numbers and fractions, as in `type=float, default=1`."""
     one = _converted(convert, "1")
     if convert is None or isinstance(one, str):
-        option.obstacle = "have no type=, so they would arrive as text"
+        option.obstacle = Obstacle.NO_TYPE
     elif isinstance(option.value, list):
         return
     elif isinstance(one, float):
@@ -129,10 +141,10 @@ def _as_number(option: Option, convert: Any) -> None:
     elif convert is int and abs(option.value) < 2**53 and option.value == int(option.value):
         option.value = int(option.value)
     elif convert is int:
-        option.obstacle = "have type=int, though their default is no whole number"
+        option.obstacle = Obstacle.WRONG_TYPE
 
 
 def _converted(convert: Any, text: str) -> Any:
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception, SystemExit):
         return convert(text)
     return None

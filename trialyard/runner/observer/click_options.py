@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
-import importlib
-from typing import Any, Callable
+from typing import Any
 
-from trialyard.runner.observer.option import Option, name_of, plain
+from trialyard.runner.observer.option import Found, Obstacle, Option, name_of, plain
 
 
-def watch(found: Callable[[list[Option]], None]) -> None:
+def watch(found: Found, core: Any) -> None:
     """From now on, `found` gets the options of each command that is invoked."""
-    for command_class in _command_classes():
-        command_class.parse_args = _watched(command_class.parse_args, found)
+    core.Command.parse_args = _watched(core.Command.parse_args, found)
 
 
-def _command_classes() -> set[Any]:
-    """Newer releases of Typer have a copy of click's classes, and older ones use click's own."""
-    classes: set[Any] = set()
-    for module, name in (("click", "Command"), ("typer.core", "TyperCommand")):
-        with contextlib.suppress(ImportError, AttributeError):
-            bases = getattr(importlib.import_module(module), name).__mro__
-            classes.update(base for base in bases if base.__name__ == "Command")
-    return classes
+def watch_typer(found: Found, core: Any) -> None:
+    """Newer releases of Typer have a copy of click's classes. Older ones use click's own, which are watched already."""
+    for base in core.TyperCommand.__mro__:
+        if base.__name__ == "Command" and base.__module__.startswith("typer"):
+            base.parse_args = _watched(base.parse_args, found)
 
 
-def _watched(original: Any, found: Callable[[list[Option]], None]) -> Any:
+def _watched(original: Any, found: Found) -> Any:
     def parse_args(command: Any, context: Any, args: list[str]) -> Any:
         try:
             return original(command, context, args)
@@ -42,7 +36,7 @@ def _option(parameter: Any, command: Any, context: Any) -> Option:
     option = Option(parameter.name, plain(value), help=help_text, comes_first=hasattr(command, "commands"))
     option.is_missing = parameter.required and (parameter.name not in context.params or value is None)
     if parameter.param_type_name != "option":
-        option.obstacle = "are positional"
+        option.obstacle = Obstacle.POSITIONAL
         return option
     option.name, option.spellings = name_of(parameter.opts), [*parameter.opts, *parameter.secondary_opts]
     kind = getattr(parameter, "type_descriptor", None) or parameter.type  # The first is Typer's.
@@ -51,14 +45,14 @@ def _option(parameter: Any, command: Any, context: Any) -> Option:
         if value and parameter.secondary_opts:
             option.name = name_of(parameter.secondary_opts)
     elif parameter.is_flag or parameter.multiple or parameter.count or parameter.nargs != 1:
-        option.obstacle = "are given in a way of their own"
+        option.obstacle = Obstacle.OWN_FORM
     elif getattr(kind, "choices", None):
         # click takes the members of an enum by their names, and Typer by their values.
         by_name = type(kind).__module__.startswith("click")
         option.choices = [_spelled(one, by_name) for one in kind.choices]
         option.value = _spelled(value, by_name)
     elif isinstance(value, bool):
-        option.choices, option.value = ["true", "false"], "true" if value else "false"
+        option.set_truth_choices("true", "false")
     else:
         limits = parameter if hasattr(parameter, "min") else kind
         option.low, option.high = _limit(limits, "min", 1), _limit(limits, "max", -1)

@@ -5,43 +5,29 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-from typing import Any, Callable, Iterator
+from typing import Any
 
-from trialyard.runner.observer.option import Option, plain
+from trialyard.runner.observer.option import Found, Obstacle, Option, flattened, of_config
 
 MAX_BRANCHES = 8  # Each has to be composed, and a group with more is not searched anyway.
 
 
-def watch(found: Callable[[list[Option]], None]) -> None:
+def watch(found: Found, module: Any) -> None:
     """From now on, `found` gets the config of a function with `@hydra.main`, before that is called."""
-    try:
-        hydra: Any = importlib.import_module("hydra")
-        original = hydra.main
-    except (ImportError, AttributeError):
-        return
+    original = module.main
 
     def main(*arguments: Any, **keywords: Any) -> Any:
         def decorate(task: Any) -> Any:
             @functools.wraps(task)
             def watched(config: Any) -> Any:
-                found(_options(hydra, config))
+                found(_options(importlib.import_module("hydra"), config))
                 return task(config)
 
             return original(*arguments, **keywords)(watched)
 
         return decorate
 
-    hydra.main = main
-
-
-def leaves(config: Any, prefix: str = "") -> Iterator[Option]:
-    """An option for each value in nested mappings, with a dotted name."""
-    for key, value in config.items():
-        name = f"{prefix}{key}"
-        if isinstance(value, dict):
-            yield from leaves(value, f"{name}.")
-        elif not str(key).startswith("_"):  # Such as _target_, which names a class.
-            yield Option(name, plain(value), choices=[False, True] if isinstance(value, bool) else [])
+    module.main = main
 
 
 def _options(hydra: Any, config: Any) -> list[Option]:
@@ -55,10 +41,11 @@ def _options(hydra: Any, config: Any) -> list[Option]:
 
 
 def _values(config: Any) -> list[Option]:
-    options = list(leaves(importlib.import_module("omegaconf").OmegaConf.to_container(config, resolve=False)))
+    values = importlib.import_module("omegaconf").OmegaConf.to_container(config, resolve=False)
+    options = [of_config(name, value) for name, value in flattened(values)]
     for option in options:
         if isinstance(option.value, str) and "${" in option.value:
-            option.obstacle = "follow other values"
+            option.obstacle = Obstacle.INTERPOLATED
         elif option.value == "???":
             option.value, option.is_missing = None, True
     return options

@@ -6,7 +6,7 @@ import enum
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Callable, Iterator, List
 
 _OUTPUT = re.compile(
     r"\b(out|output|outputs|save|log|logs|logging|results?|export|work|exp|runs?|tb|tensorboard)(dir|path|file)?\b"
@@ -14,6 +14,20 @@ _OUTPUT = re.compile(
 )
 _DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _INPUT = re.compile(r"\b(load|resume|restore|init|pretrained|input|from|config)\b")
+_OUTPUT_IN_HELP = re.compile(r"(?i)\b(save|saving|write)\b")
+_MODEL = re.compile(r"\b(model|ckpt|checkpoints?|weights|snapshots?)\b")
+
+
+class Obstacle:
+    """Why trials cannot set an option. Each is the heading under which the user sees such options."""
+
+    POSITIONAL = "They are positional"
+    OWN_FORM = "They are given in a way of their own"
+    EXCLUSIVE = "They exclude other options"
+    NO_EFFECT = "They change nothing"
+    NO_TYPE = "They have no type=, so they would arrive as text"
+    WRONG_TYPE = "They have type=int, though their default is no whole number"
+    INTERPOLATED = "They follow other values"
 
 
 @dataclass
@@ -29,7 +43,7 @@ class Option:
     choices: list[Any] = field(default_factory=list)
     low: float | None = None
     high: float | None = None
-    obstacle: str = ""  # Why a trial cannot set it, in words that follow the names of such options.
+    obstacle: str = ""  # One of `Obstacle`, if a trial cannot set it.
     comes_first: bool = False  # It has to stand in front of the other arguments, such as a subcommand.
     branches: dict[str, list[Option]] = field(default_factory=dict)  # The options that come with each choice.
 
@@ -44,13 +58,53 @@ class Option:
 
     @property
     def names_output(self) -> bool:
-        return isinstance(self.value, str) and bool(_OUTPUT.search(self.words)) and not _INPUT.search(self.words)
+        if not isinstance(self.value, str) or _INPUT.search(self.words):
+            return False
+        if _MODEL.search(self.words) and self._is_outside:
+            # A model that is not there yet cannot be one to load.
+            is_new = not os.path.exists(os.path.expanduser(self.value))
+            if is_new or _OUTPUT_IN_HELP.search(self.help):
+                return True
+        return bool(_OUTPUT.search(self.words))
 
     @property
     def writes_elsewhere(self) -> bool:
         """Whether it names a place for the script's output that is not below the working folder."""
-        is_outside = self.names_output and self.value.startswith(("/", "~/", "../"))
-        return is_outside and self.value not in _DEVICES and not is_below(self.value, os.getcwd())
+        return self.names_output and self._is_outside
+
+    def may_name_output_at(self, path: str) -> bool:
+        """Whether it names that file, which the script writes, or the folder that holds it."""
+        if self.obstacle or not self._is_outside or _INPUT.search(self.words) or "data" in self.words:
+            return False
+        return os.path.abspath(os.path.expanduser(self.value)) in (path, os.path.dirname(path))
+
+    def set_truth_choices(self, true: str, false: str) -> None:
+        """For an option that takes one of these two words, unlike a flag."""
+        self.choices, self.value = [true, false], true if self.value else false
+
+    @property
+    def _is_outside(self) -> bool:
+        is_path = isinstance(self.value, str) and self.value.startswith(("/", "~/", "../"))
+        return is_path and self.value not in _DEVICES and not is_below(self.value, os.getcwd())
+
+
+Found = Callable[[List[Option]], None]  # It is told of the options that a parser has read.
+
+
+def flattened(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value in nested mappings, with its dotted name."""
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        elif not str(key).startswith("_"):  # Such as _target_, which names a class.
+            yield f"{prefix}{key}", value
+
+
+def of_config(name: str, value: Any) -> Option:
+    """The option for one value of a config."""
+    if isinstance(value, enum.Enum):
+        return Option(name, value.name, choices=[member.name for member in type(value)])
+    return Option(name, plain(value), choices=[False, True] if isinstance(value, bool) else [])
 
 
 def spaced(name: str) -> str:

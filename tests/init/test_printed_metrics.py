@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from trialyard.init.output_patterns import patterns
+from trialyard.init.printed_metrics import metrics_in
 from trialyard.runner.metrics.finished import read_finished
 
 OUTPUTS = {
@@ -50,6 +50,31 @@ OUTPUTS = {
         "INFO:root:adam finished with RMSE (val): 1,234.50\n",
         {"val/loss": [0.5], "loss": [0.3], "rmse_val": [1234.5]},
     ),
+    "headings": (
+        "** Train results **\n acc = 0.9\n** Eval results **\n acc = 0.7\n"
+        "** Train results **\n acc = 0.95\n** Eval results **\n acc = 0.8\n** Test results **\n acc = 0.5\n",
+        {"train_acc": [0.9, 0.95], "eval_acc": [0.7, 0.8], "test_acc": [0.5]},
+    ),
+    "a line that only looks like a heading": ("Loading test data\nloss: 0.5\nloss: 0.4\n", {"loss": [0.5, 0.4]}),
+    "running averages": (
+        "Test: [ 0/2]\tLoss 0.5 (0.5)\nTest: [ 1/2]\tLoss 0.7 (0.6)\naccuracy: 0.85 (0.02)\n",
+        {"test_loss": [0.5, 0.6], "test_accuracy": [0.85]},
+    ),
+    "the summary after running averages": (
+        "Test: [ 0/9]\tAcc@1 50.0 (50.0)\n * Acc@1 55.5\nTest: [ 0/9]\tAcc@1 70.0 (70.0)\n * Acc@1 66.5\n",
+        {"test_acc@1": [55.5, 66.5]},
+    ),
+    "columns": (
+        "epoch  train_loss  valid loss  time\n0      0.9         0.8         00:03\n"
+        "1      0.5         -           00:03\n"
+        "2      0.4         0.6         00:04\n",
+        {"train_loss": [0.9, 0.5, 0.4], "valid_loss": [0.8, 0.6]},
+    ),
+    "wrapped numbers": (
+        "step=20, episodic_return=[393.]\nval loss tensor(9.5e-01, grad_fn=<x>)\nscores: [0.9 0.8]\n",
+        {"episodic_return": [393], "val_loss": [0.95]},
+    ),
+    "folds": ("Fold 1 AUC: 0.7\nFold 2 AUC: 0.9\n", {"AUC": [0.7, 0.9]}),
     "prose and a table": (
         "Accuracy of the net on the 100 test images: 53 %\nnegative log likelihood: 2.0\n│   test_f1   │   0.91   │\n",
         {"accuracy_of_the_net_on_the_100_test_images": [53], "negative_log_likelihood": [2.0], "test_f1": [0.91]},
@@ -57,21 +82,35 @@ OUTPUTS = {
 }
 
 
-def read(pattern, output):
-    source = {"name": pattern.name, "regex": pattern.regex, "step": "step"}
+def read(metric, output):
+    source = {**metric.source, "step": "step"}
     reports = [event for event in read_finished(source, ".", output.encode()) if event["type"] == "report"]
-    return list({report["step"]: report["values"][pattern.name] for report in reports}.values())
+    return list({report["step"]: report["values"][metric.name] for report in reports}.values())
 
 
 @pytest.mark.parametrize(("output", "expected"), OUTPUTS.values(), ids=OUTPUTS)
 def test_each_metric_gets_a_regex_that_reads_it_and_nothing_else(output, expected):
-    found = patterns(output)
-    assert {pattern.name: pattern.values for pattern in found} == expected
-    assert {pattern.name: read(pattern, output) for pattern in found} == expected
+    found = metrics_in(output)
+    assert {metric.name: metric.values for metric in found} == expected
+    assert {metric.name: read(metric, output) for metric in found} == expected
 
 
 def test_a_regex_also_reads_what_only_other_trials_print():
-    [pattern] = patterns("adam gave val loss: 0.5\n")
+    [metric] = metrics_in("adam gave val loss: 0.5\n")
     other = "sgd gave val loss: 12,345.6\nsgd gave val loss:  -1e-05.\nsgd gave val loss: NaN\n"
-    *numbers, last = read(pattern, other)
+    *numbers, last = read(metric, other)
     assert numbers == [12345.6, -1e-05] and math.isnan(last)
+
+
+def test_a_regex_passes_over_the_sentences_that_only_other_trials_print():
+    printed = "val loss 0.5 acc 0.7\nval loss 0.4 acc 0.6\n"
+    loss, accuracy = metrics_in(printed)
+    printed += "val acc 0.6 is below val acc 0.7\nStopping early. Best val loss 0.1\n"
+    assert (read(loss, printed), read(accuracy, printed)) == ([0.5, 0.4], [0.7, 0.6])
+
+
+def test_a_line_for_each_batch_does_not_crowd_out_the_others(monkeypatch):
+    monkeypatch.setattr("trialyard.init.printed_metrics.MAX_LINES", 10)
+    monkeypatch.setattr("trialyard.init.printed_metrics.MAX_LINES_ALIKE", 5)
+    found = metrics_in(("loss: 0.5\n" * 20 + "val_acc: 0.5\n") * 3)
+    assert {metric.name: len(metric.values) for metric in found} == {"loss": 5, "val_acc": 3}
