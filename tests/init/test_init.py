@@ -152,6 +152,7 @@ def test_click_and_typer(yard, source):
 )
 def test_other_libraries(yard, source, without_bias):
     init(yard, source)
+    assert list(written(yard)["searchSpace"]) == ["lr", *without_bias]
     assert run(yard, {"lr": 1.0, **without_bias}) == [{"lr": 0.5, "bias": True}, {"lr": 1.0, "bias": False}]
 
 

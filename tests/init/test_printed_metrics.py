@@ -56,6 +56,11 @@ OUTPUTS = {
         {"train_acc": [0.9, 0.95], "eval_acc": [0.7, 0.8], "test_acc": [0.5]},
     ),
     "a line that only looks like a heading": ("Loading test data\nloss: 0.5\nloss: 0.4\n", {"loss": [0.5, 0.4]}),
+    "the end of training is no heading": ("Training is done.\nAccuracy: 0.9\n", {"Accuracy": [0.9]}),
+    "a line that names its data has no heading": (
+        "Validating\nloss: 0.5 test_acc: 0.9\n",
+        {"loss": [0.5], "test_acc": [0.9]},
+    ),
     "running averages": (
         "Test: [ 0/2]\tLoss 0.5 (0.5)\nTest: [ 1/2]\tLoss 0.7 (0.6)\naccuracy: 0.85 (0.02)\n",
         {"test_loss": [0.5, 0.6], "test_accuracy": [0.85]},

@@ -52,7 +52,7 @@ def test_a_range_lies_around_the_default(name, default, kind, values):
 NO_HYPERPARAMETERS = """
     epochs max_steps n-iter patience num_workers gpus local_rank log-interval save_every eval_batch_size test-size
     num_classes n_samples max_samples input_dim seq_len folds data_seed trainer.devices logger.flush lr_decay_iters
-    runs iou_threshold nhead
+    runs iou_threshold nhead callbacks.summary.max_depth
 """
 
 

@@ -16,6 +16,8 @@ SEED_OF_DATA = "data|dataset|split|eval|test|val"  # With another split, the rep
 HEADS = "n?heads?$"
 _TIME_STEPS = "epochs?|nepochs?|steps?|iters?|iterations?|niters?|rounds?|episodes?|timesteps|updates|batches"
 
+LOGGING = "Logging and saving"
+
 # What stays as it is, and the heading under which the user is told. The first that matches counts.
 FIXED = {
     "Paths and names": (
@@ -23,7 +25,7 @@ FIXED = {
         "|(run|exp|experiment|job|project) ?(name|id)|tags?|id|project|config|cfg|checkpoints?|ckpt|resume|load|restore"
         "|(out|log|data|save|work)(dir|path|file)|cache|hub|token|key|pretrained"
     ),
-    "Logging and saving": (
+    LOGGING: (
         "log(?! (std|sigma))|logs|logger|logging|loglevel|verbose|verbosity|quiet|silent|print"
         "|progress|tqdm|display|show"
         "|plots?|visuali[sz]e|render|report|summary|wandb|mlflow|comet|neptune|tensorboard|tb|track"

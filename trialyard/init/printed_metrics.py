@@ -70,9 +70,10 @@ def _by_kind(lines: Sequence[str]) -> dict[_Kind, list[_Occurrence]]:
     below_heading: set[_Kind] = set()
     for at, line in enumerate(lines):
         numbers = labelled_numbers.scan(line)
+        names_data = any(Split.of(number.label.text) is not Split.UNKNOWN for number in numbers)
         for number in numbers:
             kind = _Kind(number.label.text, number.context.text if number.context else "", number.is_average)
-            kinds[kind].append(_Occurrence(at, number, "" if kind in below_heading else heading))
+            kinds[kind].append(_Occurrence(at, number, "" if names_data or kind in below_heading else heading))
             below_heading.add(kind)
         # Lines of running averages are like a heading for the summary that follows them.
         if all(number.is_average for number in numbers) and (word := labelled_numbers.heading(line)):
@@ -88,13 +89,18 @@ def _with_headings(kinds: dict[_Kind, list[_Occurrence]]) -> dict[_Kind, list[_O
         return kinds
     found: dict[_Kind, list[_Occurrence]] = defaultdict(list)
     for kind, occurrences in kinds.items():
-        counts = Counter(one.heading for one in occurrences)
+        headings = _telling_headings(occurrences) if splits[kind] is Split.UNKNOWN else set()
         for one in occurrences:
-            # One line such as `Loading test data` says nothing about the first of many losses.
-            is_regular = "" not in counts or (counts[one.heading] > 1 and Split.of(one.heading).is_held_out)
-            heading = one.heading if is_regular and splits[kind] is Split.UNKNOWN else ""
-            found[kind._replace(heading=heading)].append(one)
+            found[kind._replace(heading=one.heading if one.heading in headings else "")].append(one)
     return found
+
+
+def _telling_headings(occurrences: list[_Occurrence]) -> set[str]:
+    counts = Counter(one.heading for one in occurrences)
+    held_out = {heading for heading in counts if Split.of(heading).is_held_out}
+    if "" in counts:  # One line such as `Loading test data` says nothing about the first of many losses.
+        return {heading for heading in held_out if counts[heading] > 1}
+    return set(counts) if held_out else set()  # What follows `Training is done` may well be of other data.
 
 
 def _with_usual_step(occurrences: list[_Occurrence]) -> list[_Occurrence]:

@@ -16,6 +16,8 @@ MAX_TUNED = 10  # A few dozen trials cannot search more.
 MAX_CHOICES = 8  # A longer list is a library's catalogue, with entries that need other packages or settings.
 MANY_OPTIONS = 30  # A script with more has a library's options too, so only those that are known by name are tuned.
 
+_PLAIN_SECTIONS = ("train", "experiment", "config", "cfg")  # As sections of a config, these words say nothing.
+
 # The hyperparameters that are known by name, in the order in which they usually matter.
 _KNOWN = (
     words.LEARNING_RATE,
@@ -134,14 +136,14 @@ def _why_fixed(option: Option, is_given: bool, by_loss: bool) -> str | None:
 
 
 def _fixed_by_name(option: Option) -> str | None:
-    """The section of a config counts only for a value that is not known by its own name, unlike `data.batch_size`."""
+    """A config's sections count too. But one such as `data` may hold a known hyperparameter: `data.batch_size`."""
     name = _own_words(option)
     if has(words.LEAF_SIZE, name):  # Such as min_samples_split, whose words are also those of the data.
         return None
-    names = [re.sub("per (device|gpu)", "", name).strip()]
-    if not _is_known(option):
-        sections = map(spaced, option.name.split(".")[:-1])
-        names += [section for section in sections if section not in ("train", "experiment", "config", "cfg")]
+    sections = [spaced(one) for one in option.name.split(".")[:-1] if one not in _PLAIN_SECTIONS]
+    if _is_known(option):
+        sections = [section for section in sections if has(words.FIXED[words.LOGGING], section)]
+    names = [re.sub("per (device|gpu)", "", name).strip(), *sections]
     return next((reason for one in names for reason, pattern in words.FIXED.items() if has(pattern, one)), None)
 
 

@@ -64,8 +64,7 @@ class Observer:
         self._save()
 
     def _found_arguments(self, options: list[Option]) -> None:
-        is_hydras_own = any(option.name == "hydra-help" for option in options)
-        if self._seen.style != "hydra" and not is_hydras_own:
+        if self._seen.style != "hydra":
             self._add(options)
 
     def _found_config(self, options: list[Option]) -> None:

@@ -6,16 +6,17 @@ import argparse
 import contextlib
 import enum
 import json
+import linecache
 import re
 import sys
-import traceback
 from typing import Any, Sequence
 
 from trialyard.runner.observer.option import Found, Obstacle, Option, name_of, plain
 
 # With `type=bool` any text is true, so only the last pair works there.
 _TRUTH_SPELLINGS = (("true", "false"), ("True", "False"), ("1", "0"), ("yes", "no"), ("true", ""))
-_EMPTY_ARGUMENTS = re.compile(r"""\(\s*(args\s*=\s*)?(\[\s*\]|""|'')""")
+_EMPTY_ARGUMENTS = re.compile(r"""parse_\w+\(\s*(args\s*=\s*)?(\[\s*\]|""|'')""")
+_WITH_OWN_OPTIONS = ("hydra", "fire")  # These libraries use argparse for options such as --help and --trace.
 
 
 def watch(found: Found) -> None:
@@ -35,16 +36,17 @@ def watch(found: Found) -> None:
 
 
 def _is_command_line(args: Sequence[str] | None) -> bool:
-    """A script that came from a notebook may call `parse_args([])`, and would not see what a trial gives it."""
+    """Whether the parser reads what a trial gives the script, and does so for the script."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "argparse"):
+        frame = frame.f_back
+    if frame.f_globals.get("__name__", "").partition(".")[0] in _WITH_OWN_OPTIONS:
+        return False
     if args is None:
         return True
-    if any(_EMPTY_ARGUMENTS.search(frame.line or "") and "parse_" in (frame.line or "") for frame in _callers()):
-        return False
-    return all(word in sys.argv[1:] for word in args)
-
-
-def _callers() -> list[traceback.FrameSummary]:
-    return [frame for frame in traceback.extract_stack(limit=6) if frame.filename != __file__]
+    # A script that came from a notebook may call `parse_args([])`.
+    call = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return not _EMPTY_ARGUMENTS.search(call) and all(word in sys.argv[1:] for word in args)
 
 
 def _options(parser: argparse.ArgumentParser, namespace: argparse.Namespace) -> list[Option]:
