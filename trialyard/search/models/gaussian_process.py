@@ -47,6 +47,17 @@ class GaussianProcess:
         """The variance of a value's error."""
         return math.exp(self._settings[-1])
 
+    @property
+    def shape(self) -> Array:
+        """For each dimension, how far the fit has moved its length and its effect from the prior, in logarithms."""
+        moved: Array = (self._settings - self._prior)[: 2 * self._width]
+        return moved.reshape(2, -1).T
+
+    def expect_shape(self, shape: Array) -> None:
+        """Moves the prior by what was learnt elsewhere. Call it once, before the first `fit`."""
+        self._prior[: 2 * self._width] += shape.T.ravel()
+        self._settings = self._prior.copy()
+
     def fit(self, rows: Array, values: Array, doubts: Array | float = 0, total: int | None = None) -> None:
         """`doubts` is each value's own standard error, beyond the noise that is learnt.
 

@@ -163,7 +163,7 @@ class Auto(CubeTuner):
         # A front has trials far from each objective's best, so there most gaps must stay in proportion.
         warp = Warp(losses) if len(self.spec.objective) == 1 else Warp(losses, knee=0.9)
         errors = (warp(losses + seen.doubts) - warp(losses - seen.doubts)) / 2 if index == 0 else 0
-        model.trend = self._guide.trend(seen.rows, warp(losses), index)
+        self._guide.prepare(model, seen.rows, warp(losses), index)
         model.fit(seen.rows, warp(losses), errors, total=len(self.table.where(Kind.SCORED)))
         counted = seen.rows[self.table.feasible[seen.indices]]
         # The model's mean, not the reported loss: with noise, the lowest report is partly luck.

@@ -5,11 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from trialyard.search.models.cube import Array
-from trialyard.search.models.gaussian_process import one_thread
+from trialyard.search.models.gaussian_process import GaussianProcess, one_thread
 from trialyard.search.models.table import Kind, Table
 from trialyard.search.models.warp import Warp
-
-Trend = Callable[[Array], Array | float]
+from trialyard.search.warm_start.model import EarlierModel
 
 MAX_MODELS = 8  # Of more experiments, the last ones are modelled, which bounds a suggestion's cost.
 MIN_RESULTS = 3  # Fewer say nothing of the weights.
@@ -18,6 +17,8 @@ LATEST = 100  # results that the weights rest on, for a tuner that has no model 
 WEIGHT, WEIGHT_DOUBT = 0.6, 0.5
 # What the experiments leave unexplained: its variance, the distance over which it is alike, and its share of noise.
 ERROR, REACH, NOISE = 0.5, 0.35, 0.05
+# A warm start's results all come from good regions, so their spread understates what a parameter can do elsewhere.
+LARGER_EFFECTS = 0.8  # in the logarithm of their variance
 DRAWS = 300  # random rows, from which an opening trial is picked
 SPREAD = 0.5  # what the logarithm of its distance from the other trials counts against its expected loss
 
@@ -26,16 +27,20 @@ class Guide:
     def __init__(self, table: Table) -> None:
         self._experiments = table.history.related.experiments[-MAX_MODELS:]
         self._table, self._cube = table, table.cube
+        self._shaped: set[int] = set()  # the objectives whose models have been told which parameters mattered
 
     def knows(self, objective: int = 0) -> bool:
-        return any(one.model.is_informative(objective) for one in self._experiments)
+        return bool(self._models(objective))
 
-    def trend(self, rows: Array, values: Array, objective: int = 0) -> Trend:
-        """What the related experiments expect of a row, on the scale of `values`, which have a variance of 1."""
+    def prepare(self, model: GaussianProcess, rows: Array, values: Array, objective: int) -> None:
+        """Call it before each fit of an objective's model to these values."""
         if not self.knows(objective):
-            return lambda asked: 0
-        weights = self._weights(rows, values, self._losses(rows, objective))
-        return lambda asked: self._losses(asked, objective) @ weights
+            return
+        model.trend = self._trend(rows, values, objective)
+        if objective not in self._shaped:
+            self._shaped.add(objective)
+            shape = np.mean([one.shape(objective) for one in self._models(objective)], axis=0)
+            model.expect_shape(shape + np.array([0, LARGER_EFFECTS]))
 
     def expected(self, rows: Array) -> Array | float:
         """The trend of the first objective at these rows, as the latest results bear it out."""
@@ -47,7 +52,7 @@ class Guide:
                 means: Array = self._losses(rows, 0).mean(axis=1)
                 return means
             losses = self._table.losses[scored, 0]
-            return self.trend(self._table.rows[scored], Warp(losses)(losses))(rows)
+            return self._trend(self._table.rows[scored], Warp(losses)(losses), 0)(rows)
 
     def opening(self, rng: np.random.Generator) -> Array:
         """Rows for a tuner that has too few results for a model, best first. They keep away from those tried."""
@@ -56,10 +61,17 @@ class Guide:
         gaps = self._distances(rows, self._table.rows[tried]).min(axis=1, initial=1)
         return rows[np.argsort(self.expected(rows) - SPREAD * np.log(gaps + 1e-9))]
 
+    def _models(self, objective: int) -> list[EarlierModel]:
+        return [one.model for one in self._experiments if one.model.is_informative(objective)]
+
+    def _trend(self, rows: Array, values: Array, objective: int) -> Callable[[Array], Array]:
+        """What the related experiments expect of a row, on the scale of `values`, which have a variance of 1."""
+        weights = self._weights(rows, values, self._losses(rows, objective))
+        return lambda asked: self._losses(asked, objective) @ weights
+
     def _losses(self, rows: Array, objective: int) -> Array:
         """A column for each experiment."""
-        models = (one.model for one in self._experiments if one.model.is_informative(objective))
-        return np.column_stack([model.losses(rows, objective) for model in models])
+        return np.column_stack([model.losses(rows, objective) for model in self._models(objective)])
 
     def _weights(self, rows: Array, values: Array, expected: Array) -> Array:
         """A Bayesian regression. Nearby rows share their errors, so that a cluster of trials counts as one.

@@ -87,9 +87,14 @@ class EarlierModel:
 
     def losses(self, rows: Array, objective: int) -> Array:
         """What it expects at rows of the present cube, in standard deviations of the earlier results."""
-        if objective not in self._models:
-            self._models[objective] = self._fitted(objective)
-        return self._models[objective].mean(self._translated(rows))
+        return self._model(objective).mean(self._translated(rows))
+
+    def shape(self, objective: int) -> Array:
+        """How much each present dimension mattered, and how smoothly: see `GaussianProcess.shape`. 0 for a new one."""
+        shape, fitted = np.zeros((len(self._space.dimensions), 2)), self._model(objective).shape
+        for dimension, column, _, _ in self._lookups:
+            shape[dimension] = fitted[column]
+        return shape
 
     def nearest(self, params: Params, count: int) -> list[Observation]:
         gaps = np.nan_to_num(self._rows, nan=-1) - np.nan_to_num(self._row(self._translator.setting(params)), nan=-1)
@@ -97,6 +102,11 @@ class EarlierModel:
 
     def _row(self, setting: Params) -> list[float]:
         return [one.position(setting[name]) if name in setting else math.nan for name, one in self._columns.items()]
+
+    def _model(self, objective: int) -> GaussianProcess:
+        if objective not in self._models:
+            self._models[objective] = self._fitted(objective)
+        return self._models[objective]
 
     def _fitted(self, objective: int) -> GaussianProcess:
         # Only the order of the results is used, which is the same on any scale.
