@@ -95,7 +95,7 @@ class Spec(SearchSpec):
                 "trial_gpu_number": self.trial_gpu_number,
                 # Local trials run in the environment that the user has already, unless their section asks for one.
                 "requirements": None if section.platform == "local" else self.requirements,
-                "data": self.data,
+                "data": self.data or None,
             }
             update = {key: value for key, value in inherited.items() if getattr(section, key) is None}
             full = section.model_copy(update={**update, "env": self.env | section.env})

@@ -114,7 +114,10 @@ def test_the_same_grid_gives_the_same_parameters_and_shapes(yard, nni):
         good["finalMetricData"] = [sorted(row) for row in good["finalMetricData"]]
     for route, (code, kind, body) in theirs.items():
         assert ours[route][:2] == [code, kind], route
-        assert ours[route][2] == body if isinstance(body, str) else shape(ours[route][2]) == shape(body), route
+        if isinstance(body, str):
+            assert ours[route][2] == body, route
+        else:
+            assert shape(ours[route][2]) == shape(body), route
 
     assert request(server.port, "DELETE", "/experiment") == request(genuine.port, "DELETE", "/experiment")
     wait_for(lambda: not alive(server.pid))
