@@ -73,7 +73,7 @@ def test_one_from_the_command_line_is_asked_for_again() -> None:
     setting = "trainingService.machineList[0].password=hunter2"
     spec = load(remote(""), setting).spec
     assert "hunter2" not in json.dumps(spec.to_store())
-    with pytest.raises(InputError, match=r"Give it again: --set trainingService.machineList\[0\].password="):
+    with pytest.raises(InputError, match=r"Give it again: --set 'trainingService.machineList\[0\].password'="):
         revealed(stored(spec))
     assert revealed(stored(spec, setting)) == ["hunter2"]
 
