@@ -42,7 +42,7 @@ def test_each_cell_is_that_of_the_trials_record(tmp_path, monkeypatch, span, hel
     table = csv.DictReader(io.StringIO("".join(csv_export.as_csv(folder)), newline=""))
     with Reader(folder) as store:
         for cells, trial in zip(table, store.trials(), strict=True):
-            record = export.record(trial)
+            record = export.record(trial) | {"objective": "minimize loss"}
             record |= flatten(record.pop("params"), "params") | flatten(record.pop("metrics"), "metrics")
             assert record.keys() - cells.keys() == {"intermediate"}
             assert cells == {name: "" if record.get(name) is None else as_text(record[name]) for name in cells}

@@ -61,6 +61,8 @@ def test_all_name_the_confirmed_winner(yard):
     yard.cli("export", "exp", "-o", "all.csv")
     rows = list(csv.DictReader((yard.project / "all.csv").read_text().splitlines()))
     assert (rows[0]["confirms"], rows[winner]["confirms"]) == ("", str(best["confirms"]))
+    yard.cli("import", "all.csv")
+    assert yard.json("best", "all", "--json")["sequence"] == Api().get("experiments/all")["best"]["sequence"] == winner
 
 
 def test_a_store_of_format_1_is_confirmed(yard):

@@ -54,7 +54,8 @@ def as_csv(folder: Path) -> Iterator[str]:
 
 def _columns(folder: Path, span: tuple[int, int]) -> Columns:
     with Scanner(folder) as store:
-        return _record_columns(store.fields(_FIELDS, *span))
+        fields, spec = store.fields(_FIELDS, *span), store.fact("spec")
+    return {**_record_columns(fields), **_goal_columns(spec, fields["objectives"])}
 
 
 def _header(names: Iterable[str]) -> list[str]:
@@ -78,8 +79,19 @@ def _record_columns(fields: Columns) -> Columns:
     if "entry" in fields["tag"][0] or any(fields["repeat"]):
         columns["repeat"] = fields["repeat"]
     if any("confirms" in tag for tag in fields["tag"]):
-        columns["confirms"] = [tag.get("confirms") for tag in fields["tag"]]
+        columns |= {key: [tag.get(key) for tag in fields["tag"]] for key in export.RACE_TAGS}
     return columns | _flat_columns(fields["params"], "params") | _flat_columns(fields["metrics"], "metrics")
+
+
+def _goal_columns(spec: Mapping[str, Any], values: Sequence[Sequence[float] | None]) -> Columns:
+    """`spec` is as it is stored, and `values` has each trial's objectives."""
+    objectives = [(objective.get("mode"), objective["metric"]) for objective in spec.get("objective", ())]
+    cells = export.goal_cells(objectives, spec.get("metricConstraints", ()))
+    columns: dict[str, list[Any]] = {name: [text] * len(values) for name, text in cells.items()}
+    if len(objectives) > 1:
+        for index, (_, metric) in enumerate(objectives):
+            columns[f"values.{metric}"] = [own[index] if own else None for own in values]
+    return columns
 
 
 def _trial_lines(names: Sequence[str], columns: Columns) -> str:

@@ -1,6 +1,8 @@
 """A trial as the plain record that exports and `--json` show."""
 
 import functools
+import json
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,6 +11,7 @@ from trialyard.analysis.readings import label
 from trialyard.spec.records import Trial
 
 SUITE_TAGS = ("run", "entry", "channel", "quarantined")
+RACE_TAGS = ("confirms", "race")
 EXCLUDED = "excluded from the ranking"  # It stands in front of the reason, where `trialyard import` looks for it.
 
 
@@ -34,6 +37,18 @@ def record(trial: Trial) -> dict[str, Any]:
 
 def reason_of(reason: str | None, excluded: bool) -> str | None:
     return "; ".join(filter(None, [EXCLUDED, reason])) if excluded else reason or None
+
+
+def goal_cells(objectives: Iterable[tuple[str | None, str]], metric_constraints: Sequence[str]) -> dict[str, str]:
+    """What each row of a table says of how the trials rank, so that an import finds the same winner.
+
+    `objectives` has the mode and the metric of each.
+    """
+    cells = {
+        "objective": ", ".join(f"{mode} {metric}" for mode, metric in objectives),
+        "metricConstraints": json.dumps(metric_constraints) if metric_constraints else "",
+    }
+    return {name: text for name, text in cells.items() if text}
 
 
 def _of_suite(trial: Trial) -> dict[str, Any]:

@@ -83,8 +83,9 @@ def _ranking_columns(spec: SearchSpec, trials: Sequence[Trial]) -> Columns:
         columns["mean"] = _floats(one and one.value for one in merged)
         columns["spread"] = _floats(one and one.repeats and one.repeats.spread for one in merged)
     if any(trial.confirms is not None for trial in trials):
-        columns["confirms"] = pd.Series([trial.confirms for trial in trials], dtype="Int64")
-    return columns
+        columns |= {key: pd.Series([trial.tag.get(key) for trial in trials], dtype="Int64") for key in export.RACE_TAGS}
+    goal = export.goal_cells([(one.mode, one.metric) for one in spec.objective], spec.metric_constraints)
+    return columns | {name: _texts([text] * len(trials)) for name, text in goal.items()}
 
 
 def _suite_columns(trials: Sequence[Trial]) -> Columns:

@@ -9,7 +9,7 @@ from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeClassifier
 
-from tests.web.searches import search
+from tests.web.searches import SIZE, SPACE, search
 from trialyard.compat.importing.spaces import space_of
 from trialyard.compat.importing.study import Choices, parse_objective
 from trialyard.compat.importing.tables.reading import read_csv
@@ -121,6 +121,55 @@ def test_our_own_export_comes_back_as_it_was(yard):
     assert yard.cli("export", "again", "--format", "csv").out == yard.cli("export", "first", "--format", "csv").out
 
 
+def test_our_own_export_has_the_same_winners_whatever_the_names_suggest(yard):
+    rows = [
+        {"metrics": {"loss": loss, "size": size, "ms": ms}} for loss, size, ms in ((1.0, 1.0, 5.0), (2.0, 2.0, 5.0))
+    ]
+    rows += [{"metrics": {"loss": 3.0, "size": 1.0, "ms": 50.0}}, {"metrics": {"loss": 0.5, "size": 3.0, "ms": 5.0}}]
+    highest = {"metric": "loss", "mode": "maximize"}
+    search(yard.home / "a", rows, objective=[highest, SIZE], metricConstraints=["ms < 10"])
+    yard.cli("export", "a", "-o", "front.csv")
+    assert "Pareto front: trial 1, 0." in yard.cli("import", "front.csv", "--rename", "ms=latency").out
+
+    # With `use: best`, the value that ranks is not the metric's final one.
+    rows = [{"state": "early_stopped", "values": (best,), "metrics": {"loss": 9 - best}} for best in (1.0, 2.0)]
+    search(yard.home / "b", rows, objective=[highest | {"use": "best"}])
+    yard.cli("export", "b", "-o", "best.csv")
+    assert "Best: trial 1, with loss = 2." in yard.cli("import", "best.csv").out
+    yard.write(searchSpace=SPACE, objective="loss")
+    assert "was to maximize it" in yard.cli("import", "best.csv", "--id", "c", "--like", "exp.yml", code=2).err
+
+    yard.file("joined.csv", "sequence,state,value,objective,params.x\n0,,1,minimize a,1\n0,,1,maximize a,1\n")
+    assert "Import each experiment by itself" in yard.cli("import", "joined.csv", code=2).err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,sequence,state,value,reason,params.x,metrics.loss\na,0,succeeded,1.0,,1,1.0\nb,1,succeeded,2.0,,2,2.0\n",
+        "number,value_loss,params_x,state\n0,1.0,1,COMPLETE\n1,2.0,2,COMPLETE\n",
+        "loss,trial_id,config/x\n1.0,a,1\n2.0,b,2\n",
+    ],
+    ids=["our first release", "optuna", "ray"],
+)
+def test_a_direction_that_a_tuners_export_has_lost_is_asked_for(yard, content):
+    yard.file("runs.csv", content)
+    for options in ([], ["--objective", "loss"]):
+        assert "add it: --objective loss:minimize" in yard.cli("import", "runs.csv", *options, code=2).err
+    assert "Best: trial 1," in yard.cli("import", "runs.csv", "--objective", "loss:maximize").out
+
+
+def test_states_with_remarks_and_secrets_within_cells(yard):
+    token = "Zq81xT0k3nAb12Cd34"
+    states = ["Failed (out of memory)", "timed out at 3h", "done, no errors", "keep"]
+    cell = f"\"{{'hub': {{'api_key': '{token}'}}, 'urls': ['db://me:{token}@host']}}\""
+    yard.file("runs.csv", "lr,extra,status,loss\n" + "".join(f'{n},{cell},"{x}",{n}\n' for n, x in enumerate(states)))
+    said = yard.cli("import", "runs.csv", "--params", "lr", "extra").out
+    assert yard.states("runs") == ["failed", "timed_out", "succeeded", "succeeded"]
+    assert "Rows whose status is 'keep' count as succeeded" in said
+    assert token[:8].encode() not in said.encode() + (yard.home / "runs" / "experiment.sqlite").read_bytes()
+
+
 def test_scikit_learns_results(yard):
     grids = [{"max_depth": [1, None], "class_weight": [{0: 1, 1: 5, 2: 1}]}, {"min_samples_leaf": [60, -1]}]
     found = GridSearchCV(DecisionTreeClassifier(random_state=0), grids, cv=2, scoring="neg_log_loss")
@@ -173,7 +222,8 @@ def test_the_exports_of_trackers(yard, tool):
     yard.file("runs.csv", EXPORTS[tool])
     if tool.endswith("page"):
         assert "add them: --params lr --objective loss:minimize" in yard.cli("import", "runs.csv", code=2).err
-    yard.cli("import", "runs.csv", *(["--params", "lr"] if tool.endswith("page") else []))
+    options = ["--params", "lr"] if tool.endswith("page") else ["--objective", "loss:min"] if tool == "ray" else []
+    yard.cli("import", "runs.csv", *options)
     trials = yard.trials("runs")
     assert [(trial["params"], trial["value"]) for trial in trials] == [
         ({"lr": 0.1}, 0.5),

@@ -6,11 +6,13 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
+from trialyard.analysis import confirmation
 from trialyard.analysis.ranking import top_ranking, update_shortlist
 from trialyard.analysis.readings import Readings, label
+from trialyard.compat.importing.races import last_race, tag_of
 from trialyard.compat.importing.spaces import space_of
 from trialyard.compat.importing.staging import Imported, NothingToImport, folder_for, new_store
 from trialyard.compat.importing.study import Record, Study
@@ -47,7 +49,8 @@ def import_study(study: Study, experiment_id: str | None, like: Loaded | None) -
     if like:
         records = list(_in_shape(spec, records))
     with new_store(imported, FACT, {"source": study.source}) as store:
-        trials = [_add(store, spec, sequence, record) for sequence, record in enumerate(records)]
+        race = last_race(spec, records)
+        trials = [_add(store, spec, sequence, one, tag_of(one, race)) for sequence, one in enumerate(records)]
         times = [at for trial in trials for at in (trial.started, trial.ended) if at is not None] or [time.time()]
         conditional = _conditional(trials)
         store.set_facts(
@@ -61,6 +64,8 @@ def import_study(study: Study, experiment_id: str | None, like: Loaded | None) -
             cancelled=[trial.sequence for trial in trials if trial.state is State.CANCELLED],
             **{FACT: {"conditional": conditional}},
         )
+        if race:
+            store.set_facts(**{confirmation.FACT: asdict(race)})
         if like and like.origin:
             store.set_facts(**{experiment_files.FACT: experiment_files.remembered(like.origin)})
         update_shortlist(spec, store)
@@ -74,11 +79,17 @@ def id_for(name: str) -> str:
 
 def _masked(values: Mapping[str, Any]) -> dict[str, Any]:
     """A tracker records all of a script's settings, and so also its tokens."""
-    masked = dict(values)
-    for name, value in values.items():
-        if isinstance(value, str):
-            masked[name] = MASK if secret_forms.is_secret(name, value) else Secrets().quoted(value)
-    return masked
+    return {name: _masked_value(str(name), value) for name, value in values.items()}
+
+
+def _masked_value(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return _masked(value)
+    if isinstance(value, list | tuple):
+        return type(value)(_masked_value(name, item) for item in value)
+    if not isinstance(value, str):
+        return value
+    return MASK if secret_forms.is_secret(name.rpartition("/")[2], value) else Secrets().quoted(value)
 
 
 def _inferred(study: Study, records: list[Record]) -> Spec:
@@ -86,7 +97,8 @@ def _inferred(study: Study, records: list[Record]) -> Spec:
         "trialCommand": NO_COMMAND,
         "searchSpace": space_of([record.params for record in records], study.declared),
         "maxTrialNumber": len(records),
-        "repeats": max(record.repeat for record in records) + 1,
+        "repeats": max(record.repeat if record.confirms is None else 0 for record in records) + 1,
+        "metricConstraints": study.metric_constraints,
         "objective": [objective.to_json() for objective in study.objectives],
         "experimentName": study.name,
     }
@@ -117,7 +129,7 @@ def _in_shape(spec: Spec, records: list[Record]) -> Iterator[Record]:
         seen[key_of(params)] += 1
 
 
-def _add(store: Writer, spec: Spec, sequence: int, record: Record) -> Trial:
+def _add(store: Writer, spec: Spec, sequence: int, record: Record, tag: dict[str, Any]) -> Trial:
     is_usable = record.id and re.fullmatch(r"[A-Za-z]\w{0,31}", record.id, re.ASCII) and not store.has_trial(record.id)
     trial = Trial(
         record.id if record.id and is_usable else store.new_trial_id(),
@@ -130,7 +142,7 @@ def _add(store: Writer, spec: Spec, sequence: int, record: Record) -> Trial:
         started=record.started,
         ended=record.ended,
         repeat=record.repeat,
-        tag={"added": True},  # No tuner of ours proposed it.
+        tag=tag,
         excluded=record.excluded,
     )
     store.add_trial(trial)
@@ -168,6 +180,8 @@ def _summary(store: Writer, spec: Spec, trials: list[Trial], conditional: list[s
     """What decides the result, so that the user can check it at a glance."""
     yield f"States: {', '.join(f'{count} {state}' for state, count in store.counts().most_common())}."
     yield f"Objective: {', '.join(f'{goal.mode} {goal.metric}' for goal in spec.objective)}."
+    if spec.metric_constraints:
+        yield f"Metric constraints: {'; '.join(spec.metric_constraints)}."
     for dimension in spec.space.dimensions:
         remark = " (conditional)" if dimension.name in conditional else ""
         yield f"Parameter {dimension.name}: {_described(dimension.domain)}{remark}"

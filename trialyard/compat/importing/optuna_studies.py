@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trialyard.compat.importing.study import UNDER_WAY, Choices, Record, Study, chosen_objectives
+from trialyard.compat.importing.study import UNDER_WAY, Choices, Record, Study, check_directions, chosen_objectives
 from trialyard.errors import InputError
 from trialyard.spec.foreign_distributions import as_distribution
 from trialyard.spec.literals import as_text
@@ -13,7 +13,7 @@ from trialyard.spec.search import UNNAMED, Mode, Objective
 from trialyard.spec.space import flatten
 
 # Optuna's states. As in Optuna, a pruned trial has its curve, but is never the best.
-STATES = {
+_STATES = {
     "COMPLETE": (State.SUCCEEDED, None),
     "PRUNED": (State.EARLY_STOPPED, "pruned by Optuna"),
     "FAIL": (State.FAILED, "failed under Optuna"),
@@ -42,8 +42,7 @@ def read_study(found: Any, trials: Sequence[Any], source: str, default_name: str
     numbers = [name for one in records for name, value in one.metrics.items() if not isinstance(value, str)]
     available = dict.fromkeys([*(objective.metric for objective in own), *numbers])
     objectives = chosen_objectives(choices.wanted, own, available, source)
-    if choices.like and not choices.objectives:
-        _check_directions(objectives, own, source)
+    check_directions(choices, objectives, own, source)
     notes = []
     if infeasible := sum(record.excluded for record in records):
         notes.append(f"Excluded {infeasible} from the ranking, as they break the study's constraints.")
@@ -51,19 +50,8 @@ def read_study(found: Any, trials: Sequence[Any], source: str, default_name: str
     return Study(name, source, objectives, records, _renamed(_declared(trials), choices), notes)
 
 
-def _check_directions(objectives: Sequence[Objective], own: Sequence[Objective], source: str) -> None:
-    stated = {objective.metric: objective.mode for objective in own}
-    for objective in objectives:
-        if stated.get(objective.metric, objective.mode) != objective.mode:
-            raise InputError(
-                f"--like: the file says to {objective.mode} {objective.metric}, but {source} was to "
-                f"{stated[objective.metric]} it. If they are the same thing, say which holds with --objective "
-                f"{objective.metric}:{objective.mode}"
-            )
-
-
 def _record(trial: Any, names: Sequence[str]) -> Record:
-    state, reason = STATES[trial.state.name]
+    state, reason = _STATES[trial.state.name]
     params = trial.params or trial.system_attrs.get("fixed_params", {})  # A waiting trial has only the latter.
     metrics: dict[str, Value] = {}
     for name, value in flatten(trial.user_attrs).items():

@@ -29,6 +29,8 @@ class Record:
     ended: float | None = None
     id: str | None = None
     repeat: int = 0
+    confirms: int | None = None  # for a run of `confirm`, the index of the record whose setting it runs
+    race: int = 1
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Study:
     records: list[Record]
     declared: dict[str, Any] = field(default_factory=dict)  # the part of the search space that the source states
     notes: list[str] = field(default_factory=list)
+    metric_constraints: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ def chosen_objectives(
 ) -> list[Objective]:
     """The objectives with their directions, which are never guessed.
 
-    `own` are those that the source states, if it does. `names` are all the metrics that have numbers.
+    `own` are those that the source was tuned for. Such a one had a direction, which need not be the one that its name
+    suggests, so the user is asked if the source has lost it. `names` are all the metrics that have numbers.
     """
     stated = {objective.metric: objective.mode for objective in own}
     chosen: list[Objective] = []
@@ -90,14 +94,26 @@ def chosen_objectives(
             raise _no_such_metric(name, own, names, source)
         if any(name == other.metric for other in chosen):
             raise InputError(f"'{name}' is named twice as an objective. Remove one.")
-        mode = objective.mode or stated.get(name) or objective.mode_by_name
+        mode = objective.mode or stated.get(name, objective.mode_by_name)
         chosen.append(objective.model_copy(update={"mode": mode}))
     if unknown := [objective.metric for objective in chosen if objective.mode is None]:
         raise InputError(
             f"{source} does not say whether lower or higher is better for {listed(unknown)}. "
-            f"Add {objective_option(chosen)}. If higher is better, write maximize."
+            f"Check this option, and add it: {objective_option(chosen)}"
         )
     return chosen
+
+
+def check_directions(choices: Choices, chosen: Sequence[Objective], own: Sequence[Objective], source: str) -> None:
+    """An experiment file that contradicts the source is more likely a mistake than a wish, unlike `--objective`."""
+    stated = {objective.metric: objective.mode for objective in own if objective.mode}
+    for objective in () if choices.objectives else chosen:
+        if stated.get(objective.metric, objective.mode) != objective.mode:
+            raise InputError(
+                f"--like: the file says to {objective.mode} {objective.metric}, but {source} was to "
+                f"{stated[objective.metric]} it. If they are the same thing, say which holds with "
+                f"{objective_option(chosen)}"
+            )
 
 
 def _no_such_metric(name: str, own: Sequence[Objective], names: Collection[str], source: str) -> InputError:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from trialyard.compat.importing.study import Choices, chosen_objectives, objective_option
+from trialyard.compat.importing.study import Choices, check_directions, chosen_objectives, objective_option
 from trialyard.compat.importing.tables import cells
 from trialyard.compat.importing.tables.layouts import Layout
 from trialyard.errors import InputError, did_you_mean, listed
@@ -48,20 +48,19 @@ def columns_of(layout: Layout, choices: Choices) -> Columns:
             results[column] = names[column] if choices.objectives else objective.metric
         wanted.append(objective.model_copy(update={"metric": results[column]}) if column else objective)
     numeric = [name for column, name in results.items() if any(cells.may_be_number(row[column]) for row in table.rows)]
-    own = [Objective(metric=results[column], mode=layout.mode) for column in layout.objectives() if column in results]
-    if not own and len(numeric) == 1 and params:
-        own = [Objective(metric=numeric[0])]
+    own = [
+        Objective(metric=results[column], mode=mode)
+        for column, mode in layout.objectives().items()
+        if column in results
+    ]
+    if not (wanted or own) and len(numeric) == 1 and params:
+        wanted = [Objective(metric=numeric[0])]
     if not params or not (wanted or own):
         raise _undecided(layout, params, results, numeric, wanted or own)
-    if layout.mode:
-        wanted = [_with_scorers_mode(objective, layout, results) for objective in wanted]
-    return Columns(params, results, chosen_objectives(wanted, own, numeric, str(table.path)))
-
-
-def _with_scorers_mode(objective: Objective, layout: Layout, results: Mapping[str, str]) -> Objective:
-    scores = {results.get(column) for column in layout.table.starting("mean_test_", "mean_train_")}
-    is_open = objective.mode is None and objective.metric in scores
-    return objective.model_copy(update={"mode": layout.mode}) if is_open else objective
+    scores = [Objective(metric=results[column], mode="maximize") for column in layout.scores() if column in results]
+    objectives = chosen_objectives(wanted or own, scores or own, numeric, str(table.path))
+    check_directions(choices, objectives, scores or own, str(table.path))
+    return Columns(params, results, objectives)
 
 
 def _params(layout: Layout, choices: Choices, names: Mapping[str, str]) -> dict[str, str]:

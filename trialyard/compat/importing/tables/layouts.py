@@ -8,6 +8,7 @@ from trialyard.compat.importing.optuna_studies import INFEASIBLE, constraints_of
 from trialyard.compat.importing.study import Choices, Record
 from trialyard.compat.importing.tables import cells
 from trialyard.compat.importing.tables.table import Row, Table
+from trialyard.errors import InputError
 from trialyard.spec.literals import as_text
 from trialyard.spec.records import State
 from trialyard.spec.search import UNNAMED, Mode
@@ -25,7 +26,6 @@ class Layout:
     DURATION: tuple[str, ...] = ()
     ORDER: tuple[str, ...] = ()
     IGNORED: tuple[str, ...] = ()
-    mode: Mode | None = None  # the direction of its `objectives`, if the tool has only one
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -47,8 +47,15 @@ class Layout:
         taken = {*self.params, self.state, self.order, self.started, self.ended, self.duration}
         return {name: name for name in self.table.columns if name not in taken and name.lower() not in self.IGNORED}
 
-    def objectives(self) -> list[str]:
-        """The columns that the tool optimised, if the table tells."""
+    def objectives(self) -> dict[str, Mode | None]:
+        """The columns that the tool optimised, and in which direction, as far as the table tells."""
+        return {}
+
+    def scores(self) -> list[str]:
+        """The columns in which higher is better, whatever their names suggest."""
+        return []
+
+    def metric_constraints(self, choices: Choices) -> list[str]:
         return []
 
     def complete(self, record: Record, row: Row, choices: Choices) -> None:
@@ -63,8 +70,11 @@ class Trialyard(Layout):
         for row in table.rows:  # The export puts an apostrophe before what a spreadsheet would run.
             for name, text in row.cells.items():
                 row.cells[name] = re.sub(r"(^|;)'(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])", r"\1", text)
-        self._value = table.find("value")
+        self._value = str(table.find("value"))
+        self._objectives: dict[str, Mode | None] = {}
         super().__init__(table)
+        numbers = [row[self.order] for row in table.rows if row[self.order].isdecimal()]
+        self._indices = {number: index for index, number in enumerate(sorted(numbers, key=int))}
 
     @classmethod
     def fits(cls, table: Table) -> bool:
@@ -74,15 +84,31 @@ class Trialyard(Layout):
         return self.table.starting("params.")
 
     def find_results(self) -> dict[str, str]:
-        metrics = self.table.starting("metrics.")
-        valued = [row for row in self.table.rows if row[self._value]]
-        same = [column for column in metrics if all(row[column] == row[self._value] for row in valued)]
-        # With `use: best`, the value is none of the metrics.
-        self._objective = same[0] if same and valued else str(self._value)
-        return metrics if self._objective in metrics else {self._objective: "value", **metrics}
+        """An objective is read from its metric's column, unless that has other numbers, as it has with `use: best`."""
+        results = self.table.starting("metrics.")
+        stated = re.findall(r"(minimize|maximize) (.+?)(?=, minimize |, maximize |$)", self._common_cell("objective"))
+        if not stated:  # The first release did not write that column.
+            column = next((column for column in results if self._equals(column, self._value)), self._value)
+            self._objectives[column] = None
+            results.setdefault(column, "value")
+        for mode, name in stated:
+            ranked_by = f"values.{name}" if len(stated) > 1 else self._value
+            column = f"metrics.{name}"
+            if not self._equals(column, ranked_by):
+                if column in results:
+                    results[column] = f"final.{name}"
+                column = ranked_by
+            results[column], self._objectives[column] = name, mode
+        return results
 
-    def objectives(self) -> list[str]:
-        return [self._objective]
+    def objectives(self) -> dict[str, Mode | None]:
+        return self._objectives
+
+    def metric_constraints(self, choices: Choices) -> list[str]:
+        written = cells.literal(self._common_cell("metricconstraints") or "[]")
+        if not isinstance(written, list):
+            raise InputError(f"{self.table.path}: the column metricConstraints holds no list. Correct or remove it.")
+        return [re.sub(r"[\w.]+", lambda name: choices.renamed(name[0]), str(text)) for text in written]
 
     def complete(self, record: Record, row: Row, choices: Choices) -> None:
         reason = row[self.table.find("reason")]
@@ -90,10 +116,29 @@ class Trialyard(Layout):
         record.has_value = bool(row[self._value])
         record.excluded = reason.startswith(EXCLUDED)
         record.reason = reason.removeprefix(EXCLUDED).removeprefix("; ") or None
-        repeat = row[self.table.find("repeat")]
-        record.repeat = int(repeat) if re.fullmatch(r"[0-9]{1,3}", repeat) else 0
-        if choices.wanted and choices.wanted[0].use != "final" and self._objective == self._value and record.has_value:
+        record.repeat, record.race = self._count(row, "repeat") or 0, self._count(row, "race") or 1
+        record.confirms = self._indices.get(str(self._count(row, "confirms"))) if record.repeat else None
+        is_unnamed = self._objectives == {self._value: None}
+        if is_unnamed and record.has_value and choices.wanted and choices.wanted[0].use != "final":
             record.metrics[choices.wanted[0].metric] = record.metrics.pop(choices.renamed("value"))
+
+    def _equals(self, column: str, values: str) -> bool:
+        """Whether the column agrees with that of the values, in each row that has one."""
+        return column in self.table.columns and all(row[values] in ("", row[column]) for row in self.table.rows)
+
+    def _common_cell(self, name: str) -> str:
+        """What all trials have in that column."""
+        column = self.table.find(name)
+        rows = [row for row in self.table.rows if row[column]]
+        for row in rows:
+            if row[column] != rows[0][column]:
+                message = f"its {column} is not that of line {rows[0].line}. Import each experiment by itself."
+                raise self.table.error(row, message)
+        return rows[0][column] if rows else ""
+
+    def _count(self, row: Row, name: str) -> int | None:
+        text = row[self.table.find(name)]
+        return int(float(text)) if re.fullmatch(r"[0-9]{1,6}(\.0)?", text) else None
 
 
 class Optuna(Layout):
@@ -113,8 +158,8 @@ class Optuna(Layout):
         others = self.table.starting("user_attrs_")
         return values | {column: column if name in values.values() else name for column, name in others.items()}
 
-    def objectives(self) -> list[str]:
-        return list(self._values())
+    def objectives(self) -> dict[str, Mode | None]:
+        return dict.fromkeys(self._values())
 
     def _values(self) -> dict[str, str]:
         if only := self.table.find("value"):
@@ -124,7 +169,7 @@ class Optuna(Layout):
 
     def complete(self, record: Record, row: Row, choices: Choices) -> None:
         reports = self.table.starting("intermediate_values_").items()
-        name = choices.renamed(self.results[self.objectives()[0]])
+        name = choices.renamed(next(iter(self._values().values())))
         curve = {int(step): _number(row[column]) for column, step in reports if step.isdecimal()}
         record.curve = [(step, {name: value}) for step, value in sorted(curve.items()) if value is not None]
         named = self.table.starting("system_attrs_constraints:").items()
@@ -139,7 +184,6 @@ class Optuna(Layout):
 class ScikitLearn(Layout):
     tool = "scikit-learn's cv_results_"
     IGNORED = ("params",)
-    mode = "maximize"  # Its scorers turn each loss into a score.
 
     def __init__(self, table: Table) -> None:
         super().__init__(table)
@@ -152,9 +196,13 @@ class ScikitLearn(Layout):
     def find_params(self) -> dict[str, str]:
         return self.table.starting("param_")
 
-    def objectives(self) -> list[str]:
-        scores = list(self.table.starting("mean_test_"))
-        return scores if len(scores) == 1 else []
+    def objectives(self) -> dict[str, Mode | None]:
+        tested = self.table.starting("mean_test_")
+        return dict.fromkeys(tested, "maximize") if len(tested) == 1 else {}
+
+    def scores(self) -> list[str]:
+        """Its scorers turn each loss into a score."""
+        return list(self.table.starting("mean_test_", "mean_train_"))
 
     def complete(self, record: Record, row: Row, choices: Choices) -> None:
         # An empty cell may be None, or a parameter of another grid. The column `params` tells which.
@@ -202,7 +250,7 @@ class WandbPage(Layout):
 
     tool = "an export from the page of Weights & Biases"
     STARTED, DURATION = ("created",), ("runtime",)
-    IGNORED = ("user", "tags", "sweep", "_wandb")
+    IGNORED = ("agent", "user", "tags", "sweep", "_wandb")
 
     @classmethod
     def fits(cls, table: Table) -> bool:
@@ -254,9 +302,9 @@ class RayTune(Layout):
     def find_params(self) -> dict[str, str]:
         return {column: name.replace("/", ".") for column, name in self.table.starting("config/", "config.").items()}
 
-    def objectives(self) -> list[str]:
+    def objectives(self) -> dict[str, Mode | None]:
         reported = [column for column in self.results if column.lower() not in ("training_iteration", "trial_id")]
-        return reported if len(reported) == 1 else []
+        return dict.fromkeys(reported) if len(reported) == 1 else {}
 
 
 def layout_of(table: Table) -> Layout:

@@ -17,10 +17,11 @@ from trialyard.spec.records import State
 _STATES = {
     word: state
     for state, words in {
-        State.FAILED: "fail failed failure crash crashed error errored oom diverged",
-        State.EARLY_STOPPED: "pruned earlystopped",
+        State.SUCCEEDED: "succeeded success successful complete completed finished done ok terminated",
+        State.FAILED: "fail failed failure crash crashed error errored oom cudaoom outofmemory diverged nan",
+        State.EARLY_STOPPED: "pruned earlystopped stoppedearly",
         State.TIMED_OUT: "timedout timeout",
-        State.CANCELLED: "cancelled canceled killed aborted interrupted preempted",
+        State.CANCELLED: "cancelled canceled killed aborted interrupted preempted incomplete unfinished notfinished",
         State.SKIPPED: "skipped",
         State.RUNNING: "running waiting scheduled pending queued inprogress todo planned",
     }.items()
@@ -52,10 +53,11 @@ def read_csv(path: Path, choices: Choices) -> Study:
         _add_ending(record, row, layout, has_result=not goals.isdisjoint(record.metrics))
         layout.complete(record, row, choices)
         records.append(record)
-    notes = [f"Read as {layout.tool}.", *_about_times(table, layout)]
+    notes = [f"Read as {layout.tool}.", *_about_states(table, layout), *_about_times(table, layout)]
     if left_out:
         notes.append(f"Left out as no trial: line {listed(list(map(str, sorted(left_out))))}.")
-    return Study(path.stem, str(path.resolve()), columns.objectives, records, notes=notes)
+    constraints = layout.metric_constraints(choices)
+    return Study(path.stem, str(path.resolve()), columns.objectives, records, {}, notes, constraints)
 
 
 def _about_times(table: Table, layout: Layout) -> Iterator[str]:
@@ -112,12 +114,26 @@ def _by_name(table: Table, row: Row, read: Mapping[str, Mapping[int, Any]], name
     return found
 
 
+def _state_of(text: str) -> State | None:
+    """It may be followed by a remark, as in "failed (out of memory)"."""
+    words = re.findall(r"[a-z]+", text.lower().removeprefix("trialstate."))
+    beginnings = ("".join(words[:count]) for count in range(len(words), 0, -1))
+    return next((_STATES[beginning] for beginning in beginnings if beginning in _STATES), None)
+
+
+def _about_states(table: Table, layout: Layout) -> Iterator[str]:
+    """A sheet may have words of its own, such as "keep" and "discard"."""
+    words = dict.fromkeys(row[layout.state] for row in table.rows)
+    if unknown := [f"'{word:.40}'" for word in words if word.lower() not in cells.MISSING and not _state_of(word)]:
+        yield f"Rows whose {layout.state} is {listed(unknown)} count as succeeded if they have a result."
+
+
 def _add_ending(record: Record, row: Row, layout: Layout, has_result: bool) -> None:
     word = row[layout.state]
-    state = _STATES.get(re.sub(r"[^a-z]", "", word.lower().removeprefix("trialstate.")))
+    state = _state_of(word)
     if state is State.RUNNING:
         record.state, record.reason = State.CANCELLED, UNDER_WAY
-    elif state:
+    elif state and state is not State.SUCCEEDED:
         record.state, record.reason = state, f"its row says {word}"
     elif not has_result and not word:  # It may never have run, so it says nothing against its parameters.
         record.state, record.reason = State.CANCELLED, "its row has no result"
