@@ -99,6 +99,7 @@ def test_the_values_that_a_parameter_takes(written, expected):
         (stats.uniform(2, 3), ("uniform", 2, 5)),
         (stats.uniform(0.1, scale=0.2), ("uniform", 0.1, 0.3)),
         (stats.uniform(loc=0, scale=4), ("uniform", 4e-6, 4)),
+        (stats.uniform(0.5, 0.5), ("uniform", 0.5, 1 - 5e-7)),
         (stats.loguniform(1, 10, scale=2), ("loguniform", 2, 20)),
         (stats.reciprocal(a=1e-3, b=1), ("loguniform", 1e-3, 1)),
         (optunas.FloatDistribution(1e-3, 1, log=True), ("loguniform", 1e-3, 1)),

@@ -11,7 +11,8 @@ from trialyard.spec.distributions import Distribution, choice, loguniform, numer
 # A distribution that has no type of its own here is described by this many of its quantiles.
 _QUANTILES = 101
 _ENDLESS_TAIL = 1e-3  # the share of draws that is cut from a tail that has no end
-# Tuners try the ends of a range, which scipy never draws. So `C=uniform(0, 4)` must not give the invalid C=0.
+# Tuners try the ends of a range, which scipy never draws, and many parameters must not be exactly 0 or 1.
+# So `C=uniform(0, 4)` must not give C=0, nor `beta_1=uniform(0.8, 0.2)` give 1.
 _OPEN_END = 1e-6
 _DRAWS = 2000
 _OTHER_TUNERS = {"ConfigSpace", "flaml", "hyperopt", "nevergrad", "ray", "skopt"}
@@ -101,7 +102,8 @@ def _of_scipy(given: Any) -> Distribution:
     # A subclass may draw in another way, so only the very type counts.
     if type(family) is type(stats.uniform):
         # The sum is taken in decimal, as 0.1 + 0.2 is above 0.3.
-        return uniform(loc or scale * _OPEN_END, float(Decimal(repr(loc)) + Decimal(repr(scale))))
+        end = float(Decimal(repr(loc)) + Decimal(repr(scale)))
+        return uniform(loc or scale * _OPEN_END, 1 - scale * _OPEN_END if end == 1 else end)
     if type(family) is type(stats.randint):
         return randint(int(low), int(high) + 1)
     if type(family) is type(stats.loguniform) and loc == 0:

@@ -146,14 +146,14 @@ def test_our_own_export_has_the_same_winners_whatever_the_names_suggest(yard):
 @pytest.mark.parametrize(
     "content",
     [
-        "id,sequence,state,value,reason,params.x,metrics.loss\na,0,succeeded,1.0,,1,1.0\nb,1,succeeded,2.0,,2,2.0\n",
-        "number,value_loss,params_x,state\n0,1.0,1,COMPLETE\n1,2.0,2,COMPLETE\n",
-        "loss,trial_id,config/x\n1.0,a,1\n2.0,b,2\n",
+        "id,sequence,state,value,reason,params.x,metrics.loss\na,0,succeeded,1.0,,1,1.0\nb,1,succeeded,2.0,,2,2.0\n,1,,3,,3,3\n",
+        "number,value_loss,params_x,state\n0,1.0,1,COMPLETE\n1,2.0,2,COMPLETE\n1,3.0,3,\n",
+        "loss,trial_id,config/x\n1.0,a,1\n2.0,b,2\n3.0,,3\n",
     ],
     ids=["our first release", "optuna", "ray"],
 )
 def test_a_direction_that_a_tuners_export_has_lost_is_asked_for(yard, content):
-    yard.file("runs.csv", content)
+    yard.file("runs.csv", content)  # Its last row has totals, which a spreadsheet has added.
     for options in ([], ["--objective", "loss"]):
         assert "add it: --objective loss:minimize" in yard.cli("import", "runs.csv", *options, code=2).err
     assert "Best: trial 1," in yard.cli("import", "runs.csv", "--objective", "loss:maximize").out

@@ -26,6 +26,7 @@ class Layout:
     DURATION: tuple[str, ...] = ()
     ORDER: tuple[str, ...] = ()
     IGNORED: tuple[str, ...] = ()
+    ALWAYS_FILLED: tuple[str, ...] = ()  # by the tool, so that a row without it was added later
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -38,6 +39,10 @@ class Layout:
     @classmethod
     def fits(cls, table: Table) -> bool:
         return True
+
+    def is_tools_row(self, row: Row) -> bool:
+        column = self.table.find(*self.ALWAYS_FILLED)
+        return column is None or bool(row[column])
 
     def find_params(self) -> dict[str, str]:
         """Empty if the table does not tell parameters from results."""
@@ -65,6 +70,7 @@ class Layout:
 class Trialyard(Layout):
     tool = "an export of Trialyard's"
     STARTED, ENDED, ORDER = ("started",), ("ended",), ("sequence",)
+    ALWAYS_FILLED = ("state",)
 
     def __init__(self, table: Table) -> None:
         for row in table.rows:  # The export puts an apostrophe before what a spreadsheet would run.
@@ -73,7 +79,7 @@ class Trialyard(Layout):
         self._value = str(table.find("value"))
         self._objectives: dict[str, Mode | None] = {}
         super().__init__(table)
-        numbers = [row[self.order] for row in table.rows if row[self.order].isdecimal()]
+        numbers = [row[self.order] for row in table.rows if row[self.order].isdecimal() and self.is_tools_row(row)]
         self._indices = {number: index for index, number in enumerate(sorted(numbers, key=int))}
 
     @classmethod
@@ -144,6 +150,7 @@ class Trialyard(Layout):
 class Optuna(Layout):
     tool = "Optuna's trials_dataframe()"
     STARTED, ENDED, ORDER = ("datetime_start",), ("datetime_complete",), ("number",)
+    ALWAYS_FILLED = ("state",)
 
     @classmethod
     def fits(cls, table: Table) -> bool:
@@ -183,7 +190,7 @@ class Optuna(Layout):
 
 class ScikitLearn(Layout):
     tool = "scikit-learn's cv_results_"
-    IGNORED = ("params",)
+    IGNORED = ALWAYS_FILLED = ("params",)
 
     def __init__(self, table: Table) -> None:
         super().__init__(table)
@@ -220,6 +227,7 @@ class Mlflow(Layout):
 
     tool = "MLflow's runs"
     STARTED, ENDED = ("start_time",), ("end_time",)
+    ALWAYS_FILLED = ("status",)
 
     @classmethod
     def fits(cls, table: Table) -> bool:
@@ -289,6 +297,7 @@ class WandbApi(Layout):
 class RayTune(Layout):
     tool = "Ray Tune's results"
     STATE, ENDED, DURATION = (), ("timestamp",), ("time_total_s",)
+    ALWAYS_FILLED = ("trial_id",)
     IGNORED = (
         *("checkpoint_dir_name", "date", "done", "episodes_total", "experiment_id", "experiment_tag", "hostname"),
         *("iterations_since_restore", "logdir", "node_ip", "pid", "should_checkpoint", "time_since_restore"),

@@ -74,6 +74,8 @@ def _about_times(table: Table, layout: Layout) -> Iterator[str]:
 
 def _is_trial(row: Row, table: Table, layout: Layout, columns: Columns) -> bool:
     """False for a remark, for a line of totals or averages, and for a run without parameters, such as a parent."""
+    if not layout.is_tools_row(row):
+        return False
     if layout.order:  # The tool has numbered its trials, and one may have failed before it had parameters.
         return cells.may_be_number(row[layout.order])
     filled = [column for column in columns.params if row[column].lower() not in cells.MISSING]
