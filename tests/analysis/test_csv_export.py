@@ -45,6 +45,7 @@ def test_each_cell_is_that_of_the_trials_record(tmp_path, monkeypatch, span, hel
             record = export.record(trial) | {"objective": "minimize loss"}
             record |= flatten(record.pop("params"), "params") | flatten(record.pop("metrics"), "metrics")
             assert record.keys() - cells.keys() == {"intermediate"}
+            record |= {name: "null" for name in record if name.startswith("params.") and record[name] is None}
             assert cells == {name: "" if record.get(name) is None else as_text(record[name]) for name in cells}
             assert cells["started"] == datetime.fromtimestamp(trial.started, UTC).isoformat(timespec="milliseconds")
     assert table.fieldnames[-5:] == ["params.late", "metrics.loss", "metrics.only0", "metrics.only1", "metrics.only2"]

@@ -140,10 +140,12 @@ def test_each_trial_has_one_run_whichever_request_fails(yard, rig, monkeypatch):
 
 def test_what_would_keep_everything_from_being_sent_is_refused_before_the_start(yard, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    monkeypatch.setattr(process, "_is_installed", lambda: False)
+    monkeypatch.setattr(process, "_is_installed", lambda package: False)
     yard.write(mlflow="http://127.0.0.1:1")
     assert "pip install 'mlflow-skinny" in yard.run(code=2).err
-    monkeypatch.setattr(process, "_is_installed", lambda: True)
+    monkeypatch.setattr(process, "_is_installed", lambda package: package == "mlflow")
+    yard.write(mlflow="sqlite:///mlflow.db")
+    assert "a database needs more than MLflow's client" in yard.run(code=2).err
     yard.write(mlflow="localhost:5000")
     assert "mlflow.uri: expected an address" in yard.run(code=2).err
     yard.write(mlflow={"experiment": "a"})

@@ -103,6 +103,8 @@ def _flat_columns(rows: Sequence[dict[str, Any]], prefix: str) -> dict[str, list
     """A column for each dotted name, in the order in which the names first appear."""
     if dict in map(type, chain.from_iterable(map(dict.values, rows))):
         rows = list(map(flatten, rows))
+    if None in chain.from_iterable(map(dict.values, rows)):  # An empty cell would say that the trial lacks the name.
+        rows = [{name: "null" if value is None else value for name, value in row.items()} for row in rows]
     return {f"{prefix}.{name}": [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
 
 

@@ -6,13 +6,12 @@ from dataclasses import replace
 from trialyard import wording
 from trialyard.errors import InputError
 from trialyard.search.fitting import fitted
+from trialyard.spec.command import NO_COMMAND
 from trialyard.spec.experiment import Spec
 from trialyard.spec.records import Trial
 from trialyard.store.reader import Reader
 
 FACT = "import"
-# An experiment needs a command, so this one is stored where the source has none.
-NO_COMMAND = "echo 'The command was not imported. Give it with --set trialCommand=...' >&2; exit 1"
 
 
 def check_command(spec: Spec, store: Reader) -> None:

@@ -28,6 +28,8 @@ _ABOUT_OUTPUT = re.compile(
     r"|--name\b",
     re.IGNORECASE,
 )
+# An experiment needs a command, so this one is stored for an import whose source has none.
+NO_COMMAND = "echo 'The command was not imported. Give it with --set trialCommand=...' >&2; exit 1"
 
 
 class _Placeholder(NamedTuple):

@@ -110,7 +110,7 @@ def test_our_own_export_comes_back_as_it_was(yard):
         {"params": {"x": 1.5, "text": "=A1;@b", "sizes": [64, 64]}, "metrics": {"loss": 0.9}, "repeat": 1},
         {"params": {"x": 2.5, "text": "64,64", "opt": {"_name": "sgd"}}, "metrics": {"loss": 0.3}},
         {"params": {"x": 2.5, "text": "64,64", "opt": {"_name": "sgd"}}, "metrics": {"loss": 0.4}, "repeat": 1},
-        {"params": {"x": -3.5}, "metrics": {"loss": 0.01}, "excluded": True},
+        {"params": {"x": -3.5, "sizes": None}, "metrics": {"loss": 0.01}, "excluded": True},
         {"params": {"x": 4.5}, "metrics": {"loss": 0.8}, "state": "early_stopped", "values": (0.8,), "reason": "slow"},
         {"params": {"x": 5.5}, "metrics": {"loss": -math.inf, "note": "a\nb"}, "state": "failed", "reason": "code 1"},
         {"params": {"x": 6.5}, "metrics": {"loss": 0.0}, "state": "cancelled"},
@@ -118,6 +118,8 @@ def test_our_own_export_comes_back_as_it_was(yard):
     search(yard.home / "first", rows, repeats=2)
     yard.cli("export", "first", "-o", "again.csv")
     assert "Best: trial 2, with loss = 0.35." in yard.cli("import", "again.csv").out
+    assert yard.trials("again")[4]["params"] == rows[4]["params"]
+    assert "again:" not in yard.cli("best", "again").out  # It has no command to run a trial with.
     assert yard.cli("export", "again", "--format", "csv").out == yard.cli("export", "first", "--format", "csv").out
 
 

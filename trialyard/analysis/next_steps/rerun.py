@@ -17,7 +17,7 @@ from trialyard.runner import layout
 from trialyard.runner.code.kept_code import own_files
 from trialyard.runner.secrets import secret_forms
 from trialyard.spec import command_secrets, literals
-from trialyard.spec.command import Command, config_names
+from trialyard.spec.command import NO_COMMAND, Command, config_names
 from trialyard.spec.configs.config_file import ConfigFile, folder_of_copy
 from trialyard.spec.experiment import Spec
 from trialyard.spec.launch import Launch, rounds
@@ -54,7 +54,7 @@ def rerun_of(store: Reader, spec: Spec, trial: Trial, attempt: Attempt) -> Rerun
     then = _spec_at(store, attempt.started) or spec
     section, task = _section(then, trial), then.task_of(trial)
     written = task.command or section.role_commands()[0] or section.trial_command
-    if not written or _FUNCTION_CALL in written:
+    if not written or written == NO_COMMAND or _FUNCTION_CALL in written:
         return None
     directory = _section(spec, trial).trial_code_directory or "."  # The project may have been moved since.
     params = _without_overwriting(trial.params)

@@ -18,12 +18,13 @@ from trialyard.compat.importing.staging import Imported, NothingToImport, folder
 from trialyard.compat.importing.study import Record, Study
 from trialyard.errors import InputError, did_you_mean, listed, nearest
 from trialyard.manager import preflight
-from trialyard.manager.imported import FACT, NO_COMMAND
+from trialyard.manager.imported import FACT
 from trialyard.manager.provenance import experiment_files
 from trialyard.runner.secrets import secret_forms
 from trialyard.runner.secrets.masking import Secrets
 from trialyard.search.fitting import fitted, spellings
 from trialyard.search.settings import key_of
+from trialyard.spec.command import NO_COMMAND
 from trialyard.spec.experiment import Spec
 from trialyard.spec.leases import Attempt
 from trialyard.spec.lint import preview

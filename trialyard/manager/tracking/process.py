@@ -27,6 +27,7 @@ from trialyard.spec.values import format_duration
 
 REQUEST_TIMEOUT_S = 10
 SILENT_WAIT_S = 2
+DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 FORCED_VARIABLES = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "true",
@@ -41,7 +42,7 @@ def check(spec: Spec) -> None:
     """Refuses, before the run, what would keep every trial from being sent. It contacts nothing."""
     if not spec.mlflow:
         return
-    if not _is_installed():
+    if not _is_installed("mlflow"):
         raise InputError("it needs MLflow's client. Install it: pip install 'mlflow-skinny>=2.14'", ("mlflow",))
     try:
         address = spec.mlflow.address()
@@ -50,10 +51,14 @@ def check(spec: Spec) -> None:
     if not _is_address(address):
         examples = "http://localhost:5000, sqlite:///mlflow.db or databricks"
         raise InputError(f"expected an address such as {examples}.", ("mlflow", "uri"))
+    if address.startswith(DATABASES) and not all(map(_is_installed, ("sqlalchemy", "alembic"))):
+        raise InputError(
+            "a database needs more than MLflow's client. Install it: pip install mlflow", ("mlflow", "uri")
+        )
 
 
-def _is_installed() -> bool:
-    found = importlib.util.find_spec("mlflow")
+def _is_installed(package: str) -> bool:
+    found = importlib.util.find_spec(package)
     return bool(found and found.origin)  # A mere folder of that name has no origin.
 
 

@@ -15,9 +15,9 @@ from trialyard.compat.algorithms.checks import Recipe
 from trialyard.compat.importing.nni.database import decoded
 from trialyard.compat.importing.nni.secrets import Secrets, is_secret, with_variables
 from trialyard.errors import InputError, dotted
-from trialyard.manager.imported import NO_COMMAND
 from trialyard.search.resolution import ARCHITECTURE_SEARCH, STAND_INS, built_in
 from trialyard.spec import v1
+from trialyard.spec.command import NO_COMMAND
 from trialyard.spec.experiment import Spec
 from trialyard.spec.load import load_data, load_stored
 from trialyard.spec.node import Node, fold
