@@ -280,6 +280,11 @@ def test_a_script_that_cannot_be_tuned_gets_a_clear_answer(yard, source, argumen
     assert not (yard.project / "exp.yml").exists()
 
 
+def test_a_script_that_reads_its_config_from_a_fixed_path_is_told_what_to_add(yard):
+    yard.file("params.yaml", "lr: 0.1")
+    assert '"--config", default="params.yaml"' in init(yard, "open('params.yaml').read()", code=2).err
+
+
 def test_a_direction_is_left_to_fill_in_and_never_guessed(yard):
     line = "objective: {metric: value, mode: minimize}"
     assert line in init(yard, PARSED + "print('value =', args.lr / 2)", code=1).err

@@ -20,11 +20,18 @@ class ConfigFile(NamedTuple):
 
 def find(options: Sequence[Option], folder: Path) -> ConfigFile | None:
     for option in options:
-        if isinstance(option.value, str) and option.value.endswith((".yml", ".yaml", ".json", ".toml")):
-            path = folder / option.value
-            if is_below(str(path), str(folder)) and isinstance(content := _content(path), dict):
-                return ConfigFile(option, [of_config(name, _number(value)) for name, value in flattened(content)])
+        is_inside = isinstance(option.value, str) and is_below(str(folder / option.value), str(folder))
+        if is_inside and (in_file := options_in(folder / option.value)):
+            return ConfigFile(option, in_file)
     return None
+
+
+def options_in(path: Path) -> list[Option]:
+    """Empty unless it is a config file."""
+    content = _content(path) if path.suffix in (".yml", ".yaml", ".json", ".toml") else None
+    if not isinstance(content, dict):
+        return []
+    return [of_config(name, _number(value)) for name, value in flattened(content)]
 
 
 def _content(path: Path) -> Any:

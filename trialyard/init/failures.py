@@ -3,6 +3,7 @@
 import shlex
 
 from trialyard.errors import InputError, TrialyardError, listed
+from trialyard.init import config_files
 from trialyard.init.probe import Probe
 from trialyard.init.proposal import Proposal
 from trialyard.init.script import assignment
@@ -33,6 +34,13 @@ def check_run(probe: Probe) -> None:
             f"{name} had read no options when it was ended at the time limit.{ending(probe)}\n"
             "If it is only slow to start, give it longer: --time-limit 10m"
         )
+    for path in probe.observed.read:
+        if config_files.options_in(probe.script.folder / path):
+            raise InputError(
+                f"{name} reads no options from its command line, but it reads {path}. Give it an option for that "
+                "file's path, and the values in the file will be tuned:\n"
+                f'  parser.add_argument("--config", default="{path}")'
+            )
     raise InputError(
         f"{name} reads no options from its command line with argparse, click, Hydra or a similar library, so there is "
         "nothing to set. Give it an option for each value to tune:\n"
