@@ -71,6 +71,17 @@ def test_placeholders_are_checked_before_a_run() -> None:
     assert str(caught.value) == "exp.yml:1: trialCommand: {{xx}} is not in the search space. Did you mean 'x'?"
 
 
+@pytest.mark.parametrize("command", ["run --x {x}", "run model.x={x} && done"])
+def test_single_braces_are_refused(command: str) -> None:
+    with pytest.raises(InputError, match=r"exp.yml:1: trialCommand: \{x\} would reach .* write \{\{x\}\}"):
+        resolved(load(f"trialCommand: {command}\nobjective: loss", base=SPACE))
+
+
+@pytest.mark.parametrize("words", ["'a {x} b'", "${x}", "runs/{x}", "{y}", "{x} {{x}}", "{x} {{args:argparse}}"])
+def test_single_braces_that_may_be_meant_are_left_alone(words: str) -> None:
+    resolved(load(f"trialCommand: run {words}\nobjective: loss", base=SPACE))
+
+
 def test_a_name_that_the_tuner_adds_is_a_placeholder_too() -> None:
     loaded = resolved(load("trialCommand: run {{TRIAL_BUDGET}}\ntuner: Hyperband", base=SPACE))
     assert commands(loaded.spec)["local"][0].render({"x": 0.5, "TRIAL_BUDGET": 9}) == "run 9"

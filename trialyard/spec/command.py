@@ -23,6 +23,7 @@ _GLUED_AFTER = ("<", ">", "}")
 _LOOKS_LIKE_A_NAME = re.compile(r"\w[\w.-]*")
 _OPEN_CONFIG = re.compile(r"\{\{\s*config:[^{}]*\Z")
 _WORD_END = re.compile(r"[\s;&|)<>]|\\\n|\Z")
+_IN_SINGLE_BRACES = re.compile(rf"(?<=[\s=])\{{({_LOOKS_LIKE_A_NAME.pattern})\}}(?={_WORD_END.pattern})")
 _ABOUT_OUTPUT = re.compile(
     r">|(?<![a-z])(out|output|log|logging|save|run|exp|experiment|result|work|job|tag|comment|tee)(s|dir)?(?![a-z])"
     r"|--name\b",
@@ -116,6 +117,19 @@ class Command:
                 setting = next((one for one in config.settings(params) if is_within(name, one.parameter)), None)
                 if setting and name not in optional:
                     raise InputError(config.lacks(setting), self._key)
+
+    def check_braces(self, names: Collection[str]) -> None:
+        """Raises InputError for a bare `{lr}` as the value of an option, unless a placeholder passes lr too."""
+        if self._configs or "args" in self.names:
+            return
+        doubled = _IN_SINGLE_BRACES.sub(r"{{\1}}", command_secrets.template(self._written))
+        for match, inside in command_syntax.scan(doubled):
+            if not inside and (name := match[1]) in names and not any(is_within(name, one) for one in self.names):
+                raise InputError(
+                    f"{{{name}}} would reach the script as it is written. For the parameter's value, write "
+                    f"{{{{{name}}}}}. If the braces are meant, put them in quotes.",
+                    self._key,
+                )
 
     def left_out(self, params: Mapping[str, Any]) -> list[str]:
         """The dotted names of the parameters that no placeholder passes. None, if the command has no placeholders."""

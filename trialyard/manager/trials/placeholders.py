@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 from trialyard.errors import InputError, Key
 from trialyard.manager.provenance import config_files
@@ -49,7 +50,8 @@ def command_of_run(run: Run, section: Section, read_config: ReadConfig) -> Comma
 
 def check(spec: Spec, read_config: ReadConfig | None = None) -> None:
     if not isinstance(spec, SuiteSpec):
-        commands(spec, read_config)
+        for command in chain.from_iterable(commands(spec, read_config).values()):
+            command.check_braces(spec.space.names() | added_parameters(spec))
         return
     sections = {section.name: section for section in spec.services}
     files: dict[tuple[str | None, str], ConfigFile] = {}
