@@ -10,14 +10,16 @@ from tests.simulation.experiment import Simulation
 from tests.simulation.runner import Plan
 from trialyard import InputError
 from trialyard.analysis import shortlist
-from trialyard.analysis.confirmation import confirmation_in
+from trialyard.analysis.confirmation import confirmation_in, plan_in
 from trialyard.analysis.ranking import best_in, ranking_in, update_shortlist
+from trialyard.manager import warm_start
 from trialyard.manager.control import edits
 from trialyard.manager.tuning import confirming
 from trialyard.runner import layout
 from trialyard.search.confirming.plan import Wish
+from trialyard.search.warm_start.earlier import EarlierExperiment
 from trialyard.spec.load import load_changed
-from trialyard.spec.records import State
+from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader
 from trialyard.store.specs import spec_of
 from trialyard.store.writer import Writer
@@ -83,7 +85,9 @@ def test_a_race_goes_ahead_of_a_running_search(tmp_path):
         sim.ask("confirm", plan=asdict(read(sim, lambda spec, store: confirming.plan_for(store, spec, Wish(2, 8)))))
 
     sim.at(6, ask)
-    assert sim.run().state == "done"
+    totals = set()
+    sim.progress = lambda progress: totals.add(progress.total)
+    assert sim.run().state == "done" and totals == {24, 32}
     assert (len(sim.trials()), len(runs(sim)), sim.trials()[-1].confirms) == (32, 8, None)
 
 
@@ -148,6 +152,41 @@ def test_a_race_ends_when_its_command_has_changed(tmp_path):
         store.commit()
     sim.run()
     assert sim.said("For a new race") and (runs(sim), read(sim, confirmation_in).verdict) == ([], "unfinished")
+
+
+def test_a_run_that_waited_does_not_run_with_another_command(tmp_path):
+    sim = searched(tmp_path)
+    begin(sim)
+    with Writer(sim.folder) as store:
+        plan = plan_in(store)
+        (first,) = plan.next_runs(plan.race_of(spec_of(store), store.numbered(plan.candidates), []), 1)
+        store.add_trial(Trial("waits", 6, first.params, repeat=first.repeat, tag=first.tag))
+        edits.save_spec(store, load_changed(store.fact("spec"), ["trialCommand=train again"]).spec)
+        store.commit()
+    sim.run()
+    assert [(run.state, run.attempts) for run in runs(sim)] == [("cancelled", 0)]
+
+
+def test_a_cancelled_run_is_made_up_for(tmp_path):
+    sim = searched(tmp_path)
+    begin(sim, top=2, trials=5)
+    sim.at(sim.clock.now + 0.5, lambda: sim.ask("cancel", trials=["6"]))
+    sim.run()
+    assert Counter(run.state for run in runs(sim)) == {"cancelled": 1, "succeeded": 5}
+
+
+def test_a_warm_start_begins_with_the_confirmed_winner(tmp_path):
+    def lucky(start):
+        return Plan(seconds=1, final={"default": noisy(start).final["default"] + 100 * bool(start["repeat"])})
+
+    sim = searched(tmp_path, lucky)
+    begin(sim, top=2, trials=6)
+    sim.run()
+    spec = read(sim, lambda spec, store: spec.model_copy(update={"warm_start": [str(sim.folder)]}))
+    with Writer(sim.folder) as store:
+        store.set_facts(warmStart=warm_start.copied(spec, None)[0])
+        earlier = EarlierExperiment(warm_start.stored(store)[0], spec, ())
+    assert earlier.best_point == spec.space.point(read(sim, best_in).params) != earlier.results[0].point
 
 
 def test_pbt_is_refused(tmp_path):

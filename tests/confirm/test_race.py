@@ -11,8 +11,8 @@ from scipy import stats
 
 from trialyard import InputError, Search
 from trialyard.analysis.ranking import ranking_of
-from trialyard.search.confirming.confirmation import Confirmation
-from trialyard.search.confirming.intervals import coarse_step, t_quantile
+from trialyard.search.confirming.confirmation import Confirmation, with_interval
+from trialyard.search.confirming.intervals import Interval, coarse_step, t_quantile
 from trialyard.search.confirming.plan import Wish, planned
 from trialyard.spec.records import State, Trial
 
@@ -200,6 +200,34 @@ def test_what_holds_after_the_race():
     assert table.ranking.best().params == {"x": 1}
     table.spec = table.spec.model_copy(update={"metric_constraints": ["x < 4"]})
     assert (table.ranking.race, table.ranking.best().sequence) == (None, 3)
+
+
+def test_a_later_trial_that_looks_better_joins_though_the_lucky_ones_reported_more():
+    table = Table(lambda x, seed: (-0.5 if x == 19 else -9 + x / 9 if seed == 0 else 0) + noise(x, seed) / 3, count=7)
+    table.confirm(top=2)
+    table.run({"x": 19}, 0, {})
+    assert table.ranking.is_confirmed and table.ranking.challengers == [later := len(table.trials) - 1]
+    assert later in statuses(table.confirm(top=2)) and not table.ranking.challengers
+
+
+def test_a_single_run_does_not_lead():
+    table = Table(lambda x, seed: [1, 2, 0][x] + noise(x, seed) / 9, count=3)
+    table.confirm(top=3, trials=6)
+    table.trials.remove(next(run for run in reversed(table.runs) if run.params == {"x": 2}))
+    assert table.ranking.best().params == {"x": 0}
+
+
+@pytest.mark.parametrize(
+    ("interval", "text"),
+    [
+        ((0.85893, 0.84916, 0.86871), "0.859 (0.849 to 0.869)"),
+        ((-0.0003, -0.0208, 0.0202), "0.000 (-0.021 to 0.020)"),
+        ((2e-9, 1e-9, 3e-9), "2e-09 (1e-09 to 3e-09)"),
+        ((0.5, -math.inf, math.inf), "0.5"),
+    ],
+)
+def test_an_interval_has_no_more_digits_than_it_knows(interval, text):
+    assert with_interval(Interval(*interval)) == text
 
 
 def test_a_search_in_memory_confirms_and_goes_on():

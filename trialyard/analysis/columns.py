@@ -40,6 +40,7 @@ class Columns:
         self._ranking = ranking = Ranking(spec, Stored(store, basics))
         self.ranked: Rows = np.asarray(ranking.ranked, dtype=np.intp)
         self.confirming = ranking.confirming
+        self.challenger = ranking.challenger
         self.counted: Mask = (np.asarray(ranking.rows.outcomes) == Outcome.RESULT) & bool(spec.objective)
         self.values: list[Floats] = list(map(np.asarray, basics.values))  # an array for each objective
         self.means: list[Floats] = list(map(np.asarray, ranking.means))

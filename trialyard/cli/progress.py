@@ -98,7 +98,7 @@ class Panel(Lines):
         head = Table.grid(padding=(0, 1))
         parts = [_count(progress), text.tally(progress.ended), format_duration(progress.active_s)]
         summary = "  ".join(filter(None, [*parts, progress.usage.left()]))
-        head.add_row(ProgressBar(spec.max_trial_number, ended, width=24), Text(summary))
+        head.add_row(ProgressBar(progress.total, ended, width=24), Text(summary))
         lines = [_open_trial(trial) for trial in progress.open]
         if progress.open_count > len(lines):
             lines.append(f"  and {progress.open_count - len(lines)} more")
@@ -113,7 +113,7 @@ class Panel(Lines):
 
 
 def _count(progress: Progress) -> str:
-    ended, budget = progress.ended.total(), progress.spec.max_trial_number
+    ended, budget = progress.ended.total(), progress.total
     return f"{ended}/{budget}" if budget else str(ended)
 
 

@@ -16,11 +16,11 @@ def described(store: Reader, ranking: Ranking, name: str) -> str | None:
     header = ["trial", "setting of", "runs", *(f"{metric} (95% interval)" for metric in confirmation.metrics)]
     rows = (_row(confirmation, one) for one in confirmation.candidates)
     lines = ["", "On fresh seeds:", text.table([*header, "behind by", "standing", "parameters"], rows)]
-    lines.append(text.inert(confirmation.text))
+    lines += map(text.inert, confirmation.lines)
     again = f"trialyard confirm {name}"
-    if ranking.confirmed and not ranking.is_confirmed:
-        best = ranking.rows.sequence[ranking.ranked[0]]
-        lines.append(f"Trial {best} was found since, and is better than luck would explain. To race it too: {again}")
+    if ranking.challenger is not None and confirmation.verdict is not Verdict.UNFINISHED:
+        how = "looks better, but that may be luck" if ranking.is_confirmed else "is better than luck would explain"
+        lines.append(f"Trial {ranking.challenger} was found since, and {how}. To race it too: {again}")
     elif confirmation.verdict is Verdict.UNDECIDED:
         lines.append(f"For more runs: {again}")
     elif confirmation.verdict is Verdict.NO_WINNER:
@@ -34,5 +34,5 @@ def _row(confirmation: Confirmation, one: Candidate) -> list[object]:
     origin = f"{one.origin}, {confirmation.baseline_name}" if one.is_baseline else one.origin
     runs = f"{one.runs}, {one.failed} failed" if one.failed else one.runs
     means = list(map(with_interval, one.means)) or ["-"] * len(confirmation.metrics)
-    behind = one.behind and with_interval(one.behind, 3)
+    behind = one.behind and with_interval(one.behind)
     return [one.trial, origin, runs, *means, behind, one.standing, text.parameters(one.params)]

@@ -36,7 +36,8 @@ def showing_progress(session: Session, lines: bool) -> Iterator[None]:
         # an error that says so.
         with contextlib.suppress(TrialyardError), Reader(session.lock.folder) as store:
             spec, active_s = spec_of(store), store.fact("activeSeconds") or 0
-            last = Progress(spec, store.counts(), [], 0, best_in(spec, store), active_s, usage_in(store) or Usage())
+            usage, confirming = usage_in(store) or Usage(), len(store.confirming_runs())
+            last = Progress(spec, store.counts(), [], 0, best_in(spec, store), active_s, usage, confirming)
             display.show(last, store.state())
 
 
@@ -93,7 +94,7 @@ class ProgressBar(_Display):
         self._drawn: dict[str, str] = {}
 
     def show(self, progress: Progress, state: str) -> None:
-        status, best, total = _status(progress, state), _best(progress), progress.spec.max_trial_number
+        status, best, total = _status(progress, state), _best(progress), progress.total
         bar = markup.bar(_ended(progress), total) if total else ""
         below = list(filter(None, [best, progress.usage.spent()]))
         content = {
@@ -112,8 +113,7 @@ def _ended(progress: Progress) -> int:
 
 
 def _count(progress: Progress) -> str:
-    total = progress.spec.max_trial_number
-    return f"{_ended(progress)}/{total}" if total else str(_ended(progress))
+    return f"{_ended(progress)}/{progress.total}" if progress.total else str(_ended(progress))
 
 
 def _status(progress: Progress, state: str) -> str:

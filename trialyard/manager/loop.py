@@ -313,7 +313,8 @@ class Manager:
         entries = itertools.islice(itertools.chain(tracker.placed.values(), tracker.unplaced.values()), 10)
         shown = [replace(entry.trial, metrics=entry.readings.metrics()) for entry in entries]
         best, active_s = self._scheduler.best(), self._scheduler.active_s
-        return Progress(self.spec, +tracker.ended, shown, len(tracker), best, active_s, self._gauge.latest)
+        confirming = self._scheduler.confirming + self._scheduler.race_runs_left
+        return Progress(self.spec, +tracker.ended, shown, len(tracker), best, active_s, self._gauge.latest, confirming)
 
 
 def _scheduler_for(spec: Spec) -> type[Scheduler]:

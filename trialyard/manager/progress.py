@@ -17,6 +17,12 @@ class Progress:
     best: Trial | None
     active_s: float
     usage: Usage
+    confirming: int = 0  # the runs of `confirm`, with those that may yet come
+
+    @property
+    def total(self) -> int | None:
+        """How many trials there may be in all."""
+        return self.spec.max_trial_number and self.spec.max_trial_number + self.confirming
 
 
 class Watcher:

@@ -114,6 +114,10 @@ class Scheduler(ABC):
         return 0
 
     @property
+    def race_runs_left(self) -> int:
+        return 0
+
+    @property
     def is_racing(self) -> bool:
         return False
 

@@ -217,8 +217,7 @@ class Session:
 
     def _begin_race(self, store: Writer, wish: Wish) -> None:
         confirming.begin(store, plan := confirming.plan_for(store, self.spec, wish))
-        waiting = {run.sequence for run in store.confirming_runs() if run.state.is_open}
-        self._only = retries.Only(waiting, was_done=confirming.has_search_ended(store), races=True)
+        self._only = retries.Only(set(), was_done=confirming.has_search_ended(store), races=True)
         self.watcher.notice(confirming.announcement(store, plan))
 
     @property

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from trialyard.analysis.confirmation import plan_in
+from trialyard.analysis.ranking import best_in
 from trialyard.analysis.readings import readings_of
 from trialyard.errors import InputError, listed
 from trialyard.manager import imported
@@ -12,7 +14,7 @@ from trialyard.search.settings import Outcome, outcome_of
 from trialyard.search.warm_start.earlier import Earlier
 from trialyard.search.warm_start.translation import Translator
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import Params, State, Trial
 from trialyard.spec.search import Objective, is_space
 from trialyard.store import home
 from trialyard.store.reader import Reader
@@ -41,17 +43,25 @@ def copied(spec: Spec, function: Mapping[str, str] | None) -> tuple[list[dict[st
                 for t in (store.each_trial() if store.has_repeats() else ())
                 if outcome_of(t) is Outcome.FAILURE
             ]
-        experiments.append({"same": runs_alike and theirs == spec.objective, "trials": results + failures})
+            winner = _confirmed_winner(store) if theirs == spec_of(store).objective else None
+        is_same = runs_alike and theirs == spec.objective
+        experiments.append({"same": is_same, "trials": results + failures, "winner": winner})
         notices.append(f"Warm start from {name}: {_summary(spec, theirs, results)}")
     return experiments, notices
 
 
 def stored(store: Reader) -> list[Earlier]:
-    return [Earlier(list(map(as_trial, one["trials"])), one["same"]) for one in store.fact(FACT, [])]
+    return [Earlier(list(map(as_trial, one["trials"])), one["same"], one["winner"]) for one in store.fact(FACT, [])]
 
 
 def as_trial(row: Mapping[str, Any]) -> Trial:
     return Trial(**{**row, "values": tuple(row["values"]), "state": State(row.get("state", State.SUCCEEDED))})
+
+
+def _confirmed_winner(store: Reader) -> Params | None:
+    """Settings that have not raced may still have better values than it, by luck."""
+    best = best_in(spec_of(store), store) if plan_in(store) else None
+    return best.params if best and best.confirms is not None else None
 
 
 def _runs_alike(spec: Spec, function: Mapping[str, str] | None, store: Reader) -> bool:

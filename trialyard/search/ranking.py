@@ -101,6 +101,7 @@ class Ranking:
         self._raced = raced = RacedRows(spec, rows.confirming() if self.has_repeats else (), rows.sequence, rows.trials)
         self.race = raced.race
         self.confirmed = raced.leaders
+        self.challengers: list[int] = []  # Settings found since the race that look better than its leader, best first.
         # These rows say nothing of their setting: runs of a race that does not count, and what fresh runs replace.
         self._set_aside = raced.origins.keys() - raced.fresh
         if self.has_repeats:
@@ -120,6 +121,11 @@ class Ranking:
     def is_confirmed(self) -> bool:
         """Whether the best setting is the leader of a race, with the mean of its fresh runs."""
         return bool(self.confirmed) and self.ranked[0] == self.confirmed[0]
+
+    @property
+    def challenger(self) -> int | None:
+        """The number of the best trial that was found since the race, if it looks better than the race's leader."""
+        return self.rows.sequence[self.challengers[0]] if self.challengers else None
 
     @property
     def confirming(self) -> int:
@@ -156,8 +162,7 @@ class Ranking:
 
     def is_as_good(self, leader: int, other: int) -> bool:
         """Compares two settings by the mean of their first objective alone."""
-        sign, means = self._signs[0], self.means[0]
-        return sign * means[leader] <= sign * means[other]
+        return self._loss(leader) <= self._loss(other)
 
     def is_stable(self, leader: int) -> bool:
         return leader not in self._instability
@@ -196,6 +201,9 @@ class Ranking:
         rows = compress(range(len(self.rows.outcomes)), map(int(outcome).__eq__, self.rows.outcomes))
         return [row for row in rows if row not in self._set_aside] if self._set_aside else list(rows)
 
+    def _loss(self, leader: int) -> float:
+        return self._signs[0] * self.means[0][leader]
+
     def _planned_for(self, row: int) -> int:
         return 1 if row in self._raced.fresh else self._planned
 
@@ -219,7 +227,9 @@ class Ranking:
         if self.confirmed:
             since, bar = max(run.tag["since"] for run in race.runs), race.loss_to_overtake
             later = (row for row in self.ranked if self.rows.sequence[row] >= since and row not in self._raced.fresh)
-            passing = [row for row in later if self._signs[0] * self.means[0][row] < bar and not any(self._doubt(row))]
+            complete = (row for row in later if not any(self._doubt(row)))
+            self.challengers = [row for row in complete if self._loss(row) < self._loss(self.confirmed[0])]
+            passing = [row for row in self.challengers if self._loss(row) < bar]
         # A setting whose fresh runs have all failed has no new mean, but must not keep its place.
         last = {self.leader[row] for row in self._raced.failing}
         order = dict.fromkeys([*passing, *self.confirmed, *self.ranked])

@@ -82,6 +82,12 @@ class Tracker:
             elif is_wanted(trial):
                 self._make_wait(entry)
 
+    def take_up(self, trial: Trial) -> OpenTrial:
+        """Makes an open trial that has no worker wait for one, if `adopt` has passed it over."""
+        if trial.sequence not in self.unplaced:
+            self._make_wait(OpenTrial(trial))
+        return self.unplaced[trial.sequence]
+
     def add(self, trial: Trial) -> None:
         self.count += 1
         self._store.add_trial(trial)

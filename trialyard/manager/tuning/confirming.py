@@ -12,9 +12,9 @@ from trialyard.errors import InputError, listed
 from trialyard.manager.control import edits
 from trialyard.manager.provenance import code_versions
 from trialyard.manager.scheduler import Parts
-from trialyard.search.confirming.plan import Plan, Wish, is_spent, planned
+from trialyard.search.confirming.plan import Plan, Wish, planned
 from trialyard.spec.experiment import Spec
-from trialyard.spec.records import Trial
+from trialyard.spec.records import State, Trial
 from trialyard.store.reader import Reader
 from trialyard.store.writer import Writer
 
@@ -46,10 +46,10 @@ def begin(store: Writer, plan: Plan) -> None:
 
 
 def announcement(store: Reader, plan: Plan) -> str:
-    runs = sum(is_spent(run) for run in store.confirming_runs() if run.tag["race"] == plan.race)
+    left = plan.runs_left(store.confirming_runs())
     settings = f"The settings of trials {listed(list(map(str, plan.candidates)), most=20)}"
-    if runs:
-        return f"{settings} go on racing after {runs} runs, with up to {plan.limit - runs} more."
+    if left < plan.limit:
+        return f"{settings} go on racing after {plan.limit - left} runs, with up to {left} more."
     anew = " The earlier race no longer counts, as the experiment has changed." * (plan.race > 1)
     return f"{settings} race on fresh seeds, in up to {plan.limit} runs.{anew}"
 
@@ -79,7 +79,11 @@ class Racing:
         self._plan = plan if may_run and plan and plan.is_open else None
         self._origins = self._store.numbered(self._plan.candidates if self._plan else ())
         self._is_waiting = False  # It has nothing to start until one of its runs ends.
-        if self._plan and not self._plan.holds_for(spec, _conditions(self._store, spec)):
+        if self._plan is None:
+            return
+        holds = self._plan.holds_for(spec, _conditions(self._store, spec))
+        self._take_up_open_runs(self._plan.race if holds else None)
+        if not holds:
             self._close()
             again = wording.current().command("confirm", self._store.id)
             parts.notify(f"The race ends, as its runs so far would not compare with new ones. For a new race: {again}")
@@ -96,8 +100,7 @@ class Racing:
     @property
     def runs_left(self) -> int:
         """How many more it may start."""
-        plan = self._plan
-        return max(0, plan.limit - sum(run.tag["race"] == plan.race for run in self._runs.values())) if plan else 0
+        return self._plan.runs_left(self._runs.values()) if self._plan else 0
 
     @property
     def has_open_runs(self) -> bool:
@@ -125,6 +128,15 @@ class Racing:
             self._runs[run.sequence] = run
         if not (proposals or any(run.state.is_open for run in race.runs)):
             self._close()
+
+    def _take_up_open_runs(self, race: int | None) -> None:
+        """Those of `race` go on. Any other that has yet to start would no longer run as its rivals did."""
+        placed = {entry.trial.sequence for entry in self._tracker.placed.values()}
+        for run in self._runs.values():
+            if run.state.is_open and run.sequence not in placed:
+                entry = self._tracker.take_up(run)
+                if run.tag["race"] != race:
+                    self._tracker.stop(entry, State.CANCELLED, "its race has ended, as the experiment has changed")
 
     def _close(self) -> None:
         assert self._plan

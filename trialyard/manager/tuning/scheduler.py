@@ -58,6 +58,10 @@ class TuningScheduler(Scheduler):
         return self._racing.count
 
     @property
+    def race_runs_left(self) -> int:
+        return self._racing.runs_left
+
+    @property
     def is_racing(self) -> bool:
         return self._racing.is_open
 
@@ -157,7 +161,7 @@ class TuningScheduler(Scheduler):
         has_goal = bool(spec.patience) or any(objective.target is not None for objective in spec.objective)
         may_run_out = size < self.budget and bool(spec.constraints)
         return Outlook(
-            to_start=(0 if is_done else max(0, min(self.budget, size) - count)) + self._racing.runs_left,
+            to_start=(0 if is_done else max(0, min(self.budget, size) - count)) + self.race_runs_left,
             budget_s=math.inf if self.is_racing else (spec.max_experiment_duration or math.inf) - self.active_s,
             concurrency=spec.trial_concurrency,
             longest_s=spec.max_trial_duration or math.inf,

@@ -9,10 +9,11 @@ from typing import Any
 from trialyard.errors import listed
 from trialyard.search.confirming.intervals import Interval
 from trialyard.search.confirming.plan import Plan, is_spent
-from trialyard.search.confirming.race import Entrant, Race, Status
+from trialyard.search.confirming.race import MIN_RUNS, Entrant, Race, Status
 from trialyard.spec.records import Params
 from trialyard.spec.search import SearchSpec
 
+MAX_DECIMALS = 7
 _STATUS_WORDS = {
     Status.LEADING: "leads",
     Status.OPEN: "may be as good",
@@ -50,7 +51,9 @@ class Candidate:
 
     @property
     def standing(self) -> str:
-        return _STATUS_WORDS[self.status] if self.runs or self.status is not Status.OPEN else "no result"
+        if self.status is Status.OPEN and self.runs < MIN_RUNS:
+            return "too few runs to tell" if self.runs else "no result"
+        return _STATUS_WORDS[self.status]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -109,8 +112,12 @@ class Confirmation:
         return Interval(0, 0, 0) if self.baseline is self.winner else self.baseline.behind
 
     @property
+    def lines(self) -> list[str]:
+        return list(filter(None, [self._about_winner(), self._about_gain()]))
+
+    @property
     def text(self) -> str:
-        return " ".join(filter(None, [self._about_winner(), self._about_gain()]))
+        return " ".join(self.lines)
 
     def with_params(self, changed: Callable[[Params], Params]) -> "Confirmation":
         return replace(self, candidates=[replace(one, params=changed(one.params)) for one in self.candidates])
@@ -177,7 +184,7 @@ class Confirmation:
             return f"Tuning has shown no gain: that is {name}."
         if gain is None or baseline.status in (Status.UNSTABLE, Status.EXCLUDED):
             return f"The gain over {name} is unknown, as that setting has too few results."
-        size = f"{with_interval(gain, 3)} in {self.metrics[0]}"
+        size = f"{with_interval(gain)} in {self.metrics[0]}"
         if gain.low > 0:
             return f"Tuning gained {size} over {name}."
         if baseline.status is Status.INFEASIBLE:
@@ -185,10 +192,14 @@ class Confirmation:
         return f"The gain over {name}, {size}, may be none."
 
 
-def with_interval(interval: Interval, digits: int = 5) -> str:
-    """Such as "0.25 (0.21 to 0.29)". An interval that is endless or has no width is left out."""
-    mean, low, high = (f"{number:.{digits}g}" for number in interval)
-    return f"{mean} ({low} to {high})" if 0 < interval.high - interval.low < math.inf else mean
+def with_interval(interval: Interval) -> str:
+    """Such as "0.25 (0.13 to 0.37)", with two digits of its width. One that is endless or has no width is left out."""
+    width = interval.high - interval.low
+    if not 0 < width < math.inf:
+        return f"{interval.mean:.5g}"
+    decimals = 1 - math.floor(math.log10(width))
+    form = f"z.{decimals}f" if 0 <= decimals <= MAX_DECIMALS else ".5g"
+    return f"{interval.mean:{form}} ({interval.low:{form}} to {interval.high:{form}})"
 
 
 def _named(candidates: Sequence[Candidate]) -> str:

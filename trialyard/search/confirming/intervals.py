@@ -4,7 +4,7 @@ An interval is the wider of two. One is Student's, from the sample's own varianc
 other candidates are. The other is from the variance that the candidates have together. It allows for having picked the
 best of several, and for a small, skewed sample that happens to lie close together.
 
-The ranking needs this, and so it imports neither numpy nor scipy. benchmarks/confirm.py measures its error rates.
+The ranking needs this, so it imports neither numpy nor scipy. benchmarks/confirm_errors.py measures its error rates.
 """
 
 import functools

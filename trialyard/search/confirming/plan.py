@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from trialyard import wording
 from trialyard.errors import InputError
 from trialyard.search.confirming.race import Entrant, Race, goal_of
+from trialyard.search.ranking import Listed, Ranking
 from trialyard.spec.records import Params, Proposal, State, Trial
 from trialyard.spec.search import SearchSpec
 
@@ -60,13 +61,20 @@ class Plan:
         own = (run for run in runs if run.tag["race"] == self.race)
         return Race(spec, {origin.sequence: origin for origin in origins}, own, self.margin)
 
+    def runs_left(self, runs: Iterable[Trial]) -> int:
+        """How many more it may start. `runs` may be those of all races."""
+        return max(0, self.limit - sum(is_spent(run) for run in runs if run.tag["race"] == self.race))
+
     def next_runs(self, race: Race, room: int, unwanted: Collection[int] = ()) -> list[Proposal]:
         """Up to `room` runs. Whoever has had the fewest seeds gets the next, so all go through the same seeds.
 
-        `unwanted` are the runs that the user has cancelled.
+        `unwanted` are the runs that the user has cancelled. Their seeds are passed over.
         """
-        seeds = {one: {run.repeat for run in one.runs if is_spent(run, unwanted)} for one in self._in_need(race)}
-        left = self.limit - sum(is_spent(run, unwanted) for run in race.runs)
+        seeds = {
+            one: {run.repeat for run in one.runs if is_spent(run) or run.sequence in unwanted}
+            for one in self._in_need(race)
+        }
+        left = self.runs_left(race.runs)
         # Until some value has changed, the script may ignore the seed. So only one seed is run at a time.
         most = math.inf if race.seems_random else 1 + min((len(seeds[one]) - one.running for one in seeds), default=0)
         found: list[Proposal] = []
@@ -95,9 +103,9 @@ class Plan:
         return Proposal(one.origin.params | self.full_budget, seed, tag)
 
 
-def is_spent(run: Trial, unwanted: Collection[int] = ()) -> bool:
-    """A run that was only interrupted is run again, and uses the budget once."""
-    return run.state is not State.CANCELLED or bool(run.values) or run.excluded or run.sequence in unwanted
+def is_spent(run: Trial) -> bool:
+    """Whether it counts against the budget. One that was cancelled is made up for."""
+    return run.state is not State.CANCELLED or bool(run.values) or run.excluded
 
 
 def planned(
@@ -123,18 +131,25 @@ def planned(
 
     race = race_of(plan)
     out = [one.number for one in race.entrants if one.is_out]
-    if wish.top or since != plan.since or len(plan.candidates) - len(out) < 2:
+    # They may have reported less than the earlier candidates, which were lucky, and so would not be among the leading.
+    challengers = _challengers(spec, trials) if plan is earlier else []
+    if wish.top or challengers or since != plan.since or len(plan.candidates) - len(out) < 2:
         baseline = candidates.baseline()
         room = math.inf if wish.trials is None else max(wish.trials // USEFUL_RUNS, 2) - (baseline is not None)
         top = wish.top or int(min(TOP, room))
         # The winner of a race that no longer counts is still the best bet, whatever it had reported in the search.
         holder = race_of(earlier).leaders[:1] if earlier and earlier is not plan and earlier.goal == plan.goal else []
-        chosen = dict.fromkeys([*(one.number for one in holder), *candidates.leading(top, without=out)])
+        first = [*(one.number for one in holder), *challengers[: (top + 1) // 2]]
+        chosen = dict.fromkeys([*first, *candidates.leading(top, without=out)])
         plan = _joined(replace(plan, since=since), searched, list(chosen)[:top], baseline)
     joining = len(plan.candidates) - len(race.entrants)
     spent = sum(map(is_spent, race.runs))
-    budget = _budget(wish, joining, len(race.undecided), plan.limit - spent if plan.is_open else 0)
+    budget = _budget(wish, joining, len(race.undecided), plan.runs_left(race.runs) if plan.is_open else 0)
     return replace(plan, limit=spent + budget, margin=plan.margin if wish.margin is None else wish.margin, is_open=True)
+
+
+def _challengers(spec: SearchSpec, trials: Sequence[Trial]) -> list[int]:
+    return [trials[row].sequence for row in Ranking(spec, Listed(spec, trials)).challengers]
 
 
 def _joined(plan: Plan, trials: Sequence[Trial], chosen: Sequence[int], baseline: int | None) -> Plan:

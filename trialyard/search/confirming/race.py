@@ -176,7 +176,7 @@ class Race:
         longest = max(left, key=lambda one: (len(one.results), -one.number))
 
         def order(one: Entrant) -> tuple[float, ...]:
-            has_just_joined = not self.ignores_seed and 2 * len(one.results) < len(longest.results)
+            has_just_joined = not self.ignores_seed and 2 * len(one.results) <= len(longest.results)
             gaps = (self.difference(one, longest, objective).mean for objective in self._objectives)
             return has_just_joined, *gaps, one.number
 

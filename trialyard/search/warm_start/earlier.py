@@ -15,7 +15,7 @@ from trialyard.search import settings
 from trialyard.search.history import History, Observation
 from trialyard.search.sampler import Sampler
 from trialyard.search.warm_start.translation import Translator, is_number, leaves
-from trialyard.spec.records import State, Trial
+from trialyard.spec.records import Params, State, Trial
 from trialyard.spec.search import SearchSpec, is_space
 from trialyard.spec.space import Point
 
@@ -35,6 +35,7 @@ class Earlier(NamedTuple):
 
     trials: Sequence[Trial]
     is_same_on_record: bool = False  # Its command, code, variables and objective were those of this experiment.
+    winner: Params | None = None  # the setting that `confirm` has found to be its best
 
 
 class Relation(Enum):
@@ -54,6 +55,7 @@ class EarlierExperiment:
         self.trials = earlier.trials
         self.spec = spec
         self._is_same_on_record = earlier.is_same_on_record
+        self._winner = earlier.winner
         self._added = sorted(added)
         history = History(spec, earlier=earlier.trials)
         self.results = history.best_first(history.observations)
@@ -71,7 +73,8 @@ class EarlierExperiment:
         if not is_space(self.spec.search_space):  # Only the user's own tuner can read this space.
             return None
         translator = Translator(self.spec.space)
-        points = (translator.nearest(o.params, self.spec.first_point) for o in self.results)
+        best_first = filter(None, [self._winner, *(o.params for o in self.results)])
+        points = (translator.nearest(params, self.spec.first_point) for params in best_first)
         return next((point for point in points if point is not None and not self._breaks_constraints(point)), None)
 
     @cached_property

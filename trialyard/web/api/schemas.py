@@ -202,6 +202,7 @@ class Overview(TypedDict):
     experiment: Experiment
     best: Best | None
     confirmation: Confirmation | None
+    challenger: int | None  # a trial that was found since the race, and looks better than its winner
     usage: Usage | None
     settings: Settings
     searchSpaceText: str

@@ -112,6 +112,7 @@ def overview(snapshot: Current, nni: Annotated[bool, Depends(_has_nni_pages)] = 
         "experiment": summary(snapshot),
         "best": best,
         "confirmation": _shown(confirmation) if confirmation else None,
+        "challenger": snapshot.columns.challenger,
         "usage": usage and cast(schemas.Usage, usage.to_json()),
         "settings": {
             "trialConcurrency": spec.trial_concurrency,

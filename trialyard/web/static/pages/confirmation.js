@@ -10,16 +10,16 @@ import { aboutLuck } from "./appraisal.js";
 const TITLE = "Is the winner real?";
 const TONES = { leading: "best", unstable: "bad", infeasible: "bad", open: "accent" };
 
-export function confirmationCard({ experiment, best, confirmation }, luck) {
+export function confirmationCard({ experiment, best, confirmation, challenger }, luck) {
   const { id, state } = experiment;
   if (!confirmation) {
     const invitation = !isReport && empty("The best of many trials is partly the luckiest. A race on fresh seeds tells.");
     const content = luck ? aboutLuck(experiment, luck) : invitation;
     return best && content && card(TITLE, { tools: !isReport && confirmButton(id, "Confirm") }, content);
   }
-  const { verdict, runs, budget, winner } = confirmation;
+  const { verdict, runs, budget } = confirmation;
   const isRacing = verdict === "unfinished" && state === "running";
-  const isOvertaken = verdict !== "unfinished" && winner != null && best && best.sequence !== winner;
+  const isChallenged = verdict !== "unfinished" && challenger != null;
   const tools = !isReport && !isRacing && confirmButton(id, verdict === "unfinished" ? "Go on" : "Confirm again");
   return card(
     TITLE,
@@ -29,7 +29,7 @@ export function confirmationCard({ experiment, best, confirmation }, luck) {
       "footer.stack",
       isRacing && bar([["accent", runs]], budget, "Share of the race's budget"),
       h("p", { role: "status" }, confirmation.text),
-      isOvertaken && h("p", "The search has since found ", trialLink(id, best.sequence), ", which has not raced."),
+      isChallenged && h("p", "Since then ", trialLink(id, challenger), " has looked better, but it has not raced."),
     ),
   );
 }
