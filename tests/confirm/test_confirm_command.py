@@ -10,6 +10,7 @@ from tests.web.searches import Api
 from tests.yard import choice
 from trialyard import Experiment
 from trialyard.compat.rest.replies import Replies
+from trialyard.manager.provenance import environment
 
 # x=3 looks the best on the search's seed, and x=1 is. Each other seed adds a little noise of its own.
 SCRIPT = """
@@ -63,6 +64,10 @@ def test_all_name_the_confirmed_winner(yard):
     assert (rows[0]["confirms"], rows[winner]["confirms"]) == ("", str(best["confirms"]))
     yard.cli("import", "all.csv")
     assert yard.json("best", "all", "--json")["sequence"] == Api().get("experiments/all")["best"]["sequence"] == winner
+
+
+def test_a_variable_that_our_own_imports_set_is_no_change():
+    assert environment.remembered({"KMP_DUPLICATE_LIB_OK": "True", "LANG": "C"})["values"] == {"LANG": "C"}
 
 
 def test_a_store_of_format_1_is_confirmed(yard):

@@ -14,10 +14,11 @@ from trialyard.store.reader import Reader
 FACT = "environment"
 
 # These belong to a terminal, a login or a test runner, and say nothing about an experiment.
+# The KMP variables appear in our own process whenever it has imported threadpoolctl or scikit-learn.
 _OF_THE_SESSION = re.compile(
     r"_|SHLVL|(OLD)?PWD|COLUMNS|LINES|PS[0-4]|PROMPT_COMMAND|LS_COLORS|MAIL|MOTD_SHOWN|STY|XAUTHORITY|KRB5CCNAME"
     r"|(WAYLAND_)?DISPLAY|COLOR(TERM|FGBG)|INVOCATION_ID|JOURNAL_STREAM|GIT_ASKPASS|GPG_TTY|SECURITYSESSIONID"
-    r"|PYTEST_CURRENT_TEST"
+    r"|PYTEST_CURRENT_TEST|KMP_(DUPLICATE_LIB_OK|INIT_AT_FORK)"
     r"|(TERM|TMUX|WINDOW|ZELLIJ)\w*|(SSH|XDG_SESSION|DBUS|VSCODE|ITERM|KITTY|GNOME|KONSOLE|WT|WSL|JPY|SYSTEMD)_\w+"
 )
 _NEVER_SECRET = re.compile(
