@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from trialyard import optuna as optuna
     from trialyard import sklearn as sklearn
     from trialyard import trial as trial
+    from trialyard.ask_and_tell import NothingToAsk, Search
     from trialyard.errors import InputError, TrialyardError
     from trialyard.experiment import Experiment
     from trialyard.function.tuning import tune
     from trialyard.result import Result
-    from trialyard.search.interactive import NothingToAsk, Search
     from trialyard.spec.distributions import choice, loguniform, randint, uniform
 
 __version__ = "0.1.0"
@@ -32,9 +32,9 @@ __all__ = [
 _HOMES = {
     "Experiment": "trialyard.experiment",
     "InputError": "trialyard.errors",
-    "NothingToAsk": "trialyard.search.interactive",
+    "NothingToAsk": "trialyard.ask_and_tell",
     "Result": "trialyard.result",
-    "Search": "trialyard.search.interactive",
+    "Search": "trialyard.ask_and_tell",
     "TrialyardError": "trialyard.errors",
     "choice": "trialyard.spec.distributions",
     "loguniform": "trialyard.spec.distributions",

@@ -15,7 +15,7 @@ import pytest
 
 import trialyard
 from tests.yard import ID, choice, wait_for
-from trialyard.search.interactive import NothingToAsk
+from trialyard.ask_and_tell import NothingToAsk
 from trialyard.spec.load import load_file
 
 ROOT = Path(__file__).parents[2]

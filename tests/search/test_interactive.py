@@ -6,7 +6,7 @@ import pytest
 
 from tests.search.harness import of, unit_cube
 from trialyard import InputError, Search
-from trialyard.search.interactive import NothingToAsk
+from trialyard.ask_and_tell import NothingToAsk
 from trialyard.spec.records import State
 
 FOUR = {"n": of("randint", 0, 4)}

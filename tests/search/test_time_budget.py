@@ -10,8 +10,8 @@ import pytest
 
 from tests.search.harness import Run, distance, ended, spec_of, unit_cube
 from trialyard import Search
+from trialyard.ask_and_tell import NothingToAsk
 from trialyard.errors import InputError
-from trialyard.search.interactive import NothingToAsk
 from trialyard.search.models.cube import Cube
 from trialyard.search.models.table import Table
 from trialyard.search.time_cost.budget import TimeBudget

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from trialyard.ask_and_tell import NothingToAsk, Search
 from trialyard.errors import InputError
-from trialyard.search.interactive import NothingToAsk, Search
 from trialyard.spec.distributions import Distribution, choice
 from trialyard.spec.foreign_distributions import as_distribution, is_distribution
 from trialyard.spec.records import Trial
