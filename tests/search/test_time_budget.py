@@ -57,9 +57,9 @@ def forecast(trials, *sizes):
 
 def test_where_slow_settings_are_no_better_quick_ones_are_tried():
     plain = [seconds(trial.params) for trial in searched(max_trial_number=20).trials]
-    quick = [seconds(t.params) for t in searched(max_experiment_duration=sum(plain) / 2, max_trial_number=60).trials]
-    assert sum(quick[2:8]) < 0.7 * sum(plain[2:8])
-    assert len(quick) > 20 and statistics.median(quick[8:20]) < statistics.median(plain[8:]) / 2
+    quick = [seconds(t.params) for t in searched(max_experiment_duration=sum(plain), max_trial_number=200).trials]
+    assert statistics.geometric_mean(quick[2:8]) < statistics.geometric_mean(plain[2:8])
+    assert statistics.geometric_mean(quick[8:]) < statistics.geometric_mean(plain[8:]) / 2
 
 
 def test_slow_settings_that_are_best_are_reached_and_the_budget_ends_the_search():

@@ -40,7 +40,7 @@ class TPE(CubeTuner):
         settings, guide = self.args.tpe_args, Guide(self.table)
         scored = self.table.best_first(self.table.where(Kind.SCORED), rng)
         if len(scored) < max(settings.n_startup_jobs, 2):
-            return guide.opening(rng) if guide.knows() else None
+            return guide.opening(rng) if guide.leads() else None
         order = np.concatenate([self._with_lies(scored), self.table.where(Kind.FAILED)])
         count = min(math.ceil(settings.gamma * math.sqrt(len(scored))), MAX_GOOD, len(scored) // 2)
         good, bad = order[:count], np.sort(order[count:])[-MAX_KERNELS:]

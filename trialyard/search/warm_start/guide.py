@@ -32,6 +32,22 @@ class Guide:
     def knows(self, objective: int = 0) -> bool:
         return bool(self._models(objective))
 
+    def leads(self) -> bool:
+        """Whether the related experiments may take the place of a tuner's usual opening.
+
+        One trial that owes nothing to them comes first. If their best settings do not beat it, they may be pointing to
+        the wrong corner, which a search that had seen nothing else would be slow to leave.
+        """
+        if not self.knows():
+            return False
+        history = self._table.history
+        own = [o for o in history.observations[-LATEST:] if not o.earlier]
+        theirs = [o for o in own if o.point in history.related.first_points]
+        control = next((o for o in own if o not in theirs), None)
+        if control is None:
+            return False
+        return control.losses is None or any(o.pending or (o.losses and o.losses < control.losses) for o in theirs)
+
     def prepare(self, model: GaussianProcess, rows: Array, values: Array, objective: int) -> None:
         """Call it before each fit of an objective's model to these values."""
         if not self.knows(objective):
