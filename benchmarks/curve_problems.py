@@ -36,6 +36,10 @@ class CurveProblem:
         nodes = self.space.items()
         return self.curve({name: _value(node, x) for (name, node), x in zip(nodes, point, strict=True)})
 
+    def shortened(self, epochs: int) -> "CurveProblem":
+        """The same trainings, ended after that many epochs, when most are still improving."""
+        return CurveProblem(f"{self.name}-{epochs}-epochs", self.space, lambda params: self.curve(params)[:epochs])
+
     def scale(self) -> tuple[float, float]:
         """Regret 0 and regret 1: the lowest loss known, and what random search finds with 100 whole trainings."""
         rng = np.random.default_rng(0)

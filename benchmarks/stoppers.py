@@ -23,6 +23,7 @@ from trialyard import Search
 PARTS = ("winner", "regret")
 NO_STOPPER = "No stopper"
 SETTINGS = 20  # in a draw
+SHORT = 10  # epochs
 BUDGETS = (5, 10, 20, 40)  # in whole trainings
 
 
@@ -46,7 +47,7 @@ def draw(stopper: str, problem: CurveProblem, seed: int) -> tuple[bool, float]:
     runs = [train(search, problem) for _ in range(SETTINGS)]
     found = min(lowest(curve[:epochs]) for curve, epochs in runs)
     reachable = min(lowest(curve) for curve, _ in runs)
-    return found == reachable, sum(epochs for _, epochs in runs) / (SETTINGS * EPOCHS)
+    return found == reachable, sum(epochs for _, epochs in runs) / sum(len(curve) for curve, _ in runs)
 
 
 def tune(stopper: str, problem: CurveProblem, seed: int) -> list[float]:
@@ -60,17 +61,20 @@ def tune(stopper: str, problem: CurveProblem, seed: int) -> list[float]:
 
 
 def print_winner(data: Path, cache: Path, stoppers: Sequence[str], draws: int) -> None:
-    rows = {stopper: [stopper] for stopper in stoppers if stopper != NO_STOPPER}
-    for problems in (main_curves(data), other_curves(data)):
-        for stopper, row in rows.items():
+    sets = {"The twelve": main_curves(data), "Other tasks": other_curves(data)}
+    sets |= {f"{name}, {SHORT} epochs": [p.shortened(SHORT) for p in problems] for name, problems in sets.items()}
+    stoppers = [stopper for stopper in stoppers if stopper != NO_STOPPER]
+    rows = {name: [name] for name in sets}
+    for name, problems in sets.items():
+        for stopper in stoppers:
             results = [
                 cached(cache / stopper / "winner", f"{p.name}-{seed}", functools.partial(draw, stopper, p, seed))
                 for number, p in enumerate(problems)
                 # The problems of a family share their space, so with the same seeds they would draw alike.
                 for seed in range(1000 * number, 1000 * number + draws)
             ]
-            row += [f"{share:.1%}" for share in np.mean(results, axis=0)]
-    print_table(["Stopper", "Winner kept", "Epochs spent", "Other tasks: winner kept", "Epochs spent"], rows.values())
+            rows[name].append(" / ".join(f"{share:.1%}" for share in np.mean(results, axis=0)))
+    print_table(["Winner kept / epochs spent", *stoppers], rows.values())
 
 
 def print_regret(data: Path, cache: Path, stoppers: Sequence[str], seeds: int) -> None:

@@ -129,4 +129,24 @@ def test_the_likelihoods_gradient_is_right(smoothness):
     model = GaussianProcess(cube, smoothness)
     data = (*model._features(cube.snap(cube.random(15, rng))), rng.normal(size=15), 0.1)
     cost, gradient = (lambda at, n=n: model._cost(at, *data)[n] for n in (0, 1))
-    assert check_grad(cost, gradient, rng.normal(size=8), epsilon=1e-4) < 0.02
+    assert check_grad(cost, gradient, rng.normal(size=len(model._prior)), epsilon=1e-4) < 0.02
+
+
+def test_the_model_follows_a_loss_that_changes_only_at_one_end_of_a_range():
+    def loss(rows):
+        return np.sin(8 * rows[:, 0] ** 6)
+
+    model, rows = GaussianProcess(Cube(Space(unit_cube(1)))), np.linspace(0, 1, 40)[:, None]
+    model.fit(rows, loss(rows) / loss(rows).std())
+    _, (on_the_plateau, at_the_steep_end) = model.predict((rows[[3, -3]] + rows[[4, -4]]) / 2)
+    assert on_the_plateau < at_the_steep_end / 2
+
+
+def test_a_raised_level_counts_only_far_from_the_values():
+    model, rows = GaussianProcess(Cube(Space(unit_cube(2)))), np.random.default_rng(0).random((12, 2)) / 5
+    model.fit(rows, np.sin(30 * rows.sum(axis=1)))
+    asked = np.vstack([rows, [1, 1]])
+    before = model.mean(asked)
+    model.raise_level(1)
+    *near, far = model.mean(asked) - before
+    assert np.abs(near).max() < 0.05 and far > 0.2

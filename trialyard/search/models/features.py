@@ -13,7 +13,8 @@ _SLOPE, _BOWL, _WAVE, _RIPPLE = _WEIGHTS / np.linalg.norm(_WEIGHTS) * np.sqrt([3
 class Features:
     """Two sets of columns: `places`, between which distance is measured, and `effects`, which add up.
 
-    `place_owners` and `effect_owners` give the dimension that each column belongs to.
+    `place_owners` and `effect_owners` give the dimension that each column belongs to. The first `ordered_count`
+    places are those of ordered dimensions, and run from -0.5 to 0.5.
     """
 
     def __init__(self, cube: Cube) -> None:
@@ -23,6 +24,7 @@ class Features:
         unordered = np.flatnonzero(own & cube.unordered)
         self._options = np.repeat(unordered, cube.counts[unordered])
         self._levels = np.concatenate([np.zeros(0), *(cube.axes[index].levels for index in unordered)])
+        self.ordered_count = len(self._ordered)
         self.place_owners = np.concatenate([self._ordered, self._options])
         self.effect_owners = np.concatenate([np.tile(self._ordered, 4), self._options])
 

@@ -19,6 +19,16 @@ def log_expected_improvement(mean: Array, deviation: Array, best: float) -> Arra
     return result
 
 
+def log_novelty(deviation: Array, noise: float) -> Array:
+    """The share of a gain that one more result could show, where results have the variance `noise`.
+
+    Next to earlier trials the model's doubt is small beside the noise, and a trial there teaches it next to nothing.
+    This is the factor of augmented expected improvement (Huang and others, 2006).
+    """
+    result: Array = np.log1p(-np.sqrt(noise / (noise + deviation**2)))
+    return result
+
+
 class FrontGain:
     """The expected growth of the volume that the Pareto front dominates.
 

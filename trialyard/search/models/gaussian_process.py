@@ -1,7 +1,8 @@
 """A Gaussian process over the cube: a Matern kernel, plus an effect of each parameter on its own.
 
 The additive part carries what is learnt about one parameter to every corner of the space, which is what a
-few dozen trials can afford. The Matern part takes up the interactions.
+few dozen trials can afford. The Matern part takes up the interactions. It sees each axis bent by a learnt amount,
+because a loss often changes quickly at one end of a range and hardly at all at the other.
 """
 
 import functools
@@ -32,11 +33,12 @@ class GaussianProcess:
         self._smoothness = smoothness
         self._jitter = max(jitter, JITTER)
         self._width = width = cube.width
-        # All in logarithms, under normal priors: a length and the variance of an effect per dimension,
-        # then the Matern part's variance and the noise's. Lengths grow with the cube's diagonal.
+        # All in logarithms, under normal priors: a length and the variance of an effect per dimension, a bend per
+        # ordered dimension, then the Matern part's variance and the noise's. Lengths grow with the cube's diagonal.
         lengths, effects = [math.log(0.3 * math.sqrt(width))] * width, [math.log(1 / width)] * width
-        self._prior = np.array([*lengths, *effects, -0.5, -6])
-        self._spread = np.array([1.0] * (2 * width + 1) + [2])
+        bends = [0.0] * self._features.ordered_count
+        self._prior = np.array([*lengths, *effects, *bends, -0.5, -6])
+        self._spread = np.array([1.0] * (len(self._prior) - 1) + [2])
         self._settings = self._prior.copy()
         self._fitted_at = 0
         # What is expected of each row before any value is seen. The process models the difference. Set it before `fit`.
@@ -73,6 +75,11 @@ class GaussianProcess:
             self._fitted_at = total
         self._condition(rows, values, self.noise + np.square(doubts) + np.zeros(len(rows)), None)
 
+    def raise_level(self, amount: float) -> None:
+        """Expects that much more where no value is near, until the next `fit`."""
+        self._level += amount
+        self._weights -= amount * self._inverse_root.T @ self._inverse_root.sum(axis=1)
+
     def assume(self, rows: Array, values: Array) -> None:
         """Goes on as if these had been observed as well, until the next `fit`."""
         values = values - self.trend(rows)
@@ -105,8 +112,16 @@ class GaussianProcess:
         return self._scale(self._settings, *self._features(rows))
 
     def _scale(self, settings: Array, places: Array, effects: Array) -> tuple[Array, Array]:
-        lengths, sizes = np.exp(settings[: self._width]), np.exp(settings[self._width : -2] / 2)
-        return places / lengths[self._features.place_owners], effects * sizes[self._features.effect_owners]
+        lengths, variances = np.exp(settings[: 2 * self._width]).reshape(2, self._width)
+        places = np.hstack([self._bent(settings, places), places[:, self._features.ordered_count :]])
+        return places / lengths[self._features.place_owners], effects * variances[self._features.effect_owners] ** 0.5
+
+    def _bent(self, settings: Array, places: Array) -> Array:
+        """The ordered places, from 0 to 1. A bend multiplies their odds: one end is stretched, the other shrunk."""
+        shares = places[:, : self._features.ordered_count] + 0.5
+        stretched = shares * np.exp(settings[2 * self._width : -2])
+        result: Array = stretched / (stretched + 1 - shares)
+        return result
 
     def _covariance(self, places: Array, effects: Array) -> Array:
         matern = _matern(_distances(places, self._places), self._smoothness)[0]
@@ -117,6 +132,7 @@ class GaussianProcess:
         self, settings: Array, places: Array, effects: Array, values: Array, doubts: Array
     ) -> tuple[float, Array]:
         """The negative log posterior of the settings, and its gradient."""
+        bent = self._bent(settings, places)
         places, effects = self._scale(settings, places, effects)
         variance, noise = np.exp(settings[-2:])
         matern, slope = _matern(_distances(places, places), self._smoothness)
@@ -128,12 +144,16 @@ class GaussianProcess:
         weights = inverse @ centred
         pull = inverse - np.outer(weights, weights)  # twice the cost's derivative by the covariance
         stretch = pull * slope * variance
-        by_place = (places * (stretch.sum(axis=1)[:, None] * places - stretch @ places)).sum(axis=0)
+        by_move = stretch @ places - stretch.sum(axis=1)[:, None] * places  # the derivative by each scaled place
+        by_place = -(places * by_move).sum(axis=0)
+        lengths = np.exp(settings[self._features.place_owners[: bent.shape[1]]])
+        by_bend = (by_move[:, : bent.shape[1]] * bent * (1 - bent)).sum(axis=0) / lengths
         by_effect = (effects * (pull @ effects)).sum(axis=0) / 2
         gradient = np.concatenate(
             [
                 np.bincount(self._features.place_owners, by_place, self._width),
                 np.bincount(self._features.effect_owners, by_effect, self._width),
+                by_bend,
                 [variance * (pull * matern).sum() / 2, noise * pull.trace() / 2],
             ]
         )

@@ -10,7 +10,7 @@ from trialyard.search.history import History
 from trialyard.search.models.climb import climb
 from trialyard.search.models.cube import SIGMAS, Array, Indices
 from trialyard.search.models.forecast import Forecaster
-from trialyard.search.models.gain import FrontGain, log_expected_improvement
+from trialyard.search.models.gain import FrontGain, log_expected_improvement, log_novelty
 from trialyard.search.models.gaussian_process import GaussianProcess, one_thread
 from trialyard.search.models.table import Kind
 from trialyard.search.models.tuner import CubeTuner
@@ -33,6 +33,9 @@ FAR = 0.25  # Two values count as different if they lie this share of their rang
 EDGE_COST = 1.2
 # A model fitted to its own choices is too sure of itself, so every other trial assumes this much more doubt.
 BOLDNESS = 1.6
+# As a search goes on, its trials gather where results are good. So what lies far from all of them is expected to be
+# worse than the model's own estimate: by this much for each result, in standard deviations of the warped losses.
+PESSIMISM, MAX_PESSIMISM = 0.01, 0.7
 WORTH_A_FULL_TRIAL = 0.5  # a gain on the best, in standard deviations of the warped losses
 FORBIDDEN = 1e9
 
@@ -165,6 +168,8 @@ class Auto(CubeTuner):
         errors = (warp(losses + seen.doubts) - warp(losses - seen.doubts)) / 2 if index == 0 else 0
         self._guide.prepare(model, seen.rows, warp(losses), index)
         model.fit(seen.rows, warp(losses), errors, total=len(self.table.where(Kind.SCORED)))
+        if len(self.spec.objective) == 1:
+            model.raise_level(min(PESSIMISM * len(losses), MAX_PESSIMISM))
         counted = seen.rows[self.table.feasible[seen.indices]]
         # The model's mean, not the reported loss: with noise, the lowest report is partly luck.
         rows = np.vstack([counted, seen.running])
@@ -188,7 +193,8 @@ class Auto(CubeTuner):
 
         def score(rows: Array) -> Array:
             mean, deviation = model.predict(rows)
-            return self.gain(mean, boldness * deviation, best) - (1e3 * region(rows) if region else 0)
+            gain = self.gain(mean, boldness * deviation, best) + log_novelty(deviation, model.noise)
+            return gain - (1e3 * region(rows) if region else 0)
 
         return starts, score
 
