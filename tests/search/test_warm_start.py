@@ -51,12 +51,14 @@ def test_related_experiments_on_other_scales_give_a_head_start(tuner):
     run = warm(space, first, second, tuner=tuner).go(8, distance)
     assert run.settings()[:2] == [best_of(first), best_of(second)]
     cold = Run(spec_of(space, tuner)).go(8, distance)
-    assert typical(run.trials[2:]) < 0.6 * typical(cold.trials)
+    assert typical(run.trials[3:]) < 0.6 * typical(cold.trials)
 
 
 def test_a_misleading_experiment_is_overruled():
     space = unit_cube(3)
-    assert warm(space, sampled(space, lambda p: -distance(p))).go(22, distance).best() < 0.1
+    run = warm(space, sampled(space, lambda p: -distance(p))).go(22, distance)
+    assert run.settings()[1:9] == Run(spec_of(space, "Auto")).go(8, distance).settings()
+    assert run.best() < 0.1
 
 
 @pytest.mark.parametrize("tuner", ["Auto", "TPE", "Random", "GridSearch"])

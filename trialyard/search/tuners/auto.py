@@ -74,8 +74,9 @@ class Auto(CubeTuner):
 
     def candidates(self, rng: np.random.Generator) -> Array | None:
         scored = self.table.where(Kind.SCORED)
-        is_guided = self._guide.knows()  # Related experiments take the place of most of the opening.
-        if (self.history.size < self.opening and not is_guided) or len(scored) < 3:
+        is_guided = self._guide.leads()
+        opened = self.history.size - len(self.history.related.first_points)
+        if (opened < self.opening and not is_guided) or len(scored) < 3:
             return quickest_first(self.table, self._guide.opening(rng) if is_guided else self._opening(), self.sampler)
         doubts = self._use_forecasts()
         region = self._detour(scored, rng)
