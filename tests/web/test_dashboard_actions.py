@@ -100,7 +100,7 @@ def test_a_real_tensorboard_shows_the_trials(yard, request):
     (yard.folder / "trials/t1/output/logs/events.out.tfevents.1").write_bytes(events)
     working = WorkingFolder(str(yard.folder / "trials/t1/work"))  # An isolated trial writes here while it runs.
     (yard.folder / "trials/t1/work/code/live").mkdir(parents=True)
-    working.open("t1.1", f"{working.top}/code", [], 0)
+    working.open("t1.1", f"{working.top}/code", str(yard.folder / "trials/t1/output"), [], 0)
     (yard.folder / "trials/t1/work/code/live/events.out.tfevents.1").write_bytes(events)
     api = Api()
     board = api.post(f"{E}/tensorboards", trials=[0, 1])
