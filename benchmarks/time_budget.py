@@ -26,8 +26,9 @@ def timed(tasks: Tasks, task: int, number: int) -> list[Params]:
     return tasks.run(task, Search(tasks.space, "Auto", "minimize", task + number, max_experiment_duration=seconds))
 
 
-def optuna(tasks: Tasks, task: int, number: int) -> list[Params]:
-    search, left = contestant("Optuna", tasks.space, task + number), budget(tasks, task, number)
+def untimed(tuner: str, seed: int, tasks: Tasks, task: int, number: int) -> list[Params]:
+    """A tuner that is told nothing of time, and ends with the budget. `seed` is added to the usual one."""
+    search, left = contestant(tuner, tasks.space, task + number + seed), budget(tasks, task, number)
     records = []
     while left > 0:
         handle, params = search.ask()
@@ -47,7 +48,14 @@ def over_time(tasks: Tasks, task: int, number: int, records: list[Params]) -> Ar
 
 def main() -> None:
     tasks = Tasks(__doc__)
-    rows = {"plain": Tasks.plain, "timed": timed, "optuna": optuna}
+    rows = {
+        "plain": Tasks.plain,
+        # A plain run's budget ends just as its last trial does, and is long if it went for slow settings. So it has an
+        # advantage at the end, which a run with another seed lacks.
+        "other-seed": functools.partial(untimed, "Auto", 1000),
+        "timed": timed,
+        "optuna": functools.partial(untimed, "Optuna", 0),
+    }
     goals = np.array(
         [[tasks.regrets(task, tasks.plain(task, n))[-1] for n in range(tasks.options.seeds)] for task in tasks.ids]
     )
