@@ -101,6 +101,10 @@ class Auto(CubeTuner):
 
             return climb(self.cube, score, starts, rng, self.anywhere, self.leaders, self.moved_inside)
 
+    @property
+    def _stops_trials(self) -> bool:
+        return bool(self._forecaster and self._forecaster.stopped)
+
     def _opening(self) -> Array | None:
         if self.sampler.is_narrow:  # Sobol points would be moved onto the region's edges. Random ones fill it.
             return None
@@ -169,7 +173,8 @@ class Auto(CubeTuner):
         errors = (warp(losses + seen.doubts) - warp(losses - seen.doubts)) / 2 if index == 0 else 0
         self._guide.prepare(model, seen.rows, warp(losses), index)
         model.fit(seen.rows, warp(losses), errors, total=len(self.table.where(Kind.SCORED)))
-        if len(self.spec.objective) == 1:
+        # Where trials are stopped early, a far setting costs only a few reports, and so gets the benefit of the doubt.
+        if len(self.spec.objective) == 1 and not self._stops_trials:
             model.raise_level(min(PESSIMISM * len(losses), MAX_PESSIMISM))
         counted = seen.rows[self.table.feasible[seen.indices]]
         # The model's mean, not the reported loss: with noise, the lowest report is partly luck.
@@ -202,7 +207,7 @@ class Auto(CubeTuner):
     def _least_gain(self) -> float:
         """Where trials are stopped early, a long shot costs a few reports, while a near copy of the best runs to
         its end. So only a real gain is sought, and a larger one for each trial that has merely tied with the best."""
-        if not self._forecaster or not self._forecaster.stopped:
+        if not self._stops_trials:
             return 0
         scored = self.table.where(Kind.SCORED)
         losses = self.table.losses[scored[self.table.feasible[scored]], 0]
