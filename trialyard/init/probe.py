@@ -19,6 +19,7 @@ from trialyard.manager.session import Session
 from trialyard.manager.trials.file_roles import FACT as FILE_ROLES
 from trialyard.runner import layout, observer
 from trialyard.runner.code import file_roles
+from trialyard.runner.metrics.reports import ESCAPE_CODE
 from trialyard.runner.observer.observation import Observation
 from trialyard.spec.load import load_data
 from trialyard.spec.records import Cause, State, Trial
@@ -26,7 +27,6 @@ from trialyard.store.reader import Reader
 
 MAX_LOG_MB = 8
 
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _EXISTS = re.compile(r"(?im)^.*\b(?:file|already) exists\b.*$")
 
 
@@ -121,7 +121,7 @@ def _run(script: Script, time_limit: float, folder: Path) -> Probe:
     [trial] = trials
     log = (folder / layout.log(trial.id, trial.attempts, 0)).read_bytes().decode(errors="replace")
     observed = Observation.load(str(record))
-    return Probe(script, trial, _ESCAPE.sub("", log), folder / layout.output(trial.id), observed, inputs)
+    return Probe(script, trial, ESCAPE_CODE.sub("", log), folder / layout.output(trial.id), observed, inputs)
 
 
 @contextmanager

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MAX_TEXT = 1000  # The most characters that are kept of a value that is not a number.
 
 _NNI_LINE = re.compile(r"NNISDK_MEb'(.*)'\s*$")
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BREAKS = re.compile(r"[\r\n]+")
 
 
@@ -100,7 +100,7 @@ class Reports:
             return
         if not self._output_sources and b"trialyard:" not in lines and b"NNISDK_ME" not in lines:
             return
-        for line in _BREAKS.split(_ESCAPE.sub("", lines.decode(errors="replace"))):
+        for line in _BREAKS.split(ESCAPE_CODE.sub("", lines.decode(errors="replace"))):
             if "NNISDK_ME" in line and (match := _NNI_LINE.search(line)):
                 self._nni_record(match[1])
             elif tagged_lines.TAG in line:
